@@ -1,0 +1,213 @@
+//! What a model can see and do during one call.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::time::Duration;
+
+use glam::DVec3;
+
+use crate::rng::Rng;
+use crate::setup::{Input, Link, Timer};
+use crate::signal::{Scalar, Signal, SignalId, Signals};
+use crate::time::{Period, Time};
+
+/// Something that a model asks its host to do.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Action {
+    /// Send these bytes of the outbox now.
+    Send(Link, Range<usize>),
+    /// Send these bytes of the outbox after the unit's reply delay.
+    Reply(Link, Range<usize>),
+    /// Fire the timer once.
+    After(Timer, Duration),
+    /// Fire the timer at the end of each period.
+    Every(Timer, Period),
+    /// Stop the timer.
+    Cancel(Timer),
+    /// Stop running and boot again, in this time or else in the unit's boot time.
+    Reboot(Option<Duration>),
+    /// Draw this many watts above idle.
+    Draw(f64),
+}
+
+/// The bounded list of actions that one call may take.
+#[derive(Debug)]
+pub struct Outbox {
+    actions: Vec<Action>,
+    bytes: Vec<u8>,
+    overflows: u64,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self { actions: Vec::with_capacity(64), bytes: Vec::with_capacity(16 * 1024), overflows: 0 }
+    }
+}
+
+impl Outbox {
+    /// The actions, in the order taken.
+    pub fn actions(&self) -> &[Action] {
+        &self.actions
+    }
+
+    /// The bytes that an action refers to.
+    pub fn frame(&self, range: Range<usize>) -> &[u8] {
+        &self.bytes[range]
+    }
+
+    /// Empties it, and returns how many actions did not fit.
+    pub fn clear(&mut self) -> u64 {
+        self.actions.clear();
+        self.bytes.clear();
+        core::mem::take(&mut self.overflows)
+    }
+
+    fn push(&mut self, action: Action) {
+        if self.actions.len() < self.actions.capacity() {
+            self.actions.push(action);
+        } else {
+            self.overflows += 1;
+        }
+    }
+
+    fn push_frame(&mut self, action: fn(Link, Range<usize>) -> Action, link: Link, frame: &[u8]) {
+        let range = self.bytes.len()..self.bytes.len() + frame.len();
+        if range.end <= self.bytes.capacity() {
+            self.bytes.extend_from_slice(frame);
+            self.push(action(link, range));
+        } else {
+            self.overflows += 1;
+        }
+    }
+}
+
+/// Where one unit's handles lead in a bench.
+#[derive(Clone, Debug)]
+pub struct Wiring {
+    /// The first of the unit's own signals. The others follow in order.
+    pub first_signal: SignalId,
+    /// The source of each input, if it has one.
+    pub inputs: Vec<Option<SignalId>>,
+}
+
+impl Wiring {
+    /// The signal that an input reads.
+    pub fn source<T>(&self, input: Input<T>) -> Option<SignalId> {
+        self.inputs[input.index()]
+    }
+}
+
+/// A model's whole view of the world.
+pub struct Context<'a> {
+    now: Time,
+    running: bool,
+    wiring: &'a Wiring,
+    signals: &'a mut Signals,
+    rng: &'a mut Rng,
+    outbox: &'a mut Outbox,
+}
+
+impl<'a> Context<'a> {
+    /// For hosts: the context of one call.
+    pub fn new(
+        now: Time,
+        running: bool,
+        wiring: &'a Wiring,
+        signals: &'a mut Signals,
+        rng: &'a mut Rng,
+        outbox: &'a mut Outbox,
+    ) -> Self {
+        Self { now, running, wiring, signals, rng, outbox }
+    }
+
+    /// The time of this call.
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Whether the unit has power and has booted.
+    pub fn is_running(&self) -> bool {
+        self.running
+    }
+
+    /// The unit's own random stream.
+    pub fn rng(&mut self) -> &mut Rng {
+        self.rng
+    }
+
+    /// The true value of one of the unit's signals.
+    pub fn get<T: Scalar>(&self, signal: Signal<T>) -> T {
+        T::from_raw(self.signals.get(signal.id(self.wiring.first_signal)))
+    }
+
+    /// The value to put on the wire.
+    pub fn reported<T: Scalar>(&self, signal: Signal<T>) -> T {
+        T::from_raw(self.signals.reported(signal.id(self.wiring.first_signal)))
+    }
+
+    /// Publishes a value.
+    pub fn set<T: Scalar>(&mut self, signal: Signal<T>, value: T) {
+        self.signals.set(signal.id(self.wiring.first_signal), value.to_raw());
+    }
+
+    /// Publishes a true value along with the sensor's error, and returns the value to put on the wire.
+    pub fn measure(&mut self, signal: Signal, truth: f64, error: f64) -> f64 {
+        self.signals.set_measured(signal.id(self.wiring.first_signal), truth, truth + error);
+        self.reported(signal)
+    }
+
+    /// The true value of another unit's signal, or zero if the input is not connected.
+    pub fn read<T: Scalar>(&self, input: Input<T>) -> T {
+        T::from_raw(self.wiring.source(input).map_or(0.0, |id| self.signals.get(id)))
+    }
+
+    pub(crate) fn get_vector(&self, signals: [Signal; 3]) -> DVec3 {
+        signals.map(|signal| self.get(signal)).into()
+    }
+
+    pub(crate) fn read_vector(&self, inputs: [Input; 3]) -> DVec3 {
+        inputs.map(|input| self.read(input)).into()
+    }
+
+    pub(crate) fn set_vector(&mut self, signals: [Signal; 3], vector: DVec3) {
+        for (signal, value) in signals.into_iter().zip(vector.to_array()) {
+            self.set(signal, value);
+        }
+    }
+
+    /// Sends a frame unprompted.
+    pub fn send(&mut self, link: Link, frame: &[u8]) {
+        self.outbox.push_frame(Action::Send, link, frame);
+    }
+
+    /// Sends a frame once the unit's reply delay has passed.
+    pub fn reply(&mut self, link: Link, frame: &[u8]) {
+        self.outbox.push_frame(Action::Reply, link, frame);
+    }
+
+    /// Fires `timer` once, in place of whatever it was set to.
+    pub fn after(&mut self, timer: Timer, delay: Duration) {
+        self.outbox.push(Action::After(timer, delay));
+    }
+
+    /// Fires `timer` at the end of each period from now, in place of whatever it was set to.
+    pub fn every(&mut self, timer: Timer, period: Period) {
+        self.outbox.push(Action::Every(timer, period));
+    }
+
+    /// Stops `timer`.
+    pub fn cancel(&mut self, timer: Timer) {
+        self.outbox.push(Action::Cancel(timer));
+    }
+
+    /// Stops running when this call returns, and boots again after `time`, or else the unit's boot time.
+    pub fn reboot(&mut self, time: Option<Duration>) {
+        self.outbox.push(Action::Reboot(time));
+    }
+
+    /// Draws `watts` on top of the unit's idle power, until the next such call or a halt.
+    pub fn draw(&mut self, watts: f64) {
+        self.outbox.push(Action::Draw(watts));
+    }
+}

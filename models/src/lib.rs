@@ -1,0 +1,50 @@
+//! Spacecraft device models and their wire protocols.
+//!
+//! Nothing here does I/O, reads a clock or allocates once it is built, so the same model runs in real time,
+//! in virtual time and in a unit test.
+//!
+//! | To | See |
+//! |---|---|
+//! | declare a device's parameters, signals and ports | [`Setup`] |
+//! | give it behaviour | [`Model`], [`Context`] |
+//! | describe its bytes on the wire | [`Protocol`] |
+//! | make it available to bench files | [`Registry`] |
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+extern crate alloc;
+
+mod context;
+mod devices;
+mod model;
+mod mounting;
+mod params;
+mod plant;
+mod protocol;
+mod protocols;
+pub mod quantity;
+mod registry;
+mod rng;
+mod setup;
+mod signal;
+mod snapshot;
+pub mod suggest;
+#[cfg(test)]
+mod testing;
+mod time;
+mod wire;
+
+pub use context::{Action, Context, Outbox, Wiring};
+pub use model::Model;
+pub use mounting::Mounting;
+pub use params::{ParamSpec, Params, Problem, Setting};
+pub use protocol::{Address, Damage, Direction, Field, Fields, Framer, Protocol, Value};
+pub use registry::{ModelType, Registry};
+pub use rng::Rng;
+pub use setup::{Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, Setup, Timer};
+pub use signal::{Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};
+pub use snapshot::{Snapshot, SnapshotError};
+pub use time::{Period, Time};
+pub use wire::{Bus, BusKind, CanFrame, Frame, Parity, Wire};

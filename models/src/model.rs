@@ -1,0 +1,47 @@
+//! The behaviour of a device.
+
+use crate::context::Context;
+use crate::setup::{Input, Link, Timer};
+use crate::snapshot::Snapshot;
+
+/// One device. No method may allocate, block or panic.
+///
+/// ```text
+///            power on           boot time
+///    off ───────────► booting ────────────► running
+///     ▲                 │  ▲                 │   │     on the way in:  boot()
+///     └── power off ────┘  └── cx.reboot() ──┘   │     on the way out: halt()
+///     └──────────────── power off ───────────────┘
+/// ```
+///
+/// Only a running unit gets frames, timers and events. Leaving that state cancels its timers and whatever it
+/// had not yet sent. [`step`](Self::step) goes on in every state, since a wheel coasts without power.
+#[expect(unused_variables, reason = "the defaults ignore their arguments")]
+pub trait Model: Send {
+    /// Whatever changes while it runs and is not held in a signal.
+    fn state(&mut self) -> &mut dyn Snapshot;
+
+    /// The bench begins: publish initial values.
+    fn start(&mut self, cx: &mut Context) {}
+
+    /// The unit has finished booting.
+    fn boot(&mut self, cx: &mut Context) {}
+
+    /// The unit stops running, because it lost power or is rebooting.
+    fn halt(&mut self, cx: &mut Context) {}
+
+    /// Integrates over the last `dt` seconds.
+    fn step(&mut self, cx: &mut Context, dt: f64) {}
+
+    /// An intact frame for this unit has arrived.
+    fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {}
+
+    /// A timer is due.
+    fn timer(&mut self, cx: &mut Context, timer: Timer) {}
+
+    /// A line that the unit listens to has changed. Changes come in the order they were made.
+    fn event(&mut self, cx: &mut Context, line: Input<bool>, level: bool) {}
+
+    /// Someone else has written this unit's signals: carry on from those values.
+    fn adopt(&mut self, cx: &mut Context) {}
+}

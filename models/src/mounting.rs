@@ -1,0 +1,44 @@
+//! How a unit sits in the spacecraft.
+
+use glam::{DMat3, DVec3};
+
+use crate::params::Params;
+use crate::quantity::RATIO;
+
+/// The rotation from the body frame to a sensor's own frame.
+#[derive(Clone, Copy, Debug)]
+pub struct Mounting(DMat3);
+
+impl Mounting {
+    /// Reads the `mounting` parameter.
+    pub fn read(params: &mut Params) -> Self {
+        let doc = "The sensor's x, y and z axes, each in the body frame";
+        let rows = params.array("mounting", "[[1, 0, 0], [0, 1, 0], [0, 0, 1]]", RATIO, -1.0..=1.0, doc);
+        let matrix = DMat3::from_cols_array(&rows).transpose();
+        // Loose enough for cosines typed to two places, and for a misalignment given on purpose.
+        if !(matrix * matrix.transpose()).abs_diff_eq(DMat3::IDENTITY, 0.05) || matrix.determinant() < 0.0 {
+            let fix = "give three unit vectors at right angles that form a right-handed set";
+            params.reject("mounting", "`mounting` is not a rotation", fix);
+        }
+        Self(matrix)
+    }
+
+    /// Reads the `axis` parameter of an actuator, and scales it to unit length.
+    pub fn read_axis(params: &mut Params, doc: &str) -> [f64; 3] {
+        let axis = DVec3::from(params.array("axis", "[1, 0, 0]", RATIO, -1e6..=1e6, doc));
+        let unit_axis = axis.try_normalize().unwrap_or_else(|| {
+            params.reject(
+                "axis",
+                "`axis` has no direction",
+                "give a vector that is not zero, like [0, 0, 1]",
+            );
+            DVec3::X
+        });
+        unit_axis.into()
+    }
+
+    /// A vector of the body frame, as the sensor sees it.
+    pub fn sense(&self, body: impl Into<[f64; 3]>) -> [f64; 3] {
+        (self.0 * DVec3::from(body.into())).into()
+    }
+}

@@ -1,0 +1,3 @@
+//! The physical truth that sensors read and actuators drive.
+
+pub mod rigid_body;

@@ -1,0 +1,137 @@
+//! A device's language, apart from its behaviour. It works on real traffic with no model running.
+
+use alloc::boxed::Box;
+
+use serde::{Deserialize, Serialize};
+
+use crate::quantity::Dimension;
+use crate::snapshot::Snapshot;
+use crate::wire::Wire;
+
+/// Which way a frame travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    /// From the flight computer.
+    ToUnit,
+    /// To the flight computer.
+    FromUnit,
+}
+
+/// The unit that a frame is for, or from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// The unit with this address.
+    Unit(u32),
+    /// Whoever is on the bus: a broadcast, or a protocol without addresses.
+    Everyone,
+}
+
+/// Why some bytes are not a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Damage {
+    /// A whole frame whose checksum is wrong.
+    Checksum,
+    /// Noise, or a part of a frame.
+    Malformed,
+    /// Longer than any frame may be.
+    TooLong,
+}
+
+impl Damage {
+    /// A few words for a person.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Checksum => "bad checksum",
+            Self::Malformed => "not a frame",
+            Self::TooLong => "too long",
+        }
+    }
+}
+
+/// Splits one direction of a bus into frames.
+///
+/// It takes input in any split, and damage never costs the next good frame.
+pub trait Framer: Snapshot + Send {
+    /// Calls `found` for each frame or stretch of damage that `wire` completes.
+    /// Returns false if `wire` belongs to some other protocol.
+    fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool;
+}
+
+/// How to read and write a device's frames. No method panics or allocates, whatever the bytes.
+pub trait Protocol: Send + Sync {
+    /// Names the link layer. Units on a port that have the same name share a framer and an address space.
+    fn framing(&self) -> &str;
+
+    /// A fresh framer. This alone may allocate.
+    fn framer(&self, direction: Direction) -> Box<dyn Framer>;
+
+    /// Escapes or fragments `frame`. `sequence` counts the frames sent on the port.
+    fn encode(&self, frame: &[u8], direction: Direction, sequence: u64, wire: &mut dyn FnMut(Wire));
+
+    /// The unit's end of the conversation.
+    fn address(&self, frame: &[u8], direction: Direction) -> Address;
+
+    /// Whether a unit that understands `request` replies to it.
+    fn expects_reply(&self, request: &[u8]) -> bool;
+
+    /// Whether `reply` belongs to `request`.
+    fn answers(&self, request: &[u8], reply: &[u8]) -> bool;
+
+    /// Rewrites the checksum to match the rest of the frame.
+    fn repair(&self, frame: &mut [u8], direction: Direction);
+
+    /// Lists what the frame says. A field that carries one of the unit's signals has that signal's name.
+    fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields);
+}
+
+/// One thing that a frame says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Field<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// Its value.
+    pub value: Value<'a>,
+}
+
+/// The value of a [`Field`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value<'a> {
+    /// A quantity and its SI symbol.
+    Real(f64, &'a str),
+    /// A count.
+    Integer(u32),
+    /// An address, code or mask, best read in hexadecimal.
+    Code(u32),
+    /// True or false.
+    Flag(bool),
+    /// A word of the protocol, such as a command.
+    Word(&'a str),
+    /// Text from the wire, which may hold any byte.
+    Text(&'a [u8]),
+    /// Bytes with no known meaning.
+    Bytes(&'a [u8]),
+}
+
+/// Receives the fields of a frame.
+pub struct Fields<'a>(pub &'a mut dyn FnMut(Field));
+
+impl Fields<'_> {
+    /// Adds a field.
+    pub fn add(&mut self, name: &str, value: Value) {
+        (self.0)(Field { name, value });
+    }
+
+    /// Adds a quantity, given in its SI unit.
+    pub fn real(&mut self, name: &str, value: impl Into<f64>, dimension: &Dimension) {
+        self.add(name, Value::Real(value.into(), dimension.si()));
+    }
+
+    /// Adds bytes that nothing explains, if there are any.
+    pub fn rest(&mut self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.add("data", Value::Bytes(bytes));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The commands and housekeeping of the GomSpace P31u. Every value is big endian.
+
+use core::ops::Range;
+
+use crate::quantity::{CURRENT, TEMPERATURE, TIME, VOLTAGE};
+use crate::{Direction, Fields, Value};
+
+/// Six switched rails, then the battery heater's and the battery pack's switches.
+pub const OUTPUTS: usize = 8;
+pub const RAILS: usize = 6;
+pub const OUTPUT_NAMES: [&str; OUTPUTS] = ["out0", "out1", "out2", "out3", "out4", "out5", "out6", "out7"];
+pub const CURRENT_NAMES: [&str; RAILS] =
+    ["out0.current", "out1.current", "out2.current", "out3.current", "out4.current", "out5.current"];
+pub const BATTERY_MODES: [&str; 5] = ["initial", "critical", "safe", "normal", "full"];
+
+pub mod port {
+    pub const HOUSEKEEPING: u8 = 8;
+    pub const SET_OUTPUTS: u8 = 9;
+    pub const SET_OUTPUT: u8 = 10;
+    pub const SET_PANEL_VOLTAGES: u8 = 11;
+    pub const SET_TRACKING: u8 = 12;
+    pub const HEATER: u8 = 13;
+    pub const RESET_COUNTERS: u8 = 15;
+    pub const KICK_WATCHDOG: u8 = 16;
+    pub const GET_CONFIG: u8 = 18;
+    pub const SET_CONFIG: u8 = 19;
+    pub const HARD_RESET: u8 = 20;
+    pub const GET_BATTERY_CONFIG: u8 = 22;
+    pub const SET_BATTERY_CONFIG: u8 = 23;
+}
+
+/// Byte offsets in the full housekeeping block.
+pub mod at {
+    pub const PANEL_MILLIVOLTS: usize = 0;
+    pub const BATTERY_MILLIVOLTS: usize = 6;
+    pub const PANEL_MILLIAMPS: usize = 8;
+    pub const SOLAR_MILLIAMPS: usize = 14;
+    pub const SYSTEM_MILLIAMPS: usize = 16;
+    pub const OUTPUT_MILLIAMPS: usize = 20;
+    pub const OUTPUT_STATES: usize = 32;
+    pub const SECONDS_TO_ON: usize = 40;
+    pub const SECONDS_TO_OFF: usize = 56;
+    pub const GROUND_WATCHDOG_SECONDS: usize = 88;
+    pub const BOOT_COUNT: usize = 110;
+    pub const TEMPERATURES: usize = 114;
+    pub const BOOT_CAUSE: usize = 126;
+    pub const BATTERY_MODE: usize = 127;
+    pub const TRACKING_MODE: usize = 128;
+}
+
+pub const HOUSEKEEPING_LENGTH: usize = 131;
+/// The part of the block that each argument of a housekeeping request selects.
+pub const HOUSEKEEPING_PARTS: [Range<usize>; 5] = [0..HOUSEKEEPING_LENGTH, 0..20, 20..84, 84..110, 110..131];
+
+pub fn port_replies(number: u8) -> bool {
+    matches!(number, port::HOUSEKEEPING | port::HEATER | port::GET_CONFIG | port::GET_BATTERY_CONFIG)
+}
+
+fn command_name(number: u8) -> &'static str {
+    match number {
+        port::HOUSEKEEPING => "HOUSEKEEPING",
+        port::SET_OUTPUTS => "SET_OUTPUTS",
+        port::SET_OUTPUT => "SET_OUTPUT",
+        port::SET_PANEL_VOLTAGES => "SET_PANEL_VOLTAGES",
+        port::SET_TRACKING => "SET_TRACKING",
+        port::HEATER => "HEATER",
+        port::RESET_COUNTERS => "RESET_COUNTERS",
+        port::KICK_WATCHDOG => "KICK_WATCHDOG",
+        port::GET_CONFIG => "GET_CONFIG",
+        port::SET_CONFIG => "SET_CONFIG",
+        port::HARD_RESET => "HARD_RESET",
+        port::GET_BATTERY_CONFIG => "GET_BATTERY_CONFIG",
+        port::SET_BATTERY_CONFIG => "SET_BATTERY_CONFIG",
+        _ => "UNKNOWN",
+    }
+}
+
+pub fn decode_payload(number: u8, payload: &[u8], direction: Direction, fields: &mut Fields) {
+    fields.add("command", Value::Word(command_name(number)));
+    match (number, direction, payload) {
+        (port::HOUSEKEEPING, Direction::ToUnit, &[part]) => fields.add("part", Value::Integer(part.into())),
+        (port::HOUSEKEEPING, Direction::FromUnit, _) => decode_housekeeping(payload, fields),
+        (port::SET_OUTPUTS, Direction::ToUnit, &[mask]) => {
+            for (output, name) in OUTPUT_NAMES.into_iter().enumerate() {
+                fields.add(name, Value::Flag(mask >> output & 1 == 1));
+            }
+        }
+        (port::SET_OUTPUT, Direction::ToUnit, &[output @ 0..8, on, high, low]) => {
+            match i16::from_be_bytes([high, low]) {
+                ..=0 => fields.add(OUTPUT_NAMES[usize::from(output)], Value::Flag(on != 0)),
+                delay => {
+                    fields.add("output", Value::Integer(output.into()));
+                    fields.add("on", Value::Flag(on != 0));
+                    fields.real("delay", delay, TIME);
+                }
+            }
+        }
+        _ => fields.rest(payload),
+    }
+}
+
+/// A reply does not say which part it is, but each part has a length of its own.
+fn decode_housekeeping(payload: &[u8], fields: &mut Fields) {
+    let Some(part) = HOUSEKEEPING_PARTS.iter().find(|part| part.len() == payload.len()) else {
+        return fields.rest(payload);
+    };
+    let from =
+        |offset: usize| offset.checked_sub(part.start).and_then(|start| payload.get(start..)).unwrap_or(&[]);
+    let mut thousandths = |name, offset, dimension| {
+        if let Some(&bytes) = from(offset).first_chunk() {
+            fields.real(name, f64::from(u16::from_be_bytes(bytes)) / 1000.0, dimension);
+        }
+    };
+    thousandths("battery.voltage", at::BATTERY_MILLIVOLTS, VOLTAGE);
+    thousandths("solar.current", at::SOLAR_MILLIAMPS, CURRENT);
+    thousandths("system.current", at::SYSTEM_MILLIAMPS, CURRENT);
+    for (rail, name) in CURRENT_NAMES.into_iter().enumerate() {
+        thousandths(name, at::OUTPUT_MILLIAMPS + 2 * rail, CURRENT);
+    }
+    for (name, &state) in OUTPUT_NAMES.into_iter().zip(from(at::OUTPUT_STATES)) {
+        fields.add(name, Value::Flag(state != 0));
+    }
+    if let Some(&bytes) = from(at::GROUND_WATCHDOG_SECONDS).first_chunk() {
+        fields.real("ground_watchdog", u32::from_be_bytes(bytes), TIME);
+    }
+    if let Some(&bytes) = from(at::BOOT_COUNT).first_chunk() {
+        fields.add("boot_count", Value::Integer(u32::from_be_bytes(bytes)));
+    }
+    if let Some(&bytes) = from(at::TEMPERATURES).first_chunk() {
+        fields.real("temperature", i16::from_be_bytes(bytes), TEMPERATURE);
+    }
+    if let Some(mode) = from(at::BATTERY_MODE).first().and_then(|&mode| BATTERY_MODES.get(usize::from(mode)))
+    {
+        fields.add("battery.mode", Value::Word(mode));
+    }
+}

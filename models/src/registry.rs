@@ -1,0 +1,95 @@
+//! The models that a bench file can name.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use crate::model::Model;
+use crate::setup::Setup;
+use crate::{devices, plant};
+
+type Build = dyn Fn(&mut Setup) -> Box<dyn Model> + Send + Sync;
+
+/// A kind of device.
+pub struct ModelType {
+    name: String,
+    summary: String,
+    version: u32,
+    build: Box<Build>,
+}
+
+impl ModelType {
+    /// Its name in a bench file.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// One line about it.
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+
+    /// Goes up whenever the same inputs would give other bytes, or the layout of its state changes.
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// Makes one unit.
+    pub fn build(&self, setup: &mut Setup) -> Box<dyn Model> {
+        (self.build)(setup)
+    }
+}
+
+/// An open set of model types.
+#[derive(Default)]
+pub struct Registry(Vec<ModelType>);
+
+impl Registry {
+    /// The models in this crate.
+    pub fn built_in() -> Self {
+        let mut registry = Self::default();
+        registry.add(
+            "nsp-wheel",
+            1,
+            "Reaction wheel that speaks NSP, as the RW4-12 does",
+            devices::nsp_wheel::build,
+        );
+        registry.add("p31u", 1, "Power system with the P31u command set on CSP", devices::p31u::build);
+        registry.add(
+            "rigid-body",
+            1,
+            "The built-in plant: a rigid body with wheels",
+            plant::rigid_body::build,
+        );
+        registry.add(
+            "stim300",
+            1,
+            "Inertial measurement unit that streams STIM300 datagrams",
+            devices::stim300::build,
+        );
+        registry
+    }
+
+    /// Adds a model, in place of any that has the same name.
+    pub fn add<M: Model + 'static>(
+        &mut self,
+        name: &str,
+        version: u32,
+        summary: &str,
+        build: impl Fn(&mut Setup) -> M + Send + Sync + 'static,
+    ) {
+        self.0.retain(|model| model.name != name);
+        let build: Box<Build> = Box::new(move |setup| Box::new(build(setup)));
+        self.0.push(ModelType { name: name.into(), summary: summary.into(), version, build });
+    }
+
+    /// The model with this name, in any case.
+    pub fn find(&self, name: &str) -> Option<&ModelType> {
+        self.0.iter().find(|model| model.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Every model, in the order added.
+    pub fn iter(&self) -> impl Iterator<Item = &ModelType> {
+        self.0.iter()
+    }
+}

@@ -1,0 +1,299 @@
+//! Building one unit. What a model asks for here is its whole declaration: file checking, `get` and the
+//! manual all follow from it.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::marker::PhantomData;
+use core::ops::RangeInclusive;
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::params::Params;
+use crate::protocol::Protocol;
+use crate::quantity::{Dimension, POWER};
+use crate::signal::{Signal, SignalKind, SignalSpec};
+use crate::suggest::advice;
+use crate::time::Period;
+use crate::wire::{Bus, BusKind};
+
+const AXES: [&str; 3] = ["x", "y", "z"];
+
+/// A model's handle on one of its ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link(pub usize);
+
+/// A model's handle on one of its timers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timer(pub usize);
+
+/// A model's handle on another unit's signal.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Input<T = f64>(usize, PhantomData<T>);
+
+impl<T> Input<T> {
+    /// For hosts: the input at this place in [`Declaration::inputs`].
+    pub fn at(index: usize) -> Self {
+        Self(index, PhantomData)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// A declared input.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct InputSpec {
+    /// The parameter that names the source.
+    pub key: String,
+    /// The source's full name, if it is connected.
+    pub source: Option<String>,
+    /// The source's SI symbol, or none for a boolean line whose changes are events.
+    pub unit: Option<&'static str>,
+}
+
+/// A declared contribution to another unit's sum.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FeedSpec {
+    /// The contributing signal.
+    pub from: Signal,
+    /// The sum's full name.
+    pub into: String,
+    /// What the signal is multiplied by.
+    pub gain: f64,
+}
+
+/// A declared port.
+#[non_exhaustive]
+pub struct LinkSpec {
+    /// The parameter that names the port.
+    pub key: String,
+    /// The buses that the model can use here.
+    pub kinds: Vec<BusKind>,
+    /// The port's place in the bench, unless the settings were wrong.
+    pub port: Option<usize>,
+    /// What is spoken there.
+    pub protocol: Arc<dyn Protocol>,
+    /// The unit's address. Without one it needs the port to itself.
+    pub address: Option<u32>,
+    /// What it sends unprompted: the parameter that sets the rate, bytes on the wire, and how often.
+    pub stream: Option<(String, usize, Period)>,
+}
+
+/// What every powered unit has. The host acts on it, so that no model repeats that logic.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Electrical {
+    /// From power to running.
+    pub boot_time: Duration,
+    /// From the end of a request to the start of its reply.
+    pub reply_delay: Duration,
+    /// Watts drawn when idle.
+    pub idle_power: f64,
+    /// The line that switches it. If it is not connected, the unit is always on.
+    pub supply: Input<bool>,
+    /// Published: whether it has power.
+    pub powered: Signal<bool>,
+    /// Published: watts drawn.
+    pub power_draw: Signal,
+}
+
+/// All that a model declared while it was built, but for its parameters.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Declaration {
+    /// Its own signals, named without the unit's prefix.
+    pub signals: Vec<SignalSpec>,
+    /// What it reads from others.
+    pub inputs: Vec<InputSpec>,
+    /// What it adds to others' sums.
+    pub feeds: Vec<FeedSpec>,
+    /// Its ports.
+    pub links: Vec<LinkSpec>,
+    /// How many timers it has.
+    pub timers: usize,
+    /// None for pure physics, which is always running.
+    pub electrical: Option<Electrical>,
+}
+
+/// Handed to a model's build function.
+pub struct Setup<'a> {
+    /// The unit's table in the bench file.
+    pub params: &'a mut Params,
+    ports: &'a [(String, Bus)],
+    declaration: Declaration,
+}
+
+impl<'a> Setup<'a> {
+    /// For hosts: prepares to build a unit in a bench that has these ports.
+    pub fn new(params: &'a mut Params, ports: &'a [(String, Bus)]) -> Self {
+        Self { params, ports, declaration: Declaration::default() }
+    }
+
+    /// For hosts: what the model declared.
+    pub fn finish(self) -> Declaration {
+        self.declaration
+    }
+
+    /// Declares that the unit needs power, with its defaults for boot time, reply delay and idle draw.
+    pub fn electrical(&mut self, boot_time: &str, reply_delay: &str, idle_power: &str) -> Electrical {
+        let electrical = Electrical {
+            supply: self.line(
+                "power",
+                "Boolean signal that switches it, such as `eps.out0`. Without one it is always on",
+            ),
+            boot_time: self.params.duration("boot_time", boot_time, "From power to the first sign of life"),
+            reply_delay: self.params.duration("reply_delay", reply_delay, "From a request to its reply"),
+            idle_power: self.params.quantity(
+                "idle_power",
+                idle_power,
+                POWER,
+                0.0..=1e4,
+                "Power drawn when idle",
+            ),
+            powered: self.flag("powered", "Whether it has power"),
+            power_draw: self.real("power_draw", POWER, "Power that it draws"),
+        };
+        self.declaration.electrical = Some(electrical);
+        electrical
+    }
+
+    /// Declares a port. `speak` is told which bus it is, and returns the protocol and the unit's address.
+    pub fn link(
+        &mut self,
+        key: &str,
+        kinds: &[BusKind],
+        speak: impl FnOnce(&mut Params, &Bus) -> (Arc<dyn Protocol>, Option<u32>),
+    ) -> Link {
+        let port = self.find_port(key, kinds);
+        let bus = port.map_or(Bus::new(kinds[0], 1_000_000), |port| self.ports[port].1);
+        let (protocol, address) = speak(self.params, &bus);
+        let link = LinkSpec { key: key.into(), kinds: kinds.into(), port, protocol, address, stream: None };
+        self.declaration.links.push(link);
+        Link(self.declaration.links.len() - 1)
+    }
+
+    /// The bus behind a link, unless its settings were wrong.
+    pub fn bus(&self, link: Link) -> Option<Bus> {
+        Some(self.ports[self.declaration.links[link.0].port?].1)
+    }
+
+    fn find_port(&mut self, key: &str, kinds: &[BusKind]) -> Option<usize> {
+        let wanted = kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(" or ");
+        let Some(name) = self.params.text(key, &format!("The {wanted} port that it is wired to")) else {
+            let fix = format!("add `{key} = \"NAME\"`, naming a {wanted} port");
+            self.params.reject(key, format!("`{key}` is missing"), fix);
+            return None;
+        };
+        let Some(port) = self.ports.iter().position(|port| port.0.eq_ignore_ascii_case(&name)) else {
+            let fix = advice(&name, self.ports.iter().map(|port| port.0.as_str()));
+            self.params.reject(key, format!("there is no port `{name}`"), fix);
+            return None;
+        };
+        let kind = self.ports[port].1.kind;
+        if !kinds.contains(&kind) {
+            let cause = format!("this model cannot use `{name}`, which is a {} port", kind.name());
+            self.params.reject(key, cause, format!("put it on a {wanted} port"));
+            return None;
+        }
+        Some(port)
+    }
+
+    /// Declares that the unit sends `bytes` each `period` unprompted, as set by the parameter `key`.
+    pub fn streams(&mut self, link: Link, key: &str, bytes: usize, period: Period) {
+        self.declaration.links[link.0].stream = Some((key.into(), bytes, period));
+    }
+
+    /// Declares a timer.
+    pub fn timer(&mut self) -> Timer {
+        self.declaration.timers += 1;
+        Timer(self.declaration.timers - 1)
+    }
+
+    fn signal<T>(&mut self, spec: SignalSpec) -> Signal<T> {
+        self.declaration.signals.push(spec);
+        Signal(self.declaration.signals.len() - 1, PhantomData)
+    }
+
+    /// Declares a quantity.
+    pub fn real(&mut self, name: &str, dimension: &Dimension, doc: &str) -> Signal {
+        self.signal(SignalSpec::new(name, SignalKind::Real, dimension.si(), doc))
+    }
+
+    /// Declares the quantities `name.x`, `name.y` and `name.z`.
+    pub fn vector(&mut self, name: &str, dimension: &Dimension, doc: &str) -> [Signal; 3] {
+        AXES.map(|axis| self.real(&format!("{name}.{axis}"), dimension, doc))
+    }
+
+    /// Declares a boolean.
+    pub fn flag(&mut self, name: &str, doc: &str) -> Signal<bool> {
+        self.signal(SignalSpec::new(name, SignalKind::Bool, "", doc))
+    }
+
+    /// Declares a count.
+    pub fn count(&mut self, name: &str, doc: &str) -> Signal<u32> {
+        self.signal(SignalSpec::new(name, SignalKind::Integer, "", doc))
+    }
+
+    /// Declares a signal that is an index into `words`.
+    pub fn choice(&mut self, name: &str, words: &[&str], doc: &str) -> Signal<u32> {
+        let kind = SignalKind::Choice(words.iter().map(|&word| word.into()).collect());
+        self.signal(SignalSpec::new(name, kind, "", doc))
+    }
+
+    /// Lets users set `signal` within `range`. [`Model::adopt`](crate::Model::adopt) follows each time.
+    pub fn settable<T>(&mut self, signal: Signal<T>, range: RangeInclusive<f64>) {
+        self.declaration.signals[signal.0].settable = Some(range);
+    }
+
+    /// Makes `signal` the sum of what others [`feed`](Self::feed) into it. They are evaluated first.
+    pub fn sum(&mut self, signal: Signal) {
+        self.declaration.signals[signal.0].is_sum = true;
+    }
+
+    /// Like [`sum`](Self::sum), but one tick behind. This is the declared place where a cycle is broken.
+    pub fn delayed_sum(&mut self, signal: Signal) {
+        self.sum(signal);
+        self.declaration.signals[signal.0].delayed = true;
+    }
+
+    /// Adds `from * gain` to the sum called `into`.
+    pub fn feed(&mut self, from: Signal, into: &str, gain: f64) {
+        self.declaration.feeds.push(FeedSpec { from, into: into.into(), gain });
+    }
+
+    /// Adds `from`, acting along `axis`, to the vector sum called `into`.
+    pub fn feed_along(&mut self, from: Signal, into: &str, axis: [f64; 3]) {
+        for (name, gain) in AXES.into_iter().zip(axis) {
+            self.feed(from, &format!("{into}.{name}"), gain);
+        }
+    }
+
+    fn connect<T>(&mut self, key: &str, source: Option<String>, unit: Option<&'static str>) -> Input<T> {
+        self.declaration.inputs.push(InputSpec { key: key.into(), source, unit });
+        Input::at(self.declaration.inputs.len() - 1)
+    }
+
+    /// Reads the quantity that the parameter `key` names. Its owner is evaluated first.
+    pub fn input(&mut self, key: &str, default: &str, dimension: &Dimension, doc: &str) -> Input {
+        let source = self.params.text_or(key, default, doc);
+        self.connect(key, Some(source).filter(|name| !name.is_empty()), Some(dimension.si()))
+    }
+
+    /// Reads the vector that the parameter `key` names. Its owner is evaluated first.
+    pub fn vector_input(&mut self, key: &str, default: &str, dimension: &Dimension, doc: &str) -> [Input; 3] {
+        let source = self.params.text_or(key, default, doc);
+        AXES.map(|axis| self.connect(key, Some(format!("{source}.{axis}")), Some(dimension.si())))
+    }
+
+    /// Listens to the boolean that the parameter `key` names, if it is given. Each change is an event.
+    pub fn line(&mut self, key: &str, doc: &str) -> Input<bool> {
+        let source = self.params.text(key, doc);
+        self.connect(key, source, None)
+    }
+}

@@ -1,0 +1,214 @@
+//! Named values that models share.
+
+use alloc::collections::VecDeque;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::marker::PhantomData;
+use core::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+/// A type that a signal can have. All are stored as `f64`, which holds each of them exactly.
+pub trait Scalar: Copy {
+    /// As stored.
+    fn to_raw(self) -> f64;
+    /// From the store.
+    fn from_raw(raw: f64) -> Self;
+}
+
+impl Scalar for f64 {
+    fn to_raw(self) -> f64 {
+        self
+    }
+    fn from_raw(raw: f64) -> Self {
+        raw
+    }
+}
+
+impl Scalar for bool {
+    fn to_raw(self) -> f64 {
+        self.into()
+    }
+    fn from_raw(raw: f64) -> Self {
+        raw != 0.0
+    }
+}
+
+impl Scalar for u32 {
+    fn to_raw(self) -> f64 {
+        self.into()
+    }
+    fn from_raw(raw: f64) -> Self {
+        raw as Self
+    }
+}
+
+/// A model's handle on one of its own signals.
+#[derive(Clone, Copy, Debug)]
+pub struct Signal<T = f64>(pub(crate) usize, pub(crate) PhantomData<T>);
+
+impl<T> Signal<T> {
+    /// Where this signal is in the bench, given where its unit's first signal is.
+    pub fn id(self, first: SignalId) -> SignalId {
+        SignalId(first.0 + self.0)
+    }
+}
+
+/// A signal's place in the whole bench.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SignalId(pub usize);
+
+/// The type of a signal.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum SignalKind {
+    /// A quantity.
+    Real,
+    /// A count.
+    Integer,
+    /// True or false.
+    Bool,
+    /// One of these words, stored as its index.
+    Choice(Vec<String>),
+}
+
+/// Everything that is declared about a signal.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SignalSpec {
+    /// Its name.
+    pub name: String,
+    /// Its type.
+    pub kind: SignalKind,
+    /// Its SI symbol, or empty.
+    pub unit: String,
+    /// What it means.
+    pub doc: String,
+    /// The values that a user may set it to, if any.
+    pub settable: Option<RangeInclusive<f64>>,
+    /// Whether it is the sum of what other units feed into it.
+    pub is_sum: bool,
+    /// For a sum: whether it holds the previous tick's total, and so may close a cycle.
+    pub delayed: bool,
+}
+
+impl SignalSpec {
+    /// A plain, read-only signal.
+    pub fn new(name: &str, kind: SignalKind, unit: &str, doc: &str) -> Self {
+        let (name, unit, doc) = (name.into(), unit.into(), doc.into());
+        Self { name, kind, unit, doc, settable: None, is_sum: false, delayed: false }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Cell {
+    truth: f64,
+    measured: f64,
+    gain: f64,
+    offset: f64,
+    watched: bool,
+}
+
+/// The value of every signal in a bench.
+///
+/// Each has a true value, which physics uses, and a reported one, which goes on the wire.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Signals {
+    cells: Vec<Cell>,
+    events: VecDeque<(SignalId, f64)>,
+    lost_events: u64,
+}
+
+impl Signals {
+    /// `count` signals, all zero.
+    pub fn new(count: usize) -> Self {
+        let cell = Cell { truth: 0.0, measured: 0.0, gain: 1.0, offset: 0.0, watched: false };
+        let mut signals = Self { cells: alloc::vec![cell; count], events: VecDeque::new(), lost_events: 0 };
+        signals.reserve();
+        signals
+    }
+
+    /// Makes room for the most events that may wait. Call it again after a restore.
+    pub fn reserve(&mut self) {
+        self.events.reserve(self.most_events());
+    }
+
+    /// How many events may wait, and so how many one cause may lead to.
+    pub fn most_events(&self) -> usize {
+        256 + self.cells.len()
+    }
+
+    /// The true value.
+    pub fn get(&self, id: SignalId) -> f64 {
+        self.cells[id.0].truth
+    }
+
+    /// The value as its unit tells it to the flight computer.
+    pub fn reported(&self, id: SignalId) -> f64 {
+        let cell = &self.cells[id.0];
+        cell.measured * cell.gain + cell.offset
+    }
+
+    /// Sets a value that is measured without error.
+    pub fn set(&mut self, id: SignalId, value: f64) {
+        self.set_measured(id, value, value);
+    }
+
+    /// Sets the true value, and what the sensor makes of it.
+    pub fn set_measured(&mut self, id: SignalId, truth: f64, measured: f64) {
+        let cell = &mut self.cells[id.0];
+        let is_event = cell.watched && cell.truth != truth;
+        (cell.truth, cell.measured) = (truth, measured);
+        if is_event && self.events.len() < self.most_events() {
+            self.events.push_back((id, truth));
+        } else if is_event {
+            self.lost_events += 1;
+        }
+    }
+
+    /// From now on reports `measured * gain + offset`, behind the model's back.
+    pub fn distort(&mut self, id: SignalId, gain: f64, offset: f64) {
+        let cell = &mut self.cells[id.0];
+        (cell.gain, cell.offset) = (gain, offset);
+    }
+
+    /// Makes each change of this signal an event.
+    pub fn watch(&mut self, id: SignalId) {
+        self.cells[id.0].watched = true;
+    }
+
+    /// The oldest change not yet delivered.
+    pub fn next_event(&mut self) -> Option<(SignalId, f64)> {
+        self.events.pop_front()
+    }
+
+    /// How many events found the queue full.
+    pub fn lost_events(&self) -> u64 {
+        self.lost_events
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn distortion_leaves_the_truth_alone() {
+        let (mut signals, id) = (Signals::new(1), SignalId(0));
+        signals.set_measured(id, 10.0, 10.5);
+        signals.distort(id, 2.0, 1.0);
+        assert_eq!((signals.get(id), signals.reported(id)), (10.0, 22.0));
+    }
+
+    #[test]
+    fn events_keep_their_order_and_a_pulse_is_not_merged() {
+        let (mut signals, a, b) = (Signals::new(2), SignalId(0), SignalId(1));
+        signals.watch(a);
+        signals.watch(b);
+        for (id, value) in [(b, 1.0), (a, 1.0), (a, 1.0), (b, 0.0)] {
+            signals.set(id, value);
+        }
+        let events: Vec<_> = core::iter::from_fn(|| signals.next_event()).collect();
+        assert_eq!(events, [(b, 1.0), (a, 1.0), (b, 0.0)]);
+    }
+}
