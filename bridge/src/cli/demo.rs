@@ -1,0 +1,224 @@
+//! `flatbridge demo`: the example bench, with a flight computer in a second process.
+//!
+//! The display shows the plant's truth, and the verdict rests on it and not on what the flight computer says.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use flatbridge_models::Registry;
+
+use super::Failure;
+use super::files::EXAMPLE_BENCH;
+use crate::bridge::Bridge;
+use crate::config::{Bench, Source};
+use crate::control::Handle;
+use crate::engine::View;
+use crate::run_folder::RunFolder;
+use crate::text::{duration, say, shell_word};
+
+const TIME_LIMIT: f64 = 30.0;
+/// The tumble counts as stopped once it has stayed under this many °/s for [`SETTLING_TIME`].
+const STILL: f64 = 0.05;
+const SETTLING_TIME: f64 = 1.0;
+const REFRESH: Duration = Duration::from_millis(100);
+const BAR_WIDTH: f64 = 12.0;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Keep running after the tumble has stopped, until Ctrl-C
+    #[arg(long)]
+    stay: bool,
+    /// The run folder; a temporary one if not given
+    #[arg(long)]
+    dir: Option<PathBuf>,
+}
+
+pub async fn demo(options: Options, registry: &Registry) -> Result<(), Failure> {
+    let bench = Bench::parse(&Source::new("cubesat.toml", EXAMPLE_BENCH), None, registry)?;
+    let temporary = options.dir.is_none();
+    let folder =
+        options.dir.map_or_else(|| RunFolder::default_path(&format!("demo-{}", std::process::id())), Ok)?;
+    let outcome = fly(bench, &folder, options.stay).await;
+    if temporary {
+        fs::remove_dir_all(&folder).ok();
+    }
+    outcome
+}
+
+async fn fly(bench: Bench, folder: &Path, stay: bool) -> Result<(), Failure> {
+    let mut bridge = Bridge::start(bench, Some(folder), None).await?;
+    say("A cubesat is tumbling. Its power system, IMU and three wheels are played by\n\
+         flatbridge. A flight computer, in another process, sees only the ports.\n");
+    say(&format!(
+        "To look inside while it runs:  flatbridge shell --dir {}\n",
+        shell_word(&bridge.folder.path.to_string_lossy())
+    ));
+
+    let (bench, mut computer) = (bridge.handle.clone(), FlightComputer::start(&bridge.folder.path)?);
+    tokio::select! {
+        outcome = follow(&bench, &mut computer) => outcome?,
+        ended = bridge.ended() => return ended.and(Err(Failure::failed("\nstopped before the tumble was"))),
+    }
+    if stay {
+        say("\nStill running. Try `set plant.rate.x 10 deg/s` in the shell. Ctrl-C ends it.");
+        bridge.ended().await?;
+    }
+    Ok(())
+}
+
+struct FlightComputer {
+    process: Child,
+    log: mpsc::Receiver<String>,
+}
+
+impl FlightComputer {
+    fn start(folder: &Path) -> io::Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.arg("flight-computer").arg("--dir").arg(folder).stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut process = command.spawn()?;
+        let (lines, log) = mpsc::channel();
+        if let Some(output) = process.stdout.take() {
+            std::thread::spawn(move || {
+                BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| lines.send(line))
+            });
+        }
+        Ok(Self { process, log })
+    }
+}
+
+impl Drop for FlightComputer {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+    }
+}
+
+/// The truth, in the units that people think in.
+struct Scene {
+    time: f64,
+    rates: [f64; 3],
+    wheel_rpm: [f64; 3],
+    battery: f64,
+    load: f64,
+}
+
+impl Scene {
+    fn of(bench: &Handle, view: &View) -> Self {
+        let get = |name: &str| bench.layout.find_signal(name).map_or(f64::NAN, |id| view.truth[id.0]);
+        Self {
+            time: view.now.seconds(),
+            rates: ["x", "y", "z"].map(|axis| get(&format!("plant.rate.{axis}")).to_degrees()),
+            wheel_rpm: ["x", "y", "z"].map(|axis| get(&format!("wheel_{axis}.speed")).to_degrees() / 6.0),
+            battery: get("eps.battery.voltage"),
+            load: get("eps.battery.voltage") * get("eps.system.current"),
+        }
+    }
+
+    fn tumble(&self) -> f64 {
+        self.rates.iter().map(|rate| rate * rate).sum::<f64>().sqrt()
+    }
+
+    fn panel(&self) -> Vec<String> {
+        let axes =
+            ["x", "y", "z"].into_iter().zip(self.rates).zip(self.wheel_rpm).map(|((axis, rate), rpm)| {
+                format!(
+                    "{axis} {rate:+7.2} deg/s {}  wheel {rpm:+5.0} rpm {}",
+                    bar(rate / 20.0),
+                    bar(rpm / 3000.0)
+                )
+            });
+        let headline = format!(
+            "{:5.1} s   tumble {:5.2} deg/s   battery {:.2} V   load {:.2} W",
+            self.time,
+            self.tumble(),
+            self.battery,
+            self.load
+        );
+        [String::new(), headline].into_iter().chain(axes).collect()
+    }
+
+    fn line(&self) -> String {
+        let [x, y, z] = self.wheel_rpm;
+        format!(
+            "{:5.1} s  tumble {:5.2} deg/s  wheels {x:+5.0} {y:+5.0} {z:+5.0} rpm  load {:.2} W",
+            self.time,
+            self.tumble(),
+            self.load
+        )
+    }
+}
+
+/// A bar that grows left or right of its middle, for a value from -1 to 1.
+fn bar(value: f64) -> String {
+    let filled = "#".repeat((value.abs().min(1.0) * BAR_WIDTH).round() as usize);
+    let (left, right, width) =
+        if value < 0.0 { (&*filled, "", BAR_WIDTH as usize) } else { ("", &*filled, BAR_WIDTH as usize) };
+    format!("{left:.>width$}|{right:.<width$}")
+}
+
+async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Failure> {
+    let is_live = io::stdout().is_terminal();
+    let first = Scene::of(bench, &bench.observe().await?.view);
+    let (mut moving_at, mut panel_height, mut next_line_at) = (0.0, 0, 0.0);
+    loop {
+        let scene = Scene::of(bench, &bench.observe().await?.view);
+        if panel_height > 0 {
+            write!(io::stdout(), "\x1b[{panel_height}F\x1b[J").ok();
+        }
+        for line in computer.log.try_iter() {
+            say(&format!("{:5.1} s  flight computer: {line}", scene.time));
+        }
+        if is_live {
+            let panel = scene.panel();
+            panel_height = panel.len();
+            say(&panel.join("\n"));
+        } else if scene.time >= next_line_at {
+            next_line_at += 1.0;
+            say(&scene.line());
+        }
+
+        if scene.tumble() >= STILL || scene.tumble().is_nan() {
+            moving_at = scene.time;
+        }
+        if scene.time - moving_at >= SETTLING_TIME {
+            return summarize(bench, &first, &scene, moving_at).await;
+        }
+        if scene.time > TIME_LIMIT {
+            return Err(Failure::failed(format!(
+                "still tumbling at {:.2} deg/s after {TIME_LIMIT} s",
+                scene.tumble()
+            )));
+        }
+        if let Some(status) = computer.process.try_wait()? {
+            return Err(Failure::failed(format!("the flight computer ended early ({status})")));
+        }
+        tokio::time::sleep(REFRESH).await;
+    }
+}
+
+async fn summarize(bench: &Handle, first: &Scene, last: &Scene, stopped_at: f64) -> Result<(), Failure> {
+    let (view, timing) = (bench.observe().await?.view, bench.timing(false).await?);
+    let ports = bench.layout.ports.iter().zip(&view.ports);
+    let traffic: Vec<_> = ports
+        .map(|(port, counted)| format!("{} {}", port.name, counted.frames_in + counted.frames_out))
+        .collect();
+    let damaged: u64 = view.ports.iter().map(|port| port.damaged).sum();
+    let [lateness, reply] = [&timing.lateness, &timing.reply]
+        .map(|times| duration(Duration::from_nanos(times.value_at_quantile(0.99))));
+    say(&format!(
+        "\nconverged: the tumble fell from {:.1} to {:.3} deg/s in {stopped_at:.1} s",
+        first.tumble(),
+        last.tumble()
+    ));
+    say(&format!("frames:    {}; {damaged} damaged", traffic.join(", ")));
+    say(&format!(
+        "timing:    {} ticks, {} overruns; p99 lateness {lateness}, reply {reply}",
+        view.ticks, timing.overruns
+    ));
+    say("next:      flatbridge init mybench");
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! The command line.
+
+mod ctl;
+mod demo;
+mod files;
+mod models;
+mod run;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Parser};
+use flatbridge_models::Registry;
+
+use crate::config::{Bench, Invalid, Source};
+use crate::control::{Refusal, parse_duration};
+use crate::flight;
+use crate::text::warn;
+
+/// Plays a satellite's missing units on their real buses, for a flight computer on the bench.
+#[derive(Parser)]
+#[command(name = "flatbridge", version)]
+enum Cli {
+    /// Stop a tumbling cubesat in a closed loop, with no hardware and no files
+    Demo(demo::Options),
+    /// Write an example bench to edit
+    Init {
+        /// The folder to put it in
+        dir: PathBuf,
+    },
+    /// Check a bench or board file
+    Check(BenchFile),
+    /// Run a bench
+    Run {
+        #[command(flatten)]
+        bench: BenchFile,
+        /// The run folder, for the control socket and the virtual ports
+        #[arg(long)]
+        dir: Option<PathBuf>,
+        /// Stop after this long, such as 30s
+        #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
+        limit: Option<Duration>,
+    },
+    /// Send one command to a running bench; `ctl help` lists them
+    Ctl(ctl::Options),
+    /// Open a shell on a running bench
+    Shell {
+        /// Its run folder, if more than one is running
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
+    /// List the models, or show one's parameters and signals
+    Models { name: Option<String> },
+    /// Run the demo's flight computer against the ports of the example bench
+    FlightComputer(flight::Options),
+}
+
+#[derive(Args)]
+struct BenchFile {
+    /// The file, or a folder that holds bench.toml
+    file: PathBuf,
+    /// A built-in board or a board file, in place of the one that the bench names
+    #[arg(long, value_name = "NAME|FILE")]
+    board: Option<String>,
+}
+
+impl BenchFile {
+    fn source(&self) -> Result<Source, Invalid> {
+        Source::read(&if self.file.is_dir() { self.file.join(files::BENCH_FILE) } else { self.file.clone() })
+    }
+
+    fn load(&self, registry: &Registry) -> Result<Bench, Invalid> {
+        Bench::parse(&self.source()?, self.board.as_deref(), registry)
+    }
+}
+
+/// Why the command ends with a status other than 0.
+pub struct Failure {
+    status: u8,
+    message: String,
+}
+
+impl Failure {
+    pub fn failed(message: impl AsRef<str>) -> Self {
+        Self { status: 1, message: format!("error: {}", message.as_ref()) }
+    }
+
+    pub fn usage(message: impl AsRef<str>) -> Self {
+        Self { status: 2, ..Self::failed(message) }
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(invalid: Invalid) -> Self {
+        Self { status: 2, message: invalid.0 }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        if refusal.usage { Self::usage(refusal.error) } else { Self::failed(refusal.error) }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::failed(error.to_string())
+    }
+}
+
+/// The whole `flatbridge` command, with these models.
+pub fn main(registry: &Registry) -> ExitCode {
+    match dispatch(Cli::parse(), registry) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            warn(&failure.message);
+            ExitCode::from(failure.status)
+        }
+    }
+}
+
+fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
+    match cli {
+        Cli::Demo(options) => on_control_thread(demo::demo(options, registry)),
+        Cli::Init { dir } => files::init(&dir),
+        Cli::Check(file) => files::check(&file, registry),
+        Cli::Run { bench, dir, limit } => {
+            on_control_thread(run::run(bench.load(registry)?, dir.as_deref(), limit))
+        }
+        Cli::Ctl(options) => ctl::ctl(options),
+        Cli::Shell { dir } => ctl::shell(dir.as_deref()),
+        Cli::Models { name } => models::show(name.as_deref(), registry),
+        Cli::FlightComputer(options) => Ok(flight::fly(&options)?),
+    }
+}
+
+fn on_control_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

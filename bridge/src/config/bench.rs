@@ -1,0 +1,164 @@
+//! A whole bench file.
+
+use std::path::Path;
+
+use flatbridge_models::{Bus, BusKind, Registry};
+
+use super::board::Board;
+use super::port::{self, Backing, PortConfig};
+use super::source::{Invalid, Report, Source, Span};
+use super::table::{Table, read_format};
+use super::unit;
+use crate::engine::{Blueprint, Engine, PortPlan};
+use crate::realtime::{MOST_PORTS, Overrun, Scheduling};
+
+const MOST_UNITS: usize = 4096;
+
+/// A bench that is ready to run.
+pub struct Bench {
+    pub settings: Settings,
+    pub engine: Engine,
+}
+
+/// All that the engine has no need to know.
+pub struct Settings {
+    pub name: String,
+    pub board: Board,
+    pub ports: Vec<PortConfig>,
+    pub shell: ShellPort,
+    pub overrun: Overrun,
+    pub scheduling: Scheduling,
+}
+
+pub struct ShellPort {
+    pub bus: Bus,
+    pub connector: Option<String>,
+    /// Without one the shell is on a virtual port.
+    pub device: Option<String>,
+}
+
+impl Bench {
+    /// `board` overrides the board that the file names.
+    pub fn parse(source: &Source, board: Option<&str>, registry: &Registry) -> Result<Self, Invalid> {
+        let report = &mut Report::new(source);
+        let names = ["bench", "realtime", "shell", "ports", "units", "plant"];
+        let [head, realtime, shell, ports, units, mut plant] = Table::parse(report)?.sections(names, report);
+        head.check_format(report)?;
+        let (name, tick, seed, overrun, board_name) = head.read(report, |params| {
+            read_format(params);
+            (
+                params.text_or(
+                    "name",
+                    &source.path.file_stem().unwrap_or_default().to_string_lossy(),
+                    "Its name",
+                ),
+                params.period("tick", "1 kHz", 1.0..=100e3, "How often the physics runs"),
+                params.integer("seed", "1", 0..=u64::MAX, "Seed of all noise"),
+                params.choice("overrun", &Overrun::NAMED, "What to do about missed ticks"),
+                params.text_or("board", "virtual", "A built-in board, or a board file"),
+            )
+        });
+        let board = find_board(board, &board_name, head.locate("board"), report)?;
+        let scheduling = realtime.read(report, |params| Scheduling {
+            priority: params.integer("priority", "60", 0..=99, "SCHED_FIFO priority, or 0 for none") as u8,
+            cpu: params
+                .optional_integer("cpu", "", 0..=1023, "Core to pin to")
+                .map(|cpu| cpu as usize)
+                .or(board.cpu),
+            lock_memory: params.flag("lock_memory", true, "Whether to lock memory"),
+        });
+        let shell_port = shell.read(report, |params| {
+            let is_placed = params.has("connector") || params.has("device");
+            let (connector, device) =
+                if is_placed { port::read_place(params, BusKind::Uart, &board) } else { (None, None) };
+            ShellPort { bus: port::read_uart(params), connector, device }
+        });
+
+        let port_tables = ports.named_children(MOST_PORTS, &["shell"], report);
+        let ports: Vec<_> =
+            port_tables.iter().filter_map(|table| port::read(table, &board, report)).collect();
+        if ports.len() < port_tables.len() {
+            return Err(report.invalid());
+        }
+        check_places(&ports, &port_tables, &shell_port, &shell, report);
+
+        let buses: Vec<_> = ports.iter().map(|port| (port.name.clone(), port.bus)).collect();
+        let mut unit_tables = units.named_children(MOST_UNITS, &["plant", "port"], report);
+        if unit_tables.is_empty() && ports.is_empty() && head.name.is_empty() && plant.name.is_empty() {
+            report.add(0..0, "this file describes no bench", "`flatbridge init DIR` writes an example");
+        }
+        let mut units: Vec<_> =
+            unit_tables.iter().filter_map(|table| unit::read(table, "", registry, &buses, report)).collect();
+        plant.name = "plant".into();
+        units.extend(unit::read(&plant, "rigid-body", registry, &buses, report));
+        unit_tables.push(plant);
+        report.checkpoint()?;
+
+        let plan = |port: &PortConfig| PortPlan {
+            name: port.name.clone(),
+            bus: port.bus,
+            paced: port.backing == Backing::Virtual { paced: true },
+        };
+        let engine = Blueprint { tick, seed, ports: ports.iter().map(plan).collect(), units }
+            .assemble()
+            .map_err(|flaws| {
+                for flaw in flaws {
+                    report.add(unit_tables[flaw.unit].locate(&flaw.key), flaw.cause, flaw.fix);
+                }
+                report.invalid()
+            })?;
+        Ok(Self { settings: Settings { name, board, ports, shell: shell_port, overrun, scheduling }, engine })
+    }
+}
+
+fn find_board(
+    chosen: Option<&str>,
+    written: &str,
+    span: Span,
+    report: &mut Report,
+) -> Result<Board, Invalid> {
+    match chosen {
+        Some(name) => Board::find(name, Path::new(name)).map_err(|fix| {
+            Invalid(crate::text::printable(&format!("error: unknown board `{name}`\n  fix: {fix}")))
+        })?,
+        None => Board::find(written, &report.source.resolve(written)).map_err(|fix| {
+            report.add(span, format!("unknown board `{written}`"), fix);
+            report.invalid()
+        })?,
+    }
+}
+
+/// No two ports may share a connector or a device, even on the virtual board: the bench will move.
+fn check_places(
+    ports: &[PortConfig],
+    tables: &[Table],
+    shell: &ShellPort,
+    shell_table: &Table,
+    report: &mut Report,
+) {
+    let shell_device = shell.device.clone().and_then(|device| Backing::Device(device).identity());
+    let places: Vec<_> = ports
+        .iter()
+        .zip(tables)
+        .map(|(port, table)| (table, &port.connector, port.backing.identity()))
+        .chain([(shell_table, &shell.connector, shell_device)])
+        .collect();
+    for (index, (table, connector, device)) in places.iter().enumerate() {
+        let clashes = |(_, other_connector, other_device): &&(_, &Option<String>, _)| {
+            (connector.is_some() && connector == other_connector)
+                || (device.is_some() && device == other_device)
+        };
+        let Some((other, ..)) = places[..index].iter().find(clashes) else { continue };
+        let (key, place) = match connector {
+            Some(connector) => ("connector", connector.clone()),
+            None => ("device", device.clone().unwrap_or_default().display().to_string()),
+        };
+        let line = report.source.line_number(&other.span);
+        let cause = format!("{key} `{place}` is already used by port `{}` on line {line}", other.name);
+        report.add(
+            table.locate(key),
+            cause,
+            "units that share a bus name the same port; otherwise move one port",
+        );
+    }
+}

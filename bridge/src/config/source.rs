@@ -1,0 +1,136 @@
+//! A user's file, and messages that point into it.
+
+use std::fmt::{self, Write as _};
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::text::printable;
+
+const LARGEST_FILE: u64 = 1 << 20;
+const MOST_SHOWN: usize = 20;
+const EXCERPT_WIDTH: usize = 120;
+
+pub type Span = Range<usize>;
+
+pub struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+/// Everything that is wrong with a file, ready to print.
+#[derive(Debug)]
+pub struct Invalid(pub String);
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Source {
+    pub fn new(path: impl Into<PathBuf>, text: &str) -> Self {
+        // Old Macs end lines with CR alone, and text pasted from a document brings no-break spaces.
+        let text = text
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .replace('\r', "\n")
+            .replace('\u{a0}', " ");
+        Self { path: path.into(), text }
+    }
+
+    pub fn read(path: &Path) -> Result<Self, Invalid> {
+        let refuse = |cause: &dyn fmt::Display, fix: &str| {
+            Invalid(printable(&format!("{}: error: {cause}\n  fix: {fix}", path.display())))
+        };
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+            .map_err(|error| refuse(&error, "name a TOML file; `flatbridge init DIR` writes an example"))?;
+        if bytes.len() as u64 > LARGEST_FILE {
+            return Err(refuse(&"the file is larger than 1 MiB", "check that it is the right file"));
+        }
+        Ok(Self::new(path, &decode(&bytes)))
+    }
+
+    /// A path written in this file, which is relative to the file's folder.
+    pub fn resolve(&self, written: &str) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(written)
+    }
+
+    pub fn line_number(&self, span: &Span) -> usize {
+        self.text[..self.text.floor_char_boundary(span.start)].matches('\n').count() + 1
+    }
+}
+
+/// UTF-8, or what Windows editors write instead: UTF-16 with a mark, or one byte to a character.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], read: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(read).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => str::from_utf8(bytes)
+            .map_or_else(|_| bytes.iter().copied().map(char::from).collect(), str::to_owned),
+    }
+}
+
+/// Collects the mistakes in one file.
+pub struct Report<'a> {
+    pub source: &'a Source,
+    mistakes: Vec<(Span, String, String)>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(source: &'a Source) -> Self {
+        Self { source, mistakes: Vec::new() }
+    }
+
+    pub fn add(&mut self, span: Span, cause: impl Into<String>, fix: impl Into<String>) {
+        self.mistakes.push((span, cause.into(), fix.into()));
+    }
+
+    /// Stops here if anything is wrong so far, since later checks would only echo it.
+    pub fn checkpoint(&mut self) -> Result<(), Invalid> {
+        if self.mistakes.is_empty() { Ok(()) } else { Err(self.invalid()) }
+    }
+
+    pub fn invalid(&mut self) -> Invalid {
+        self.mistakes.sort_by_key(|mistake| mistake.0.start);
+        let mut text = String::new();
+        for (span, cause, fix) in self.mistakes.iter().take(MOST_SHOWN) {
+            self.render(span, cause, fix, &mut text).ok();
+        }
+        if self.mistakes.len() > MOST_SHOWN {
+            write!(text, "... and {} more", self.mistakes.len() - MOST_SHOWN).ok();
+        }
+        Invalid(printable(text.trim_end()))
+    }
+
+    fn render(&self, span: &Span, cause: &str, fix: &str, out: &mut String) -> fmt::Result {
+        let text = &self.source.text;
+        let start = text.floor_char_boundary(span.start);
+        let line_start = text[..start].rfind('\n').map_or(0, |end| end + 1);
+        let line = text[line_start..].lines().next().unwrap_or("");
+        let (number, column) = (self.source.line_number(span), text[line_start..start].chars().count());
+
+        let skipped = column.saturating_sub(EXCERPT_WIDTH / 2);
+        let excerpt: String = line
+            .chars()
+            .skip(skipped)
+            .take(EXCERPT_WIDTH)
+            .map(|c| if c.is_control() { ' ' } else { c })
+            .collect();
+        let width = text[start..text.floor_char_boundary(span.end).max(start)]
+            .chars()
+            .take_while(|&c| c != '\n')
+            .count();
+        let marker = " ".repeat(column - skipped) + &"^".repeat(width.clamp(1, EXCERPT_WIDTH / 2));
+        let cause: String = cause.chars().take(300).map(|c| if c == '\n' { ' ' } else { c }).collect();
+
+        writeln!(out, "{}:{number}:{}: error: {cause}", self.source.path.display(), column + 1)?;
+        writeln!(out, "{number:>5} | {excerpt}\n      | {marker}\n  fix: {fix}\n")
+    }
+}

@@ -1,0 +1,198 @@
+//! TOML tables that remember where each key was written.
+
+use flatbridge_models::suggest::advice;
+use flatbridge_models::{Params, Problem, Setting};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::source::{Invalid, Report, Span};
+
+/// The newest version of the bench and board formats.
+const FORMAT: u64 = 1;
+const LONGEST_NAME: usize = 48;
+const MOST_KEYS: usize = 8192;
+
+#[derive(Default)]
+pub struct Table {
+    /// As the user wrote it.
+    pub name: String,
+    pub span: Span,
+    entries: Vec<Entry>,
+    children: Vec<Table>,
+}
+
+struct Entry {
+    key: String,
+    span: Span,
+    setting: Setting,
+}
+
+impl Table {
+    pub fn parse(report: &mut Report) -> Result<Self, Invalid> {
+        let source = report.source;
+        let root = DeTable::parse(&source.text).map_err(|error| {
+            let span = error.span().unwrap_or_default();
+            let line = source.text.lines().nth(source.line_number(&span) - 1).unwrap_or("");
+            report.add(span, error.message(), syntax_advice(error.message(), line));
+            report.invalid()
+        })?;
+        let table = Self::new(String::new(), 0..0, root.get_ref(), report);
+        report.checkpoint()?;
+        Ok(table)
+    }
+
+    fn new(name: String, span: Span, toml: &DeTable, report: &mut Report) -> Self {
+        let mut table = Self { name, span, ..Self::default() };
+        if toml.len() > MOST_KEYS {
+            report.add(
+                table.span.clone(),
+                format!("this table has more than {MOST_KEYS} entries"),
+                "split the bench",
+            );
+            return table;
+        }
+        let mut items: Vec<_> = toml.iter().collect();
+        items.sort_by_key(|(key, _)| key.span().start);
+        let mut seen = std::collections::HashSet::new();
+        for (key, value) in items {
+            let folded = key.get_ref().to_lowercase();
+            if !seen.insert(folded.clone()) {
+                report.add(
+                    key.span(),
+                    format!("`{key}` appears twice, since case is ignored"),
+                    "remove or rename one",
+                );
+            }
+            if let DeValue::Table(child) = value.get_ref() {
+                table.children.push(Self::new(key.get_ref().to_string(), key.span(), child, report));
+            }
+            let span = key.span().start..value.span().end.max(key.span().end);
+            table.entries.push(Entry { key: folded, span, setting: setting(value) });
+        }
+        table
+    }
+
+    pub fn params(&self) -> Params {
+        Params::new(self.entries.iter().map(|entry| (entry.key.clone(), entry.setting.clone())).collect())
+    }
+
+    /// Where `key` is, or else where the table begins.
+    pub fn locate(&self, key: &str) -> Span {
+        self.entries.iter().find(|entry| entry.key == key).map_or(&self.span, |entry| &entry.span).clone()
+    }
+
+    pub fn report(&self, problems: Vec<Problem>, report: &mut Report) {
+        for problem in problems {
+            report.add(self.locate(&problem.key), problem.cause, problem.fix);
+        }
+    }
+
+    /// Reads this table, and reports its problems and unknown keys.
+    pub fn read<T>(&self, report: &mut Report, read: impl FnOnce(&mut Params) -> T) -> T {
+        let mut params = self.params();
+        let value = read(&mut params);
+        self.report(params.finish().1, report);
+        value
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        self.children.iter().any(|child| child.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Splits a file into its top-level tables, which are empty where the file has none.
+    pub fn sections<const N: usize>(mut self, names: [&str; N], report: &mut Report) -> [Self; N] {
+        for entry in &self.entries {
+            let key = &entry.key;
+            match (names.contains(&key.as_str()), self.has_section(key)) {
+                (true, true) => {}
+                (true, false) => {
+                    let fix = format!("write `[{key}]` or `[{key}.NAME]`, with single brackets");
+                    report.add(entry.span.clone(), format!("`{key}` must be a table"), fix);
+                }
+                (false, true) => {
+                    report.add(entry.span.clone(), format!("unknown table `{key}`"), advice(key, names))
+                }
+                (false, false) => {
+                    let fix = format!("move it under a heading such as `[{}]`", names[0]);
+                    report.add(entry.span.clone(), format!("`{key}` is outside any table"), fix);
+                }
+            }
+        }
+        names.map(|name| {
+            let found = self.children.iter().position(|child| child.name.eq_ignore_ascii_case(name));
+            found.map(|index| self.children.remove(index)).unwrap_or_default()
+        })
+    }
+
+    /// The `[self.NAME]` tables. Their names end up in paths and commands, so they are plain.
+    pub fn named_children(self, most: usize, reserved: &[&str], report: &mut Report) -> Vec<Self> {
+        let section = &self.name;
+        for entry in self.entries.iter().filter(|entry| entry.setting != TABLE) {
+            let fix = format!("put it under a heading such as `[{section}.NAME]`");
+            report.add(entry.span.clone(), format!("`{}` belongs to no named table", entry.key), fix);
+        }
+        if let Some(extra) = self.children.get(most) {
+            report.add(
+                extra.span.clone(),
+                format!("there are more than {most} {section}"),
+                "split the bench",
+            );
+            return Vec::new();
+        }
+        for Self { name, span, .. } in &self.children {
+            let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+            if !is_plain || name.starts_with('-') || !(1..=LONGEST_NAME).contains(&name.len()) {
+                let fix = format!("use up to {LONGEST_NAME} letters, digits, `_` and `-`");
+                report.add(span.clone(), format!("`{name}` cannot be a name"), fix);
+            } else if reserved.iter().any(|word| word.eq_ignore_ascii_case(name)) {
+                report.add(span.clone(), format!("the name `{name}` is reserved"), "choose another");
+            }
+        }
+        self.children
+    }
+
+    /// Refuses a file from a later release before its unknown keys can mislead.
+    pub fn check_format(&self, report: &mut Report) -> Result<(), Invalid> {
+        let mut params = self.params();
+        let format = read_format(&mut params);
+        if format > FORMAT {
+            let cause = format!("this file is in format {format}, and this flatbridge reads up to {FORMAT}");
+            report.add(self.locate("format"), cause, "upgrade flatbridge");
+            return Err(report.invalid());
+        }
+        Ok(())
+    }
+}
+
+pub fn read_format(params: &mut Params) -> u64 {
+    params.integer("format", "1", 1..=u64::MAX, "Version of the file format")
+}
+
+const TABLE: Setting = Setting::Other("{a table}");
+
+fn setting(value: &Spanned<DeValue>) -> Setting {
+    match value.get_ref() {
+        DeValue::String(text) => Setting::Text(text.to_string()),
+        DeValue::Boolean(flag) => Setting::Flag(*flag),
+        DeValue::Integer(number) => match i64::from_str_radix(number.as_str(), number.radix()) {
+            Ok(integer) => Setting::Integer(integer),
+            Err(_) => Setting::Text(number.to_string()),
+        },
+        DeValue::Float(number) => Setting::Real(number.as_str().parse().unwrap_or(f64::NAN)),
+        DeValue::Array(items) => Setting::List(items.iter().map(setting).collect()),
+        DeValue::Table(_) => TABLE,
+        DeValue::Datetime(_) => Setting::Other("{a date}"),
+    }
+}
+
+fn syntax_advice(message: &str, line: &str) -> &'static str {
+    if message.contains("duplicate") {
+        "this name is used twice: remove or rename one"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "replace the curly quotes with straight ones"
+    } else if line.trim_start().starts_with('[') {
+        "write a heading like [units.wheel_x]"
+    } else {
+        "write `key = value`, with text and quantities in double quotes, like tick = \"1 kHz\""
+    }
+}

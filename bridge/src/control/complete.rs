@@ -1,0 +1,30 @@
+//! What Tab offers.
+
+use super::command::TOPICS;
+use crate::engine::Layout;
+
+/// The words that could stand at the end of `line`. A name is offered up to its next dot.
+pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
+    let (before, word) = line.rsplit_once(' ').unwrap_or(("", line));
+    let before: Vec<String> = before.split_whitespace().map(str::to_lowercase).collect();
+    let signals = layout.signals.iter();
+    let names: Vec<&str> = match before.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] | ["help"] => TOPICS.iter().map(|topic| topic.name).collect(),
+        ["get" | "watch", ..] => signals.map(|signal| signal.name.as_str()).collect(),
+        ["set"] => {
+            signals.filter(|signal| signal.settable.is_some()).map(|signal| signal.name.as_str()).collect()
+        }
+        ["dump"] => layout.ports.iter().map(|port| port.name.as_str()).collect(),
+        ["dump", _] => vec!["raw"],
+        ["timing"] => vec!["reset"],
+        _ => Vec::new(),
+    };
+    let mut found: Vec<String> = names
+        .into_iter()
+        .filter(|name| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word)))
+        .map(|name| name[word.len()..].find('.').map_or(name, |dot| &name[..=word.len() + dot]).to_owned())
+        .collect();
+    found.sort();
+    found.dedup();
+    found
+}

@@ -1,0 +1,148 @@
+//! `dump`: a port's traffic, decoded.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use flatbridge_models::suggest::advice;
+use flatbridge_models::{CanFrame, Direction, Field, Fields, Protocol, Value as FieldValue};
+use serde_json::{Map, Value, json};
+use tokio::sync::broadcast::error::RecvError;
+
+use super::command::Limit;
+use super::{Handle, Refusal, Reply, Results};
+use crate::engine::Layout;
+use crate::realtime::link::{Content, Traffic};
+use crate::text::{hex, number};
+
+/// Asks the real-time thread for copies of traffic, for as long as it lives.
+struct Tap<'a>(&'a AtomicU32);
+
+impl<'a> Tap<'a> {
+    fn new(watchers: &'a AtomicU32) -> Self {
+        watchers.fetch_add(1, Ordering::Relaxed);
+        Self(watchers)
+    }
+}
+
+impl Drop for Tap<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+pub async fn dump(
+    bench: &Handle,
+    source: &str,
+    raw: bool,
+    limit: Limit,
+    results: &Results,
+) -> Result<(), Refusal> {
+    let (port, unit) = find_source(&bench.layout, source)?;
+    let mut feed = bench.traffic();
+    let taps = &bench.shared.taps[port];
+    let _tap = Tap::new(if raw { &taps.raw } else { &taps.decoded });
+    let is_wanted = |traffic: &Traffic| match &traffic.content {
+        _ if traffic.port != port => false,
+        Content::Frame { member, .. } => {
+            !raw && unit.is_none_or(|unit| member.is_some_and(|member| member.unit == unit))
+        }
+        Content::Bytes { is_foreign, .. } | Content::Can { is_foreign, .. } => {
+            if raw {
+                !is_foreign
+            } else {
+                *is_foreign && unit.is_none()
+            }
+        }
+    };
+    let stream = async {
+        let mut left = limit.count;
+        while left > 0 {
+            let reply = match feed.recv().await {
+                Ok(traffic) if is_wanted(&traffic) => {
+                    left -= 1;
+                    describe(&bench.layout, &traffic)
+                }
+                Ok(_) => continue,
+                Err(RecvError::Lagged(missed)) => Reply::new(
+                    format!("... up to {missed} missed: this terminal is slower than the bus"),
+                    json!({"missed": missed}),
+                ),
+                Err(RecvError::Closed) => break,
+            };
+            results.send(Ok(reply)).await.ok();
+        }
+        Ok(())
+    };
+    limit.bound(stream).await
+}
+
+fn find_source(layout: &Layout, name: &str) -> Result<(usize, Option<usize>), Refusal> {
+    let of_unit =
+        || layout.find_unit(name).and_then(|unit| Some((layout.units[unit].links.first()?.port, Some(unit))));
+    layout.find_port(name).map(|port| (port, None)).or_else(of_unit).ok_or_else(|| {
+        Refusal::failed(format!(
+            "there is no port `{name}`; {}",
+            advice(name, layout.ports.iter().map(|port| port.name.as_str()))
+        ))
+    })
+}
+
+fn describe(layout: &Layout, traffic: &Traffic) -> Reply {
+    let port = &layout.ports[traffic.port];
+    let (arrow, direction) = if traffic.direction == Direction::ToUnit { ('>', "in") } else { ('<', "out") };
+    let mut data = json!({"time": traffic.time.seconds(), "port": port.name, "direction": direction});
+    let text = match &traffic.content {
+        Content::Bytes { bytes, .. } => {
+            data["bytes"] = hex(bytes).into();
+            hex(bytes)
+        }
+        Content::Can { frame, .. } => {
+            (data["id"], data["bytes"]) = (frame.id.into(), hex(&frame.data).into());
+            candump_form(frame)
+        }
+        Content::Frame { bytes, damage: Some(damage), .. } => {
+            (data["damage"], data["bytes"]) = (damage.describe().into(), hex(bytes).into());
+            format!("! {}  [{}]", damage.describe(), hex(bytes))
+        }
+        Content::Frame { channel, member, bytes, damage: None } => {
+            let unit = member.map(|member| layout.units[member.unit].name.as_str());
+            let protocol =
+                member.map_or(&port.channels[*channel].protocol, |member| &layout.link(member).protocol);
+            let (words, fields) = decode(&**protocol, bytes, traffic.direction);
+            (data["unit"], data["fields"], data["bytes"]) = (unit.into(), fields.into(), hex(bytes).into());
+            format!("{}  {}  [{}]", unit.unwrap_or("(nobody)"), words.join(" "), hex(bytes))
+        }
+    };
+    Reply::new(format!("{:12.6} {arrow} {text}", traffic.time.seconds()), data)
+}
+
+fn candump_form(frame: &CanFrame) -> String {
+    let id = if frame.extended { format!("{:08X}", frame.id) } else { format!("{:03X}", frame.id) };
+    let data = hex(&frame.data).replace(' ', "");
+    match frame {
+        CanFrame { remote: true, .. } => format!("{id}#R"),
+        CanFrame { fd: true, .. } => format!("{id}##{}{data}", u8::from(frame.fast_data)),
+        _ => format!("{id}#{data}"),
+    }
+}
+
+fn decode(protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> (Vec<String>, Map<String, Value>) {
+    let (mut words, mut fields) = (Vec::new(), Map::new());
+    let mut add = |Field { name, value }: Field| {
+        let (text, json): (String, Value) = match value {
+            FieldValue::Real(real, unit) => (number(real) + &unit.replace(' ', ""), real.into()),
+            FieldValue::Integer(integer) => (integer.to_string(), integer.into()),
+            FieldValue::Code(code) => (format!("{code:#04X}"), code.into()),
+            FieldValue::Flag(flag) => (u8::from(flag).to_string(), flag.into()),
+            FieldValue::Word(word) => (word.into(), word.into()),
+            FieldValue::Text(bytes) => {
+                (format!("\"{}\"", bytes.escape_ascii()), String::from_utf8_lossy(bytes).into())
+            }
+            FieldValue::Bytes(bytes) => (hex(bytes).replace(' ', ""), hex(bytes).into()),
+            _ => return,
+        };
+        words.push(if name == "command" { text } else { format!("{name}={text}") });
+        fields.insert(name.into(), json);
+    };
+    protocol.decode(frame, direction, &mut Fields(&mut add));
+    (words, fields)
+}

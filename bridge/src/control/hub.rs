@@ -1,0 +1,153 @@
+//! The control thread's end of the link to the real-time thread, shared among all sessions.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::unix::AsyncFd;
+use tokio::sync::{Mutex, broadcast, mpsc, oneshot};
+
+use super::Refusal;
+use crate::config::Settings;
+use crate::engine::{Layout, Order};
+use crate::ports::{self, Driver, Lost};
+use crate::realtime::link::{
+    Answer, ControlEnd, MOST_IN_FLIGHT, Notice, Observation, Request, Shared, Traffic,
+};
+use crate::realtime::{Grants, Timing};
+use crate::sys;
+use crate::text::warn;
+
+const REOPEN_INTERVAL: Duration = Duration::from_millis(100);
+/// How far a monitor may fall behind before it misses traffic.
+const MONITOR_BACKLOG: usize = 2048;
+
+type Ask = (Request, oneshot::Sender<Answer>);
+
+/// A running bench, as commands see it.
+pub type Handle = Arc<Hub>;
+
+pub struct Hub {
+    pub settings: Settings,
+    pub layout: Arc<Layout>,
+    pub grants: Grants,
+    pub ports_folder: PathBuf,
+    pub shared: Arc<Shared>,
+    asks: mpsc::Sender<Ask>,
+    traffic: broadcast::Sender<Arc<Traffic>>,
+    timing: Mutex<Timing>,
+}
+
+impl Hub {
+    pub fn start(
+        settings: Settings,
+        layout: Arc<Layout>,
+        grants: Grants,
+        ports_folder: PathBuf,
+        link: ControlEnd,
+    ) -> io::Result<Handle> {
+        let (asks, incoming) = mpsc::channel(MOST_IN_FLIGHT);
+        let (shared, traffic) = (link.shared.clone(), broadcast::Sender::new(MONITOR_BACKLOG));
+        let bell = sys::awaitable(shared.control_bell.0.as_fd())?;
+        let hub = Arc::new(Self {
+            settings,
+            layout,
+            grants,
+            ports_folder,
+            shared,
+            asks,
+            traffic,
+            timing: Mutex::default(),
+        });
+        tokio::spawn(hub.clone().relay(link, bell, incoming));
+        Ok(hub)
+    }
+
+    async fn relay(
+        self: Handle,
+        mut link: ControlEnd,
+        bell: AsyncFd<OwnedFd>,
+        mut incoming: mpsc::Receiver<Ask>,
+    ) {
+        let mut waiting = VecDeque::new();
+        loop {
+            tokio::select! {
+                Some((request, asker)) = incoming.recv(), if waiting.len() < MOST_IN_FLIGHT => {
+                    if link.requests.push(request).is_ok() {
+                        waiting.push_back(asker);
+                        self.shared.engine_bell.ring();
+                    }
+                }
+                Ok(mut ready) = bell.readable() => {
+                    ready.clear_ready();
+                    self.shared.control_bell.silence();
+                    while let Ok(notice) = link.notices.pop() {
+                        match notice {
+                            Notice::Answer(answer) => _ = waiting.pop_front().map(|asker| asker.send(answer)),
+                            Notice::PortLost { port, cause, driver } => _ = tokio::spawn(self.clone().reopen(port, cause, driver)),
+                        }
+                    }
+                    for _ in 0..link.traffic.slots() {
+                        link.traffic.pop().map(|traffic| self.traffic.send(Arc::new(traffic))).ok();
+                    }
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
+    }
+
+    async fn reopen(self: Handle, port: usize, cause: Lost, dead: Box<dyn Driver>) {
+        let name = &self.settings.ports[port].name;
+        warn(&format!("warning: port `{name}` is lost: {cause}; it will be opened again when it is back"));
+        // Closing or opening a device can take long, and the shell must not wait for that.
+        tokio::task::spawn_blocking(move || drop(dead)).await.ok();
+        loop {
+            tokio::time::sleep(REOPEN_INTERVAL).await;
+            let hub = self.clone();
+            let opened = tokio::task::spawn_blocking(move || {
+                ports::open(&hub.settings.ports[port], &hub.ports_folder)
+            });
+            if let Ok(Ok(driver)) = opened.await {
+                self.ask(Request::Attach(port, driver)).await.ok();
+                return warn(&format!("note: port `{name}` is back"));
+            }
+        }
+    }
+
+    async fn ask(&self, request: Request) -> Result<Answer, Refusal> {
+        let (asker, answer) = oneshot::channel();
+        self.asks.send((request, asker)).await.ok();
+        answer.await.map_err(|_| stopped())
+    }
+
+    pub async fn order(&self, order: Order) -> Result<(), Refusal> {
+        self.ask(Request::Order(order)).await.map(drop)
+    }
+
+    pub async fn observe(&self) -> Result<Box<Observation>, Refusal> {
+        match self.ask(Request::Observe(Observation::new(&self.layout))).await? {
+            Answer::Observed(observation) => Ok(observation),
+            _ => Err(stopped()),
+        }
+    }
+
+    /// The figures since the start or the last reset.
+    pub async fn timing(&self, reset: bool) -> Result<Timing, Refusal> {
+        let mut total = self.timing.lock().await;
+        if let Answer::Timing(recent) = self.ask(Request::TradeTiming(Box::default())).await? {
+            total.absorb(&recent);
+        }
+        Ok(if reset { std::mem::take(&mut total) } else { total.clone() })
+    }
+
+    pub fn traffic(&self) -> broadcast::Receiver<Arc<Traffic>> {
+        self.traffic.subscribe()
+    }
+}
+
+fn stopped() -> Refusal {
+    Refusal::failed("the bench has stopped")
+}

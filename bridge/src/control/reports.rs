@@ -1,0 +1,175 @@
+//! `status`, `units`, `ports` and `timing`.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use flatbridge_models::Time;
+use hdrhistogram::Histogram;
+use serde_json::{Map, Value, json};
+
+use super::{Handle, Refusal, Reply};
+use crate::config::Backing;
+use crate::engine::Life;
+use crate::text::{duration, headed_table, number, quantity, table};
+
+pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
+    let (seen, timing) = (bench.observe().await?, bench.timing(false).await?);
+    let (settings, layout, grants, view) = (&bench.settings, &bench.layout, &bench.grants, &seen.view);
+    let devices = || view.units.iter().zip(&layout.units).filter(|unit| unit.1.electrical.is_some());
+    let (units, running) = (devices().count(), devices().filter(|unit| unit.0.life == Life::Running).count());
+    let lost: Vec<&str> = layout
+        .ports
+        .iter()
+        .zip(&seen.health)
+        .filter(|port| port.1.is_lost)
+        .map(|port| &*port.0.name)
+        .collect();
+
+    let late: u64 = view.ports.iter().map(|port| port.late).sum();
+    let dropped: u64 = seen.health.iter().map(|health| health.dropped).sum();
+    let overflows =
+        view.ports.iter().map(|port| port.overflows).chain(view.units.iter().map(|unit| unit.overflows));
+    let overflows = overflows.sum::<u64>() + view.lost_events;
+    let unmonitored = bench.shared.lost_traffic.load(Ordering::Relaxed);
+
+    let scheduling = [
+        grants.priority.map_or("ordinary priority".into(), |priority| format!("SCHED_FIFO {priority}")),
+        grants.cpu.map_or("not pinned".into(), |cpu| format!("on CPU {cpu}")),
+        if grants.memory_locked { "memory locked" } else { "memory not locked" }.into(),
+        format!("{} heap calls", seen.heap_calls),
+    ];
+    let lost_note = if lost.is_empty() { String::new() } else { format!(", LOST: {}", lost.join(", ")) };
+    let rows = [
+        ("bench", format!("{} on board {}, seed {}", settings.name, settings.board.name, layout.seed)),
+        (
+            "time",
+            format!(
+                "{:.3} s, {} ticks at {} Hz",
+                view.now.seconds(),
+                view.ticks,
+                number(layout.tick.hertz())
+            ),
+        ),
+        ("loop", scheduling.join(", ")),
+        ("overruns", format!("{} ({})", timing.overruns, settings.overrun.name())),
+        ("units", format!("{running} of {units} running")),
+        ("ports", format!("{} of {} open{lost_note}", layout.ports.len() - lost.len(), layout.ports.len())),
+        (
+            "dropped",
+            format!("{late} late, {dropped} not taken, {overflows} overflowed, {unmonitored} from dumps"),
+        ),
+    ];
+    let data = json!({
+        "bench": settings.name, "board": settings.board.name, "seed": layout.seed,
+        "time": view.now.seconds(), "ticks": view.ticks, "tick_rate": layout.tick.hertz(),
+        "priority": grants.priority, "cpu": grants.cpu, "memory_locked": grants.memory_locked, "heap_calls": seen.heap_calls,
+        "overruns": timing.overruns, "overrun_policy": settings.overrun.name(),
+        "units": units, "units_running": running, "ports": layout.ports.len(), "ports_lost": lost,
+        "late": late, "dropped": dropped, "overflows": overflows, "dump_overflows": unmonitored,
+    });
+    Ok(Reply::new(table(rows.map(|(name, value)| [name.into(), value])), data))
+}
+
+pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
+    let (view, layout) = (bench.observe().await?.view, &bench.layout);
+    let (mut rows, mut data) = (Vec::new(), Map::new());
+    for (unit, status) in layout.units.iter().zip(&view.units) {
+        let Some(electrical) = unit.electrical else { continue };
+        let draw = view.truth[electrical.power_draw.id(unit.wiring.first_signal).0];
+        let port = unit.links.first().map(|link| &layout.ports[link.port].name);
+        let address = unit.links.first().and_then(|link| link.address);
+        rows.push([
+            unit.name.clone(),
+            unit.model.clone(),
+            port.map_or("-".into(), |port| {
+                address.map_or(port.clone(), |address| format!("{port} {address:#04X}"))
+            }),
+            status.mode.name().into(),
+            status.life.name().into(),
+            format!("{draw:.2} W"),
+            status.frames_in.to_string(),
+            status.frames_out.to_string(),
+        ]);
+        let entry = json!({
+            "model": unit.model, "port": port, "address": address, "mode": status.mode.name(), "state": status.life.name(),
+            "power": unit.supply().map(|supply| &layout.signals[supply.0].name), "power_draw": draw,
+            "frames_in": status.frames_in, "frames_out": status.frames_out, "overflows": status.overflows,
+        });
+        data.insert(unit.name.clone(), entry);
+    }
+    Ok(Reply::new(
+        headed_table(["UNIT", "MODEL", "PORT", "MODE", "STATE", "DRAW", "IN", "OUT"], rows),
+        data.into(),
+    ))
+}
+
+pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
+    let seen = bench.observe().await?;
+    let (mut rows, mut data) = (Vec::new(), Map::new());
+    for ((config, counters), health) in bench.settings.ports.iter().zip(&seen.view.ports).zip(&seen.health) {
+        let (place, is_virtual) = match &config.backing {
+            Backing::Device(device) => (device.clone(), false),
+            Backing::Virtual { .. } => (bench.ports_folder.join(&config.name).display().to_string(), true),
+        };
+        let state = match (health.is_lost, is_virtual && health.clients == 0) {
+            (true, _) => "lost",
+            (false, true) => "unused",
+            (false, false) => "open",
+        };
+        rows.push([
+            config.name.clone(),
+            format!("{} {}", config.bus.kind.name(), config.bus.bit_rate),
+            state.into(),
+            counters.frames_in.to_string(),
+            counters.frames_out.to_string(),
+            (counters.damaged + health.errors).to_string(),
+            (counters.late + counters.overflows + health.dropped).to_string(),
+            place.clone(),
+        ]);
+        let entry = json!({
+            "kind": config.bus.kind.name(), "bit_rate": config.bus.bit_rate, "path": place, "virtual": is_virtual,
+            "state": state, "clients": health.clients, "losses": health.losses,
+            "frames_in": counters.frames_in, "frames_out": counters.frames_out,
+            "bytes_in": counters.bytes_in, "bytes_out": counters.bytes_out,
+            "damaged": counters.damaged, "errors": health.errors, "unanswered": counters.unanswered,
+            "late": counters.late, "overflows": counters.overflows, "dropped": health.dropped, "unheard": health.unheard,
+        });
+        data.insert(config.name.clone(), entry);
+    }
+    Ok(Reply::new(
+        headed_table(["PORT", "BUS", "STATE", "IN", "OUT", "BAD", "DROPPED", "AT"], rows),
+        data.into(),
+    ))
+}
+
+pub async fn timing(bench: &Handle, reset: bool) -> Result<Reply, Refusal> {
+    let timing = bench.timing(reset).await?;
+    let measures = [
+        ("tick lateness", &timing.lateness),
+        ("cycle time", &timing.cycle),
+        ("reply latency", &timing.reply),
+    ];
+    let (mut rows, mut data) = (Vec::new(), Map::new());
+    for (name, histogram) in measures {
+        let figures = percentiles(histogram);
+        let [p50, p99, p999, max] = figures.map(|figure| figure.map_or("-".into(), duration));
+        rows.push([name.into(), p50, p99, p999, max, histogram.len().to_string()]);
+        let [p50, p99, p999, max] = figures.map(|figure| figure.map(|span| span.as_secs_f64()));
+        data.insert(
+            name.replace(' ', "_"),
+            json!({"p50": p50, "p99": p99, "p99.9": p999, "max": max, "count": histogram.len()}),
+        );
+    }
+    data.insert("overruns".into(), timing.overruns.into());
+    let figures = headed_table(["", "p50", "p99", "p99.9", "max", "count"], rows);
+    let tick = quantity(bench.layout.tick.hertz(), "Hz");
+    let text =
+        format!("{figures}\noverruns: {} at {tick} ({})", timing.overruns, bench.settings.overrun.name());
+    Ok(Reply::new(text, Value::Object(data)))
+}
+
+fn percentiles(histogram: &Histogram<u64>) -> [Option<Duration>; 4] {
+    [0.5, 0.99, 0.999, 1.0].map(|quantile| {
+        (!histogram.is_empty()).then(|| Time(histogram.value_at_quantile(quantile)) - Time::ZERO)
+    })
+}

@@ -1,0 +1,88 @@
+//! The shell on a serial port, real or virtual.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
+use tokio_serial::{SerialPortBuilder, SerialPortBuilderExt, SerialStream};
+
+use super::Handle;
+use super::terminal::converse;
+use crate::config::ShellPort;
+use crate::ports::{ByteLine, Health, Pty, serial_builder};
+use crate::sys;
+
+const REOPEN_INTERVAL: Duration = Duration::from_millis(500);
+const CHUNK: usize = 256;
+const CTRL_C: u8 = 0x03;
+
+pub enum SerialShell {
+    Real(Box<SerialStream>, SerialPortBuilder),
+    Virtual(Box<Pty>),
+}
+
+impl SerialShell {
+    pub fn open(config: &ShellPort, ports_folder: &Path) -> io::Result<Self> {
+        let Some(device) = &config.device else {
+            return Ok(Self::Virtual(Box::new(Pty::create(&ports_folder.join("shell"))?)));
+        };
+        let builder = serial_builder(device, &config.bus);
+        Ok(Self::Real(Box::new(builder.clone().open_native_async()?), builder))
+    }
+
+    pub async fn serve(self, bench: Handle) {
+        match self {
+            Self::Virtual(pty) => {
+                let (near, far) = tokio::io::duplex(4 * CHUNK);
+                tokio::select! {
+                    _ = pump(*pty, near) => {}
+                    () = converse_for_ever(&bench, far) => {}
+                }
+            }
+            Self::Real(stream, builder) => {
+                converse_for_ever(&bench, stream).await;
+                loop {
+                    tokio::time::sleep(REOPEN_INTERVAL).await;
+                    if let Ok(stream) = builder.clone().open_native_async() {
+                        converse_for_ever(&bench, stream).await;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// There is nowhere to exit to on a serial line, so leaving only starts the next session.
+async fn converse_for_ever(bench: &Handle, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    let mut stream = BufReader::new(stream);
+    while converse(bench, &mut stream).await.is_ok() {}
+}
+
+/// Carries bytes between the pseudo-terminal and the session, which outlasts each client.
+async fn pump(mut pty: Pty, session: DuplexStream) -> io::Result<()> {
+    let [data, doorbell] = pty.descriptors().map(sys::awaitable);
+    let (data, doorbell) = (data?, doorbell?);
+    let (mut from_session, mut to_session) = tokio::io::split(session);
+    let (mut health, mut typed, mut settled_visits) = (Health::default(), Vec::new(), 0);
+    let mut buffer = [0; CHUNK];
+    loop {
+        let wants_input = typed.is_empty();
+        let length = pty.exchange(if wants_input { &mut buffer } else { &mut [] }, &mut health)?;
+        typed.extend(&buffer[..length]);
+        if typed.is_empty()
+            && health.clients == 0
+            && std::mem::replace(&mut settled_visits, pty.visits()) != pty.visits()
+        {
+            // The next client must not walk into this one's `watch` or half-typed line.
+            typed.push(CTRL_C);
+        }
+        tokio::select! {
+            written = to_session.write(&typed), if !typed.is_empty() => drop(typed.drain(..written?)),
+            read = from_session.read(&mut buffer), if pty.room() >= CHUNK => pty.send(&buffer[..read?], &mut health)?,
+            ready = data.readable(), if typed.is_empty() => ready?.clear_ready(),
+            ready = data.writable(), if pty.has_backlog() => ready?.clear_ready(),
+            ready = doorbell.readable() => ready?.clear_ready(),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! `get`, `set` and `watch`.
+
+use flatbridge_models::quantity::{Dimension, RATIO};
+use flatbridge_models::suggest::{advice, nearest};
+use flatbridge_models::{Period, SignalId, SignalKind, SignalSpec};
+use serde_json::{Map, Value};
+use tokio::time::MissedTickBehavior;
+
+use super::command::{Limit, Selection};
+use super::{Handle, Refusal, Reply, Results};
+use crate::engine::{Layout, Order, View};
+use crate::text::{number, quantity, table};
+
+pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal> {
+    let chosen = select(&bench.layout, &selection.patterns)?;
+    let view = bench.observe().await?.view;
+    let rows = chosen.iter().map(|id| {
+        let spec = &bench.layout.signals[id.0];
+        let (value, reported) =
+            (shown(spec, values(&view, selection)[id.0]), shown(spec, view.reported[id.0]));
+        let note = if value == reported { String::new() } else { format!("(reported as {reported})") };
+        [spec.name.clone(), value, note]
+    });
+    Ok(Reply::new(table(rows), as_json(&bench.layout, &chosen, values(&view, selection)).into()))
+}
+
+pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refusal> {
+    let layout = &bench.layout;
+    let id = layout.find_signal(name).ok_or_else(|| unknown(layout, name))?;
+    let spec = &layout.signals[id.0];
+    let Some(range) = &spec.settable else {
+        let siblings =
+            (0..layout.signals.len()).filter(|&other| layout.owner(SignalId(other)) == layout.owner(id));
+        let settable = siblings.map(|other| &layout.signals[other]).filter(|other| other.settable.is_some());
+        let others: Vec<&str> = settable.map(|other| other.name.as_str()).collect();
+        let hint =
+            if others.is_empty() { String::new() } else { format!("; these can: {}", others.join(", ")) };
+        return Err(Refusal::failed(format!("`{}` is computed, and cannot be set{hint}", spec.name)));
+    };
+    let value = parse_value(spec, typed).map_err(Refusal::failed)?;
+    if !range.contains(&value) {
+        let (least, most) = (number(*range.start()), quantity(*range.end(), &spec.unit));
+        return Err(Refusal::failed(format!("`{}` cannot be {typed}; use {least} to {most}", spec.name)));
+    }
+    bench.order(Order::Set(id, value)).await?;
+    let data = Map::from_iter([(spec.name.clone(), json_value(spec, value))]);
+    Ok(Reply::new(format!("{} = {}", spec.name, shown(spec, value)), data.into()))
+}
+
+pub async fn watch(
+    bench: &Handle,
+    selection: &Selection,
+    rate: Period,
+    limit: Limit,
+    results: &Results,
+) -> Result<(), Refusal> {
+    let chosen = select(&bench.layout, &selection.patterns)?;
+    let mut pace = tokio::time::interval(rate.times(1));
+    pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let stream = async {
+        for _ in 0..limit.count {
+            pace.tick().await;
+            let view = bench.observe().await?.view;
+            let mut text = format!("{:9.3}", view.now.seconds());
+            for id in &chosen {
+                let spec = &bench.layout.signals[id.0];
+                text += &format!("  {}={}", spec.name, shown(spec, values(&view, selection)[id.0]));
+            }
+            let mut data = Map::from_iter([("time".into(), view.now.seconds().into())]);
+            data.append(&mut as_json(&bench.layout, &chosen, values(&view, selection)));
+            results.send(Ok(Reply::new(text, data.into()))).await.ok();
+        }
+        Ok(())
+    };
+    limit.bound(stream).await
+}
+
+fn values<'a>(view: &'a View, selection: &Selection) -> &'a [f64] {
+    if selection.reported { &view.reported } else { &view.truth }
+}
+
+/// The signals that `patterns` name, in the order named. Each pattern must match something.
+pub fn select(layout: &Layout, patterns: &[String]) -> Result<Vec<SignalId>, Refusal> {
+    let (mut chosen, mut is_chosen) = (Vec::new(), vec![false; layout.signals.len()]);
+    for pattern in patterns {
+        let matching = |glob: &str| -> Vec<usize> {
+            (0..layout.signals.len())
+                .filter(|&id| matches(glob.as_bytes(), layout.signals[id].name.as_bytes()))
+                .collect()
+        };
+        let found = Some(matching(pattern))
+            .filter(|found| !found.is_empty())
+            .unwrap_or_else(|| matching(&format!("{pattern}.*")));
+        if found.is_empty() {
+            return Err(unknown(layout, pattern));
+        }
+        chosen.extend(
+            found.into_iter().filter(|&id| !std::mem::replace(&mut is_chosen[id], true)).map(SignalId),
+        );
+    }
+    Ok(chosen)
+}
+
+fn unknown(layout: &Layout, name: &str) -> Refusal {
+    let hint = nearest(name, layout.signals.iter().map(|signal| signal.name.as_str()))
+        .map_or("`get *` lists them all".into(), |nearest| format!("did you mean `{nearest}`?"));
+    Refusal::failed(format!("no signal matches `{name}`; {hint}"))
+}
+
+/// Only the latest `*` is ever retried, so no pattern takes long.
+fn matches(glob: &[u8], name: &[u8]) -> bool {
+    let (mut in_glob, mut in_name, mut retry) = (0, 0, None);
+    while in_name < name.len() {
+        match (glob.get(in_glob), retry) {
+            (Some(b'*'), _) => {
+                in_glob += 1;
+                retry = Some((in_glob, in_name + 1));
+            }
+            (Some(&wanted), _) if wanted == b'?' || wanted.eq_ignore_ascii_case(&name[in_name]) => {
+                (in_glob, in_name) = (in_glob + 1, in_name + 1);
+            }
+            (_, Some((after_star, next))) => {
+                (in_glob, in_name, retry) = (after_star, next, Some((after_star, next + 1)))
+            }
+            (_, None) => return false,
+        }
+    }
+    glob[in_glob..].iter().all(|&rest| rest == b'*')
+}
+
+fn as_json(layout: &Layout, chosen: &[SignalId], values: &[f64]) -> Map<String, Value> {
+    let entry =
+        |id: &SignalId| (layout.signals[id.0].name.clone(), json_value(&layout.signals[id.0], values[id.0]));
+    chosen.iter().map(entry).collect()
+}
+
+fn json_value(spec: &SignalSpec, value: f64) -> Value {
+    match &spec.kind {
+        SignalKind::Bool => (value != 0.0).into(),
+        SignalKind::Integer => (value as i64).into(),
+        SignalKind::Choice(words) => {
+            words.get(value as usize).map_or(value.into(), |word| word.as_str().into())
+        }
+        _ => value.into(),
+    }
+}
+
+pub fn shown(spec: &SignalSpec, value: f64) -> String {
+    match json_value(spec, value) {
+        _ if spec.kind == SignalKind::Real => quantity(value, &spec.unit),
+        Value::String(word) => word,
+        other => other.to_string(),
+    }
+}
+
+pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, String> {
+    let word = typed.to_lowercase();
+    match &spec.kind {
+        SignalKind::Bool if ["true", "on", "1"].contains(&word.as_str()) => Ok(1.0),
+        SignalKind::Bool if ["false", "off", "0"].contains(&word.as_str()) => Ok(0.0),
+        SignalKind::Bool => Err(format!("`{typed}` is not true or false")),
+        SignalKind::Integer => {
+            word.parse::<u32>().map(f64::from).map_err(|_| format!("`{typed}` is not a whole number"))
+        }
+        SignalKind::Choice(words) => match words.iter().position(|known| known.eq_ignore_ascii_case(typed)) {
+            Some(index) => Ok(index as f64),
+            None => Err(format!(
+                "`{}` cannot be `{typed}`; {}",
+                spec.name,
+                advice(typed, words.iter().map(String::as_str))
+            )),
+        },
+        _ => Dimension::of_symbol(&spec.unit)
+            .unwrap_or(RATIO)
+            .parse(typed)
+            .map_err(|error| format!("{}; {}", error.cause, error.fix)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::matches;
+
+    #[test]
+    fn globs() {
+        for (glob, expected) in [
+            ("*", true),
+            ("WHEEL_?.speed", true),
+            ("*e*d", true),
+            ("wheel_x.speed**", true),
+            ("wheel_x", false),
+            ("*.spee", false),
+            ("", false),
+        ] {
+            assert_eq!(matches(glob.as_bytes(), b"wheel_x.speed"), expected, "{glob}");
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The control socket: a command per line in, lines of JSON out. docs/shell.md describes the protocol.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
+
+use super::terminal::converse;
+use super::{Handle, LONGEST_LINE, Refusal, Reply, start};
+
+const MOST_CLIENTS: usize = 64;
+/// The line that turns a connection into an interactive session.
+pub const TERMINAL: &str = "terminal";
+
+/// One line from the server. `Done` or `Refused` ends a command.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Message {
+    Reply(Reply),
+    Refused(Refusal),
+    Done { done: bool },
+}
+
+pub async fn serve_socket(bench: Handle, listener: UnixListener) {
+    let seats = Arc::new(Semaphore::new(MOST_CLIENTS));
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of descriptors, most likely: let some clients leave.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (bench, seat, mut stream) =
+            (bench.clone(), seats.clone().try_acquire_owned(), BufReader::new(stream));
+        tokio::spawn(async move {
+            match seat {
+                Ok(_seat) => serve_client(&bench, &mut stream).await,
+                Err(_) => {
+                    refuse(
+                        &mut stream,
+                        Refusal::failed(format!("{MOST_CLIENTS} clients are connected already")),
+                    )
+                    .await
+                }
+            }
+        });
+    }
+}
+
+async fn serve_client(bench: &Handle, stream: &mut BufReader<UnixStream>) -> io::Result<()> {
+    loop {
+        let Some(line) = read_line(stream).await? else {
+            return refuse(stream, Refusal::usage(format!("a command is at most {LONGEST_LINE} characters")))
+                .await;
+        };
+        match String::from_utf8_lossy(&line).trim() {
+            "" => {}
+            TERMINAL => return converse(bench, stream).await,
+            command => run(bench, command, stream).await?,
+        }
+    }
+}
+
+/// Reads up to a CR, an LF or the end. `None` if the line is too long.
+async fn read_line(stream: &mut BufReader<UnixStream>) -> io::Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    while line.len() <= LONGEST_LINE {
+        if !line.is_empty() && stream.fill_buf().await?.is_empty() {
+            return Ok(Some(line));
+        }
+        match stream.read_u8().await? {
+            b'\r' | b'\n' => return Ok(Some(line)),
+            byte => line.push(byte),
+        }
+    }
+    Ok(None)
+}
+
+async fn run(bench: &Handle, command: &str, stream: &mut BufReader<UnixStream>) -> io::Result<()> {
+    let mut running = start(bench, command);
+    loop {
+        match tokio::time::timeout(Duration::from_secs(1), running.results.recv()).await {
+            Ok(Some(Ok(reply))) => send(stream, &Message::Reply(reply)).await?,
+            Ok(Some(Err(refusal))) => return refuse(stream, refusal).await,
+            Ok(None) => return send(stream, &Message::Done { done: true }).await,
+            // A stream with nothing to say would never learn from a failed write that its client has gone.
+            Err(_) if has_hung_up(stream.get_ref()) => return Err(io::ErrorKind::BrokenPipe.into()),
+            Err(_) => {}
+        }
+    }
+}
+
+fn has_hung_up(stream: &UnixStream) -> bool {
+    rustix::event::poll(&mut [PollFd::new(stream, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+}
+
+async fn refuse(stream: &mut BufReader<UnixStream>, refusal: Refusal) -> io::Result<()> {
+    send(stream, &Message::Refused(refusal)).await
+}
+
+async fn send(stream: &mut BufReader<UnixStream>, message: &Message) -> io::Result<()> {
+    stream.write_all((serde_json::to_string(message)? + "\n").as_bytes()).await
+}

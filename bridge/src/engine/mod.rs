@@ -1,0 +1,246 @@
+//! The bench as a pure function: time-stamped inputs go in; traffic and the next deadline come out.
+//!
+//! It reads no clock, does no I/O and, once assembled, allocates nothing.
+//!
+//! ```text
+//! receive ─► lane ─► framer ─► address ─► model ─► reply delay ─► encode ─► lane ─► Output
+//!         (wire time)                       ▲ │                          (wire time)
+//!                     queue: ticks, timers ─┘ └─► signals ─► events to other units
+//! ```
+
+mod assemble;
+mod lane;
+mod layout;
+mod queue;
+mod router;
+mod state;
+#[cfg(test)]
+mod tests;
+mod units;
+
+use std::sync::Arc;
+
+use flatbridge_models::{
+    Damage, Direction, Framer, Model, Outbox, SignalId, Snapshot, SnapshotError, Time, Wire,
+};
+
+pub use assemble::{Blueprint, Flaw, PortPlan, UnitPlan};
+pub use layout::{Layout, Member};
+use queue::Event;
+use state::State;
+pub use state::{Life, Mode, PortCounters, UnitStatus};
+
+/// Where the engine's results go.
+pub trait Output {
+    /// Put this on the port now.
+    fn transmit(&mut self, port: usize, wire: Wire);
+
+    /// The last piece of a reply, which was due at `due`, has just been transmitted.
+    fn replied(&mut self, _due: Time) {}
+
+    /// For monitors: something crossed a port.
+    fn saw(&mut self, _time: Time, _port: usize, _direction: Direction, _seen: Seen) {}
+}
+
+/// Discards everything.
+impl Output for () {
+    fn transmit(&mut self, _: usize, _: Wire) {}
+}
+
+/// Traffic as a monitor sees it.
+#[derive(Clone, Copy)]
+pub enum Seen<'a> {
+    /// As the port carries it.
+    Wire(Wire<'a>),
+    /// Told a second time, because no protocol on the port reads it.
+    Foreign(Wire<'a>),
+    /// A frame, or damage, of the protocol at `channel`.
+    Frame { channel: usize, member: Option<Member>, bytes: &'a [u8], damage: Option<Damage> },
+}
+
+/// An order from a user, already checked against the [`Layout`].
+#[derive(Clone, Copy, Debug)]
+pub enum Order {
+    Set(SignalId, f64),
+}
+
+/// A copy of all that users can look at, taken at one instant.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub now: Time,
+    pub ticks: u64,
+    pub truth: Vec<f64>,
+    pub reported: Vec<f64>,
+    pub units: Vec<UnitStatus>,
+    pub ports: Vec<PortCounters>,
+    pub lost_events: u64,
+}
+
+impl View {
+    /// An empty view with room for the whole bench.
+    pub fn new(layout: &Layout) -> Self {
+        Self {
+            now: Time::ZERO,
+            ticks: 0,
+            truth: vec![0.0; layout.signals.len()],
+            reported: vec![0.0; layout.signals.len()],
+            units: Vec::with_capacity(layout.units.len()),
+            ports: Vec::with_capacity(layout.ports.len()),
+            lost_events: 0,
+        }
+    }
+}
+
+pub struct Engine {
+    layout: Arc<Layout>,
+    state: State,
+    models: Vec<Box<dyn Model>>,
+    /// For each port, a framer for each of its channels.
+    framers: Vec<Vec<Box<dyn Framer>>>,
+    outbox: Option<Outbox>,
+}
+
+/// The engine at work on one input. The framers stay outside, since they call back into it.
+struct Pass<'a> {
+    layout: &'a Layout,
+    state: &'a mut State,
+    models: &'a mut [Box<dyn Model>],
+    outbox: &'a mut Option<Outbox>,
+    out: &'a mut dyn Output,
+    /// The wall clock, where there is one. Periodic work whose next turn is due by then is late.
+    horizon: Time,
+    is_late: bool,
+}
+
+impl Engine {
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
+    pub fn now(&self) -> Time {
+        self.state.now
+    }
+
+    pub fn ticks(&self) -> u64 {
+        self.state.ticks
+    }
+
+    pub fn next_tick(&self) -> Time {
+        self.layout.time_of_tick(self.state.ticks + 1)
+    }
+
+    /// When the engine next has work, if no input comes first.
+    pub fn next_deadline(&self) -> Time {
+        self.state.queue.next_time().unwrap_or(self.next_tick())
+    }
+
+    /// Runs to `time` as if each deadline were met.
+    pub fn advance(&mut self, time: Time, out: &mut dyn Output) {
+        self.run(time, Time::ZERO, usize::MAX, out);
+    }
+
+    /// Runs towards the wall clock for at most `budget` events. State advances as it does in
+    /// [`advance`](Self::advance), but periodic output that a later sample has overtaken is dropped and counted.
+    pub fn catch_up(&mut self, wall: Time, budget: usize, out: &mut dyn Output) {
+        self.run(wall, wall, budget, out);
+    }
+
+    fn run(&mut self, until: Time, horizon: Time, budget: usize, out: &mut dyn Output) {
+        let (mut pass, framers) = self.pass(horizon, out);
+        for _ in 0..budget {
+            let Some((time, event)) = pass.state.queue.pop_due(until) else {
+                pass.state.now = pass.state.now.max(until);
+                return;
+            };
+            pass.state.now = time;
+            pass.is_late = false;
+            match event {
+                Event::Tick => pass.tick(),
+                Event::Booted { unit } => pass.boot(unit),
+                Event::Timer { unit, timer } => pass.fire(unit, timer),
+                Event::Release { slot, .. } => pass.release(slot),
+                Event::Arrive { port } => pass.arrive(port, &mut framers[port]),
+                Event::Depart { port } => pass.depart(port),
+            }
+            pass.deliver_events();
+        }
+    }
+
+    /// Whether to read more from a port. Saying no makes a fast client wait, as a real wire would.
+    pub fn wants_input(&self, port: usize) -> bool {
+        self.state.ports[port].inbound.is_nearly_empty()
+    }
+
+    /// Takes traffic that arrived on a port now.
+    pub fn receive(&mut self, port: usize, wire: Wire, out: &mut dyn Output) {
+        let (mut pass, framers) = self.pass(Time::ZERO, out);
+        pass.receive(port, wire, &mut framers[port]);
+    }
+
+    /// Carries out a user's order now.
+    pub fn obey(&mut self, order: Order, out: &mut dyn Output) {
+        let (mut pass, _) = self.pass(Time::ZERO, out);
+        match order {
+            Order::Set(signal, value) => pass.overwrite(signal, value),
+        }
+        pass.deliver_events();
+    }
+
+    /// The true value of a signal.
+    pub fn get(&self, signal: SignalId) -> f64 {
+        self.state.signals.get(signal)
+    }
+
+    pub fn observe(&self, view: &mut View) {
+        let State { now, ticks, signals, units, ports, .. } = &self.state;
+        (view.now, view.ticks, view.lost_events) = (*now, *ticks, signals.lost_events());
+        for (index, (truth, reported)) in view.truth.iter_mut().zip(&mut view.reported).enumerate() {
+            (*truth, *reported) = (signals.get(SignalId(index)), signals.reported(SignalId(index)));
+        }
+        view.units.clear();
+        view.units.extend(units.iter().map(|unit| unit.status));
+        view.ports.clear();
+        view.ports.extend(ports.iter().map(|port| port.counters));
+    }
+
+    /// Writes the whole state to the front of `buffer`, without allocating, and returns its length.
+    pub fn save(&mut self, buffer: &mut [u8]) -> Result<usize, SnapshotError> {
+        let capacity = buffer.len();
+        let mut rest = self.state.save(self.layout.fingerprint.save(buffer)?)?;
+        for model in &mut self.models {
+            rest = model.state().save(rest)?;
+        }
+        for framer in self.framers.iter().flatten() {
+            rest = framer.save(rest)?;
+        }
+        Ok(capacity - rest.len())
+    }
+
+    /// Takes on a state that an engine of the same bench saved. This allocates, so it is for an engine that
+    /// is not running yet.
+    pub fn restored(mut self, bytes: &[u8]) -> Result<Self, SnapshotError> {
+        let mut fingerprint = 0u64;
+        let mut rest = fingerprint.restore(bytes)?;
+        if fingerprint != self.layout.fingerprint {
+            return Err(SnapshotError::Mismatch);
+        }
+        rest = self.state.restore(rest)?;
+        self.state.reserve(&self.layout);
+        for model in &mut self.models {
+            rest = model.state().restore(rest)?;
+        }
+        for framer in self.framers.iter_mut().flatten() {
+            rest = framer.restore(rest)?;
+        }
+        Ok(self)
+    }
+
+    fn pass<'a>(
+        &'a mut self,
+        horizon: Time,
+        out: &'a mut dyn Output,
+    ) -> (Pass<'a>, &'a mut [Vec<Box<dyn Framer>>]) {
+        let Self { layout, state, models, framers, outbox } = self;
+        (Pass { layout, state, models, outbox, out, horizon, is_late: false }, framers)
+    }
+}

@@ -1,0 +1,80 @@
+//! The one ordered queue of everything that is due.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use flatbridge_models::Time;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Event {
+    Tick,
+    Booted {
+        unit: usize,
+    },
+    Timer {
+        unit: usize,
+        timer: usize,
+    },
+    /// A held frame has waited long enough.
+    Release {
+        unit: usize,
+        slot: usize,
+    },
+    /// The first packet in a port's lane has crossed the wire, inwards or outwards.
+    Arrive {
+        port: usize,
+    },
+    Depart {
+        port: usize,
+    },
+}
+
+/// At one instant the tick comes first, so that all else sees fresh state; the rest keep the order in which
+/// they were scheduled.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Queue {
+    heap: BinaryHeap<Reverse<(Time, u64, Event)>>,
+    scheduled: u64,
+}
+
+impl Queue {
+    /// Each source has at most one event waiting, so the most is known and scheduling never allocates.
+    pub fn reserve(&mut self, most_events: usize) {
+        self.heap.reserve(most_events);
+    }
+
+    pub fn schedule(&mut self, time: Time, event: Event) {
+        self.scheduled += 1;
+        let turn = if event == Event::Tick { 0 } else { self.scheduled };
+        self.heap.push(Reverse((time, turn, event)));
+    }
+
+    pub fn cancel(&mut self, mut unwanted: impl FnMut(Event) -> bool) {
+        self.heap.retain(|Reverse((_, _, event))| !unwanted(*event));
+    }
+
+    pub fn next_time(&self) -> Option<Time> {
+        self.heap.peek().map(|Reverse((time, ..))| *time)
+    }
+
+    pub fn pop_due(&mut self, until: Time) -> Option<(Time, Event)> {
+        self.next_time().filter(|&time| time <= until)?;
+        self.heap.pop().map(|Reverse((time, _, event))| (time, event))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ties_go_to_the_tick_and_then_to_the_earliest_scheduled() {
+        let mut queue = Queue::default();
+        let events = [Event::Depart { port: 1 }, Event::Booted { unit: 0 }, Event::Tick];
+        events.into_iter().for_each(|event| queue.schedule(Time(5), event));
+        queue.schedule(Time(6), Event::Arrive { port: 0 });
+        let due: Vec<_> = std::iter::from_fn(|| queue.pop_due(Time(5))).map(|due| due.1).collect();
+        assert_eq!(due, [events[2], events[0], events[1]]);
+    }
+}

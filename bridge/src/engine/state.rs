@@ -1,0 +1,149 @@
+//! All that changes while a bench runs, but for the models' and framers' own state.
+
+use flatbridge_models::{Frame, Period, Rng, Signals, Time};
+use serde::{Deserialize, Serialize};
+
+use super::lane::Lane;
+use super::layout::{Layout, Member};
+use super::queue::Queue;
+
+/// Frames that may be waiting out a delay at once, in the whole bench.
+pub const MOST_HELD: usize = 512;
+/// One flooded unit may take no more than this of them.
+pub const MOST_HELD_PER_UNIT: usize = 128;
+
+/// Who plays a unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    Virtual,
+    Off,
+}
+
+impl Mode {
+    pub const NAMED: [(&str, Self); 2] = [("virtual", Self::Virtual), ("off", Self::Off)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Life {
+    Unpowered,
+    Booting,
+    Running,
+}
+
+impl Life {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unpowered => "unpowered",
+            Self::Booting => "booting",
+            Self::Running => "running",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct UnitStatus {
+    pub mode: Mode,
+    pub life: Life,
+    pub frames_in: u64,
+    pub frames_out: u64,
+    /// Frames and actions that found a queue full.
+    pub overflows: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct PortCounters {
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub frames_in: u64,
+    pub frames_out: u64,
+    /// Stretches of input that were not an intact frame.
+    pub damaged: u64,
+    /// Intact frames that no running unit took.
+    pub unanswered: u64,
+    /// Periodic frames dropped while catching up.
+    pub late: u64,
+    /// Traffic that found a lane full.
+    pub overflows: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub enum TimerState {
+    #[default]
+    Idle,
+    Once,
+    Repeating {
+        period: Period,
+        since: Time,
+        cycle: u64,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct UnitState {
+    pub status: UnitStatus,
+    pub rng: Rng,
+    pub timers: Vec<TimerState>,
+    pub held: usize,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct PortState {
+    pub inbound: Lane,
+    pub outbound: Lane,
+    pub counters: PortCounters,
+}
+
+/// A reply that is waiting out its unit's delay.
+#[derive(Serialize, Deserialize)]
+pub struct Held {
+    pub member: Member,
+    pub frame: Frame,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    pub now: Time,
+    pub ticks: u64,
+    pub queue: Queue,
+    pub signals: Signals,
+    pub units: Vec<UnitState>,
+    pub ports: Vec<PortState>,
+    pub held: Vec<Option<Held>>,
+}
+
+impl State {
+    pub fn new(layout: &Layout, modes: &[Mode]) -> Self {
+        let units = layout.units.iter().zip(modes).map(|(unit, &mode)| UnitState {
+            status: UnitStatus { mode, life: Life::Unpowered, frames_in: 0, frames_out: 0, overflows: 0 },
+            rng: Rng::new(layout.seed, &unit.name),
+            timers: vec![TimerState::Idle; unit.timers],
+            held: 0,
+        });
+        let mut state = Self {
+            now: Time::ZERO,
+            ticks: 0,
+            queue: Queue::default(),
+            signals: Signals::new(layout.signals.len()),
+            units: units.collect(),
+            ports: layout.ports.iter().map(|_| PortState::default()).collect(),
+            held: (0..MOST_HELD).map(|_| None).collect(),
+        };
+        state.reserve(layout);
+        state
+    }
+
+    /// Makes all the room that a run can need.
+    pub fn reserve(&mut self, layout: &Layout) {
+        let unit_events: usize = layout.units.iter().map(|unit| 1 + unit.timers).sum();
+        self.queue.reserve(1 + unit_events + MOST_HELD + 2 * layout.ports.len());
+        self.signals.reserve();
+        for (port, _) in self.ports.iter_mut().zip(&layout.ports).filter(|(_, port)| port.paced) {
+            port.inbound.reserve();
+            port.outbound.reserve();
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The engine is a function of its inputs: repeatable, restorable, and free of allocation and panics.
+
+use flatbridge_models::{Rng, SnapshotError};
+
+use super::*;
+use crate::sys::heap_calls;
+
+const BUS: usize = 0;
+const WHEELS: usize = 1;
+const IMU_PORT: usize = 2;
+
+enum Input {
+    Wait(Duration),
+    Stall(Duration),
+    Bytes(usize, Vec<u8>),
+    Can(CanFrame),
+    Set(f64),
+}
+
+/// Good requests, broken ones, noise, floods, stalls and power cycles for the example bench.
+fn script(seed: u64, length: usize) -> Vec<Input> {
+    let mut rng = Rng::new(seed, "script");
+    let mut input = || {
+        let [kind, a, b, c, ..] = rng.next_u64().to_le_bytes();
+        let noise: Vec<u8> = (0..a).map(|_| rng.next_u64() as u8).collect();
+        let (address, short) = (0x20 + a % 4, &noise[..noise.len().min(usize::from(c % 3))]);
+        match kind % 20 {
+            0 => Input::Can(csp(9, &[if b < 220 { 0x0F } else { c }])),
+            1 => Input::Can(csp(8, &[b % 6])),
+            2 => Input::Can(csp(b % 20, short)),
+            3 => Input::Can(CanFrame { id: (rng.next_u64() >> 35) as u32, ..csp(b % 64, short) }),
+            4 => Input::Bytes(WHEELS, wheel_init(address)),
+            5 | 6 => Input::Bytes(
+                WHEELS,
+                wheel_command(
+                    address,
+                    [SPEED, TORQUE, MOMENTUM][usize::from(b % 3)],
+                    f32::from_bits(rng.next_u64() as u32),
+                ),
+            ),
+            7 => Input::Bytes(WHEELS, nsp(address, b % 32, &noise)),
+            8 => Input::Bytes(WHEELS, nsp(address, 0x07, &[0x15, 0x1B, 0x00])),
+            9 => Input::Bytes(WHEELS + usize::from(b % 2), noise),
+            10 => Input::Bytes(IMU_PORT, vec![if b < 20 { b'R' } else { b"NIC"[usize::from(c % 3)] }, b'\r']),
+            11 if b < 10 => Input::Bytes(WHEELS, PING.repeat(700)),
+            12 => Input::Set(f64::from(b) / 100.0),
+            13 => Input::Stall(ms(b.into())),
+            _ => Input::Wait(Duration::from_micros(u64::from(b) * 200)),
+        }
+    };
+    (0..length).map(|_| input()).collect()
+}
+
+fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
+    let rate = engine.layout().find_signal("plant.rate.x").unwrap();
+    for input in script {
+        match input {
+            Input::Wait(span) => engine.advance(engine.now() + *span, out),
+            Input::Stall(span) => engine.catch_up(engine.now() + *span, usize::MAX, out),
+            Input::Bytes(port, bytes) => engine.receive(*port, Wire::Bytes(bytes), out),
+            Input::Can(frame) => engine.receive(BUS, Wire::Can(frame), out),
+            Input::Set(value) => engine.obey(Order::Set(rate, *value), out),
+        }
+    }
+}
+
+fn output(engine: &mut Engine, script: &[Input]) -> Capture {
+    let mut capture = Capture::default();
+    play(engine, script, &mut capture);
+    capture
+}
+
+fn snapshot(engine: &mut Engine) -> Vec<u8> {
+    let mut buffer = vec![0; 1 << 20];
+    let length = engine.save(&mut buffer).unwrap();
+    buffer[..length].to_vec()
+}
+
+#[test]
+fn the_same_seed_and_inputs_give_the_same_bytes() {
+    let script = script(1, 3000);
+    let first = output(&mut engine(CUBESAT), &script);
+    for port in [BUS, WHEELS, IMU_PORT] {
+        assert!(first.0.iter().filter(|piece| piece.0 == port).count() > 100, "port {port} was hardly used");
+    }
+    assert!(first == output(&mut engine(CUBESAT), &script));
+    assert!(first != output(&mut engine(&CUBESAT.replace("seed = 1", "seed = 2")), &script));
+}
+
+#[test]
+fn another_unit_leaves_the_noise_of_the_first_alone() {
+    let second = IMU.replace(".imu", ".before").replace("'imu'", "'before'");
+    let (mut alone, mut together) = (Rig::new(IMU), Rig::new(&(second + IMU)));
+    assert_eq!(alone.wait(ms(500)).take(0), together.wait(ms(500)).take(1));
+}
+
+#[test]
+fn restoring_and_running_on_is_the_same_as_never_stopping() {
+    let mut original = engine(CUBESAT);
+    for part in script(2, 3000).chunks(37) {
+        let mut copy = engine(CUBESAT).restored(&snapshot(&mut original)).unwrap();
+        assert!(output(&mut copy, part) == output(&mut original, part));
+        assert!(snapshot(&mut copy) == snapshot(&mut original));
+    }
+}
+
+#[test]
+fn a_snapshot_of_another_bench_or_a_cut_one_is_refused() {
+    let bytes = snapshot(&mut engine(WHEEL));
+    assert_eq!(engine(IMU).restored(&bytes).err(), Some(SnapshotError::Mismatch));
+    assert_eq!(engine(WHEEL).restored(&bytes[..bytes.len() / 2]).err(), Some(SnapshotError::Mismatch));
+    assert_eq!(engine(WHEEL).save(&mut [0; 16]), Err(SnapshotError::NoRoom));
+}
+
+#[test]
+fn no_input_makes_the_engine_allocate_panic_or_lose_a_number() {
+    for seed in 0..12 {
+        let bench = if seed % 2 == 0 {
+            CUBESAT.into()
+        } else {
+            CUBESAT.replace("connector", "pacing = false\nconnector")
+        };
+        let (script, mut engine) = (script(seed, 2000), engine(&bench));
+        if seed % 3 == 0 {
+            engine = self::engine(&bench).restored(&snapshot(&mut engine)).unwrap();
+        }
+        let (mut view, mut buffer) = (View::new(engine.layout()), vec![0; 1 << 20]);
+
+        let before = heap_calls();
+        play(&mut engine, &script, &mut ());
+        engine.observe(&mut view);
+        engine.save(&mut buffer).unwrap();
+        assert_eq!(heap_calls(), before, "seed {seed}");
+        assert!(view.truth.iter().all(|value| value.is_finite()), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_allocation_counter_sees_an_allocation() {
+    let before = heap_calls();
+    drop(std::hint::black_box(Box::new(1)));
+    assert_eq!(heap_calls(), before + 2);
+}

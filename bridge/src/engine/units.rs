@@ -1,0 +1,210 @@
+//! Running the models: power, boot, ticks, timers and events.
+
+use std::time::Duration;
+
+use flatbridge_models::{Action, Context, Model, Outbox, SignalId, Time, Timer};
+
+use super::Pass;
+use super::layout::{Listener, Member};
+use super::queue::Event;
+use super::state::{Life, Mode, TimerState};
+
+/// No timer fires sooner than this, so a model that re-arms one at once cannot stop time.
+const SHORTEST_TIMER: Duration = Duration::from_micros(1);
+
+impl Pass<'_> {
+    pub(super) fn start(&mut self) {
+        for &unit in &self.layout.order {
+            self.add_up_sums(unit);
+            self.call(unit, |model, cx| model.start(cx));
+            self.follow_supply(unit);
+        }
+        self.state.queue.schedule(self.layout.time_of_tick(1), Event::Tick);
+        self.deliver_events();
+    }
+
+    pub(super) fn tick(&mut self) {
+        self.state.ticks += 1;
+        let next = self.layout.time_of_tick(self.state.ticks + 1);
+        self.state.queue.schedule(next, Event::Tick);
+        self.is_late = next <= self.horizon;
+
+        let tick_seconds = self.layout.tick.seconds();
+        for &unit in &self.layout.order {
+            let every = self.layout.units[unit].step_every;
+            if self.state.ticks.is_multiple_of(every) {
+                self.add_up_sums(unit);
+                self.call(unit, |model, cx| model.step(cx, tick_seconds * every as f64));
+            }
+        }
+    }
+
+    fn add_up_sums(&mut self, unit: usize) {
+        let signals = &mut self.state.signals;
+        for sum in &self.layout.units[unit].sums {
+            let total = sum.terms.iter().fold(0.0, |total, &(term, gain)| total + signals.get(term) * gain);
+            signals.set(sum.total, total);
+        }
+    }
+
+    pub(super) fn overwrite(&mut self, signal: SignalId, value: f64) {
+        self.state.signals.set(signal, value);
+        if let Some(unit) = self.layout.owner(signal) {
+            self.call(unit, |model, cx| model.adopt(cx));
+        }
+    }
+
+    /// Tells listeners of each change, oldest first. Units that keep answering each other are cut short, and
+    /// carry on after the next event.
+    pub(super) fn deliver_events(&mut self) {
+        for _ in 0..self.state.signals.most_events() {
+            let Some((signal, value)) = self.state.signals.next_event() else { return };
+            let level = value != 0.0;
+            for &listener in &self.layout.listeners[signal.0] {
+                match listener {
+                    Listener::Supply { unit } => self.set_power(unit, level),
+                    Listener::Line { unit, line } if self.is_running(unit) => {
+                        self.call(unit, |model, cx| model.event(cx, line, level));
+                    }
+                    Listener::Line { .. } => {}
+                }
+            }
+        }
+    }
+
+    pub(super) fn is_running(&self, unit: usize) -> bool {
+        self.state.units[unit].status.life == Life::Running
+    }
+
+    fn follow_supply(&mut self, unit: usize) {
+        let supply = self.layout.units[unit].supply();
+        self.set_power(unit, supply.is_none_or(|supply| self.state.signals.get(supply) != 0.0));
+    }
+
+    fn set_power(&mut self, unit: usize, is_supplied: bool) {
+        let status = self.state.units[unit].status;
+        let has_power = is_supplied && status.mode != Mode::Off;
+        match (status.life, has_power) {
+            (Life::Unpowered, true) => self.reboot(unit, None),
+            (Life::Booting | Life::Running, false) => self.stop(unit, Life::Unpowered),
+            _ => {}
+        }
+    }
+
+    fn reboot(&mut self, unit: usize, time: Option<Duration>) {
+        self.stop(unit, Life::Booting);
+        let usual = self.layout.units[unit].electrical.map(|electrical| electrical.boot_time);
+        let delay = time.or(usual).unwrap_or_default().max(SHORTEST_TIMER);
+        self.state.queue.schedule(self.state.now + delay, Event::Booted { unit });
+    }
+
+    /// Ends whatever the unit was doing, down to the bytes that it had on the wire.
+    fn stop(&mut self, unit: usize, next: Life) {
+        let before = std::mem::replace(&mut self.state.units[unit].status.life, next);
+        if before == Life::Running {
+            self.call(unit, |model, cx| model.halt(cx));
+        }
+        if before != Life::Unpowered {
+            self.state.units[unit].timers.fill(TimerState::Idle);
+            self.state.queue.cancel(|event| {
+                matches!(event, Event::Booted { unit: owner } | Event::Timer { unit: owner, .. } if owner == unit)
+            });
+            self.silence(unit);
+        }
+        self.publish_draw(unit, 0.0);
+    }
+
+    pub(super) fn boot(&mut self, unit: usize) {
+        self.state.units[unit].status.life = Life::Running;
+        self.call(unit, |model, cx| model.boot(cx));
+    }
+
+    fn publish_draw(&mut self, unit: usize, above_idle: f64) {
+        let layout = &self.layout.units[unit];
+        let Some(electrical) = &layout.electrical else { return };
+        let has_power = self.state.units[unit].status.life != Life::Unpowered;
+        let draw = if has_power { electrical.idle_power + above_idle } else { 0.0 };
+        self.state.signals.set(electrical.powered.id(layout.wiring.first_signal), has_power.into());
+        self.state.signals.set(electrical.power_draw.id(layout.wiring.first_signal), draw);
+    }
+
+    pub(super) fn fire(&mut self, unit: usize, timer: usize) {
+        match std::mem::take(&mut self.state.units[unit].timers[timer]) {
+            TimerState::Repeating { period, since, cycle } => {
+                let due = self.arm(
+                    unit,
+                    timer,
+                    TimerState::Repeating { period, since, cycle: cycle + 1 },
+                    since + period.times(cycle + 1),
+                );
+                self.is_late = due <= self.horizon;
+            }
+            TimerState::Once | TimerState::Idle => {}
+        }
+        self.call(unit, |model, cx| model.timer(cx, Timer(timer)));
+    }
+
+    fn arm(&mut self, unit: usize, timer: usize, state: TimerState, due: Time) -> Time {
+        self.disarm(unit, timer);
+        let due = due.max(self.state.now + SHORTEST_TIMER);
+        self.state.units[unit].timers[timer] = state;
+        self.state.queue.schedule(due, Event::Timer { unit, timer });
+        due
+    }
+
+    fn disarm(&mut self, unit: usize, timer: usize) {
+        if !matches!(std::mem::take(&mut self.state.units[unit].timers[timer]), TimerState::Idle) {
+            self.state.queue.cancel(|event| event == Event::Timer { unit, timer });
+        }
+    }
+
+    /// Calls a model, then does what it asked for.
+    pub(super) fn call(&mut self, unit: usize, method: impl FnOnce(&mut dyn Model, &mut Context)) {
+        let running = self.is_running(unit);
+        let state = &mut *self.state;
+        let mut outbox = self.outbox.take().expect("calls to models never nest");
+        let (wiring, rng) = (&self.layout.units[unit].wiring, &mut state.units[unit].rng);
+        method(
+            &mut *self.models[unit],
+            &mut Context::new(state.now, running, wiring, &mut state.signals, rng, &mut outbox),
+        );
+
+        let reboot = if running { self.act(unit, &outbox) } else { None };
+        self.state.units[unit].status.overflows += outbox.clear();
+        *self.outbox = Some(outbox);
+        if let Some(time) = reboot {
+            self.reboot(unit, time);
+        }
+    }
+
+    /// A reboot calls the model again, so it is handed back for when the outbox is free.
+    fn act(&mut self, unit: usize, outbox: &Outbox) -> Option<Option<Duration>> {
+        let now = self.state.now;
+        for action in outbox.actions() {
+            match *action {
+                Action::Send(link, ref bytes) => {
+                    self.send(Member { unit, link }, outbox.frame(bytes.clone()))
+                }
+                Action::Reply(link, ref bytes) => {
+                    self.reply(Member { unit, link }, outbox.frame(bytes.clone()))
+                }
+                Action::After(Timer(timer), delay) => {
+                    _ = self.arm(unit, timer, TimerState::Once, now + delay)
+                }
+                Action::Every(Timer(timer), period) => {
+                    self.arm(
+                        unit,
+                        timer,
+                        TimerState::Repeating { period, since: now, cycle: 1 },
+                        now + period.times(1),
+                    );
+                }
+                Action::Cancel(Timer(timer)) => self.disarm(unit, timer),
+                Action::Draw(watts) => self.publish_draw(unit, watts),
+                Action::Reboot(time) => return Some(time),
+                _ => {}
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,25 @@
+//! A hardware-in-the-loop bridge: it plays a satellite's missing units on their real buses.
+//!
+//! This crate is the `flatbridge` command. docs/architecture.md tells how its parts fit together.
+
+mod bridge;
+mod cli;
+mod config;
+mod control;
+#[doc(hidden)]
+pub mod engine;
+mod flight;
+mod ports;
+mod realtime;
+mod run_folder;
+mod sys;
+mod text;
+
+pub use cli::main;
+pub use flatbridge_models as models;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    flatbridge::main(&flatbridge::models::Registry::built_in())
+}

@@ -1,0 +1,139 @@
+//! A pseudo-terminal that clients may open, close and neglect.
+//!
+//! We keep the client's end open ourselves, so the line never hangs up and we can always clean up after a
+//! client. That hides who else has it open, so inotify counts them.
+
+use std::ffi::OsStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{self, OptionalActions, QueueSelector, Termios};
+
+use super::stream::{ByteLine, Stream};
+use super::{Health, Lost, Waits};
+
+pub struct Pty {
+    stream: Stream,
+    client_end: OwnedFd,
+    raw_mode: Termios,
+    doorbell: OwnedFd,
+    own_watch: i32,
+    link: PathBuf,
+    clients: u32,
+    /// Goes up each time that a client opens it while nobody else has.
+    visits: u64,
+}
+
+impl Pty {
+    /// Makes a pseudo-terminal, and a symbolic link to it at `link`.
+    pub fn create(link: &Path) -> io::Result<Self> {
+        let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+        pty::grantpt(&master)?;
+        pty::unlockpt(&master)?;
+        rustix::fs::fcntl_setfl(&master, OFlags::NONBLOCK)?;
+        let name = pty::ptsname(&master, Vec::new())?;
+        let device = Path::new(OsStr::from_bytes(name.as_bytes()));
+        let client_end =
+            rustix::fs::open(device, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
+        let mut raw_mode = termios::tcgetattr(&client_end)?;
+        raw_mode.make_raw();
+        termios::tcsetattr(&client_end, OptionalActions::Now, &raw_mode)?;
+
+        let doorbell =
+            inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).map_err(|errno| match errno {
+                Errno::MFILE => io::Error::other(
+                    "out of inotify instances: raise the sysctl fs.inotify.max_user_instances",
+                ),
+                errno => errno.into(),
+            })?;
+        let events = WatchFlags::OPEN | WatchFlags::CLOSE;
+        let own_watch = inotify::add_watch(&doorbell, device, events)?;
+        // The kernel merges equal events that follow each other. Watching the folder too keeps them apart.
+        inotify::add_watch(&doorbell, device.parent().unwrap_or(device), events)?;
+
+        std::os::unix::fs::symlink(device, link)?;
+        let (stream, link) = (Stream::new(master), link.into());
+        Ok(Self { stream, client_end, raw_mode, doorbell, own_watch, link, clients: 0, visits: 0 })
+    }
+
+    pub fn visits(&self) -> u64 {
+        self.visits
+    }
+
+    pub fn room(&self) -> usize {
+        self.stream.room()
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.stream.has_backlog()
+    }
+
+    /// The data descriptor, and the one that is readable when a client comes or goes.
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.stream.fd.as_fd(), self.doorbell.as_fd()]
+    }
+
+    fn count_clients(&mut self, health: &mut Health) -> Result<(), Lost> {
+        let mut buffer = [MaybeUninit::uninit(); 1024];
+        let mut events = inotify::Reader::new(&self.doorbell, &mut buffer);
+        let mut emptied = false;
+        while let Ok(event) = events.next() {
+            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
+                self.clients = self.clients.max(1);
+            } else if event.wd() == self.own_watch && event.events().contains(ReadFlags::OPEN) {
+                self.visits += u64::from(self.clients == 0);
+                self.clients += 1;
+            } else if event.wd() == self.own_watch {
+                self.clients = self.clients.saturating_sub(1);
+                emptied |= self.clients == 0;
+            }
+        }
+        health.clients = self.clients;
+        if emptied {
+            self.stream.forget_backlog();
+            termios::tcflush(&self.client_end, QueueSelector::IFlush)?;
+        }
+        if emptied && self.clients == 0 {
+            // A client that was killed leaves its settings behind, and its claim to sole use.
+            termios::ioctl_tiocnxcl(&self.client_end)?;
+            termios::tcsetattr(&self.client_end, OptionalActions::Now, &self.raw_mode)?;
+        }
+        Ok(())
+    }
+}
+
+impl ByteLine for Pty {
+    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+        self.stream.waits(wants_input, waits);
+        waits.add(self.doorbell.as_fd(), true, false);
+    }
+
+    fn exchange(&mut self, buffer: &mut [u8], health: &mut Health) -> Result<usize, Lost> {
+        // In this order, whoever wrote these bytes is counted before they are answered.
+        let length = self.stream.read(buffer)?;
+        self.count_clients(health)?;
+        self.stream.flush()?;
+        Ok(length)
+    }
+
+    fn send(&mut self, bytes: &[u8], health: &mut Health) -> Result<(), Lost> {
+        if self.clients == 0 {
+            health.unheard += 1;
+            return Ok(());
+        }
+        self.stream.send(bytes, health)
+    }
+}
+
+impl Drop for Pty {
+    fn drop(&mut self) {
+        std::fs::remove_file(&self.link).ok();
+    }
+}

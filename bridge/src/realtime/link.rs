@@ -1,0 +1,190 @@
+//! The wait-free rings between the real-time thread and the control thread.
+//!
+//! Each request gets one answer, in order. The control side keeps at most [`MOST_IN_FLIGHT`] open, and a
+//! port is lost only once before it is attached again, so only the traffic ring can overflow.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+
+use flatbridge_models::{CanFrame, Damage, Direction, Frame, Time, Wire};
+use rtrb::{Consumer, Producer, RingBuffer};
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::{MOST_PORTS, Timing};
+use crate::engine::{Layout, Member, Order, Seen, View};
+use crate::ports::{Driver, Health, Lost};
+
+pub const MOST_IN_FLIGHT: usize = 32;
+const TRAFFIC_SLOTS: usize = 1024;
+
+pub enum Request {
+    Order(Order),
+    Observe(Box<Observation>),
+    /// Swaps the loop's timing figures for these empty ones.
+    TradeTiming(Box<Timing>),
+    Attach(usize, Box<dyn Driver>),
+}
+
+pub enum Answer {
+    Done,
+    Observed(Box<Observation>),
+    Timing(Box<Timing>),
+}
+
+pub enum Notice {
+    Answer(Answer),
+    PortLost { port: usize, cause: Lost, driver: Box<dyn Driver> },
+}
+
+pub struct Observation {
+    pub view: View,
+    pub health: Vec<Health>,
+    /// Calls to the heap by the real-time thread since it began to tick.
+    pub heap_calls: u64,
+}
+
+impl Observation {
+    pub fn new(layout: &Layout) -> Box<Self> {
+        Box::new(Self {
+            view: View::new(layout),
+            health: Vec::with_capacity(layout.ports.len()),
+            heap_calls: 0,
+        })
+    }
+}
+
+/// A copy of something that crossed a port.
+#[derive(Clone)]
+pub struct Traffic {
+    pub time: Time,
+    pub port: usize,
+    pub direction: Direction,
+    pub content: Content,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Bytes { bytes: Frame, is_foreign: bool },
+    Can { frame: CanFrame, is_foreign: bool },
+    Frame { channel: usize, member: Option<Member>, bytes: Frame, damage: Option<Damage> },
+}
+
+/// How many monitors want a port's traffic.
+#[derive(Default)]
+pub struct Taps {
+    pub decoded: AtomicU32,
+    pub raw: AtomicU32,
+}
+
+pub struct Shared {
+    pub stop: AtomicBool,
+    pub taps: [Taps; MOST_PORTS],
+    /// Traffic that found its ring full.
+    pub lost_traffic: AtomicU64,
+    pub engine_bell: Bell,
+    pub control_bell: Bell,
+}
+
+/// Wakes the other thread.
+pub struct Bell(pub OwnedFd);
+
+impl Bell {
+    fn new() -> io::Result<Self> {
+        Ok(Self(eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?))
+    }
+
+    pub fn ring(&self) {
+        rustix::io::write(&self.0, &1u64.to_ne_bytes()).ok();
+    }
+
+    pub fn silence(&self) {
+        rustix::io::read(&self.0, &mut [0; 8]).ok();
+    }
+}
+
+pub struct ControlEnd {
+    pub shared: Arc<Shared>,
+    pub requests: Producer<Request>,
+    pub notices: Consumer<Notice>,
+    pub traffic: Consumer<Traffic>,
+}
+
+pub struct EngineEnd {
+    pub shared: Arc<Shared>,
+    requests: Consumer<Request>,
+    notices: Producer<Notice>,
+    traffic: Producer<Traffic>,
+    has_news: bool,
+}
+
+pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
+    let shared = Arc::new(Shared {
+        stop: AtomicBool::new(false),
+        taps: std::array::from_fn(|_| Taps::default()),
+        lost_traffic: AtomicU64::new(0),
+        engine_bell: Bell::new()?,
+        control_bell: Bell::new()?,
+    });
+    let requests = RingBuffer::new(MOST_IN_FLIGHT);
+    let notices = RingBuffer::new(MOST_IN_FLIGHT + MOST_PORTS);
+    let traffic = RingBuffer::new(TRAFFIC_SLOTS);
+    Ok((
+        ControlEnd { shared: shared.clone(), requests: requests.0, notices: notices.1, traffic: traffic.1 },
+        EngineEnd { shared, requests: requests.1, notices: notices.0, traffic: traffic.0, has_news: false },
+    ))
+}
+
+impl EngineEnd {
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.shared.engine_bell.0.as_fd()
+    }
+
+    pub fn silence_bell(&self) {
+        self.shared.engine_bell.silence();
+    }
+
+    pub fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    pub fn next_request(&mut self) -> Option<Request> {
+        self.requests.pop().ok()
+    }
+
+    pub fn notify(&mut self, notice: Notice) {
+        self.notices.push(notice).ok();
+        self.has_news = true;
+    }
+
+    /// Copies traffic out, if anyone is watching.
+    pub fn tap(&mut self, time: Time, port: usize, direction: Direction, seen: Seen) {
+        let taps = &self.shared.taps[port];
+        let watchers = if matches!(seen, Seen::Wire(_)) { &taps.raw } else { &taps.decoded };
+        if watchers.load(Ordering::Relaxed) == 0 {
+            return;
+        }
+        let is_foreign = matches!(seen, Seen::Foreign(_));
+        let content = match seen {
+            Seen::Wire(wire) | Seen::Foreign(wire) => match wire {
+                Wire::Bytes(bytes) => Content::Bytes { bytes: bytes.into(), is_foreign },
+                Wire::Can(frame) => Content::Can { frame: frame.clone(), is_foreign },
+            },
+            Seen::Frame { channel, member, bytes, damage } => {
+                Content::Frame { channel, member, bytes: bytes.into(), damage }
+            }
+        };
+        if self.traffic.push(Traffic { time, port, direction, content }).is_err() {
+            self.shared.lost_traffic.fetch_add(1, Ordering::Relaxed);
+        }
+        self.has_news = true;
+    }
+
+    /// One system call at the end of a pass, however much there was to tell.
+    pub fn ring_if_needed(&mut self) {
+        if std::mem::take(&mut self.has_news) {
+            self.shared.control_bell.ring();
+        }
+    }
+}

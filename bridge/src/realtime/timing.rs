@@ -1,0 +1,72 @@
+//! The wall clock, and how well the loop keeps to it.
+
+use std::time::{Duration, Instant};
+
+use flatbridge_models::Time;
+use hdrhistogram::Histogram;
+
+const LONGEST_RECORDED: Duration = Duration::from_secs(3600);
+
+/// Bench time, read from the monotonic clock.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    origin: Instant,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        Self { origin: Instant::now() }
+    }
+
+    pub fn now(&self) -> Time {
+        Time::ZERO + self.origin.elapsed()
+    }
+
+    /// Lets `span` of wall time go by unseen.
+    pub fn slip(&mut self, span: Duration) {
+        self.origin += span;
+    }
+}
+
+/// Distributions in nanoseconds, good to 1 %. Their bounds are fixed, so recording never allocates.
+#[derive(Clone)]
+pub struct Timing {
+    /// From a tick's deadline to the loop waking for it.
+    pub lateness: Histogram<u64>,
+    /// From that waking to the end of the pass.
+    pub cycle: Histogram<u64>,
+    /// From when a reply was due to when its last byte was written.
+    pub reply: Histogram<u64>,
+    /// Ticks that had not begun when the next was due.
+    pub overruns: u64,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        let empty = || {
+            Histogram::new_with_max(LONGEST_RECORDED.as_nanos() as u64, 2).expect("these bounds are valid")
+        };
+        Self { lateness: empty(), cycle: empty(), reply: empty(), overruns: 0 }
+    }
+}
+
+impl Timing {
+    pub fn record_lateness(&mut self, span: Duration) {
+        self.lateness.saturating_record(span.as_nanos() as u64);
+    }
+
+    pub fn record_cycle(&mut self, span: Duration) {
+        self.cycle.saturating_record(span.as_nanos() as u64);
+    }
+
+    pub fn record_reply(&mut self, span: Duration) {
+        self.reply.saturating_record(span.as_nanos() as u64);
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.lateness += &other.lateness;
+        self.cycle += &other.cycle;
+        self.reply += &other.reply;
+        self.overruns += other.overruns;
+    }
+}

@@ -1,0 +1,102 @@
+//! Text for people: tables, numbers, and keeping foreign bytes from steering a terminal.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+/// `text` with every control character but the newline spelled out.
+pub fn printable(text: &str) -> String {
+    let steers = |c: char| {
+        (c.is_control() && c != '\n') || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+    };
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if steers(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(" ")
+}
+
+/// Six significant digits, with no zeros at the end.
+pub fn number(value: f64) -> String {
+    let rounded: f64 = format!("{value:.5e}").parse().unwrap_or(value);
+    match rounded.abs() {
+        0.0 => "0".into(),
+        1e-4..1e9 => rounded.to_string(),
+        _ => format!("{rounded:e}"),
+    }
+}
+
+pub fn quantity(value: f64, unit: &str) -> String {
+    format!("{} {unit}", number(value)).trim_end().into()
+}
+
+pub fn duration(span: Duration) -> String {
+    match span.as_secs_f64() {
+        seconds @ ..1e-3 => format!("{:.1} us", seconds * 1e6),
+        seconds @ ..1.0 => format!("{:.2} ms", seconds * 1e3),
+        seconds => format!("{seconds:.2} s"),
+    }
+}
+
+/// Rows in aligned columns.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count().min(200)).max().unwrap_or(0)
+    });
+    let lines = rows.iter().map(|row| {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            write!(line, "{cell:width$}  ").ok();
+        }
+        line.trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+pub fn headed_table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    table([heading.map(String::from)].into_iter().chain(rows))
+}
+
+/// One word for a POSIX shell, for commands that users will paste.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+=:,@".contains(&byte));
+    if is_plain && !text.is_empty() { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// Prints a line on standard output. Unlike `println!`, it survives a reader that has gone, and says so.
+pub fn say(text: &str) -> bool {
+    use std::io::Write;
+    writeln!(std::io::stdout(), "{}", printable(text)).is_ok()
+}
+
+/// Prints a line on standard error.
+pub fn warn(text: &str) {
+    use std::io::Write;
+    writeln!(std::io::stderr(), "{}", printable(text)).ok();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_codes_stay_text() {
+        assert_eq!(printable("a\x1b[2J\r\u{9b}µ\n"), "a\\u{1b}[2J\\r\\u{9b}µ\n");
+        assert_eq!(shell_word("it's $HOME"), r"'it'\''s $HOME'");
+    }
+
+    #[test]
+    fn numbers_are_short() {
+        assert_eq!(
+            [12.5, -0.0, 0.1 + 0.2, 628.318_53, 2e-8].map(number),
+            ["12.5", "0", "0.3", "628.319", "2e-8"]
+        );
+    }
+}

@@ -1,0 +1,149 @@
+import fcntl
+import os
+import select
+import termios
+import time
+
+import pytest
+from harness import CUBESAT, PATIENCE, flatbridge, read_until, wait_until
+from wire import PING, PING_REPLY, WHEEL, Csp, exchange, nsp, stim_crc
+
+IMU = """
+[ports.imu]
+kind = "uart"
+baud = 921600
+[units.imu]
+model = "stim300"
+port = "imu"
+sample_rate = "2 kHz"
+boot_time = 0
+"""
+
+
+def on_device(path):
+    return WHEEL.replace('"uart"', f'"uart"\nbaud = 57600\nstop_bits = 2\ndevice = "{path}"')
+
+
+def clients(bench, port, count):
+    wait_until(lambda: bench.counters(port)["clients"] == count)
+
+
+def test_clients_come_and_go(start):
+    bench = start(WHEEL).booted()
+    for _ in range(50):
+        with bench.open("wheels") as port:
+            assert exchange(port, PING) == PING_REPLY
+    crowd = [bench.open("wheels") for _ in range(5)]
+    clients(bench, "wheels", 5)
+    for port in crowd[1:]:
+        port.close()
+    assert exchange(crowd[0], PING) == PING_REPLY
+
+
+def test_a_new_client_gets_no_stale_bytes(start):
+    bench = start(WHEEL).booted()
+    with bench.open("wheels") as port:
+        port.write(nsp(0x87, b"unread") * 3)
+        wait_until(lambda: bench.counters("wheels")["bytes_out"] >= 3 * 13)
+    clients(bench, "wheels", 0)
+    assert exchange(bench.open("wheels"), PING) == PING_REPLY
+
+
+def test_a_client_that_never_reads_does_no_harm(start):
+    bench = start(IMU + WHEEL + "[plant]\ninertia = [1, 1, 1]").booted()
+    wait_until(lambda: bench.counters("imu")["unheard"] > 100)
+    with bench.open("imu"):
+        wait_until(lambda: bench.counters("imu")["dropped"] > 100)
+        assert exchange(bench.serial("wheels"), PING) == PING_REPLY
+    clients(bench, "imu", 0)
+
+    # Whatever was sent before this change would be stale.
+    bench.json("set", "plant.rate.x", "100 deg/s")
+    bench.let_pass(0.01)
+    with bench.open("imu") as port:
+        data = b""
+        while len(data) < 56:
+            data += port.read(56)
+    first = next(data[at : at + 28] for at in range(28) if stim_crc(data[at : at + 24]) == data[at + 24 : at + 28])
+    assert int.from_bytes(first[1:4], "big") / 16384 == pytest.approx(100, abs=2)
+
+
+def test_a_client_leaves_no_settings_behind(start):
+    bench = start(WHEEL).booted()
+    with bench.open("wheels") as port:
+        settings = termios.tcgetattr(port)
+        settings[3] |= termios.ECHO | termios.ICANON
+        termios.tcsetattr(port, termios.TCSANOW, settings)
+        fcntl.ioctl(port, termios.TIOCEXCL)
+        clients(bench, "wheels", 1)
+    clients(bench, "wheels", 0)
+    assert exchange(bench.open("wheels"), PING) == PING_REPLY
+
+
+def test_a_reply_is_never_faster_than_its_wire(start):
+    bench = start(WHEEL.replace('"uart"', '"uart"\nbaud = 2400')).booted()
+    port = bench.serial("wheels")
+    began = time.monotonic()
+    assert exchange(port, PING) == PING_REPLY
+    assert time.monotonic() - began >= (len(PING) + len(PING_REPLY)) * 10 / 2400
+
+
+def test_pacing_can_be_turned_off(start):
+    # At 50 baud these would take far longer than a test waits.
+    port = start(WHEEL.replace('"uart"', '"uart"\nbaud = 50\npacing = false')).booted().serial("wheels")
+    port.write(PING * 20)
+    assert port.read(20 * len(PING_REPLY)) == PING_REPLY * 20
+
+
+def test_a_flooded_port_holds_up_only_its_own_client(start):
+    bench = start(CUBESAT).booted()
+    flood = bench.open("wheels")
+    os.set_blocking(flood.fileno(), False)
+    wait_until(lambda: flood.write(b"\x55" * 100_000) is None)
+    assert Csp(bench.can("bus"), 1).ask(1, b"alive") == b"alive"
+    assert bench.counters("wheels")["overflows"] == 0
+
+
+def test_the_virtual_can_port_is_an_slcan_adapter(start):
+    bench = start(CUBESAT).booted()
+    ping = b"T01100000782206000000142\r"
+    with bench.open("bus") as port:
+        for command, answer in [(b"C\r", b"\r"), (ping, b"\a"), (b"S8\r", b"\r"), (b"?\r", b"\a"), (b"O\r", b"\r")]:
+            port.write(command)
+            assert read_until(port, answer) == answer
+        port.write(b"\x00\xffnoise" + ping)
+        assert read_until(port, b"42\r") == b"Z\rT02080000784180100000142\r"
+    assert bench.can("bus").get_version(PATIENCE) == (10, 13)
+
+
+def test_a_real_tty_is_configured_and_served(start, tty):
+    far_end, device = tty()
+    start(on_device(device)).booted()
+    settings = termios.tcgetattr(far_end)
+    assert (settings[2] & termios.CSTOPB, settings[3] & termios.ECHO) == (termios.CSTOPB, 0)
+    assert exchange(far_end, PING) == PING_REPLY
+
+
+def test_a_tty_that_is_unplugged_is_opened_again_by_its_name(start, tty, tmp_path):
+    far_end, device = tty()
+    name = tmp_path / "by-id"
+    name.symlink_to(device)
+    bench = start(on_device(name)).booted()
+    name.unlink()
+    far_end.close()
+    wait_until(lambda: bench.json("status")["ports_lost"] == ["wheels"])
+
+    far_end, device = tty()
+    name.symlink_to(device)
+    wait_until(lambda: bench.counters("wheels")["state"] == "open")
+    assert not select.select([far_end], [], [], 0)[0]
+    assert exchange(far_end, PING) == PING_REPLY
+    assert bench.counters("wheels")["losses"] == 1
+
+
+def test_a_missing_device_is_named(tmp_path):
+    (tmp_path / "bench.toml").write_text(on_device(tmp_path / "ttyNONE"))
+    result = flatbridge("run", tmp_path)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "port `wheels`" in result.stderr
+    assert "ttyNONE" in result.stderr

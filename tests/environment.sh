@@ -1,0 +1,31 @@
+# Sourced by the test and packaging scripts, from the top of the checkout.
+# Caches live outside it, so that a fresh clone builds quickly.
+
+CACHE=${FLATBRIDGE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/flatbridge}
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
+export PYTHONDONTWRITEBYTECODE=1 RUFF_CACHE_DIR=$CACHE/ruff
+mkdir -p "$CACHE"
+
+step() { printf '\n== %s\n' "$*"; }
+
+# A short name for the contents of some files.
+digest() { cat "$@" | sha256sum | cut -c1-12; }
+
+# Puts the test tools on PATH, in an environment that is rebuilt when the requirements change.
+use_python() {
+    local venv
+    venv=$CACHE/python-$(digest tests/requirements.txt <(python3 --version))
+    if [ ! -e "$venv/complete" ]; then
+        step "setting up Python in $venv"
+        rm -rf "$venv"
+        # Debian's Python can make an environment without pip even where python3-venv is missing.
+        if python3 -m venv "$venv" >/dev/null 2>&1; then
+            "$venv/bin/pip" install --quiet -r tests/requirements.txt
+        else
+            python3 -m venv --clear --without-pip "$venv"
+            python3 -m pip --python "$venv/bin/python" install --quiet -r tests/requirements.txt
+        fi
+        touch "$venv/complete"
+    fi
+    PATH=$venv/bin:$PATH
+}
