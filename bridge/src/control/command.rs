@@ -96,7 +96,7 @@ pub const TOPICS: &[Topic] = &[
         "dump",
         "PORT|UNIT [raw]",
         "show traffic, decoded, until a key is pressed",
-        "`>` is towards the unit and `<` is from it. `raw` shows it as the port carries it.\n\
+        "`>` is towards the unit and `<` is from it. `raw` shows bytes or CAN frames.\n\
          `count=N` or `for=TIME` ends it. Example: dump wheels count=10",
     ),
     topic("help", "[COMMAND]", "this list, or more about one command", ""),
