@@ -11,9 +11,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::cli::Failure;
-use crate::config::{Backing, Bench};
+use crate::config::{Bench, Options, PortConfig};
 use crate::control::{Handle, Hub, SerialShell, serve_socket};
-use crate::ports;
+use crate::ports::{self, Controller};
 use crate::realtime::{End, Loop, link};
 use crate::run_folder::RunFolder;
 use crate::text::{duration, warn};
@@ -48,15 +48,17 @@ impl Bridge {
         })?;
 
         let mut drivers = Vec::new();
-        for port in &settings.ports {
-            let place = match &port.backing {
-                Backing::Device(device) => device.clone(),
-                Backing::Virtual { .. } => folder.ports().join(&port.name).display().to_string(),
-            };
-            let refused =
-                |error| Failure::failed(format!("cannot open port `{}` at {place}: {error}", port.name));
-            drivers.push(ports::open(port, &folder.ports()).map_err(refused)?);
+        for (index, port) in settings.ports.iter().enumerate() {
+            let refused = |error| cannot_open(port, &folder, &error);
+            drivers.push(ports::open(&settings, engine.layout(), index, &folder.ports()).map_err(refused)?);
+            if let (Options::SpiController { .. } | Options::I2cController, Some(device)) =
+                (&port.options, port.backing.device())
+            {
+                Controller::open(port, Path::new(device)).map_err(refused)?;
+            }
         }
+        #[cfg(feature = "rpi")]
+        let tachometers = tachometers::open(&settings, &folder)?;
         let shell = SerialShell::open(&settings.shell, &folder.ports()).map_err(|error| {
             Failure::failed(format!(
                 "cannot open the shell's port {}: {error}",
@@ -87,6 +89,8 @@ impl Bridge {
         let handle = Hub::start(settings, layout, grants, folder.ports(), control_end)?;
         tokio::spawn(serve_socket(handle.clone(), listener));
         tokio::spawn(shell.serve(handle.clone()));
+        #[cfg(feature = "rpi")]
+        tokio::spawn(tachometers::follow(handle.clone(), tachometers));
         Ok(Self { handle, thread: Some(thread), end, stop_signals, folder })
     }
 
@@ -110,10 +114,61 @@ impl Bridge {
     }
 }
 
+fn cannot_open(port: &PortConfig, folder: &RunFolder, error: &std::io::Error) -> Failure {
+    let place = ports::location(port, &folder.ports());
+    Failure::failed(format!(
+        "cannot open port `{}` at {}: {}",
+        port.name,
+        place.display(),
+        ports::explain(error)
+    ))
+}
+
 impl Drop for Bridge {
     fn drop(&mut self) {
         self.handle.shared.stop.store(true, Ordering::Release);
         self.handle.shared.engine_bell.ring();
         self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[cfg(feature = "rpi")]
+mod tachometers {
+    use super::*;
+    use crate::config::Settings;
+    use crate::engine::Role;
+    use crate::ports::tachometer::Tachometer;
+
+    const INTERVAL: Duration = Duration::from_millis(20);
+
+    pub fn open(settings: &Settings, folder: &RunFolder) -> Result<Vec<(usize, Tachometer)>, Failure> {
+        let mut opened = Vec::new();
+        for (index, port) in settings.ports.iter().enumerate() {
+            if let (Options::Tachometer { .. }, Some(device)) = (&port.options, port.backing.device()) {
+                opened.push((
+                    index,
+                    Tachometer::open(device).map_err(|error| cannot_open(port, folder, &error))?,
+                ));
+            }
+        }
+        Ok(opened)
+    }
+
+    pub async fn follow(bench: Handle, mut tachometers: Vec<(usize, Tachometer)>) {
+        let mut has_warned = false;
+        while !tachometers.is_empty()
+            && let Ok(seen) = bench.observe().await
+        {
+            for (port, tachometer) in &mut tachometers {
+                let layout = &bench.layout.ports[*port];
+                if let Role::Tachometer { frequency, .. } = layout.role
+                    && let Err(error) = tachometer.show(seen.view.truth[frequency.0])
+                    && !std::mem::replace(&mut has_warned, true)
+                {
+                    warn(&format!("warning: port `{}` did not take its frequency: {error}", layout.name));
+                }
+            }
+            tokio::time::sleep(INTERVAL).await;
+        }
     }
 }

@@ -87,7 +87,7 @@ impl Drop for RunFolder {
 
 /// A socket's address holds only about a hundred bytes, so this reaches it through its open folder.
 fn by_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let folder = File::open(socket.parent().unwrap_or(Path::new(".")))?;
+    let folder = File::open(Path::new(".").join(socket).parent().unwrap_or(socket))?;
     act(&Path::new("/proc/self/fd")
         .join(folder.as_raw_fd().to_string())
         .join(socket.file_name().unwrap_or_default()))
@@ -101,8 +101,12 @@ pub fn listen(socket: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
+pub fn connect_socket(socket: &Path) -> io::Result<UnixStream> {
+    by_short_path(socket, |path| UnixStream::connect(path))
+}
+
 fn connect_to(folder: &Path) -> io::Result<UnixStream> {
-    by_short_path(&folder.join(SOCKET), |path| UnixStream::connect(path))
+    connect_socket(&folder.join(SOCKET))
 }
 
 /// Connects to the bench in `folder`, or else to the only one that is running.

@@ -5,7 +5,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io;
-use std::os::fd::{BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 
 use tokio::io::unix::AsyncFd;
 
@@ -31,6 +31,80 @@ pub fn take_descriptor(owner: impl IntoRawFd) -> OwnedFd {
 pub fn awaitable(fd: BorrowedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the copy is owned by the result alone, so it stays open and the same for as long as that lives.
     Ok(unsafe { AsyncFd::register(fd.try_clone_to_owned()?) }?)
+}
+
+/// The signal that ends a worker's blocking call.
+const INTERRUPT: libc::c_int = libc::SIGURG;
+
+/// Lets [`interrupt`] work: the signal gets a handler that does nothing, and calls do not restart after it.
+pub fn allow_interrupts() -> io::Result<()> {
+    extern "C" fn ignore(_: libc::c_int) {}
+    // SAFETY: `sigaction` is plain data, and zero means no flags and an empty mask.
+    let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
+    action.sa_sigaction = ignore as extern "C" fn(libc::c_int) as libc::sighandler_t;
+    // SAFETY: an empty handler is safe to run at any point.
+    checked(unsafe { libc::sigaction(INTERRUPT, &action, std::ptr::null_mut()) })
+}
+
+/// Makes the blocking call of one of our threads fail with `EINTR`. Unlike `pthread_kill` it takes no lock.
+pub fn interrupt(thread_id: i32) {
+    // SAFETY: no memory is passed, and the kernel refuses an id that is not one of this process's threads.
+    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread_id, INTERRUPT) };
+}
+
+fn checked(result: libc::c_int) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Room for any of the serial structures below, seen as 32-bit words.
+#[repr(C, align(8))]
+#[derive(Default)]
+struct SerialWords([u32; 32]);
+
+#[derive(Clone, Copy)]
+enum SerialRequest {
+    GetInfo,
+    SetInfo,
+    GetCounts,
+    GetRs485,
+    SetRs485,
+}
+
+fn serial_ioctl(tty: &OwnedFd, request: SerialRequest, words: &mut SerialWords) -> io::Result<()> {
+    let code = [libc::TIOCGSERIAL, libc::TIOCSSERIAL, libc::TIOCGICOUNT, libc::TIOCGRS485, libc::TIOCSRS485]
+        [request as usize];
+    // SAFETY: each of these reads or writes one structure of at most 80 bytes, and follows no pointer in it.
+    checked(unsafe { libc::ioctl(tty.as_raw_fd(), code, std::ptr::from_mut(words)) })
+}
+
+pub fn request_low_latency(tty: &OwnedFd) -> io::Result<()> {
+    const FLAGS: usize = 4;
+    const ASYNC_LOW_LATENCY: u32 = 1 << 13;
+    let mut info = SerialWords::default();
+    serial_ioctl(tty, SerialRequest::GetInfo, &mut info)?;
+    info.0[FLAGS] |= ASYNC_LOW_LATENCY;
+    serial_ioctl(tty, SerialRequest::SetInfo, &mut info)
+}
+
+/// Has the kernel drive RTS while it sends. The polarity is the device tree's, or else active high.
+pub fn enable_rs485(tty: &OwnedFd, hears_itself: bool) -> io::Result<()> {
+    const ENABLED: u32 = 1 << 0;
+    const RTS_ON_SEND: u32 = 1 << 1;
+    const RTS_AFTER_SEND: u32 = 1 << 2;
+    const RX_DURING_TX: u32 = 1 << 4;
+    let mut settings = SerialWords::default();
+    serial_ioctl(tty, SerialRequest::GetRs485, &mut settings)?;
+    let flags = &mut settings.0[0];
+    *flags = *flags & !RX_DURING_TX | ENABLED | if *flags & RTS_AFTER_SEND == 0 { RTS_ON_SEND } else { 0 };
+    *flags |= if hears_itself { RX_DURING_TX } else { 0 };
+    serial_ioctl(tty, SerialRequest::SetRs485, &mut settings)
+}
+
+/// The kernel's running total of framing errors, overruns, parity errors, breaks and buffer overruns.
+pub fn line_errors(tty: &OwnedFd) -> io::Result<u32> {
+    let mut counts = SerialWords::default();
+    serial_ioctl(tty, SerialRequest::GetCounts, &mut counts)?;
+    Ok(counts.0[6..11].iter().fold(0, |total, &count| total.wrapping_add(count)))
 }
 
 thread_local! {

@@ -64,6 +64,23 @@ pub fn headed_table<const N: usize>(
     table([heading.map(String::from)].into_iter().chain(rows))
 }
 
+/// A paragraph for 80 columns, with a hanging indent.
+pub fn wrap(text: &str) -> String {
+    let (mut wrapped, mut column) = (String::new(), 0);
+    for word in text.split_whitespace() {
+        let gap = if column == 0 {
+            ""
+        } else if column + 1 + word.len() > 79 {
+            "\n  "
+        } else {
+            " "
+        };
+        column = if gap.len() > 1 { 2 } else { column + gap.len() } + word.len();
+        wrapped.extend([gap, word]);
+    }
+    wrapped
+}
+
 /// One word for a POSIX shell, for commands that users will paste.
 pub fn shell_word(text: &str) -> String {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+=:,@".contains(&byte));

@@ -27,6 +27,8 @@ pub enum Action {
     Cancel(Timer),
     /// Stop running and boot again, in this time or else in the unit's boot time.
     Reboot(Option<Duration>),
+    /// Reboot once the replies so far have left.
+    RebootAfterReplying,
     /// Draw this many watts above idle.
     Draw(f64),
 }
@@ -204,6 +206,11 @@ impl<'a> Context<'a> {
     /// Stops running when this call returns, and boots again after `time`, or else the unit's boot time.
     pub fn reboot(&mut self, time: Option<Duration>) {
         self.outbox.push(Action::Reboot(time));
+    }
+
+    /// Reboots once the replies made so far have crossed the wire.
+    pub fn reboot_after_replying(&mut self) {
+        self.outbox.push(Action::RebootAfterReplying);
     }
 
     /// Draws `watts` on top of the unit's idle power, until the next such call or a halt.

@@ -36,6 +36,15 @@ pub trait Model: Send {
     /// An intact frame for this unit has arrived.
     fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {}
 
+    /// A whole SPI or I2C transaction. On SPI, `read` is as long as `written` and is clocked out while that is
+    /// clocked in. On I2C it follows the write, and either may be empty. It starts as all `FF`.
+    fn transact(&mut self, cx: &mut Context, link: Link, written: &[u8], read: &mut [u8]) {}
+
+    /// What a controller would read now, for ports that must hold the answer before the question comes: on
+    /// SPI the bytes of the next transfer, and on I2C the registers from 0 up. Writes arrive afterwards,
+    /// through [`transact`](Self::transact). See [`Setup::publishes`](crate::Setup::publishes).
+    fn image(&self, cx: &Context, link: Link, image: &mut [u8]) {}
+
     /// A timer is due.
     fn timer(&mut self, cx: &mut Context, timer: Timer) {}
 

@@ -62,10 +62,22 @@ impl Registry {
             plant::rigid_body::build,
         );
         registry.add(
+            "rm3100",
+            1,
+            "Magnetometer with the registers of the PNI RM3100",
+            devices::rm3100::build,
+        );
+        registry.add(
             "stim300",
             1,
             "Inertial measurement unit that streams STIM300 datagrams",
             devices::stim300::build,
+        );
+        registry.add(
+            "timing-source",
+            1,
+            "A 64 Hz interrupt line and a pulse per second",
+            devices::timing_source::build,
         );
         registry
     }

@@ -83,6 +83,8 @@ pub struct LinkSpec {
     pub address: Option<u32>,
     /// What it sends unprompted: the parameter that sets the rate, bytes on the wire, and how often.
     pub stream: Option<(String, usize, Period)>,
+    /// The length of its image, if it has one.
+    pub image: Option<usize>,
 }
 
 /// What every powered unit has. The host acts on it, so that no model repeats that logic.
@@ -173,7 +175,15 @@ impl<'a> Setup<'a> {
         let port = self.find_port(key, kinds);
         let bus = port.map_or(Bus::new(kinds[0], 1_000_000), |port| self.ports[port].1);
         let (protocol, address) = speak(self.params, &bus);
-        let link = LinkSpec { key: key.into(), kinds: kinds.into(), port, protocol, address, stream: None };
+        let link = LinkSpec {
+            key: key.into(),
+            kinds: kinds.into(),
+            port,
+            protocol,
+            address,
+            stream: None,
+            image: None,
+        };
         self.declaration.links.push(link);
         Link(self.declaration.links.len() - 1)
     }
@@ -207,6 +217,12 @@ impl<'a> Setup<'a> {
     /// Declares that the unit sends `bytes` each `period` unprompted, as set by the parameter `key`.
     pub fn streams(&mut self, link: Link, key: &str, bytes: usize, period: Period) {
         self.declaration.links[link.0].stream = Some((key.into(), bytes, period));
+    }
+
+    /// Declares that an [image](crate::Model::image) of `length` bytes can stand for the unit on this link.
+    /// Without one it cannot run on a real SPI or I2C port.
+    pub fn publishes(&mut self, link: Link, length: usize) {
+        self.declaration.links[link.0].image = Some(length);
     }
 
     /// Declares a timer.

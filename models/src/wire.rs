@@ -19,9 +19,16 @@ pub enum BusKind {
     I2c,
     /// One discrete line.
     Gpio,
+    /// A square wave from a hardware timer.
+    Pwm,
 }
 
 impl BusKind {
+    /// Whether a controller clocks whole transactions on it, which a unit must answer as they happen.
+    pub const fn is_clocked(self) -> bool {
+        matches!(self, Self::Spi | Self::I2c)
+    }
+
     /// Its word in a bench file.
     pub const fn name(self) -> &'static str {
         match self {
@@ -30,6 +37,7 @@ impl BusKind {
             Self::Spi => "spi",
             Self::I2c => "i2c",
             Self::Gpio => "gpio",
+            Self::Pwm => "pwm",
         }
     }
 }
@@ -68,9 +76,13 @@ impl Bus {
         Self { kind, bit_rate, data_bit_rate: None, parity: Parity::None, stop_bits: 1 }
     }
 
-    /// Bit times that one byte takes on a UART.
+    /// Bit times that one byte takes.
     pub fn bits_per_byte(&self) -> u64 {
-        9 + u64::from(self.parity != Parity::None) + u64::from(self.stop_bits)
+        match self.kind {
+            BusKind::Spi => 8,
+            BusKind::I2c => 9,
+            _ => 9 + u64::from(self.parity != Parity::None) + u64::from(self.stop_bits),
+        }
     }
 
     /// How long `wire` occupies the bus. CAN stuff bits are left out, so that figure is up to a fifth low.

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from harness import CUBESAT, PATIENCE, flatbridge, read_until, wait_until
-from wire import PING, PING_REPLY, WHEEL, Csp, exchange, nsp, stim_crc
+from wire import INIT, PING, PING_REPLY, WHEEL, Csp, ask_wheel, exchange, nsp, stim_crc
 
 IMU = """
 [ports.imu]
@@ -22,6 +22,11 @@ boot_time = 0
 
 def on_device(path):
     return WHEEL.replace('"uart"', f'"uart"\nbaud = 57600\nstop_bits = 2\ndevice = "{path}"')
+
+
+def first_rate(data):
+    at = next(at for at in range(len(data)) if stim_crc(data[at : at + 24]) == data[at + 24 : at + 28])
+    return int.from_bytes(data[at + 1 : at + 4], "big") / 16384
 
 
 def clients(bench, port, count):
@@ -64,8 +69,7 @@ def test_a_client_that_never_reads_does_no_harm(start):
         data = b""
         while len(data) < 56:
             data += port.read(56)
-    first = next(data[at : at + 28] for at in range(28) if stim_crc(data[at : at + 24]) == data[at + 24 : at + 28])
-    assert int.from_bytes(first[1:4], "big") / 16384 == pytest.approx(100, abs=2)
+    assert first_rate(data) == pytest.approx(100, abs=2)
 
 
 def test_a_client_leaves_no_settings_behind(start):
@@ -147,3 +151,43 @@ def test_a_missing_device_is_named(tmp_path):
     assert (result.returncode, result.stdout) == (1, "")
     assert "port `wheels`" in result.stderr
     assert "ttyNONE" in result.stderr
+
+
+def test_replies_to_a_client_that_has_left_never_reach_the_next(start):
+    bench = start(WHEEL).booted()
+    with bench.open("wheels") as port:
+        port.write(nsp(0x87, b"unread") * 300 + INIT)
+    wait_until(lambda: bench.get("wheel.in_application"))
+    assert ask_wheel(bench.open("wheels"), 0x9F, b"mine") == (0x9F, b"mine")
+
+
+def test_a_flush_leaves_nothing_old(start):
+    bench = start(IMU + "[plant]\ninertia = [1, 1, 1]").booted()
+    port = bench.serial("imu")
+    wait_until(lambda: bench.counters("imu")["dropped"] > 100)
+    bench.json("set", "plant.rate.x", "100 deg/s")
+    bench.let_pass(0.01)
+    port.reset_input_buffer()
+    assert first_rate(port.read(84)) == pytest.approx(100, abs=2)
+
+
+def test_a_two_wire_port_does_not_take_its_own_echo_for_input(start, tty):
+    far_end, device = tty()
+    bench = start(on_device(device).replace("baud", "echo = true\nbaud")).booted()
+    for _ in range(3):
+        far_end.write(exchange(far_end, PING))
+    far_end.write(exchange(far_end, PING)[:9] + b"\x00")
+    wait_until(lambda: bench.counters("wheels")["errors"] == 1)
+    assert bench.counters("wheels")["bytes_in"] == 4 * len(PING) + 1
+
+
+def test_an_slcan_adapter_is_set_up_served_and_closed(start, tty):
+    adapter, device = tty()
+    bench = start(CUBESAT.replace('connector = "can_a"', f'device = "{device}"').replace("1000000", "500000")).booted()
+    assert read_until(adapter, b"O\r") == b"C\rS6\rO\r"
+    adapter.write(b"\a\r\rT01100000782206000000142\r")
+    assert read_until(adapter, b"\r") == b"T02080000784180100000142\r"
+    adapter.write(b"Z\r\a")
+    wait_until(lambda: bench.get("port.bus.errors") == 1)
+    assert bench.stop() == 0
+    assert read_until(adapter, b"\r") == b"C\r"

@@ -4,6 +4,7 @@ import os
 import select
 import socket
 import subprocess
+import termios
 
 import pyte
 import pytest
@@ -173,21 +174,13 @@ def test_stalled_terminals_hold_up_nothing_else(start):
     bench = start(WHEEL + '[ports.p]\nkind = "uart"\n[units.imu]\nmodel = "stim300"\nport = "p"').booted()
     bench.serial("shell").write(b"watch * 100\r")
     for command in (b"watch * 100\n", b"dump p\n", b"status\n" * 500):
-        connect(bench).sendall(command)
+        bench.socket("control.sock").sendall(command)
     bench.let_pass(2)
     assert exchange(bench.serial("wheels"), PING) == PING_REPLY
 
 
-def connect(bench):
-    client = bench.keep(socket.socket(socket.AF_UNIX))
-    folder = os.open(bench.folder, os.O_PATH)
-    client.connect(f"/proc/self/fd/{folder}/control.sock")
-    os.close(folder)
-    return client
-
-
 def test_the_socket_protocol(bench):
-    client = connect(bench)
+    client = bench.socket("control.sock")
     client.sendall(b"get wheel.mode\r\n\xff\x1b[2J\rget wheel.nothing")
     client.shutdown(socket.SHUT_WR)
     with client.makefile() as lines:
@@ -195,3 +188,22 @@ def test_the_socket_protocol(bench):
     assert (reply, done) == ({"text": "wheel.mode  idle", "data": {"wheel.mode": "idle"}}, {"done": True})
     assert (unknown["usage"], failed["usage"]) == (True, False)
     assert "\x1b" not in unknown["error"]
+
+
+def test_a_pasted_script_waits_for_a_stream_that_ends_by_itself(bench):
+    port = bench.serial("shell")
+    port.write(b"watch wheel.mode 50 count=3\rget wheel.voltage\r")
+    assert read_until(port, b"5 V").count(b"wheel.mode=idle") == 3
+
+
+def test_the_demos_display_fits_its_terminal(tty):
+    far_end, device = tty()
+    termios.tcsetwinsize(far_end, (24, 80))
+    terminal = Terminal(far_end)
+    with open(device, "wb") as own, subprocess.Popen([BINARY, "demo"], stdout=own, stderr=subprocess.DEVNULL) as demo:
+        try:
+            wait_until(lambda: any("stopping the tumble" in line for line in terminal.lines()))
+            assert sum(line.startswith("x ") for line in terminal.lines()) <= 1
+            assert any("flatbridge shell" in line for line in terminal.lines())
+        finally:
+            demo.terminate()

@@ -32,6 +32,7 @@ pub fn ctl(Options { mut dir, mut json, command }: Options) -> Result<(), Failur
         match word.as_str() {
             "--json" => json = true,
             "--dir" => dir = given.next().map(PathBuf::from),
+            _ if word.starts_with("--dir=") => dir = Some(word["--dir=".len()..].into()),
             // An option's value stays whole; a whole command in one argument does not.
             _ if word.split(' ').next().is_some_and(|first| first.contains('=')) => {
                 words.push(format!("\"{word}\""))

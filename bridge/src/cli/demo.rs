@@ -25,7 +25,7 @@ const TIME_LIMIT: f64 = 30.0;
 const STILL: f64 = 0.05;
 const SETTLING_TIME: f64 = 1.0;
 const REFRESH: Duration = Duration::from_millis(100);
-const BAR_WIDTH: f64 = 12.0;
+const BAR_WIDTH: f64 = 10.0;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -65,7 +65,11 @@ async fn fly(bench: Bench, folder: &Path, stay: bool) -> Result<(), Failure> {
     }
     if stay {
         say("\nStill running. Try `set plant.rate.x 10 deg/s` in the shell. Ctrl-C ends it.");
-        bridge.ended().await?;
+        tokio::select! {
+            biased;
+            ended = bridge.ended() => ended?,
+            failure = computer.death() => return Err(failure),
+        }
     }
     Ok(())
 }
@@ -87,6 +91,21 @@ impl FlightComputer {
             });
         }
         Ok(Self { process, log })
+    }
+
+    async fn death(&mut self) -> Failure {
+        loop {
+            tokio::time::sleep(REFRESH).await;
+            if let Err(failure) = self.check() {
+                return failure;
+            }
+        }
+    }
+
+    fn check(&mut self) -> Result<(), Failure> {
+        self.process
+            .try_wait()?
+            .map_or(Ok(()), |status| Err(Failure::failed(format!("the flight computer gave up ({status})"))))
     }
 }
 
@@ -175,7 +194,12 @@ async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Fai
         if is_live {
             let panel = scene.panel();
             panel_height = panel.len();
-            say(&panel.join("\n"));
+            // A row that wrapped would throw the next redraw off.
+            let columns = rustix::termios::tcgetwinsize(io::stdout())
+                .ok()
+                .filter(|size| size.ws_col > 0)
+                .map_or(80, |size| size.ws_col);
+            panel.iter().for_each(|row| _ = say(&row[..row.len().min(usize::from(columns) - 1)]));
         } else if scene.time >= next_line_at {
             next_line_at += 1.0;
             say(&scene.line());
@@ -193,9 +217,7 @@ async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Fai
                 scene.tumble()
             )));
         }
-        if let Some(status) = computer.process.try_wait()? {
-            return Err(Failure::failed(format!("the flight computer ended early ({status})")));
-        }
+        computer.check()?;
         tokio::time::sleep(REFRESH).await;
     }
 }

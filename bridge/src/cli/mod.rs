@@ -2,9 +2,12 @@
 
 mod ctl;
 mod demo;
+mod doctor;
 mod files;
+mod hardware;
 mod models;
 mod run;
+mod wiring;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -52,6 +55,14 @@ enum Cli {
     },
     /// List the models, or show one's parameters and signals
     Models { name: Option<String> },
+    /// List the boards, or print one's profile
+    Boards { name: Option<String> },
+    /// Print the harness and the boot configuration that a bench needs
+    Wiring(BenchFile),
+    /// Check this machine for a bench, and say how to fix what is wrong
+    Doctor(BenchFile),
+    /// Put a bench's outputs into their safe states, after a bridge was killed
+    Safe(BenchFile),
     /// Run the demo's flight computer against the ports of the example bench
     FlightComputer(flight::Options),
 }
@@ -131,6 +142,10 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Ctl(options) => ctl::ctl(options),
         Cli::Shell { dir } => ctl::shell(dir.as_deref()),
         Cli::Models { name } => models::show(name.as_deref(), registry),
+        Cli::Boards { name } => hardware::boards(name.as_deref()),
+        Cli::Wiring(file) => wiring::wiring(&file.load(registry)?.settings),
+        Cli::Doctor(file) => doctor::doctor(&file.load(registry)?.settings),
+        Cli::Safe(file) => hardware::safe(&file.load(registry)?),
         Cli::FlightComputer(options) => Ok(flight::fly(&options)?),
     }
 }

@@ -5,11 +5,11 @@ use std::path::Path;
 use flatbridge_models::{Bus, BusKind, Registry};
 
 use super::board::Board;
-use super::port::{self, Backing, PortConfig};
+use super::port::{self, PortConfig};
 use super::source::{Invalid, Report, Source, Span};
 use super::table::{Table, read_format};
-use super::unit;
-use crate::engine::{Blueprint, Engine, PortPlan};
+use super::{harness, unit};
+use crate::engine::{Blueprint, Engine, Place};
 use crate::realtime::{MOST_PORTS, Overrun, Scheduling};
 
 const MOST_UNITS: usize = 4096;
@@ -66,25 +66,28 @@ impl Bench {
                 .map(|cpu| cpu as usize)
                 .or(board.cpu),
             lock_memory: params.flag("lock_memory", true, "Whether to lock memory"),
+            keep_awake: !board.is_virtual,
         });
         let shell_port = shell.read(report, |params| {
             let is_placed = params.has("connector") || params.has("device");
             let (connector, device) =
                 if is_placed { port::read_place(params, BusKind::Uart, &board) } else { (None, None) };
-            ShellPort { bus: port::read_uart(params), connector, device }
+            ShellPort { bus: port::read_serial_format(params), connector, device }
         });
 
         let port_tables = ports.named_children(MOST_PORTS, &["shell"], report);
-        let ports: Vec<_> =
+        let mut ports: Vec<_> =
             port_tables.iter().filter_map(|table| port::read(table, &board, report)).collect();
         if ports.len() < port_tables.len() {
             return Err(report.invalid());
         }
-        check_places(&ports, &port_tables, &shell_port, &shell, report);
+        harness::bind_lines(&mut ports, &port_tables, report);
+        harness::check_places(&board, &ports, &port_tables, (&shell_port, &shell), report);
 
         let buses: Vec<_> = ports.iter().map(|port| (port.name.clone(), port.bus)).collect();
         let mut unit_tables = units.named_children(MOST_UNITS, &["plant", "port"], report);
         if unit_tables.is_empty() && ports.is_empty() && head.name.is_empty() && plant.name.is_empty() {
+            report.checkpoint()?;
             report.add(0..0, "this file describes no bench", "`flatbridge init DIR` writes an example");
         }
         let mut units: Vec<_> =
@@ -94,16 +97,15 @@ impl Bench {
         unit_tables.push(plant);
         report.checkpoint()?;
 
-        let plan = |port: &PortConfig| PortPlan {
-            name: port.name.clone(),
-            bus: port.bus,
-            paced: port.backing == Backing::Virtual { paced: true },
-        };
-        let engine = Blueprint { tick, seed, ports: ports.iter().map(plan).collect(), units }
+        let engine = Blueprint { tick, seed, ports: ports.iter().map(PortConfig::plan).collect(), units }
             .assemble()
             .map_err(|flaws| {
                 for flaw in flaws {
-                    report.add(unit_tables[flaw.unit].locate(&flaw.key), flaw.cause, flaw.fix);
+                    let table = match flaw.place {
+                        Place::Unit(unit) => &unit_tables[unit],
+                        Place::Port(port) => &port_tables[port],
+                    };
+                    report.add(table.locate(&flaw.key), flaw.cause, flaw.fix);
                 }
                 report.invalid()
             })?;
@@ -125,40 +127,5 @@ fn find_board(
             report.add(span, format!("unknown board `{written}`"), fix);
             report.invalid()
         })?,
-    }
-}
-
-/// No two ports may share a connector or a device, even on the virtual board: the bench will move.
-fn check_places(
-    ports: &[PortConfig],
-    tables: &[Table],
-    shell: &ShellPort,
-    shell_table: &Table,
-    report: &mut Report,
-) {
-    let shell_device = shell.device.clone().and_then(|device| Backing::Device(device).identity());
-    let places: Vec<_> = ports
-        .iter()
-        .zip(tables)
-        .map(|(port, table)| (table, &port.connector, port.backing.identity()))
-        .chain([(shell_table, &shell.connector, shell_device)])
-        .collect();
-    for (index, (table, connector, device)) in places.iter().enumerate() {
-        let clashes = |(_, other_connector, other_device): &&(_, &Option<String>, _)| {
-            (connector.is_some() && connector == other_connector)
-                || (device.is_some() && device == other_device)
-        };
-        let Some((other, ..)) = places[..index].iter().find(clashes) else { continue };
-        let (key, place) = match connector {
-            Some(connector) => ("connector", connector.clone()),
-            None => ("device", device.clone().unwrap_or_default().display().to_string()),
-        };
-        let line = report.source.line_number(&other.span);
-        let cause = format!("{key} `{place}` is already used by port `{}` on line {line}", other.name);
-        report.add(
-            table.locate(key),
-            cause,
-            "units that share a bus name the same port; otherwise move one port",
-        );
     }
 }

@@ -1,24 +1,45 @@
-//! A board profile: which connector is which device.
+//! A board profile: which connector is which device and pins, and what the board cannot do.
 
 use std::path::Path;
 
-use flatbridge_models::BusKind;
 use flatbridge_models::suggest::advice;
+use flatbridge_models::{BusKind, Params};
 
 use super::port::read_kind;
 use super::source::{Invalid, Report, Source};
 use super::table::{Table, read_format};
 
-const BUILT_IN: [(&str, &str); 1] = [("virtual", include_str!("../../../boards/virtual.toml"))];
+macro_rules! profiles {
+    ($($name:literal),+) => { [$(($name, include_str!(concat!("../../../boards/", $name, ".toml")))),+] };
+}
+
+pub const BUILT_IN: [(&str, &str); 6] =
+    profiles!["virtual", "rpi4", "rpi5", "beaglebone-black", "linux", "lab"];
+const ABILITIES: [&str; 3] = ["spi_target", "i2c_target", "can_fd"];
 
 #[derive(Clone, Debug)]
 pub struct Board {
     pub name: String,
+    pub summary: String,
     /// Whether every connector is a file in the run folder.
     pub is_virtual: bool,
     /// The core that the real-time thread is pinned to, unless the bench names one.
     pub cpu: Option<usize>,
+    /// How the device tree's model begins on this board.
+    pub model: Option<String>,
+    pub ground_pins: Vec<String>,
+    pub boot_file: Option<String>,
+    /// Boot lines that every bench needs.
+    pub boot: Vec<String>,
+    pub cannot: Vec<Limit>,
     pub connectors: Vec<Connector>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Limit {
+    pub what: String,
+    pub reason: String,
+    pub way_round: String,
 }
 
 #[derive(Clone, Debug)]
@@ -26,12 +47,102 @@ pub struct Connector {
     pub name: String,
     pub kind: BusKind,
     pub device: String,
+    pub note: Option<String>,
+    hookups: Vec<(Variant, Hookup)>,
+}
+
+/// A way to use a connector that needs other pins or boot lines.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Variant {
+    Plain,
+    Rs485,
+    Target,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Hookup {
+    pub pins: Vec<Pin>,
+    pub boot: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pin {
+    /// Such as `TX`.
+    pub signal: String,
+    /// Its place on the header, which is what two connectors may clash on.
+    pub header: String,
+    /// Such as `GPIO14`, or empty.
+    pub label: String,
+}
+
+impl Connector {
+    pub fn hookup(&self, variant: Variant) -> &Hookup {
+        &self.hookups.iter().find(|hookup| hookup.0 == variant).unwrap_or(&self.hookups[0]).1
+    }
+
+    /// A connector with no pins is an adapter, which brings its own.
+    pub fn has_rs485(&self) -> bool {
+        self.hookups[0].1.pins.is_empty() || self.hookups.iter().any(|hookup| hookup.0 == Variant::Rs485)
+    }
+
+    fn read(name: &str, params: &mut Params) -> Option<Self> {
+        let (kind, device) = (
+            read_kind(params),
+            required(params, "device", "name a device, like \"/dev/ttyAMA0\" or \"can0\""),
+        );
+        let mut hookups: Vec<(Variant, Hookup)> = Vec::new();
+        for (variant, prefix) in
+            [(Variant::Plain, ""), (Variant::Rs485, "rs485_"), (Variant::Target, "target_")]
+        {
+            let (pins_key, boot_key) = (format!("{prefix}pins"), format!("{prefix}boot"));
+            let (pins, boot) =
+                (read_pins(params, &pins_key), params.texts(&boot_key, "Lines for the boot configuration"));
+            let plain = hookups.first().map(|plain| plain.1.clone()).unwrap_or_default();
+            let (has_pins, has_boot) = (params.has(&pins_key), params.has(&boot_key));
+            if variant == Variant::Plain || has_pins || has_boot {
+                hookups.push((
+                    variant,
+                    Hookup {
+                        pins: if has_pins { pins } else { plain.pins },
+                        boot: if has_boot { boot } else { plain.boot },
+                    },
+                ));
+            }
+        }
+        let note = params.text("note", "Something to know when wiring it");
+        Some(Self { name: name.to_lowercase(), kind: kind?, device, note, hookups })
+    }
+}
+
+fn required(params: &mut Params, key: &str, fix: &str) -> String {
+    params.text(key, fix).unwrap_or_else(|| {
+        params.reject(key, format!("`{key}` is missing"), fix);
+        String::new()
+    })
+}
+
+fn read_pins(params: &mut Params, key: &str) -> Vec<Pin> {
+    let mut pins = Vec::new();
+    for text in params.texts(key, "Each signal with its header pin") {
+        match text.to_uppercase().split_whitespace().collect::<Vec<_>>()[..] {
+            [signal, header, ref label @ ..] => {
+                pins.push(Pin { signal: signal.into(), header: header.into(), label: label.join(" ") })
+            }
+            _ => params.reject(
+                key,
+                format!("`{text}` is not a pin"),
+                "write the signal, the header pin and any label, like \"TX 8 GPIO14\"",
+            ),
+        }
+    }
+    pins
 }
 
 impl Board {
     /// The profile that `name` stands for: a built-in one, or the file at `path`.
     /// The outer error is advice for a name that is neither.
     pub fn find(name: &str, path: &Path) -> Result<Result<Self, Invalid>, String> {
+        let name = if name.eq_ignore_ascii_case("auto") { detect()? } else { name };
         match BUILT_IN.iter().find(|board| board.0.eq_ignore_ascii_case(name)) {
             Some((name, text)) => Ok(Self::parse(&Source::new(format!("{name}.toml"), text))),
             None if path.is_file() => Ok(Source::read(path).and_then(|source| Self::parse(&source))),
@@ -50,39 +161,70 @@ impl Board {
 
     pub fn parse(source: &Source) -> Result<Self, Invalid> {
         let report = &mut Report::new(source);
-        let [head, connectors] = Table::parse(report)?.sections(["board", "connectors"], report);
+        let [head, cannot, connectors] =
+            Table::parse(report)?.sections(["board", "cannot", "connectors"], report);
         head.check_format(report)?;
         let mut board = head.read(report, |params| {
             read_format(params);
-            params.text("summary", "One line about the board");
             Self {
                 name: params.text_or(
                     "name",
                     &source.path.file_stem().unwrap_or_default().to_string_lossy(),
                     "Its name",
                 ),
+                summary: params.text_or("summary", "", "One line about it"),
                 is_virtual: params.flag("virtual", false, "Whether every connector is virtual"),
                 cpu: params
                     .optional_integer("cpu", "", 0..=1023, "Core for the real-time thread")
                     .map(|cpu| cpu as usize),
+                model: params.text("model", "How the device tree's model begins"),
+                ground_pins: params.texts("ground", "Header pins that are ground"),
+                boot_file: params.text("boot_file", "Where boot lines go"),
+                boot: params.texts("boot", "Boot lines that every bench needs"),
+                cannot: Vec::new(),
                 connectors: Vec::new(),
             }
         });
-        for table in connectors.named_children(256, &["virtual"], report) {
-            board.connectors.extend(table.read(report, |params| {
-                let kind = read_kind(params);
-                let device = params.text("device", "The device file or network interface");
-                if device.is_none() {
-                    params.reject(
-                        "device",
-                        "`device` is missing",
-                        "name a device, like \"/dev/ttyAMA0\" or \"can0\"",
-                    );
-                }
-                Some(Connector { name: table.name.to_lowercase(), kind: kind?, device: device? })
+        for table in cannot.named_children(ABILITIES.len(), &[], report) {
+            let what = table.name.to_lowercase();
+            if !ABILITIES.contains(&what.as_str()) {
+                report.add(table.span.clone(), format!("unknown ability `{what}`"), advice(&what, ABILITIES));
+            }
+            board.cannot.push(table.read(report, |params| Limit {
+                what,
+                reason: required(params, "reason", "say why the board cannot"),
+                way_round: required(params, "way_round", "say what to do instead"),
             }));
+        }
+        for table in connectors.named_children(256, &["virtual"], report) {
+            board.connectors.extend(table.read(report, |params| Connector::read(&table.name, params)));
         }
         report.checkpoint()?;
         Ok(board)
     }
+
+    pub fn connector(&self, name: Option<&String>) -> Option<&Connector> {
+        self.connectors.iter().find(|connector| Some(&connector.name) == name)
+    }
+}
+
+#[cfg(feature = "rpi")]
+fn detect() -> Result<&'static str, String> {
+    use rppal::system::{DeviceInfo, Model};
+    match DeviceInfo::new().map(|info| info.model()) {
+        Ok(Model::RaspberryPi4B | Model::RaspberryPi400 | Model::RaspberryPiComputeModule4) => Ok("rpi4"),
+        Ok(
+            Model::RaspberryPi5
+            | Model::RaspberryPi500
+            | Model::RaspberryPiComputeModule5
+            | Model::RaspberryPiComputeModule5Lite,
+        ) => Ok("rpi5"),
+        Ok(other) => Err(format!("there is no profile for a {other}; name a board file")),
+        Err(_) => Err("this is no Raspberry Pi that flatbridge knows; name the board".into()),
+    }
+}
+
+#[cfg(not(feature = "rpi"))]
+fn detect() -> Result<&'static str, String> {
+    Err("name the board, or build with `--features rpi` to have a Raspberry Pi detected".into())
 }

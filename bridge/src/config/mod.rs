@@ -2,6 +2,7 @@
 
 mod bench;
 mod board;
+mod harness;
 mod port;
 mod source;
 mod table;
@@ -10,7 +11,7 @@ mod tests;
 mod unit;
 
 pub use bench::{Bench, Settings, ShellPort};
-pub use board::Board;
-pub use port::{Backing, PortConfig};
+pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board};
+pub use port::{Backing, Bias, Line, Options, PortConfig, SpiTarget};
 pub use source::{Invalid, Source};
 pub use unit::describe_model;

@@ -1,14 +1,21 @@
 //! A `[ports.NAME]` table.
 
-use flatbridge_models::quantity::BIT_RATE;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use flatbridge_models::quantity::{BIT_RATE, Dimension, FREQUENCY, RATIO, TIME};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Bus, BusKind, Params, Parity};
 
-use super::board::Board;
+use super::board::{Board, Variant};
 use super::source::Report;
 use super::table::Table;
+use crate::engine::{Drive, Duty, PortPlan};
+use crate::ports::slcan_setup;
 
-pub const KINDS: [(&str, BusKind); 2] = [("uart", BusKind::Uart), ("can", BusKind::Can)];
+const KINDS: [BusKind; 6] =
+    [BusKind::Uart, BusKind::Can, BusKind::Spi, BusKind::I2c, BusKind::Gpio, BusKind::Pwm];
 
 #[derive(Clone, Debug)]
 pub struct PortConfig {
@@ -16,6 +23,10 @@ pub struct PortConfig {
     pub bus: Bus,
     pub connector: Option<String>,
     pub backing: Backing,
+    /// The output line that turns this port's transceiver on.
+    pub enable: Option<String>,
+    pub sense: Option<String>,
+    pub options: Options,
 }
 
 /// What carries a port.
@@ -23,15 +34,98 @@ pub struct PortConfig {
 pub enum Backing {
     /// A file in the run folder.
     Virtual { paced: bool },
-    /// A device file, or the name of a network interface.
+    /// A device file, a network interface or a line.
     Device(String),
 }
 
+#[derive(Clone, Debug)]
+pub enum Options {
+    Uart { rs485: bool, echo: bool },
+    Can { max_age: Duration, adapter_baud: u32 },
+    SpiTarget(SpiTarget),
+    SpiController { mode: u8 },
+    I2cTarget { poll: Duration },
+    I2cController,
+    Gpio(Line),
+    Tachometer { speed: String, pulses_per_turn: f64 },
+}
+
+#[derive(Clone, Debug)]
+pub struct SpiTarget {
+    pub mode: u8,
+    pub guard: Duration,
+    pub realign: Duration,
+    /// The output line that tells the flight computer that a reply is loaded.
+    pub ready: Option<String>,
+    pub ready_when: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub is_output: bool,
+    pub active_low: bool,
+    pub open_drain: bool,
+    pub bias: Bias,
+    pub safe: Drive,
+    /// The signal that an output follows, or that follows an input.
+    pub signal: Option<String>,
+    pub pulse: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bias {
+    None,
+    PullUp,
+    PullDown,
+}
+
 impl Backing {
+    pub fn device(&self) -> Option<&str> {
+        if let Self::Device(device) = self { Some(device) } else { None }
+    }
+
     /// The same for two names of one device.
-    pub fn identity(&self) -> Option<std::path::PathBuf> {
-        let Self::Device(device) = self else { return None };
-        Some(std::fs::canonicalize(device).unwrap_or_else(|_| device.into()))
+    pub fn identity(&self) -> Option<PathBuf> {
+        self.device().map(|device| std::fs::canonicalize(device).unwrap_or_else(|_| device.into()))
+    }
+}
+
+impl Options {
+    pub fn variant(&self) -> Variant {
+        match self {
+            Self::Uart { rs485: true, .. } => Variant::Rs485,
+            Self::SpiTarget(_) | Self::I2cTarget { .. } => Variant::Target,
+            _ => Variant::Plain,
+        }
+    }
+}
+
+impl PortConfig {
+    /// Whether it is a CAN port behind an adapter on a serial line.
+    pub fn is_slcan(&self) -> bool {
+        self.bus.kind == BusKind::Can && self.backing.device().is_some_and(|device| device.contains('/'))
+    }
+
+    pub fn plan(&self) -> PortPlan {
+        let duty = match self.options.clone() {
+            Options::Uart { .. } | Options::Can { .. } => Duty::Traffic,
+            Options::SpiTarget(target) => Duty::Target { ready_when: target.ready_when },
+            Options::I2cTarget { .. } => Duty::Target { ready_when: None },
+            Options::SpiController { .. } | Options::I2cController => Duty::Controller,
+            Options::Gpio(Line { is_output: true, signal, pulse, .. }) => {
+                Duty::Output { source: signal, pulse }
+            }
+            Options::Gpio(line) => Duty::Input { drives: line.signal },
+            Options::Tachometer { speed, pulses_per_turn } => Duty::Tachometer { speed, pulses_per_turn },
+        };
+        PortPlan {
+            name: self.name.clone(),
+            bus: self.bus,
+            paced: matches!(duty, Duty::Traffic) && self.backing == Backing::Virtual { paced: true },
+            is_virtual: self.backing.device().is_none(),
+            sense: self.sense.clone(),
+            duty,
+        }
     }
 }
 
@@ -41,34 +135,53 @@ pub fn read(table: &Table, board: &Board, report: &mut Report) -> Option<PortCon
         table.report(params.abandon(), report);
         return None;
     };
-    let bus = match kind {
-        BusKind::Can => Bus::new(kind, read_bit_rate(&mut params, "bitrate", "1000000", 10e3..=1e6)),
-        _ => read_uart(&mut params),
+    let (bus, options) = match kind {
+        BusKind::Uart => read_uart(&mut params),
+        BusKind::Can => read_can(&mut params),
+        BusKind::Spi => read_spi(&mut params),
+        BusKind::I2c => read_i2c(&mut params),
+        BusKind::Gpio => (Bus::new(kind, 0), Options::Gpio(read_line(&mut params))),
+        _ => (Bus::new(kind, 0), read_tachometer(&mut params)),
     };
     let (connector, device) = read_place(&mut params, kind, board);
     let paced = params.flag("pacing", true, "Whether a virtual port takes the wire time of its bit rate");
-    let backing = device.map_or(Backing::Virtual { paced }, Backing::Device);
+    let port = PortConfig {
+        name: table.name.clone(),
+        bus,
+        connector,
+        backing: device.map_or(Backing::Virtual { paced }, Backing::Device),
+        enable: params.text("enable", "The output line that turns its transceiver on"),
+        sense: params.text("sense", "The line or signal that tells whether the flight computer has power"),
+        options,
+    };
+    check_abilities(&port, board, &mut params);
     table.report(params.finish().1, report);
-    Some(PortConfig { name: table.name.clone(), bus, connector, backing })
+    Some(port)
 }
 
 pub fn read_kind(params: &mut Params) -> Option<BusKind> {
     let typed = params.text_or("kind", "", "The kind of bus");
-    let kind = KINDS.iter().find(|kind| kind.0.eq_ignore_ascii_case(&typed)).map(|kind| kind.1);
+    let kind = KINDS.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(&typed));
     if kind.is_none() {
         let cause =
             if typed.is_empty() { "`kind` is missing".into() } else { format!("unknown kind `{typed}`") };
-        params.reject("kind", cause, advice(&typed, KINDS.map(|kind| kind.0)));
+        params.reject("kind", cause, advice(&typed, KINDS.map(BusKind::name)));
     }
     kind
 }
 
-fn read_bit_rate(params: &mut Params, key: &str, default: &str, range: std::ops::RangeInclusive<f64>) -> u32 {
-    params.quantity(key, default, BIT_RATE, range, "Bits per second").round() as u32
+fn read_rate(
+    params: &mut Params,
+    key: &str,
+    default: &str,
+    dimension: &Dimension,
+    range: RangeInclusive<f64>,
+) -> u32 {
+    params.quantity(key, default, dimension, range, "Bits per second").round() as u32
 }
 
-pub fn read_uart(params: &mut Params) -> Bus {
-    let mut bus = Bus::new(BusKind::Uart, read_bit_rate(params, "baud", "115200", 50.0..=20e6));
+pub fn read_serial_format(params: &mut Params) -> Bus {
+    let mut bus = Bus::new(BusKind::Uart, read_rate(params, "baud", "115200", BIT_RATE, 50.0..=20e6));
     bus.parity = params.choice(
         "parity",
         &[("none", Parity::None), ("even", Parity::Even), ("odd", Parity::Odd)],
@@ -76,6 +189,170 @@ pub fn read_uart(params: &mut Params) -> Bus {
     );
     bus.stop_bits = params.integer("stop_bits", "1", 1..=2, "Stop bits") as u8;
     bus
+}
+
+fn read_uart(params: &mut Params) -> (Bus, Options) {
+    let rs485 = params.flag("rs485", false, "Have the kernel drive the transceiver's direction");
+    (
+        read_serial_format(params),
+        Options::Uart { rs485, echo: params.flag("echo", false, "The port hears what it sends") },
+    )
+}
+
+fn read_can(params: &mut Params) -> (Bus, Options) {
+    let mut bus = Bus::new(BusKind::Can, read_rate(params, "bitrate", "1000000", BIT_RATE, 10e3..=1e6));
+    let data_bit_rate =
+        read_rate(params, "data_bitrate", "2000000", BIT_RATE, f64::from(bus.bit_rate)..=12e6);
+    bus.data_bit_rate = params.has("data_bitrate").then_some(data_bit_rate);
+    let max_age =
+        read_span(params, "max_age", "100 ms", "A frame that has waited this long to be sent is dropped");
+    (
+        bus,
+        Options::Can {
+            max_age,
+            adapter_baud: read_rate(params, "adapter_baud", "115200", BIT_RATE, 50.0..=20e6),
+        },
+    )
+}
+
+/// A span that cannot be zero, since something is done each time that it passes.
+fn read_span(params: &mut Params, key: &str, default: &str, doc: &str) -> Duration {
+    Duration::from_secs_f64(params.quantity(key, default, TIME, 10e-6..=3600.0, doc))
+}
+
+fn is_controller(params: &mut Params) -> bool {
+    params.choice("role", &[("target", false), ("controller", true)], "The bridge's side of the bus")
+}
+
+fn read_spi(params: &mut Params) -> (Bus, Options) {
+    let bus = Bus::new(BusKind::Spi, read_rate(params, "clock", "1 MHz", FREQUENCY, 1e3..=200e6));
+    let mode = params.integer("mode", "0", 0..=3, "Clock polarity and phase") as u8;
+    if is_controller(params) {
+        return (bus, Options::SpiController { mode });
+    }
+    let target = SpiTarget {
+        mode,
+        guard: read_span(
+            params,
+            "guard",
+            "200 us",
+            "How long the controller is given to load a reply, or to finish",
+        ),
+        realign: read_span(params, "realign", "100 ms", "A reply that has waited this long is loaded afresh"),
+        ready: params.text("ready", "The output line that is active while a reply is loaded"),
+        ready_when: params.text("ready_when", "A signal that must be true as well"),
+    };
+    (bus, Options::SpiTarget(target))
+}
+
+fn read_i2c(params: &mut Params) -> (Bus, Options) {
+    let bus = Bus::new(BusKind::I2c, read_rate(params, "clock", "100 kHz", FREQUENCY, 1e3..=5e6));
+    if is_controller(params) {
+        return (bus, Options::I2cController);
+    }
+    (
+        bus,
+        Options::I2cTarget {
+            poll: read_span(params, "poll", "1 ms", "How often the registers are compared"),
+        },
+    )
+}
+
+fn read_line(params: &mut Params) -> Line {
+    let is_output = params.choice(
+        "direction",
+        &[("in", false), ("out", true), ("input", false), ("output", true)],
+        "As the bridge sees it",
+    );
+    if !params.has("direction") {
+        params.reject(
+            "direction",
+            "`direction` is missing",
+            "add direction = \"in\" or \"out\", as the bridge sees it",
+        );
+    }
+    let mut line = Line {
+        is_output,
+        active_low: params.flag("active_low", false, "Whether true is a low voltage"),
+        open_drain: false,
+        bias: params.choice(
+            "bias",
+            &[("none", Bias::None), ("pull-up", Bias::PullUp), ("pull-down", Bias::PullDown)],
+            "Pull",
+        ),
+        safe: Drive::Released,
+        signal: None,
+        pulse: None,
+    };
+    if is_output || (!params.has("direction") && !params.has("drives")) {
+        let states =
+            [("inactive", Drive::Inactive), ("active", Drive::Active), ("released", Drive::Released)];
+        let width = read_span(params, "pulse", "1 ms", "Each rise of the signal gives a pulse this long");
+        line.signal = params.text("signal", "The boolean signal that it follows");
+        line.open_drain = params.flag("open_drain", false, "Never drive it high");
+        line.safe = params.choice("safe", &states, "Its state when the bridge is not running");
+        line.pulse = params.has("pulse").then_some(width);
+    } else {
+        line.signal = params.text("drives", "A settable boolean signal that follows it");
+    }
+    line
+}
+
+fn read_tachometer(params: &mut Params) -> Options {
+    let speed = params.text("signal", "The speed that it shows").unwrap_or_else(|| {
+        params.reject("signal", "`signal` is missing", "name a speed, like signal = \"wheel_x.speed\"");
+        String::new()
+    });
+    Options::Tachometer {
+        speed,
+        pulses_per_turn: params.quantity("pulses_per_turn", "1", RATIO, 1e-3..=1e5, "Pulses per turn"),
+    }
+}
+
+/// Refuses what the board, the adapter or this build cannot do.
+fn check_abilities(port: &PortConfig, board: &Board, params: &mut Params) {
+    if port.backing.device().is_none() {
+        return;
+    }
+    let (needed, key) = match port.options {
+        Options::SpiTarget(_) => ("spi_target", "kind"),
+        Options::I2cTarget { .. } => ("i2c_target", "kind"),
+        Options::Can { .. } if port.bus.data_bit_rate.is_some() && port.connector.is_some() => {
+            ("can_fd", "data_bitrate")
+        }
+        _ => ("", ""),
+    };
+    if let Some(limit) = board.cannot.iter().find(|limit| limit.what == needed) {
+        params.reject(
+            key,
+            format!("board `{}` cannot do this: {}", board.name, limit.reason),
+            &limit.way_round,
+        );
+    }
+    let connector = board.connector(port.connector.as_ref());
+    if port.options.variant() == Variant::Rs485 && connector.is_some_and(|connector| !connector.has_rs485()) {
+        let able = board
+            .connectors
+            .iter()
+            .filter(|connector| connector.kind == BusKind::Uart && connector.has_rs485());
+        let others: String =
+            able.map(|connector| format!(", or use connector `{}`", connector.name)).collect();
+        params.reject(
+            "rs485",
+            "this connector has no direction pin",
+            format!("use RS-422 or a self-switching transceiver{others}"),
+        );
+    }
+    if let (true, Err(known)) = (port.is_slcan(), slcan_setup(&port.bus)) {
+        params.reject("bitrate", "an slcan adapter has no command for this bit rate", format!("use {known}"));
+    }
+    if port.bus.kind == BusKind::Pwm && !cfg!(feature = "rpi") {
+        params.reject(
+            "kind",
+            "this flatbridge was built without PWM",
+            "install the package, or build with `--features rpi`",
+        );
+    }
 }
 
 /// The connector that a table names, and the device behind it unless it is virtual.

@@ -91,6 +91,22 @@ fn a_model_must_fit_its_port() {
 }
 
 #[test]
+fn lines_must_suit_their_jobs() {
+    let with = |settings: &str| format!("[ports.line]\nkind = 'gpio'\n{settings}");
+    let at = "# outputs_on = [0, 1, 2, 3]";
+    assert_refused(at, &with("direction = 'out'\nsignal = 'wheel_x.speed'"), &["true-or-false"]);
+    assert_refused(at, &with("direction = 'in'\ndrives = 'imu.powered'"), &["is computed"]);
+    assert_refused(at, &with("direction = 'in'\nsafe = 'active'"), &["unknown key `safe`"]);
+    assert_refused(at, &with("direction = 'out'\nenable = 'imu'"), &["not an output line"]);
+    assert_refused("baud = 115200", "enable = 'nothing'", &["no other output line"]);
+    assert_refused(
+        at,
+        "[ports.p]\nkind = 'i2c'\nrole = 'controller'\n[units.m]\nmodel = 'rm3100'\nport = 'p'",
+        &["controller"],
+    );
+}
+
+#[test]
 fn every_mistake_is_reported_in_one_run() {
     let message = parse(&CUBESAT.replace("axis", "axle")).err().unwrap().0;
     assert_eq!(message.matches("unknown key `axle`").count(), 3);

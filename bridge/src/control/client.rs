@@ -19,6 +19,9 @@ impl Client {
 
     /// Runs a command and passes on each reply, until it ends or `take` returns false.
     pub fn run(&mut self, command: &str, mut take: impl FnMut(Reply) -> bool) -> Result<(), Refusal> {
+        if command.trim() == TERMINAL {
+            return Err(Refusal::usage("`terminal` is not a command; try `flatbridge shell`"));
+        }
         // If this fails, the bench may still have left its reason to be read.
         self.0.get_mut().write_all((command.replace(['\r', '\n'], " ") + "\n").as_bytes()).ok();
         for line in (&mut self.0).lines().map_while(Result::ok) {

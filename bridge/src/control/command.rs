@@ -7,6 +7,7 @@ use flatbridge_models::quantity::TIME;
 use flatbridge_models::suggest::advice;
 use serde_json::json;
 
+use super::transfer::Transfer;
 use super::{Refusal, Reply};
 use crate::text::table;
 
@@ -20,6 +21,7 @@ pub enum Command {
     Set { signal: String, value: String },
     Watch { selection: Selection, rate: Period, limit: Limit },
     Dump { source: String, raw: bool, limit: Limit },
+    Transfer(Transfer),
     Help(Option<String>),
 }
 
@@ -38,6 +40,10 @@ pub struct Limit {
 }
 
 impl Limit {
+    pub fn is_endless(&self) -> bool {
+        self.count == u64::MAX && self.time.is_none()
+    }
+
     /// Runs `stream` for no longer than the time limit.
     pub async fn bound(self, stream: impl Future<Output = Result<(), Refusal>>) -> Result<(), Refusal> {
         tokio::time::timeout(self.time.unwrap_or(Duration::MAX), stream).await.unwrap_or(Ok(()))
@@ -98,6 +104,13 @@ pub const TOPICS: &[Topic] = &[
         "show traffic, decoded, until a key is pressed",
         "`>` is towards the unit and `<` is from it. `raw` shows bytes or CAN frames.\n\
          `count=N` or `for=TIME` ends it. Example: dump wheels count=10",
+    ),
+    topic(
+        "transfer",
+        "PORT [HEX...]",
+        "one SPI or I2C transaction",
+        "It writes HEX, then reads `read=N` bytes, at `address=A`. On SPI it shows a byte\n\
+         for each one clocked. Example: transfer sensors 24 address=0x20 read=9",
     ),
     topic("help", "[COMMAND]", "this list, or more about one command", ""),
 ];
@@ -168,10 +181,33 @@ impl Words {
         Some(self.0.remove(index).split_off(key.len() + 1))
     }
 
+    /// The value of `key=N`, in decimal or `0x` hexadecimal.
+    fn integer<T: TryFrom<u64>>(&mut self, key: &str) -> Result<Option<T>, Refusal> {
+        let Some(typed) = self.option(key) else { return Ok(None) };
+        let value = typed
+            .to_lowercase()
+            .strip_prefix("0x")
+            .map_or(typed.parse(), |digits| u64::from_str_radix(digits, 16));
+        let value = value.ok().and_then(|value| value.try_into().ok());
+        value.map(Some).ok_or_else(|| {
+            Refusal::usage(format!("`{key}` cannot be `{typed}`; use a whole number that fits"))
+        })
+    }
+
+    /// All that is left, as pairs of hexadecimal digits.
+    fn bytes(&mut self) -> Result<Vec<u8>, Refusal> {
+        let mut bytes = Vec::new();
+        for word in std::mem::take(&mut self.0) {
+            bytes
+                .extend(parse_hex(&word).ok_or_else(|| {
+                    Refusal::usage(format!("`{word}` is not bytes; write them like A4 00"))
+                })?);
+        }
+        Ok(bytes)
+    }
+
     fn limit(&mut self) -> Result<Limit, Refusal> {
-        let count = self.option("count").map_or(Ok(u64::MAX), |count| {
-            count.parse().map_err(|_| Refusal::usage(format!("`count` needs a whole number, not `{count}`")))
-        })?;
+        let count = self.integer("count")?.unwrap_or(u64::MAX);
         let time =
             self.option("for").map(|time| parse_duration(&time).map_err(Refusal::usage)).transpose()?;
         Ok(Limit { count, time })
@@ -193,6 +229,14 @@ impl Words {
         let reported = self.flag("--reported");
         (!self.0.is_empty()).then(|| Selection { patterns: std::mem::take(&mut self.0), reported })
     }
+}
+
+fn parse_hex(word: &str) -> Option<Vec<u8>> {
+    let digits: Option<Vec<u32>> =
+        word.trim_start_matches("0x").chars().filter(|&c| c != ' ').map(|c| c.to_digit(16)).collect();
+    digits
+        .filter(|digits| digits.len().is_multiple_of(2))
+        .map(|digits| digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect())
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -233,6 +277,12 @@ impl Command {
                 let limit = words.limit()?;
                 words.next().map(|source| Self::Dump { source, raw: words.flag("raw"), limit })
             }
+            "transfer" => {
+                let (address, to_read, port) =
+                    (words.integer("address")?, words.integer("read")?.unwrap_or(0), words.next());
+                let written = words.bytes()?;
+                port.map(|port| Self::Transfer(Transfer { port, address, written, to_read }))
+            }
             _ => Some(Self::Help(words.next())),
         })
     }
@@ -270,7 +320,7 @@ mod tests {
 
         #[test]
         fn any_line_is_a_command_or_a_printable_refusal(
-            line in "(watch|dump|set|get|help|)( (for=|count=|--reported|'|-1e99|5|Hz|.{0,4})){0,6}",
+            line in "(watch|dump|transfer|set|get|help|)( (for=|count=|--reported|'|-1e99|5|Hz|.{0,4})){0,6}",
         ) {
             if let Err(refusal) = Command::parse(&line) {
                 prop_assert!(refusal.usage && !refusal.error.contains(|c: char| c.is_control()));

@@ -14,7 +14,7 @@ pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
         ["set"] => {
             signals.filter(|signal| signal.settable.is_some()).map(|signal| signal.name.as_str()).collect()
         }
-        ["dump"] => layout.ports.iter().map(|port| port.name.as_str()).collect(),
+        ["dump" | "transfer"] => layout.ports.iter().map(|port| port.name.as_str()).collect(),
         ["dump", _] => vec!["raw"],
         ["timing"] => vec!["reset"],
         _ => Vec::new(),

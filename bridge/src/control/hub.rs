@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, broadcast, mpsc, oneshot};
 
 use super::Refusal;
 use crate::config::Settings;
-use crate::engine::{Layout, Order};
+use crate::engine::{Layout, Order, Outcome};
 use crate::ports::{self, Driver, Lost};
 use crate::realtime::link::{
     Answer, ControlEnd, MOST_IN_FLIGHT, Notice, Observation, Request, Shared, Traffic,
@@ -108,7 +108,7 @@ impl Hub {
             tokio::time::sleep(REOPEN_INTERVAL).await;
             let hub = self.clone();
             let opened = tokio::task::spawn_blocking(move || {
-                ports::open(&hub.settings.ports[port], &hub.ports_folder)
+                ports::open(&hub.settings, &hub.layout, port, &hub.ports_folder)
             });
             if let Ok(Ok(driver)) = opened.await {
                 self.ask(Request::Attach(port, driver)).await.ok();
@@ -123,8 +123,11 @@ impl Hub {
         answer.await.map_err(|_| stopped())
     }
 
-    pub async fn order(&self, order: Order) -> Result<(), Refusal> {
-        self.ask(Request::Order(order)).await.map(drop)
+    pub async fn order(&self, order: Order) -> Result<Outcome, Refusal> {
+        match self.ask(Request::Order(order)).await? {
+            Answer::Obeyed(outcome) => Ok(outcome),
+            _ => Err(stopped()),
+        }
     }
 
     pub async fn observe(&self) -> Result<Box<Observation>, Refusal> {

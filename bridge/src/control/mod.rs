@@ -13,6 +13,7 @@ mod serial;
 mod signals;
 mod socket;
 mod terminal;
+mod transfer;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -64,24 +65,35 @@ type Results = mpsc::Sender<Result<Reply, Refusal>>;
 /// A command at work. Dropping it ends the command.
 struct Running {
     results: mpsc::Receiver<Result<Reply, Refusal>>,
-    /// Whether it goes on until it is stopped.
-    is_stream: bool,
+    span: Span,
+}
+
+/// How long a command goes on.
+#[derive(Clone, Copy, PartialEq)]
+enum Span {
+    Instant,
+    Bounded,
+    Endless,
 }
 
 fn start(bench: &Handle, line: &str) -> Running {
     let (sender, results) = mpsc::channel(16);
     let (bench, command) = (bench.clone(), Command::parse(line));
-    let is_stream = matches!(command, Ok(Command::Watch { .. } | Command::Dump { .. }));
+    let span = match &command {
+        Ok(Command::Watch { limit, .. } | Command::Dump { limit, .. }) if limit.is_endless() => Span::Endless,
+        Ok(Command::Watch { .. } | Command::Dump { .. }) => Span::Bounded,
+        _ => Span::Instant,
+    };
     tokio::spawn(async move {
         let outcome = tokio::select! {
             outcome = async { execute(&bench, command?, &sender).await } => outcome,
-            () = sender.closed(), if is_stream => Ok(()),
+            () = sender.closed(), if span != Span::Instant => Ok(()),
         };
         if let Err(refusal) = outcome {
             sender.send(Err(refusal)).await.ok();
         }
     });
-    Running { results, is_stream }
+    Running { results, span }
 }
 
 async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<(), Refusal> {
@@ -91,6 +103,7 @@ async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<
         Command::Ports => reports::ports(bench).await?,
         Command::Timing { reset } => reports::timing(bench, reset).await?,
         Command::Help(topic) => command::help(topic.as_deref())?,
+        Command::Transfer(transfer) => transfer::transfer(bench, transfer).await?,
         Command::Get(selection) => signals::get(bench, &selection).await?,
         Command::Set { signal, value } => signals::set(bench, &signal, &value).await?,
         Command::Watch { selection, rate, limit } => {

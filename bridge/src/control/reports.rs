@@ -8,14 +8,15 @@ use hdrhistogram::Histogram;
 use serde_json::{Map, Value, json};
 
 use super::{Handle, Refusal, Reply};
-use crate::config::Backing;
-use crate::engine::Life;
+
+use crate::engine::{BusState, Life};
+use crate::ports::location;
 use crate::text::{duration, headed_table, number, quantity, table};
 
 pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
     let (seen, timing) = (bench.observe().await?, bench.timing(false).await?);
     let (settings, layout, grants, view) = (&bench.settings, &bench.layout, &bench.grants, &seen.view);
-    let devices = || view.units.iter().zip(&layout.units).filter(|unit| unit.1.electrical.is_some());
+    let devices = || view.units.iter().zip(&layout.units).filter(|unit| unit.1.name != "plant");
     let (units, running) = (devices().count(), devices().filter(|unit| unit.0.life == Life::Running).count());
     let lost: Vec<&str> = layout
         .ports
@@ -26,7 +27,7 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
         .collect();
 
     let late: u64 = view.ports.iter().map(|port| port.late).sum();
-    let dropped: u64 = seen.health.iter().map(|health| health.dropped).sum();
+    let dropped: u64 = seen.health.iter().map(|health| health.dropped + health.stale).sum();
     let overflows =
         view.ports.iter().map(|port| port.overflows).chain(view.units.iter().map(|unit| unit.overflows));
     let overflows = overflows.sum::<u64>() + view.lost_events;
@@ -74,8 +75,12 @@ pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
     let (view, layout) = (bench.observe().await?.view, &bench.layout);
     let (mut rows, mut data) = (Vec::new(), Map::new());
     for (unit, status) in layout.units.iter().zip(&view.units) {
-        let Some(electrical) = unit.electrical else { continue };
-        let draw = view.truth[electrical.power_draw.id(unit.wiring.first_signal).0];
+        if unit.name == "plant" {
+            continue;
+        }
+        let draw = unit
+            .electrical
+            .map_or(0.0, |electrical| view.truth[electrical.power_draw.id(unit.wiring.first_signal).0]);
         let port = unit.links.first().map(|link| &layout.ports[link.port].name);
         let address = unit.links.first().and_then(|link| link.address);
         rows.push([
@@ -106,33 +111,36 @@ pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
 pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
     let seen = bench.observe().await?;
     let (mut rows, mut data) = (Vec::new(), Map::new());
-    for ((config, counters), health) in bench.settings.ports.iter().zip(&seen.view.ports).zip(&seen.health) {
-        let (place, is_virtual) = match &config.backing {
-            Backing::Device(device) => (device.clone(), false),
-            Backing::Virtual { .. } => (bench.ports_folder.join(&config.name).display().to_string(), true),
+    for (port, (config, layout)) in bench.settings.ports.iter().zip(&bench.layout.ports).enumerate() {
+        let (counters, health) = (seen.view.ports[port], seen.health[port]);
+        let place = location(config, &bench.ports_folder).display().to_string();
+        let is_active = seen.view.truth[layout.active.0] != 0.0;
+        let state = match health.state {
+            _ if health.is_lost => "lost",
+            BusState::Active if health.clients == Some(0) => "unused",
+            BusState::Active => "open",
+            other => BusState::NAMES[other as usize],
         };
-        let state = match (health.is_lost, is_virtual && health.clients == 0) {
-            (true, _) => "lost",
-            (false, true) => "unused",
-            (false, false) => "open",
-        };
+        let rate = Some(config.bus.bit_rate).filter(|&rate| rate > 0);
         rows.push([
             config.name.clone(),
-            format!("{} {}", config.bus.kind.name(), config.bus.bit_rate),
-            state.into(),
+            format!("{} {}", config.bus.kind.name(), rate.map_or(String::new(), |rate| rate.to_string())),
+            if is_active { state.into() } else { format!("{state}, quiet") },
             counters.frames_in.to_string(),
             counters.frames_out.to_string(),
             (counters.damaged + health.errors).to_string(),
-            (counters.late + counters.overflows + health.dropped).to_string(),
+            (counters.late + counters.overflows + health.dropped + health.stale).to_string(),
             place.clone(),
         ]);
         let entry = json!({
-            "kind": config.bus.kind.name(), "bit_rate": config.bus.bit_rate, "path": place, "virtual": is_virtual,
-            "state": state, "clients": health.clients, "losses": health.losses,
+            "kind": config.bus.kind.name(), "bit_rate": rate, "path": place, "virtual": config.backing.device().is_none(),
+            "state": state, "clients": health.clients, "losses": health.losses, "active": is_active,
             "frames_in": counters.frames_in, "frames_out": counters.frames_out,
             "bytes_in": counters.bytes_in, "bytes_out": counters.bytes_out,
             "damaged": counters.damaged, "errors": health.errors, "unanswered": counters.unanswered,
             "late": counters.late, "overflows": counters.overflows, "dropped": health.dropped, "unheard": health.unheard,
+            "muted": counters.muted, "queue_full": health.queue_full, "stale": health.stale,
+            "bus_offs": health.bus_offs, "link_downs": health.link_downs, "reloads": health.reloads,
         });
         data.insert(config.name.clone(), entry);
     }

@@ -4,18 +4,17 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio_serial::{SerialPortBuilder, SerialPortBuilderExt, SerialStream};
 
 use super::Handle;
-use super::terminal::converse;
+use super::terminal::{CTRL_C, converse};
 use crate::config::ShellPort;
-use crate::ports::{ByteLine, Health, Pty, serial_builder};
+use crate::ports::{Health, Pty, serial_builder};
 use crate::sys;
 
 const REOPEN_INTERVAL: Duration = Duration::from_millis(500);
 const CHUNK: usize = 256;
-const CTRL_C: u8 = 0x03;
 
 pub enum SerialShell {
     Real(Box<SerialStream>, SerialPortBuilder),
@@ -54,8 +53,7 @@ impl SerialShell {
 }
 
 /// There is nowhere to exit to on a serial line, so leaving only starts the next session.
-async fn converse_for_ever(bench: &Handle, stream: impl AsyncRead + AsyncWrite + Unpin) {
-    let mut stream = BufReader::new(stream);
+async fn converse_for_ever(bench: &Handle, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
     while converse(bench, &mut stream).await.is_ok() {}
 }
 
@@ -71,7 +69,7 @@ async fn pump(mut pty: Pty, session: DuplexStream) -> io::Result<()> {
         let length = pty.exchange(if wants_input { &mut buffer } else { &mut [] }, &mut health)?;
         typed.extend(&buffer[..length]);
         if typed.is_empty()
-            && health.clients == 0
+            && health.clients == Some(0)
             && std::mem::replace(&mut settled_visits, pty.visits()) != pty.visits()
         {
             // The next client must not walk into this one's `watch` or half-typed line.
@@ -79,7 +77,7 @@ async fn pump(mut pty: Pty, session: DuplexStream) -> io::Result<()> {
         }
         tokio::select! {
             written = to_session.write(&typed), if !typed.is_empty() => drop(typed.drain(..written?)),
-            read = from_session.read(&mut buffer), if pty.room() >= CHUNK => pty.send(&buffer[..read?], &mut health)?,
+            read = from_session.read(&mut buffer), if !pty.has_backlog() => pty.insist(&buffer[..read?])?,
             ready = data.readable(), if typed.is_empty() => ready?.clear_ready(),
             ready = data.writable(), if pty.has_backlog() => ready?.clear_ready(),
             ready = doorbell.readable() => ready?.clear_ready(),

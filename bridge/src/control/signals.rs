@@ -8,7 +8,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::command::{Limit, Selection};
 use super::{Handle, Refusal, Reply, Results};
-use crate::engine::{Layout, Order, View};
+use crate::engine::{Layout, Order, Outcome, View};
 use crate::text::{number, quantity, table};
 
 pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal> {
@@ -26,7 +26,12 @@ pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal
 
 pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refusal> {
     let layout = &bench.layout;
-    let id = layout.find_signal(name).ok_or_else(|| unknown(layout, name))?;
+    let id = layout.find_signal(name).ok_or_else(|| match select(layout, &[name.into()]) {
+        Ok(found) => {
+            Refusal::failed(format!("`set` takes one signal, such as `{}`", layout.signals[found[0].0].name))
+        }
+        Err(refusal) => refusal,
+    })?;
     let spec = &layout.signals[id.0];
     let Some(range) = &spec.settable else {
         let siblings =
@@ -42,7 +47,12 @@ pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refus
         let (least, most) = (number(*range.start()), quantity(*range.end(), &spec.unit));
         return Err(Refusal::failed(format!("`{}` cannot be {typed}; use {least} to {most}", spec.name)));
     }
-    bench.order(Order::Set(id, value)).await?;
+    if bench.order(Order::Set(id, value)).await? == Outcome::Refused {
+        return Err(Refusal::failed(format!(
+            "`{}` did not take that value; is its unit running?",
+            spec.name
+        )));
+    }
     let data = Map::from_iter([(spec.name.clone(), json_value(spec, value))]);
     Ok(Reply::new(format!("{} = {}", spec.name, shown(spec, value)), data.into()))
 }

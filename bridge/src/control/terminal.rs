@@ -1,22 +1,27 @@
 //! An interactive session on any byte stream. A stalled terminal holds up its own session and nothing else.
 
+use std::collections::VecDeque;
 use std::io;
 
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::editor::{Editor, Entered, PROMPT};
-use super::{Handle, LONGEST_LINE, complete, start};
+use super::{Handle, LONGEST_LINE, Span, complete, start};
 use crate::text::printable;
+
+pub const CTRL_C: u8 = 0x03;
+const MOST_TYPED_AHEAD: usize = 64 * 1024;
 
 struct Session<'a, S> {
     bench: &'a Handle,
     stream: S,
+    typed: VecDeque<u8>,
     editor: Editor,
 }
 
 /// Returns when the user leaves, and fails when the stream ends.
-pub async fn converse(bench: &Handle, stream: impl AsyncBufRead + AsyncWrite + Unpin) -> io::Result<()> {
-    let mut session = Session { bench, stream, editor: Editor::default() };
+pub async fn converse(bench: &Handle, stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+    let mut session = Session { bench, stream, typed: VecDeque::new(), editor: Editor::default() };
     session
         .print(&format!("\nflatbridge shell on bench {}. Try `help`.", printable(&bench.settings.name)))
         .await?;
@@ -35,15 +40,26 @@ pub async fn converse(bench: &Handle, stream: impl AsyncBufRead + AsyncWrite + U
     }
 }
 
-impl<S: AsyncBufRead + AsyncWrite + Unpin> Session<'_, S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
     async fn print(&mut self, text: &str) -> io::Result<()> {
         self.stream.write_all((text.replace('\n', "\r\n") + "\r\n").as_bytes()).await
+    }
+
+    async fn read_more(&mut self) -> io::Result<()> {
+        let mut buffer = [0; 1024];
+        let length = self.stream.read(&mut buffer).await?;
+        self.typed.extend(&buffer[..length]);
+        if length == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
     }
 
     async fn read_line(&mut self) -> io::Result<Entered> {
         self.stream.write_all(PROMPT.as_bytes()).await?;
         loop {
-            let (byte, mut screen) = (self.stream.read_u8().await?, String::new());
+            let Some(byte) = self.typed.pop_front() else {
+                self.read_more().await?;
+                continue;
+            };
+            let mut screen = String::new();
             let entered =
                 self.editor.feed(byte, &|line| complete::candidates(&self.bench.layout, line), &mut screen);
             self.stream.write_all(screen.as_bytes()).await?;
@@ -55,27 +71,33 @@ impl<S: AsyncBufRead + AsyncWrite + Unpin> Session<'_, S> {
 
     async fn run(&mut self, command: &str) -> io::Result<()> {
         let mut running = start(self.bench, command);
-        loop {
+        while !self.is_told_to_stop(running.span) {
+            let listens = running.span != Span::Instant && self.typed.len() < MOST_TYPED_AHEAD;
             tokio::select! {
-                biased;
-                typed = self.stream.fill_buf(), if running.is_stream => {
-                    let (&key, rest) = typed?.split_first().ok_or(io::ErrorKind::UnexpectedEof)?;
-                    // A lone key means "stop". More than that is the next command, typed ahead.
-                    let is_lone = rest.is_empty();
-                    let only_ends_the_command = self.editor.skip_line_feed(key);
-                    if only_ends_the_command || is_lone {
-                        self.stream.consume(1);
-                    }
-                    if !only_ends_the_command {
-                        return Ok(());
-                    }
-                }
+                more = self.read_more(), if listens => more?,
                 result = running.results.recv() => match result {
                     Some(Ok(reply)) => self.print(&reply.text).await?,
                     Some(Err(refusal)) => self.print(&format!("error: {}", refusal.error)).await?,
-                    None => return Ok(()),
+                    None => break,
                 },
             }
         }
+        Ok(())
+    }
+
+    /// Ctrl-C stops any stream. One with no end of its own also stops for any other key, and keeps whole lines
+    /// as the next commands. One that does end leaves what is typed for afterwards, so that scripts can be pasted.
+    fn is_told_to_stop(&mut self, span: Span) -> bool {
+        if self.typed.front().is_some_and(|&byte| self.editor.skip_line_feed(byte)) {
+            self.typed.pop_front();
+        }
+        match (span, self.typed.iter().position(|&byte| byte == CTRL_C)) {
+            (Span::Instant, _) | (Span::Bounded, None) => return false,
+            (Span::Endless, None) if self.typed.is_empty() => return false,
+            (Span::Endless, None) if self.typed.iter().skip(1).any(|byte| b"\r\n".contains(byte)) => {}
+            (Span::Endless, None) => self.typed.clear(),
+            (_, Some(at)) => drop(self.typed.drain(..=at)),
+        }
+        true
     }
 }

@@ -1,8 +1,11 @@
 //! What never changes while a bench runs. Other threads share it, to turn numbers back into names.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use flatbridge_models::{Bus, Electrical, Input, Link, Period, Protocol, SignalId, SignalSpec, Time, Wiring};
+use flatbridge_models::{
+    Bus, BusKind, Electrical, Input, Link, Period, Protocol, SignalId, SignalSpec, Time, Wiring,
+};
 
 pub struct Layout {
     pub tick: Period,
@@ -36,6 +39,7 @@ pub struct LinkLayout {
     pub port: usize,
     pub channel: usize,
     pub address: Option<u32>,
+    pub image: Option<usize>,
     pub protocol: Arc<dyn Protocol>,
 }
 
@@ -45,6 +49,45 @@ pub struct PortLayout {
     /// Whether the engine adds the wire time, because no hardware does.
     pub paced: bool,
     pub channels: Vec<Channel>,
+    pub role: Role,
+    /// Published: whether the bridge drives it.
+    pub active: SignalId,
+    /// It is active only while this is true...
+    pub(super) sense: Option<SignalId>,
+    /// ...and while one of these, the power of the units behind it, is.
+    pub(super) hosts: Vec<SignalId>,
+}
+
+/// What a port is for, with the signals that it publishes and follows.
+pub enum Role {
+    /// UART or CAN.
+    Traffic {
+        load: SignalId,
+        errors: SignalId,
+        state: SignalId,
+    },
+    /// SPI or I2C, towards the flight computer.
+    Target {
+        ready: SignalId,
+        ready_when: Option<SignalId>,
+    },
+    /// SPI or I2C, towards a real unit.
+    Controller,
+    Input {
+        level: SignalId,
+        changed_at: SignalId,
+        drives: Option<SignalId>,
+    },
+    Output {
+        level: SignalId,
+        source: Option<SignalId>,
+        pulse: Option<Duration>,
+    },
+    Tachometer {
+        frequency: SignalId,
+        speed: SignalId,
+        pulses_per_radian: f64,
+    },
 }
 
 /// The units on a port that speak one link layer.
@@ -67,8 +110,24 @@ pub(super) struct Sum {
 
 #[derive(Clone, Copy)]
 pub(super) enum Listener {
-    Supply { unit: usize },
-    Line { unit: usize, line: Input<bool> },
+    Supply {
+        unit: usize,
+    },
+    Line {
+        unit: usize,
+        line: Input<bool>,
+    },
+    /// Something that decides whether a port is active.
+    Activity {
+        port: usize,
+    },
+    /// The signal that an output line follows, and the line's own level.
+    Source {
+        port: usize,
+    },
+    Level {
+        port: usize,
+    },
 }
 
 impl Layout {
@@ -101,6 +160,10 @@ impl Layout {
 }
 
 impl UnitLayout {
+    pub(super) fn reply_delay(&self) -> Duration {
+        self.electrical.map(|electrical| electrical.reply_delay).unwrap_or_default()
+    }
+
     /// The signal that switches it, unless it is always on.
     pub fn supply(&self) -> Option<SignalId> {
         self.wiring.source(self.electrical?.supply)
@@ -108,6 +171,11 @@ impl UnitLayout {
 }
 
 impl PortLayout {
+    /// A UART has a wire for each direction; on CAN they take turns.
+    pub(super) fn is_shared_wire(&self) -> bool {
+        self.bus.kind == BusKind::Can
+    }
+
     pub fn members(&self) -> impl Iterator<Item = Member> {
         self.channels.iter().flat_map(|channel| channel.members.iter().copied())
     }

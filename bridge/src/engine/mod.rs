@@ -9,8 +9,10 @@
 //! ```
 
 mod assemble;
+mod clocked;
 mod lane;
 mod layout;
+mod lines;
 mod queue;
 mod router;
 mod state;
@@ -24,8 +26,10 @@ use flatbridge_models::{
     Damage, Direction, Framer, Model, Outbox, SignalId, Snapshot, SnapshotError, Time, Wire,
 };
 
-pub use assemble::{Blueprint, Flaw, PortPlan, UnitPlan};
-pub use layout::{Layout, Member};
+pub use assemble::{Blueprint, Duty, Flaw, Place, PortPlan, UnitPlan};
+pub use layout::{Layout, Member, Role};
+use lines::MOST_PENDING_EDGES;
+pub use lines::{BusState, Drive};
 use queue::Event;
 use state::State;
 pub use state::{Life, Mode, PortCounters, UnitStatus};
@@ -34,6 +38,9 @@ pub use state::{Life, Mode, PortCounters, UnitStatus};
 pub trait Output {
     /// Put this on the port now.
     fn transmit(&mut self, port: usize, wire: Wire);
+
+    /// Make this output line do that, as of `time`.
+    fn drive(&mut self, _port: usize, _drive: Drive, _time: Time) {}
 
     /// The last piece of a reply, which was due at `due`, has just been transmitted.
     fn replied(&mut self, _due: Time) {}
@@ -62,6 +69,12 @@ pub enum Seen<'a> {
 #[derive(Clone, Copy, Debug)]
 pub enum Order {
     Set(SignalId, f64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Done,
+    Refused,
 }
 
 /// A copy of all that users can look at, taken at one instant.
@@ -150,7 +163,7 @@ impl Engine {
         for _ in 0..budget {
             let Some((time, event)) = pass.state.queue.pop_due(until) else {
                 pass.state.now = pass.state.now.max(until);
-                return;
+                return pass.drive_held_lines();
             };
             pass.state.now = time;
             pass.is_late = false;
@@ -161,6 +174,9 @@ impl Engine {
                 Event::Release { slot, .. } => pass.release(slot),
                 Event::Arrive { port } => pass.arrive(port, &mut framers[port]),
                 Event::Depart { port } => pass.depart(port),
+                Event::Edge { port, level } => pass.reach_edge(port, level),
+                Event::PulseEnd { port } => pass.end_pulse(port),
+                Event::Reboot { unit, is_sent } => pass.reboot_when_sent(unit, is_sent),
             }
             pass.deliver_events();
         }
@@ -168,7 +184,8 @@ impl Engine {
 
     /// Whether to read more from a port. Saying no makes a fast client wait, as a real wire would.
     pub fn wants_input(&self, port: usize) -> bool {
-        self.state.ports[port].inbound.is_nearly_empty()
+        let port = &self.state.ports[port];
+        port.inbound.is_nearly_empty() && port.pending_edges < MOST_PENDING_EDGES / 2
     }
 
     /// Takes traffic that arrived on a port now.
@@ -177,13 +194,60 @@ impl Engine {
         pass.receive(port, wire, &mut framers[port]);
     }
 
+    /// The last client of a virtual port has left.
+    pub fn hang_up(&mut self, port: usize, out: &mut dyn Output) {
+        let (mut pass, framers) = self.pass(Time::ZERO, out);
+        pass.hang_up(port, &mut framers[port]);
+    }
+
+    /// An input line changed at `time`. It takes effect when the engine gets there, or now if it is past.
+    pub fn receive_edge(&mut self, port: usize, level: bool, time: Time) {
+        self.pass(Time::ZERO, &mut ()).0.schedule_edge(port, level, time);
+    }
+
+    /// Serves a whole SPI or I2C transaction now. Returns false if nobody answers at `address`.
+    pub fn transact(
+        &mut self,
+        port: usize,
+        address: u32,
+        written: &[u8],
+        read: &mut [u8],
+        out: &mut dyn Output,
+    ) -> bool {
+        self.pass(Time::ZERO, out).0.transact(port, address, written, read)
+    }
+
+    /// Fills in the published image of the unit at `address`. Returns false if nobody answers there.
+    pub fn image(&mut self, port: usize, address: u32, image: &mut [u8]) -> bool {
+        self.pass(Time::ZERO, &mut ()).0.image(port, address, image)
+    }
+
+    /// Whether a target port has the current image loaded.
+    pub fn report_armed(&mut self, port: usize, is_armed: bool, out: &mut dyn Output) {
+        self.pass(Time::ZERO, out).0.publish_armed(port, is_armed);
+    }
+
+    /// What a driver knows of its bus.
+    pub fn report_condition(&mut self, port: usize, state: BusState, errors: u64) {
+        self.pass(Time::ZERO, &mut ()).0.publish_condition(port, state, errors);
+    }
+
+    /// What an output line should be doing, for a driver that has just been opened.
+    pub fn driven(&self, port: usize) -> Option<Drive> {
+        self.state.ports[port].driven
+    }
+
     /// Carries out a user's order now.
-    pub fn obey(&mut self, order: Order, out: &mut dyn Output) {
+    pub fn obey(&mut self, order: Order, out: &mut dyn Output) -> Outcome {
         let (mut pass, _) = self.pass(Time::ZERO, out);
-        match order {
-            Order::Set(signal, value) => pass.overwrite(signal, value),
-        }
+        let is_done = match order {
+            Order::Set(signal, value) => {
+                pass.overwrite(signal, value);
+                pass.state.signals.get(signal) == value
+            }
+        };
         pass.deliver_events();
+        if is_done { Outcome::Done } else { Outcome::Refused }
     }
 
     /// The true value of a signal.

@@ -28,6 +28,19 @@ pub enum Event {
     Depart {
         port: usize,
     },
+    /// An input line changed at this time.
+    Edge {
+        port: usize,
+        level: bool,
+    },
+    PulseEnd {
+        port: usize,
+    },
+    /// A unit's replies have been handed over or, if `is_sent`, have crossed the wire too.
+    Reboot {
+        unit: usize,
+        is_sent: bool,
+    },
 }
 
 /// At one instant the tick comes first, so that all else sees fresh state; the rest keep the order in which
@@ -39,7 +52,7 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Each source has at most one event waiting, so the most is known and scheduling never allocates.
+    /// Each source has a bounded number of events waiting, so scheduling never allocates.
     pub fn reserve(&mut self, most_events: usize) {
         self.heap.reserve(most_events);
     }

@@ -1,6 +1,6 @@
 //! Carrying frames between ports and units.
 
-use flatbridge_models::{Address, BusKind, Damage, Direction, Framer, Time, Wire};
+use flatbridge_models::{Address, Damage, Direction, Framer, Time, Wire};
 
 use super::layout::Member;
 use super::queue::Event;
@@ -29,12 +29,11 @@ impl Pass<'_> {
         }
     }
 
-    /// A UART has a wire for each direction; on CAN they take turns.
     fn wire_free_at(&self, port: usize) -> Time {
         let state = &self.state.ports[port];
-        match self.layout.ports[port].bus.kind {
-            BusKind::Can => self.state.now.max(state.inbound.busy_until()).max(state.outbound.busy_until()),
-            _ => self.state.now,
+        match self.layout.ports[port].is_shared_wire() {
+            true => self.state.now.max(state.inbound.busy_until()).max(state.outbound.busy_until()),
+            false => self.state.now,
         }
     }
 
@@ -58,6 +57,7 @@ impl Pass<'_> {
 
     fn split(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
         self.state.ports[port].counters.bytes_in += byte_count(wire);
+        self.state.ports[port].busy[0] += self.layout.ports[port].bus.wire_time(wire);
         let mut claimed = false;
         self.out.saw(self.state.now, port, Direction::ToUnit, Seen::Wire(wire));
         for (channel, framer) in framers.iter_mut().enumerate() {
@@ -110,8 +110,7 @@ impl Pass<'_> {
 
     pub(super) fn reply(&mut self, member: Member, frame: &[u8]) {
         let unit = member.unit;
-        let delay =
-            self.layout.units[unit].electrical.map(|electrical| electrical.reply_delay).unwrap_or_default();
+        let delay = self.layout.units[unit].reply_delay();
         if delay.is_zero() {
             return self.emit(member, frame, true);
         }
@@ -183,23 +182,44 @@ impl Pass<'_> {
     }
 
     fn transmit(&mut self, port: usize, wire: Wire) {
+        if !self.is_active(port) {
+            self.state.ports[port].counters.muted += 1;
+            return;
+        }
         self.out.transmit(port, wire);
+        self.state.ports[port].busy[1] += self.layout.ports[port].bus.wire_time(wire);
         self.state.ports[port].counters.bytes_out += byte_count(wire);
         self.out.saw(self.state.now, port, Direction::FromUnit, Seen::Wire(wire));
     }
 
     /// Takes back all that a unit has not finished sending.
     pub(super) fn silence(&mut self, unit: usize) {
-        let state = &mut *self.state;
-        state.units[unit].held = 0;
-        state.queue.cancel(|event| match event {
-            Event::Release { unit: owner, slot } if owner == unit => state.held[slot].take().is_some(),
-            _ => false,
-        });
+        self.drop_held(|member| member.unit == unit);
         for link in &self.layout.units[unit].links {
             self.state.ports[link.port].outbound.forget_sender(unit);
             self.state.queue.cancel(|event| event == Event::Depart { port: link.port });
             self.await_departure(link.port);
         }
+    }
+
+    /// What the client sent still takes effect, at once, but no answer to it may reach the next client.
+    pub(super) fn hang_up(&mut self, port: usize, framers: &mut [Box<dyn Framer>]) {
+        while let Some(packet) = self.state.ports[port].inbound.pop() {
+            self.split(port, packet.wire(), framers);
+        }
+        let layout = self.layout;
+        self.drop_held(|member| layout.link(member).port == port);
+        self.state.ports[port].outbound.truncate(0);
+        self.state.queue.cancel(|event| event == Event::Arrive { port } || event == Event::Depart { port });
+    }
+
+    fn drop_held(&mut self, is_unwanted: impl Fn(Member) -> bool) {
+        let state = &mut *self.state;
+        state.queue.cancel(|event| {
+            let Event::Release { unit, slot } = event else { return false };
+            let is_dropped = state.held[slot].take_if(|held| is_unwanted(held.member)).is_some();
+            state.units[unit].held -= usize::from(is_dropped);
+            is_dropped
+        });
     }
 }

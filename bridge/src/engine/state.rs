@@ -1,10 +1,13 @@
 //! All that changes while a bench runs, but for the models' and framers' own state.
 
+use std::time::Duration;
+
 use flatbridge_models::{Frame, Period, Rng, Signals, Time};
 use serde::{Deserialize, Serialize};
 
 use super::lane::Lane;
 use super::layout::{Layout, Member};
+use super::lines::{Drive, MOST_PENDING_EDGES};
 use super::queue::Queue;
 
 /// Frames that may be waiting out a delay at once, in the whole bench.
@@ -66,6 +69,8 @@ pub struct PortCounters {
     pub unanswered: u64,
     /// Periodic frames dropped while catching up.
     pub late: u64,
+    /// Output that was held back because the port was not active.
+    pub muted: u64,
     /// Traffic that found a lane full.
     pub overflows: u64,
 }
@@ -95,6 +100,13 @@ pub struct PortState {
     pub inbound: Lane,
     pub outbound: Lane,
     pub counters: PortCounters,
+    /// Wire time used in each direction since the load was last worked out.
+    pub busy: [Duration; 2],
+    /// For a line: what it was last seen or made to do.
+    pub input_level: bool,
+    pub driven: Option<Drive>,
+    pub pending_edges: usize,
+    pub last_edge: Time,
 }
 
 /// A reply that is waiting out its unit's delay.
@@ -113,6 +125,9 @@ pub struct State {
     pub units: Vec<UnitState>,
     pub ports: Vec<PortState>,
     pub held: Vec<Option<Held>>,
+    pub load_since: Time,
+    /// Whether an output line was left alone because the engine was behind.
+    pub has_held_lines: bool,
 }
 
 impl State {
@@ -131,6 +146,8 @@ impl State {
             units: units.collect(),
             ports: layout.ports.iter().map(|_| PortState::default()).collect(),
             held: (0..MOST_HELD).map(|_| None).collect(),
+            load_since: Time::ZERO,
+            has_held_lines: false,
         };
         state.reserve(layout);
         state
@@ -138,8 +155,8 @@ impl State {
 
     /// Makes all the room that a run can need.
     pub fn reserve(&mut self, layout: &Layout) {
-        let unit_events: usize = layout.units.iter().map(|unit| 1 + unit.timers).sum();
-        self.queue.reserve(1 + unit_events + MOST_HELD + 2 * layout.ports.len());
+        let unit_events: usize = layout.units.iter().map(|unit| 2 + unit.timers).sum();
+        self.queue.reserve(1 + unit_events + MOST_HELD + MOST_PENDING_EDGES * layout.ports.len());
         self.signals.reserve();
         for (port, _) in self.ports.iter_mut().zip(&layout.ports).filter(|(_, port)| port.paced) {
             port.inbound.reserve();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use flatbridge_models::{Action, Context, Model, Outbox, SignalId, Time, Timer};
 
 use super::Pass;
-use super::layout::{Listener, Member};
+use super::layout::{Listener, Member, PortLayout, Role};
 use super::queue::Event;
 use super::state::{Life, Mode, TimerState};
 
@@ -19,6 +19,7 @@ impl Pass<'_> {
             self.call(unit, |model, cx| model.start(cx));
             self.follow_supply(unit);
         }
+        (0..self.layout.ports.len()).for_each(|port| self.review_activity(port));
         self.state.queue.schedule(self.layout.time_of_tick(1), Event::Tick);
         self.deliver_events();
     }
@@ -37,6 +38,7 @@ impl Pass<'_> {
                 self.call(unit, |model, cx| model.step(cx, tick_seconds * every as f64));
             }
         }
+        self.update_port_signals();
     }
 
     fn add_up_sums(&mut self, unit: usize) {
@@ -48,6 +50,11 @@ impl Pass<'_> {
     }
 
     pub(super) fn overwrite(&mut self, signal: SignalId, value: f64) {
+        let is_its_level =
+            |port: &PortLayout| matches!(port.role, Role::Input { level, .. } if level == signal);
+        if let Some(port) = self.layout.ports.iter().position(is_its_level) {
+            return self.take_edge(port, value != 0.0);
+        }
         self.state.signals.set(signal, value);
         if let Some(unit) = self.layout.owner(signal) {
             self.call(unit, |model, cx| model.adopt(cx));
@@ -67,6 +74,9 @@ impl Pass<'_> {
                         self.call(unit, |model, cx| model.event(cx, line, level));
                     }
                     Listener::Line { .. } => {}
+                    Listener::Activity { port } => self.review_activity(port),
+                    Listener::Source { port } => self.follow_source(port, level),
+                    Listener::Level { port } => self.follow_level(port, level),
                 }
             }
         }
@@ -91,10 +101,23 @@ impl Pass<'_> {
         }
     }
 
+    pub(super) fn reboot_when_sent(&mut self, unit: usize, is_sent: bool) {
+        if is_sent {
+            return self.reboot(unit, None);
+        }
+        let lanes = self.layout.units[unit]
+            .links
+            .iter()
+            .map(|link| self.state.ports[link.port].outbound.busy_until());
+        let sent_at = lanes.fold(self.state.now, Time::max);
+        self.state.queue.schedule(sent_at + SHORTEST_TIMER, Event::Reboot { unit, is_sent: true });
+    }
+
     fn reboot(&mut self, unit: usize, time: Option<Duration>) {
+        let soonest = if self.is_running(unit) { SHORTEST_TIMER } else { Duration::ZERO };
         self.stop(unit, Life::Booting);
         let usual = self.layout.units[unit].electrical.map(|electrical| electrical.boot_time);
-        let delay = time.or(usual).unwrap_or_default().max(SHORTEST_TIMER);
+        let delay = time.or(usual).unwrap_or_default().max(soonest);
         self.state.queue.schedule(self.state.now + delay, Event::Booted { unit });
     }
 
@@ -106,8 +129,11 @@ impl Pass<'_> {
         }
         if before != Life::Unpowered {
             self.state.units[unit].timers.fill(TimerState::Idle);
-            self.state.queue.cancel(|event| {
-                matches!(event, Event::Booted { unit: owner } | Event::Timer { unit: owner, .. } if owner == unit)
+            self.state.queue.cancel(|event| match event {
+                Event::Booted { unit: owner }
+                | Event::Timer { unit: owner, .. }
+                | Event::Reboot { unit: owner, .. } => owner == unit,
+                _ => false,
             });
             self.silence(unit);
         }
@@ -201,6 +227,15 @@ impl Pass<'_> {
                 }
                 Action::Cancel(Timer(timer)) => self.disarm(unit, timer),
                 Action::Draw(watts) => self.publish_draw(unit, watts),
+                Action::RebootAfterReplying => {
+                    self.state
+                        .queue
+                        .cancel(|event| matches!(event, Event::Reboot { unit: owner, .. } if owner == unit));
+                    self.state.queue.schedule(
+                        now + self.layout.units[unit].reply_delay(),
+                        Event::Reboot { unit, is_sent: false },
+                    );
+                }
                 Action::Reboot(time) => return Some(time),
                 _ => {}
             }

@@ -1,46 +1,87 @@
 //! Drivers: what stands between a port of the engine and a descriptor.
 //!
-//! Opening happens off the real-time thread. After that no method blocks or allocates.
+//! Opening happens off the real-time thread. After that no method blocks or allocates; a device that can only
+//! block has a thread of its own.
 
+mod can;
+mod clients;
+mod clocked;
+mod gpio;
 mod pty;
-mod slcan;
-mod socket_can;
 mod stream;
+#[cfg(feature = "rpi")]
+pub mod tachometer;
 mod uart;
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use flatbridge_models::{BusKind, CanFrame, Wire};
+use flatbridge_models::{CanFrame, Time, Wire};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
+pub use can::{inspect_interface, slcan_setup};
+pub use clocked::{Controller, MOST_BYTES as MOST_TRANSFER_BYTES};
+pub use gpio::find_line;
 pub use pty::Pty;
-pub use stream::ByteLine;
 pub use uart::serial_builder;
 
-use crate::config::{Backing, PortConfig};
+use crate::config::{Backing, Options, PortConfig, Settings};
+use crate::engine::{BusState, Drive, Layout};
 
 /// The most bytes that one pass reads from one port.
 const READ_BUDGET: usize = 256;
-/// The most frames that one pass reads from one port; as many as [`READ_BUDGET`] bytes of slcan can hold.
+/// The most frames or edges that one pass reads from one port; as many frames as [`READ_BUDGET`] bytes of
+/// slcan can hold.
 const FRAME_BUDGET: usize = 48;
 const MOST_DESCRIPTORS: usize = 512;
 
 /// An error that ends a driver. The port is then opened again by its name.
 pub type Lost = Errno;
 
+#[expect(unused_variables, reason = "the defaults ignore their arguments")]
 pub trait Driver: Send {
     /// Lists the descriptors to wait on.
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>);
+    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {}
 
-    /// Called when one of them is ready: moves pending output, and reads once if `inbox` is given.
-    fn service(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost>;
+    /// When to be called even if none of them is ready. A new driver is called once in any case.
+    fn deadline(&self) -> Option<Time> {
+        None
+    }
+
+    /// Moves pending output, and reads once if `inbox` is given.
+    fn service(&mut self, inbox: Option<&mut Inbox>, now: Time, health: &mut Health) -> Result<(), Lost> {
+        Ok(())
+    }
 
     /// Sends `wire`, or queues it, or drops it and counts that.
-    fn transmit(&mut self, wire: Wire, health: &mut Health) -> Result<(), Lost>;
+    fn transmit(&mut self, wire: Wire, now: Time, health: &mut Health) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    /// For an output line: does what the engine decided at `time`.
+    fn drive(&mut self, drive: Drive, time: Time, health: &mut Health) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    /// For SPI and I2C targets, on every pass: trades transactions and images with the units.
+    fn serve(&mut self, units: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
+        Ok(())
+    }
 }
+
+/// The units on one SPI or I2C port. Both questions return false if nobody answers at `address`.
+pub trait Units {
+    fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool;
+    fn image(&mut self, address: u32, image: &mut [u8]) -> bool;
+    fn report_armed(&mut self, is_armed: bool);
+}
+
+/// For a port that the real-time thread has nothing to do with.
+struct Elsewhere;
+
+impl Driver for Elsewhere {}
 
 #[derive(Default)]
 pub struct Waits<'a>(pub heapless::Vec<PollFd<'a>, MOST_DESCRIPTORS>);
@@ -57,14 +98,25 @@ impl<'a> Waits<'a> {
     }
 }
 
+pub struct Edge {
+    pub is_active: bool,
+    /// Nanoseconds of the monotonic clock, if the kernel stamped it.
+    pub stamp: Option<u64>,
+}
+
 /// What one read of a port brought.
 #[derive(Default)]
 pub struct Inbox {
     bytes: heapless::Vec<u8, READ_BUDGET>,
     frames: heapless::Vec<CanFrame, FRAME_BUDGET>,
+    pub edges: heapless::Vec<Edge, FRAME_BUDGET>,
 }
 
 impl Inbox {
+    pub fn has_traffic(&self) -> bool {
+        !self.bytes.is_empty() || !self.frames.is_empty()
+    }
+
     pub fn drain(&mut self, mut take: impl FnMut(Wire)) {
         if !self.bytes.is_empty() {
             take(Wire::Bytes(&self.bytes));
@@ -76,27 +128,88 @@ impl Inbox {
 }
 
 /// How a port is doing below the engine. It outlives the driver, which is replaced after a loss.
-#[derive(Clone, Copy, Debug, Default)]
+/// docs/ports.md explains each counter.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Health {
     pub is_lost: bool,
+    pub state: BusState,
+    /// For a virtual port: how many have it open, and how often the last of them has left.
+    pub clients: Option<u32>,
+    pub departures: u64,
     pub losses: u64,
-    /// For a virtual port: how many have it open.
-    pub clients: u32,
-    /// Output that nobody was there to hear.
     pub unheard: u64,
-    /// Output that the other side did not take in time.
     pub dropped: u64,
-    /// Errors of the line or its adapter.
     pub errors: u64,
+    pub queue_full: u64,
+    pub stale: u64,
+    pub bus_offs: u64,
+    pub link_downs: u64,
+    pub reloads: u64,
+}
+
+/// Where a port is: its device, or its file in `folder`.
+pub fn location(config: &PortConfig, folder: &Path) -> PathBuf {
+    config.backing.device().map_or_else(|| folder.join(&config.name), PathBuf::from)
 }
 
 /// Opens a port. A virtual one appears in `folder` under the port's name.
-pub fn open(config: &PortConfig, folder: &Path) -> io::Result<Box<dyn Driver>> {
-    let path = folder.join(&config.name);
-    Ok(match (config.bus.kind, &config.backing) {
-        (BusKind::Can, Backing::Virtual { .. }) => Box::new(slcan::VirtualAdapter::new(Pty::create(&path)?)),
-        (BusKind::Can, Backing::Device(interface)) => Box::new(socket_can::SocketCan::open(interface)?),
-        (_, Backing::Virtual { .. }) => Box::new(uart::Uart(Pty::create(&path)?)),
-        (_, Backing::Device(device)) => Box::new(uart::Uart(uart::open_tty(device, &config.bus)?)),
+pub fn open(settings: &Settings, layout: &Layout, port: usize, folder: &Path) -> io::Result<Box<dyn Driver>> {
+    let config = &settings.ports[port];
+    let (bus, path, priority) = (&config.bus, folder.join(&config.name), settings.scheduling.priority);
+    let images = clocked::images(layout, port);
+    Ok(match (&config.options, &config.backing) {
+        (Options::SpiController { .. } | Options::I2cController | Options::Tachometer { .. }, _) => {
+            Box::new(Elsewhere)
+        }
+
+        (Options::Uart { .. }, Backing::Virtual { .. }) => Box::new(uart::VirtualUart(Pty::create(&path)?)),
+        (Options::Can { .. }, Backing::Virtual { .. }) => {
+            Box::new(can::VirtualAdapter::new(Pty::create(&path)?))
+        }
+        (Options::Gpio(line), Backing::Virtual { .. }) => Box::new(gpio::VirtualLine::create(&path, line)?),
+        (_, &Backing::Virtual { paced }) => Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?),
+
+        (&Options::Uart { rs485, echo }, Backing::Device(tty)) => {
+            Box::new(uart::RealUart::open(tty, bus, rs485, echo)?)
+        }
+        (&Options::Can { max_age, adapter_baud }, Backing::Device(tty)) if config.is_slcan() => {
+            Box::new(can::Queued::new(can::Adapter::open(tty, adapter_baud, bus)?, max_age))
+        }
+        (&Options::Can { max_age, .. }, Backing::Device(name)) => {
+            Box::new(can::Queued::new(can::Interface::open(name, bus)?, max_age))
+        }
+        (Options::Gpio(line), Backing::Device(name)) => Box::new(gpio::RealLine::open(name, line)?),
+        (_, Backing::Device(_)) if images.is_empty() => Box::new(Elsewhere),
+        (Options::SpiTarget(target), Backing::Device(node)) => {
+            Box::new(clocked::SpiTarget::open(node, bus, target, images[0], priority)?)
+        }
+        (&Options::I2cTarget { poll }, Backing::Device(node)) => {
+            Box::new(clocked::I2cTarget::open(node, images, poll, priority)?)
+        }
     })
+}
+
+/// Puts a real port into the state that it should have while no bridge runs. Returns whether it has one.
+pub fn make_safe(settings: &Settings, layout: &Layout, port: usize) -> io::Result<bool> {
+    let Some(device) = settings.ports[port].backing.device() else { return Ok(false) };
+    match &settings.ports[port].options {
+        // Closing each of these leaves it safe.
+        Options::Gpio(line) if line.is_output => drop(gpio::RealLine::open(device, line)?),
+        #[cfg(feature = "rpi")]
+        Options::Tachometer { .. } => drop(tachometer::Tachometer::open(device)?),
+        Options::I2cTarget { .. } => clocked::remove_backends(device, &clocked::images(layout, port))?,
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+/// Adds what to do about it to the usual reasons why a device does not open.
+pub fn explain(error: &io::Error) -> String {
+    let hint = match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {
+            "; `flatbridge doctor BENCH` says how to put that right"
+        }
+        _ => "",
+    };
+    format!("{error}{hint}")
 }

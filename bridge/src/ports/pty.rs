@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions, QueueSelector, Termios};
 
-use super::stream::{ByteLine, Stream};
+use super::stream::Stream;
 use super::{Health, Lost, Waits};
 
 pub struct Pty {
@@ -67,10 +67,6 @@ impl Pty {
         self.visits
     }
 
-    pub fn room(&self) -> usize {
-        self.stream.room()
-    }
-
     pub fn has_backlog(&self) -> bool {
         self.stream.has_backlog()
     }
@@ -95,8 +91,9 @@ impl Pty {
                 emptied |= self.clients == 0;
             }
         }
-        health.clients = self.clients;
+        health.clients = Some(self.clients);
         if emptied {
+            health.departures += 1;
             self.stream.forget_backlog();
             termios::tcflush(&self.client_end, QueueSelector::IFlush)?;
         }
@@ -107,15 +104,14 @@ impl Pty {
         }
         Ok(())
     }
-}
 
-impl ByteLine for Pty {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+    pub fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
         self.stream.waits(wants_input, waits);
         waits.add(self.doorbell.as_fd(), true, false);
     }
 
-    fn exchange(&mut self, buffer: &mut [u8], health: &mut Health) -> Result<usize, Lost> {
+    /// Moves pending output, then reads into `buffer`, which may be empty. Returns how much was read.
+    pub fn exchange(&mut self, buffer: &mut [u8], health: &mut Health) -> Result<usize, Lost> {
         // In this order, whoever wrote these bytes is counted before they are answered.
         let length = self.stream.read(buffer)?;
         self.count_clients(health)?;
@@ -123,12 +119,19 @@ impl ByteLine for Pty {
         Ok(length)
     }
 
-    fn send(&mut self, bytes: &[u8], health: &mut Health) -> Result<(), Lost> {
+    /// Sends all of `bytes` or none.
+    pub fn send(&mut self, bytes: &[u8], health: &mut Health) -> Result<(), Lost> {
         if self.clients == 0 {
             health.unheard += 1;
-            return Ok(());
+        } else if !self.stream.offer(bytes)? {
+            health.dropped += 1;
         }
-        self.stream.send(bytes, health)
+        Ok(())
+    }
+
+    /// Sends `bytes` to a client however slowly it reads. The caller waits for the backlog to go before the next.
+    pub fn insist(&mut self, bytes: &[u8]) -> Result<(), Lost> {
+        if self.clients == 0 { Ok(()) } else { self.stream.insist(bytes) }
     }
 }
 

@@ -2,26 +2,19 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
+use flatbridge_models::Frame;
 use rustix::io::{Errno, read, write};
 
-use super::{Health, Lost, Waits};
+use super::{Lost, Waits};
 
-const BACKLOG: usize = 4096;
+/// A frame with every byte escaped.
+const LONGEST_MESSAGE: usize = 2 * Frame::CAPACITY + 2;
 
-/// A serial line, real or virtual.
-pub trait ByteLine: Send {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>);
-
-    /// Moves pending output, then reads into `buffer`, which may be empty. Returns how much was read.
-    fn exchange(&mut self, buffer: &mut [u8], health: &mut Health) -> Result<usize, Lost>;
-
-    /// Sends all of `bytes` or none.
-    fn send(&mut self, bytes: &[u8], health: &mut Health) -> Result<(), Lost>;
-}
-
+/// It holds back no more than the rest of one message. Anything further would be stale by the time that it
+/// was read, and would outlive the reader's own flush.
 pub struct Stream {
     pub fd: OwnedFd,
-    backlog: heapless::Vec<u8, BACKLOG>,
+    backlog: heapless::Vec<u8, LONGEST_MESSAGE>,
 }
 
 /// Treats "not now" as nothing moved.
@@ -37,8 +30,8 @@ impl Stream {
         Self { fd, backlog: heapless::Vec::new() }
     }
 
-    pub fn room(&self) -> usize {
-        BACKLOG - self.backlog.len()
+    pub fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+        waits.add(self.fd.as_fd(), wants_input, self.has_backlog());
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -57,6 +50,7 @@ impl Stream {
         Ok(())
     }
 
+    /// Reads into `buffer`, which may be empty, and returns how much.
     pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Lost> {
         if buffer.is_empty() {
             return Ok(0);
@@ -66,25 +60,16 @@ impl Stream {
             result => patiently(result),
         }
     }
-}
 
-impl ByteLine for Stream {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
-        waits.add(self.fd.as_fd(), wants_input, self.has_backlog());
+    /// Sends all of `message`, or returns false and sends none.
+    pub fn offer(&mut self, message: &[u8]) -> Result<bool, Lost> {
+        let written = if self.has_backlog() { 0 } else { patiently(write(&self.fd, message))? };
+        Ok(written > 0 && self.backlog.extend_from_slice(&message[written..]).is_ok())
     }
 
-    fn exchange(&mut self, buffer: &mut [u8], _: &mut Health) -> Result<usize, Lost> {
-        self.flush()?;
-        self.read(buffer)
-    }
-
-    fn send(&mut self, bytes: &[u8], health: &mut Health) -> Result<(), Lost> {
-        if bytes.len() > self.room() {
-            health.dropped += 1;
-            return Ok(());
-        }
-        let written = if self.has_backlog() { 0 } else { patiently(write(&self.fd, bytes))? };
-        self.backlog.extend_from_slice(&bytes[written..]).ok();
-        Ok(())
+    /// Sends `message` however long that takes. The caller waits for the backlog to go before the next.
+    pub fn insist(&mut self, message: &[u8]) -> Result<(), Lost> {
+        self.backlog.extend_from_slice(message).ok();
+        self.flush()
     }
 }

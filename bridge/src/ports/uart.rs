@@ -1,15 +1,20 @@
 //! UART ports, on a tty or a pseudo-terminal.
 
 use std::io;
+use std::time::Duration;
 
-use flatbridge_models::{Bus, Parity, Wire};
+use flatbridge_models::{Bus, Parity, Time, Wire};
 use rustix::fs::OFlags;
 use rustix::termios::{self, QueueSelector};
 use tokio_serial::{SerialPortBuilder, StopBits};
 
-use super::stream::{ByteLine, Stream};
-use super::{Driver, Health, Inbox, Lost, READ_BUDGET, Waits};
+use super::stream::Stream;
+use super::{Driver, Health, Inbox, Lost, Pty, READ_BUDGET, Waits};
 use crate::sys;
+
+const COUNTER_INTERVAL: Duration = Duration::from_millis(250);
+/// How long after its wire time an echo may come: an adapter's latency timer, and then some.
+const ECHO_PATIENCE: Duration = Duration::from_millis(500);
 
 pub fn serial_builder(device: &str, bus: &Bus) -> SerialPortBuilder {
     let parity = match bus.parity {
@@ -26,28 +31,120 @@ pub fn open_tty(device: &str, bus: &Bus) -> io::Result<Stream> {
     let fd = sys::take_descriptor(serial_builder(device, bus).open_native()?);
     rustix::fs::fcntl_setfl(&fd, OFlags::NONBLOCK)?;
     termios::tcflush(&fd, QueueSelector::IOFlush)?;
+    // An FTDI adapter would otherwise sit on received bytes for 16 ms. Other ports ignore or refuse this.
+    sys::request_low_latency(&fd).ok();
     Ok(Stream::new(fd))
 }
 
-pub struct Uart<L>(pub L);
+pub struct VirtualUart(pub Pty);
 
-impl<L: ByteLine> Driver for Uart<L> {
+impl Driver for VirtualUart {
     fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
         self.0.waits(wants_input, waits);
     }
 
-    fn service(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost> {
+    fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
         let Some(inbox) = inbox else { return self.0.exchange(&mut [], health).map(drop) };
         let mut buffer = [0; READ_BUDGET];
         let length = self.0.exchange(&mut buffer, health)?;
-        inbox.bytes.extend_from_slice(&buffer[..length]).ok();
+        inbox.bytes.extend(buffer[..length].iter().copied());
         Ok(())
     }
 
-    fn transmit(&mut self, wire: Wire, health: &mut Health) -> Result<(), Lost> {
-        match wire {
-            Wire::Bytes(bytes) => self.0.send(bytes, health),
-            Wire::Can(_) => Ok(()),
+    fn transmit(&mut self, wire: Wire, _: Time, health: &mut Health) -> Result<(), Lost> {
+        if let Wire::Bytes(bytes) = wire { self.0.send(bytes, health) } else { Ok(()) }
+    }
+}
+
+pub struct RealUart {
+    stream: Stream,
+    bus: Bus,
+    echo: Option<Echo>,
+    /// The kernel's count of errors when it was last asked, and when to ask again. None if it keeps none.
+    counted: Option<(u32, Time)>,
+}
+
+impl RealUart {
+    pub fn open(device: &str, bus: &Bus, rs485: bool, echo: bool) -> io::Result<Self> {
+        let stream = open_tty(device, bus)?;
+        if rs485 {
+            sys::enable_rs485(&stream.fd, echo).map_err(|error| {
+                io::Error::other(format!("its driver cannot switch an RS-485 transceiver ({error}); if the adapter does that itself, remove `rs485`"))
+            })?;
         }
+        let counted = sys::line_errors(&stream.fd).ok().map(|count| (count, Time::ZERO));
+        Ok(Self { stream, bus: *bus, echo: echo.then(Echo::default), counted })
+    }
+}
+
+impl Driver for RealUart {
+    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+        self.stream.waits(wants_input, waits);
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.counted.map(|counted| counted.1)
+    }
+
+    fn service(&mut self, inbox: Option<&mut Inbox>, now: Time, health: &mut Health) -> Result<(), Lost> {
+        self.stream.flush()?;
+        if let Some(inbox) = inbox {
+            let mut buffer = [0; READ_BUDGET];
+            let length = self.stream.read(&mut buffer)?;
+            let is_news =
+                |byte: &u8| !self.echo.as_mut().is_some_and(|echo| echo.explains(*byte, now, health));
+            inbox.bytes.extend(buffer[..length].iter().copied().filter(is_news));
+        }
+        if let Some((before, _)) = self.counted.filter(|counted| counted.1 <= now) {
+            let count = sys::line_errors(&self.stream.fd).unwrap_or(before);
+            health.errors += u64::from(count.wrapping_sub(before));
+            self.counted = Some((count, now + COUNTER_INTERVAL));
+        }
+        Ok(())
+    }
+
+    fn transmit(&mut self, wire: Wire, now: Time, health: &mut Health) -> Result<(), Lost> {
+        let Wire::Bytes(bytes) = wire else { return Ok(()) };
+        if !self.stream.offer(bytes)? {
+            health.dropped += 1;
+        } else if let Some(echo) = &mut self.echo {
+            echo.expect(bytes, now, self.bus.wire_time(wire));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for RealUart {
+    fn drop(&mut self) {
+        // Closing would otherwise wait up to 30 s for a backed-up line to drain.
+        termios::tcflush(&self.stream.fd, QueueSelector::OFlush).ok();
+    }
+}
+
+/// On two wires a port hears itself. These are the bytes that it has yet to hear.
+#[derive(Default)]
+struct Echo {
+    expected: heapless::Deque<u8, 8192>,
+    sent_by: Time,
+}
+
+impl Echo {
+    fn expect(&mut self, bytes: &[u8], now: Time, wire_time: Duration) {
+        if now > self.sent_by + ECHO_PATIENCE {
+            self.expected.clear();
+        }
+        bytes.iter().for_each(|&byte| self.expected.push_back(byte).unwrap_or_default());
+        self.sent_by = self.sent_by.max(now) + wire_time;
+    }
+
+    /// Anything but the expected byte means that someone talked over us, or that the echo never came.
+    fn explains(&mut self, byte: u8, now: Time, health: &mut Health) -> bool {
+        let Some(expected) = self.expected.pop_front() else { return false };
+        let is_echo = expected == byte && now <= self.sent_by + ECHO_PATIENCE;
+        if !is_echo {
+            self.expected.clear();
+            health.errors += 1;
+        }
+        is_echo
     }
 }

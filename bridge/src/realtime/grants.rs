@@ -1,5 +1,7 @@
 //! Asking Linux for real-time treatment, and saying what was refused.
 
+use std::fs::File;
+use std::io::Write;
 use std::num::NonZeroU64;
 
 use rustix::mm::{MlockAllFlags, mlockall};
@@ -13,10 +15,14 @@ pub struct Scheduling {
     pub priority: u8,
     pub cpu: Option<usize>,
     pub lock_memory: bool,
+    /// Whether to keep the CPUs out of idle states that are slow to leave. It is not for a desk.
+    pub keep_awake: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Grants {
+    /// The request holds for as long as this is open.
+    awake: Option<File>,
     pub priority: Option<u8>,
     pub cpu: Option<usize>,
     pub memory_locked: bool,
@@ -30,6 +36,15 @@ impl Scheduling {
         let mut grants = Grants::default();
         // Without SCHED_FIFO, sleeps would otherwise run 50 µs long.
         set_current_timer_slack(NonZeroU64::new(1)).ok();
+        if self.keep_awake {
+            match File::options().write(true).open("/dev/cpu_dma_latency") {
+                Ok(mut file) => grants.awake = file.write_all(&0i32.to_ne_bytes()).ok().map(|()| file),
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+                Err(_) => grants.missing.push(
+                    "no deep idle: allow writing /dev/cpu_dma_latency, as the package's udev rules do".into(),
+                ),
+            }
+        }
         if self.lock_memory {
             grants.memory_locked = mlockall(MlockAllFlags::CURRENT).is_ok();
             if !grants.memory_locked {

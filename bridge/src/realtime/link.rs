@@ -13,7 +13,7 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::{MOST_PORTS, Timing};
-use crate::engine::{Layout, Member, Order, Seen, View};
+use crate::engine::{Layout, Member, Order, Outcome, Seen, View};
 use crate::ports::{Driver, Health, Lost};
 
 pub const MOST_IN_FLIGHT: usize = 32;
@@ -28,7 +28,8 @@ pub enum Request {
 }
 
 pub enum Answer {
-    Done,
+    Attached,
+    Obeyed(Outcome),
     Observed(Box<Observation>),
     Timing(Box<Timing>),
 }
@@ -91,7 +92,7 @@ pub struct Shared {
 pub struct Bell(pub OwnedFd);
 
 impl Bell {
-    fn new() -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         Ok(Self(eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?))
     }
 

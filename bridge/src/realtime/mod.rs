@@ -6,20 +6,22 @@
 mod grants;
 pub mod link;
 mod outlet;
+#[cfg(test)]
+mod tests;
 mod timing;
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flatbridge_models::Time;
+use flatbridge_models::{BusKind, Time};
 use rustix::event::Timespec;
 
 pub use grants::{Grants, Scheduling};
 use link::{Answer, EngineEnd, Notice, Request};
-use outlet::Outlet;
+use outlet::{Outlet, Served};
 pub use timing::{Clock, Timing};
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Output};
 use crate::ports::{Driver, Inbox, Waits};
 use crate::sys;
 
@@ -75,7 +77,8 @@ impl Loop {
         overrun: Overrun,
         until: Option<Time>,
     ) -> Self {
-        let (outlet, inbox) = (Outlet::new(drivers, link), Box::default());
+        let (mut outlet, inbox) = (Outlet::new(drivers.len(), link), Box::default());
+        drivers.into_iter().enumerate().for_each(|(port, driver)| outlet.attach(port, driver));
         Self { engine, outlet, inbox, overrun, until, ticks_due: 0, heap_calls_at_start: 0 }
     }
 
@@ -101,7 +104,8 @@ impl Loop {
             }
             ends.push(waits.0.len()).ok();
         }
-        let deadline = self.engine.next_deadline().min(self.until.unwrap_or(Time(u64::MAX)));
+        let deadlines = self.outlet.ports.iter().filter_map(|slot| slot.deadline()).chain(self.until);
+        let deadline = deadlines.fold(self.engine.next_deadline(), Time::min);
         let timeout =
             if self.outlet.link.has_requests() { Duration::ZERO } else { deadline - self.outlet.clock.now() };
         // A signal only cuts the wait short, and the next one aims at the same deadline.
@@ -116,14 +120,21 @@ impl Loop {
 
     fn pass(&mut self, ready_ports: u64) -> Result<(), End> {
         let ticks_before = self.engine.ticks();
-        self.judge_lateness()?;
-        let woke = self.outlet.clock.now();
+        let woke = self.judge_lateness()?;
         let target = self.until.map_or(woke, |until| woke.min(until));
+        let ports = 0..self.outlet.ports.len();
+        let is_ready = |port: usize| ready_ports >> port & 1 == 1;
+        // Edges carry their own times, so they go into the queue before the engine passes those.
+        for port in ports.clone() {
+            if self.kind_of(port) == BusKind::Gpio {
+                self.attend(port, is_ready(port), woke);
+            }
+        }
         self.engine.catch_up(target, EVENTS_PER_PASS, &mut self.outlet);
-
-        for port in (0..self.outlet.ports.len()).filter(|port| ready_ports >> port & 1 == 1) {
-            self.outlet.service(port, Some(&mut *self.inbox).filter(|_| self.engine.wants_input(port)));
-            self.inbox.drain(|wire| self.engine.receive(port, wire, &mut self.outlet));
+        for port in ports {
+            if self.kind_of(port) != BusKind::Gpio {
+                self.attend(port, is_ready(port), woke);
+            }
         }
         for _ in 0..REQUESTS_PER_PASS {
             let Some(request) = self.outlet.link.next_request() else { break };
@@ -141,10 +152,58 @@ impl Loop {
         if self.until.is_some_and(|until| self.engine.now() >= until) { Err(End::TimeUp) } else { Ok(()) }
     }
 
-    fn judge_lateness(&mut self) -> Result<(), End> {
+    fn kind_of(&self, port: usize) -> BusKind {
+        self.engine.layout().ports[port].bus.kind
+    }
+
+    fn attend(&mut self, port: usize, is_ready: bool, now: Time) {
+        if is_ready || self.outlet.ports[port].deadline().is_some_and(|deadline| deadline <= now) {
+            self.read(port, now);
+        }
+        if self.kind_of(port).is_clocked() {
+            let engine = &mut self.engine;
+            self.outlet.call(port, |driver, health, outlet| {
+                driver.serve(&mut Served { engine, outlet, port }, now, health)
+            });
+            if self.outlet.ports[port].health.is_lost {
+                self.engine.report_armed(port, false, &mut self.outlet);
+            }
+        }
+        let slot = &mut self.outlet.ports[port];
+        let condition = (slot.health.state, slot.health.errors);
+        if std::mem::replace(&mut slot.reported, condition) != condition {
+            self.engine.report_condition(port, condition.0, condition.1);
+        }
+    }
+
+    fn read(&mut self, port: usize, now: Time) {
+        let Self { engine, outlet, inbox, .. } = self;
+        if let (true, Some(drive)) = (std::mem::take(&mut outlet.ports[port].is_new), engine.driven(port)) {
+            outlet.drive(port, drive, engine.now());
+        }
+        let (departures, room) =
+            (outlet.ports[port].health.departures, engine.wants_input(port).then_some(&mut **inbox));
+        outlet.call(port, |driver, health, _| driver.service(room, now, health));
+
+        let health = outlet.ports[port].health;
+        if health.departures != departures {
+            engine.hang_up(port, outlet);
+        }
+        let is_from_departed_client = inbox.has_traffic() && health.clients == Some(0);
+        inbox.drain(|wire| engine.receive(port, wire, outlet));
+        if is_from_departed_client {
+            engine.hang_up(port, outlet);
+        }
+        for edge in inbox.edges.drain(..) {
+            engine.receive_edge(port, edge.is_active, edge.stamp.map_or(now, |stamp| outlet.clock.at(stamp)));
+        }
+    }
+
+    /// Reads the clock for this pass, once, and applies the overrun policy to it.
+    fn judge_lateness(&mut self) -> Result<Time, End> {
         let (now, next_tick, done) = (self.outlet.clock.now(), self.engine.next_tick(), self.engine.ticks());
         if now < next_tick {
-            return Ok(());
+            return Ok(now);
         }
         let (tick, lateness) = (self.engine.layout().tick, now - next_tick);
         let missed = tick.cycles_in(lateness);
@@ -159,19 +218,17 @@ impl Loop {
             Overrun::Skip => {
                 self.outlet.clock.slip(tick.times(missed));
                 self.ticks_due = done + 1;
+                return Ok(Time::ZERO + (now - (Time::ZERO + tick.times(missed))));
             }
             Overrun::Stop | Overrun::CatchUp => {}
         }
-        Ok(())
+        Ok(now)
     }
 
     /// Boxes go back with the answer, since freeing one here would be a call to the heap.
     fn serve(&mut self, request: Request) -> Answer {
         match request {
-            Request::Order(order) => {
-                self.engine.obey(order, &mut self.outlet);
-                Answer::Done
-            }
+            Request::Order(order) => Answer::Obeyed(self.engine.obey(order, &mut self.outlet)),
             Request::Observe(mut observation) => {
                 self.engine.observe(&mut observation.view);
                 observation.health.extend(self.outlet.ports.iter().map(|slot| slot.health));
@@ -184,7 +241,7 @@ impl Loop {
             }
             Request::Attach(port, driver) => {
                 self.outlet.attach(port, driver);
-                Answer::Done
+                Answer::Attached
             }
         }
     }

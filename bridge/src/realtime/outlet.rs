@@ -4,13 +4,18 @@ use flatbridge_models::{Direction, Time, Wire};
 
 use super::link::{EngineEnd, Notice};
 use super::timing::{Clock, Timing};
-use crate::engine::{Output, Seen};
-use crate::ports::{Driver, Health, Inbox, Lost};
+use crate::engine::{BusState, Drive, Engine, Output, Seen};
+use crate::ports::{Driver, Health, Lost, Units};
 
+#[derive(Default)]
 pub struct Slot {
     /// None while the port is lost and another thread tries to open it again.
     pub driver: Option<Box<dyn Driver>>,
     pub health: Health,
+    /// Whether the driver has yet to be serviced for the first time.
+    pub is_new: bool,
+    /// The state and the error count that the engine was last told.
+    pub reported: (BusState, u64),
 }
 
 pub struct Outlet {
@@ -20,38 +25,58 @@ pub struct Outlet {
     pub timing: Box<Timing>,
 }
 
-impl Outlet {
-    pub fn new(drivers: Vec<Box<dyn Driver>>, link: EngineEnd) -> Self {
-        let ports =
-            drivers.into_iter().map(|driver| Slot { driver: Some(driver), health: Health::default() });
-        Self { ports: ports.collect(), link, clock: Clock::start(), timing: Box::default() }
+impl Slot {
+    pub fn deadline(&self) -> Option<Time> {
+        if self.is_new { Some(Time::ZERO) } else { self.driver.as_ref()?.deadline() }
     }
+}
 
-    pub fn service(&mut self, port: usize, inbox: Option<&mut Inbox>) {
-        self.drive(port, |driver, health| driver.service(inbox, health));
+impl Outlet {
+    pub fn new(ports: usize, link: EngineEnd) -> Self {
+        Self {
+            ports: (0..ports).map(|_| Slot::default()).collect(),
+            link,
+            clock: Clock::start(),
+            timing: Box::default(),
+        }
     }
 
     pub fn attach(&mut self, port: usize, driver: Box<dyn Driver>) {
         let slot = &mut self.ports[port];
-        (slot.driver, slot.health.is_lost) = (Some(driver), false);
+        (slot.driver, slot.is_new, slot.health.is_lost, slot.health.state) =
+            (Some(driver), true, false, BusState::Active);
     }
 
-    fn drive(&mut self, port: usize, call: impl FnOnce(&mut dyn Driver, &mut Health) -> Result<(), Lost>) {
-        let Slot { driver, health } = &mut self.ports[port];
-        let Some(Err(cause)) = driver.as_mut().map(|driver| call(&mut **driver, health)) else { return };
-        health.is_lost = true;
-        health.losses += 1;
-        if let Some(driver) = driver.take() {
-            self.link.notify(Notice::PortLost { port, cause, driver });
+    /// Calls a port's driver, if it has one. The driver leaves its slot meanwhile, so that the call may lead the
+    /// engine to use the others.
+    pub fn call(
+        &mut self,
+        port: usize,
+        call: impl FnOnce(&mut dyn Driver, &mut Health, &mut Self) -> Result<(), Lost>,
+    ) {
+        let Some(mut driver) = self.ports[port].driver.take() else { return };
+        let mut health = self.ports[port].health;
+        match call(&mut *driver, &mut health, self) {
+            Ok(()) => self.ports[port].driver = Some(driver),
+            Err(cause) => {
+                (health.is_lost, health.state) = (true, BusState::Down);
+                health.losses += 1;
+                self.link.notify(Notice::PortLost { port, cause, driver });
+            }
         }
+        self.ports[port].health = health;
     }
 }
 
 impl Output for Outlet {
     fn transmit(&mut self, port: usize, wire: Wire) {
-        self.drive(port, |driver, health| driver.transmit(wire, health));
+        self.call(port, |driver, health, outlet| driver.transmit(wire, outlet.clock.now(), health));
         let health = &mut self.ports[port].health;
         health.dropped += u64::from(health.is_lost);
+    }
+
+    fn drive(&mut self, port: usize, drive: Drive, time: Time) {
+        self.call(port, |driver, health, _| driver.drive(drive, time, health));
     }
 
     fn replied(&mut self, due: Time) {
@@ -60,5 +85,26 @@ impl Output for Outlet {
 
     fn saw(&mut self, time: Time, port: usize, direction: Direction, seen: Seen) {
         self.link.tap(time, port, direction, seen);
+    }
+}
+
+/// One SPI or I2C port of the engine, as its driver sees it.
+pub struct Served<'a> {
+    pub engine: &'a mut Engine,
+    pub outlet: &'a mut Outlet,
+    pub port: usize,
+}
+
+impl Units for Served<'_> {
+    fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool {
+        self.engine.transact(self.port, address, written, read, self.outlet)
+    }
+
+    fn image(&mut self, address: u32, image: &mut [u8]) -> bool {
+        self.engine.image(self.port, address, image)
+    }
+
+    fn report_armed(&mut self, is_armed: bool) {
+        self.engine.report_armed(self.port, is_armed, self.outlet);
     }
 }

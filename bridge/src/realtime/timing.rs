@@ -1,30 +1,40 @@
 //! The wall clock, and how well the loop keeps to it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flatbridge_models::Time;
 use hdrhistogram::Histogram;
+use rustix::time::{ClockId, clock_gettime};
 
 const LONGEST_RECORDED: Duration = Duration::from_secs(3600);
 
 /// Bench time, read from the monotonic clock.
 #[derive(Clone, Copy)]
 pub struct Clock {
-    origin: Instant,
+    origin: Time,
+}
+
+fn monotonic() -> Time {
+    Time::ZERO + Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
 }
 
 impl Clock {
     pub fn start() -> Self {
-        Self { origin: Instant::now() }
+        Self { origin: monotonic() }
     }
 
     pub fn now(&self) -> Time {
-        Time::ZERO + self.origin.elapsed()
+        self.at(monotonic().0)
+    }
+
+    /// The bench time of a stamp that the kernel made.
+    pub fn at(&self, monotonic_nanos: u64) -> Time {
+        Time::ZERO + (Time(monotonic_nanos) - self.origin)
     }
 
     /// Lets `span` of wall time go by unseen.
     pub fn slip(&mut self, span: Duration) {
-        self.origin += span;
+        self.origin = self.origin + span;
     }
 }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::protocols::nsp::{self, Message, Nsp};
 use crate::protocols::nsp_wheel::{APPLICATION, Mode, decode_data, file, parse_control};
 use crate::quantity::*;
-use crate::{BusKind, Context, Frame, Link, Model, Mounting, Setup, Signal, Snapshot, Timer};
+use crate::{BusKind, Context, Frame, Link, Model, Mounting, Setup, Signal, Snapshot};
 
 const BOOTLOADER_BANNER: &[u8] = b"Sinclair Interplanetary Bootloader 1.0.159 RW4-12 Reaction Wheel";
 const APPLICATION_BANNER: &[u8] = b"Sinclair Interplanetary Application 1.0.159 RW4-12 Reaction Wheel";
@@ -34,8 +34,6 @@ pub struct NspWheel {
     initial_speed: f64,
     initial_voltage: f64,
     initial_temperature: f64,
-    reply_delay: core::time::Duration,
-    reset: Timer,
 
     in_application: Signal<bool>,
     mode: Signal<u32>,
@@ -61,7 +59,7 @@ pub fn build(unit: &mut Setup) -> NspWheel {
         let address = params.integer("address", "0x20", 1..=0xFF, "NSP address");
         (Arc::new(Nsp { decode_data }), Some(address as u32))
     });
-    let electrical = unit.electrical("100 ms", "200 us", "0.25 W");
+    unit.electrical("100 ms", "200 us", "0.25 W");
     let axis = Mounting::read_axis(unit.params, "Spin axis in the body frame");
     let p = &mut *unit.params;
     let wheel = NspWheel {
@@ -112,8 +110,6 @@ pub fn build(unit: &mut Setup) -> NspWheel {
             -100.0..=200.0,
             "As it reports",
         ),
-        reply_delay: electrical.reply_delay,
-        reset: unit.timer(),
 
         in_application: unit.flag("in_application", "Whether INIT has taken it out of the bootloader"),
         mode: unit.choice("mode", &Mode::NAMES, "Control mode"),
@@ -170,8 +166,7 @@ impl NspWheel {
             (nsp::PING, _) => {
                 data.put(if in_application { APPLICATION_BANNER } else { BOOTLOADER_BANNER });
             }
-            // The reset waits for the acknowledgement to leave: 7 bytes take under 10 ms from 9600 baud up.
-            (nsp::INIT, []) => cx.after(self.reset, self.reply_delay + core::time::Duration::from_millis(10)),
+            (nsp::INIT, []) => {}
             (nsp::INIT, start) if start == APPLICATION.to_le_bytes() => {
                 cx.set(self.in_application, true);
                 data.put(start);
@@ -261,10 +256,9 @@ impl Model for NspWheel {
         if request.polls() {
             cx.reply(link, &request.reply(outcome.map(|()| &*data)));
         }
-    }
-
-    fn timer(&mut self, cx: &mut Context, _: Timer) {
-        cx.reboot(None);
+        if request.command() == nsp::INIT && request.data.is_empty() {
+            cx.reboot_after_replying();
+        }
     }
 
     fn adopt(&mut self, cx: &mut Context) {

@@ -198,7 +198,7 @@ impl P31u {
             }
             (port::SET_PANEL_VOLTAGES, [_, _, _, _, _, _]) => self.state.panel_millivolts = words(request),
             (port::SET_TRACKING, &[mode @ 0..=2]) => self.state.tracking_mode = mode,
-            (port::HEATER, _) => {
+            (port::HEATER, [] | [0, 0..=2, _]) => {
                 match *request {
                     [0, heater @ 0..=1, on] => self.state.heaters[usize::from(heater)] = on != 0,
                     [0, 2, on] => self.state.heaters = [on != 0; 2],
@@ -216,7 +216,7 @@ impl P31u {
             (port::SET_BATTERY_CONFIG, _) => {
                 self.state.battery_config = request.try_into().unwrap_or(self.state.battery_config);
             }
-            (port::HARD_RESET, _) => {
+            (port::HARD_RESET, [] | [_]) => {
                 self.state.next_boot_cause = Some(CAUSE_HARD_RESET);
                 cx.reboot(Some(HARD_RESET_TIME));
             }
@@ -346,6 +346,9 @@ impl Model for P31u {
     }
 
     fn adopt(&mut self, cx: &mut Context) {
+        if !cx.is_running() {
+            self.halt(cx);
+        }
         self.publish_battery(cx);
     }
 }

@@ -1,5 +1,6 @@
 //! The engine in virtual time, built from bench files as users write them.
 
+mod lines;
 mod physics;
 mod purity;
 mod timing;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use flatbridge_models::{CanFrame, Registry, Time, Wire};
 
-use super::{Engine, Order, Output, View};
+use super::{Drive, Engine, Order, Output, View};
 use crate::config::{Bench, Source};
 
 const CUBESAT: &str = include_str!("../../../../config/cubesat.toml");
@@ -70,6 +71,10 @@ fn csp(port: u8, payload: &[u8]) -> CanFrame {
 struct Capture(Vec<(usize, Vec<u8>)>);
 
 impl Output for Capture {
+    fn drive(&mut self, port: usize, drive: Drive, _: Time) {
+        self.0.push((port, vec![drive as u8]));
+    }
+
     fn transmit(&mut self, port: usize, wire: Wire) {
         self.0.push(match wire {
             Wire::Bytes(bytes) => (port, bytes.to_vec()),

@@ -59,7 +59,7 @@ fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
             Input::Stall(span) => engine.catch_up(engine.now() + *span, usize::MAX, out),
             Input::Bytes(port, bytes) => engine.receive(*port, Wire::Bytes(bytes), out),
             Input::Can(frame) => engine.receive(BUS, Wire::Can(frame), out),
-            Input::Set(value) => engine.obey(Order::Set(rate, *value), out),
+            Input::Set(value) => _ = engine.obey(Order::Set(rate, *value), out),
         }
     }
 }

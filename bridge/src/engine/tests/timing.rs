@@ -64,7 +64,9 @@ fn catching_up_advances_the_state_but_drops_overtaken_output() {
     }
     assert_eq!(stalled.take(0), all[all.len() - 1..]);
     assert_eq!(stalled.view().ports[0].late, 124);
-    assert_eq!(stalled.view().truth, steady.view().truth);
+    for name in ["plant.attitude", "plant.rate", "imu.bias"] {
+        assert_eq!(stalled.vector(name), steady.vector(name));
+    }
 }
 
 #[test]

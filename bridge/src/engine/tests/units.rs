@@ -117,3 +117,17 @@ fn angle_increments_add_up_without_drift() {
     let total: f64 = rig.wait(ms(100_000)).take(0).iter().map(|datagram| gyro_counts(datagram)[0]).sum();
     assert_near(total, f64::from(1 << 21), 1.0);
 }
+
+#[test]
+fn an_unpowered_supply_cannot_be_made_to_power_its_loads() {
+    let mut rig = Rig::new(&CUBESAT.replace("csp_version = 1", "mode = 'off'"));
+    assert_eq!(rig.wait(ms(200)).set("eps.out0", 1.0).wait(ms(200)).get("wheel_x.powered"), 0.0);
+}
+
+#[test]
+fn a_reset_is_acknowledged_however_slow_and_busy_the_wire() {
+    let mut rig = Rig::new(&WHEEL.replace("'uart'", "'uart'\nbaud = 1200"));
+    rig.wait(ms(200)).write(0, &[wheel_init(0x20), PING.into(), nsp(0x20, 0x01, &[])].concat());
+    assert_eq!(rig.wait(ms(3000)).take(0).concat().len(), 11 + 72 + 7);
+    assert_eq!(rig.get("wheel.in_application"), 0.0);
+}

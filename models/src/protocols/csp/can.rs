@@ -152,6 +152,10 @@ impl Framer for Reassembler {
         };
         let fragment = Fragment::of(self.version, frame.id);
         let slot = self.partial.iter().position(|partial| partial.packet == fragment.packet);
+        if slot.is_none() && !fragment.is_first {
+            // Another protocol's frame, as far as anyone can tell.
+            return false;
+        }
         let earlier = slot.map(|slot| self.partial.remove(slot));
         if let Some(abandoned) = earlier.as_ref().filter(|_| fragment.is_first) {
             found(&abandoned.bytes, Some(Damage::Malformed));

@@ -1,9 +1,11 @@
 """Runs the flatbridge binary as a user would."""
 
+import contextlib
 import json
 import os
 import select
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -12,12 +14,12 @@ import can
 import serial
 
 BINARY = os.environ["FLATBRIDGE"]
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 CUBESAT = (ROOT / "config/cubesat.toml").read_text()
 POWERED_CUBESAT = CUBESAT.replace("# outputs_on", "outputs_on")
 
 # Only a failing test waits this long.
-PATIENCE = 30
+PATIENCE = int(os.environ.get("FLATBRIDGE_PATIENCE", "30"))
 
 
 def flatbridge(*arguments, timeout=PATIENCE, **options):
@@ -100,15 +102,30 @@ class Bench:
     def can(self, port):
         return self.keep(can.Bus(interface="slcan", channel=self.path(port), bitrate=1000000, sleep_after_open=0))
 
+    def socket(self, path):
+        """Connects to a socket in the run folder, however long the folder's name is."""
+        client, folder = self.keep(socket.socket(socket.AF_UNIX)), os.open(self.folder, os.O_PATH)
+        client.settimeout(PATIENCE)
+        client.connect(f"/proc/self/fd/{folder}/{path}")
+        os.close(folder)
+        return client
+
     def stream(self, *words):
         command = [BINARY, "ctl", "--dir", self.folder, *words]
         return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
-    def freeze(self, seconds):
+    @contextlib.contextmanager
+    def frozen(self):
         self.process.send_signal(signal.SIGSTOP)
         os.waitpid(self.process.pid, os.WUNTRACED)
-        time.sleep(seconds)
-        self.process.send_signal(signal.SIGCONT)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def freeze(self, seconds):
+        with self.frozen():
+            time.sleep(seconds)
 
     def close_clients(self):
         while self.clients:

@@ -1,17 +1,18 @@
 //! Joining built units into an engine, and finding what cannot be joined.
 
+mod ports;
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use flatbridge_models::suggest::advice;
-use flatbridge_models::{
-    Bus, Declaration, Direction, Input, InputSpec, Link, LinkSpec, Model, Outbox, Period,
-};
+use flatbridge_models::{Declaration, Direction, Input, InputSpec, Model, Outbox, Period};
 use flatbridge_models::{Rng, SignalId, SignalKind, SignalSpec, Time, Wiring};
 
 use super::Engine;
-use super::layout::{Channel, Layout, LinkLayout, Listener, Member, PortLayout, Sum, UnitLayout};
+use super::layout::{Layout, Listener, PortLayout, Sum, UnitLayout};
 use super::state::{Mode, State};
+pub use ports::{Duty, PortPlan};
 
 /// Advice costs a pass over every name, so a file with thousands of mistakes gets it for the first few.
 const MOST_ADVISED: usize = 20;
@@ -21,12 +22,6 @@ pub struct Blueprint {
     pub seed: u64,
     pub ports: Vec<PortPlan>,
     pub units: Vec<UnitPlan>,
-}
-
-pub struct PortPlan {
-    pub name: String,
-    pub bus: Bus,
-    pub paced: bool,
 }
 
 pub struct UnitPlan {
@@ -39,17 +34,23 @@ pub struct UnitPlan {
     pub step_every: u64,
 }
 
-/// A reason why a blueprint cannot run, at one key of one unit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Unit(usize),
+    Port(usize),
+}
+
+/// A reason why a blueprint cannot run, at one key of one table.
 #[derive(Debug)]
 pub struct Flaw {
-    pub unit: usize,
+    pub place: Place,
     pub key: String,
     pub cause: String,
     pub fix: String,
 }
 
 struct Assembly<'a> {
-    plans: &'a [UnitPlan],
+    blueprint: &'a Blueprint,
     layout: Layout,
     by_name: HashMap<String, SignalId>,
     /// For each unit, those that must be evaluated before it, and the key that says so.
@@ -82,55 +83,25 @@ impl Blueprint {
 
 impl<'a> Assembly<'a> {
     fn new(blueprint: &'a Blueprint) -> Self {
-        let mut signals: Vec<SignalSpec> = Vec::new();
-        let mut units = Vec::new();
-        for plan in &blueprint.units {
-            units.push(UnitLayout {
-                name: plan.name.clone(),
-                model: plan.model_name.clone(),
-                wiring: Wiring { first_signal: SignalId(signals.len()), inputs: Vec::new() },
-                signal_count: plan.declaration.signals.len(),
-                electrical: plan.declaration.electrical,
-                links: Vec::new(),
-                sums: Vec::new(),
-                timers: plan.declaration.timers,
-                step_every: plan.step_every,
-            });
-            for mut signal in plan.declaration.signals.iter().cloned() {
-                signal.name = format!("{}.{}", plan.name, signal.name);
-                signals.push(signal);
-            }
-        }
-        let port_layout = |port: &PortPlan| PortLayout {
-            name: port.name.clone(),
-            bus: port.bus,
-            paced: port.paced,
-            channels: Vec::new(),
+        let layout = Layout {
+            tick: blueprint.tick,
+            seed: blueprint.seed,
+            signals: Vec::new(),
+            units: Vec::new(),
+            ports: Vec::new(),
+            order: Vec::new(),
+            listeners: Vec::new(),
+            fingerprint: fingerprint(blueprint),
         };
-        Self {
-            plans: &blueprint.units,
-            by_name: signals
-                .iter()
-                .enumerate()
-                .map(|(id, signal)| (signal.name.to_lowercase(), SignalId(id)))
-                .collect(),
-            needs: vec![Vec::new(); units.len()],
-            flaws: Vec::new(),
-            layout: Layout {
-                tick: blueprint.tick,
-                seed: blueprint.seed,
-                listeners: vec![Vec::new(); signals.len()],
-                signals,
-                units,
-                ports: blueprint.ports.iter().map(port_layout).collect(),
-                order: Vec::new(),
-                fingerprint: fingerprint(blueprint),
-            },
-        }
+        let needs = vec![Vec::new(); blueprint.units.len()];
+        Self { blueprint, layout, by_name: HashMap::new(), needs, flaws: Vec::new() }
     }
 
     fn finish(mut self) -> Result<Layout, Vec<Flaw>> {
-        for (unit, plan) in self.plans.iter().enumerate() {
+        let blueprint = self.blueprint;
+        blueprint.units.iter().for_each(|plan| self.declare_unit(plan));
+        blueprint.ports.iter().for_each(|plan| self.declare_port(plan));
+        for (unit, plan) in blueprint.units.iter().enumerate() {
             for link in &plan.declaration.links {
                 self.attach(unit, link);
             }
@@ -140,102 +111,67 @@ impl<'a> Assembly<'a> {
             }
             self.feed_sums(unit);
         }
+        (0..blueprint.ports.len()).for_each(|port| self.connect_port(port));
         self.sort();
         if self.flaws.is_empty() { Ok(self.layout) } else { Err(self.flaws) }
     }
 
-    fn flaw(&mut self, unit: usize, key: &str, cause: String, fix: impl Into<String>) {
-        if !self.flaws.last().is_some_and(|flaw| flaw.unit == unit && flaw.key == key) {
-            self.flaws.push(Flaw { unit, key: key.into(), cause, fix: fix.into() });
+    fn flaw(&mut self, place: Place, key: &str, cause: String, fix: impl Into<String>) {
+        if !self.flaws.last().is_some_and(|flaw| flaw.place == place && flaw.key == key) {
+            self.flaws.push(Flaw { place, key: key.into(), cause, fix: fix.into() });
         }
     }
 
-    fn attach(&mut self, unit: usize, spec: &LinkSpec) {
-        let Some(port) = spec.port else { return };
-        self.check_neighbours(unit, spec, port);
-        self.check_stream(unit, spec, port);
-
-        let channels = &mut self.layout.ports[port].channels;
-        let channel =
-            channels.iter().position(|channel| channel.protocol.framing() == spec.protocol.framing());
-        let channel = channel.unwrap_or_else(|| {
-            channels.push(Channel { protocol: spec.protocol.clone(), members: Vec::new() });
-            channels.len() - 1
+    fn declare_unit(&mut self, plan: &UnitPlan) {
+        self.layout.units.push(UnitLayout {
+            name: plan.name.clone(),
+            model: plan.model_name.clone(),
+            wiring: Wiring { first_signal: SignalId(self.layout.signals.len()), inputs: Vec::new() },
+            signal_count: plan.declaration.signals.len(),
+            electrical: plan.declaration.electrical,
+            links: Vec::new(),
+            sums: Vec::new(),
+            timers: plan.declaration.timers,
+            step_every: plan.step_every,
         });
-        let links = &mut self.layout.units[unit].links;
-        channels[channel].members.push(Member { unit, link: Link(links.len()) });
-        links.push(LinkLayout { port, channel, address: spec.address, protocol: spec.protocol.clone() });
-    }
-
-    fn check_neighbours(&mut self, unit: usize, spec: &LinkSpec, port: usize) {
-        let layout = &self.layout;
-        let port_name = &layout.ports[port].name;
-        let clash = layout.ports[port].members().find_map(|member| {
-            let (other, name) = (layout.link(member), &layout.units[member.unit].name);
-            match (spec.address, other.address) {
-                (Some(own), Some(theirs))
-                    if own == theirs && other.protocol.framing() == spec.protocol.framing() =>
-                {
-                    Some((
-                        "address",
-                        format!("address {own:#04X} on port `{port_name}` already belongs to `{name}`"),
-                        "give each unit on a port its own `address`".to_owned(),
-                    ))
-                }
-                (Some(_), Some(_)) => None,
-                (own, _) => Some((
-                    spec.key.as_str(),
-                    format!("port `{port_name}` is already used by `{name}`"),
-                    format!(
-                        "`{}` has no address, so it needs a port to itself",
-                        if own.is_none() { &layout.units[unit].name } else { name }
-                    ),
-                )),
-            }
-        });
-        if let Some((key, cause, fix)) = clash {
-            self.flaw(unit, key, cause, fix);
+        for mut signal in plan.declaration.signals.iter().cloned() {
+            signal.name = format!("{}.{}", plan.name, signal.name);
+            self.declare_signal(signal);
         }
     }
 
-    fn check_stream(&mut self, unit: usize, spec: &LinkSpec, port: usize) {
-        let Some((key, bytes, period)) = &spec.stream else { return };
-        let PortLayout { name, bus, .. } = &self.layout.ports[port];
-        let needed = (*bytes as u64 * bus.bits_per_byte()) as f64 * period.hertz();
-        if needed > f64::from(bus.bit_rate) {
-            let (hertz, baud) = (period.hertz(), bus.bit_rate);
-            let cause = format!(
-                "{bytes} bytes at {hertz} Hz need {needed:.0} baud, but port `{name}` runs at {baud}"
-            );
-            self.flaw(unit, key, cause, format!("raise the port's `baud`, or lower `{key}`"));
-        }
+    fn declare_signal(&mut self, spec: SignalSpec) -> SignalId {
+        let id = SignalId(self.layout.signals.len());
+        self.by_name.insert(spec.name.to_lowercase(), id);
+        self.layout.signals.push(spec);
+        self.layout.listeners.push(Vec::new());
+        id
     }
 
-    fn connect(&mut self, unit: usize, line: Input<bool>, spec: &'a InputSpec) -> Option<SignalId> {
-        let name = spec.source.as_ref()?;
-        let fits = |signal: &SignalSpec| match spec.unit {
+    /// The quantity in `unit` that is called `name`, or without a unit the boolean. A line may go by its port's name.
+    fn find_signal(&mut self, place: Place, key: &str, name: &str, unit: Option<&str>) -> Option<SignalId> {
+        let fits = |signal: &SignalSpec| match unit {
             Some(symbol) => signal.kind == SignalKind::Real && signal.unit == symbol,
             None => signal.kind == SignalKind::Bool,
         };
-        let found = self.by_name.get(&name.to_lowercase()).copied();
-        let Some(source) = found.filter(|id| fits(&self.layout.signals[id.0])) else {
-            let cause = match (found, spec.unit) {
-                (None, _) => format!("there is no signal `{name}`"),
-                (Some(_), None) => {
-                    format!("`{}` needs a true-or-false signal, which `{name}` is not", spec.key)
-                }
-                (Some(_), Some(symbol)) => {
-                    format!("`{}` needs a signal in {symbol}, which `{name}` is not", spec.key)
-                }
-            };
-            let fitting =
-                self.layout.signals.iter().filter(|signal| fits(signal)).map(|signal| signal.name.as_str());
-            let fix =
-                if self.flaws.len() < MOST_ADVISED { advice(name, fitting) } else { "name another".into() };
-            self.flaw(unit, &spec.key, cause, fix);
-            return None;
+        let folded = name.to_lowercase();
+        let found =
+            self.by_name.get(&folded).or_else(|| self.by_name.get(&format!("port.{folded}"))).copied();
+        let cause = match (found, unit) {
+            (Some(id), _) if fits(&self.layout.signals[id.0]) => return found,
+            (None, _) => format!("there is no signal `{name}`"),
+            (Some(_), None) => format!("`{key}` needs a true-or-false signal, which `{name}` is not"),
+            (Some(_), Some(symbol)) => format!("`{key}` needs a signal in {symbol}, which `{name}` is not"),
         };
+        let fitting =
+            self.layout.signals.iter().filter(|signal| fits(signal)).map(|signal| signal.name.as_str());
+        let fix = if self.flaws.len() < MOST_ADVISED { advice(name, fitting) } else { "name another".into() };
+        self.flaw(place, key, cause, fix);
+        None
+    }
 
+    fn connect(&mut self, unit: usize, line: Input<bool>, spec: &'a InputSpec) -> Option<SignalId> {
+        let source = self.find_signal(Place::Unit(unit), &spec.key, spec.source.as_ref()?, spec.unit)?;
         let is_supply =
             self.layout.units[unit].electrical.is_some_and(|electrical| electrical.supply == line);
         if spec.unit.is_none() {
@@ -250,11 +186,11 @@ impl<'a> Assembly<'a> {
 
     fn feed_sums(&mut self, unit: usize) {
         let first = self.layout.units[unit].wiring.first_signal;
-        for feed in &self.plans[unit].declaration.feeds {
+        for feed in &self.blueprint.units[unit].declaration.feeds {
             if !self.add_term(unit, feed.from.id(first), &feed.into, feed.gain) {
                 let cause =
                     format!("this model adds to the sum `{}`, which the bench does not have", feed.into);
-                self.flaw(unit, "model", cause, "use a plant that has it");
+                self.flaw(Place::Unit(unit), "model", cause, "use a plant that has it");
             }
         }
         // A supply that keeps a `load` gets the draw of each unit that it switches.
@@ -316,10 +252,10 @@ impl<'a> Assembly<'a> {
         }
         let cycle: Vec<_> = path.into_iter().skip_while(|step| step.0 != unit).collect();
         let names: Vec<&str> =
-            cycle.iter().chain(&cycle[..1]).map(|step| self.plans[step.0].name.as_str()).collect();
+            cycle.iter().chain(&cycle[..1]).map(|step| self.blueprint.units[step.0].name.as_str()).collect();
         let &(blamed, key) = cycle.iter().find(|step| step.1 != "model").unwrap_or(&cycle[0]);
         self.flaw(
-            blamed,
+            Place::Unit(blamed),
             key,
             format!("these units depend on each other: {}", names.join(" -> ")),
             "take one link out of the cycle",

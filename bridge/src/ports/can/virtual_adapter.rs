@@ -1,9 +1,9 @@
 //! A virtual CAN port: to its client it looks like an slcan adapter on the bus.
 
-use flatbridge_models::Wire;
+use flatbridge_models::{Time, Wire};
 
-use super::codec::{self, Parsed, Parser};
-use crate::ports::{ByteLine, Driver, Health, Inbox, Lost, Pty, READ_BUDGET, Waits};
+use super::slcan::{self, Parsed, Parser};
+use crate::ports::{Driver, Health, Inbox, Lost, Pty, READ_BUDGET, Waits};
 
 const DONE: &[u8] = b"\r";
 const REFUSED: &[u8] = b"\x07";
@@ -48,7 +48,7 @@ impl Driver for VirtualAdapter {
         self.pty.waits(wants_input, waits);
     }
 
-    fn service(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost> {
+    fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
         let mut buffer = [0; READ_BUDGET];
         let length = self.pty.exchange(if inbox.is_some() { &mut buffer } else { &mut [] }, health)?;
         if std::mem::replace(&mut self.visit, self.pty.visits()) != self.visit {
@@ -70,13 +70,13 @@ impl Driver for VirtualAdapter {
             health.errors += u64::from(answer == REFUSED);
             answers.extend_from_slice(answer).ok();
         });
-        if answers.is_empty() || health.clients == 0 { Ok(()) } else { self.pty.send(&answers, health) }
+        if answers.is_empty() || health.clients == Some(0) { Ok(()) } else { self.pty.send(&answers, health) }
     }
 
-    fn transmit(&mut self, wire: Wire, health: &mut Health) -> Result<(), Lost> {
+    fn transmit(&mut self, wire: Wire, _: Time, health: &mut Health) -> Result<(), Lost> {
         match wire {
             Wire::Can(frame) if self.channel != Channel::Closed => {
-                return self.pty.send(&codec::format(frame), health);
+                return self.pty.send(&slcan::format(frame), health);
             }
             _ => health.unheard += 1,
         }

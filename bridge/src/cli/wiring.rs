@@ -1,0 +1,180 @@
+//! `flatbridge wiring`: the harness and the boot configuration for a bench on its board.
+
+use super::Failure;
+use crate::config::{Backing, Bias, Board, Line, Options, PortConfig, Settings};
+use crate::engine::Drive;
+use crate::text::{headed_table, say, wrap};
+
+pub fn wiring(settings: &Settings) -> Result<(), Failure> {
+    let board = &settings.board;
+    let shell = settings.shell.device.clone().map(|device| PortConfig {
+        name: "shell".into(),
+        bus: settings.shell.bus,
+        connector: settings.shell.connector.clone(),
+        backing: Backing::Device(device),
+        enable: None,
+        sense: None,
+        options: Options::Uart { rs485: false, echo: false },
+    });
+    let ports: Vec<&PortConfig> =
+        settings.ports.iter().chain(&shell).filter(|port| port.backing.device().is_some()).collect();
+    if ports.is_empty() {
+        say("Every port is virtual, so there is nothing to wire. Try it with --board rpi4.");
+        return Ok(());
+    }
+
+    let mut rows: Vec<_> = ports.iter().flat_map(|port| harness(port, board)).collect();
+    let ground =
+        Some(board.ground_pins.join(", ")).filter(|pins| !pins.is_empty()).unwrap_or("each adapter's".into());
+    rows.push([
+        "all".into(),
+        "GND".into(),
+        "see below".into(),
+        "-".into(),
+        "every transceiver, and the flight computer".into(),
+    ]);
+    say(&format!("Bench {} on board {}\n", settings.name, board.name));
+    say(&headed_table(["PORT", "SIGNAL", "HEADER PIN", "DIR", "GOES TO"], rows));
+    say("");
+    for port in &ports {
+        let note = board.connector(port.connector.as_ref()).and_then(|connector| connector.note.as_deref());
+        say(&wrap(&format!("{}: {} {}", port.name, advice(port), note.unwrap_or_default())));
+    }
+    say(&wrap(&format!("ground: join the grounds before anything else. Ground pins: {ground}.")));
+    if !board.ground_pins.is_empty() {
+        say(&wrap(
+            "levels: header pins are 3.3 V and do not tolerate 5 V. Anything higher needs a level shifter or a transceiver.",
+        ));
+    }
+    if let Some(file) = &board.boot_file {
+        say(&format!("\nAdd to {file}, then reboot:\n{}", boot_lines(&ports, board).join("\n")));
+    }
+    Ok(())
+}
+
+fn harness(port: &PortConfig, board: &Board) -> Vec<[String; 5]> {
+    let pins = board
+        .connector(port.connector.as_ref())
+        .map_or(&[][..], |connector| &connector.hookup(port.options.variant()).pins);
+    if pins.is_empty() {
+        let device = port.backing.device().unwrap_or_default();
+        return vec![[
+            port.name.clone(),
+            port.bus.kind.name().to_uppercase(),
+            "-".into(),
+            "-".into(),
+            format!("the terminals of {device}"),
+        ]];
+    }
+    let row = |signal: &str, place: String| {
+        let (direction, goes_to) = destination(port, signal);
+        [port.name.clone(), signal.into(), place, direction.into(), goes_to]
+    };
+    pins.iter().map(|pin| row(&pin.signal, format!("{} {}", pin.header, pin.label))).collect()
+}
+
+/// The direction as the bridge sees it, and the other end of the wire.
+fn destination(port: &PortConfig, signal: &str) -> (&'static str, String) {
+    let is_from_controller = matches!(signal, "CS" | "SCLK" | "MOSI" | "SCL");
+    let (direction, goes_to) = match (&port.options, signal) {
+        (Options::Uart { .. }, "TX") => ("out", "transceiver DI, or the other side's RX"),
+        (Options::Uart { .. }, "RX") => ("in", "transceiver RO, or the other side's TX"),
+        (Options::Uart { echo: true, .. }, "DE") => ("out", "transceiver DE"),
+        (Options::Uart { .. }, "DE") => ("out", "transceiver DE and /RE"),
+        (Options::Uart { .. }, _) => ("-", "nothing: the overlay takes it"),
+        (Options::Can { .. }, "TX") => ("out", "transceiver TXD"),
+        (Options::Can { .. }, "RX") => ("in", "transceiver RXD"),
+        (Options::Can { .. }, _) => {
+            return (if is_from_controller { "out" } else { "in" }, format!("CAN controller {signal}"));
+        }
+        (Options::Gpio(line), _) => {
+            let (direction, verb) = if line.is_output { ("out", "shows") } else { ("in", "sets") };
+            return (
+                direction,
+                format!("{verb} {}", line.signal.clone().unwrap_or_else(|| format!("port.{}", port.name))),
+            );
+        }
+        (Options::Tachometer { speed, .. }, _) => return ("out", format!("tachometer input for {speed}")),
+        (options, _) => {
+            let is_controller = matches!(options, Options::SpiController { .. } | Options::I2cController);
+            let direction = if signal == "SDA" {
+                "both"
+            } else if is_from_controller == is_controller {
+                "out"
+            } else {
+                "in"
+            };
+            return (
+                direction,
+                format!("{} {signal}", if is_controller { "real unit" } else { "flight computer" }),
+            );
+        }
+    };
+    (direction, goes_to.into())
+}
+
+fn advice(port: &PortConfig) -> String {
+    let text = match &port.options {
+        Options::Uart { rs485: true, .. } | Options::Uart { echo: true, .. } => {
+            "an RS-485 transceiver, with 120 ohm termination at both ends of the bus and bias resistors in one place. \
+             A 10k pull-down on DE keeps the driver off."
+        }
+        Options::Uart { .. } => {
+            "an RS-422 transceiver with 120 ohm termination at each receiver, or straight wires if both sides are 3.3 V. \
+             TX idles high, and can back-power a board that is off."
+        }
+        Options::Can { .. } => {
+            "a CAN transceiver, with 120 ohm termination at both ends of the bus and nowhere else."
+        }
+        Options::SpiTarget(_) | Options::SpiController { .. } => {
+            "short wires with a ground beside them, and a 10k pull-up on CS."
+        }
+        Options::I2cTarget { .. } | Options::I2cController => {
+            "one pull-up to 3.3 V on each of SDA and SCL, 2.2k to 4.7k, for the whole bus."
+        }
+        Options::Tachometer { .. } => "a 10k pull-down holds it low while nothing drives it.",
+        Options::Gpio(line) => line_advice(line),
+    };
+    let enable = port.enable.as_ref().map(|line| format!(" Wire `{line}` to the transceiver's enable pin."));
+    format!("{text}{}", enable.unwrap_or_default())
+}
+
+fn line_advice(line: &Line) -> &'static str {
+    match line {
+        Line { is_output: false, bias: Bias::None, active_low: false, .. } => {
+            "a 100k pull-down keeps it from floating."
+        }
+        Line { is_output: false, bias: Bias::None, .. } => "a 100k pull-up to 3.3 V keeps it from floating.",
+        Line { is_output: false, .. } => "the chip's own pull keeps it from floating.",
+        Line { open_drain: true, .. } => {
+            "open drain: it needs a pull-up on the far side, to no more than 3.3 V."
+        }
+        Line { safe: Drive::Released, .. } => {
+            "it floats when safe, so the far side needs a pull resistor of its own."
+        }
+        _ if (line.safe == Drive::Active) != line.active_low => {
+            "a 10k pull-up holds its safe level while nothing drives it."
+        }
+        _ => "a 10k pull-down holds its safe level while nothing drives it.",
+    }
+}
+
+/// `{n}` in a line stands for a number that counts up, as U-Boot's overlay slots need.
+fn boot_lines(ports: &[&PortConfig], board: &Board) -> Vec<String> {
+    let hookups = ports
+        .iter()
+        .filter_map(|port| Some(board.connector(port.connector.as_ref())?.hookup(port.options.variant())));
+    let mut seen = std::collections::HashSet::new();
+    let mut slots = 0..;
+    let lines =
+        board.boot.iter().chain(hookups.flat_map(|hookup| &hookup.boot)).filter(|line| seen.insert(*line));
+    lines
+        .map(|line| {
+            if line.contains("{n}") {
+                line.replace("{n}", &slots.next().unwrap_or(0).to_string())
+            } else {
+                line.clone()
+            }
+        })
+        .collect()
+}

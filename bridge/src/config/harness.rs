@@ -1,0 +1,110 @@
+//! What ports must agree on among themselves: places, pins, and the lines that serve them.
+
+use std::path::PathBuf;
+
+use flatbridge_models::suggest::advice;
+
+use super::bench::ShellPort;
+use super::board::{Board, Pin, Variant};
+use super::port::{Backing, Line, Options, PortConfig};
+use super::source::Report;
+use super::table::Table;
+
+/// Makes each `enable` and `ready` line follow the port that names it.
+pub fn bind_lines(ports: &mut [PortConfig], tables: &[Table], report: &mut Report) {
+    for (index, table) in tables.iter().enumerate() {
+        let port = ports[index].clone();
+        let ready = if let Options::SpiTarget(target) = port.options { target.ready } else { None };
+        for (key, name, signal) in [("enable", port.enable, "active"), ("ready", ready, "ready")] {
+            let Some(name) = name else { continue };
+            let found = ports
+                .iter()
+                .position(|line| line.name.eq_ignore_ascii_case(name.trim_start_matches("port.")));
+            let (cause, fix) = match found.filter(|&line| line != index).map(|line| &mut ports[line].options)
+            {
+                Some(Options::Gpio(line @ Line { is_output: true, signal: None, .. })) => {
+                    line.signal = Some(format!("port.{}.{signal}", port.name));
+                    continue;
+                }
+                Some(Options::Gpio(Line { is_output: true, signal: Some(other), .. })) => (
+                    format!("line `{name}` already follows `{other}`"),
+                    "give each job a line of its own".into(),
+                ),
+                Some(_) => (
+                    format!("`{name}` is not an output line"),
+                    "name a gpio port with direction = \"out\"".into(),
+                ),
+                None => {
+                    let lines = ports
+                        .iter()
+                        .filter(|line| matches!(line.options, Options::Gpio(Line { is_output: true, .. })));
+                    (
+                        format!("there is no other output line `{name}`"),
+                        advice(&name, lines.map(|line| line.name.as_str())),
+                    )
+                }
+            };
+            report.add(table.locate(key), cause, fix);
+        }
+    }
+}
+
+struct Claim<'a> {
+    table: &'a Table,
+    connector: Option<&'a String>,
+    device: Option<PathBuf>,
+    pins: &'a [Pin],
+}
+
+/// No two ports may share a connector, a device or a pin. Connectors count on the virtual board too, since
+/// the bench will move.
+pub fn check_places(
+    board: &Board,
+    ports: &[PortConfig],
+    tables: &[Table],
+    shell: (&ShellPort, &Table),
+    report: &mut Report,
+) {
+    let claim = |table, connector, device, variant| {
+        let pins = board.connector(connector).map_or(&[][..], |connector| &connector.hookup(variant).pins);
+        Claim { table, connector, device, pins }
+    };
+    let shell_device = shell.0.device.clone().and_then(|device| Backing::Device(device).identity());
+    let claims: Vec<Claim> = ports
+        .iter()
+        .zip(tables)
+        .map(|(port, table)| {
+            claim(table, port.connector.as_ref(), port.backing.identity(), port.options.variant())
+        })
+        .chain([claim(shell.1, shell.0.connector.as_ref(), shell_device, Variant::Plain)])
+        .collect();
+    for (index, claim) in claims.iter().enumerate() {
+        let Some((other, (what, fix))) =
+            claims[..index].iter().find_map(|other| Some((other, claim.clash(other)?)))
+        else {
+            continue;
+        };
+        let line = report.source.line_number(&other.table.span);
+        let cause = format!("{what} is already used by port `{}` on line {line}", other.table.name);
+        report.add(
+            claim.table.locate(if claim.connector.is_some() { "connector" } else { "device" }),
+            cause,
+            fix,
+        );
+    }
+}
+
+impl Claim<'_> {
+    fn clash(&self, other: &Self) -> Option<(String, &'static str)> {
+        const SHARE: &str = "units that share a bus name the same port; otherwise move one port";
+        if let Some(connector) = self.connector.filter(|_| self.connector == other.connector) {
+            return Some((format!("connector `{connector}`"), SHARE));
+        }
+        if let Some(device) = self.device.as_ref().filter(|_| self.device == other.device) {
+            return Some((format!("device `{}`", device.display()), SHARE));
+        }
+        let pin = self.pins.iter().find(|pin| other.pins.iter().any(|taken| taken.header == pin.header))?;
+        let fix = "move one of the two to another connector; `flatbridge boards NAME` shows the pins of each";
+        Some((format!("header pin {}, which this connector needs for {},", pin.header, pin.signal), fix))
+    }
+}

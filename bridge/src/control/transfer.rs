@@ -1,0 +1,66 @@
+//! `transfer`: one SPI or I2C transaction, by hand.
+
+use flatbridge_models::BusKind;
+use flatbridge_models::suggest::advice;
+use serde_json::json;
+
+use super::{Handle, Refusal, Reply};
+use crate::engine::Role;
+use crate::ports::{self, Controller, MOST_TRANSFER_BYTES};
+use crate::text::hex;
+
+#[derive(Debug, PartialEq)]
+pub struct Transfer {
+    pub port: String,
+    pub address: Option<u8>,
+    pub written: Vec<u8>,
+    pub to_read: usize,
+}
+
+pub async fn transfer(
+    bench: &Handle,
+    Transfer { port: name, address, written, to_read }: Transfer,
+) -> Result<Reply, Refusal> {
+    let layout = &bench.layout;
+    let port = layout.find_port(&name).filter(|&port| layout.ports[port].bus.kind.is_clocked()).ok_or_else(
+        || {
+            let clocked =
+                layout.ports.iter().filter(|port| port.bus.kind.is_clocked()).map(|port| port.name.as_str());
+            Refusal::failed(format!("there is no SPI or I2C port `{name}`; {}", advice(&name, clocked)))
+        },
+    )?;
+    let config = bench.settings.ports[port].clone();
+    let address = match (config.bus.kind, address) {
+        (BusKind::I2c, None | Some(0x80..)) => {
+            return Err(Refusal::usage("I2C needs a 7-bit address, like address=0x20"));
+        }
+        (_, address) => address.unwrap_or(0),
+    };
+    if written.len().saturating_add(to_read) > MOST_TRANSFER_BYTES {
+        return Err(Refusal::usage(format!("a transfer is at most {MOST_TRANSFER_BYTES} bytes")));
+    }
+    let is_controller = matches!(layout.ports[port].role, Role::Controller);
+    if is_controller && bench.observe().await?.view.truth[layout.ports[port].active.0] == 0.0 {
+        return Err(Refusal::failed(format!("port `{name}` is held off by its `sense` line")));
+    }
+
+    let (is_unwired, path) =
+        (is_controller && config.backing.device().is_none(), ports::location(&config, &bench.ports_folder));
+    let work = move || {
+        if is_unwired {
+            Ok(None)
+        } else {
+            Controller::open(&config, &path)?.transfer(address, &written, to_read)
+        }
+    };
+    match tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into())) {
+        Ok(Some(read)) => Ok(Reply::new(
+            if read.is_empty() { "done".into() } else { hex(&read) },
+            json!({"read": hex(&read)}),
+        )),
+        Ok(None) => Err(Refusal::failed(format!("nobody answers at {address:#04X} on port `{name}`"))),
+        Err(error) => {
+            Err(Refusal::failed(format!("cannot transfer on port `{name}`: {}", ports::explain(&error))))
+        }
+    }
+}

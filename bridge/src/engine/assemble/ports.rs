@@ -1,0 +1,240 @@
+//! Ports in the assembly: their own signals, what they follow, and who may sit on them.
+
+use std::f64::consts::TAU;
+use std::time::Duration;
+
+use flatbridge_models::quantity::{ANGULAR_RATE, FREQUENCY, TIME};
+use flatbridge_models::{Bus, BusKind, Link, LinkSpec, SignalId, SignalKind, SignalSpec};
+
+use super::{Assembly, Place};
+use crate::engine::BusState;
+use crate::engine::layout::{Channel, LinkLayout, Listener, Member, PortLayout, Role};
+
+/// The 24c02 backend, with its one-byte register pointer.
+const LARGEST_I2C_IMAGE: usize = 256;
+
+pub struct PortPlan {
+    pub name: String,
+    pub bus: Bus,
+    pub paced: bool,
+    pub is_virtual: bool,
+    /// The boolean signal that is true while the flight computer has power.
+    pub sense: Option<String>,
+    pub duty: Duty,
+}
+
+/// A port's [`Role`], with the signals that it follows still as names.
+pub enum Duty {
+    Traffic,
+    Target { ready_when: Option<String> },
+    Controller,
+    Input { drives: Option<String> },
+    Output { source: Option<String>, pulse: Option<Duration> },
+    Tachometer { speed: String, pulses_per_turn: f64 },
+}
+
+impl Assembly<'_> {
+    /// Declares a port's own signals. Those that it follows are looked up once all are declared.
+    pub(super) fn declare_port(&mut self, plan: &PortPlan) {
+        let mut add = |suffix: &str, kind, unit: &str, is_settable: bool, doc: &str| {
+            let mut spec = SignalSpec::new(&format!("port.{}{suffix}", plan.name), kind, unit, doc);
+            spec.settable = is_settable.then_some(0.0..=1.0);
+            self.declare_signal(spec)
+        };
+        let mut level =
+            |is_settable| add("", SignalKind::Bool, "", is_settable, "Whether the line is active");
+        let role = match &plan.duty {
+            Duty::Traffic => Role::Traffic {
+                load: add(".load", SignalKind::Real, "", false, "Share of the time that the wire is busy"),
+                errors: add(".errors", SignalKind::Integer, "", false, "Error frames, or errors of the line"),
+                state: add(
+                    ".state",
+                    SignalKind::Choice(BusState::NAMES.map(Into::into).into()),
+                    "",
+                    false,
+                    "Its state",
+                ),
+            },
+            Duty::Target { .. } => Role::Target {
+                ready: add(".ready", SignalKind::Bool, "", false, "Whether a reply is loaded"),
+                ready_when: None,
+            },
+            Duty::Controller => Role::Controller,
+            Duty::Input { .. } => Role::Input {
+                level: level(plan.is_virtual),
+                changed_at: add(".changed_at", SignalKind::Real, TIME.si(), false, "Time of the last edge"),
+                drives: None,
+            },
+            Duty::Output { source, pulse } => {
+                Role::Output { level: level(source.is_none()), source: None, pulse: *pulse }
+            }
+            Duty::Tachometer { pulses_per_turn, .. } => {
+                let frequency =
+                    add(".frequency", SignalKind::Real, FREQUENCY.si(), false, "Pulses per second");
+                Role::Tachometer { frequency, speed: frequency, pulses_per_radian: pulses_per_turn / TAU }
+            }
+        };
+        let active = add(".active", SignalKind::Bool, "", false, "Whether the bridge drives this port");
+        let (name, bus, paced) = (plan.name.clone(), plan.bus, plan.paced);
+        self.layout.ports.push(PortLayout {
+            name,
+            bus,
+            paced,
+            channels: Vec::new(),
+            role,
+            active,
+            sense: None,
+            hosts: Vec::new(),
+        });
+    }
+
+    pub(super) fn connect_port(&mut self, port: usize) {
+        let (plan, place) = (&self.blueprint.ports[port], Place::Port(port));
+        let mut line = |key, name: &Option<String>| self.find_signal(place, key, name.as_ref()?, None);
+        let sense = line("sense", &plan.sense);
+        let followed = match &plan.duty {
+            Duty::Target { ready_when } => line("ready_when", ready_when),
+            Duty::Input { drives } => line("drives", drives),
+            Duty::Output { source, .. } => line("signal", source),
+            Duty::Tachometer { speed, .. } => {
+                self.find_signal(place, "signal", speed, Some(ANGULAR_RATE.si()))
+            }
+            Duty::Traffic | Duty::Controller => None,
+        };
+        if let (Duty::Input { .. }, Some(follower)) = (&plan.duty, followed) {
+            self.check_follower(port, follower);
+        }
+
+        let layout = &mut self.layout;
+        let powered = |unit: usize| {
+            Some(layout.units[unit].electrical?.powered.id(layout.units[unit].wiring.first_signal))
+        };
+        // A unit's own line floats when it has no power, except for the line that tells just that.
+        let hosts: Vec<SignalId> = match (&plan.duty, followed) {
+            (Duty::Output { .. } | Duty::Tachometer { .. }, Some(source)) => layout
+                .owner(source)
+                .and_then(powered)
+                .filter(|&powered| powered != source)
+                .into_iter()
+                .collect(),
+            _ => layout.ports[port].members().filter_map(|member| powered(member.unit)).collect(),
+        };
+        for signal in hosts.iter().chain(&sense) {
+            layout.listeners[signal.0].push(Listener::Activity { port });
+        }
+        (layout.ports[port].hosts, layout.ports[port].sense) = (hosts, sense);
+        match &mut layout.ports[port].role {
+            Role::Target { ready_when: slot, .. } | Role::Input { drives: slot, .. } => *slot = followed,
+            Role::Output { level, source, .. } => {
+                *source = followed;
+                layout.listeners[level.0].push(Listener::Level { port });
+                followed.inspect(|source| layout.listeners[source.0].push(Listener::Source { port }));
+            }
+            Role::Tachometer { speed, .. } => *speed = followed.unwrap_or(*speed),
+            Role::Traffic { .. } | Role::Controller => {}
+        }
+    }
+
+    fn check_follower(&mut self, port: usize, follower: SignalId) {
+        let signal = &self.layout.signals[follower.0];
+        let is_input =
+            |other: &PortLayout| matches!(other.role, Role::Input { level, .. } if level == follower);
+        if signal.settable.is_none() || self.layout.ports.iter().any(is_input) {
+            let cause = format!("`{}` is computed, so no line can drive it", signal.name);
+            let fix = format!(
+                "name a signal that `set` takes, or have a unit read `port.{}`",
+                self.layout.ports[port].name
+            );
+            self.flaw(Place::Port(port), "drives", cause, fix);
+        }
+    }
+
+    pub(super) fn attach(&mut self, unit: usize, spec: &LinkSpec) {
+        let Some(port) = spec.port else { return };
+        let objection = self
+            .clash(unit, spec, port)
+            .or_else(|| self.overload(spec, port))
+            .or_else(|| self.misfit(spec, port));
+        if let Some((key, cause, fix)) = objection {
+            self.flaw(Place::Unit(unit), key, cause, fix);
+        }
+
+        let channels = &mut self.layout.ports[port].channels;
+        let channel =
+            channels.iter().position(|channel| channel.protocol.framing() == spec.protocol.framing());
+        let channel = channel.unwrap_or_else(|| {
+            channels.push(Channel { protocol: spec.protocol.clone(), members: Vec::new() });
+            channels.len() - 1
+        });
+        let links = &mut self.layout.units[unit].links;
+        channels[channel].members.push(Member { unit, link: Link(links.len()) });
+        links.push(LinkLayout {
+            port,
+            channel,
+            address: spec.address,
+            protocol: spec.protocol.clone(),
+            image: spec.image,
+        });
+    }
+
+    fn clash<'s>(&self, unit: usize, spec: &'s LinkSpec, port: usize) -> Option<Objection<'s>> {
+        let layout = &self.layout;
+        let port_name = &layout.ports[port].name;
+        layout.ports[port].members().find_map(|member| {
+            let (other, name) = (layout.link(member), &layout.units[member.unit].name);
+            match (spec.address, other.address) {
+                (Some(own), Some(theirs))
+                    if own == theirs && other.protocol.framing() == spec.protocol.framing() =>
+                {
+                    let cause =
+                        format!("address {own:#04X} on port `{port_name}` already belongs to `{name}`");
+                    Some(("address", cause, "give each unit on a port its own `address`".into()))
+                }
+                (Some(_), Some(_)) => None,
+                (own, _) => {
+                    let loner = if own.is_none() { &layout.units[unit].name } else { name };
+                    let fix = format!("`{loner}` has no address, so it needs a port to itself");
+                    Some((spec.key.as_str(), format!("port `{port_name}` is already used by `{name}`"), fix))
+                }
+            }
+        })
+    }
+
+    fn overload<'s>(&self, spec: &'s LinkSpec, port: usize) -> Option<Objection<'s>> {
+        let (key, bytes, period) = spec.stream.as_ref()?;
+        let PortLayout { name, bus, .. } = &self.layout.ports[port];
+        let (hertz, baud) = (period.hertz(), bus.bit_rate);
+        let needed = (*bytes as u64 * bus.bits_per_byte()) as f64 * hertz;
+        (needed > f64::from(baud)).then(|| {
+            let cause = format!(
+                "{bytes} bytes at {hertz} Hz need {needed:.0} baud, but port `{name}` runs at {baud}"
+            );
+            (key.as_str(), cause, format!("raise the port's `baud`, or lower `{key}`"))
+        })
+    }
+
+    /// What a port cannot do for a unit, whatever the board.
+    fn misfit<'s>(&self, spec: &'s LinkSpec, port: usize) -> Option<Objection<'s>> {
+        let (plan, name) = (&self.blueprint.ports[port], &self.blueprint.ports[port].name);
+        let largest_image = if plan.bus.kind == BusKind::I2c { LARGEST_I2C_IMAGE } else { usize::MAX };
+        let (cause, fix) = match plan.duty {
+            Duty::Controller => (
+                format!("the bridge is the controller on port `{name}`, so no model can answer there"),
+                "put the unit on a port with role = \"target\"",
+            ),
+            Duty::Target { .. } if plan.is_virtual => return None,
+            Duty::Target { .. } if spec.image.is_none_or(|length| length > largest_image) => (
+                "Linux must hold a reply before the controller asks, and this model has no image that would do".into(),
+                "keep the port virtual, or put a microcontroller in front",
+            ),
+            Duty::Target { .. } if plan.bus.kind == BusKind::Spi && !self.layout.ports[port].channels.is_empty() => {
+                (format!("port `{name}` has a unit already, and an SPI target has one chip select"), "use another port")
+            }
+            _ => return None,
+        };
+        Some((&spec.key, cause, fix.into()))
+    }
+}
+
+/// The key at fault, the cause and the fix.
+type Objection<'a> = (&'a str, String, String);

@@ -1,0 +1,169 @@
+//! Discrete lines, and the signals that every port publishes about itself.
+
+use std::time::Duration;
+
+use flatbridge_models::{SignalId, Time};
+use serde::{Deserialize, Serialize};
+
+use super::Pass;
+use super::layout::Role;
+use super::queue::Event;
+
+const LOAD_WINDOW: Duration = Duration::from_millis(250);
+/// Edges that may be waiting for the engine to reach their time, on one line.
+pub const MOST_PENDING_EDGES: usize = 128;
+
+/// What an output line does. Which voltage is active is the driver's business.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Drive {
+    Inactive,
+    Active,
+    Released,
+}
+
+/// A bus controller's state, in CAN's words. Other buses are only ever active or down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BusState {
+    #[default]
+    Active,
+    Warning,
+    Passive,
+    BusOff,
+    Down,
+}
+
+impl BusState {
+    pub const NAMES: [&str; 5] = ["active", "warning", "passive", "bus-off", "down"];
+}
+
+impl Pass<'_> {
+    fn is_true(&self, signal: SignalId) -> bool {
+        self.state.signals.get(signal) != 0.0
+    }
+
+    pub(super) fn is_active(&self, port: usize) -> bool {
+        self.is_true(self.layout.ports[port].active)
+    }
+
+    /// A port drives its wires only while the flight computer has power, and so does a unit behind it.
+    pub(super) fn review_activity(&mut self, port: usize) {
+        let layout = &self.layout.ports[port];
+        let has_host = layout.hosts.is_empty() || layout.hosts.iter().any(|&powered| self.is_true(powered));
+        let is_active = has_host && layout.sense.is_none_or(|sense| self.is_true(sense));
+        self.state.signals.set(layout.active, is_active.into());
+        match layout.role {
+            Role::Input { .. } => self.take_edge(port, self.state.ports[port].input_level),
+            Role::Output { level, .. } => self.drive(port, self.is_true(level)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn schedule_edge(&mut self, port: usize, level: bool, time: Time) {
+        let state = &mut self.state.ports[port];
+        if state.pending_edges == MOST_PENDING_EDGES {
+            state.counters.overflows += 1;
+            return;
+        }
+        state.pending_edges += 1;
+        state.last_edge = time.max(self.state.now).max(state.last_edge);
+        self.state.queue.schedule(state.last_edge, Event::Edge { port, level });
+    }
+
+    pub(super) fn reach_edge(&mut self, port: usize, level: bool) {
+        self.state.ports[port].pending_edges -= 1;
+        self.take_edge(port, level);
+    }
+
+    /// A line from a flight computer that is off means nothing, and reads as inactive.
+    pub(super) fn take_edge(&mut self, port: usize, sensed: bool) {
+        let Role::Input { level, changed_at, drives } = self.layout.ports[port].role else { return };
+        self.state.ports[port].input_level = sensed;
+        let value = sensed && self.is_active(port);
+        if value != self.is_true(level) {
+            self.state.ports[port].counters.frames_in += 1;
+            self.state.signals.set(changed_at, self.state.now.seconds());
+            self.state.signals.set(level, value.into());
+            if let Some(follower) = drives {
+                self.overwrite(follower, value.into());
+            }
+        }
+    }
+
+    pub(super) fn follow_source(&mut self, port: usize, value: bool) {
+        let Role::Output { level, pulse, .. } = self.layout.ports[port].role else { return };
+        if value || pulse.is_none() {
+            self.state.signals.set(level, value.into());
+        }
+    }
+
+    pub(super) fn follow_level(&mut self, port: usize, value: bool) {
+        if let (Role::Output { pulse: Some(width), .. }, true) = (&self.layout.ports[port].role, value) {
+            self.state.queue.cancel(|event| event == Event::PulseEnd { port });
+            self.state.queue.schedule(self.state.now + *width, Event::PulseEnd { port });
+        }
+        self.drive(port, value);
+    }
+
+    pub(super) fn end_pulse(&mut self, port: usize) {
+        if let Role::Output { level, .. } = self.layout.ports[port].role {
+            self.state.signals.set(level, 0.0);
+        }
+    }
+
+    fn drive(&mut self, port: usize, value: bool) {
+        let wanted = match (self.is_active(port), value) {
+            (false, _) => Drive::Released,
+            (true, true) => Drive::Active,
+            (true, false) => Drive::Inactive,
+        };
+        let state = &mut self.state.ports[port];
+        if state.driven == Some(wanted) {
+            return;
+        }
+        // Missed interrupts must not arrive in a burst. A level that still holds is driven once we have caught up.
+        if self.is_late && wanted == Drive::Active {
+            state.counters.late += 1;
+            self.state.has_held_lines = true;
+            return;
+        }
+        state.driven = Some(wanted);
+        state.counters.frames_out += 1;
+        self.out.drive(port, wanted, self.state.now);
+    }
+
+    pub(super) fn drive_held_lines(&mut self) {
+        if std::mem::take(&mut self.state.has_held_lines) {
+            self.is_late = false;
+            (0..self.layout.ports.len()).for_each(|port| self.review_activity(port));
+        }
+    }
+
+    pub(super) fn publish_condition(&mut self, port: usize, bus_state: BusState, error_count: u64) {
+        if let Role::Traffic { state, errors, .. } = self.layout.ports[port].role {
+            self.state.signals.set(state, (bus_state as u8).into());
+            self.state.signals.set(errors, error_count as f64);
+        }
+    }
+
+    /// Runs on each tick, after the units.
+    pub(super) fn update_port_signals(&mut self) {
+        let window = self.state.now - self.state.load_since;
+        if window >= LOAD_WINDOW {
+            self.state.load_since = self.state.now;
+        }
+        for (port, layout) in self.layout.ports.iter().enumerate() {
+            match layout.role {
+                Role::Traffic { load, .. } if window >= LOAD_WINDOW => {
+                    let [inward, outward] = std::mem::take(&mut self.state.ports[port].busy);
+                    let busy = if layout.is_shared_wire() { inward + outward } else { inward.max(outward) };
+                    self.state.signals.set(load, busy.div_duration_f64(window).min(1.0));
+                }
+                Role::Tachometer { frequency, speed, pulses_per_radian } => {
+                    let hertz = self.state.signals.reported(speed).abs() * pulses_per_radian;
+                    self.state.signals.set(frequency, if self.is_active(port) { hertz } else { 0.0 });
+                }
+                _ => {}
+            }
+        }
+    }
+}

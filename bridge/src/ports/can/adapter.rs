@@ -1,0 +1,84 @@
+//! A real slcan adapter on a serial line.
+
+use std::io;
+
+use flatbridge_models::{Bus, BusKind, CanFrame};
+
+use super::Transceiver;
+use super::slcan::{self, Parsed, Parser};
+use crate::ports::stream::Stream;
+use crate::ports::uart::open_tty;
+use crate::ports::{Health, Inbox, Lost, READ_BUDGET, Waits};
+
+/// In the order of their codes. Adapters disagree about code 7, so it is left out.
+const BIT_RATES: [u32; 9] = [10_000, 20_000, 50_000, 100_000, 125_000, 250_000, 500_000, 0, 1_000_000];
+const REFUSED: u8 = 0x07;
+
+/// The commands that put an adapter on this bus, or else the rates that have commands.
+pub fn slcan_setup(bus: &Bus) -> Result<String, &'static str> {
+    let code = BIT_RATES
+        .iter()
+        .position(|&rate| rate == bus.bit_rate)
+        .ok_or("10k, 20k, 50k, 100k, 125k, 250k, 500k or 1M")?;
+    let data_phase = match bus.data_bit_rate {
+        None => "",
+        Some(2_000_000) => "Y2\r",
+        Some(5_000_000) => "Y5\r",
+        Some(_) => return Err("a `data_bitrate` of 2M or 5M"),
+    };
+    Ok(format!("C\rS{code}\r{data_phase}O\r"))
+}
+
+pub struct Adapter {
+    stream: Stream,
+    parser: Parser,
+    /// An adapter that was closed already refuses the first `C`, which is no error.
+    has_answered: bool,
+}
+
+impl Adapter {
+    pub fn open(device: &str, baud: u32, bus: &Bus) -> io::Result<Self> {
+        let mut stream = open_tty(device, &Bus::new(BusKind::Uart, baud))?;
+        stream.insist(slcan_setup(bus).map_err(io::Error::other)?.as_bytes())?;
+        Ok(Self { stream, parser: Parser::default(), has_answered: false })
+    }
+}
+
+impl Transceiver for Adapter {
+    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+        self.stream.waits(wants_input, waits);
+    }
+
+    fn receive(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost> {
+        self.stream.flush()?;
+        let Some(inbox) = inbox else { return Ok(()) };
+        let mut buffer = [0; READ_BUDGET];
+        let length = self.stream.read(&mut buffer)?;
+        for &byte in &buffer[..length] {
+            let has_answered = std::mem::replace(&mut self.has_answered, true);
+            if byte == REFUSED {
+                health.errors += u64::from(has_answered);
+                continue;
+            }
+            self.parser.feed(&[byte], |parsed| match parsed {
+                Parsed::Frame { frame, after_noise } => {
+                    health.errors += u64::from(after_noise | inbox.frames.push(frame).is_err())
+                }
+                Parsed::Other(b"" | b"z" | b"Z") => {}
+                Parsed::Other(_) => health.errors += 1,
+            });
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, frame: &CanFrame, _: &mut Health) -> Result<bool, Lost> {
+        self.stream.offer(&slcan::format(frame))
+    }
+}
+
+impl Drop for Adapter {
+    /// Off the bus, so that it acknowledges nothing.
+    fn drop(&mut self) {
+        self.stream.offer(b"C\r").ok();
+    }
+}

@@ -1,0 +1,46 @@
+//! SPI and I2C ports.
+//!
+//! A virtual target serves whole transactions. A real one cannot, since Linux must hold the reply before the
+//! controller clocks it: the model publishes an image ahead, and learns of writes afterwards.
+
+mod controller;
+mod i2c_target;
+mod spi_target;
+mod virtual_target;
+mod worker;
+
+use std::io;
+
+use flatbridge_models::{Bus, Frame};
+use spidev::{SpiModeFlags, Spidev, SpidevOptions};
+
+pub use controller::Controller;
+pub use i2c_target::{I2cTarget, remove_backends};
+pub use spi_target::SpiTarget;
+pub use virtual_target::VirtualTarget;
+
+use crate::engine::Layout;
+
+/// The most that one transaction writes and reads together.
+pub const MOST_BYTES: usize = Frame::CAPACITY;
+
+/// A unit's published image.
+#[derive(Clone, Copy)]
+pub struct Image {
+    address: u32,
+    length: usize,
+}
+
+pub fn images(layout: &Layout, port: usize) -> Vec<Image> {
+    let links = layout.ports[port].members().map(|member| layout.link(member));
+    links
+        .filter_map(|link| Some(Image { address: link.address?, length: link.image?.min(MOST_BYTES) }))
+        .collect()
+}
+
+fn open_spidev(node: &str, bus: &Bus, mode: u8) -> io::Result<Spidev> {
+    let mut device = Spidev::open(node)?;
+    let mode = SpiModeFlags::from_bits_truncate(mode.into());
+    device.configure(&SpidevOptions::new().bits_per_word(8).max_speed_hz(bus.bit_rate).mode(mode).build())?;
+    Ok(device)
+}

@@ -1,0 +1,45 @@
+//! A tachometer line on a hardware PWM channel. It is set through sysfs, so the control thread does it.
+
+use std::io;
+
+use rppal::pwm::Pwm;
+
+/// Slower than this, the line rests low.
+const SLOWEST: f64 = 1.0;
+/// Each change disturbs one pulse, so smaller ones than this share are not made.
+const RESOLUTION: f64 = 0.002;
+
+/// Dropping it turns the channel off.
+pub struct Tachometer {
+    channel: Pwm,
+    hertz: f64,
+}
+
+impl Tachometer {
+    /// `device` is `pwmchipN:CHANNEL`.
+    pub fn open(device: &str) -> io::Result<Self> {
+        let numbers = device.strip_prefix("pwmchip").and_then(|rest| rest.split_once(':'));
+        let (chip, index) = numbers
+            .and_then(|(chip, index)| chip.parse().ok().zip(index.parse().ok()))
+            .ok_or_else(|| io::Error::other("write it like \"pwmchip0:0\""))?;
+        Ok(Self { channel: Pwm::with_pwmchip(chip, index).map_err(io_error)?, hertz: 0.0 })
+    }
+
+    pub fn show(&mut self, hertz: f64) -> io::Result<()> {
+        let hertz = if hertz < SLOWEST { 0.0 } else { hertz };
+        if (hertz - self.hertz).abs() <= RESOLUTION * self.hertz {
+            return Ok(());
+        }
+        match hertz {
+            0.0 => self.channel.disable(),
+            _ => self.channel.set_frequency(hertz, 0.5).and_then(|()| self.channel.enable()),
+        }
+        .map_err(io_error)?;
+        self.hertz = hertz;
+        Ok(())
+    }
+}
+
+fn io_error(error: rppal::pwm::Error) -> io::Error {
+    if let rppal::pwm::Error::Io(error) = error { error } else { io::Error::other(error) }
+}

@@ -1,0 +1,257 @@
+//! A magnetometer with the registers of the PNI RM3100, on SPI or I2C.
+//!
+//! ```text
+//! POLL, or CMM and TMRC ──► measuring time ──► plant.field through the mounting ──► results, data_ready
+//! ```
+
+use alloc::sync::Arc;
+use core::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocols::registers::{READ, Registers};
+use crate::quantity::MAGNETIC_FIELD;
+use crate::{BusKind, Context, Input, Link, Model, Mounting, Period, Setup, Signal, Snapshot, Timer};
+
+const POLL: u8 = 0x00;
+const CMM: u8 = 0x01;
+const CYCLE_COUNTS: u8 = 0x04;
+const TMRC: u8 = 0x0B;
+const RESULTS: u8 = 0x24;
+const BIST: u8 = 0x33;
+const STATUS: u8 = 0x34;
+const HSHAKE: u8 = 0x35;
+const REVID: u8 = 0x36;
+const NAMES: &[(u8, &str)] = &[
+    (POLL, "POLL"),
+    (CMM, "CMM"),
+    (CYCLE_COUNTS, "CCX"),
+    (TMRC, "TMRC"),
+    (RESULTS, "MX"),
+    (BIST, "BIST"),
+    (STATUS, "STATUS"),
+    (HSHAKE, "HSHAKE"),
+    (REVID, "REVID"),
+];
+const REGISTERS: usize = REVID as usize + 1;
+
+const ALL_AXES: u8 = 0x70;
+const CONTINUOUS: u8 = 0x01;
+const DATA_READY: u8 = 0x80;
+const SELF_TEST: u8 = 0x80;
+const CLEAR_ON_WRITE: u8 = 0x01;
+const CLEAR_ON_READ: u8 = 0x02;
+const FASTEST_TMRC: u8 = 0x92;
+const USUAL_CYCLES: f64 = 200.0;
+const TIME_PER_CYCLE: Duration = Duration::from_micros(12);
+const RANGE: f64 = 800e-6;
+
+pub struct Rm3100 {
+    is_spi: bool,
+    starts_continuous: bool,
+    noise: f64,
+    mounting: Mounting,
+    timer: Timer,
+    body_field: [Input; 3],
+    field: [Signal; 3],
+    data_ready: Signal<bool>,
+    state: State,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    registers: heapless::Vec<u8, REGISTERS>,
+    pointer: u8,
+}
+
+pub fn build(unit: &mut Setup) -> Rm3100 {
+    let mut is_spi = true;
+    let link = unit.link("port", &[BusKind::Spi, BusKind::I2c], |params, bus| {
+        is_spi = bus.kind == BusKind::Spi;
+        let (default, range) = if is_spi { ("0", 0..=0xFF) } else { ("0x20", 0x08..=0x77) };
+        let address = params.integer(
+            "address",
+            default,
+            range,
+            "Chip select on SPI; on I2C the address, 0x20 unless given",
+        );
+        (Arc::new(Registers { bus: bus.kind, names: NAMES }), Some(address as u32))
+    });
+    // On SPI the image answers the one transfer that matters: the address of the results, then nine bytes.
+    unit.publishes(link, if is_spi { 10 } else { REGISTERS });
+    unit.electrical("1 ms", "0 s", "10 mW");
+    Rm3100 {
+        is_spi,
+        starts_continuous: unit.params.flag(
+            "continuous",
+            false,
+            "Boot as if CMM had been set to measure all axes",
+        ),
+        noise: unit.params.quantity(
+            "noise",
+            "15 nT",
+            MAGNETIC_FIELD,
+            0.0..=RANGE,
+            "Standard deviation at 200 cycles",
+        ),
+        mounting: Mounting::read(unit.params),
+        timer: unit.timer(),
+        body_field: unit.vector_input(
+            "field_from",
+            "plant.field",
+            MAGNETIC_FIELD,
+            "Vector signal that it senses",
+        ),
+        field: unit.vector("field", MAGNETIC_FIELD, "Field in its own frame, at the last measurement"),
+        data_ready: unit.flag("data_ready", "The DRDY pin"),
+        state: State::default(),
+    }
+}
+
+/// Counts per microtesla: 20, 38 and 75 at 50, 100 and 200 cycles, and straight lines through those.
+fn gain(cycles: f64) -> f64 {
+    38.0 + (cycles - 100.0) * if cycles < 100.0 { 0.36 } else { 0.37 }
+}
+
+impl Rm3100 {
+    fn stored(&self, register: u8) -> u8 {
+        self.state.registers.get(usize::from(register)).copied().unwrap_or(0)
+    }
+
+    fn store(&mut self, register: u8, bytes: &[u8]) {
+        self.state.registers[register.into()..][..bytes.len()].copy_from_slice(bytes);
+    }
+
+    fn is_continuous(&self) -> bool {
+        self.stored(CMM) & CONTINUOUS != 0
+    }
+
+    /// The axes that are being measured, each with its cycle count.
+    fn axes(&self) -> impl Iterator<Item = (usize, u16)> + use<> {
+        let mask = self.stored(if self.is_continuous() { CMM } else { POLL });
+        let cycles = [0, 2, 4].map(|at| {
+            u16::from_be_bytes([self.stored(CYCLE_COUNTS + at), self.stored(CYCLE_COUNTS + at + 1)])
+        });
+        cycles
+            .into_iter()
+            .map(|cycles| cycles.max(1))
+            .enumerate()
+            .filter(move |(axis, _)| mask >> (4 + axis) & 1 == 1)
+    }
+
+    fn schedule(&self, cx: &mut Context) {
+        let measuring: Duration = self.axes().map(|(_, cycles)| TIME_PER_CYCLE * cycles.into()).sum();
+        let paced =
+            Period::from_hertz(600.0).times(1 << self.stored(TMRC).saturating_sub(FASTEST_TMRC).min(13));
+        match self.is_continuous() {
+            _ if measuring.is_zero() => cx.cancel(self.timer),
+            true => cx.every(self.timer, Period::from_duration(paced.max(measuring))),
+            false => cx.after(self.timer, measuring),
+        }
+    }
+
+    fn peek(&self, cx: &Context, register: u8) -> u8 {
+        if register == STATUS && cx.reported(self.data_ready) { DATA_READY } else { self.stored(register) }
+    }
+
+    fn read(&mut self, cx: &mut Context, bytes: &mut [u8]) {
+        for byte in bytes {
+            let register = self.advance();
+            *byte = self.peek(cx, register);
+            if register == RESULTS && self.stored(HSHAKE) & CLEAR_ON_READ != 0 {
+                cx.set(self.data_ready, false);
+            }
+        }
+    }
+
+    fn write(&mut self, cx: &mut Context, bytes: &[u8]) {
+        let mut reschedule = false;
+        for &byte in bytes {
+            let register = self.advance();
+            match register {
+                POLL if self.is_continuous() => {}
+                POLL | CMM | 0x04..=0x09 | TMRC | HSHAKE => self.store(register, &[byte]),
+                BIST => self.store(register, &[byte & !ALL_AXES]),
+                _ => {}
+            }
+            reschedule |= register <= TMRC;
+            if self.stored(HSHAKE) & CLEAR_ON_WRITE != 0 {
+                cx.set(self.data_ready, false);
+            }
+        }
+        if reschedule {
+            self.schedule(cx);
+        }
+    }
+
+    fn advance(&mut self) -> u8 {
+        let register = self.state.pointer;
+        self.state.pointer = (register + 1) & !READ;
+        register
+    }
+}
+
+impl Model for Rm3100 {
+    fn state(&mut self) -> &mut dyn Snapshot {
+        &mut self.state
+    }
+
+    fn boot(&mut self, cx: &mut Context) {
+        self.state = State { registers: [0; REGISTERS].into(), pointer: 0 };
+        self.store(CYCLE_COUNTS, [(USUAL_CYCLES as u16).to_be_bytes(); 3].as_flattened());
+        self.store(TMRC, &[0x96]);
+        self.store(HSHAKE, &[0x1B]);
+        self.store(REVID, &[0x22]);
+        if self.starts_continuous {
+            self.store(CMM, &[ALL_AXES | CONTINUOUS]);
+            self.schedule(cx);
+        }
+    }
+
+    fn halt(&mut self, cx: &mut Context) {
+        cx.set(self.data_ready, false);
+    }
+
+    fn transact(&mut self, cx: &mut Context, _: Link, written: &[u8], read: &mut [u8]) {
+        if let Some(first) = written.first() {
+            self.state.pointer = first & !READ;
+        }
+        match (written, read) {
+            ([first, data @ ..], [status, rest @ ..]) if self.is_spi => {
+                *status = self.peek(cx, STATUS);
+                rest.fill(0);
+                if first & READ != 0 { self.read(cx, rest) } else { self.write(cx, data) }
+            }
+            (_, read) => {
+                self.write(cx, written.get(1..).unwrap_or_default());
+                self.read(cx, read);
+            }
+        }
+    }
+
+    fn image(&self, cx: &Context, _: Link, image: &mut [u8]) {
+        for (index, byte) in (0..).zip(image) {
+            *byte = match index {
+                0 if self.is_spi => self.peek(cx, STATUS),
+                _ if self.is_spi => self.peek(cx, RESULTS + index - 1),
+                _ => self.peek(cx, index),
+            };
+        }
+    }
+
+    fn timer(&mut self, cx: &mut Context, _: Timer) {
+        let truth = self.mounting.sense(cx.read_vector(self.body_field));
+        for (axis, cycles) in self.axes() {
+            let error = self.noise * libm::sqrt(USUAL_CYCLES / f64::from(cycles)) * cx.rng().normal();
+            let microtesla = cx.measure(self.field[axis], truth[axis], error).clamp(-RANGE, RANGE) * 1e6;
+            let counts =
+                (libm::round(microtesla * gain(cycles.into())) as i32).clamp(-(1 << 23), (1 << 23) - 1);
+            self.store(RESULTS + 3 * axis as u8, &counts.to_be_bytes()[1..]);
+        }
+        if self.stored(BIST) & SELF_TEST != 0 {
+            self.store(BIST, &[self.stored(BIST) | self.stored(POLL) & ALL_AXES]);
+        }
+        self.store(POLL, &[0]);
+        cx.set(self.data_ready, true);
+    }
+}
