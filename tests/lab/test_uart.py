@@ -59,12 +59,7 @@ def test_an_ftdi_adapter_gets_low_latency_again_after_replugging(start, tmp_path
     latency = Path("/sys/class/tty/ttyUSB0/device/latency_timer")
     plug = (latency.resolve().parents[2] / "authorized").write_text
 
-    def replug():
-        plug("1")
-        wait_until(latency.exists)
-
-    plug("0")
-    replug()
+    latency.write_text("16")
     (tmp_path / "bench.toml").write_text(wheel_on('connector = "uart_b"'))
     assert "FTDI latency is 16 ms" in flatbridge("doctor", tmp_path).stdout
 
@@ -74,7 +69,7 @@ def test_an_ftdi_adapter_gets_low_latency_again_after_replugging(start, tmp_path
         if losses:
             plug("0")
             wait_until(lambda: bench.counters("wheels")["state"] == "lost")
-            replug()
+            plug("1")
             wait_until(lambda: bench.counters("wheels")["state"] == "open")
         assert latency.read_text() == "1\n"
         assert exchange(port, PING) == PING_REPLY

@@ -238,7 +238,7 @@ fn read_spi(params: &mut Params) -> (Bus, Options) {
             "200 us",
             "How long the controller is given to load a reply, or to finish",
         ),
-        realign: read_span(params, "realign", "100 ms", "A reply that has waited this long is loaded afresh"),
+        realign: read_span(params, "realign", "1 s", "A reply that has waited this long is loaded afresh"),
         ready: params.text("ready", "The output line that is active while a reply is loaded"),
         ready_when: params.text("ready_when", "A signal that must be true as well"),
     };
