@@ -59,6 +59,10 @@ def test_an_ftdi_adapter_gets_low_latency_again_after_replugging(start, tmp_path
     latency = Path("/sys/class/tty/ttyUSB0/device/latency_timer")
     plug = (latency.resolve().parents[2] / "authorized").write_text
 
+    # The driver forgets a request for low latency when unplugged, and the emulated chip remembers its timer.
+    plug("0")
+    plug("1")
+    wait_until(latency.exists)
     latency.write_text("16")
     (tmp_path / "bench.toml").write_text(wheel_on('connector = "uart_b"'))
     assert "FTDI latency is 16 ms" in flatbridge("doctor", tmp_path).stdout
