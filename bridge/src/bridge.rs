@@ -12,10 +12,12 @@ use tokio::sync::oneshot;
 
 use crate::cli::Failure;
 use crate::config::{Bench, Options, PortConfig};
-use crate::control::{Handle, Hub, SerialShell, serve_socket};
+use crate::control::{Handle, Hub, SerialShell, explain, serve_socket};
+use crate::engine::{Engine, Order};
 use crate::ports::{self, Controller};
 use crate::realtime::{End, Loop, link};
 use crate::run_folder::RunFolder;
+use crate::stored_modes::StoredModes;
 use crate::text::{duration, warn};
 
 const REALTIME_STACK: usize = 1 << 20;
@@ -24,7 +26,7 @@ pub struct Bridge {
     pub handle: Handle,
     thread: Option<JoinHandle<()>>,
     end: oneshot::Receiver<End>,
-    stop_signals: [Signal; 3],
+    stop_signals: [Signal; 4],
     /// Last, so that it is given up only when the ports have closed.
     pub folder: RunFolder,
 }
@@ -36,16 +38,21 @@ impl Bridge {
         folder: Option<&Path>,
         limit: Option<Duration>,
     ) -> Result<Self, Failure> {
-        let Bench { settings, engine } = bench;
+        let Bench { settings, mut engine } = bench;
         let stop_signals = [
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
             signal(SignalKind::hangup())?,
+            signal(SignalKind::quit())?,
         ];
         let path = folder.map_or_else(|| RunFolder::default_path(&settings.name), |path| Ok(path.into()))?;
         let folder = RunFolder::claim(&path).map_err(|error| {
             Failure::failed(format!("cannot use the run folder {}: {error}", path.display()))
         })?;
+
+        folder.keep_bench(&settings.text)?;
+        let stored_modes = StoredModes::new(&folder.path, &engine);
+        resume_modes(&stored_modes, &mut engine)?;
 
         let mut drivers = Vec::new();
         for (index, port) in settings.ports.iter().enumerate() {
@@ -86,7 +93,7 @@ impl Bridge {
             ));
         }
 
-        let handle = Hub::start(settings, layout, grants, folder.ports(), control_end)?;
+        let handle = Hub::start(settings, layout, grants, folder.ports(), stored_modes, control_end)?;
         tokio::spawn(serve_socket(handle.clone(), listener));
         tokio::spawn(shell.serve(handle.clone()));
         #[cfg(feature = "rpi")]
@@ -94,16 +101,28 @@ impl Bridge {
         Ok(Self { handle, thread: Some(thread), end, stop_signals, folder })
     }
 
-    /// Waits until a signal comes or the loop ends by itself. Once it has returned, drop the bridge.
+    fn ask_to_stop(&self) {
+        self.handle.shared.stop.store(true, Ordering::Release);
+        self.handle.shared.engine_bell.ring();
+    }
+
+    /// Waits until a signal comes or the loop ends by itself, and until real units are released. Call it once.
     pub async fn ended(&mut self) -> Result<(), Failure> {
-        let [interrupt, terminate, hang_up] = &mut self.stop_signals;
-        let end = tokio::select! {
-            end = &mut self.end => end.map_err(|_| Failure::failed("the real-time thread panicked"))?,
-            _ = interrupt.recv() => End::Asked,
-            _ = terminate.recv() => End::Asked,
-            _ = hang_up.recv() => End::Asked,
-        };
-        match end {
+        let [interrupt, terminate, hang_up, quit] = &mut self.stop_signals;
+        let mut end = tokio::select! {
+                    end = &mut self.end => Some(end),
+                    _ = interrupt.recv() => None,
+                    _ = terminate.recv() => None,
+                    _ = hang_up.recv() => None,
+        _ = quit.recv() => None,
+                };
+        if end.is_none() {
+            self.ask_to_stop();
+            end = Some((&mut self.end).await);
+        }
+        // Lets the relay pass on what the loop said last.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        match end.and_then(Result::ok).ok_or_else(|| Failure::failed("the real-time thread panicked"))? {
             End::Asked | End::TimeUp => Ok(()),
             End::Overrun { at, lateness } => Err(Failure::failed(format!(
                 "overrun: the tick at {:.3} s was {} late, and the bench says to stop",
@@ -112,6 +131,30 @@ impl Bridge {
             ))),
         }
     }
+}
+
+fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure> {
+    let (layout, path) = (engine.layout().clone(), stored.path.display());
+    let unreadable = |error| {
+        Failure::failed(format!(
+            "cannot read {path}: {error}; check that no real unit is live, then remove the file"
+        ))
+    };
+    for (unit, mode) in stored.load(&layout).map_err(unreadable)? {
+        let name = &layout.units[unit].name;
+        engine.obey(Order::Resume { unit, mode }, &mut ()).map_err(|objection| {
+            Failure::failed(format!(
+                "`{name}` was left {} in {path}, but {}",
+                mode.name(),
+                explain(&layout, objection)
+            ))
+        })?;
+        warn(&format!(
+            "note: `{name}` is {}, as it was left; remove {path} to go by the bench file",
+            mode.name()
+        ));
+    }
+    Ok(())
 }
 
 fn cannot_open(port: &PortConfig, folder: &RunFolder, error: &std::io::Error) -> Failure {
@@ -126,8 +169,7 @@ fn cannot_open(port: &PortConfig, folder: &RunFolder, error: &std::io::Error) ->
 
 impl Drop for Bridge {
     fn drop(&mut self) {
-        self.handle.shared.stop.store(true, Ordering::Release);
-        self.handle.shared.engine_bell.ring();
+        self.ask_to_stop();
         self.thread.take().map(JoinHandle::join);
     }
 }

@@ -12,6 +12,7 @@ mod flight;
 mod ports;
 mod realtime;
 mod run_folder;
+mod stored_modes;
 mod sys;
 mod text;
 

@@ -11,6 +11,7 @@ use crate::text::shell_word;
 
 const LOCK: &str = "flatbridge.lock";
 const SOCKET: &str = "control.sock";
+const BENCH_COPY: &str = "flatbridge.running";
 const PORTS: &str = "ports";
 /// Where the systemd units keep their run folders.
 const SERVICE_ROOT: &str = "/run/flatbridge";
@@ -61,6 +62,15 @@ impl RunFolder {
         self.path.join(PORTS)
     }
 
+    /// Keeps the bench file as it is now, for `safe` to go by if this process is killed.
+    pub fn keep_bench(&self, text: &str) -> io::Result<()> {
+        fs::write(self.path.join(BENCH_COPY), text)
+    }
+
+    pub fn kept_bench(folder: &Path) -> Option<String> {
+        fs::read_to_string(folder.join(BENCH_COPY)).ok()
+    }
+
     pub fn listen(&self) -> io::Result<UnixListener> {
         listen(&self.path.join(SOCKET))
     }
@@ -81,6 +91,7 @@ impl Drop for RunFolder {
     fn drop(&mut self) {
         self.sweep();
         self.signpost.as_ref().map(fs::remove_file);
+        fs::remove_file(self.path.join(BENCH_COPY)).ok();
         self.lock.set_len(0).ok();
     }
 }

@@ -145,7 +145,9 @@ impl<'a> Context<'a> {
 
     /// The value to put on the wire.
     pub fn reported<T: Scalar>(&self, signal: Signal<T>) -> T {
-        T::from_raw(self.signals.reported(signal.id(self.wiring.first_signal)))
+        let id = signal.id(self.wiring.first_signal);
+        self.signals.note_reported(id);
+        T::from_raw(self.signals.reported(id))
     }
 
     /// Publishes a value.

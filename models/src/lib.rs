@@ -18,6 +18,7 @@ extern crate alloc;
 
 mod context;
 mod devices;
+mod field;
 mod model;
 mod mounting;
 mod params;
@@ -37,10 +38,11 @@ mod time;
 mod wire;
 
 pub use context::{Action, Context, Outbox, Wiring};
-pub use model::Model;
+pub use field::{Field, Fields, Number, Stored, Value};
+pub use model::{Intent, Model};
 pub use mounting::Mounting;
 pub use params::{ParamSpec, Params, Problem, Setting};
-pub use protocol::{Address, Damage, Direction, Field, Fields, Framer, Protocol, Value};
+pub use protocol::{Address, Damage, Direction, Framer, Protocol};
 pub use registry::{ModelType, Registry};
 pub use rng::Rng;
 pub use setup::{Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, Setup, Timer};

@@ -1,8 +1,19 @@
 //! The behaviour of a device.
 
 use crate::context::Context;
+use crate::field::Fields;
 use crate::setup::{Input, Link, Timer};
 use crate::snapshot::Snapshot;
+
+/// What the bridge wants of the real unit that a model stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Intent {
+    /// Be safe with nobody in control.
+    Rest,
+    /// Do what the model is doing.
+    Match,
+}
 
 /// One device. No method may allocate, block or panic.
 ///
@@ -53,4 +64,11 @@ pub trait Model: Send {
 
     /// Someone else has written this unit's signals: carry on from those values.
     fn adopt(&mut self, cx: &mut Context) {}
+
+    /// [Sends](Context::send) the requests with which a flight computer would bring a real unit to `intent`.
+    /// They go to that unit, one at a time.
+    fn command_real(&self, cx: &mut Context, link: Link, intent: Intent) {}
+
+    /// Lists what a real unit means by its answer to the [poll](crate::Setup::polls).
+    fn interpret(&self, answer: &[u8], fields: &mut Fields) {}
 }

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 
 use serde::{Deserialize, Serialize};
 
-use crate::quantity::Dimension;
+use crate::field::Fields;
 use crate::snapshot::Snapshot;
 use crate::wire::Wire;
 
@@ -78,60 +78,14 @@ pub trait Protocol: Send + Sync {
     /// Whether `reply` belongs to `request`.
     fn answers(&self, request: &[u8], reply: &[u8]) -> bool;
 
+    /// Whether `reply` says that its request was not carried out.
+    fn is_refusal(&self, _reply: &[u8]) -> bool {
+        false
+    }
+
     /// Rewrites the checksum to match the rest of the frame.
     fn repair(&self, frame: &mut [u8], direction: Direction);
 
     /// Lists what the frame says. A field that carries one of the unit's signals has that signal's name.
     fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields);
-}
-
-/// One thing that a frame says.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Field<'a> {
-    /// Its name.
-    pub name: &'a str,
-    /// Its value.
-    pub value: Value<'a>,
-}
-
-/// The value of a [`Field`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Value<'a> {
-    /// A quantity and its SI symbol.
-    Real(f64, &'a str),
-    /// A count.
-    Integer(u32),
-    /// An address, code or mask, best read in hexadecimal.
-    Code(u32),
-    /// True or false.
-    Flag(bool),
-    /// A word of the protocol, such as a command.
-    Word(&'a str),
-    /// Text from the wire, which may hold any byte.
-    Text(&'a [u8]),
-    /// Bytes with no known meaning.
-    Bytes(&'a [u8]),
-}
-
-/// Receives the fields of a frame.
-pub struct Fields<'a>(pub &'a mut dyn FnMut(Field));
-
-impl Fields<'_> {
-    /// Adds a field.
-    pub fn add(&mut self, name: &str, value: Value) {
-        (self.0)(Field { name, value });
-    }
-
-    /// Adds a quantity, given in its SI unit.
-    pub fn real(&mut self, name: &str, value: impl Into<f64>, dimension: &Dimension) {
-        self.add(name, Value::Real(value.into(), dimension.si()));
-    }
-
-    /// Adds bytes that nothing explains, if there are any.
-    pub fn rest(&mut self, bytes: &[u8]) {
-        if !bytes.is_empty() {
-            self.add("data", Value::Bytes(bytes));
-        }
-    }
 }

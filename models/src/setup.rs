@@ -85,6 +85,8 @@ pub struct LinkSpec {
     pub stream: Option<(String, usize, Period)>,
     /// The length of its image, if it has one.
     pub image: Option<usize>,
+    /// The transaction that reads a real unit: what to write, and how much to read.
+    pub poll: Option<(Vec<u8>, usize)>,
 }
 
 /// What every powered unit has. The host acts on it, so that no model repeats that logic.
@@ -183,6 +185,7 @@ impl<'a> Setup<'a> {
             address,
             stream: None,
             image: None,
+            poll: None,
         };
         self.declaration.links.push(link);
         Link(self.declaration.links.len() - 1)
@@ -223,6 +226,25 @@ impl<'a> Setup<'a> {
     /// Without one it cannot run on a real SPI or I2C port.
     pub fn publishes(&mut self, link: Link, length: usize) {
         self.declaration.links[link.0].image = Some(length);
+    }
+
+    /// Declares the transaction with which a real unit on SPI or I2C is polled. The answer goes to
+    /// [`Model::interpret`](crate::Model::interpret).
+    pub fn polls(&mut self, link: Link, written: &[u8], to_read: usize) {
+        self.declaration.links[link.0].poll = Some((written.into(), to_read));
+    }
+
+    /// Declares a failure mode. The signal is zero until `fault add UNIT name` makes it `value`, or a value that
+    /// the user gives.
+    pub fn failure(&mut self, name: &str, value: f64, dimension: &Dimension, doc: &str) -> Signal {
+        let signal = self.real(&format!("fault.{name}"), dimension, doc);
+        self.declaration.signals[signal.0].failure = Some(value);
+        signal
+    }
+
+    /// Declares how far two sound units may differ in `signal`, through noise.
+    pub fn tolerate(&mut self, signal: Signal, tolerance: f64) {
+        self.declaration.signals[signal.0].tolerance = tolerance;
     }
 
     /// Declares a timer.

@@ -90,13 +90,27 @@ pub struct SignalSpec {
     pub is_sum: bool,
     /// For a sum: whether it holds the previous tick's total, and so may close a cycle.
     pub delayed: bool,
+    /// If it is one of the model's own failure modes: its value while that is switched on, unless one is given.
+    pub failure: Option<f64>,
+    /// How far two sound units may differ in it, through noise.
+    pub tolerance: f64,
 }
 
 impl SignalSpec {
     /// A plain, read-only signal.
     pub fn new(name: &str, kind: SignalKind, unit: &str, doc: &str) -> Self {
         let (name, unit, doc) = (name.into(), unit.into(), doc.into());
-        Self { name, kind, unit, doc, settable: None, is_sum: false, delayed: false }
+        Self {
+            name,
+            kind,
+            unit,
+            doc,
+            settable: None,
+            is_sum: false,
+            delayed: false,
+            failure: None,
+            tolerance: 0.0,
+        }
     }
 }
 
@@ -107,6 +121,8 @@ struct Cell {
     gain: f64,
     offset: f64,
     watched: bool,
+    pinned: bool,
+    was_reported: core::cell::Cell<bool>,
 }
 
 /// The value of every signal in a bench.
@@ -122,7 +138,15 @@ pub struct Signals {
 impl Signals {
     /// `count` signals, all zero.
     pub fn new(count: usize) -> Self {
-        let cell = Cell { truth: 0.0, measured: 0.0, gain: 1.0, offset: 0.0, watched: false };
+        let cell = Cell {
+            truth: 0.0,
+            measured: 0.0,
+            gain: 1.0,
+            offset: 0.0,
+            watched: false,
+            pinned: false,
+            was_reported: false.into(),
+        };
         let mut signals = Self { cells: alloc::vec![cell; count], events: VecDeque::new(), lost_events: 0 };
         signals.reserve();
         signals
@@ -145,8 +169,31 @@ impl Signals {
 
     /// The value as its unit tells it to the flight computer.
     pub fn reported(&self, id: SignalId) -> f64 {
-        let cell = &self.cells[id.0];
-        cell.measured * cell.gain + cell.offset
+        self.distorted(id, self.cells[id.0].measured)
+    }
+
+    /// What a measurement of this signal would be reported as.
+    pub fn distorted(&self, id: SignalId, measured: f64) -> f64 {
+        measured * self.cells[id.0].gain + self.cells[id.0].offset
+    }
+
+    /// Notes that the reported value has gone on a wire.
+    pub fn note_reported(&self, id: SignalId) {
+        self.cells[id.0].was_reported.set(true);
+    }
+
+    /// Whether that has happened since the last time this was asked.
+    pub fn take_reported(&mut self, id: SignalId) -> bool {
+        self.cells[id.0].was_reported.take()
+    }
+
+    /// Holds a signal at `value`, whatever its model sets, or with `None` lets it go.
+    pub fn pin(&mut self, id: SignalId, value: Option<f64>) {
+        self.cells[id.0].pinned = false;
+        if let Some(value) = value {
+            self.set(id, value);
+            self.cells[id.0].pinned = true;
+        }
     }
 
     /// Sets a value that is measured without error.
@@ -157,6 +204,9 @@ impl Signals {
     /// Sets the true value, and what the sensor makes of it.
     pub fn set_measured(&mut self, id: SignalId, truth: f64, measured: f64) {
         let cell = &mut self.cells[id.0];
+        if cell.pinned {
+            return;
+        }
         let is_event = cell.watched && cell.truth != truth;
         (cell.truth, cell.measured) = (truth, measured);
         if is_event && self.events.len() < self.most_events() {

@@ -17,7 +17,9 @@ def on_board(tmp_path):
 
 
 @pytest.mark.parametrize("board", HARDWARE)
-def test_the_example_moves_between_boards(on_board, board):
+def test_the_examples_move_between_boards(on_board, board):
+    if board != "linux":
+        assert on_board("check", (ROOT / "config/flatsat.toml").read_text(), board).returncode == 0
     assert on_board("check", CUBESAT, board).returncode == 0
 
 
@@ -50,11 +52,13 @@ def test_a_board_file_of_ones_own_lifts_a_limit(on_board, tmp_path):
         ),
         ("beaglebone-black", 'kind = "i2c"\nrole = "controller"\nconnector = "i2c_b"', "header pin P9_19"),
         ("beaglebone-black", 'kind = "can"\nconnector = "can_b"\ndata_bitrate = "2M"', "classic only"),
+        ("rpi4", 'kind = "gpio"\ndirection = "out"\ndevice = "GPIO14"', "header pin 8"),
+        ("rpi4", 'kind = "spi"\nrole = "controller"\ndevice = "/dev/spidev0.0"', "header pin 24"),
         ("rpi4", 'kind = "uart"', "needs a place"),
         ("rpi4", 'kind = "uart"\nconnector = "uart_z"', "no uart connector `uart_z`"),
         ("linux", 'kind = "can"\ndevice = "/dev/ttyACM0"\nbitrate = 333333', "slcan adapter has no command"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_a_board_cannot_do_is_refused(on_board, board, port, message):
     result = on_board("check", f"{CUBESAT}[ports.extra]\n{port}", board)
@@ -68,7 +72,7 @@ def test_rs485_needs_a_direction_pin(on_board):
     )
 
 
-@pytest.mark.parametrize(("board", "overlay"), [("rpi4", "uart3,ctsrts"), ("rpi5", "uart2-pi5,ctsrts")])
+@pytest.mark.parametrize(("board", "overlay"), [("rpi4", "uart3,ctsrts,rs485"), ("rpi5", "uart2-pi5,ctsrts,rs485")])
 def test_wiring_gives_pins_advice_and_boot_lines(board, overlay):
     text = flatbridge("wiring", ROOT / "config/flatsat.toml", "--board", board).stdout
     for row in [

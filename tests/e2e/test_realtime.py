@@ -13,7 +13,7 @@ from wire import PING, PING_REPLY, WHEEL, exchange
 IMU = '[ports.imu]\nkind = "uart"\n[units.imu]\nmodel = "stim300"\nport = "imu"\nboot_time = 0\n'
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT])
 def test_a_signal_ends_it_cleanly(start, how):
     bench = start(WHEEL)
     assert bench.stop(how) == 0

@@ -63,7 +63,7 @@ def test_the_reported_value_differs_from_the_truth(start):
     ("command", "status", "message"),
     [
         ("get wheel.sped", 1, "did you mean `wheel.speed`?"),
-        ("set wheel.momentum 1", 1, "these can: wheel.speed"),
+        ("set wheel.torque 1", 1, "these can: wheel.speed"),
         ("set wheel.speed 5 V", 1, "an angular rate is needed"),
         ("set wheel.speed nan", 1, "not an angular rate"),
         ("set plant.rate.x 1e9", 1, "-100 to 100 rad/s"),

@@ -83,7 +83,7 @@ def test_without_the_right_a_wrong_rate_is_refused_with_the_command(sja1000):
     for command in ("run", "doctor"):
         result = flatbridge(command, file, **nobody)
         assert result.returncode == 1
-        assert "ip link set sja0 up type can bitrate 500000 restart-ms 100" in result.stdout + result.stderr
+        assert "ip link set sja0 up type can bitrate 500000" in result.stdout + result.stderr
     sh("ip link set sja0 up type can bitrate 500000")
     assert flatbridge("run", file, "--for", "0.1", **nobody).returncode == 0
 

@@ -53,16 +53,13 @@ def test_a_unit_follows_its_power_line(start, lines):
 
 def test_an_edge_has_the_time_at_which_it_happened(start, lines):
     bench = start(LAB + line("sync", "a", "in"))
-    before = bench.time()
+    began, before = time.monotonic(), bench.time()
     with bench.frozen():
         lines[0].pull(1)
-        time.sleep(3)
+        latest = before + time.monotonic() - began
+        time.sleep(2)
     wait_until(lambda: bench.get("port.sync"))
-    assert (
-        before
-        < bench.get("port.sync.changed_at")
-        < wait_until(lambda: (now := bench.time()) > before + 3 and now) - 2.9
-    )
+    assert before < bench.get("port.sync.changed_at") < latest
 
 
 def test_a_timed_pulse_and_open_drain(start, lines):
@@ -114,7 +111,8 @@ def test_safe_states_after_sigkill_and_safe(start, lines):
         each.pull(level)
     bench.stop(signal.SIGKILL)
     assert levels(lines) == RUNNING
-    assert flatbridge("safe", bench.file).returncode == 0
+    bench.file.write_text("edited, and broken, while it ran")
+    assert flatbridge("safe", bench.file, "--dir", bench.folder).returncode == 0
     assert levels(lines) == SAFE
 
 

@@ -41,7 +41,13 @@ pub fn check(file: &BenchFile, registry: &Registry) -> Result<(), Failure> {
     }
     let Bench { settings, engine } = Bench::parse(&source, file.board.as_deref(), registry)?;
     let layout = engine.layout();
-    let order: Vec<&str> = layout.order.iter().map(|&unit| layout.units[unit].name.as_str()).collect();
+    let order: Vec<&str> = layout
+        .order
+        .iter()
+        .map(|&unit| &layout.units[unit])
+        .filter(|unit| unit.twin_of.is_none())
+        .map(|unit| &*unit.name)
+        .collect();
     let ports: Vec<&str> = layout.ports.iter().map(|port| port.name.as_str()).collect();
     say(&format!(
         "ok: bench {} on board {} at {} Hz",

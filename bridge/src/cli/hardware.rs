@@ -3,8 +3,10 @@
 use flatbridge_models::suggest::advice;
 
 use super::Failure;
-use crate::config::{BUILT_IN_BOARDS, Bench, Board, Source};
+use crate::config::{BUILT_IN_BOARDS, Bench, Board, Settings, Source};
+use crate::engine::{Engine, Order};
 use crate::ports;
+use crate::realtime::{Loop, Overrun, link};
 use crate::text::{headed_table, say, warn};
 
 pub fn boards(name: Option<&str>) -> Result<(), Failure> {
@@ -28,10 +30,16 @@ pub fn boards(name: Option<&str>) -> Result<(), Failure> {
 }
 
 /// Goes on past a port that fails, since each of the others matters as much.
-pub fn safe(Bench { settings, engine }: &Bench) -> Result<(), Failure> {
+pub fn safe(Bench { settings, engine }: Bench) -> Result<(), Failure> {
+    let layout = engine.layout().clone();
     let (mut made_safe, mut failed) = (0, 0);
+    // First, since cutting a unit's power or its transceiver would keep it from hearing this.
+    if let Err(error) = rest_real_units(&settings, engine) {
+        warn(&format!("real units were not told to rest: {}", ports::explain(&error)));
+        failed += 1;
+    }
     for (index, port) in settings.ports.iter().enumerate() {
-        match ports::make_safe(settings, engine.layout(), index) {
+        match ports::make_safe(&settings, &layout, index) {
             Ok(has_outputs) => made_safe += usize::from(has_outputs),
             Err(error) => {
                 failed += 1;
@@ -45,4 +53,29 @@ pub fn safe(Bench { settings, engine }: &Bench) -> Result<(), Failure> {
     } else {
         Err(Failure::failed(format!("ports that are NOT known to be safe: {failed}")))
     }
+}
+
+/// Nobody knows any more which of them were in use, so each that has a real port of its own is told.
+fn rest_real_units(settings: &Settings, mut engine: Engine) -> std::io::Result<()> {
+    let layout = engine.layout().clone();
+    let is_reachable = |port: usize| {
+        !settings.ports[port].bus.kind.is_clocked() && settings.ports[port].backing.device().is_some()
+    };
+    let port_of = |unit: usize| {
+        layout.units[unit]
+            .real
+            .as_ref()
+            .filter(|real| real.rests_on_release)?
+            .port
+            .filter(|&port| is_reachable(port))
+    };
+    let open = |port| match (0..layout.units.len()).any(|unit| port_of(unit) == Some(port)) {
+        true => ports::open(settings, &layout, port, std::path::Path::new("")),
+        false => Ok(ports::unused()),
+    };
+    let drivers = (0..layout.ports.len()).map(open).collect::<Result<_, _>>()?;
+    engine.obey(Order::ClearFault(None), &mut ()).ok();
+    Loop::new(engine, drivers, link::pair()?.1, Overrun::CatchUp, None)
+        .release(|_, unit| port_of(unit).is_some());
+    Ok(())
 }

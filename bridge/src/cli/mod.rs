@@ -19,6 +19,7 @@ use flatbridge_models::Registry;
 use crate::config::{Bench, Invalid, Source};
 use crate::control::{Refusal, parse_duration};
 use crate::flight;
+use crate::run_folder::RunFolder;
 use crate::text::warn;
 
 /// Plays a satellite's missing units on their real buses, for a flight computer on the bench.
@@ -62,7 +63,13 @@ enum Cli {
     /// Check this machine for a bench, and say how to fix what is wrong
     Doctor(BenchFile),
     /// Put a bench's outputs into their safe states, after a bridge was killed
-    Safe(BenchFile),
+    Safe {
+        #[command(flatten)]
+        bench: BenchFile,
+        /// The killed run's folder, to go by the file as it was then
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
     /// Run the demo's flight computer against the ports of the example bench
     FlightComputer(flight::Options),
 }
@@ -77,8 +84,12 @@ struct BenchFile {
 }
 
 impl BenchFile {
+    fn path(&self) -> PathBuf {
+        if self.file.is_dir() { self.file.join(files::BENCH_FILE) } else { self.file.clone() }
+    }
+
     fn source(&self) -> Result<Source, Invalid> {
-        Source::read(&if self.file.is_dir() { self.file.join(files::BENCH_FILE) } else { self.file.clone() })
+        Source::read(&self.path())
     }
 
     fn load(&self, registry: &Registry) -> Result<Bench, Invalid> {
@@ -145,7 +156,10 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Boards { name } => hardware::boards(name.as_deref()),
         Cli::Wiring(file) => wiring::wiring(&file.load(registry)?.settings),
         Cli::Doctor(file) => doctor::doctor(&file.load(registry)?.settings),
-        Cli::Safe(file) => hardware::safe(&file.load(registry)?),
+        Cli::Safe { bench, dir } => hardware::safe(match dir.as_deref().and_then(RunFolder::kept_bench) {
+            Some(text) => Bench::parse(&Source::new(bench.path(), &text), bench.board.as_deref(), registry)?,
+            None => bench.load(registry)?,
+        }),
         Cli::FlightComputer(options) => Ok(flight::fly(&options)?),
     }
 }

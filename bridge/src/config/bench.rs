@@ -5,11 +5,13 @@ use std::path::Path;
 use flatbridge_models::{Bus, BusKind, Registry};
 
 use super::board::Board;
+use super::harness;
 use super::port::{self, PortConfig};
 use super::source::{Invalid, Report, Source, Span};
 use super::table::{Table, read_format};
-use super::{harness, unit};
-use crate::engine::{Blueprint, Engine, Place};
+use super::unit::{self, REAL_POWER, Unit};
+use crate::control::{explain, parse_fault};
+use crate::engine::{Blueprint, Engine, Order, Place, UnitPlan};
 use crate::realtime::{MOST_PORTS, Overrun, Scheduling};
 
 const MOST_UNITS: usize = 4096;
@@ -28,6 +30,10 @@ pub struct Settings {
     pub shell: ShellPort,
     pub overrun: Overrun,
     pub scheduling: Scheduling,
+    /// The file as it was read.
+    pub text: String,
+    /// The faults that it starts with, as written. Their ids count from 1.
+    pub faults: Vec<String>,
 }
 
 pub struct ShellPort {
@@ -44,7 +50,7 @@ impl Bench {
         let names = ["bench", "realtime", "shell", "ports", "units", "plant"];
         let [head, realtime, shell, ports, units, mut plant] = Table::parse(report)?.sections(names, report);
         head.check_format(report)?;
-        let (name, tick, seed, overrun, board_name) = head.read(report, |params| {
+        let (name, tick, seed, overrun, board_name, faults) = head.read(report, |params| {
             read_format(params);
             (
                 params.text_or(
@@ -56,6 +62,7 @@ impl Bench {
                 params.integer("seed", "1", 0..=u64::MAX, "Seed of all noise"),
                 params.choice("overrun", &Overrun::NAMED, "What to do about missed ticks"),
                 params.text_or("board", "virtual", "A built-in board, or a board file"),
+                params.texts("faults", "Faults to start with, as `fault add` takes them"),
             )
         });
         let board = find_board(board, &board_name, head.locate("board"), report)?;
@@ -96,8 +103,10 @@ impl Bench {
         units.extend(unit::read(&plant, "rigid-body", registry, &buses, report));
         unit_tables.push(plant);
         report.checkpoint()?;
+        let units = add_twins(units, &unit_tables, &mut ports, report);
+        report.checkpoint()?;
 
-        let engine = Blueprint { tick, seed, ports: ports.iter().map(PortConfig::plan).collect(), units }
+        let mut engine = Blueprint { tick, seed, ports: ports.iter().map(PortConfig::plan).collect(), units }
             .assemble()
             .map_err(|flaws| {
                 for flaw in flaws {
@@ -109,8 +118,61 @@ impl Bench {
                 }
                 report.invalid()
             })?;
-        Ok(Self { settings: Settings { name, board, ports, shell: shell_port, overrun, scheduling }, engine })
+        for text in &faults {
+            let added = parse_fault(engine.layout(), &ports, text).map_err(|refusal| refusal.error).and_then(
+                |fault| {
+                    engine
+                        .obey(Order::AddFault(fault), &mut ())
+                        .map_err(|objection| explain(engine.layout(), objection))
+                },
+            );
+            if let Err(cause) = added {
+                report.add(
+                    head.locate("faults"),
+                    format!("in `{text}`: {cause}"),
+                    "write it as `fault add` takes it",
+                );
+            }
+        }
+        report.checkpoint()?;
+        Ok(Self {
+            settings: Settings {
+                faults,
+                text: source.text.clone(),
+                name,
+                board,
+                ports,
+                shell: shell_port,
+                overrun,
+                scheduling,
+            },
+            engine,
+        })
     }
+}
+
+/// Binds each `real_power` line, and puts the twins after all other units.
+fn add_twins(
+    units: Vec<Unit>,
+    tables: &[Table],
+    ports: &mut [PortConfig],
+    report: &mut Report,
+) -> Vec<UnitPlan> {
+    let (first_twin, mut plans, mut twins) = (units.len(), Vec::new(), Vec::new());
+    for (Unit { mut plan, twin, real_power }, table) in units.into_iter().zip(tables) {
+        if let Some(Err((cause, fix))) = real_power
+            .map(|line| harness::bind_line(ports, None, &line, format!("{}.{REAL_POWER}", plan.name)))
+        {
+            report.add(table.locate(REAL_POWER), cause, fix);
+        }
+        if let Some((real, twin)) = plan.real.as_mut().zip(twin) {
+            real.twin = first_twin + twins.len();
+            twins.push(UnitPlan { twin_of: Some(plans.len()), ..twin });
+        }
+        plans.push(plan);
+    }
+    plans.append(&mut twins);
+    plans
 }
 
 fn find_board(

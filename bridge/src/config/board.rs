@@ -203,6 +203,10 @@ impl Board {
         Ok(board)
     }
 
+    pub fn pins(&self) -> impl Iterator<Item = &Pin> {
+        self.connectors.iter().flat_map(|connector| &connector.hookups).flat_map(|hookup| &hookup.1.pins)
+    }
+
     pub fn connector(&self, name: Option<&String>) -> Option<&Connector> {
         self.connectors.iter().find(|connector| Some(&connector.name) == name)
     }

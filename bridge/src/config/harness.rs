@@ -17,36 +17,48 @@ pub fn bind_lines(ports: &mut [PortConfig], tables: &[Table], report: &mut Repor
         let ready = if let Options::SpiTarget(target) = port.options { target.ready } else { None };
         for (key, name, signal) in [("enable", port.enable, "active"), ("ready", ready, "ready")] {
             let Some(name) = name else { continue };
-            let found = ports
-                .iter()
-                .position(|line| line.name.eq_ignore_ascii_case(name.trim_start_matches("port.")));
-            let (cause, fix) = match found.filter(|&line| line != index).map(|line| &mut ports[line].options)
+            if let Err((cause, fix)) =
+                bind_line(ports, Some(index), &name, format!("port.{}.{signal}", port.name))
             {
-                Some(Options::Gpio(line @ Line { is_output: true, signal: None, .. })) => {
-                    line.signal = Some(format!("port.{}.{signal}", port.name));
-                    continue;
-                }
-                Some(Options::Gpio(Line { is_output: true, signal: Some(other), .. })) => (
-                    format!("line `{name}` already follows `{other}`"),
-                    "give each job a line of its own".into(),
-                ),
-                Some(_) => (
-                    format!("`{name}` is not an output line"),
-                    "name a gpio port with direction = \"out\"".into(),
-                ),
-                None => {
-                    let lines = ports
-                        .iter()
-                        .filter(|line| matches!(line.options, Options::Gpio(Line { is_output: true, .. })));
-                    (
-                        format!("there is no other output line `{name}`"),
-                        advice(&name, lines.map(|line| line.name.as_str())),
-                    )
-                }
-            };
-            report.add(table.locate(key), cause, fix);
+                report.add(table.locate(key), cause, fix);
+            }
         }
     }
+}
+
+/// Makes the output line `name`, which is not the port at `own`, follow `signal`. The error is a cause and a fix.
+pub fn bind_line(
+    ports: &mut [PortConfig],
+    own: Option<usize>,
+    name: &str,
+    signal: String,
+) -> Result<(), (String, String)> {
+    let found =
+        ports.iter().position(|line| line.name.eq_ignore_ascii_case(name.trim_start_matches("port.")));
+    Err(match found.filter(|&line| Some(line) != own).map(|line| &mut ports[line].options) {
+        Some(Options::Gpio(Line { pulse: Some(_), .. })) => {
+            (format!("line `{name}` must hold its level, but it has a `pulse`"), "remove `pulse`".into())
+        }
+        Some(Options::Gpio(line @ Line { is_output: true, signal: None, .. })) => {
+            line.signal = Some(signal);
+            return Ok(());
+        }
+        Some(Options::Gpio(Line { is_output: true, signal: Some(other), .. })) => {
+            (format!("line `{name}` already follows `{other}`"), "give each job a line of its own".into())
+        }
+        Some(_) => {
+            (format!("`{name}` is not an output line"), "name a gpio port with direction = \"out\"".into())
+        }
+        None => {
+            let lines = ports
+                .iter()
+                .filter(|line| matches!(line.options, Options::Gpio(Line { is_output: true, .. })));
+            (
+                format!("there is no other output line `{name}`"),
+                advice(name, lines.map(|line| line.name.as_str())),
+            )
+        }
+    })
 }
 
 struct Claim<'a> {
@@ -66,7 +78,13 @@ pub fn check_places(
     report: &mut Report,
 ) {
     let claim = |table, connector, device, variant| {
-        let pins = board.connector(connector).map_or(&[][..], |connector| &connector.hookup(variant).pins);
+        let by_label = |device: &PathBuf| {
+            board.pins().find(|pin| {
+                device.as_os_str().eq_ignore_ascii_case(&pin.label) || device.as_os_str() == &*pin.header
+            })
+        };
+        let lone_pin = Option::as_ref(&device).and_then(by_label).map_or(&[][..], std::slice::from_ref);
+        let pins = board.connector(connector).map_or(lone_pin, |connector| &connector.hookup(variant).pins);
         Claim { table, connector, device, pins }
     };
     let shell_device = shell.0.device.clone().and_then(|device| Backing::Device(device).identity());
@@ -87,7 +105,7 @@ pub fn check_places(
         let line = report.source.line_number(&other.table.span);
         let cause = format!("{what} is already used by port `{}` on line {line}", other.table.name);
         report.add(
-            claim.table.locate(if claim.connector.is_some() { "connector" } else { "device" }),
+            claim.table.locate(if claim.table.params().has("device") { "device" } else { "connector" }),
             cause,
             fix,
         );

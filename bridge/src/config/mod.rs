@@ -4,6 +4,7 @@ mod bench;
 mod board;
 mod harness;
 mod port;
+mod real;
 mod source;
 mod table;
 #[cfg(test)]

@@ -155,6 +155,16 @@ pub fn read(table: &Table, board: &Board, report: &mut Report) -> Option<PortCon
         options,
     };
     check_abilities(&port, board, &mut params);
+    let bare = |name: &String| name.trim_start_matches("port.").to_lowercase();
+    if port.sense.as_ref().is_some_and(|sense| {
+        [Some(bare(&port.name)), port.enable.as_ref().map(bare)].contains(&Some(bare(sense)))
+    }) {
+        params.reject(
+            "sense",
+            "the port would wait for itself, and never be active",
+            "name the line that tells whether the flight computer has power",
+        );
+    }
     table.report(params.finish().1, report);
     Some(port)
 }
@@ -285,8 +295,10 @@ fn read_line(params: &mut Params) -> Line {
         pulse: None,
     };
     if is_output || (!params.has("direction") && !params.has("drives")) {
-        let states =
+        let mut states =
             [("inactive", Drive::Inactive), ("active", Drive::Active), ("released", Drive::Released)];
+        // The other board may be off when we end, and driving it then would back-power it.
+        states.rotate_right(params.has("sense").into());
         let width = read_span(params, "pulse", "1 ms", "Each rise of the signal gives a pulse this long");
         line.signal = params.text("signal", "The boolean signal that it follows");
         line.open_drain = params.flag("open_drain", false, "Never drive it high");
@@ -384,6 +396,14 @@ pub fn read_place(params: &mut Params, kind: BusKind, board: &Board) -> (Option<
             let fix = "add `connector` or `device`, or keep it off the wires with connector = \"virtual\"";
             params.reject("connector", format!("on board `{}` this port needs a place", board.name), fix);
             (None, None)
+        }
+        // A device that is one of the board's connectors has that connector's pins.
+        (None, Some(device)) => {
+            let known = board
+                .connectors
+                .iter()
+                .find(|connector| connector.kind == kind && connector.device == device);
+            (known.map(|connector| connector.name.clone()), Some(device))
         }
         place => place,
     }

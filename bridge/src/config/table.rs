@@ -99,6 +99,13 @@ impl Table {
         self.children.iter().any(|child| child.name.eq_ignore_ascii_case(name))
     }
 
+    /// The table under `name`, which is empty if there is none.
+    pub fn section(&self, name: &str) -> &Self {
+        static EMPTY: Table =
+            Table { name: String::new(), span: 0..0, entries: Vec::new(), children: Vec::new() };
+        self.children.iter().find(|child| child.name.eq_ignore_ascii_case(name)).unwrap_or(&EMPTY)
+    }
+
     /// Splits a file into its top-level tables, which are empty where the file has none.
     pub fn sections<const N: usize>(mut self, names: [&str; N], report: &mut Report) -> [Self; N] {
         for entry in &self.entries {

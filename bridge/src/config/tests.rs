@@ -123,8 +123,8 @@ fn files_load_as_people_save_them() {
     ] {
         let bench = parse(&text).unwrap_or_else(|invalid| panic!("{invalid}"));
         assert_eq!(
-            (bench.engine.layout().tick, bench.engine.layout().units.len()),
-            (Period::from_hertz(1000.0), 6)
+            (bench.engine.layout().tick, bench.engine.layout().ports.len()),
+            (Period::from_hertz(1000.0), 3)
         );
     }
 }

@@ -1,11 +1,24 @@
 //! A `[units.NAME]` table, or `[plant]`.
 
 use flatbridge_models::suggest::advice;
-use flatbridge_models::{Bus, Declaration, ModelType, ParamSpec, Params, Registry, Setup};
+use flatbridge_models::{
+    Bus, Declaration, ModelType, ParamSpec, Params, Registry, Setup, SignalId, SignalKind, SignalSpec,
+};
 
+use super::real;
 use super::source::Report;
 use super::table::Table;
 use crate::engine::{Mode, UnitPlan};
+
+/// The signal that a unit's `real_power` line follows.
+pub const REAL_POWER: &str = "real_power";
+
+pub struct Unit {
+    pub plan: UnitPlan,
+    /// A second build of the same table, to be compared with the real unit.
+    pub twin: Option<UnitPlan>,
+    pub real_power: Option<String>,
+}
 
 /// `default_model` is for the plant, which need not name one.
 pub fn read(
@@ -14,7 +27,7 @@ pub fn read(
     registry: &Registry,
     buses: &[(String, Bus)],
     report: &mut Report,
-) -> Option<UnitPlan> {
+) -> Option<Unit> {
     let mut params = table.params();
     let name = params.text_or("model", default_model, "The kind of device");
     let Some(model) = registry.find(&name) else {
@@ -24,35 +37,76 @@ pub fn read(
         table.report(params.abandon(), report);
         return None;
     };
-    let plan = build(&table.name, model, &mut params, buses);
+    let (mut plan, real_power) = build(&table.name, model, &mut params, buses);
+    if params.has("tolerance") && !table.has_section("tolerance") {
+        params.reject(
+            "tolerance",
+            "`tolerance` must be a table",
+            "write it like tolerance = { speed = \"5 rpm\" }",
+        );
+    }
     table.report(params.finish().1, report);
-    Some(plan)
+
+    let twin = plan.real.as_mut().map(|real| {
+        real.tolerances = table
+            .section("tolerance")
+            .read(report, |params| real::read_tolerances(params, &plan.declaration.signals));
+        let (twin, _) = build(&format!("{}.model", table.name), model, &mut table.params(), buses);
+        UnitPlan { mode: Mode::Off, real: None, ..twin }
+    });
+    Some(Unit { plan, twin, real_power })
 }
 
-fn build(name: &str, model_type: &ModelType, params: &mut Params, buses: &[(String, Bus)]) -> UnitPlan {
+fn build(
+    name: &str,
+    model_type: &ModelType,
+    params: &mut Params,
+    buses: &[(String, Bus)],
+) -> (UnitPlan, Option<String>) {
     let mut setup = Setup::new(params, buses);
     let model = model_type.build(&mut setup);
-    let declaration = setup.finish();
-    let is_device = declaration.electrical.is_some();
-    UnitPlan {
+    let mut plan = UnitPlan {
         name: name.into(),
         model_name: model_type.name().into(),
         model_version: model_type.version(),
         model,
-        declaration,
-        mode: if is_device { params.choice("mode", &Mode::NAMED, "Who plays it") } else { Mode::Virtual },
+        declaration: setup.finish(),
+        mode: Mode::Virtual,
         step_every: params.integer(
             "step_every",
             "1",
             1..=1_000_000,
             "Its physics runs once in so many ticks",
         ),
+        backup_port: None,
+        real: None,
+        twin_of: None,
+    };
+    let Some(own_port) = plan.declaration.links.first().map(|link| link.port) else { return (plan, None) };
+    plan.mode = params.choice("mode", &Mode::NAMED, "Who plays it");
+    plan.backup_port =
+        real::read_other_port(params, "backup_port", "A second bus that it answers on", own_port, buses);
+    let mut real = real::read(params, own_port, buses);
+    let real_power = params.text("real_power", "The output line that switches the real unit");
+    params.texts("tolerance", "For shadowing: a table of differences that do not count");
+    if real_power.is_some() {
+        real.power = Some(SignalId(plan.declaration.signals.len()));
+        plan.declaration.signals.push(SignalSpec::new(
+            REAL_POWER,
+            SignalKind::Bool,
+            "",
+            "Whether the real unit is switched on",
+        ));
     }
+    plan.real = Some(real);
+    (plan, real_power)
 }
 
 /// What a model declares when it is given no settings.
 pub fn describe_model(model_type: &ModelType) -> (Vec<ParamSpec>, Declaration) {
     let mut params = Params::default();
-    let plan = build("", model_type, &mut params, &[]);
-    (params.finish().0, plan.declaration)
+    let (plan, _) = build("", model_type, &mut params, &[]);
+    let mut specs = params.finish().0;
+    specs.retain(|spec| !spec.doc.is_empty());
+    (specs, plan.declaration)
 }

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use flatbridge_models::Period;
-use flatbridge_models::quantity::TIME;
+
 use flatbridge_models::suggest::advice;
 use serde_json::json;
 
 use super::transfer::Transfer;
+use super::words::Words;
 use super::{Refusal, Reply};
+use crate::engine::Mode;
 use crate::text::table;
 
 #[derive(Debug, PartialEq)]
@@ -16,12 +18,38 @@ pub enum Command {
     Status,
     Units,
     Ports,
-    Timing { reset: bool },
+    Timing {
+        reset: bool,
+    },
     Get(Selection),
-    Set { signal: String, value: String },
-    Watch { selection: Selection, rate: Period, limit: Limit },
-    Dump { source: String, raw: bool, limit: Limit },
+    Set {
+        signal: String,
+        value: String,
+    },
+    Watch {
+        selection: Selection,
+        rate: Period,
+        limit: Limit,
+    },
+    Dump {
+        source: String,
+        raw: bool,
+        limit: Limit,
+    },
     Transfer(Transfer),
+    Swap {
+        unit: String,
+        to: Mode,
+        sync: bool,
+    },
+    ShadowReport(String),
+    ShadowReset(String),
+    /// The fault as it was written.
+    FaultAdd(String),
+    FaultList,
+    /// One, or all.
+    FaultClear(Option<u32>),
+    Events,
     Help(Option<String>),
 }
 
@@ -112,6 +140,34 @@ pub const TOPICS: &[Topic] = &[
         "It writes HEX, then reads `read=N` bytes, at `address=A`. On SPI it shows a byte\n\
          for each one clocked. Example: transfer sensors 24 address=0x20 read=9",
     ),
+    topic(
+        "swap",
+        "UNIT MODE [sync]",
+        "who plays it: virtual, real, shadow or off",
+        "`sync` also commands the real unit into the model's state.\nExample: swap wheel_x real sync",
+    ),
+    topic(
+        "shadow",
+        "report|reset UNIT",
+        "where a real unit departs from its model",
+        "`reset` clears the report, and starts the model from the real unit's state.",
+    ),
+    topic(
+        "fault",
+        "add|list|clear ...",
+        "break things on purpose",
+        "fault add TARGET KIND [OPTION=VALUE...] | fault list | fault clear ID|all\n\
+         unit:    dead hang reset brownout overcurrent, and its model's own\n\
+         signal:  stuck bias drift scale noise spike dropout          value=\n\
+         frame:   drop delay jitter duplicate reorder truncate garbage babble\n\
+         \x20                                                            time= length= dir=in\n\
+         bit:     flip set clear ber                                  byte= bit= crc=fix\n\
+         port:    cut stuck-high stuck-low glitch\n\
+         when:    at=TIME after=TIME when=SIGNAL>VALUE nth=N match=WORD rate=CHANCE\n\
+         until:   for=TIME count=N\n\
+         Example: fault add wheel_x drop rate=0.1 for=5s",
+    ),
+    topic("events", "", "recent swaps, faults and conflicts", ""),
     topic("help", "[COMMAND]", "this list, or more about one command", ""),
 ];
 
@@ -143,74 +199,10 @@ pub fn help(name: Option<&str>) -> Result<Reply, Refusal> {
     ))
 }
 
-/// The arguments that have not been taken yet.
-pub struct Words(pub Vec<String>);
-
 impl Words {
-    /// Splits at spaces. Quotes keep a word whole.
-    fn split(line: &str) -> Self {
-        let (mut words, mut word, mut quote) = (Vec::new(), String::new(), None);
-        for c in line.chars() {
-            match (c, quote) {
-                ('"' | '\'', None) => quote = Some(c),
-                _ if Some(c) == quote => quote = None,
-                (_, None) if c.is_whitespace() => words.push(std::mem::take(&mut word)),
-                _ => word.push(c),
-            }
-        }
-        words.push(word);
-        words.retain(|word| !word.is_empty());
-        Self(words)
-    }
-
-    pub fn next(&mut self) -> Option<String> {
-        (!self.0.is_empty()).then(|| self.0.remove(0))
-    }
-
-    fn flag(&mut self, name: &str) -> bool {
-        let found = self.0.iter().position(|word| word.eq_ignore_ascii_case(name));
-        found.map(|index| self.0.remove(index)).is_some()
-    }
-
-    /// The value of `key=value`.
-    fn option(&mut self, key: &str) -> Option<String> {
-        let index = self
-            .0
-            .iter()
-            .position(|word| word.split_once('=').is_some_and(|pair| pair.0.eq_ignore_ascii_case(key)))?;
-        Some(self.0.remove(index).split_off(key.len() + 1))
-    }
-
-    /// The value of `key=N`, in decimal or `0x` hexadecimal.
-    fn integer<T: TryFrom<u64>>(&mut self, key: &str) -> Result<Option<T>, Refusal> {
-        let Some(typed) = self.option(key) else { return Ok(None) };
-        let value = typed
-            .to_lowercase()
-            .strip_prefix("0x")
-            .map_or(typed.parse(), |digits| u64::from_str_radix(digits, 16));
-        let value = value.ok().and_then(|value| value.try_into().ok());
-        value.map(Some).ok_or_else(|| {
-            Refusal::usage(format!("`{key}` cannot be `{typed}`; use a whole number that fits"))
-        })
-    }
-
-    /// All that is left, as pairs of hexadecimal digits.
-    fn bytes(&mut self) -> Result<Vec<u8>, Refusal> {
-        let mut bytes = Vec::new();
-        for word in std::mem::take(&mut self.0) {
-            bytes
-                .extend(parse_hex(&word).ok_or_else(|| {
-                    Refusal::usage(format!("`{word}` is not bytes; write them like A4 00"))
-                })?);
-        }
-        Ok(bytes)
-    }
-
     fn limit(&mut self) -> Result<Limit, Refusal> {
         let count = self.integer("count")?.unwrap_or(u64::MAX);
-        let time =
-            self.option("for").map(|time| parse_duration(&time).map_err(Refusal::usage)).transpose()?;
-        Ok(Limit { count, time })
+        Ok(Limit { count, time: self.duration("for")? })
     }
 
     /// A rate at the end, in one word or two.
@@ -231,19 +223,6 @@ impl Words {
     }
 }
 
-fn parse_hex(word: &str) -> Option<Vec<u8>> {
-    let digits: Option<Vec<u32>> =
-        word.trim_start_matches("0x").chars().filter(|&c| c != ' ').map(|c| c.to_digit(16)).collect();
-    digits
-        .filter(|digits| digits.len().is_multiple_of(2))
-        .map(|digits| digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect())
-}
-
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let seconds = TIME.parse(text).map_err(|error| format!("{}; {}", error.cause, error.fix))?;
-    Duration::try_from_secs_f64(seconds).map_err(|_| format!("`{text}` is not a time that can pass"))
-}
-
 impl Command {
     pub fn parse(line: &str) -> Result<Self, Refusal> {
         let mut words = Words::split(line);
@@ -252,10 +231,46 @@ impl Command {
         command.ok_or_else(|| Refusal::usage(format!("usage: {}", topic.usage())))
     }
 
+    fn read_swap(words: &mut Words) -> Result<Option<Self>, Refusal> {
+        let (Some(unit), Some(mode)) = (words.next(), words.next()) else { return Ok(None) };
+        let found = Mode::NAMED.into_iter().find(|known| known.0.eq_ignore_ascii_case(&mode));
+        let (_, to) = found.ok_or_else(|| {
+            Refusal::usage(format!(
+                "unknown mode `{mode}`; {}",
+                advice(&mode, Mode::NAMED.map(|known| known.0))
+            ))
+        })?;
+        Ok(Some(Self::Swap { unit, to, sync: to.is_real() && words.flag("sync") }))
+    }
+
+    fn read_fault(words: &mut Words) -> Option<Self> {
+        match words.next()?.to_lowercase().as_str() {
+            "add" => {
+                let quoted = words
+                    .0
+                    .drain(..)
+                    .map(|word| if word.contains(' ') { format!("\"{word}\"") } else { word });
+                Some(Self::FaultAdd(quoted.collect::<Vec<_>>().join(" ")))
+            }
+            "list" => Some(Self::FaultList),
+            "clear" if words.flag("all") => Some(Self::FaultClear(None)),
+            "clear" => words.next()?.parse().ok().map(|id| Self::FaultClear(Some(id))),
+            _ => None,
+        }
+    }
+
     /// `None` if an argument is missing.
     fn read_arguments(name: &str, words: &mut Words) -> Result<Option<Self>, Refusal> {
         Ok(match name {
             "status" => Some(Self::Status),
+            "events" => Some(Self::Events),
+            "swap" => Self::read_swap(words)?,
+            "shadow" => match (words.next().unwrap_or_default().to_lowercase().as_str(), words.next()) {
+                ("report", unit) => unit.map(Self::ShadowReport),
+                ("reset", unit) => unit.map(Self::ShadowReset),
+                _ => None,
+            },
+            "fault" => Self::read_fault(words),
             "units" => Some(Self::Units),
             "ports" => Some(Self::Ports),
             "timing" => Some(Self::Timing { reset: words.flag("reset") }),

@@ -1,13 +1,15 @@
 //! What Tab offers.
 
 use super::command::TOPICS;
-use crate::engine::Layout;
+use super::fault_syntax::kinds_for;
+use crate::engine::{Layout, Mode};
 
 /// The words that could stand at the end of `line`. A name is offered up to its next dot.
 pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
     let (before, word) = line.rsplit_once(' ').unwrap_or(("", line));
     let before: Vec<String> = before.split_whitespace().map(str::to_lowercase).collect();
     let signals = layout.signals.iter();
+    let units = layout.units.iter().filter(|unit| unit.real.is_some()).map(|unit| unit.name.as_str());
     let names: Vec<&str> = match before.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] | ["help"] => TOPICS.iter().map(|topic| topic.name).collect(),
         ["get" | "watch", ..] => signals.map(|signal| signal.name.as_str()).collect(),
@@ -16,6 +18,14 @@ pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
         }
         ["dump" | "transfer"] => layout.ports.iter().map(|port| port.name.as_str()).collect(),
         ["dump", _] => vec!["raw"],
+        ["swap"] | ["shadow", _] => units.collect(),
+        ["swap", _] => Mode::NAMED.map(|mode| mode.0).into(),
+        ["swap", _, "real" | "shadow"] => vec!["sync"],
+        ["shadow"] => vec!["report", "reset"],
+        ["fault"] => vec!["add", "list", "clear"],
+        ["fault", "add"] if word.contains('.') => signals.map(|signal| signal.name.as_str()).collect(),
+        ["fault", "add"] => units.chain(layout.ports.iter().map(|port| port.name.as_str())).collect(),
+        ["fault", "add", target] => kinds_for(layout, target),
         ["timing"] => vec!["reset"],
         _ => Vec::new(),
     };

@@ -127,7 +127,7 @@ fn candump_form(frame: &CanFrame) -> String {
 
 fn decode(protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> (Vec<String>, Map<String, Value>) {
     let (mut words, mut fields) = (Vec::new(), Map::new());
-    let mut add = |Field { name, value }: Field| {
+    let mut add = |Field { name, value, .. }: Field| {
         let (text, json): (String, Value) = match value {
             FieldValue::Real(real, unit) => (number(real) + &unit.replace(' ', ""), real.into()),
             FieldValue::Integer(integer) => (integer.to_string(), integer.into()),

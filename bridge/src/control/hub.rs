@@ -1,29 +1,34 @@
 //! The control thread's end of the link to the real-time thread, shared among all sessions.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flatbridge_models::Time;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, broadcast, mpsc, oneshot};
 
-use super::Refusal;
+use super::poller::poll_real_unit;
+use super::{Journal, Refusal, explain};
 use crate::config::Settings;
-use crate::engine::{Layout, Order, Outcome};
+use crate::engine::{Happening, Layout, Mode, Order, ShadowReport, Transferred, View};
 use crate::ports::{self, Driver, Lost};
 use crate::realtime::link::{
     Answer, ControlEnd, MOST_IN_FLIGHT, Notice, Observation, Request, Shared, Traffic,
 };
 use crate::realtime::{Grants, Timing};
+use crate::stored_modes::StoredModes;
 use crate::sys;
 use crate::text::warn;
 
 const REOPEN_INTERVAL: Duration = Duration::from_millis(100);
 /// How far a monitor may fall behind before it misses traffic.
 const MONITOR_BACKLOG: usize = 2048;
+/// Writes that may be waiting for one real unit on SPI or I2C.
+const WRITE_BACKLOG: usize = 1024;
 
 type Ask = (Request, oneshot::Sender<Answer>);
 
@@ -36,6 +41,10 @@ pub struct Hub {
     pub grants: Grants,
     pub ports_folder: PathBuf,
     pub shared: Arc<Shared>,
+    pub journal: Journal,
+    /// Held for the length of a swap, so that the stored modes stay in step.
+    pub swaps: Mutex<()>,
+    stored_modes: StoredModes,
     asks: mpsc::Sender<Ask>,
     traffic: broadcast::Sender<Arc<Traffic>>,
     timing: Mutex<Timing>,
@@ -47,6 +56,7 @@ impl Hub {
         layout: Arc<Layout>,
         grants: Grants,
         ports_folder: PathBuf,
+        stored_modes: StoredModes,
         link: ControlEnd,
     ) -> io::Result<Handle> {
         let (asks, incoming) = mpsc::channel(MOST_IN_FLIGHT);
@@ -61,7 +71,13 @@ impl Hub {
             asks,
             traffic,
             timing: Mutex::default(),
+            journal: Journal::default(),
+            swaps: Mutex::default(),
+            stored_modes,
         });
+        for (id, text) in (1..).zip(&hub.settings.faults) {
+            hub.journal.name_fault(id, text);
+        }
         tokio::spawn(hub.clone().relay(link, bell, incoming));
         Ok(hub)
     }
@@ -73,6 +89,12 @@ impl Hub {
         mut incoming: mpsc::Receiver<Ask>,
     ) {
         let mut waiting = VecDeque::new();
+        let mut writes = HashMap::new();
+        for (unit, _) in self.layout.units.iter().enumerate().filter(|(_, unit)| unit.real.is_some()) {
+            let (sender, receiver) = mpsc::channel(WRITE_BACKLOG);
+            writes.insert(unit, sender);
+            tokio::spawn(poll_real_unit(self.clone(), unit, receiver));
+        }
         loop {
             tokio::select! {
                 Some((request, asker)) = incoming.recv(), if waiting.len() < MOST_IN_FLIGHT => {
@@ -84,6 +106,9 @@ impl Hub {
                 Ok(mut ready) = bell.readable() => {
                     ready.clear_ready();
                     self.shared.control_bell.silence();
+                    for _ in 0..link.happenings.slots() {
+                        link.happenings.pop().map(|(time, happening)| self.note(time, happening, &writes)).ok();
+                    }
                     while let Ok(notice) = link.notices.pop() {
                         match notice {
                             Notice::Answer(answer) => _ = waiting.pop_front().map(|asker| asker.send(answer)),
@@ -96,6 +121,60 @@ impl Hub {
                     tokio::task::yield_now().await;
                 }
             }
+        }
+    }
+
+    fn note(
+        self: &Handle,
+        time: Time,
+        happening: Happening,
+        writes: &HashMap<usize, mpsc::Sender<Transferred>>,
+    ) {
+        match &happening {
+            Happening::WriteForReal { unit, bytes } => {
+                let is_lost = writes.get(unit).is_none_or(|writes| writes.try_send(bytes.clone()).is_err());
+                self.shared.lost_happenings.fetch_add(is_lost.into(), std::sync::atomic::Ordering::Relaxed);
+                return;
+            }
+            Happening::FailedOver { .. }
+            | Happening::TwoResponders { .. }
+            | Happening::Unconfirmed { .. } => {
+                warn(&format!("warning: {}", self.journal.describe(&self.layout, &happening).1));
+            }
+            // A swap that nobody asked for is a failover. Any other stores the modes itself.
+            Happening::Swapped { .. } if self.swaps.try_lock().is_ok() => {
+                _ = tokio::spawn(self.clone().store_present_modes())
+            }
+            _ => {}
+        }
+        self.journal.record(time, happening);
+    }
+
+    async fn store_present_modes(self: Handle) {
+        let _turn = self.swaps.lock().await;
+        if let Err(refusal) = self.observe().await.and_then(|seen| self.store_modes(&seen.view, None)) {
+            warn(&format!("warning: {}", refusal.error));
+        }
+    }
+
+    /// Stores the modes in `view`, with one of them changed if `change` is given.
+    pub fn store_modes(&self, view: &View, change: Option<(usize, Mode)>) -> Result<(), Refusal> {
+        let modes = view.units.iter().enumerate().map(|(unit, status)| {
+            change.filter(|change| change.0 == unit).map_or(status.mode, |change| change.1)
+        });
+        let refuse = |error| {
+            Refusal::failed(format!(
+                "cannot store the modes in {}: {error}",
+                self.stored_modes.path.display()
+            ))
+        };
+        self.stored_modes.store(&self.layout, modes).map_err(refuse)
+    }
+
+    pub async fn shadow_report(&self, unit: usize) -> Result<Box<ShadowReport>, Refusal> {
+        match self.ask(Request::Shadow(unit, Box::default())).await? {
+            Answer::Shadow(report) => Ok(report),
+            _ => Err(stopped()),
         }
     }
 
@@ -123,9 +202,11 @@ impl Hub {
         answer.await.map_err(|_| stopped())
     }
 
-    pub async fn order(&self, order: Order) -> Result<Outcome, Refusal> {
+    pub async fn order(&self, order: Order) -> Result<u32, Refusal> {
         match self.ask(Request::Order(order)).await? {
-            Answer::Obeyed(outcome) => Ok(outcome),
+            Answer::Obeyed(outcome) => {
+                outcome.map_err(|objection| Refusal::failed(explain(&self.layout, objection)))
+            }
             _ => Err(stopped()),
         }
     }

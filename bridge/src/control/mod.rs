@@ -7,23 +7,31 @@ mod command;
 mod complete;
 mod dump;
 mod editor;
+mod fault_syntax;
+mod faults;
 mod hub;
+mod journal;
+mod poller;
 mod reports;
 mod serial;
 mod signals;
 mod socket;
+mod swap;
 mod terminal;
 mod transfer;
+mod words;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
 use command::Command;
-pub use command::parse_duration;
+pub use fault_syntax::parse_fault;
 pub use hub::{Handle, Hub};
+pub use journal::{Journal, explain};
 pub use serial::SerialShell;
 pub use socket::serve_socket;
+pub use words::parse_duration;
 
 use crate::text::printable;
 
@@ -104,6 +112,13 @@ async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<
         Command::Timing { reset } => reports::timing(bench, reset).await?,
         Command::Help(topic) => command::help(topic.as_deref())?,
         Command::Transfer(transfer) => transfer::transfer(bench, transfer).await?,
+        Command::Swap { unit, to, sync } => swap::swap(bench, &unit, to, sync).await?,
+        Command::ShadowReport(unit) => swap::shadow_report(bench, &unit).await?,
+        Command::ShadowReset(unit) => swap::restart_shadow(bench, &unit).await?,
+        Command::FaultAdd(text) => faults::add(bench, &text).await?,
+        Command::FaultList => faults::list(bench).await?,
+        Command::FaultClear(id) => faults::clear(bench, id).await?,
+        Command::Events => journal::events(bench),
         Command::Get(selection) => signals::get(bench, &selection).await?,
         Command::Set { signal, value } => signals::set(bench, &signal, &value).await?,
         Command::Watch { selection, rate, limit } => {

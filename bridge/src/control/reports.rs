@@ -7,16 +7,16 @@ use flatbridge_models::Time;
 use hdrhistogram::Histogram;
 use serde_json::{Map, Value, json};
 
-use super::{Handle, Refusal, Reply};
+use super::{Handle, Refusal, Reply, faults};
 
-use crate::engine::{BusState, Life};
+use crate::engine::{BusState, FaultPhase, Life, UnitStatus};
 use crate::ports::location;
 use crate::text::{duration, headed_table, number, quantity, table};
 
 pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
     let (seen, timing) = (bench.observe().await?, bench.timing(false).await?);
     let (settings, layout, grants, view) = (&bench.settings, &bench.layout, &bench.grants, &seen.view);
-    let devices = || view.units.iter().zip(&layout.units).filter(|unit| unit.1.name != "plant");
+    let devices = || view.units.iter().zip(&layout.units).filter(|unit| unit.1.is_device());
     let (units, running) = (devices().count(), devices().filter(|unit| unit.0.life == Life::Running).count());
     let lost: Vec<&str> = layout
         .ports
@@ -30,9 +30,20 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
     let dropped: u64 = seen.health.iter().map(|health| health.dropped + health.stale).sum();
     let overflows =
         view.ports.iter().map(|port| port.overflows).chain(view.units.iter().map(|unit| unit.overflows));
-    let overflows = overflows.sum::<u64>() + view.lost_events;
+    let overflows =
+        overflows.sum::<u64>() + view.lost_events + bench.shared.lost_happenings.load(Ordering::Relaxed);
     let unmonitored = bench.shared.lost_traffic.load(Ordering::Relaxed);
 
+    let named = |is_wanted: &dyn Fn(&UnitStatus) -> bool| {
+        devices().filter(|unit| is_wanted(unit.0)).map(|unit| unit.1.name.as_str()).collect::<Vec<_>>()
+    };
+    let (real, conflicts) = (named(&|unit| unit.mode.is_real()), named(&|unit| unit.conflicts > 0));
+    let real_note = if real.is_empty() { String::new() } else { format!("; real: {}", real.join(", ")) };
+    let alarms = faults::banner(bench, &view.faults)
+        + &conflicts
+            .iter()
+            .map(|name| format!("!!! TWO RESPONDERS have been heard as {name}\n"))
+            .collect::<String>();
     let scheduling = [
         grants.priority.map_or("ordinary priority".into(), |priority| format!("SCHED_FIFO {priority}")),
         grants.cpu.map_or("not pinned".into(), |cpu| format!("on CPU {cpu}")),
@@ -53,7 +64,7 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
         ),
         ("loop", scheduling.join(", ")),
         ("overruns", format!("{} ({})", timing.overruns, settings.overrun.name())),
-        ("units", format!("{running} of {units} running")),
+        ("units", format!("{running} of {units} running{real_note}")),
         ("ports", format!("{} of {} open{lost_note}", layout.ports.len() - lost.len(), layout.ports.len())),
         (
             "dropped",
@@ -66,16 +77,17 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
         "priority": grants.priority, "cpu": grants.cpu, "memory_locked": grants.memory_locked, "heap_calls": seen.heap_calls,
         "overruns": timing.overruns, "overrun_policy": settings.overrun.name(),
         "units": units, "units_running": running, "ports": layout.ports.len(), "ports_lost": lost,
+        "real": real, "conflicts": conflicts, "faults_active": view.faults.iter().filter(|fault| fault.phase == FaultPhase::Active).count(),
         "late": late, "dropped": dropped, "overflows": overflows, "dump_overflows": unmonitored,
     });
-    Ok(Reply::new(table(rows.map(|(name, value)| [name.into(), value])), data))
+    Ok(Reply::new(alarms + &table(rows.map(|(name, value)| [name.into(), value])), data))
 }
 
 pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
     let (view, layout) = (bench.observe().await?.view, &bench.layout);
     let (mut rows, mut data) = (Vec::new(), Map::new());
     for (unit, status) in layout.units.iter().zip(&view.units) {
-        if unit.name == "plant" {
+        if !unit.is_device() {
             continue;
         }
         let draw = unit
@@ -90,7 +102,7 @@ pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
                 address.map_or(port.clone(), |address| format!("{port} {address:#04X}"))
             }),
             status.mode.name().into(),
-            status.life.name().into(),
+            if status.mode.is_real() { "-" } else { status.life.name() }.into(),
             format!("{draw:.2} W"),
             status.frames_in.to_string(),
             status.frames_out.to_string(),
@@ -98,7 +110,7 @@ pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
         let entry = json!({
             "model": unit.model, "port": port, "address": address, "mode": status.mode.name(), "state": status.life.name(),
             "power": unit.supply().map(|supply| &layout.signals[supply.0].name), "power_draw": draw,
-            "frames_in": status.frames_in, "frames_out": status.frames_out, "overflows": status.overflows,
+            "frames_in": status.frames_in, "frames_out": status.frames_out, "overflows": status.overflows, "conflicts": status.conflicts,
         });
         data.insert(unit.name.clone(), entry);
     }
@@ -139,7 +151,7 @@ pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
             "bytes_in": counters.bytes_in, "bytes_out": counters.bytes_out,
             "damaged": counters.damaged, "errors": health.errors, "unanswered": counters.unanswered,
             "late": counters.late, "overflows": counters.overflows, "dropped": health.dropped, "unheard": health.unheard,
-            "muted": counters.muted, "queue_full": health.queue_full, "stale": health.stale,
+            "muted": counters.muted, "severed": counters.severed, "queue_full": health.queue_full, "stale": health.stale,
             "bus_offs": health.bus_offs, "link_downs": health.link_downs, "reloads": health.reloads,
         });
         data.insert(config.name.clone(), entry);

@@ -8,7 +8,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::command::{Limit, Selection};
 use super::{Handle, Refusal, Reply, Results};
-use crate::engine::{Layout, Order, Outcome, View};
+use crate::engine::{Layout, Order, View};
 use crate::text::{number, quantity, table};
 
 pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal> {
@@ -26,12 +26,7 @@ pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal
 
 pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refusal> {
     let layout = &bench.layout;
-    let id = layout.find_signal(name).ok_or_else(|| match select(layout, &[name.into()]) {
-        Ok(found) => {
-            Refusal::failed(format!("`set` takes one signal, such as `{}`", layout.signals[found[0].0].name))
-        }
-        Err(refusal) => refusal,
-    })?;
+    let id = one_signal(layout, name)?;
     let spec = &layout.signals[id.0];
     let Some(range) = &spec.settable else {
         let siblings =
@@ -47,12 +42,7 @@ pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refus
         let (least, most) = (number(*range.start()), quantity(*range.end(), &spec.unit));
         return Err(Refusal::failed(format!("`{}` cannot be {typed}; use {least} to {most}", spec.name)));
     }
-    if bench.order(Order::Set(id, value)).await? == Outcome::Refused {
-        return Err(Refusal::failed(format!(
-            "`{}` did not take that value; is its unit running?",
-            spec.name
-        )));
-    }
+    bench.order(Order::Set(id, value)).await?;
     let data = Map::from_iter([(spec.name.clone(), json_value(spec, value))]);
     Ok(Reply::new(format!("{} = {}", spec.name, shown(spec, value)), data.into()))
 }
@@ -89,13 +79,24 @@ fn values<'a>(view: &'a View, selection: &Selection) -> &'a [f64] {
     if selection.reported { &view.reported } else { &view.truth }
 }
 
+pub fn one_signal(layout: &Layout, name: &str) -> Result<SignalId, Refusal> {
+    layout.find_signal(name).ok_or_else(|| match select(layout, &[name.into()]) {
+        Ok(found) => {
+            Refusal::failed(format!("name one signal, such as `{}`", layout.signals[found[0].0].name))
+        }
+        Err(refusal) => refusal,
+    })
+}
+
 /// The signals that `patterns` name, in the order named. Each pattern must match something.
 pub fn select(layout: &Layout, patterns: &[String]) -> Result<Vec<SignalId>, Refusal> {
     let (mut chosen, mut is_chosen) = (Vec::new(), vec![false; layout.signals.len()]);
     for pattern in patterns {
+        // A twin's signals would double every list, so they show only when asked for.
+        let is_shown = |id| pattern.to_lowercase().contains(".model") || !layout.is_twins(SignalId(id));
         let matching = |glob: &str| -> Vec<usize> {
             (0..layout.signals.len())
-                .filter(|&id| matches(glob.as_bytes(), layout.signals[id].name.as_bytes()))
+                .filter(|&id| matches(glob.as_bytes(), layout.signals[id].name.as_bytes()) && is_shown(id))
                 .collect()
         };
         let found = Some(matching(pattern))

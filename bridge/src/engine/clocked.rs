@@ -3,7 +3,7 @@
 use flatbridge_models::{Direction, Wire};
 
 use super::layout::{Member, Role};
-use super::{Pass, Seen};
+use super::{Happening, Pass, Seen};
 
 impl Pass<'_> {
     /// The unit that would answer at `address` now.
@@ -11,7 +11,11 @@ impl Pass<'_> {
         let member = self.layout.ports[port]
             .members()
             .find(|&member| self.layout.link(member).address == Some(address))?;
-        (self.is_active(port) && self.is_running(member.unit)).then_some(member)
+        let unit = member.unit;
+        // A real unit is served by its model, with the values that it gave when it was last polled.
+        let is_served = !self.mode(unit).is_real() || self.state.reals[unit].answers_polls;
+        let is_connected = self.is_active(port) && !self.state.ports[port].faults.is_cut;
+        (is_connected && is_served && self.is_running(unit) && self.is_listening(unit)).then_some(member)
     }
 
     pub(super) fn transact(&mut self, port: usize, address: u32, written: &[u8], read: &mut [u8]) -> bool {
@@ -33,25 +37,53 @@ impl Pass<'_> {
         status.frames_in += 1;
         status.frames_out += u64::from(!read.is_empty());
 
-        self.call(member.unit, |model, cx| model.transact(cx, member.link, written, read));
-        let frame = |bytes| Seen::Frame {
-            channel: self.layout.link(member).channel,
-            member: Some(member),
-            bytes,
-            damage: None,
-        };
+        let is_answered = self.exchange(member, written, read);
+        let frame = |bytes| Seen::Frame { channel: 0, member: Some(member), bytes, damage: None };
         self.out.saw(now, port, Direction::ToUnit, frame(written));
         if !read.is_empty() {
             self.out.saw(now, port, Direction::FromUnit, Seen::Wire(Wire::Bytes(read)));
             self.out.saw(now, port, Direction::FromUnit, frame(read));
         }
         self.deliver_events();
+        is_answered
+    }
+
+    /// Faults can spoil or lose either half of a transaction, but not move it in time.
+    fn exchange(&mut self, member: Member, written: &[u8], read: &mut [u8]) -> bool {
+        let (unit, link) = (member.unit, self.layout.link(member));
+        let spoiled = self.judge_frame(member, Direction::ToUnit, written, false);
+        if spoiled.as_ref().is_some_and(|fate| fate.copies == 0) {
+            return false;
+        }
+        let written = spoiled.as_ref().map_or(written, |fate| &fate.frame);
+        if self.mode(unit).is_real() && !link.protocol.expects_reply(written) {
+            self.write_to_twin(unit, written, read);
+            match written.try_into() {
+                Ok(bytes) => self.out.happened(self.state.now, Happening::WriteForReal { unit, bytes }),
+                Err(_) => self.state.units[unit].status.overflows += 1,
+            }
+        }
+        self.call(unit, |model, cx| model.transact(cx, link.model_link, written, read));
+
+        let fate =
+            if read.is_empty() { None } else { self.judge_frame(member, Direction::FromUnit, read, true) };
+        match fate {
+            Some(fate) if fate.copies == 0 => read.fill(0xFF),
+            Some(fate) => read.iter_mut().zip(fate.frame.iter()).for_each(|(byte, &spoiled)| *byte = spoiled),
+            None => {}
+        }
         true
     }
 
     pub(super) fn image(&mut self, port: usize, address: u32, image: &mut [u8]) -> bool {
         let member = self.selected(port, address);
-        member.map(|member| self.call(member.unit, |model, cx| model.image(cx, member.link, image))).is_some()
+        member
+            .map(|member| {
+                self.call(member.unit, |model, cx| {
+                    model.image(cx, self.layout.link(member).model_link, image)
+                })
+            })
+            .is_some()
     }
 
     pub(super) fn publish_armed(&mut self, port: usize, is_armed: bool) {

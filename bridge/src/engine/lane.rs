@@ -96,6 +96,10 @@ impl Lane {
         self.0.truncate(length);
     }
 
+    pub fn has_sender(&self, unit: usize) -> bool {
+        self.0.iter().any(|packet| packet.sender == Some(unit))
+    }
+
     pub fn forget_sender(&mut self, unit: usize) {
         self.0.retain(|packet| packet.sender != Some(unit));
     }

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flatbridge_models::{
-    Bus, BusKind, Electrical, Input, Link, Period, Protocol, SignalId, SignalSpec, Time, Wiring,
+    Bus, BusKind, Direction, Electrical, Input, Link, Period, Protocol, SignalId, SignalSpec, Time, Wiring,
 };
+
+use super::real::RealSide;
 
 pub struct Layout {
     pub tick: Period,
@@ -28,7 +30,12 @@ pub struct UnitLayout {
     pub wiring: Wiring,
     pub signal_count: usize,
     pub electrical: Option<Electrical>,
+    /// The model's own, then any backup.
     pub links: Vec<LinkLayout>,
+    /// Every unit that is on a bus can have a real counterpart.
+    pub real: Option<RealSide>,
+    /// If this is a twin: of which unit.
+    pub twin_of: Option<usize>,
     pub(super) sums: Vec<Sum>,
     pub(super) timers: usize,
     /// Its rate group: it steps on every so many ticks.
@@ -37,7 +44,10 @@ pub struct UnitLayout {
 
 pub struct LinkLayout {
     pub port: usize,
-    pub channel: usize,
+    /// Which of the model's links this carries.
+    pub model_link: Link,
+    pub stream_period: Option<Duration>,
+    pub poll: Option<(Vec<u8>, usize)>,
     pub address: Option<u32>,
     pub image: Option<usize>,
     pub protocol: Arc<dyn Protocol>,
@@ -50,12 +60,14 @@ pub struct PortLayout {
     pub paced: bool,
     pub channels: Vec<Channel>,
     pub role: Role,
+    /// Whether real units are on it, and not the flight computer.
+    pub faces_real_units: bool,
     /// Published: whether the bridge drives it.
     pub active: SignalId,
     /// It is active only while this is true...
     pub(super) sense: Option<SignalId>,
-    /// ...and while one of these, the power of the units behind it, is.
-    pub(super) hosts: Vec<SignalId>,
+    /// ...and, for a unit's own line, while this, the unit's power, is.
+    pub(super) host: Option<SignalId>,
 }
 
 /// What a port is for, with the signals that it publishes and follows.
@@ -136,7 +148,17 @@ impl Layout {
     }
 
     pub fn find_unit(&self, name: &str) -> Option<usize> {
-        self.units.iter().position(|unit| unit.name.eq_ignore_ascii_case(name))
+        self.units.iter().position(|unit| unit.is_device() && unit.name.eq_ignore_ascii_case(name))
+    }
+
+    /// A unit's signal, by its name without the unit's.
+    pub fn signal_of(&self, unit: usize, name: &str) -> Option<SignalId> {
+        let unit = &self.units[unit];
+        unit.signals().find(|signal| self.signals[signal.0].name[unit.name.len() + 1..] == *name)
+    }
+
+    pub fn is_twins(&self, signal: SignalId) -> bool {
+        self.owner(signal).is_some_and(|unit| self.units[unit].twin_of.is_some())
     }
 
     pub fn find_port(&self, name: &str) -> Option<usize> {
@@ -160,7 +182,16 @@ impl Layout {
 }
 
 impl UnitLayout {
-    pub(super) fn reply_delay(&self) -> Duration {
+    /// Whether it is one of the bench file's units, and not a twin or the plant.
+    pub fn is_device(&self) -> bool {
+        self.twin_of.is_none() && self.name != "plant"
+    }
+
+    pub fn signals(&self) -> impl Iterator<Item = SignalId> + use<> {
+        (self.wiring.first_signal.0..self.wiring.first_signal.0 + self.signal_count).map(SignalId)
+    }
+
+    pub fn reply_delay(&self) -> Duration {
         self.electrical.map(|electrical| electrical.reply_delay).unwrap_or_default()
     }
 
@@ -171,6 +202,11 @@ impl UnitLayout {
 }
 
 impl PortLayout {
+    /// Which way the traffic that it receives is going.
+    pub(super) fn inward(&self) -> Direction {
+        if self.faces_real_units { Direction::FromUnit } else { Direction::ToUnit }
+    }
+
     /// A UART has a wire for each direction; on CAN they take turns.
     pub(super) fn is_shared_wire(&self) -> bool {
         self.bus.kind == BusKind::Can

@@ -6,8 +6,9 @@ use flatbridge_models::{SignalId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::Pass;
-use super::layout::Role;
+use super::layout::{Member, Role};
 use super::queue::Event;
+use super::state::Life;
 
 const LOAD_WINDOW: Duration = Duration::from_millis(250);
 /// Edges that may be waiting for the engine to reach their time, on one line.
@@ -48,7 +49,19 @@ impl Pass<'_> {
     /// A port drives its wires only while the flight computer has power, and so does a unit behind it.
     pub(super) fn review_activity(&mut self, port: usize) {
         let layout = &self.layout.ports[port];
-        let has_host = layout.hosts.is_empty() || layout.hosts.iter().any(|&powered| self.is_true(powered));
+        // A real unit with no address talks straight to the flight computer on a shared bus, so we must let go of it.
+        let needs_port =
+            |member: Member| match (self.mode(member.unit).is_real(), self.real_side(member.unit)) {
+                (true, Some(real)) => {
+                    real.port.is_some()
+                        || self.layout.link(member).address.is_some()
+                        || self.is_sending(member.unit)
+                }
+                _ => self.state.units[member.unit].status.life != Life::Unpowered,
+            };
+        let has_users =
+            layout.faces_real_units || layout.channels.is_empty() || layout.members().any(needs_port);
+        let has_host = has_users && layout.host.is_none_or(|powered| self.is_true(powered));
         let is_active = has_host && layout.sense.is_none_or(|sense| self.is_true(sense));
         self.state.signals.set(layout.active, is_active.into());
         match layout.role {
@@ -78,7 +91,8 @@ impl Pass<'_> {
     pub(super) fn take_edge(&mut self, port: usize, sensed: bool) {
         let Role::Input { level, changed_at, drives } = self.layout.ports[port].role else { return };
         self.state.ports[port].input_level = sensed;
-        let value = sensed && self.is_active(port);
+        let faults = self.state.ports[port].faults;
+        let value = faults.apply(sensed && self.is_active(port) && !faults.is_cut);
         if value != self.is_true(level) {
             self.state.ports[port].counters.frames_in += 1;
             self.state.signals.set(changed_at, self.state.now.seconds());
@@ -111,7 +125,8 @@ impl Pass<'_> {
     }
 
     fn drive(&mut self, port: usize, value: bool) {
-        let wanted = match (self.is_active(port), value) {
+        let faults = self.state.ports[port].faults;
+        let wanted = match (self.is_active(port) && !faults.is_cut, faults.apply(value)) {
             (false, _) => Drive::Released,
             (true, true) => Drive::Active,
             (true, false) => Drive::Inactive,

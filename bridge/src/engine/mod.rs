@@ -10,15 +10,19 @@
 
 mod assemble;
 mod clocked;
+mod faults;
 mod lane;
 mod layout;
 mod lines;
+mod orders;
 mod queue;
+mod real;
 mod router;
 mod state;
 #[cfg(test)]
 mod tests;
 mod units;
+mod wires;
 
 use std::sync::Arc;
 
@@ -27,10 +31,16 @@ use flatbridge_models::{
 };
 
 pub use assemble::{Blueprint, Duty, Flaw, Place, PortPlan, UnitPlan};
+pub use faults::{
+    BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MOST_FAULTS, Pattern,
+    PortFault, SignalFault, Trigger, UnitFault,
+};
 pub use layout::{Layout, Member, Role};
 use lines::MOST_PENDING_EDGES;
 pub use lines::{BusState, Drive};
+pub use orders::{Happening, Objection, Order, Outcome, Transferred};
 use queue::Event;
+pub use real::{Reading, RealSide, ShadowReport, Tolerances};
 use state::State;
 pub use state::{Life, Mode, PortCounters, UnitStatus};
 
@@ -44,6 +54,8 @@ pub trait Output {
 
     /// The last piece of a reply, which was due at `due`, has just been transmitted.
     fn replied(&mut self, _due: Time) {}
+
+    fn happened(&mut self, _time: Time, _happening: Happening) {}
 
     /// For monitors: something crossed a port.
     fn saw(&mut self, _time: Time, _port: usize, _direction: Direction, _seen: Seen) {}
@@ -65,18 +77,6 @@ pub enum Seen<'a> {
     Frame { channel: usize, member: Option<Member>, bytes: &'a [u8], damage: Option<Damage> },
 }
 
-/// An order from a user, already checked against the [`Layout`].
-#[derive(Clone, Copy, Debug)]
-pub enum Order {
-    Set(SignalId, f64),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Outcome {
-    Done,
-    Refused,
-}
-
 /// A copy of all that users can look at, taken at one instant.
 #[derive(Clone, Debug)]
 pub struct View {
@@ -84,6 +84,9 @@ pub struct View {
     pub ticks: u64,
     pub truth: Vec<f64>,
     pub reported: Vec<f64>,
+    /// What a real unit last said that each signal was.
+    pub observed: Vec<Option<f64>>,
+    pub faults: Vec<FaultStatus>,
     pub units: Vec<UnitStatus>,
     pub ports: Vec<PortCounters>,
     pub lost_events: u64,
@@ -97,6 +100,8 @@ impl View {
             ticks: 0,
             truth: vec![0.0; layout.signals.len()],
             reported: vec![0.0; layout.signals.len()],
+            observed: Vec::with_capacity(layout.signals.len()),
+            faults: Vec::with_capacity(MOST_FAULTS),
             units: Vec::with_capacity(layout.units.len()),
             ports: Vec::with_capacity(layout.ports.len()),
             lost_events: 0,
@@ -111,6 +116,19 @@ pub struct Engine {
     /// For each port, a framer for each of its channels.
     framers: Vec<Vec<Box<dyn Framer>>>,
     outbox: Option<Outbox>,
+}
+
+/// Where the frames that a model sends during one call go.
+#[derive(Clone, Copy, PartialEq)]
+enum Voice {
+    /// Onto its buses, if it is playing.
+    Own,
+    /// Replies go back the way that the request came.
+    Reply(Member),
+    /// Nowhere: it is only following the real unit.
+    Muted,
+    /// To the real unit, as commands.
+    ToReal,
 }
 
 /// The engine at work on one input. The framers stay outside, since they call back into it.
@@ -176,6 +194,10 @@ impl Engine {
                 Event::Depart { port } => pass.depart(port),
                 Event::Edge { port, level } => pass.reach_edge(port, level),
                 Event::PulseEnd { port } => pass.end_pulse(port),
+                Event::Handover { unit } => pass.wake_real_side(unit),
+                Event::FaultPhase { id } => pass.end_fault_phase(id),
+                Event::FaultTriggered { id } => pass.start_fault(id),
+                Event::FaultFrame { id } => pass.send_fault_frame(id),
                 Event::Reboot { unit, is_sent } => pass.reboot_when_sent(unit, is_sent),
             }
             pass.deliver_events();
@@ -240,14 +262,22 @@ impl Engine {
     /// Carries out a user's order now.
     pub fn obey(&mut self, order: Order, out: &mut dyn Output) -> Outcome {
         let (mut pass, _) = self.pass(Time::ZERO, out);
-        let is_done = match order {
-            Order::Set(signal, value) => {
-                pass.overwrite(signal, value);
-                pass.state.signals.get(signal) == value
-            }
-        };
+        let outcome = pass.obey(order);
         pass.deliver_events();
-        if is_done { Outcome::Done } else { Outcome::Refused }
+        outcome
+    }
+
+    pub fn mode(&self, unit: usize) -> Mode {
+        self.state.units[unit].status.mode
+    }
+
+    /// Whether a command of the bridge's own to a real unit is still unanswered.
+    pub fn is_commanding(&self) -> bool {
+        self.state.reals.iter().any(|real| real.has_own_commands())
+    }
+
+    pub fn shadow_report(&self, unit: usize) -> &ShadowReport {
+        &self.state.reals[unit].report
     }
 
     /// The true value of a signal.
@@ -262,7 +292,17 @@ impl Engine {
             (*truth, *reported) = (signals.get(SignalId(index)), signals.reported(SignalId(index)));
         }
         view.units.clear();
-        view.units.extend(units.iter().map(|unit| unit.status));
+        let is_swapping = |real: &real::RealState| real.phase.is_handing_over() || real.has_own_commands();
+        view.units.extend(
+            units
+                .iter()
+                .zip(&self.state.reals)
+                .map(|(unit, real)| UnitStatus { is_swapping: is_swapping(real), ..unit.status }),
+        );
+        view.observed.clear();
+        view.observed.extend(self.state.observed.iter().map(|seen| seen.map(|seen| seen.0)));
+        view.faults.clear();
+        view.faults.extend(self.state.faults.iter().map(|live| live.status));
         view.ports.clear();
         view.ports.extend(ports.iter().map(|port| port.counters));
     }

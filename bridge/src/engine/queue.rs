@@ -36,6 +36,22 @@ pub enum Event {
     PulseEnd {
         port: usize,
     },
+    /// A real unit's reply is overdue, or a swap can move on.
+    Handover {
+        unit: usize,
+    },
+    /// A fault's start time has come, or its duration has passed.
+    FaultPhase {
+        id: u32,
+    },
+    /// The message that a fault was waiting for has passed.
+    FaultTriggered {
+        id: u32,
+    },
+    /// A fault has a frame of its own to send.
+    FaultFrame {
+        id: u32,
+    },
     /// A unit's replies have been handed over or, if `is_sent`, have crossed the wire too.
     Reboot {
         unit: usize,

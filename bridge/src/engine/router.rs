@@ -1,225 +1,203 @@
 //! Carrying frames between ports and units.
+//!
+//! ```text
+//! port ─► framer ─► route ─► faults ─► deliver ─┬─► model ─► reply delay ─┬─► speak ─► faults ─► emit ─► port
+//!                                               └─► real unit ────────────┘
+//! ```
 
-use flatbridge_models::{Address, Damage, Direction, Framer, Time, Wire};
+use std::time::Duration;
+
+use flatbridge_models::{Address, Damage, Direction, Frame, Link};
 
 use super::layout::Member;
 use super::queue::Event;
-use super::state::{Held, MOST_HELD_PER_UNIT};
-use super::{Pass, Seen};
-
-fn byte_count(wire: Wire) -> u64 {
-    match wire {
-        Wire::Bytes(bytes) => bytes.len() as u64,
-        Wire::Can(frame) => frame.data.len() as u64,
-    }
-}
+use super::state::{Held, MOST_HELD_PER_UNIT, Mode, Purpose};
+use super::{Pass, Seen, Voice};
 
 impl Pass<'_> {
-    pub(super) fn receive(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
-        let layout = &self.layout.ports[port];
-        if !layout.paced {
-            return self.split(port, wire, framers);
-        }
-        let start = self.wire_free_at(port);
-        let state = &mut self.state.ports[port];
-        let was_idle = state.inbound.first_due().is_none();
-        state.counters.overflows += u64::from(!state.inbound.push(&layout.bus, start, wire, None));
-        if was_idle {
-            self.await_arrival(port);
-        }
+    fn is_addressed(&self, member: Member, to: Address) -> bool {
+        !matches!((to, self.layout.link(member).address), (Address::Unit(to), Some(own)) if to != own)
     }
 
-    fn wire_free_at(&self, port: usize) -> Time {
-        let state = &self.state.ports[port];
-        match self.layout.ports[port].is_shared_wire() {
-            true => self.state.now.max(state.inbound.busy_until()).max(state.outbound.busy_until()),
-            false => self.state.now,
-        }
-    }
-
-    fn await_arrival(&mut self, port: usize) {
-        if let Some(due) = self.state.ports[port].inbound.first_due() {
-            self.state.queue.schedule(due, Event::Arrive { port });
-        }
-    }
-
-    fn await_departure(&mut self, port: usize) {
-        if let Some(due) = self.state.ports[port].outbound.first_due() {
-            self.state.queue.schedule(due, Event::Depart { port });
-        }
-    }
-
-    pub(super) fn arrive(&mut self, port: usize, framers: &mut [Box<dyn Framer>]) {
-        let Some(packet) = self.state.ports[port].inbound.pop() else { return };
-        self.await_arrival(port);
-        self.split(port, packet.wire(), framers);
-    }
-
-    fn split(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
-        self.state.ports[port].counters.bytes_in += byte_count(wire);
-        self.state.ports[port].busy[0] += self.layout.ports[port].bus.wire_time(wire);
-        let mut claimed = false;
-        self.out.saw(self.state.now, port, Direction::ToUnit, Seen::Wire(wire));
-        for (channel, framer) in framers.iter_mut().enumerate() {
-            claimed |= framer.feed(wire, &mut |bytes, damage| self.route(port, channel, bytes, damage));
-        }
-        if !claimed {
-            self.out.saw(self.state.now, port, Direction::ToUnit, Seen::Foreign(wire));
-        }
-    }
-
-    fn route(&mut self, port: usize, channel: usize, bytes: &[u8], damage: Option<Damage>) {
+    /// A frame, or damage, on a port that faces the flight computer.
+    pub(super) fn route(&mut self, port: usize, channel: usize, bytes: &[u8], damage: Option<Damage>) {
         let layout = self.layout;
-        let listeners = &layout.ports[port].channels[channel];
-        let to = listeners.protocol.address(bytes, Direction::ToUnit);
-        let is_addressed = |&member: &Member| match (to, layout.link(member).address) {
-            (Address::Unit(to), Some(own)) => to == own,
-            _ => true,
+        let (protocol, members) =
+            (&layout.ports[port].channels[channel].protocol, &layout.ports[port].channels[channel].members);
+        let (to, from) =
+            (protocol.address(bytes, Direction::ToUnit), protocol.address(bytes, Direction::FromUnit));
+        let is_sender = |member: &Member| {
+            damage.is_none() && layout.link(*member).address.map(Address::Unit) == Some(from)
         };
-        let addressed =
-            listeners.members.iter().copied().filter(|member| damage.is_none() && is_addressed(member));
-        let member = addressed.clone().next();
-        self.out.saw(self.state.now, port, Direction::ToUnit, Seen::Frame { channel, member, bytes, damage });
-        if damage.is_some() {
+        let sender = members.iter().copied().find(is_sender);
+        let receiver = members.iter().copied().find(|&member| self.is_addressed(member, to));
+
+        let (direction, member) =
+            if sender.is_some() { (Direction::FromUnit, sender) } else { (Direction::ToUnit, receiver) };
+        self.out.saw(
+            self.state.now,
+            port,
+            direction,
+            Seen::Frame { channel, member: member.filter(|_| damage.is_none()), bytes, damage },
+        );
+        if let Some(damage) = damage {
             self.state.ports[port].counters.damaged += 1;
+            // It is for the real unit to make what it can of this.
+            if let Some(member) = receiver.filter(|member| {
+                self.mode(member.unit).is_real() && (damage == Damage::Checksum || to == Address::Everyone)
+            }) {
+                self.forward_to_real(member.unit, bytes);
+            }
             return;
         }
 
-        let mut taken = false;
-        for member in addressed {
-            if self.is_running(member.unit) {
-                taken = true;
-                self.state.units[member.unit].status.frames_in += 1;
-                self.call(member.unit, |model, cx| model.receive(cx, member.link, bytes));
+        let mut is_taken = sender.is_some();
+        sender.inspect(|&sender| self.hear_real(sender, port, bytes));
+        for &member in members {
+            if Some(member) != sender && self.is_addressed(member, to) && self.is_listening(member.unit) {
+                is_taken = true;
+                self.pass_frame(member, Direction::ToUnit, bytes, false);
             }
         }
         let counters = &mut self.state.ports[port].counters;
         counters.frames_in += 1;
-        counters.unanswered += u64::from(!taken);
+        counters.unanswered += u64::from(!is_taken);
         self.deliver_events();
     }
 
-    /// Unprompted output.
-    pub(super) fn send(&mut self, member: Member, frame: &[u8]) {
-        if self.is_late {
-            self.state.ports[self.layout.link(member).port].counters.late += 1;
-        } else {
-            self.emit(member, frame, false);
+    /// Whether anyone, model or real unit, is there for the flight computer.
+    pub(super) fn is_listening(&self, unit: usize) -> bool {
+        let state = &self.state.units[unit];
+        let is_played = match state.status.mode {
+            Mode::Virtual => self.is_running(unit),
+            Mode::Real | Mode::Shadow => !state.is_released,
+            Mode::Off => false,
+        };
+        is_played && !state.faults.is_hung && !state.faults.is_unpowered
+    }
+
+    fn deliver(&mut self, member: Member, request: &[u8]) {
+        if !self.is_listening(member.unit) {
+            return;
+        }
+        self.state.units[member.unit].status.frames_in += 1;
+        match self.mode(member.unit).is_real() {
+            true => self.ask_real(member, request),
+            false => self.tell_model(Voice::Reply(member), member, request),
         }
     }
 
-    pub(super) fn reply(&mut self, member: Member, frame: &[u8]) {
-        let unit = member.unit;
-        let delay = self.layout.units[unit].reply_delay();
-        if delay.is_zero() {
-            return self.emit(member, frame, true);
+    /// A fault has changed the request, so it must get past the unit's own checks again.
+    fn deliver_spoiled(&mut self, member: Member, request: &[u8]) {
+        let (protocol, mut repaired) = (&self.layout.link(member).protocol, Frame::from(request));
+        protocol.repair(&mut repaired, Direction::ToUnit);
+        if *repaired == *request && self.is_addressed(member, protocol.address(request, Direction::ToUnit)) {
+            self.deliver(member, request);
+        } else if self.mode(member.unit).is_real() {
+            self.forward_to_real(member.unit, request);
         }
-        let state = &mut *self.state;
-        match state
-            .held
-            .iter()
-            .position(Option::is_none)
-            .filter(|_| state.units[unit].held < MOST_HELD_PER_UNIT)
-        {
-            Some(slot) => {
-                state.held[slot] = Some(Held { member, frame: frame.into() });
-                state.units[unit].held += 1;
-                state.queue.schedule(state.now + delay, Event::Release { unit, slot });
+    }
+
+    pub(super) fn tell_model(&mut self, voice: Voice, via: Member, request: &[u8]) {
+        let link = self.layout.link(via).model_link;
+        if self.is_running(via.unit) {
+            self.call_as(voice, via.unit, |model, cx| model.receive(cx, link, request));
+        }
+    }
+
+    /// Something that a model has sent, unprompted or as a reply.
+    pub(super) fn take_from_model(
+        &mut self,
+        voice: Voice,
+        unit: usize,
+        link: Link,
+        frame: &[u8],
+        is_reply: bool,
+    ) {
+        let layout = &self.layout.units[unit];
+        match (voice, layout.twin_of) {
+            (Voice::Muted, _) => {}
+            (Voice::ToReal, _) => self.queue_own_request(Member { unit, link }, frame),
+            (_, Some(original)) => self.note_twin_said(original, frame),
+            (Voice::Reply(via), _) if is_reply => {
+                self.hold(via, Purpose::ModelReply, frame, layout.reply_delay())
             }
-            None => state.units[unit].status.overflows += 1,
+            _ if self.mode(unit) != Mode::Virtual => {}
+            _ => {
+                // On the primary bus and on the backup.
+                for (index, wired) in
+                    layout.links.iter().enumerate().filter(|(_, wired)| wired.model_link == link)
+                {
+                    let member = Member { unit, link: Link(index) };
+                    match is_reply {
+                        true => self.hold(member, Purpose::ModelReply, frame, layout.reply_delay()),
+                        false if self.is_late => self.state.ports[wired.port].counters.late += 1,
+                        false => self.speak(member, frame, false),
+                    }
+                }
+            }
         }
+    }
+
+    /// A frame leaves a unit, real or virtual.
+    pub(super) fn speak(&mut self, member: Member, frame: &[u8], is_reply: bool) {
+        let faults = self.state.units[member.unit].faults;
+        if !faults.is_hung && !faults.is_unpowered {
+            self.pass_frame(member, Direction::FromUnit, frame, is_reply);
+        }
+    }
+
+    pub(super) fn emit(&mut self, member: Member, frame: &[u8], is_reply: bool) {
+        let is_sent =
+            self.put_on_wire(self.layout.link(member).port, member, Direction::FromUnit, frame, is_reply);
+        self.state.units[member.unit].status.frames_out += u64::from(is_sent);
+    }
+
+    pub(super) fn finish_frame(&mut self, member: Member, purpose: Purpose, frame: &[u8]) {
+        match purpose {
+            Purpose::ModelReply => self.speak(member, frame, true),
+            Purpose::Reply | Purpose::Unprompted => self.emit(member, frame, purpose == Purpose::Reply),
+            Purpose::Request => self.deliver(member, frame),
+            Purpose::SpoiledRequest => self.deliver_spoiled(member, frame),
+        }
+    }
+
+    pub(super) fn hold(&mut self, member: Member, purpose: Purpose, frame: &[u8], delay: Duration) {
+        if delay.is_zero() {
+            return self.finish_frame(member, purpose, frame);
+        }
+        let (state, unit) = (&mut *self.state, member.unit);
+        let slot = state.held.iter().position(Option::is_none);
+        let Some(slot) = slot.filter(|_| state.units[unit].held < MOST_HELD_PER_UNIT) else {
+            state.units[unit].status.overflows += 1;
+            return;
+        };
+        state.held[slot] = Some(Held { member, purpose, frame: frame.into() });
+        state.units[unit].held += 1;
+        state.queue.schedule(state.now + delay, Event::Release { unit, slot });
     }
 
     pub(super) fn release(&mut self, slot: usize) {
         let Some(held) = self.state.held[slot].take() else { return };
         self.state.units[held.member.unit].held -= 1;
-        self.emit(held.member, &held.frame, true);
+        self.finish_frame(held.member, held.purpose, &held.frame);
     }
 
-    fn emit(&mut self, member: Member, bytes: &[u8], is_reply: bool) {
-        let link = self.layout.link(member);
-        let (port, layout) = (link.port, &self.layout.ports[link.port]);
-        let sequence = self.state.ports[port].counters.frames_out;
-        let start = self.wire_free_at(port);
-        let lane = &mut self.state.ports[port].outbound;
-        let queued_before = lane.len();
-
-        if layout.paced {
-            let mut fits = true;
-            link.protocol.encode(bytes, Direction::FromUnit, sequence, &mut |wire| {
-                fits &= lane.push(&layout.bus, start, wire, Some(member.unit));
-            });
-            if !fits {
-                lane.truncate(queued_before);
-                self.state.ports[port].counters.overflows += 1;
-                return;
-            }
-            if is_reply {
-                lane.mark_end_of_reply();
-            }
-            if queued_before == 0 {
-                self.await_departure(port);
-            }
-        } else {
-            link.protocol.encode(bytes, Direction::FromUnit, sequence, &mut |wire| self.transmit(port, wire));
-            if is_reply {
-                self.out.replied(self.state.now);
-            }
-        }
-        self.state.ports[port].counters.frames_out += 1;
-        self.state.units[member.unit].status.frames_out += 1;
-        let seen = Seen::Frame { channel: link.channel, member: Some(member), bytes, damage: None };
-        self.out.saw(self.state.now, port, Direction::FromUnit, seen);
-    }
-
-    pub(super) fn depart(&mut self, port: usize) {
-        let Some(packet) = self.state.ports[port].outbound.pop() else { return };
-        self.await_departure(port);
-        self.transmit(port, packet.wire());
-        if packet.ends_reply {
-            self.out.replied(packet.due);
-        }
-    }
-
-    fn transmit(&mut self, port: usize, wire: Wire) {
-        if !self.is_active(port) {
-            self.state.ports[port].counters.muted += 1;
-            return;
-        }
-        self.out.transmit(port, wire);
-        self.state.ports[port].busy[1] += self.layout.ports[port].bus.wire_time(wire);
-        self.state.ports[port].counters.bytes_out += byte_count(wire);
-        self.out.saw(self.state.now, port, Direction::FromUnit, Seen::Wire(wire));
-    }
-
-    /// Takes back all that a unit has not finished sending.
-    pub(super) fn silence(&mut self, unit: usize) {
-        self.drop_held(|member| member.unit == unit);
-        for link in &self.layout.units[unit].links {
-            self.state.ports[link.port].outbound.forget_sender(unit);
-            self.state.queue.cancel(|event| event == Event::Depart { port: link.port });
-            self.await_departure(link.port);
-        }
-    }
-
-    /// What the client sent still takes effect, at once, but no answer to it may reach the next client.
-    pub(super) fn hang_up(&mut self, port: usize, framers: &mut [Box<dyn Framer>]) {
-        while let Some(packet) = self.state.ports[port].inbound.pop() {
-            self.split(port, packet.wire(), framers);
-        }
-        let layout = self.layout;
-        self.drop_held(|member| layout.link(member).port == port);
-        self.state.ports[port].outbound.truncate(0);
-        self.state.queue.cancel(|event| event == Event::Arrive { port } || event == Event::Depart { port });
-    }
-
-    fn drop_held(&mut self, is_unwanted: impl Fn(Member) -> bool) {
+    pub(super) fn drop_held(&mut self, is_unwanted: impl Fn(&Held) -> bool) {
         let state = &mut *self.state;
         state.queue.cancel(|event| {
             let Event::Release { unit, slot } = event else { return false };
-            let is_dropped = state.held[slot].take_if(|held| is_unwanted(held.member)).is_some();
+            let is_dropped = state.held[slot].take_if(|held| is_unwanted(held)).is_some();
             state.units[unit].held -= usize::from(is_dropped);
             is_dropped
         });
+    }
+
+    /// Whether the model has a reply still to send, or bytes on a wire.
+    pub(super) fn is_sending(&self, unit: usize) -> bool {
+        let is_reply = |held: &Held| held.member.unit == unit && held.purpose == Purpose::ModelReply;
+        let mut lanes =
+            self.layout.units[unit].links.iter().map(|link| &self.state.ports[link.port].outbound);
+        self.state.held.iter().flatten().any(is_reply) || lanes.any(|lane| lane.has_sender(unit))
     }
 }

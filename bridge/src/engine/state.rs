@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Frame, Period, Rng, Signals, Time};
+use flatbridge_models::{Direction, Frame, Period, Rng, Signals, Time};
 use serde::{Deserialize, Serialize};
 
+use super::faults::{LiveFault, MOST_FAULTS, PortFaults, UnitFaults};
 use super::lane::Lane;
 use super::layout::{Layout, Member};
 use super::lines::{Drive, MOST_PENDING_EDGES};
 use super::queue::Queue;
+use super::real::RealState;
 
 /// Frames that may be waiting out a delay at once, in the whole bench.
 pub const MOST_HELD: usize = 512;
@@ -19,11 +21,19 @@ pub const MOST_HELD_PER_UNIT: usize = 128;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Virtual,
+    Real,
+    /// The real unit, compared with its model.
+    Shadow,
     Off,
 }
 
 impl Mode {
-    pub const NAMED: [(&str, Self); 2] = [("virtual", Self::Virtual), ("off", Self::Off)];
+    pub const NAMED: [(&str, Self); 4] =
+        [("virtual", Self::Virtual), ("real", Self::Real), ("shadow", Self::Shadow), ("off", Self::Off)];
+
+    pub fn is_real(self) -> bool {
+        matches!(self, Self::Real | Self::Shadow)
+    }
 
     pub fn name(self) -> &'static str {
         Self::NAMED[self as usize].0
@@ -53,6 +63,9 @@ pub struct UnitStatus {
     pub life: Life,
     pub frames_in: u64,
     pub frames_out: u64,
+    /// Frames with its address that came from a second responder.
+    pub conflicts: u64,
+    pub is_swapping: bool,
     /// Frames and actions that found a queue full.
     pub overflows: u64,
 }
@@ -71,6 +84,8 @@ pub struct PortCounters {
     pub late: u64,
     /// Output that was held back because the port was not active.
     pub muted: u64,
+    /// Traffic, in either direction, that a `cut` fault stopped.
+    pub severed: u64,
     /// Traffic that found a lane full.
     pub overflows: u64,
 }
@@ -79,7 +94,7 @@ pub struct PortCounters {
 pub enum TimerState {
     #[default]
     Idle,
-    Once,
+    Once(Time),
     Repeating {
         period: Period,
         since: Time,
@@ -93,6 +108,11 @@ pub struct UnitState {
     pub rng: Rng,
     pub timers: Vec<TimerState>,
     pub held: usize,
+    /// Watts that the model draws above idle.
+    pub load: f64,
+    pub faults: UnitFaults,
+    /// Whether the bridge is ending, so that no more commands may reach the real unit.
+    pub is_released: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -107,12 +127,35 @@ pub struct PortState {
     pub driven: Option<Drive>,
     pub pending_edges: usize,
     pub last_edge: Time,
+    pub faults: PortFaults,
 }
 
-/// A reply that is waiting out its unit's delay.
+/// What is to become of a frame next.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// From a model, and yet to meet the faults. The others have met them.
+    ModelReply,
+    Reply,
+    Unprompted,
+    Request,
+    SpoiledRequest,
+}
+
+impl Purpose {
+    pub fn of(direction: Direction, is_reply: bool) -> Self {
+        match direction {
+            Direction::ToUnit => Self::Request,
+            Direction::FromUnit if is_reply => Self::Reply,
+            Direction::FromUnit => Self::Unprompted,
+        }
+    }
+}
+
+/// A frame that is waiting out a delay.
 #[derive(Serialize, Deserialize)]
 pub struct Held {
     pub member: Member,
+    pub purpose: Purpose,
     pub frame: Frame,
 }
 
@@ -126,6 +169,13 @@ pub struct State {
     pub ports: Vec<PortState>,
     pub held: Vec<Option<Held>>,
     pub load_since: Time,
+    /// For each unit.
+    pub reals: Vec<RealState>,
+    /// For each signal: what a real unit last said that it was, and when.
+    pub observed: Vec<Option<(f64, Time)>>,
+    /// In the order added.
+    pub faults: Vec<LiveFault>,
+    pub faults_added: u32,
     /// Whether an output line was left alone because the engine was behind.
     pub has_held_lines: bool,
 }
@@ -133,10 +183,21 @@ pub struct State {
 impl State {
     pub fn new(layout: &Layout, modes: &[Mode]) -> Self {
         let units = layout.units.iter().zip(modes).map(|(unit, &mode)| UnitState {
-            status: UnitStatus { mode, life: Life::Unpowered, frames_in: 0, frames_out: 0, overflows: 0 },
+            status: UnitStatus {
+                mode,
+                life: Life::Unpowered,
+                frames_in: 0,
+                frames_out: 0,
+                conflicts: 0,
+                is_swapping: false,
+                overflows: 0,
+            },
             rng: Rng::new(layout.seed, &unit.name),
             timers: vec![TimerState::Idle; unit.timers],
             held: 0,
+            load: 0.0,
+            faults: UnitFaults::default(),
+            is_released: false,
         });
         let mut state = Self {
             now: Time::ZERO,
@@ -147,6 +208,10 @@ impl State {
             ports: layout.ports.iter().map(|_| PortState::default()).collect(),
             held: (0..MOST_HELD).map(|_| None).collect(),
             load_since: Time::ZERO,
+            reals: layout.units.iter().map(|_| RealState::default()).collect(),
+            observed: vec![None; layout.signals.len()],
+            faults: Vec::new(),
+            faults_added: 0,
             has_held_lines: false,
         };
         state.reserve(layout);
@@ -155,9 +220,14 @@ impl State {
 
     /// Makes all the room that a run can need.
     pub fn reserve(&mut self, layout: &Layout) {
-        let unit_events: usize = layout.units.iter().map(|unit| 2 + unit.timers).sum();
-        self.queue.reserve(1 + unit_events + MOST_HELD + MOST_PENDING_EDGES * layout.ports.len());
+        let unit_events: usize = layout.units.iter().map(|unit| 3 + unit.timers).sum();
+        self.queue
+            .reserve(1 + unit_events + 3 * MOST_FAULTS + MOST_HELD + MOST_PENDING_EDGES * layout.ports.len());
         self.signals.reserve();
+        self.faults.reserve(MOST_FAULTS - self.faults.len());
+        for (real, _) in self.reals.iter_mut().zip(&layout.units).filter(|(_, unit)| unit.real.is_some()) {
+            real.reserve();
+        }
         for (port, _) in self.ports.iter_mut().zip(&layout.ports).filter(|(_, port)| port.paced) {
             port.inbound.reserve();
             port.outbound.reserve();

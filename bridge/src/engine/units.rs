@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use flatbridge_models::{Action, Context, Model, Outbox, SignalId, Time, Timer};
 
-use super::Pass;
-use super::layout::{Listener, Member, PortLayout, Role};
+use super::layout::{Listener, PortLayout, Role};
 use super::queue::Event;
+use super::real::Phase;
 use super::state::{Life, Mode, TimerState};
+use super::{Pass, Voice};
 
 /// No timer fires sooner than this, so a model that re-arms one at once cannot stop time.
 const SHORTEST_TIMER: Duration = Duration::from_micros(1);
@@ -18,6 +19,9 @@ impl Pass<'_> {
             self.add_up_sums(unit);
             self.call(unit, |model, cx| model.start(cx));
             self.follow_supply(unit);
+        }
+        for unit in (0..self.layout.units.len()).filter(|&unit| self.layout.units[unit].real.is_some()) {
+            self.resume(unit, self.mode(unit));
         }
         (0..self.layout.ports.len()).for_each(|port| self.review_activity(port));
         self.state.queue.schedule(self.layout.time_of_tick(1), Event::Tick);
@@ -32,12 +36,16 @@ impl Pass<'_> {
 
         let tick_seconds = self.layout.tick.seconds();
         for &unit in &self.layout.order {
-            let every = self.layout.units[unit].step_every;
-            if self.state.ticks.is_multiple_of(every) {
+            let (every, twin_of) = (self.layout.units[unit].step_every, self.layout.units[unit].twin_of);
+            if self.state.ticks.is_multiple_of(every)
+                && twin_of.is_none_or(|original| self.mode(original) == Mode::Shadow)
+            {
                 self.add_up_sums(unit);
                 self.call(unit, |model, cx| model.step(cx, tick_seconds * every as f64));
+                twin_of.inspect(|&original| self.track_twin(original));
             }
         }
+        self.review_faults();
         self.update_port_signals();
     }
 
@@ -86,18 +94,35 @@ impl Pass<'_> {
         self.state.units[unit].status.life == Life::Running
     }
 
-    fn follow_supply(&mut self, unit: usize) {
-        let supply = self.layout.units[unit].supply();
-        self.set_power(unit, supply.is_none_or(|supply| self.state.signals.get(supply) != 0.0));
+    pub(super) fn is_supplied(&self, unit: usize) -> bool {
+        let has_supply =
+            self.layout.units[unit].supply().is_none_or(|supply| self.state.signals.get(supply) != 0.0);
+        has_supply && !self.state.units[unit].faults.is_unpowered
+    }
+
+    pub(super) fn follow_supply(&mut self, unit: usize) {
+        self.set_power(unit, self.is_supplied(unit));
     }
 
     fn set_power(&mut self, unit: usize, is_supplied: bool) {
-        let status = self.state.units[unit].status;
-        let has_power = is_supplied && status.mode != Mode::Off;
-        match (status.life, has_power) {
+        let state = &self.state.units[unit];
+        let is_played = state.status.mode != Mode::Off || self.state.reals[unit].phase == Phase::Finishing;
+        match (state.status.life, is_supplied && is_played && !state.faults.is_unpowered) {
             (Life::Unpowered, true) => self.reboot(unit, None),
-            (Life::Booting | Life::Running, false) => self.stop(unit, Life::Unpowered),
-            _ => {}
+            (Life::Booting | Life::Running, false) => {
+                self.stop(unit, Life::Unpowered);
+                self.cure_hangs(unit);
+            }
+            _ => return self.switch_real_power(unit),
+        }
+        self.switch_real_power(unit);
+        self.layout.units[unit].links.iter().for_each(|link| self.review_activity(link.port));
+    }
+
+    pub(super) fn reset(&mut self, unit: usize) {
+        if self.mode(unit) == Mode::Virtual && self.state.units[unit].status.life != Life::Unpowered {
+            self.reboot(unit, None);
+            self.cure_hangs(unit);
         }
     }
 
@@ -122,7 +147,7 @@ impl Pass<'_> {
     }
 
     /// Ends whatever the unit was doing, down to the bytes that it had on the wire.
-    fn stop(&mut self, unit: usize, next: Life) {
+    pub(super) fn stop(&mut self, unit: usize, next: Life) {
         let before = std::mem::replace(&mut self.state.units[unit].status.life, next);
         if before == Life::Running {
             self.call(unit, |model, cx| model.halt(cx));
@@ -137,7 +162,8 @@ impl Pass<'_> {
             });
             self.silence(unit);
         }
-        self.publish_draw(unit, 0.0);
+        self.state.units[unit].load = 0.0;
+        self.publish_draw(unit);
     }
 
     pub(super) fn boot(&mut self, unit: usize) {
@@ -145,47 +171,50 @@ impl Pass<'_> {
         self.call(unit, |model, cx| model.boot(cx));
     }
 
-    fn publish_draw(&mut self, unit: usize, above_idle: f64) {
+    pub(super) fn publish_draw(&mut self, unit: usize) {
         let layout = &self.layout.units[unit];
         let Some(electrical) = &layout.electrical else { return };
-        let has_power = self.state.units[unit].status.life != Life::Unpowered;
-        let draw = if has_power { electrical.idle_power + above_idle } else { 0.0 };
+        let state = &self.state.units[unit];
+        let has_power = state.status.life != Life::Unpowered;
+        let draw =
+            if has_power { electrical.idle_power + state.load + state.faults.extra_watts } else { 0.0 };
         self.state.signals.set(electrical.powered.id(layout.wiring.first_signal), has_power.into());
         self.state.signals.set(electrical.power_draw.id(layout.wiring.first_signal), draw);
     }
 
     pub(super) fn fire(&mut self, unit: usize, timer: usize) {
-        match std::mem::take(&mut self.state.units[unit].timers[timer]) {
-            TimerState::Repeating { period, since, cycle } => {
-                let due = self.arm(
-                    unit,
-                    timer,
-                    TimerState::Repeating { period, since, cycle: cycle + 1 },
-                    since + period.times(cycle + 1),
-                );
-                self.is_late = due <= self.horizon;
-            }
-            TimerState::Once | TimerState::Idle => {}
+        if let TimerState::Repeating { period, since, cycle } =
+            std::mem::take(&mut self.state.units[unit].timers[timer])
+        {
+            self.arm(unit, timer, TimerState::Repeating { period, since, cycle: cycle + 1 });
+            self.is_late = since + period.times(cycle + 1) <= self.horizon;
         }
         self.call(unit, |model, cx| model.timer(cx, Timer(timer)));
     }
 
-    fn arm(&mut self, unit: usize, timer: usize, state: TimerState, due: Time) -> Time {
-        self.disarm(unit, timer);
-        let due = due.max(self.state.now + SHORTEST_TIMER);
-        self.state.units[unit].timers[timer] = state;
-        self.state.queue.schedule(due, Event::Timer { unit, timer });
-        due
-    }
-
-    fn disarm(&mut self, unit: usize, timer: usize) {
-        if !matches!(std::mem::take(&mut self.state.units[unit].timers[timer]), TimerState::Idle) {
+    pub(super) fn arm(&mut self, unit: usize, timer: usize, state: TimerState) {
+        if !matches!(std::mem::replace(&mut self.state.units[unit].timers[timer], state), TimerState::Idle) {
             self.state.queue.cancel(|event| event == Event::Timer { unit, timer });
         }
+        let due = match state {
+            TimerState::Idle => return,
+            TimerState::Once(due) => due,
+            TimerState::Repeating { period, since, cycle } => since + period.times(cycle),
+        };
+        self.state.queue.schedule(due.max(self.state.now + SHORTEST_TIMER), Event::Timer { unit, timer });
+    }
+
+    pub(super) fn call(&mut self, unit: usize, method: impl FnOnce(&mut dyn Model, &mut Context)) {
+        self.call_as(Voice::Own, unit, method);
     }
 
     /// Calls a model, then does what it asked for.
-    pub(super) fn call(&mut self, unit: usize, method: impl FnOnce(&mut dyn Model, &mut Context)) {
+    pub(super) fn call_as(
+        &mut self,
+        voice: Voice,
+        unit: usize,
+        method: impl FnOnce(&mut dyn Model, &mut Context),
+    ) {
         let running = self.is_running(unit);
         let state = &mut *self.state;
         let mut outbox = self.outbox.take().expect("calls to models never nest");
@@ -195,7 +224,10 @@ impl Pass<'_> {
             &mut Context::new(state.now, running, wiring, &mut state.signals, rng, &mut outbox),
         );
 
-        let reboot = if running { self.act(unit, &outbox) } else { None };
+        if !self.state.faults.is_empty() {
+            self.settle_reports(unit);
+        }
+        let reboot = if running || voice == Voice::ToReal { self.act(voice, unit, &outbox) } else { None };
         self.state.units[unit].status.overflows += outbox.clear();
         *self.outbox = Some(outbox);
         if let Some(time) = reboot {
@@ -203,30 +235,34 @@ impl Pass<'_> {
         }
     }
 
+    /// What a model reads while it only follows a real unit goes nowhere, except on SPI and I2C.
+    fn settle_reports(&mut self, unit: usize) {
+        if !self.mode(unit).is_real() || self.state.reals[unit].answers_polls {
+            return self.count_signal_faults(unit);
+        }
+        self.layout.units[unit].signals().for_each(|signal| _ = self.state.signals.take_reported(signal));
+    }
+
     /// A reboot calls the model again, so it is handed back for when the outbox is free.
-    fn act(&mut self, unit: usize, outbox: &Outbox) -> Option<Option<Duration>> {
+    fn act(&mut self, voice: Voice, unit: usize, outbox: &Outbox) -> Option<Option<Duration>> {
         let now = self.state.now;
         for action in outbox.actions() {
             match *action {
                 Action::Send(link, ref bytes) => {
-                    self.send(Member { unit, link }, outbox.frame(bytes.clone()))
+                    self.take_from_model(voice, unit, link, outbox.frame(bytes.clone()), false)
                 }
                 Action::Reply(link, ref bytes) => {
-                    self.reply(Member { unit, link }, outbox.frame(bytes.clone()))
+                    self.take_from_model(voice, unit, link, outbox.frame(bytes.clone()), true)
                 }
-                Action::After(Timer(timer), delay) => {
-                    _ = self.arm(unit, timer, TimerState::Once, now + delay)
-                }
+                Action::After(Timer(timer), delay) => self.arm(unit, timer, TimerState::Once(now + delay)),
                 Action::Every(Timer(timer), period) => {
-                    self.arm(
-                        unit,
-                        timer,
-                        TimerState::Repeating { period, since: now, cycle: 1 },
-                        now + period.times(1),
-                    );
+                    self.arm(unit, timer, TimerState::Repeating { period, since: now, cycle: 1 })
                 }
-                Action::Cancel(Timer(timer)) => self.disarm(unit, timer),
-                Action::Draw(watts) => self.publish_draw(unit, watts),
+                Action::Cancel(Timer(timer)) => self.arm(unit, timer, TimerState::Idle),
+                Action::Draw(watts) => {
+                    self.state.units[unit].load = watts;
+                    self.publish_draw(unit);
+                }
                 Action::RebootAfterReplying => {
                     self.state
                         .queue

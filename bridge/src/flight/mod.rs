@@ -30,7 +30,7 @@ const ATTEMPTS: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The bench's run folder, whose ports `wheels`, `imu` and `bus` it uses
+    /// The bench's run folder, whose ports `wheels`, `imu` and `bus` it uses, and `wheels_backup` if there is one
     #[arg(long)]
     dir: PathBuf,
     /// A SocketCAN interface to use in place of the port `bus`
@@ -49,7 +49,7 @@ pub fn fly(options: &Options) -> io::Result<()> {
         Some(interface) => eps::Eps::on_interface(interface)?,
         None => eps::Eps::on_adapter(open("bus", 115_200)?)?,
     };
-    let mut wheels = wheels::Wheels(open("wheels", 115_200)?);
+    let mut wheels = wheels::Wheels::new(open("wheels", 115_200)?, open("wheels_backup", 115_200).ok());
     let mut imu = imu::Imu::new(open("imu", 921_600)?);
 
     let battery = persist("the EPS", || eps.battery_voltage())?;

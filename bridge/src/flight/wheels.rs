@@ -5,6 +5,7 @@ use std::io;
 use tokio_serial::{ClearBuffer, SerialPort};
 
 use super::{garbled, read_until};
+use crate::text::say;
 
 const HOST: u8 = 0x11;
 const POLL: u8 = 0x80;
@@ -16,7 +17,14 @@ const APPLICATION: u32 = 0x2005_0000;
 const SPEED_FILE: u8 = 0x15;
 const SPEED_MODE: u8 = 0x03;
 
-pub struct Wheels(pub Box<dyn SerialPort>);
+/// After this many silences in a row it tries the other bus.
+const MOST_SILENCES: u32 = 2;
+
+pub struct Wheels {
+    bus: Box<dyn SerialPort>,
+    other_bus: Option<Box<dyn SerialPort>>,
+    silences: u32,
+}
 
 /// Comes out as zero over a message that ends with its own CRC.
 fn crc(bytes: &[u8]) -> u16 {
@@ -25,6 +33,10 @@ fn crc(bytes: &[u8]) -> u16 {
 }
 
 impl Wheels {
+    pub fn new(bus: Box<dyn SerialPort>, other_bus: Option<Box<dyn SerialPort>>) -> Self {
+        Self { bus, other_bus, silences: 0 }
+    }
+
     pub fn start_application(&mut self, address: u8) -> io::Result<()> {
         self.exchange(address, INIT, &APPLICATION.to_le_bytes()).map(drop)
     }
@@ -42,6 +54,19 @@ impl Wheels {
     }
 
     fn exchange(&mut self, address: u8, command: u8, data: &[u8]) -> io::Result<Vec<u8>> {
+        let reply = self.exchange_once(address, command, data);
+        let is_silence = reply.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
+        // A wheel is silent while it boots, and that says nothing about the bus.
+        self.silences = if is_silence && command != INIT { self.silences + 1 } else { 0 };
+        if let Some(other_bus) = self.other_bus.as_mut().filter(|_| self.silences == MOST_SILENCES) {
+            say("the wheels are silent; moving to the other bus");
+            std::mem::swap(&mut self.bus, other_bus);
+            self.silences = 0;
+        }
+        reply
+    }
+
+    fn exchange_once(&mut self, address: u8, command: u8, data: &[u8]) -> io::Result<Vec<u8>> {
         let mut request = [&[address, HOST, POLL | command], data].concat();
         request.extend(crc(&request).to_le_bytes());
         let escaped = request.into_iter().flat_map(|byte| match byte {
@@ -49,11 +74,11 @@ impl Wheels {
             0xDB => vec![0xDB, 0xDD],
             plain => vec![plain],
         });
-        self.0.clear(ClearBuffer::Input)?;
-        self.0.write_all(&[0xC0].into_iter().chain(escaped).chain([0xC0]).collect::<Vec<_>>())?;
+        self.bus.clear(ClearBuffer::Input)?;
+        self.bus.write_all(&[0xC0].into_iter().chain(escaped).chain([0xC0]).collect::<Vec<_>>())?;
 
-        read_until(&mut *self.0, 0xC0)?;
-        let mut bytes = read_until(&mut *self.0, 0xC0)?.into_iter();
+        read_until(&mut *self.bus, 0xC0)?;
+        let mut bytes = read_until(&mut *self.bus, 0xC0)?.into_iter();
         let mut reply = Vec::new();
         while let Some(byte) = bytes.next() {
             reply.push(if byte == 0xDB && bytes.next() == Some(0xDC) { 0xC0 } else { byte });

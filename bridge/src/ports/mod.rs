@@ -83,6 +83,10 @@ struct Elsewhere;
 
 impl Driver for Elsewhere {}
 
+pub fn unused() -> Box<dyn Driver> {
+    Box::new(Elsewhere)
+}
+
 #[derive(Default)]
 pub struct Waits<'a>(pub heapless::Vec<PollFd<'a>, MOST_DESCRIPTORS>);
 

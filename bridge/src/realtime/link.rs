@@ -1,7 +1,7 @@
 //! The wait-free rings between the real-time thread and the control thread.
 //!
 //! Each request gets one answer, in order. The control side keeps at most [`MOST_IN_FLIGHT`] open, and a
-//! port is lost only once before it is attached again, so only the traffic ring can overflow.
+//! port is lost only once before it is attached again, so only the rings of traffic and happenings can overflow.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -13,10 +13,11 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::{MOST_PORTS, Timing};
-use crate::engine::{Layout, Member, Order, Outcome, Seen, View};
+use crate::engine::{Happening, Layout, Member, Order, Outcome, Seen, ShadowReport, View};
 use crate::ports::{Driver, Health, Lost};
 
 pub const MOST_IN_FLIGHT: usize = 32;
+const HAPPENING_SLOTS: usize = 1024;
 const TRAFFIC_SLOTS: usize = 1024;
 
 pub enum Request {
@@ -25,6 +26,8 @@ pub enum Request {
     /// Swaps the loop's timing figures for these empty ones.
     TradeTiming(Box<Timing>),
     Attach(usize, Box<dyn Driver>),
+    /// Fills this in with a unit's report.
+    Shadow(usize, Box<ShadowReport>),
 }
 
 pub enum Answer {
@@ -32,6 +35,7 @@ pub enum Answer {
     Obeyed(Outcome),
     Observed(Box<Observation>),
     Timing(Box<Timing>),
+    Shadow(Box<ShadowReport>),
 }
 
 pub enum Notice {
@@ -84,6 +88,7 @@ pub struct Shared {
     pub taps: [Taps; MOST_PORTS],
     /// Traffic that found its ring full.
     pub lost_traffic: AtomicU64,
+    pub lost_happenings: AtomicU64,
     pub engine_bell: Bell,
     pub control_bell: Bell,
 }
@@ -110,6 +115,7 @@ pub struct ControlEnd {
     pub requests: Producer<Request>,
     pub notices: Consumer<Notice>,
     pub traffic: Consumer<Traffic>,
+    pub happenings: Consumer<(Time, Happening)>,
 }
 
 pub struct EngineEnd {
@@ -117,6 +123,7 @@ pub struct EngineEnd {
     requests: Consumer<Request>,
     notices: Producer<Notice>,
     traffic: Producer<Traffic>,
+    happenings: Producer<(Time, Happening)>,
     has_news: bool,
 }
 
@@ -125,15 +132,30 @@ pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
         stop: AtomicBool::new(false),
         taps: std::array::from_fn(|_| Taps::default()),
         lost_traffic: AtomicU64::new(0),
+        lost_happenings: AtomicU64::new(0),
         engine_bell: Bell::new()?,
         control_bell: Bell::new()?,
     });
     let requests = RingBuffer::new(MOST_IN_FLIGHT);
     let notices = RingBuffer::new(MOST_IN_FLIGHT + MOST_PORTS);
     let traffic = RingBuffer::new(TRAFFIC_SLOTS);
+    let happenings = RingBuffer::new(HAPPENING_SLOTS);
     Ok((
-        ControlEnd { shared: shared.clone(), requests: requests.0, notices: notices.1, traffic: traffic.1 },
-        EngineEnd { shared, requests: requests.1, notices: notices.0, traffic: traffic.0, has_news: false },
+        ControlEnd {
+            shared: shared.clone(),
+            requests: requests.0,
+            notices: notices.1,
+            traffic: traffic.1,
+            happenings: happenings.1,
+        },
+        EngineEnd {
+            shared,
+            requests: requests.1,
+            notices: notices.0,
+            traffic: traffic.0,
+            happenings: happenings.0,
+            has_news: false,
+        },
     ))
 }
 
@@ -156,6 +178,13 @@ impl EngineEnd {
 
     pub fn notify(&mut self, notice: Notice) {
         self.notices.push(notice).ok();
+        self.has_news = true;
+    }
+
+    pub fn announce(&mut self, time: Time, happening: Happening) {
+        if self.happenings.push((time, happening)).is_err() {
+            self.shared.lost_happenings.fetch_add(1, Ordering::Relaxed);
+        }
         self.has_news = true;
     }
 

@@ -21,7 +21,7 @@ use link::{Answer, EngineEnd, Notice, Request};
 use outlet::{Outlet, Served};
 pub use timing::{Clock, Timing};
 
-use crate::engine::{Engine, Output};
+use crate::engine::{Engine, Order, Output};
 use crate::ports::{Driver, Inbox, Waits};
 use crate::sys;
 
@@ -30,6 +30,8 @@ pub const MOST_PORTS: usize = 64;
 /// While it catches up, the loop looks at its ports and requests after this many events.
 const EVENTS_PER_PASS: usize = 256;
 const REQUESTS_PER_PASS: usize = 2;
+/// How long the bridge waits, as it ends, for real units to confirm that they are at rest.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What to do when a tick is due before the one before it has begun.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,8 +90,22 @@ impl Loop {
         loop {
             let ready = self.wait();
             if let Err(end) = self.pass(ready) {
+                self.release(|engine, unit| engine.mode(unit).is_real());
                 return end;
             }
+        }
+    }
+
+    /// Runs `on_release` for these units, and goes on until they have answered.
+    pub fn release(&mut self, is_chosen: impl Fn(&Engine, usize) -> bool) {
+        (self.overrun, self.until) = (Overrun::CatchUp, Some(self.outlet.clock.now() + RELEASE_PATIENCE));
+        for unit in 0..self.engine.layout().units.len() {
+            if is_chosen(&self.engine, unit) {
+                self.engine.obey(Order::Release { unit }, &mut self.outlet).ok();
+            }
+        }
+        while self.engine.is_commanding() && self.until.is_some_and(|until| self.outlet.clock.now() < until) {
+            self.pass(self.wait()).ok();
         }
     }
 
@@ -238,6 +254,10 @@ impl Loop {
             Request::TradeTiming(mut fresh) => {
                 std::mem::swap(&mut fresh, &mut self.outlet.timing);
                 Answer::Timing(fresh)
+            }
+            Request::Shadow(unit, mut report) => {
+                (*report).clone_from(self.engine.shadow_report(unit));
+                Answer::Shadow(report)
             }
             Request::Attach(port, driver) => {
                 self.outlet.attach(port, driver);

@@ -4,7 +4,7 @@ use flatbridge_models::{Direction, Time, Wire};
 
 use super::link::{EngineEnd, Notice};
 use super::timing::{Clock, Timing};
-use crate::engine::{BusState, Drive, Engine, Output, Seen};
+use crate::engine::{BusState, Drive, Engine, Happening, Output, Seen};
 use crate::ports::{Driver, Health, Lost, Units};
 
 #[derive(Default)]
@@ -77,6 +77,10 @@ impl Output for Outlet {
 
     fn drive(&mut self, port: usize, drive: Drive, time: Time) {
         self.call(port, |driver, health, _| driver.drive(drive, time, health));
+    }
+
+    fn happened(&mut self, time: Time, happening: Happening) {
+        self.link.announce(time, happening);
     }
 
     fn replied(&mut self, due: Time) {

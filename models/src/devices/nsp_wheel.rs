@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::protocols::nsp::{self, Message, Nsp};
 use crate::protocols::nsp_wheel::{APPLICATION, Mode, decode_data, file, parse_control};
 use crate::quantity::*;
-use crate::{BusKind, Context, Frame, Link, Model, Mounting, Setup, Signal, Snapshot};
+use crate::{BusKind, Context, Frame, Intent, Link, Model, Mounting, Setup, Signal, Snapshot};
 
 const BOOTLOADER_BANNER: &[u8] = b"Sinclair Interplanetary Bootloader 1.0.159 RW4-12 Reaction Wheel";
 const APPLICATION_BANNER: &[u8] = b"Sinclair Interplanetary Application 1.0.159 RW4-12 Reaction Wheel";
@@ -23,6 +23,7 @@ const HALL_SEQUENCE: [f64; 6] = [1.0, 3.0, 2.0, 6.0, 4.0, 5.0];
 const LOGIC_VOLTAGE: f64 = 3.3;
 
 pub struct NspWheel {
+    address: u8,
     inertia: f64,
     max_torque: f64,
     max_speed: f64,
@@ -44,6 +45,8 @@ pub struct NspWheel {
     current: Signal,
     voltage: Signal,
     temperature: Signal,
+    extra_friction: Signal,
+    seizure: Signal,
 
     state: State,
 }
@@ -52,17 +55,21 @@ pub struct NspWheel {
 struct State {
     /// Rotor angle in turns, from 0 to 1.
     angle: f64,
+    /// The speed as it was last published, to tell which of speed and momentum someone else has written.
+    speed: f64,
 }
 
 pub fn build(unit: &mut Setup) -> NspWheel {
+    let mut address = 0;
     unit.link("port", &[BusKind::Uart], |params, _| {
-        let address = params.integer("address", "0x20", 1..=0xFF, "NSP address");
-        (Arc::new(Nsp { decode_data }), Some(address as u32))
+        address = params.integer("address", "0x20", 1..=0xFF, "NSP address") as u8;
+        (Arc::new(Nsp { decode_data }), Some(address.into()))
     });
     unit.electrical("100 ms", "200 us", "0.25 W");
     let axis = Mounting::read_axis(unit.params, "Spin axis in the body frame");
     let p = &mut *unit.params;
     let wheel = NspWheel {
+        address,
         inertia: p.quantity("inertia", "5e-5 kg m^2", INERTIA, 1e-9..=100.0, "Rotor inertia"),
         max_torque: p.quantity(
             "max_torque",
@@ -120,9 +127,13 @@ pub fn build(unit: &mut Setup) -> NspWheel {
         current: unit.real("current", CURRENT, "Motor current"),
         voltage: unit.real("voltage", VOLTAGE, "Bus voltage"),
         temperature: unit.real("temperature", TEMPERATURE, "Temperature"),
+        extra_friction: unit.failure("friction", 5e-4, TORQUE, "Failure: this much more dry friction"),
+        seizure: unit.failure("seizure", 1.0, RATIO, "Failure: the rotor locks"),
         state: State::default(),
     };
     unit.settable(wheel.speed, -1e5..=1e5);
+    unit.settable(wheel.momentum, -1e7..=1e7);
+    unit.settable(wheel.setpoint, -1e5..=1e5);
     unit.settable(wheel.voltage, 0.0..=100.0);
     unit.settable(wheel.temperature, -100.0..=200.0);
     unit.feed_along(wheel.momentum, "plant.wheel_momentum", axis);
@@ -135,13 +146,17 @@ impl NspWheel {
     }
 
     /// The torque that friction takes from a rotor turning at `speed`.
-    fn friction(&self, speed: f64) -> f64 {
-        if speed == 0.0 { 0.0 } else { self.dry_friction.copysign(speed) + self.viscous_friction * speed }
+    fn friction(&self, cx: &Context, speed: f64) -> f64 {
+        if speed == 0.0 { 0.0 } else { self.grip(cx).copysign(speed) + self.viscous_friction * speed }
+    }
+
+    fn grip(&self, cx: &Context) -> f64 {
+        self.dry_friction + cx.get(self.extra_friction).max(0.0)
     }
 
     fn motor_torque(&self, cx: &Context, speed: f64, dt: f64) -> f64 {
         let torque_to_reach = |goal: f64| {
-            self.inertia * (goal - speed) / dt + self.friction(if speed == 0.0 { goal } else { speed })
+            self.inertia * (goal - speed) / dt + self.friction(cx, if speed == 0.0 { goal } else { speed })
         };
         let track = |target: f64| {
             let error = target.clamp(-self.max_speed, self.max_speed) - speed;
@@ -208,7 +223,8 @@ impl NspWheel {
         Some(())
     }
 
-    fn set_speed(&self, cx: &mut Context, speed: f64) {
+    fn set_speed(&mut self, cx: &mut Context, speed: f64) {
+        self.state.speed = speed;
         cx.set(self.speed, speed);
         cx.set(self.momentum, self.inertia * speed);
     }
@@ -236,8 +252,9 @@ impl Model for NspWheel {
         let motor = self.motor_torque(cx, before, dt);
         // Friction can bring the rotor to rest but never turns it the other way.
         let driven = before + motor * dt / self.inertia;
-        let braking = (self.dry_friction + self.viscous_friction * before.abs()) * dt / self.inertia;
-        let after = if driven.abs() <= braking { 0.0 } else { driven - braking.copysign(driven) };
+        let braking = (self.grip(cx) + self.viscous_friction * before.abs()) * dt / self.inertia;
+        let is_held = driven.abs() <= braking || cx.get(self.seizure) != 0.0;
+        let after = if is_held { 0.0 } else { driven - braking.copysign(driven) };
 
         self.set_speed(cx, after);
         cx.set(self.torque, self.inertia * (after - before) / dt);
@@ -262,6 +279,27 @@ impl Model for NspWheel {
     }
 
     fn adopt(&mut self, cx: &mut Context) {
-        self.set_speed(cx, cx.get(self.speed));
+        let (speed, momentum) = (cx.get(self.speed), cx.get(self.momentum));
+        let has_new_momentum = speed == self.state.speed && momentum != self.inertia * speed;
+        self.set_speed(cx, if has_new_momentum { momentum / self.inertia } else { speed });
+        cx.set(self.momentum, if has_new_momentum { momentum } else { self.inertia * speed });
+        if !cx.is_running() {
+            self.halt(cx);
+        }
+    }
+
+    fn command_real(&self, cx: &mut Context, link: Link, intent: Intent) {
+        let (mode, setpoint) = match intent {
+            Intent::Match if cx.get(self.in_application) => {
+                cx.send(link, &nsp::request(self.address, nsp::INIT, &APPLICATION.to_le_bytes()));
+                (self.mode(cx), cx.get(self.setpoint) as f32)
+            }
+            _ => (Mode::Idle, 0.0),
+        };
+        let [a, b, c, d] = setpoint.to_le_bytes();
+        cx.send(
+            link,
+            &nsp::request(self.address, nsp::WRITE_FILE, &[file::CONTROL, mode.code(), a, b, c, d]),
+        );
     }
 }

@@ -14,10 +14,10 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::protocols::csp::services::{self, Node, Served};
-use crate::protocols::csp::{CspOnCan, Packet, Version};
+use crate::protocols::csp::{self, CspOnCan, Packet, Version};
 use crate::protocols::p31u::*;
 use crate::quantity::*;
-use crate::{BusKind, Context, Frame, Link, Model, Setup, Signal, Snapshot, Time, Timer};
+use crate::{BusKind, Context, Frame, Intent, Link, Model, Setup, Signal, Snapshot, Time, Timer};
 
 const IDENTITY: [&str; 5] = ["nanopower", "P31u", "1.0", "Jan  1 2020", "00:00:00"];
 const GROUND_WATCHDOG: Duration = Duration::from_secs(48 * 3600);
@@ -67,6 +67,8 @@ pub struct P31u {
 #[derive(Default, Serialize, Deserialize)]
 struct State {
     booted_at: Time,
+    /// The battery voltage as it was last worked out, to tell when someone else has written it.
+    voltage: f64,
     boot_cause: u8,
     next_boot_cause: Option<u8>,
     watchdog_kicked_at: Time,
@@ -261,9 +263,10 @@ impl P31u {
         block
     }
 
-    fn publish_battery(&self, cx: &mut Context) {
+    fn publish_battery(&mut self, cx: &mut Context) {
         let voltage = EMPTY_VOLTAGE + (FULL_VOLTAGE - EMPTY_VOLTAGE) * cx.get(self.charge);
         cx.set(self.battery_voltage, voltage);
+        self.state.voltage = voltage;
         let [full, safe, critical] = words(&self.state.battery_config);
         let thresholds_passed =
             [critical, safe, full].into_iter().filter(|&level| thousandths(voltage) >= level);
@@ -349,6 +352,19 @@ impl Model for P31u {
         if !cx.is_running() {
             self.halt(cx);
         }
+        let voltage = cx.get(self.battery_voltage);
+        if voltage != self.state.voltage {
+            cx.set(self.charge, ((voltage - EMPTY_VOLTAGE) / (FULL_VOLTAGE - EMPTY_VOLTAGE)).clamp(0.0, 1.0));
+        }
         self.publish_battery(cx);
+    }
+
+    /// It has no command for resting: any of its outputs may be what powers the flight computer.
+    fn command_real(&self, cx: &mut Context, link: Link, intent: Intent) {
+        if intent == Intent::Match {
+            let mask =
+                self.outputs.iter().rev().fold(0, |mask, &output| mask << 1 | u8::from(cx.get(output)));
+            cx.send(link, &csp::request(self.version, self.node, port::SET_OUTPUTS, &[mask]));
+        }
     }
 }

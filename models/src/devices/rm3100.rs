@@ -11,7 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocols::registers::{READ, Registers};
 use crate::quantity::MAGNETIC_FIELD;
-use crate::{BusKind, Context, Input, Link, Model, Mounting, Period, Setup, Signal, Snapshot, Timer};
+use crate::{
+    BusKind, Context, Fields, Input, Link, Model, Mounting, Number, Period, Setup, Signal, Snapshot, Stored,
+    Timer,
+};
 
 const POLL: u8 = 0x00;
 const CMM: u8 = 0x01;
@@ -79,8 +82,9 @@ pub fn build(unit: &mut Setup) -> Rm3100 {
     });
     // On SPI the image answers the one transfer that matters: the address of the results, then nine bytes.
     unit.publishes(link, if is_spi { 10 } else { REGISTERS });
+    unit.polls(link, &[if is_spi { READ | RESULTS } else { RESULTS }], 9);
     unit.electrical("1 ms", "0 s", "10 mW");
-    Rm3100 {
+    let sensor = Rm3100 {
         is_spi,
         starts_continuous: unit.params.flag(
             "continuous",
@@ -105,7 +109,9 @@ pub fn build(unit: &mut Setup) -> Rm3100 {
         field: unit.vector("field", MAGNETIC_FIELD, "Field in its own frame, at the last measurement"),
         data_ready: unit.flag("data_ready", "The DRDY pin"),
         state: State::default(),
-    }
+    };
+    sensor.field.iter().for_each(|&axis| unit.tolerate(axis, 12.0 * sensor.noise));
+    sensor
 }
 
 /// Counts per microtesla: 20, 38 and 75 at 50, 100 and 200 cycles, and straight lines through those.
@@ -126,17 +132,16 @@ impl Rm3100 {
         self.stored(CMM) & CONTINUOUS != 0
     }
 
+    fn cycle_counts(&self) -> [u16; 3] {
+        [0, 2, 4].map(|at| {
+            u16::from_be_bytes([self.stored(CYCLE_COUNTS + at), self.stored(CYCLE_COUNTS + at + 1)]).max(1)
+        })
+    }
+
     /// The axes that are being measured, each with its cycle count.
     fn axes(&self) -> impl Iterator<Item = (usize, u16)> + use<> {
         let mask = self.stored(if self.is_continuous() { CMM } else { POLL });
-        let cycles = [0, 2, 4].map(|at| {
-            u16::from_be_bytes([self.stored(CYCLE_COUNTS + at), self.stored(CYCLE_COUNTS + at + 1)])
-        });
-        cycles
-            .into_iter()
-            .map(|cycles| cycles.max(1))
-            .enumerate()
-            .filter(move |(axis, _)| mask >> (4 + axis) & 1 == 1)
+        self.cycle_counts().into_iter().enumerate().filter(move |(axis, _)| mask >> (4 + axis) & 1 == 1)
     }
 
     fn schedule(&self, cx: &mut Context) {
@@ -236,6 +241,19 @@ impl Model for Rm3100 {
                 _ if self.is_spi => self.peek(cx, RESULTS + index - 1),
                 _ => self.peek(cx, index),
             };
+        }
+    }
+
+    fn interpret(&self, answer: &[u8], fields: &mut Fields) {
+        let results = answer.get(usize::from(self.is_spi)..).unwrap_or_default().chunks(3);
+        for ((name, bytes), cycles) in
+            ["field.x", "field.y", "field.z"].into_iter().zip(results).zip(self.cycle_counts())
+        {
+            fields.stored(
+                name,
+                Stored::new(bytes, Number::I24Be, 1e-6 / gain(cycles.into())),
+                MAGNETIC_FIELD,
+            );
         }
     }
 

@@ -76,6 +76,7 @@ pub struct Stim300 {
     bias: [Signal; 3],
     acceleration: [Signal; 3],
     temperature: Signal,
+    status_flags: Signal,
 
     state: State,
 }
@@ -182,8 +183,21 @@ pub fn build(unit: &mut Setup) -> Stim300 {
             "Acceleration in its own frame, at the last sample",
         ),
         temperature: unit.real("temperature", TEMPERATURE, "Temperature"),
+        status_flags: unit.failure(
+            "status",
+            128.0,
+            RATIO,
+            "Failure: these bits are set in the gyro's status",
+        ),
         state: State::default(),
     };
+    // Six standard deviations of the difference between two units.
+    let spread = 6.0 * core::f64::consts::SQRT_2;
+    let root_rate = libm::sqrt(period.map_or(SAMPLE_RATES[4], Period::hertz));
+    for axis in 0..3 {
+        unit.tolerate(imu.rate[axis], spread * (imu.noise.gyro * root_rate + imu.noise.bias));
+        unit.tolerate(imu.acceleration[axis], spread * imu.noise.accelerometer * root_rate);
+    }
     unit.settable(imu.temperature, -100.0..=125.0);
     imu
 }
@@ -372,7 +386,11 @@ impl Stim300 {
 
         let mut datagram = Frame::from(&[self.id][..]);
         let gyro: [i32; 3] = from_fn(|axis| self.gyro_counts(rate[axis], axis, dt));
-        put_counts(&mut datagram, &gyro, status | overload(rate, GYRO_RANGE));
+        put_counts(
+            &mut datagram,
+            &gyro,
+            status | overload(rate, GYRO_RANGE) | cx.get(self.status_flags) as u8,
+        );
         for (present, lsb, range) in [
             (self.content.accelerometer, self.protocol.accelerometer_lsb, self.accelerometer_range),
             (self.content.inclinometer, INCLINOMETER_LSB, INCLINOMETER_RANGE),

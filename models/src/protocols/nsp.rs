@@ -33,6 +33,8 @@ const COMMAND_NAMES: [&str; 11] = [
 ];
 
 const POLL_OR_FINAL: u8 = 0x80;
+/// The address that flight computers use in every published driver.
+const HOST: u8 = 0x11;
 const B_BIT: u8 = 0x40;
 const ACK: u8 = 0x20;
 const COMMAND_MASK: u8 = 0x1F;
@@ -76,6 +78,13 @@ impl<'a> Message<'a> {
         seal(&mut frame);
         frame
     }
+}
+
+pub fn request(address: u8, command: u8, data: &[u8]) -> Frame {
+    let mut frame = Frame::new();
+    frame.put(&[address, HOST, POLL_OR_FINAL | command]).put(data).put(&[0, 0]);
+    seal(&mut frame);
+    frame
 }
 
 fn seal(frame: &mut [u8]) {
@@ -136,6 +145,10 @@ impl Protocol for Nsp {
             (request.source, request.destination, request.command())
                 == (reply.destination, reply.source, reply.command())
         })
+    }
+
+    fn is_refusal(&self, reply: &[u8]) -> bool {
+        Message::parse(reply).is_some_and(|reply| !reply.is_acknowledged())
     }
 
     fn repair(&self, frame: &mut [u8], _: Direction) {

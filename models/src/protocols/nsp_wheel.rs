@@ -4,7 +4,7 @@ use super::nsp::{Message, READ_FILE, WRITE_FILE};
 use crate::quantity::{
     ANGULAR_RATE, CURRENT, Dimension, INERTIA, MOMENTUM, RATIO, TEMPERATURE, TORQUE, VOLTAGE,
 };
-use crate::{Direction, Fields, Value};
+use crate::{Direction, Fields, Number, Stored, Value};
 
 /// INIT with this address leaves the bootloader.
 pub const APPLICATION: u32 = 0x2005_0000;
@@ -75,6 +75,10 @@ pub fn decode_data(message: &Message, direction: Direction, fields: &mut Fields)
             }
         }
         (READ_FILE | WRITE_FILE, _) => {
+            if direction == Direction::FromUnit {
+                // The bootloader would have refused.
+                fields.incidental("in_application", Value::Flag(true));
+            }
             while let Some(rest) = decode_file(data, fields) {
                 data = rest;
             }
@@ -91,8 +95,11 @@ fn decode_file<'a>(data: &'a [u8], fields: &mut Fields) -> Option<&'a [u8]> {
         fields.real("setpoint", setpoint, mode.setpoint_dimension());
         return Some(&data[6..]);
     }
-    let &[number, a, b, c, d, ref rest @ ..] = data else { return None };
+    let &[number, _, _, _, _, ref rest @ ..] = data else { return None };
     let (name, dimension) = telemetry(number)?;
-    fields.real(name, f32::from_le_bytes([a, b, c, d]), dimension);
+    match Stored::new(&data[1..], Number::F32Le, 1.0) {
+        Some(state) if number == file::HALL_STATE => fields.incidental(name, Value::Real(state.read(), "")),
+        stored => fields.stored(name, stored, dimension),
+    }
     Some(rest)
 }

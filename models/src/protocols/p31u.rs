@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use crate::quantity::{CURRENT, TEMPERATURE, TIME, VOLTAGE};
-use crate::{Direction, Fields, Value};
+use crate::{Direction, Fields, Number, Stored, Value};
 
 /// Six switched rails, then the battery heater's and the battery pack's switches.
 pub const OUTPUTS: usize = 8;
@@ -107,9 +107,7 @@ fn decode_housekeeping(payload: &[u8], fields: &mut Fields) {
     let from =
         |offset: usize| offset.checked_sub(part.start).and_then(|start| payload.get(start..)).unwrap_or(&[]);
     let mut thousandths = |name, offset, dimension| {
-        if let Some(&bytes) = from(offset).first_chunk() {
-            fields.real(name, f64::from(u16::from_be_bytes(bytes)) / 1000.0, dimension);
-        }
+        fields.stored(name, Stored::new(from(offset), Number::U16Be, 1e-3), dimension)
     };
     thousandths("battery.voltage", at::BATTERY_MILLIVOLTS, VOLTAGE);
     thousandths("solar.current", at::SOLAR_MILLIAMPS, CURRENT);
@@ -117,18 +115,16 @@ fn decode_housekeeping(payload: &[u8], fields: &mut Fields) {
     for (rail, name) in CURRENT_NAMES.into_iter().enumerate() {
         thousandths(name, at::OUTPUT_MILLIAMPS + 2 * rail, CURRENT);
     }
-    for (name, &state) in OUTPUT_NAMES.into_iter().zip(from(at::OUTPUT_STATES)) {
-        fields.add(name, Value::Flag(state != 0));
+    for (output, name) in OUTPUT_NAMES.into_iter().enumerate() {
+        fields.stored_flag(name, from(at::OUTPUT_STATES + output));
     }
     if let Some(&bytes) = from(at::GROUND_WATCHDOG_SECONDS).first_chunk() {
-        fields.real("ground_watchdog", u32::from_be_bytes(bytes), TIME);
+        fields.incidental("ground_watchdog", Value::Real(u32::from_be_bytes(bytes).into(), TIME.si()));
     }
     if let Some(&bytes) = from(at::BOOT_COUNT).first_chunk() {
-        fields.add("boot_count", Value::Integer(u32::from_be_bytes(bytes)));
+        fields.incidental("boot_count", Value::Integer(u32::from_be_bytes(bytes)));
     }
-    if let Some(&bytes) = from(at::TEMPERATURES).first_chunk() {
-        fields.real("temperature", i16::from_be_bytes(bytes), TEMPERATURE);
-    }
+    fields.stored("temperature", Stored::new(from(at::TEMPERATURES), Number::I16Be, 1.0), TEMPERATURE);
     if let Some(mode) = from(at::BATTERY_MODE).first().and_then(|&mode| BATTERY_MODES.get(usize::from(mode)))
     {
         fields.add("battery.mode", Value::Word(mode));

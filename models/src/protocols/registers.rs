@@ -43,8 +43,8 @@ impl Protocol for Registers {
         Address::Everyone
     }
 
-    fn expects_reply(&self, _: &[u8]) -> bool {
-        true
+    fn expects_reply(&self, written: &[u8]) -> bool {
+        written.len() <= 1 || (self.bus == BusKind::Spi && written[0] & READ != 0)
     }
 
     fn answers(&self, _: &[u8], _: &[u8]) -> bool {
@@ -55,7 +55,7 @@ impl Protocol for Registers {
 
     fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
         let (Direction::ToUnit, [first, data @ ..]) = (direction, frame) else { return fields.rest(frame) };
-        let is_read = if self.bus == BusKind::Spi { first & READ != 0 } else { data.is_empty() };
+        let is_read = self.expects_reply(frame);
         let register = first & !READ;
         let name = self.names.iter().find(|known| known.0 == register);
         fields.add("command", Value::Word(if is_read { "READ" } else { "WRITE" }));

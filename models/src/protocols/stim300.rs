@@ -11,7 +11,7 @@ use crc::{CRC_32_MPEG_2, Crc};
 use serde::{Deserialize, Serialize};
 
 use crate::quantity::{ACCELERATION, ANGLE, ANGULAR_RATE, STANDARD_GRAVITY, TEMPERATURE, TIME};
-use crate::{Address, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
+use crate::{Address, Damage, Direction, Fields, Frame, Framer, Number, Protocol, Stored, Value, Wire};
 
 pub const RATE_LSB: f64 = PI / 180.0 / (1 << 14) as f64;
 pub const ANGLE_LSB: f64 = PI / 180.0 / (1 << 21) as f64;
@@ -188,26 +188,19 @@ impl Stim300Protocol {
         let mut status = 0;
         for (names, lsb, dimension) in sensors.into_iter().flatten() {
             let group = body.split_off(..10)?;
-            for (name, &[high, middle, low]) in names.into_iter().zip(group.as_chunks().0) {
-                fields.real(
-                    name,
-                    f64::from(i32::from_be_bytes([high, middle, low, 0]) >> 8) * lsb,
-                    dimension,
-                );
+            for (name, bytes) in names.into_iter().zip(group.chunks(3)) {
+                fields.stored(name, Stored::new(bytes, Number::I24Be, lsb), dimension);
             }
             status |= group[9];
         }
         if content.temperature {
-            fields.real(
-                "temperature",
-                f64::from(i16::from_be_bytes(*body.first_chunk()?)) * TEMPERATURE_LSB,
-                TEMPERATURE,
-            );
+            fields.stored("temperature", Stored::new(body, Number::I16Be, TEMPERATURE_LSB), TEMPERATURE);
         }
         let &[.., counter, high, low, _, _, _, _] = body else { return None };
         fields.add("status", Value::Code(status.into()));
-        fields.add("counter", Value::Integer(counter.into()));
-        fields.real("latency", f64::from(u16::from_be_bytes([high, low])) / 1e6, TIME);
+        fields.incidental("counter", Value::Integer(counter.into()));
+        fields
+            .incidental("latency", Value::Real(f64::from(u16::from_be_bytes([high, low])) / 1e6, TIME.si()));
         Some(())
     }
 }

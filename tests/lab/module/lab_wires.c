@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Wires for the lab: an SPI controller (bus 10) joined to an SPI target (bus 11), two I2C adapters joined
- * likewise, and a PWM channel that goes nowhere. Linux's own spidev, i2c-dev, EEPROM backend and PWM sysfs
- * run on top.
+ * likewise, a GPIO output joined to an input, and a PWM channel that goes nowhere. Linux's own spidev, i2c-dev,
+ * EEPROM backend, GPIO character device and PWM sysfs run on top.
  *
  * Unlike the rest of flatbridge this file is under the GPL, version 2, since it is a kernel module. It is
  * for tests alone and is in no package.
  */
 
+#include <linux/gpio/driver.h>
 #include <linux/i2c.h>
+#include <linux/interrupt.h>
+#include <linux/irq_sim.h>
 #include <linux/module.h>
 #include <linux/platform_device.h>
 #include <linux/pwm.h>
@@ -149,6 +152,50 @@ static const struct i2c_algorithm as_target = {
 static struct i2c_adapter i2c_controller = { .name = "lab controller", .nr = CONTROLLER_BUS, .algo = &as_controller };
 static struct i2c_adapter i2c_target = { .name = "lab target", .nr = TARGET_BUS, .algo = &as_target };
 
+static struct irq_domain *jumper_interrupts;
+static int jumper_level;
+
+static int jumper_get(struct gpio_chip *chip, unsigned int line)
+{
+	return READ_ONCE(jumper_level);
+}
+
+static void jumper_set(struct gpio_chip *chip, unsigned int line, int level)
+{
+	unsigned int irq = irq_find_mapping(jumper_interrupts, 0);
+
+	if (xchg(&jumper_level, level) != level && irq)
+		irq_set_irqchip_state(irq, IRQCHIP_STATE_PENDING, true);
+}
+
+static int jumper_output(struct gpio_chip *chip, unsigned int line, int level)
+{
+	jumper_set(chip, line, level);
+	return 0;
+}
+
+static int jumper_input(struct gpio_chip *chip, unsigned int line)
+{
+	return 0;
+}
+
+static int jumper_irq(struct gpio_chip *chip, unsigned int line)
+{
+	return irq_create_mapping(jumper_interrupts, 0);
+}
+
+static struct gpio_chip jumper = {
+	.label = "jumper",
+	.base = -1,
+	.ngpio = 2,
+	.can_sleep = true,
+	.get = jumper_get,
+	.set = jumper_set,
+	.direction_output = jumper_output,
+	.direction_input = jumper_input,
+	.to_irq = jumper_irq,
+};
+
 static int pwm_accept(struct pwm_chip *chip, struct pwm_device *pwm, const struct pwm_state *state)
 {
 	return 0;
@@ -168,7 +215,8 @@ static int __init lab_wires_init(void)
 	controller = spi_alloc_host(&parent->dev, 0);
 	spi_target = spi_alloc_target(&parent->dev, 0);
 	pwm = pwmchip_alloc(&parent->dev, 1, 0);
-	if (!controller || !spi_target || IS_ERR(pwm))
+	jumper_interrupts = irq_domain_create_sim(NULL, 1);
+	if (!controller || !spi_target || IS_ERR(pwm) || IS_ERR(jumper_interrupts))
 		return -ENOMEM;
 
 	controller->transfer_one = controller_transfer;
@@ -177,9 +225,10 @@ static int __init lab_wires_init(void)
 	spi_target->handle_err = target_interrupted;
 	pwm->ops = &pwm_ops;
 	return add_spi(controller, CONTROLLER_BUS) ?: add_spi(spi_target, TARGET_BUS) ?:
-	       i2c_add_numbered_adapter(&i2c_controller) ?: i2c_add_numbered_adapter(&i2c_target) ?: pwmchip_add(pwm);
+	       i2c_add_numbered_adapter(&i2c_controller) ?: i2c_add_numbered_adapter(&i2c_target) ?:
+	       pwmchip_add(pwm) ?: gpiochip_add_data(&jumper, NULL);
 }
 module_init(lab_wires_init);
 
-MODULE_DESCRIPTION("SPI, I2C and PWM wires for flatbridge's lab");
+MODULE_DESCRIPTION("SPI, I2C, GPIO and PWM wires for flatbridge's lab");
 MODULE_LICENSE("GPL");

@@ -6,11 +6,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use flatbridge_models::suggest::advice;
-use flatbridge_models::{Declaration, Direction, Input, InputSpec, Model, Outbox, Period};
+use flatbridge_models::{Declaration, Input, InputSpec, Model, Outbox, Period};
 use flatbridge_models::{Rng, SignalId, SignalKind, SignalSpec, Time, Wiring};
 
 use super::Engine;
 use super::layout::{Layout, Listener, PortLayout, Sum, UnitLayout};
+use super::real::RealSide;
 use super::state::{Mode, State};
 pub use ports::{Duty, PortPlan};
 
@@ -32,6 +33,10 @@ pub struct UnitPlan {
     pub declaration: Declaration,
     pub mode: Mode,
     pub step_every: u64,
+    pub backup_port: Option<usize>,
+    /// Its `power` counts from the unit's first signal.
+    pub real: Option<RealSide>,
+    pub twin_of: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,7 +72,7 @@ impl Blueprint {
             state.signals.watch(SignalId(index));
         }
         let framers_of = |port: &PortLayout| {
-            port.channels.iter().map(|channel| channel.protocol.framer(Direction::ToUnit)).collect()
+            port.channels.iter().map(|channel| channel.protocol.framer(port.inward())).collect()
         };
         let mut engine = Engine {
             framers: layout.ports.iter().map(framers_of).collect(),
@@ -102,31 +107,41 @@ impl<'a> Assembly<'a> {
         blueprint.units.iter().for_each(|plan| self.declare_unit(plan));
         blueprint.ports.iter().for_each(|plan| self.declare_port(plan));
         for (unit, plan) in blueprint.units.iter().enumerate() {
-            for link in &plan.declaration.links {
-                self.attach(unit, link);
-            }
+            self.attach_links(unit);
             for (index, input) in plan.declaration.inputs.iter().enumerate() {
                 let source = self.connect(unit, Input::at(index), input);
                 self.layout.units[unit].wiring.inputs.push(source);
             }
-            self.feed_sums(unit);
+            match plan.twin_of {
+                Some(original) => self.copy_sums(original, unit),
+                None => self.feed_sums(unit),
+            }
         }
+        self.check_real_ports();
         (0..blueprint.ports.len()).for_each(|port| self.connect_port(port));
         self.sort();
         if self.flaws.is_empty() { Ok(self.layout) } else { Err(self.flaws) }
     }
 
     fn flaw(&mut self, place: Place, key: &str, cause: String, fix: impl Into<String>) {
-        if !self.flaws.last().is_some_and(|flaw| flaw.place == place && flaw.key == key) {
+        // A twin has the flaws of its original, which are reported there.
+        let is_twins = matches!(place, Place::Unit(unit) if self.blueprint.units[unit].twin_of.is_some());
+        if !is_twins && !self.flaws.last().is_some_and(|flaw| flaw.place == place && flaw.key == key) {
             self.flaws.push(Flaw { place, key: key.into(), cause, fix: fix.into() });
         }
     }
 
     fn declare_unit(&mut self, plan: &UnitPlan) {
+        let first = self.layout.signals.len();
         self.layout.units.push(UnitLayout {
             name: plan.name.clone(),
             model: plan.model_name.clone(),
-            wiring: Wiring { first_signal: SignalId(self.layout.signals.len()), inputs: Vec::new() },
+            real: plan
+                .real
+                .clone()
+                .map(|real| RealSide { power: real.power.map(|power| SignalId(first + power.0)), ..real }),
+            twin_of: plan.twin_of,
+            wiring: Wiring { first_signal: SignalId(first), inputs: Vec::new() },
             signal_count: plan.declaration.signals.len(),
             electrical: plan.declaration.electrical,
             links: Vec::new(),
@@ -136,6 +151,7 @@ impl<'a> Assembly<'a> {
         });
         for mut signal in plan.declaration.signals.iter().cloned() {
             signal.name = format!("{}.{}", plan.name, signal.name);
+            signal.settable.take_if(|_| plan.twin_of.is_some());
             self.declare_signal(signal);
         }
     }
@@ -163,8 +179,13 @@ impl<'a> Assembly<'a> {
             (Some(_), None) => format!("`{key}` needs a true-or-false signal, which `{name}` is not"),
             (Some(_), Some(symbol)) => format!("`{key}` needs a signal in {symbol}, which `{name}` is not"),
         };
-        let fitting =
-            self.layout.signals.iter().filter(|signal| fits(signal)).map(|signal| signal.name.as_str());
+        let fitting = self
+            .layout
+            .signals
+            .iter()
+            .enumerate()
+            .filter(|&(id, signal)| fits(signal) && !self.layout.is_twins(SignalId(id)));
+        let fitting = fitting.map(|(_, signal)| signal.name.as_str());
         let fix = if self.flaws.len() < MOST_ADVISED { advice(name, fitting) } else { "name another".into() };
         self.flaw(place, key, cause, fix);
         None
@@ -199,6 +220,17 @@ impl<'a> Assembly<'a> {
             let load = format!("{}.load", self.layout.signals[supply.0].name);
             self.add_term(unit, electrical.power_draw.id(first), &load, 1.0);
         }
+    }
+
+    /// A twin sees the same loads as its original, and adds to nothing itself.
+    fn copy_sums(&mut self, original: usize, twin: usize) {
+        let units = &mut self.layout.units;
+        let offset = units[twin].wiring.first_signal.0 - units[original].wiring.first_signal.0;
+        units[twin].sums = units[original]
+            .sums
+            .iter()
+            .map(|sum| Sum { total: SignalId(sum.total.0 + offset), terms: sum.terms.clone() })
+            .collect();
     }
 
     fn add_term(&mut self, unit: usize, term: SignalId, sum_name: &str, gain: f64) -> bool {

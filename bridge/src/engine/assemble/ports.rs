@@ -84,7 +84,8 @@ impl Assembly<'_> {
             role,
             active,
             sense: None,
-            hosts: Vec::new(),
+            host: None,
+            faces_real_units: false,
         });
     }
 
@@ -109,20 +110,21 @@ impl Assembly<'_> {
         let powered = |unit: usize| {
             Some(layout.units[unit].electrical?.powered.id(layout.units[unit].wiring.first_signal))
         };
-        // A unit's own line floats when it has no power, except for the line that tells just that.
-        let hosts: Vec<SignalId> = match (&plan.duty, followed) {
-            (Duty::Output { .. } | Duty::Tachometer { .. }, Some(source)) => layout
-                .owner(source)
-                .and_then(powered)
-                .filter(|&powered| powered != source)
-                .into_iter()
-                .collect(),
-            _ => layout.ports[port].members().filter_map(|member| powered(member.unit)).collect(),
+        // A unit's own line floats when it has no power, except for the lines that are about its power.
+        let is_about_power = |unit: usize, source| {
+            powered(unit) == Some(source)
+                || layout.units[unit].real.as_ref().is_some_and(|real| real.power == Some(source))
         };
-        for signal in hosts.iter().chain(&sense) {
+        let host = match (&plan.duty, followed) {
+            (Duty::Output { .. } | Duty::Tachometer { .. }, Some(source)) => {
+                layout.owner(source).filter(|&unit| !is_about_power(unit, source)).and_then(powered)
+            }
+            _ => None,
+        };
+        for signal in host.iter().chain(&sense) {
             layout.listeners[signal.0].push(Listener::Activity { port });
         }
-        (layout.ports[port].hosts, layout.ports[port].sense) = (hosts, sense);
+        (layout.ports[port].host, layout.ports[port].sense) = (host, sense);
         match &mut layout.ports[port].role {
             Role::Target { ready_when: slot, .. } | Role::Input { drives: slot, .. } => *slot = followed,
             Role::Output { level, source, .. } => {
@@ -149,32 +151,89 @@ impl Assembly<'_> {
         }
     }
 
-    pub(super) fn attach(&mut self, unit: usize, spec: &LinkSpec) {
-        let Some(port) = spec.port else { return };
-        let objection = self
-            .clash(unit, spec, port)
-            .or_else(|| self.overload(spec, port))
-            .or_else(|| self.misfit(spec, port));
-        if let Some((key, cause, fix)) = objection {
-            self.flaw(Place::Unit(unit), key, cause, fix);
+    pub(super) fn attach_links(&mut self, unit: usize) {
+        let plan = &self.blueprint.units[unit];
+        let links = plan
+            .declaration
+            .links
+            .iter()
+            .enumerate()
+            .filter_map(|(index, spec)| Some((Link(index), spec, spec.port?)));
+        let backup =
+            plan.declaration.links.first().zip(plan.backup_port).map(|(spec, port)| (Link(0), spec, port));
+        for (model_link, spec, port) in links.chain(backup) {
+            let link = Link(self.layout.units[unit].links.len());
+            if plan.twin_of.is_none() {
+                let objection = self
+                    .clash(unit, spec, port)
+                    .or_else(|| self.overload(spec, port))
+                    .or_else(|| self.misfit(spec, port));
+                self.join(
+                    Member { unit, link },
+                    spec,
+                    port,
+                    objection.map(|(key, cause, fix)| {
+                        (if link == model_link { key } else { "backup_port" }, cause, fix)
+                    }),
+                );
+            }
+            self.layout.units[unit].links.push(LinkLayout {
+                port,
+                model_link,
+                address: spec.address,
+                protocol: spec.protocol.clone(),
+                image: spec.image,
+                stream_period: spec.stream.as_ref().map(|stream| stream.2.times(1)),
+                poll: spec.poll.clone(),
+            });
         }
+    }
 
+    /// Puts each real unit on its own port, once it is known which ports the flight computer has.
+    pub(super) fn check_real_ports(&mut self) {
+        for (unit, plan) in self.blueprint.units.iter().enumerate() {
+            let (Some(port), Some(spec)) =
+                (plan.real.as_ref().and_then(|real| real.port), plan.declaration.links.first())
+            else {
+                continue;
+            };
+            let layout = &self.layout.ports[port];
+            let objection = match self.blueprint.ports[port].duty {
+                _ if !layout.faces_real_units && !layout.channels.is_empty() => Some((
+                    format!("port `{}` faces the flight computer", layout.name),
+                    "give real units a port of their own, or leave `real_port` out for a shared bus".into(),
+                )),
+                Duty::Target { .. } => Some((
+                    format!("the bridge must be the controller on `{}`", layout.name),
+                    "give that port role = \"controller\"".into(),
+                )),
+                Duty::Controller if spec.poll.is_none() => {
+                    Some(("this model cannot poll a real unit".into(), "remove `real_port`".into()))
+                }
+                _ => self
+                    .clash(unit, spec, port)
+                    .or_else(|| self.overload(spec, port))
+                    .map(|(_, cause, fix)| (cause, fix)),
+            };
+            self.layout.ports[port].faces_real_units = true;
+            self.join(
+                Member { unit, link: Link(0) },
+                spec,
+                port,
+                objection.map(|(cause, fix)| ("real_port", cause, fix)),
+            );
+        }
+    }
+
+    fn join(&mut self, member: Member, spec: &LinkSpec, port: usize, objection: Option<Objection>) {
+        if let Some((key, cause, fix)) = objection {
+            self.flaw(Place::Unit(member.unit), key, cause, fix);
+        }
         let channels = &mut self.layout.ports[port].channels;
-        let channel =
-            channels.iter().position(|channel| channel.protocol.framing() == spec.protocol.framing());
-        let channel = channel.unwrap_or_else(|| {
-            channels.push(Channel { protocol: spec.protocol.clone(), members: Vec::new() });
-            channels.len() - 1
-        });
-        let links = &mut self.layout.units[unit].links;
-        channels[channel].members.push(Member { unit, link: Link(links.len()) });
-        links.push(LinkLayout {
-            port,
-            channel,
-            address: spec.address,
-            protocol: spec.protocol.clone(),
-            image: spec.image,
-        });
+        match channels.iter_mut().find(|channel| channel.protocol.framing() == spec.protocol.framing()) {
+            Some(channel) => channel.members.push(member),
+            None => channels.push(Channel { protocol: spec.protocol.clone(), members: vec![member] }),
+        }
     }
 
     fn clash<'s>(&self, unit: usize, spec: &'s LinkSpec, port: usize) -> Option<Objection<'s>> {

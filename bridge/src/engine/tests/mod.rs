@@ -1,8 +1,10 @@
 //! The engine in virtual time, built from bench files as users write them.
 
+mod faults;
 mod lines;
 mod physics;
 mod purity;
+mod swapping;
 mod timing;
 mod units;
 
@@ -134,7 +136,7 @@ impl Rig {
 
     fn set(&mut self, name: &str, value: f64) -> &mut Self {
         let signal = self.engine.layout().find_signal(name).unwrap();
-        self.engine.obey(Order::Set(signal, value), &mut self.sent);
+        self.engine.obey(Order::Set(signal, value), &mut self.sent).ok();
         self
     }
 

@@ -17,8 +17,13 @@ fn deviation(values: impl Iterator<Item = f64> + Clone) -> f64 {
 #[test]
 fn units_are_evaluated_after_those_that_they_read() {
     let engine = engine(CUBESAT);
-    let order: Vec<_> =
-        engine.layout().order.iter().map(|&unit| engine.layout().units[unit].name.as_str()).collect();
+    let order: Vec<_> = engine
+        .layout()
+        .order
+        .iter()
+        .map(|&unit| engine.layout().units[unit].name.as_str())
+        .filter(|name| !name.ends_with(".model"))
+        .collect();
     assert_eq!(order, ["eps", "wheel_x", "wheel_y", "wheel_z", "plant", "imu"]);
 }
 

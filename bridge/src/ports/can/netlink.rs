@@ -33,7 +33,8 @@ pub fn inspect_interface(name: &str, bus: &Bus) -> io::Result<Inspection> {
 
     let fd = bus.data_bit_rate.map(|rate| format!(" dbitrate {rate} fd on")).unwrap_or_default();
     let settings = format!(
-        "sudo ip link set {name} down && sudo ip link set {name} up type can bitrate {}{fd} restart-ms {RESTART_MS}",
+        "sudo ip link set {name} down; sudo ip link set {name} type can restart-ms {RESTART_MS}; \
+         sudo ip link set {name} up type can bitrate {}{fd}",
         bus.bit_rate
     );
     Ok(Inspection {
@@ -64,13 +65,17 @@ pub fn configure(name: &str, bus: &Bus) -> io::Result<()> {
                     CanCtrlMode::Fd,
                     bus.data_bit_rate.is_some(),
                 )),
-                restart_ms: Some(RESTART_MS),
                 ..Default::default()
             })?;
+            // Some drivers, such as gs_usb, refuse this.
+            interface.set_restart_ms(RESTART_MS).ok();
         }
         if needs_settings || !found.is_up { interface.bring_up() } else { Ok(()) }
     };
     let Err(error) = apply() else { return Ok(()) };
+    if found.is_up {
+        CanInterface::open(name).and_then(|interface| interface.bring_up()).ok();
+    }
     match inspect_interface(name, bus)? {
         Inspection { is_up: true, has_right_rates: true, .. } => Ok(()),
         Inspection { remedy, .. } => Err(io::Error::other(format!(

@@ -144,6 +144,7 @@ impl Driver for SpiTarget {
                 self.enter(Phase::Ordered, None);
             }
             Phase::Idle if is_due => self.enter(Phase::Idle, None),
+            Phase::Loading if is_due && !is_fresh => self.enter(Phase::Draining, Some(now)),
             Phase::Loading if is_due => self.enter(Phase::Armed, Some(now + self.realign)),
             Phase::Armed if is_due || !is_fresh => self.enter(Phase::Draining, after_guard),
             Phase::Draining if is_due => {

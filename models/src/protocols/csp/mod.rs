@@ -128,6 +128,22 @@ impl<'a> Packet<'a> {
     }
 }
 
+/// A request of the bridge's own, from the highest address that a node may have.
+pub fn request(version: Version, node: u16, port: u8, payload: &[u8]) -> Frame {
+    let header = Header {
+        priority: 2,
+        source: version.broadcast() - 1,
+        destination: node,
+        destination_port: port,
+        source_port: 32,
+        flags: 0,
+    };
+    let mut frame = Frame::new();
+    header.write(version, &mut frame);
+    frame.put(payload);
+    frame
+}
+
 fn seal(version: Version, frame: &mut [u8]) {
     let packet = Packet::parse(version, frame).filter(|packet| packet.header.crc_length() > 0);
     if let (Some(crc), Some(tail)) =

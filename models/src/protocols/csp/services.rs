@@ -62,9 +62,11 @@ pub fn decode(port: u8, payload: &[u8], direction: Direction, fields: &mut Field
     let Some(name) = NAMES.get(usize::from(port)) else { return false };
     fields.add("command", Value::Word(name));
     match (port, payload.try_into().map(u32::from_be_bytes), direction) {
-        (UPTIME, Ok(seconds), Direction::FromUnit) => fields.real("uptime", seconds, TIME),
+        (UPTIME, Ok(seconds), Direction::FromUnit) => {
+            fields.incidental("uptime", Value::Real(seconds.into(), TIME.si()))
+        }
         (FREE_MEMORY | FREE_BUFFERS, Ok(free), Direction::FromUnit) => {
-            fields.add("free", Value::Integer(free))
+            fields.incidental("free", Value::Integer(free))
         }
         _ => fields.rest(payload),
     }

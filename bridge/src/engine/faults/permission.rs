@@ -1,0 +1,71 @@
+//! Which faults may, and which can, act on a real unit.
+
+use flatbridge_models::Direction;
+
+use super::{Effect, Fault, FaultPhase, UnitFault};
+use crate::engine::layout::Role;
+use crate::engine::{Objection, Pass};
+
+impl Pass<'_> {
+    pub(super) fn check_fault(&self, fault: &Fault) -> Result<(), Objection> {
+        let mut real_units = (0..self.layout.units.len()).filter(|&unit| self.mode(unit).is_real());
+        if let Some(unit) =
+            fault.effect.unit().filter(|&unit| self.mode(unit).is_real() && !self.can_reach(fault, unit))
+        {
+            return Err(Objection::OutOfReach { unit });
+        }
+        real_units
+            .find(|&unit| self.is_forbidden(fault, unit))
+            .map_or(Ok(()), |unit| Err(Objection::NotAllowed { unit, fault: None }))
+    }
+
+    /// Otherwise adding a fault first and swapping afterwards would be a way round the permission.
+    pub(in crate::engine) fn check_faults_before_real(&self, unit: usize) -> Result<(), Objection> {
+        let mut live = self.state.faults.iter().filter(|live| live.status.phase != FaultPhase::Done);
+        let forbidden = live.find(|live| self.is_forbidden(&live.fault, unit));
+        forbidden.map_or(Ok(()), |live| Err(Objection::NotAllowed { unit, fault: Some(live.status.id) }))
+    }
+
+    fn can_reach(&self, fault: &Fault, unit: usize) -> bool {
+        let Some(real) = self.real_side(unit) else { return false };
+        match fault.effect {
+            Effect::Unit(_, UnitFault::Own { .. } | UnitFault::Reset) => false,
+            Effect::Unit(_, UnitFault::Overcurrent { .. }) => true,
+            Effect::Unit(_, UnitFault::Unpowered) => real.port.is_some() || real.power.is_some(),
+            _ => real.port.is_some(),
+        }
+    }
+
+    /// Whether the fault would alter commands to the unit or move its power line, with no leave to.
+    fn is_forbidden(&self, fault: &Fault, unit: usize) -> bool {
+        let Some(real) = self.real_side(unit).filter(|real| !real.allows_faults) else { return false };
+        let layout = self.layout;
+        let alters_commands_or_power = |target: usize| match fault.effect {
+            Effect::Unit(of, kind) => {
+                of == target && matches!(kind, UnitFault::Unpowered | UnitFault::Hang | UnitFault::Reset)
+            }
+            Effect::Frame(of, _) => of == target && fault.trigger.direction == Direction::ToUnit,
+            Effect::Port(port, _) => layout.units[target].links.iter().any(|link| link.port == port),
+            Effect::Signal(..) => false,
+        };
+        // With a power line, whatever can switch a supply upstream moves that line.
+        let supplies = std::iter::successors(layout.units[unit].supply(), |&supply| {
+            layout.units[layout.owner(supply)?].supply()
+        });
+        let mut upstream = supplies.filter(|_| real.power.is_some());
+        if let Effect::Port(port, _) = fault.effect {
+            let is_in_the_way = match layout.ports[port].role {
+                Role::Output { source, .. } => source.is_some() && source == real.power,
+                Role::Input { level, drives, .. } => {
+                    upstream.clone().any(|supply| supply == level || Some(supply) == drives)
+                }
+                _ => real.port == Some(port),
+            };
+            if is_in_the_way {
+                return true;
+            }
+        }
+        alters_commands_or_power(unit)
+            || upstream.any(|supply| layout.owner(supply).is_some_and(alters_commands_or_power))
+    }
+}

@@ -1,0 +1,125 @@
+//! What users can tell the engine, and what it tells them.
+
+use flatbridge_models::SignalId;
+
+use super::Pass;
+use super::faults::Fault;
+use super::state::Mode;
+
+/// The longest write to a real unit on SPI or I2C, and the longest answer to a poll.
+pub type Transferred = heapless::Vec<u8, 64>;
+
+/// An order, already checked against the [`Layout`](super::Layout).
+#[derive(Clone, Debug)]
+pub enum Order {
+    Set(SignalId, f64),
+    /// With `sync`, the real unit is commanded into the model's state.
+    Swap {
+        unit: usize,
+        to: Mode,
+        sync: bool,
+    },
+    /// Takes up the mode that a unit had before a restart.
+    Resume {
+        unit: usize,
+        mode: Mode,
+    },
+    /// Runs `on_release`, because the bridge is ending.
+    Release {
+        unit: usize,
+    },
+    RestartShadow {
+        unit: usize,
+    },
+    /// A real unit's answer to its poll, if it gave one.
+    Polled {
+        unit: usize,
+        answer: Option<Transferred>,
+    },
+    AddFault(Fault),
+    /// One fault, or all.
+    ClearFault(Option<u32>),
+}
+
+/// For [`Order::AddFault`] the new fault's id, and otherwise zero.
+pub type Outcome = Result<u32, Objection>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Objection {
+    /// The model put the signal back.
+    NotTaken,
+    /// A swap is still under way.
+    Busy,
+    /// This fault, or the one being added, needs the bench file's permission to touch this real unit.
+    NotAllowed {
+        unit: usize,
+        fault: Option<u32>,
+    },
+    /// The bridge has no way to do this to the real unit.
+    OutOfReach {
+        unit: usize,
+    },
+    TooManyFaults,
+    NoSuchFault,
+}
+
+/// Something that the engine did or noticed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Happening {
+    Swapped {
+        unit: usize,
+        mode: Mode,
+    },
+    FailedOver {
+        unit: usize,
+    },
+    TwoResponders {
+        unit: usize,
+        port: usize,
+        times: u64,
+    },
+    /// A real unit did not answer a command of the bridge's own.
+    Unconfirmed {
+        unit: usize,
+    },
+    FaultStarted {
+        id: u32,
+    },
+    FaultEnded {
+        id: u32,
+    },
+    /// The flight computer wrote this to a unit on SPI or I2C, and the real one must get it too.
+    WriteForReal {
+        unit: usize,
+        bytes: Transferred,
+    },
+}
+
+impl Pass<'_> {
+    pub(super) fn obey(&mut self, order: Order) -> Outcome {
+        match order {
+            Order::Set(signal, value) => {
+                self.overwrite(signal, value);
+                (self.state.signals.get(signal) == value).then_some(()).ok_or(Objection::NotTaken)?;
+            }
+            Order::Swap { unit, to, sync } => self.swap(unit, to, sync)?,
+            Order::Resume { unit, mode } => {
+                if mode.is_real() {
+                    self.check_faults_before_real(unit)?;
+                }
+                self.resume(unit, mode);
+            }
+            Order::Release { unit } => {
+                self.state.units[unit].is_released = true;
+                self.release_real(unit);
+                self.progress(unit);
+            }
+            Order::RestartShadow { unit } => self.restart_shadow(unit),
+            Order::Polled { unit, answer } => self.take_poll(unit, answer.as_deref()),
+            Order::AddFault(fault) => return self.add_fault(fault),
+            Order::ClearFault(Some(id)) => self.clear_fault(id)?,
+            Order::ClearFault(None) => self.clear_all_faults(),
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,263 @@
+//! Changing a unit's mode between transactions.
+//!
+//! ```text
+//!            ┌─► Finishing ─► Arriving ─► real or shadow ─► Leaving ─► Breaking ─┐
+//!   virtual ─┤                                                 (shared bus only)  ├─► virtual or off
+//!            └─► Finishing ─► off                                                ─┘
+//! ```
+
+use std::time::Duration;
+
+use flatbridge_models::{Intent, Link, SignalId, Time};
+
+use super::{Phase, RealSide, Stage};
+use crate::engine::layout::Member;
+use crate::engine::queue::Event;
+use crate::engine::state::{Life, Mode};
+use crate::engine::{Happening, Objection, Pass, Voice};
+
+/// How often to look whether the model has finished sending.
+const FINISHING_POLL: Duration = Duration::from_micros(500);
+/// A flight computer that never leaves a gap does not hold a swap up for longer than this.
+const LEAVING_PATIENCE: Duration = Duration::from_secs(1);
+/// How much longer than its model a real unit may take to boot.
+const BOOT_PATIENCE: Duration = Duration::from_secs(1);
+
+impl<'a> Pass<'a> {
+    pub(in crate::engine) fn mode(&self, unit: usize) -> Mode {
+        self.state.units[unit].status.mode
+    }
+
+    pub(in crate::engine) fn real_side(&self, unit: usize) -> Option<&'a RealSide> {
+        self.layout.units[unit].real.as_ref()
+    }
+
+    pub(in crate::engine) fn swap(&mut self, unit: usize, to: Mode, sync: bool) -> Result<(), Objection> {
+        let from = self.mode(unit);
+        if self.state.reals[unit].phase.is_handing_over() {
+            return Err(Objection::Busy);
+        }
+        if to.is_real() && !from.is_real() {
+            self.check_faults_before_real(unit)?;
+        }
+        match (from.is_real(), to.is_real()) {
+            (true, false) => self.begin_leaving(unit, to),
+            (true, true) => self.enter(unit, to),
+            (false, false) if from == to => {}
+            (false, _) => {
+                self.state.reals[unit].phase =
+                    if to == Mode::Virtual { Phase::Settled } else { Phase::Finishing };
+                self.enter(unit, to);
+            }
+        }
+        if to.is_real() && sync {
+            self.command_real(unit, Intent::Match);
+        } else if to.is_real() && !from.is_real() {
+            self.recall_release(unit);
+        }
+        if to == Mode::Shadow && from != to {
+            self.restart_shadow(unit);
+        }
+        self.progress(unit);
+        Ok(())
+    }
+
+    /// Takes up a mode from before a restart, with no handover: whatever is on the wires is there already.
+    pub(in crate::engine) fn resume(&mut self, unit: usize, mode: Mode) {
+        self.state.units[unit].status.mode = mode;
+        self.apply_mode(unit);
+        if mode == Mode::Shadow {
+            self.restart_shadow(unit);
+        }
+        self.progress(unit);
+    }
+
+    fn enter(&mut self, unit: usize, mode: Mode) {
+        if std::mem::replace(&mut self.state.units[unit].status.mode, mode) != mode {
+            self.out.happened(self.state.now, Happening::Swapped { unit, mode });
+        }
+        let real = &mut self.state.reals[unit];
+        (real.silences, real.heard_at) = (0, self.state.now);
+        self.apply_mode(unit);
+    }
+
+    fn apply_mode(&mut self, unit: usize) {
+        let (layout, mode) = (&self.layout.units[unit], self.mode(unit));
+        if !mode.is_real() {
+            layout.signals().for_each(|signal| self.state.signals.pin(signal, None));
+        }
+        if let Some(real) = &layout.real {
+            self.state.units[real.twin].status.mode =
+                if mode == Mode::Shadow { Mode::Virtual } else { Mode::Off };
+            self.follow_supply(real.twin);
+        }
+        self.refresh_unit_faults(unit);
+        layout.links.iter().for_each(|link| self.review_activity(link.port));
+    }
+
+    /// What the real unit said when it was last released still holds, and its model must not believe otherwise.
+    fn recall_release(&mut self, unit: usize) {
+        for signal in self.layout.units[unit].signals() {
+            if let Some((value, _)) =
+                self.state.observed[signal.0].filter(|seen| seen.1 >= self.state.reals[unit].released_at)
+            {
+                self.state.signals.set(signal, value);
+            }
+        }
+        self.call(unit, |model, cx| model.adopt(cx));
+    }
+
+    pub(super) fn begin_leaving(&mut self, unit: usize, to: Mode) {
+        self.state.reals[unit].phase = Phase::Leaving { to, deadline: self.state.now + LEAVING_PATIENCE };
+        // On a shared bus the model cannot speak until the real unit has gone, so this comes first.
+        if self.real_side(unit).is_some_and(|real| real.port.is_none()) {
+            self.release_real(unit);
+        }
+    }
+
+    pub(in crate::engine) fn release_real(&mut self, unit: usize) {
+        self.state.reals[unit].released_at = Time(self.state.now.0 + 1);
+        if self.real_side(unit).is_some_and(|real| real.rests_on_release) {
+            self.command_real(unit, Intent::Rest);
+        }
+    }
+
+    fn command_real(&mut self, unit: usize, intent: Intent) {
+        self.call_as(Voice::ToReal, unit, |model, cx| model.command_real(cx, Link(0), intent));
+    }
+
+    fn take_over(&mut self, unit: usize, to: Mode) {
+        self.state.reals[unit].phase = Phase::Settled;
+        self.enter(unit, to);
+        if self.real_side(unit).is_some_and(|real| real.port.is_some()) {
+            self.release_real(unit);
+        }
+        while let Some(index) =
+            self.state.reals[unit].pending.iter().position(|pending| pending.stage == Stage::Deferred)
+        {
+            if let Some(pending) =
+                self.state.reals[unit].pending.remove(index).filter(|_| to == Mode::Virtual)
+            {
+                self.tell_model(Voice::Reply(pending.via), pending.via, &pending.request);
+            }
+        }
+    }
+
+    /// Does whatever is due for a unit's real side, and arranges to be called when more will be.
+    pub(in crate::engine) fn progress(&mut self, unit: usize) {
+        self.expire_requests(unit);
+        let phase_ends = self.advance_phase(unit);
+        let next_timeout = self.send_requests(unit);
+        let stream_due = self.watch_stream(unit);
+        self.switch_real_power(unit);
+
+        let wake_at = &mut self.state.reals[unit].wake_at;
+        let due = [phase_ends, next_timeout, stream_due].into_iter().flatten().min();
+        if let Some(due) = due.filter(|&due| wake_at.is_none_or(|planned| due < planned)) {
+            if wake_at.replace(due).is_some() {
+                self.state.queue.cancel(|event| event == Event::Handover { unit });
+            }
+            self.state.queue.schedule(due.max(self.state.now), Event::Handover { unit });
+        }
+    }
+
+    pub(in crate::engine) fn wake_real_side(&mut self, unit: usize) {
+        let (stall, horizon) = (self.horizon - self.state.now, self.horizon);
+        let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
+        let state = &mut self.state.reals[unit];
+        state.wake_at = None;
+        // After a stall of our own the reply may be waiting unread, so the real unit gets its time afresh.
+        if stall > timeout / 4 {
+            state.heard_at = horizon;
+            state
+                .pending
+                .iter_mut()
+                .filter(|pending| pending.sent_at().is_some())
+                .for_each(|pending| pending.stage = Stage::Sent(horizon));
+        }
+        self.progress(unit);
+    }
+
+    /// Returns when the phase may next change with no other cause.
+    fn advance_phase(&mut self, unit: usize) -> Option<Time> {
+        let (now, real) = (self.state.now, self.real_side(unit));
+        let (is_split, has_line) =
+            (real.is_some_and(|real| real.port.is_some()), real.is_some_and(|real| real.power.is_some()));
+        let break_time =
+            real.filter(|_| has_line && !is_split).map_or(Duration::ZERO, |real| real.break_time);
+        let is_awaited = |pending: &super::Pending| {
+            pending.stage != Stage::Deferred && (!is_split || pending.own_attempts.is_none())
+        };
+        let is_idle = !self.state.reals[unit].pending.iter().any(is_awaited);
+
+        let next = match self.state.reals[unit].phase {
+            Phase::Finishing if self.is_sending(unit) => return Some(now + FINISHING_POLL),
+            Phase::Finishing if has_line && self.mode(unit).is_real() => {
+                let boot_time = self.layout.units[unit]
+                    .electrical
+                    .map(|electrical| electrical.boot_time)
+                    .unwrap_or_default();
+                Phase::Arriving {
+                    line_at: now + break_time,
+                    cover_until: now + break_time + boot_time + BOOT_PATIENCE,
+                }
+            }
+            Phase::Finishing => Phase::Settled,
+            Phase::Arriving { line_at, .. } if now < line_at => return Some(line_at),
+            Phase::Arriving { cover_until, .. } if now < cover_until => return Some(cover_until),
+            Phase::Arriving { .. } => Phase::Settled,
+            Phase::Leaving { deadline, .. } if !is_split && !is_idle && now < deadline => {
+                return Some(deadline);
+            }
+            Phase::Leaving { to, .. } if !is_split && has_line => {
+                Phase::Breaking { to, until: now + break_time }
+            }
+            Phase::Breaking { until, .. } if now < until => return Some(until),
+            Phase::Leaving { to, .. } | Phase::Breaking { to, .. } if is_idle || !(is_split || has_line) => {
+                self.take_over(unit, to);
+                return None;
+            }
+            Phase::Leaving { .. } | Phase::Breaking { .. } | Phase::Settled => return None,
+        };
+        self.state.reals[unit].phase = next;
+        self.apply_mode(unit);
+        self.advance_phase(unit)
+    }
+
+    pub(in crate::engine) fn switch_real_power(&mut self, unit: usize) {
+        let Some(line): Option<SignalId> = self.real_side(unit).and_then(|real| real.power) else { return };
+        let is_wanted = match self.state.reals[unit].phase {
+            Phase::Finishing | Phase::Breaking { .. } => false,
+            Phase::Arriving { line_at, .. } => self.state.now >= line_at,
+            Phase::Settled | Phase::Leaving { .. } => {
+                self.mode(unit).is_real() || self.state.reals[unit].has_own_commands()
+            }
+        };
+        self.state.signals.set(line, (is_wanted && self.is_supplied(unit)).into());
+    }
+
+    /// A unit that only streams is never asked anything, so its silence needs a clock.
+    fn watch_stream(&mut self, unit: usize) -> Option<Time> {
+        let real = self.real_side(unit)?;
+        let (limit, period) =
+            (real.failover?, self.layout.link(Member { unit, link: Link(0) }).stream_period?);
+        if !self.mode(unit).is_real() || self.state.reals[unit].phase != Phase::Settled {
+            return None;
+        }
+        let (now, patience) = (self.state.now, real.reply_timeout + period);
+        if self.state.units[unit].status.life != Life::Running {
+            self.state.reals[unit].heard_at = now;
+        }
+        if now - self.state.reals[unit].heard_at < patience * limit {
+            return Some(now + patience);
+        }
+        self.fail_over(unit);
+        Some(now)
+    }
+
+    pub(super) fn fail_over(&mut self, unit: usize) {
+        self.out.happened(self.state.now, Happening::FailedOver { unit });
+        self.state.reals[unit].pending.iter_mut().for_each(|pending| pending.is_covered = true);
+        self.begin_leaving(unit, Mode::Virtual);
+    }
+}

@@ -1,0 +1,330 @@
+//! Comparing a real unit with a twin of its model that gets the same commands and is told nothing else.
+//!
+//! The two never sample at quite the same instant. So a value departs only if it is out of tolerance of
+//! everything that the twin's signal did from a little before until a little after.
+
+use std::time::Duration;
+
+use flatbridge_models::{Direction, Field, Fields, Link, SignalId, Time, Value, Wire};
+use serde::{Deserialize, Serialize};
+
+use super::{Kept, Pending};
+use crate::engine::layout::Member;
+use crate::engine::state::{Life, Mode};
+use crate::engine::{Pass, Voice};
+
+const MOST_FIELDS: usize = 40;
+/// Room for one model's state on its way to its twin.
+const MOST_STATE_BYTES: usize = 16 * 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Tolerances {
+    /// A share of the largest value that the field has had.
+    pub relative: f64,
+    pub time: Duration,
+    pub latency: Duration,
+    /// For each of the unit's signals.
+    pub absolute: Vec<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reading {
+    Number(f64),
+    /// The start of a text or of some bytes, with a checksum of all of it.
+    Text(heapless::Vec<u8, 24>, u64),
+    Bytes(heapless::Vec<u8, 24>, u64),
+    Absent,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Departure {
+    pub at: Time,
+    pub real: Reading,
+    pub model: Reading,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Band(f64, f64);
+
+/// A departure that the twin may yet explain by getting to the same value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Suspect {
+    departure: Departure,
+    band: Band,
+    tolerance: f64,
+    samples: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Comparison {
+    pub name: heapless::String<32>,
+    pub unit: heapless::String<16>,
+    pub samples: u64,
+    pub departures: u64,
+    pub worst: Option<Departure>,
+    peak: f64,
+    /// The twin's signal, and its range over the last two spans of the time tolerance.
+    follows: Option<(SignalId, [Band; 2])>,
+    suspect: Option<Suspect>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ShadowReport {
+    pub since: Time,
+    pub frames: u64,
+    /// Requests that the twin answered and the real unit did not, and the other way round.
+    pub unanswered: u64,
+    pub unexpected: u64,
+    /// The real unit's quickest and slowest reply, less the wire time.
+    pub latency: Option<(Duration, Duration)>,
+    pub fields: heapless::Vec<Comparison, MOST_FIELDS>,
+    band_since: Time,
+}
+
+impl Reading {
+    fn of(value: Value) -> Self {
+        let start = |bytes: &[u8]| bytes.iter().copied().take(24).collect();
+        let checksum = |bytes: &[u8]| {
+            bytes.iter().fold(0u64, |sum, &byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3))
+        };
+        match value {
+            Value::Real(value, _) => Self::Number(value),
+            Value::Integer(value) | Value::Code(value) => Self::Number(value.into()),
+            Value::Flag(flag) => Self::Number(flag.into()),
+            Value::Word(word) => Self::Text(start(word.as_bytes()), checksum(word.as_bytes())),
+            Value::Text(text) => Self::Text(start(text), checksum(text)),
+            Value::Bytes(bytes) => Self::Bytes(start(bytes), checksum(bytes)),
+            _ => Self::Absent,
+        }
+    }
+}
+
+impl Departure {
+    /// The real value less the model's, if both are numbers.
+    pub fn difference(&self) -> Option<f64> {
+        if let (Reading::Number(real), Reading::Number(model)) = (&self.real, &self.model) {
+            Some(real - model)
+        } else {
+            None
+        }
+    }
+}
+
+impl Band {
+    fn with(self, other: Self) -> Self {
+        Self(self.0.min(other.0), self.1.max(other.1))
+    }
+
+    fn explains(self, reading: &Reading, tolerance: f64) -> bool {
+        matches!(*reading, Reading::Number(value) if (self.0 - tolerance..=self.1 + tolerance).contains(&value))
+    }
+}
+
+impl Comparison {
+    fn confirm(&mut self, departure: Departure, samples: u64) {
+        let size = |departure: &Departure| departure.difference().map_or(0.0, f64::abs);
+        self.departures += samples;
+        if self.worst.as_ref().is_none_or(|worst| size(&departure) > size(worst)) {
+            self.worst = Some(departure);
+        }
+    }
+}
+
+impl Pass<'_> {
+    fn twin_of(&self, unit: usize) -> Option<usize> {
+        Some(self.real_side(unit)?.twin).filter(|_| self.mode(unit) == Mode::Shadow)
+    }
+
+    /// Clears the report, and puts the twin where the model is, which is where the real unit is known to be.
+    pub(in crate::engine) fn restart_shadow(&mut self, unit: usize) {
+        let Some(twin) = self.twin_of(unit) else { return };
+        let now = self.state.now;
+        *self.state.reals[unit].report =
+            ShadowReport { since: now, band_since: now, ..ShadowReport::default() };
+        if !self.is_running(unit) {
+            return;
+        }
+        self.stop(twin, Life::Running);
+        let mut buffer = [0; MOST_STATE_BYTES];
+        if self.models[unit].state().save(&mut buffer).is_ok() {
+            self.models[twin].state().restore(&buffer).ok();
+        }
+        for (from, to) in self.layout.units[unit].signals().zip(self.layout.units[twin].signals()) {
+            self.state.signals.set(to, self.state.signals.get(from));
+        }
+        for timer in 0..self.layout.units[unit].timers {
+            self.arm(twin, timer, self.state.units[unit].timers[timer]);
+        }
+    }
+
+    pub(in crate::engine) fn note_twin_said(&mut self, unit: usize, bytes: &[u8]) {
+        self.state.reals[unit].twin_said = Kept::from_slice(bytes).ok();
+    }
+
+    pub(super) fn ask_twin(&mut self, unit: usize, request: &[u8]) -> Option<Kept> {
+        let twin = self.twin_of(unit).filter(|&twin| self.is_running(twin))?;
+        let unprompted = self.state.reals[unit].twin_said.take();
+        self.call(twin, |model, cx| model.receive(cx, Link(0), request));
+        std::mem::replace(&mut self.state.reals[unit].twin_said, unprompted)
+    }
+
+    pub(in crate::engine) fn write_to_twin(&mut self, unit: usize, written: &[u8], read: &mut [u8]) {
+        if let Some(twin) = self.twin_of(unit).filter(|&twin| self.is_running(twin)) {
+            self.call_as(Voice::Muted, twin, |model, cx| model.transact(cx, Link(0), written, read));
+        }
+    }
+
+    pub(super) fn compare_reply(&mut self, pending: &Pending, reply: &[u8]) {
+        let (unit, link) = (pending.via.unit, self.layout.link(pending.via));
+        let (Some(sent_at), Some(_)) = (pending.sent_at(), self.twin_of(unit)) else { return };
+        // On a shared bus the request had crossed the wire before its clock started.
+        let real_port = self.real_side(unit).and_then(|real| real.port);
+        let (bus, mut wire_time) = (self.layout.ports[real_port.unwrap_or(link.port)].bus, Duration::ZERO);
+        let mut add = |wire: Wire| wire_time += bus.wire_time(wire);
+        link.protocol.encode(reply, Direction::FromUnit, 0, &mut add);
+        real_port.inspect(|_| link.protocol.encode(&pending.request, Direction::ToUnit, 0, &mut add));
+
+        let (latency, report) = (self.state.now - (sent_at + wire_time), &mut self.state.reals[unit].report);
+        report.latency = Some(
+            report
+                .latency
+                .map_or((latency, latency), |(least, most)| (least.min(latency), most.max(latency))),
+        );
+        match &pending.expected {
+            Some(expected) => self.compare_frames(pending.via, reply, expected),
+            None => report.unexpected += 1,
+        }
+    }
+
+    /// Against the twin's latest frame of the same kind.
+    pub(super) fn compare_unprompted(&mut self, member: Member, frame: &[u8]) {
+        let expected =
+            self.twin_of(member.unit).and_then(|_| self.state.reals[member.unit].twin_said.clone());
+        if let Some(expected) =
+            expected.filter(|expected| expected.len() == frame.len() && expected.first() == frame.first())
+        {
+            self.compare_frames(member, frame, &expected);
+        }
+    }
+
+    pub(super) fn compare_poll(&mut self, unit: usize, answer: &[u8]) {
+        let link = &self.layout.units[unit].links[0];
+        let (Some(twin), Some((written, _))) = (self.twin_of(unit), &link.poll) else { return };
+        let (mut request, mut expected) = (Kept::new(), Kept::new());
+        request.extend_from_slice(written).ok();
+        expected.resize(answer.len(), 0xFF).ok();
+        if self.layout.ports[link.port].bus.kind == flatbridge_models::BusKind::Spi {
+            request.resize(answer.len(), 0).ok();
+        }
+        self.write_to_twin(unit, &request, &mut expected);
+        let models = std::mem::take(&mut self.models);
+        self.compare(unit, answer, &expected, |bytes, fields| models[twin].interpret(bytes, fields));
+        self.models = models;
+    }
+
+    fn compare_frames(&mut self, member: Member, real: &[u8], expected: &[u8]) {
+        let protocol = &self.layout.link(member).protocol;
+        self.compare(member.unit, real, expected, |bytes, fields| {
+            protocol.decode(bytes, Direction::FromUnit, fields)
+        });
+    }
+
+    fn compare(&mut self, unit: usize, real: &[u8], expected: &[u8], decode: impl Fn(&[u8], &mut Fields)) {
+        self.state.reals[unit].report.frames += 1;
+        let mut compare_field = |field: Field| {
+            let mut model = Reading::Absent;
+            let mut find = |other: Field| {
+                if other.name == field.name && model == Reading::Absent {
+                    model = Reading::of(other.value);
+                }
+            };
+            if !field.is_incidental {
+                decode(expected, &mut Fields(&mut find));
+                self.compare_field(unit, field, model);
+            }
+        };
+        decode(real, &mut Fields(&mut compare_field));
+    }
+
+    fn compare_field(&mut self, unit: usize, field: Field, model: Reading) {
+        let (layout, now) = (self.layout, self.state.now);
+        let Some(real) = self.real_side(unit) else { return };
+        let signal =
+            layout.signal_of(real.twin, field.name).filter(|_| matches!(field.value, Value::Real(..)));
+        let fields = &mut self.state.reals[unit].report.fields;
+        let index = fields.iter().position(|known| known.name == field.name).or_else(|| {
+            let symbol = if let Value::Real(_, symbol) = field.value { symbol } else { "" };
+            let follows = signal.map(|signal| {
+                (signal, [Band(self.state.signals.get(signal), self.state.signals.get(signal)); 2])
+            });
+            let (name, unit) = (field.name.try_into().ok()?, symbol.try_into().unwrap_or_default());
+            fields
+                .push(Comparison {
+                    name,
+                    unit,
+                    samples: 0,
+                    departures: 0,
+                    worst: None,
+                    peak: 0.0,
+                    follows,
+                    suspect: None,
+                })
+                .ok()?;
+            Some(fields.len() - 1)
+        });
+        let Some(comparison) = index.map(|index| &mut fields[index]) else { return };
+
+        comparison.samples += 1;
+        let departure = Departure { at: now, real: Reading::of(field.value), model };
+        let (Value::Real(..), &Reading::Number(modelled)) = (field.value, &departure.model) else {
+            if departure.real != departure.model {
+                comparison.confirm(departure, 1);
+            }
+            return;
+        };
+        comparison.peak = comparison.peak.max(modelled.abs());
+        let absolute = signal.map_or(0.0, |signal| {
+            real.tolerances.absolute[signal.0 - layout.units[real.twin].wiring.first_signal.0]
+        });
+        let rounding = field.stored.map_or(0.0, |stored| 1.5 * stored.resolution());
+        let tolerance = absolute + rounding + real.tolerances.relative * comparison.peak;
+        let band = comparison
+            .follows
+            .iter()
+            .flat_map(|follows| follows.1)
+            .fold(Band(modelled, modelled), Band::with);
+        match &mut comparison.suspect {
+            _ if band.explains(&departure.real, tolerance) => {}
+            Some(suspect) => suspect.samples += 1,
+            None if signal.is_some() => {
+                comparison.suspect = Some(Suspect { departure, band, tolerance, samples: 1 })
+            }
+            None => comparison.confirm(departure, 1),
+        }
+    }
+
+    /// On each tick, after the twin has stepped.
+    pub(in crate::engine) fn track_twin(&mut self, unit: usize) {
+        let Some(real) = self.real_side(unit) else { return };
+        let (now, report) = (self.state.now, &mut self.state.reals[unit].report);
+        let window = real.tolerances.time + self.layout.tick.times(2);
+        let is_new_span = now - report.band_since >= window;
+        if is_new_span {
+            report.band_since = now;
+        }
+        for comparison in &mut report.fields {
+            let Some((signal, [older, newer])) = &mut comparison.follows else { continue };
+            let present = Band(self.state.signals.get(*signal), self.state.signals.get(*signal));
+            *newer = newer.with(present);
+            if is_new_span {
+                (*older, *newer) = (*newer, present);
+            }
+            comparison.suspect.iter_mut().for_each(|suspect| suspect.band = suspect.band.with(present));
+            if let Some(suspect) = comparison.suspect.take_if(|suspect| now - suspect.departure.at >= window)
+                && !suspect.band.explains(&suspect.departure.real, suspect.tolerance)
+            {
+                comparison.confirm(suspect.departure, suspect.samples);
+            }
+        }
+    }
+}

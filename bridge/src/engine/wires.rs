@@ -1,0 +1,180 @@
+//! Traffic on a port: its wire time, and its way to and from the drivers.
+
+use flatbridge_models::{Direction, Framer, Time, Wire};
+
+use super::layout::Member;
+use super::queue::Event;
+use super::state::Purpose;
+use super::{Pass, Seen};
+
+fn byte_count(wire: Wire) -> u64 {
+    match wire {
+        Wire::Bytes(bytes) => bytes.len() as u64,
+        Wire::Can(frame) => frame.data.len() as u64,
+    }
+}
+
+impl Pass<'_> {
+    pub(super) fn receive(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
+        let layout = &self.layout.ports[port];
+        if self.state.ports[port].faults.is_cut {
+            self.state.ports[port].counters.severed += 1;
+            return;
+        }
+        if !layout.paced {
+            return self.split(port, wire, framers);
+        }
+        let start = self.wire_free_at(port);
+        let state = &mut self.state.ports[port];
+        let was_idle = state.inbound.first_due().is_none();
+        state.counters.overflows += u64::from(!state.inbound.push(&layout.bus, start, wire, None));
+        if was_idle {
+            self.await_arrival(port);
+        }
+    }
+
+    fn wire_free_at(&self, port: usize) -> Time {
+        let state = &self.state.ports[port];
+        match self.layout.ports[port].is_shared_wire() {
+            true => self.state.now.max(state.inbound.busy_until()).max(state.outbound.busy_until()),
+            false => self.state.now,
+        }
+    }
+
+    fn await_arrival(&mut self, port: usize) {
+        if let Some(due) = self.state.ports[port].inbound.first_due() {
+            self.state.queue.schedule(due, Event::Arrive { port });
+        }
+    }
+
+    fn await_departure(&mut self, port: usize) {
+        if let Some(due) = self.state.ports[port].outbound.first_due() {
+            self.state.queue.schedule(due, Event::Depart { port });
+        }
+    }
+
+    pub(super) fn arrive(&mut self, port: usize, framers: &mut [Box<dyn Framer>]) {
+        let Some(packet) = self.state.ports[port].inbound.pop() else { return };
+        self.await_arrival(port);
+        self.split(port, packet.wire(), framers);
+    }
+
+    fn split(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
+        self.state.ports[port].counters.bytes_in += byte_count(wire);
+        self.state.ports[port].busy[0] += self.layout.ports[port].bus.wire_time(wire);
+        let (direction, mut claimed) = (self.layout.ports[port].inward(), false);
+        self.out.saw(self.state.now, port, direction, Seen::Wire(wire));
+        for (channel, framer) in framers.iter_mut().enumerate() {
+            claimed |= framer.feed(wire, &mut |bytes, damage| match direction {
+                Direction::ToUnit => self.route(port, channel, bytes, damage),
+                Direction::FromUnit => self.route_from_real(port, channel, bytes, damage),
+            });
+        }
+        if !claimed {
+            self.out.saw(self.state.now, port, direction, Seen::Foreign(wire));
+        }
+        self.deliver_events();
+    }
+
+    /// Returns false if the wire is too far backed up to take it.
+    pub(super) fn put_on_wire(
+        &mut self,
+        port: usize,
+        member: Member,
+        direction: Direction,
+        bytes: &[u8],
+        is_reply: bool,
+    ) -> bool {
+        let (layout, protocol) = (&self.layout.ports[port], &self.layout.link(member).protocol);
+        let (sequence, start) = (self.state.ports[port].counters.frames_out, self.wire_free_at(port));
+        if layout.paced {
+            // Only the model's own output is taken back when it stops.
+            let sender = Some(member.unit)
+                .filter(|&unit| direction == Direction::FromUnit && !self.mode(unit).is_real());
+            let lane = &mut self.state.ports[port].outbound;
+            let (queued_before, mut fits) = (lane.len(), true);
+            protocol.encode(bytes, direction, sequence, &mut |wire| {
+                fits &= lane.push(&layout.bus, start, wire, sender)
+            });
+            if !fits {
+                lane.truncate(queued_before);
+                self.state.ports[port].counters.overflows += 1;
+                return false;
+            }
+            if is_reply {
+                lane.mark_end_of_reply();
+            }
+            if queued_before == 0 {
+                self.await_departure(port);
+            }
+        } else {
+            protocol.encode(bytes, direction, sequence, &mut |wire| self.transmit(port, wire));
+            if is_reply {
+                self.out.replied(self.state.now);
+            }
+        }
+        self.state.ports[port].counters.frames_out += 1;
+        let channel = layout
+            .channels
+            .iter()
+            .position(|channel| channel.protocol.framing() == protocol.framing())
+            .unwrap_or(0);
+        self.out.saw(
+            self.state.now,
+            port,
+            direction,
+            Seen::Frame { channel, member: Some(member), bytes, damage: None },
+        );
+        true
+    }
+
+    pub(super) fn depart(&mut self, port: usize) {
+        let Some(packet) = self.state.ports[port].outbound.pop() else { return };
+        self.await_departure(port);
+        self.transmit(port, packet.wire());
+        if packet.ends_reply {
+            self.out.replied(packet.due);
+        }
+    }
+
+    fn transmit(&mut self, port: usize, wire: Wire) {
+        if self.state.ports[port].faults.is_cut {
+            self.state.ports[port].counters.severed += 1;
+            return;
+        }
+        if !self.is_active(port) {
+            self.state.ports[port].counters.muted += 1;
+            return;
+        }
+        self.out.transmit(port, wire);
+        self.state.ports[port].busy[1] += self.layout.ports[port].bus.wire_time(wire);
+        self.state.ports[port].counters.bytes_out += byte_count(wire);
+        let direction =
+            if self.layout.ports[port].faces_real_units { Direction::ToUnit } else { Direction::FromUnit };
+        self.out.saw(self.state.now, port, direction, Seen::Wire(wire));
+    }
+
+    /// Takes back all that a unit has not finished sending.
+    pub(super) fn silence(&mut self, unit: usize) {
+        self.drop_held(|held| held.member.unit == unit && held.purpose == Purpose::ModelReply);
+        for link in &self.layout.units[unit].links {
+            self.state.ports[link.port].outbound.forget_sender(unit);
+            self.state.queue.cancel(|event| event == Event::Depart { port: link.port });
+            self.await_departure(link.port);
+        }
+    }
+
+    /// What the client sent still takes effect, at once, but no answer to it may reach the next client.
+    pub(super) fn hang_up(&mut self, port: usize, framers: &mut [Box<dyn Framer>]) {
+        while let Some(packet) = self.state.ports[port].inbound.pop() {
+            self.split(port, packet.wire(), framers);
+        }
+        let layout = self.layout;
+        self.drop_held(|held| {
+            layout.link(held.member).port == port
+                && !matches!(held.purpose, Purpose::Request | Purpose::SpoiledRequest)
+        });
+        self.state.ports[port].outbound.truncate(0);
+        self.state.queue.cancel(|event| event == Event::Arrive { port } || event == Event::Depart { port });
+    }
+}

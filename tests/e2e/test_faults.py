@@ -1,0 +1,294 @@
+"""Each fault, as the flight computer sees it."""
+
+import statistics
+import struct
+import time
+
+import pytest
+from harness import POWERED_CUBESAT, wait_until
+from wire import (
+    INIT,
+    PING,
+    PING_REPLY,
+    WHEEL,
+    Csp,
+    ask_wheel,
+    command_wheel,
+    exchange,
+    nsp,
+    read_file,
+    read_slip,
+    reflected_crc,
+    stim_crc,
+    unescape,
+)
+
+QUICK = WHEEL.replace('"uart"', '"uart"\npacing = false') + 'max_torque = "20 mN m"\n'
+VOLTAGE = 0x03
+
+
+def tagged(tag):
+    """An unknown command, whose refusal echoes the tag."""
+    return nsp(0x9F, tag)
+
+
+def tag_of(frame):
+    return unescape(frame)[3:-2]
+
+
+def is_intact(frame):
+    return reflected_crc(unescape(frame), 0x8408, 0xFFFF) == 0
+
+
+class Wheel:
+    def __init__(self, bench):
+        self.bench, self.port = bench, bench.booted().serial("wheels")
+        exchange(self.port, INIT)
+
+    def fault(self, text):
+        return self.bench.json("fault", "add", *text.split())["id"]
+
+    def clear(self):
+        self.bench.json("fault", "clear", "all")
+
+    def fired(self):
+        return self.bench.json("fault", "list")[-1]["fired"]
+
+    def send_unanswered(self):
+        """Returns once the request is in. That it stays unanswered shows in whatever is read next."""
+        before = self.bench.counters("wheels")["frames_in"]
+        self.port.write(tagged(b"lost"))
+        wait_until(lambda: self.bench.counters("wheels")["frames_in"] > before)
+
+    def assert_answers(self):
+        assert tag_of(exchange(self.port, tagged(b"next"))) == b"next"
+
+    def volts(self, count):
+        return [read_file(self.port, VOLTAGE) for _ in range(count)]
+
+
+@pytest.fixture
+def model(start):
+    return Wheel(start(QUICK))
+
+
+@pytest.fixture(params=["virtual", "real"])
+def wheel(request, start):
+    """Virtual, or played by a second flatbridge on a split bus."""
+    if request.param == "virtual":
+        return Wheel(start(QUICK))
+    port = f'[ports.real]\nkind = "uart"\ndevice = "{start(QUICK).booted().path("wheels")}"\n'
+    wheel = Wheel(start(f'{port}{QUICK}real_port = "real"\nreal_timeout = "2 s"\nallow_real_faults = true'))
+    wheel.bench.json("swap", "wheel", "real", "sync")
+    return wheel
+
+
+@pytest.mark.parametrize("kind", ["dead", "hang"])
+def test_dead_and_hung_units_are_silent(wheel, kind):
+    wheel.fault(f"wheel {kind}")
+    wheel.send_unanswered()
+    assert (wheel.bench.get("wheel.power_draw") > 0) == (kind == "hang")
+    wheel.clear()
+    wheel.bench.booted()
+    wheel.assert_answers()
+
+
+@pytest.mark.parametrize("fault", ["reset", "brownout time=20ms"])
+def test_a_reset_or_brown_out_returns_it_to_the_bootloader(model, fault):
+    model.fault(f"wheel {fault}")
+    wait_until(lambda: model.bench.json("fault", "list")[0]["state"] == "done")
+    model.bench.booted()
+    assert exchange(model.port, PING) == PING_REPLY
+
+
+def test_overcurrent_shows_at_the_eps_and_a_power_cycle_cures_a_hang(start):
+    bench = start(POWERED_CUBESAT)
+    wait_until(lambda: bench.json("status")["units_running"] == 5)
+    eps = Csp(bench.can("bus"), 1)
+    bench.json("fault", "add", "wheel_x", "overcurrent", "value=5 W")
+    wait_until(lambda: struct.unpack(">H", eps.ask(8, b"\x02")[:2]) == (1050,))
+
+    bench.json("fault", "add", "wheel_x", "hang")
+    eps.send(9, b"\x00")
+    eps.send(9, b"\x0f")
+    eps.ask(1)
+    assert exchange(bench.booted().serial("wheels"), PING) == PING_REPLY
+
+
+def test_friction_and_seizure(model):
+    command_wheel(model.port, 0x03, 100)
+    model.fault("wheel friction value=3mNm")
+    wait_until(lambda: read_file(model.port, 0x1F) == pytest.approx(0.5, rel=0.01))
+    model.fault("wheel seizure")
+    wait_until(lambda: read_file(model.port, 0x15) == 0)
+
+
+def test_gyro_status_flags_and_a_bias_in_a_stream(start):
+    bench = start('[ports.p]\nkind = "uart"\n[units.imu]\nmodel = "stim300"\nport = "p"\nnoise = false').booted()
+    bench.json("fault", "add", "imu", "status", "value=0x89")
+    bench.json("fault", "add", "imu.rate.x", "bias", "value=2 deg/s")
+    port, wanted = bench.serial("p"), b"\x91\x00\x80\x00" + bytes(6) + b"\x89"
+    port.read_until(wanted)
+    datagram = wanted + port.read(17)
+    assert (stim_crc(datagram[:24]), bench.get("imu.rate.x")) == (datagram[24:], 0)
+
+
+@pytest.mark.parametrize(
+    ("fault", "volts"),
+    [
+        ("stuck value=3V", [3, 3, 3]),
+        ("bias value=500mV", [5.5, 5.5, 5.5]),
+        ("scale value=2 count=2", [10, 10, 5]),
+        ("spike value=40", [45, 5, 5]),
+        ("dropout", [0, 0, 0]),
+    ],
+)
+def test_signal_faults_leave_the_truth_readable(wheel, fault, volts):
+    wheel.fault(f"wheel.voltage {fault}")
+    assert (wheel.volts(3), wheel.bench.get("wheel.voltage")) == (volts, 5)
+    assert wheel.fired() == sum(value != 5 for value in volts)
+    wheel.clear()
+    assert wheel.volts(1) == [5]
+
+
+def test_stuck_holds_the_last_value(model):
+    model.fault("wheel.voltage stuck")
+    model.bench.json("set", "wheel.voltage", "9")
+    assert model.volts(1) == [5]
+
+
+def test_drift(wheel):
+    earliest = wheel.bench.time()
+    wheel.fault("wheel.voltage drift value=10")
+    wheel.bench.let_pass(0.1)
+    assert 5.9 < wheel.volts(1)[0] < 5 + 10 * (wheel.bench.time() - earliest)
+
+
+def test_noise(wheel):
+    wheel.fault("wheel.voltage noise value=0.1")
+    assert statistics.stdev(wheel.volts(400)) == pytest.approx(0.1, rel=0.15)
+
+
+@pytest.mark.parametrize("direction", ["out", "in"])
+class TestInEitherDirection:
+    def test_drop(self, wheel, direction):
+        wheel.fault(f"wheel drop count=1 dir={direction}")
+        wheel.port.write(tagged(b"lost"))
+        wheel.assert_answers()
+
+    def test_delay(self, wheel, direction):
+        wheel.fault(f"wheel delay time=200ms dir={direction}")
+        began = time.monotonic()
+        wheel.assert_answers()
+        assert time.monotonic() - began >= 0.2
+
+    def test_jitter(self, wheel, direction):
+        wheel.fault(f"wheel jitter time=300ms dir={direction}")
+        tags = [b"%d" % number for number in range(12)]
+        wheel.port.write(b"".join(map(tagged, tags)))
+        replies = [tag_of(read_slip(wheel.port)) for _ in tags]
+        assert replies != tags
+        assert sorted(replies) == sorted(tags)
+
+    def test_duplicate(self, wheel, direction):
+        wheel.fault(f"wheel duplicate count=1 dir={direction}")
+        assert exchange(wheel.port, tagged(b"twice")) == read_slip(wheel.port)
+        wheel.assert_answers()
+
+    def test_reorder(self, wheel, direction):
+        wheel.fault(f"wheel reorder count=1 time=20s dir={direction}")
+        wheel.port.write(tagged(b"first") + tagged(b"second"))
+        assert [tag_of(read_slip(wheel.port)) for _ in range(2)] == [b"second", b"first"]
+
+    def test_babble(self, wheel, direction):
+        wheel.fault(f"wheel babble match=ping dir={direction}")
+        assert exchange(wheel.port, PING) == read_slip(wheel.port) == read_slip(wheel.port)
+
+    @pytest.mark.parametrize(("change", "tag"), [("flip", b"\x41\x02"), ("set", b"\x41\x03"), ("clear", b"\x40\x02")])
+    def test_a_bit_with_its_checksum_repaired(self, wheel, direction, change, tag):
+        for byte in (3, 4):
+            wheel.fault(f"wheel {change} byte={byte} bit=0 crc=fix dir={direction}")
+        assert ask_wheel(wheel.port, 0x9F, b"\x40\x03") == (0x9F, tag)
+
+
+@pytest.mark.parametrize("fault", ["truncate", "garbage", "flip byte=3 bit=0", "ber rate=0.2"])
+def test_a_spoiled_request_is_ignored_and_a_spoiled_reply_fails_its_checksum(wheel, fault):
+    wheel.fault(f"wheel {fault} count=1 dir=in")
+    wheel.port.write(tagged(b"lost"))
+    wheel.assert_answers()
+    wheel.fault(f"wheel {fault} count=1")
+    reply = exchange(wheel.port, tagged(b"tag"))
+    assert (is_intact(reply), len(unescape(reply))) == (False, 4 if fault == "truncate" else 8)
+
+
+def test_the_bit_error_rate_is_per_bit(model):
+    model.fault("wheel ber rate=0.01 crc=fix")
+    replies = [exchange(model.port, tagged(bytes(100))) for _ in range(50)]
+    assert all(map(is_intact, replies))
+    assert sum(int.from_bytes(tag_of(reply)).bit_count() for reply in replies) == pytest.approx(400, rel=0.2)
+
+
+def test_a_cut_bus(model):
+    model.fault("wheels cut")
+    model.port.write(tagged(b"lost"))
+    wait_until(lambda: model.bench.counters("wheels")["severed"] > 0)
+    assert model.bench.ctl("status").stdout.startswith("!!! FAULT 1 ACTIVE: wheels cut\n")
+    model.bench.json("fault", "clear", "1")
+    model.assert_answers()
+    assert [event["text"] for event in model.bench.json("events")] == [
+        "fault 1 starts: wheels cut",
+        "fault 1 ends: wheels cut",
+    ]
+
+
+def test_line_faults(start):
+    lines = '[ports.pps]\nkind = "gpio"\ndirection = "out"\nactive_low = true\n'
+    lines += '[ports.rail]\nkind = "gpio"\ndirection = "in"\n'
+    bench = start(lines + WHEEL + 'power = "rail"')
+    edges = map(str.split, bench.keep(bench.socket("ports/pps").makefile()))
+    assert next(edges)[0] == "1"
+    bench.json("fault", "add", "pps", "glitch", "time=50us")
+    (low, began), (high, ended) = next(edges), next(edges)
+    assert (low, high, int(ended) - int(began)) == ("0", "1", 50_000)
+    for fault, level in [("stuck-low", "0"), ("stuck value=high", "1"), ("cut", "z")]:
+        bench.json("fault", "add", "pps", *fault.split())
+        assert next(edges)[0] == level
+
+    bench.json("fault", "add", "rail", "stuck-high")
+    assert exchange(bench.booted().serial("wheels"), PING) == PING_REPLY
+
+
+def test_faults_on_can_and_i2c(start):
+    bench = start(POWERED_CUBESAT + '[ports.i2c]\nkind = "i2c"\n[units.mag]\nmodel = "rm3100"\nport = "i2c"').booted()
+    assert "bad CAN frame CRC" in bench.ctl("fault", "add", "eps", "flip", "byte=4", "bit=1").stdout
+    assert Csp(bench.can("bus"), 1).ask(1, b"\x00") == b"\x02"
+
+    bench.json("fault", "add", "mag", "set", "byte=0", "bit=7", "count=1")
+    bench.json("fault", "add", "mag", "drop", "dir=in", "nth=2")
+    reads = [bench.ctl("transfer", "i2c", "address=0x20", "36", "read=1").stdout for _ in range(3)]
+    assert reads == ["A2\n", "", "22\n"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("bus flip byte=0 bit=0", "bad CRC"),
+        ("wheels stuck-high", "only a gpio port"),
+        ("mag delay time=1ms", "controller decides"),
+        ("plant.rate.x bias value=1", "no unit reports"),
+        ("wheel_x sezure", "did you mean `seizure`?"),
+        ("wheel_x flip byte=1 bit=8", "bit from 0 to 7"),
+        ("wheel_x drop rate=2", "probability"),
+        ("wheel_x drop colour=red", "does not take"),
+        ("imu.rate.x bias value=1V", "angular rate"),
+        ("wheel_y drop", "only on a split bus"),
+        ("wheels cut", "allow_real_faults"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_with_the_reason(start, fault, reason):
+    text = POWERED_CUBESAT.replace("0x21", '0x21\nmode = "real"\non_release = "none"')
+    bench = start(text + '[ports.i2c]\nkind = "i2c"\n[units.mag]\nmodel = "rm3100"\nport = "i2c"')
+    result = bench.ctl("fault", "add", *fault.split())
+    assert (result.returncode > 0, reason in result.stderr, bench.json("fault", "list")) == (True, True, []), (
+        result.stderr
+    )

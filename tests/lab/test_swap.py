@@ -1,0 +1,48 @@
+"""A second flatbridge plays the real EPS, on SocketCAN."""
+
+import can
+import pytest
+from guest import LAB, sh
+from harness import wait_until
+from swapping import assert_one_reply_each
+from wire import Csp
+
+
+def can_port(name, device):
+    return f'[ports.{name}]\nkind = "can"\ndevice = "{device}"\nmax_age = "60 s"\n'
+
+
+EPS = '[units.eps]\nmodel = "p31u"\nport = "bus"\nboot_time = 0\n'
+
+
+@pytest.fixture
+def vxcan():
+    sh("ip link add near type vxcan peer name far && ip link set near up && ip link set far up")
+    yield
+    sh("ip link delete near")
+
+
+def swap_under_polling(bench, real, interface):
+    client = Csp(bench.keep(can.Bus(interface="socketcan", channel=interface)), 1)
+
+    def ask(tag):
+        assert client.ask(1, tag + bytes(8)) == tag + bytes(8)
+
+    asked = assert_one_reply_each(bench, "eps", ask)
+    assert 400 < real.counters("bus")["frames_out"] < asked - 400
+
+
+def test_a_thousand_swaps_on_a_split_bus(start, vcan, vxcan):
+    real = start(LAB + can_port("bus", "far") + EPS).booted()
+    settings = 'real_port = "real"\nreal_timeout = "20 s"\nmode = "real"'
+    bench = start(LAB + can_port("bus", vcan) + can_port("real", "near") + EPS + settings)
+    swap_under_polling(bench, real, vcan)
+
+
+def test_a_thousand_swaps_on_a_shared_bus(start, vcan):
+    rail = '[ports.rail]\nkind = "gpio"\ndirection = "{}"\ndevice = "jumper:{}"\n'
+    real = start(LAB + can_port("bus", vcan) + rail.format("in", 1) + EPS + 'power = "rail"')
+    settings = 'real_power = "rail"\nreal_timeout = "150 ms"\nmode = "real"'
+    bench = start(LAB + can_port("bus", vcan) + rail.format("out", 0) + EPS + settings)
+    wait_until(lambda: real.json("units")["eps"]["state"] == "running")
+    swap_under_polling(bench, real, vcan)

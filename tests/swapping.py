@@ -1,0 +1,39 @@
+"""The swap test that the desk and the lab share."""
+
+import concurrent.futures
+import itertools
+import json
+import threading
+
+from harness import PATIENCE
+
+
+def assert_one_reply_each(bench, unit, ask, swaps=1000):
+    """Polls with `ask(tag)` without a pause while another thread swaps the unit, and returns how often.
+
+    A lost or doubled reply puts the tags out of step.
+    """
+    answered = threading.Event()
+
+    def swap_to_and_fro():
+        with bench.socket("control.sock").makefile("rw") as control:
+            for mode in ["virtual", "real"] * (swaps // 2):
+                # So that each responder gets a whole request of its own.
+                for _ in range(2):
+                    answered.clear()
+                    assert answered.wait(PATIENCE)
+                print("swap", unit, mode, file=control, flush=True)
+                result, _ = json.loads(control.readline())["data"], control.readline()
+                assert result["from"] != result["mode"] == mode
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        swapper = pool.submit(swap_to_and_fro)
+        for count in itertools.count(1):
+            ask(b"%d" % count)
+            answered.set()
+            if swapper.done():
+                break
+        swapper.result()
+    ask(b"last")
+    assert bench.json("units")[unit]["conflicts"] == 0
+    return count + 1
