@@ -123,7 +123,6 @@ def test_shadow_report(start, inertia):
     real = start(QUICK + f"inertia = {inertia}").booted()
     bench = start(split(real, 'mode = "shadow"\ntolerance = { time = "2 s", latency = "10 s" }')).booted()
     port = spin_up(bench, 100)
-    bench.let_pass(4.1)
     for file in (0x15, 0x16, 0x28):
         read_file(port, file)
     bench.let_pass(2.1)

@@ -225,8 +225,8 @@ impl State {
             .reserve(1 + unit_events + 3 * MOST_FAULTS + MOST_HELD + MOST_PENDING_EDGES * layout.ports.len());
         self.signals.reserve();
         self.faults.reserve(MOST_FAULTS - self.faults.len());
-        for (real, _) in self.reals.iter_mut().zip(&layout.units).filter(|(_, unit)| unit.real.is_some()) {
-            real.reserve();
+        for (real, unit) in self.reals.iter_mut().zip(&layout.units).filter(|(_, unit)| unit.real.is_some()) {
+            real.reserve(unit.signal_count);
         }
         for (port, _) in self.ports.iter_mut().zip(&layout.ports).filter(|(_, port)| port.paced) {
             port.inbound.reserve();

@@ -101,10 +101,13 @@ pub struct RealState {
     /// On SPI and I2C: whether it answered the last poll.
     pub answers_polls: bool,
     pub report: Box<ShadowReport>,
+    /// The range of each of the twin's signals over the last two spans of the time tolerance.
+    bands: Vec<[shadow::Band; 2]>,
 }
 
 impl RealState {
-    pub fn reserve(&mut self) {
+    pub fn reserve(&mut self, signals: usize) {
+        self.bands.resize(signals, [shadow::Band::at(0.0); 2]);
         self.pending.reserve(MOST_PENDING - self.pending.len());
     }
 

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Direction, Field, Fields, Link, SignalId, Time, Value, Wire};
+use flatbridge_models::{Direction, Field, Fields, Link, Time, Value, Wire};
 use serde::{Deserialize, Serialize};
 
-use super::{Kept, Pending};
+use super::{Kept, Pending, RealState};
 use crate::engine::layout::Member;
 use crate::engine::state::{Life, Mode};
 use crate::engine::{Pass, Voice};
@@ -44,7 +44,7 @@ pub struct Departure {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Band(f64, f64);
+pub struct Band(f64, f64);
 
 /// A departure that the twin may yet explain by getting to the same value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,8 +63,8 @@ pub struct Comparison {
     pub departures: u64,
     pub worst: Option<Departure>,
     peak: f64,
-    /// The twin's signal, and its range over the last two spans of the time tolerance.
-    follows: Option<(SignalId, [Band; 2])>,
+    /// The twin's signal of the same name, counted from its first.
+    follows: Option<usize>,
     suspect: Option<Suspect>,
 }
 
@@ -111,6 +111,10 @@ impl Departure {
 }
 
 impl Band {
+    pub fn at(value: f64) -> Self {
+        Self(value, value)
+    }
+
     fn with(self, other: Self) -> Self {
         Self(self.0.min(other.0), self.1.max(other.1))
     }
@@ -141,6 +145,10 @@ impl Pass<'_> {
         let now = self.state.now;
         *self.state.reals[unit].report =
             ShadowReport { since: now, band_since: now, ..ShadowReport::default() };
+
+        for (signal, bands) in self.layout.units[unit].signals().zip(&mut self.state.reals[unit].bands) {
+            *bands = [Band::at(self.state.signals.get(signal)); 2];
+        }
         if !self.is_running(unit) {
             return;
         }
@@ -251,12 +259,11 @@ impl Pass<'_> {
         let Some(real) = self.real_side(unit) else { return };
         let signal =
             layout.signal_of(real.twin, field.name).filter(|_| matches!(field.value, Value::Real(..)));
-        let fields = &mut self.state.reals[unit].report.fields;
+        let follows = signal.map(|signal| signal.0 - layout.units[real.twin].wiring.first_signal.0);
+        let RealState { report, bands, .. } = &mut self.state.reals[unit];
+        let fields = &mut report.fields;
         let index = fields.iter().position(|known| known.name == field.name).or_else(|| {
             let symbol = if let Value::Real(_, symbol) = field.value { symbol } else { "" };
-            let follows = signal.map(|signal| {
-                (signal, [Band(self.state.signals.get(signal), self.state.signals.get(signal)); 2])
-            });
             let (name, unit) = (field.name.try_into().ok()?, symbol.try_into().unwrap_or_default());
             fields
                 .push(Comparison {
@@ -283,16 +290,10 @@ impl Pass<'_> {
             return;
         };
         comparison.peak = comparison.peak.max(modelled.abs());
-        let absolute = signal.map_or(0.0, |signal| {
-            real.tolerances.absolute[signal.0 - layout.units[real.twin].wiring.first_signal.0]
-        });
+        let absolute = follows.map_or(0.0, |signal| real.tolerances.absolute[signal]);
         let rounding = field.stored.map_or(0.0, |stored| 1.5 * stored.resolution());
         let tolerance = absolute + rounding + real.tolerances.relative * comparison.peak;
-        let band = comparison
-            .follows
-            .iter()
-            .flat_map(|follows| follows.1)
-            .fold(Band(modelled, modelled), Band::with);
+        let band = follows.iter().flat_map(|&signal| bands[signal]).fold(Band::at(modelled), Band::with);
         match &mut comparison.suspect {
             _ if band.explains(&departure.real, tolerance) => {}
             Some(suspect) => suspect.samples += 1,
@@ -306,19 +307,21 @@ impl Pass<'_> {
     /// On each tick, after the twin has stepped.
     pub(in crate::engine) fn track_twin(&mut self, unit: usize) {
         let Some(real) = self.real_side(unit) else { return };
-        let (now, report) = (self.state.now, &mut self.state.reals[unit].report);
+        let (now, RealState { report, bands, .. }) = (self.state.now, &mut self.state.reals[unit]);
         let window = real.tolerances.time + self.layout.tick.times(2);
         let is_new_span = now - report.band_since >= window;
         if is_new_span {
             report.band_since = now;
         }
-        for comparison in &mut report.fields {
-            let Some((signal, [older, newer])) = &mut comparison.follows else { continue };
-            let present = Band(self.state.signals.get(*signal), self.state.signals.get(*signal));
+        for (signal, [older, newer]) in self.layout.units[real.twin].signals().zip(&mut *bands) {
+            let present = Band::at(self.state.signals.get(signal));
             *newer = newer.with(present);
             if is_new_span {
                 (*older, *newer) = (*newer, present);
             }
+        }
+        for comparison in &mut report.fields {
+            let Some(present) = comparison.follows.map(|signal| bands[signal][1]) else { continue };
             comparison.suspect.iter_mut().for_each(|suspect| suspect.band = suspect.band.with(present));
             if let Some(suspect) = comparison.suspect.take_if(|suspect| now - suspect.departure.at >= window)
                 && !suspect.band.explains(&suspect.departure.real, suspect.tolerance)

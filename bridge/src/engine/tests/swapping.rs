@@ -249,3 +249,12 @@ fn a_stall_of_the_bridge_is_not_taken_for_the_units_silence() {
     bench.send(PING).bridge.engine.catch_up(Time::ZERO + ms(5000), usize::MAX, &mut ());
     assert_eq!((bench.wait(ms(5)).heard.len(), bench.bridge.engine.mode(0)), (1, Mode::Real));
 }
+
+#[test]
+fn a_first_reading_that_lags_the_twin_is_no_departure() {
+    let mut bench = Bench::new(&format!("{SPLIT}mode = 'shadow'"), "step_every = 10");
+    bench.ask(&wheel_init(0x20));
+    bench.ask(&wheel_command(0x20, SPEED, 100.0));
+    bench.wait(ms(5)).ask(&nsp(0x20, 0x07, &[0x15]));
+    assert_eq!((bench.wait(ms(100)).departures(), bench.report().frames), (vec![], 3));
+}
