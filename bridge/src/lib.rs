@@ -6,6 +6,7 @@ mod bridge;
 mod cli;
 mod config;
 mod control;
+/// For benchmarks and fuzzers. It is no stable interface.
 #[doc(hidden)]
 pub mod engine;
 mod flight;

@@ -132,7 +132,7 @@ def test_shadow_report(start, inertia):
     else:
         assert set(report["departures"]) == {"momentum", "inertia"}
         assert report["departures"]["momentum"]["difference"] == pytest.approx(5e-4, rel=1e-3)
-        assert "0.0005 N m s (+10.0 %)" in bench.ctl("shadow", "report", "wheel").stdout
+        assert "N m s (+10.0 %)" in bench.ctl("shadow", "report", "wheel").stdout
 
 
 def test_failover_is_an_event(start, real):

@@ -256,5 +256,6 @@ fn a_first_reading_that_lags_the_twin_is_no_departure() {
     bench.ask(&wheel_init(0x20));
     bench.ask(&wheel_command(0x20, SPEED, 100.0));
     bench.wait(ms(5)).ask(&nsp(0x20, 0x07, &[0x15]));
-    assert_eq!((bench.wait(ms(100)).departures(), bench.report().frames), (vec![], 3));
+    bench.wait(ms(100));
+assert_eq!((bench.departures(), bench.report().frames), (vec![], 3));
 }
