@@ -154,6 +154,10 @@ fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure
             mode.name()
         ));
     }
+    // What the bench file has overridden must not come back if that edit is undone.
+    if stored.path.exists() {
+        stored.store(&layout, (0..layout.units.len()).map(|unit| engine.mode(unit)))?;
+    }
     Ok(())
 }
 

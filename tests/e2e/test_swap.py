@@ -109,6 +109,20 @@ def test_a_real_wheel_is_not_left_running_and_the_mode_survives(start, real, how
             again.close()
 
 
+@pytest.mark.parametrize("is_swapped_out", [False, True])
+def test_a_cut_or_a_lost_request_does_not_keep_the_wheel_spinning_past_the_end(start, real, is_swapped_out):
+    bench = start(split(real, 'mode = "real"\nallow_real_faults = true')).booted()
+    port = spin_up(bench, 50)
+    bench.json("fault", "add", "real", "cut")
+    if is_swapped_out:
+        assert bench.json("swap", "wheel", "virtual")["confirmed"] is False
+        assert "may be running" in bench.ctl("status").stdout
+    else:
+        port.write(PING)
+        wait_until(lambda: bench.counters("real")["severed"])
+    assert (bench.stop(), real.get("wheel.mode")) == (0, "idle")
+
+
 def test_stored_modes_of_format_1_open_and_broken_ones_stop_the_run(tmp_path):
     (tmp_path / "bench.toml").write_text(WHEEL)
     (tmp_path / "modes.json").write_text('{"format": 1, "units": {"wheel": {"mode": "off", "instead_of": "virtual"}}}')

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flatbridge_models::quantity::{Dimension, POWER, RATIO};
 use flatbridge_models::suggest::advice;
-use flatbridge_models::{BusKind, Direction, SignalId, SignalKind, Time};
+use flatbridge_models::{BusKind, Direction, Frame, SignalId, SignalKind, Time};
 
 use super::Refusal;
 use super::signals::{one_signal, parse_value};
@@ -85,7 +85,20 @@ pub fn parse_fault(layout: &Layout, ports: &[PortConfig], text: &str) -> Result<
             "`nth` and `match` count a unit's frames, so they do not go with a fault on a port",
         ));
     }
-    if trigger.nth.is_some() && trigger.duration.is_none() && matches!(effect, Effect::Frame(..)) {
+    if trigger.count.is_some()
+        && !effect.is_per_message()
+        && trigger.duration.is_none()
+        && trigger.when.is_none()
+    {
+        return Err(Refusal::usage(format!(
+            "`{kind}` fires once each time that it starts, so `count` needs `for` or `when` to end it"
+        )));
+    }
+    if trigger.nth.is_some()
+        && trigger.duration.is_none()
+        && matches!(effect, Effect::Frame(..))
+        && effect.is_per_message()
+    {
         trigger.count.get_or_insert(1);
     }
     Ok(Fault { effect, trigger })
@@ -251,7 +264,10 @@ impl Reader<'_> {
             "hang" => UnitFault::Hang,
             "reset" => self.brief(Duration::from_micros(1)).map(|()| UnitFault::Reset)?,
             "brownout" => self.brief(Duration::from_millis(100)).map(|()| UnitFault::Unpowered)?,
-            "overcurrent" => UnitFault::Overcurrent { watts: self.value(POWER)?.unwrap_or(10.0).max(0.0) },
+            "overcurrent" => {
+                let watts = self.value(POWER)?.or(Some(10.0)).filter(|&watts| watts > 0.0);
+                UnitFault::Overcurrent { watts: self.needed(watts, "a power above zero, like value=5W")? }
+            }
             kind => {
                 let Some((_, signal, usual)) =
                     own_failures(self.layout, unit).find(|own| own.0.replace('_', "-") == kind)
@@ -353,8 +369,13 @@ impl Reader<'_> {
                 });
             }
         };
-        let place = self.words.integer("byte")?.zip(self.words.integer::<u8>("bit")?.filter(|&bit| bit < 8));
-        let (byte, bit) = self.needed(place, "a byte from 0 and a bit from 0 to 7, like byte=4 bit=2")?;
+        let place = self
+            .words
+            .integer("byte")?
+            .filter(|&byte| byte < Frame::CAPACITY)
+            .zip(self.words.integer::<u8>("bit")?.filter(|&bit| bit < 8));
+        let (byte, bit) =
+            self.needed(place, "a byte from 0 to 1023 and a bit from 0 to 7, like byte=4 bit=2")?;
         Ok(FrameFault::Bit { change, byte, bit, repairs })
     }
 

@@ -39,11 +39,14 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
     };
     let (real, conflicts) = (named(&|unit| unit.mode.is_real()), named(&|unit| unit.conflicts > 0));
     let real_note = if real.is_empty() { String::new() } else { format!("; real: {}", real.join(", ")) };
-    let alarms = faults::banner(bench, &view.faults)
-        + &conflicts
+    let unconfirmed = named(&|unit| unit.is_unconfirmed);
+    let mut alarms = faults::banner(bench, &view.faults);
+    alarms.extend(conflicts.iter().map(|name| format!("!!! TWO RESPONDERS have been heard as {name}\n")));
+    alarms.extend(
+        unconfirmed
             .iter()
-            .map(|name| format!("!!! TWO RESPONDERS have been heard as {name}\n"))
-            .collect::<String>();
+            .map(|name| format!("!!! The real {name} did not answer the bridge, and may be running\n")),
+    );
     let scheduling = [
         grants.priority.map_or("ordinary priority".into(), |priority| format!("SCHED_FIFO {priority}")),
         grants.cpu.map_or("not pinned".into(), |cpu| format!("on CPU {cpu}")),
@@ -77,7 +80,7 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
         "priority": grants.priority, "cpu": grants.cpu, "memory_locked": grants.memory_locked, "heap_calls": seen.heap_calls,
         "overruns": timing.overruns, "overrun_policy": settings.overrun.name(),
         "units": units, "units_running": running, "ports": layout.ports.len(), "ports_lost": lost,
-        "real": real, "conflicts": conflicts, "faults_active": view.faults.iter().filter(|fault| fault.phase == FaultPhase::Active).count(),
+        "real": real, "unconfirmed": unconfirmed, "conflicts": conflicts, "faults_active": view.faults.iter().filter(|fault| fault.phase == FaultPhase::Active).count(),
         "late": late, "dropped": dropped, "overflows": overflows, "dump_overflows": unmonitored,
     });
     Ok(Reply::new(alarms + &table(rows.map(|(name, value)| [name.into(), value])), data))

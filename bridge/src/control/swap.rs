@@ -45,7 +45,17 @@ pub async fn swap(bench: &Handle, name: &str, to: Mode, sync: bool) -> Result<Re
     bench.store_modes(&after, None)?;
     outcome?;
 
+    let is_confirmed = !after.units[unit].is_unconfirmed || !(sync || from.is_real());
+    if sync && !is_confirmed {
+        return Err(Refusal::failed(format!(
+            "`{name}` is {} now, but the real unit did not answer the commands of `sync`",
+            to.name()
+        )));
+    }
     let mut text = format!("{name}: {} -> {}", from.name(), after.units[unit].mode.name());
+    if !is_confirmed {
+        text += "\nWARNING: the real unit did not answer its safe command, and may still be running.";
+    }
     let differences = if to.is_real() && !from.is_real() && !sync {
         differences(&bench.layout, &before, unit)
     } else {
@@ -75,7 +85,7 @@ pub async fn swap(bench: &Handle, name: &str, to: Mode, sync: bool) -> Result<Re
         .collect();
     Ok(Reply::new(
         text,
-        json!({"unit": name, "from": from.name(), "mode": after.units[unit].mode.name(), "differences": differences}),
+        json!({"unit": name, "from": from.name(), "mode": after.units[unit].mode.name(), "differences": differences, "confirmed": is_confirmed}),
     ))
 }
 

@@ -271,9 +271,17 @@ impl Engine {
         self.state.units[unit].status.mode
     }
 
+    /// Whether a real unit may be running: it is in use, or it has power and never confirmed its release.
+    pub fn may_be_live(&self, unit: usize) -> bool {
+        let has_no_switch = self.layout.units[unit].real.as_ref().is_some_and(|real| real.power.is_none());
+        let is_in_doubt =
+            self.state.units[unit].status.is_unconfirmed || self.state.reals[unit].has_own_commands();
+        self.mode(unit).is_real() || (has_no_switch && is_in_doubt)
+    }
+
     /// Whether a command of the bridge's own to a real unit is still unanswered.
-    pub fn is_commanding(&self) -> bool {
-        self.state.reals.iter().any(|real| real.has_own_commands())
+    pub fn is_commanding(&self, unit: usize) -> bool {
+        self.state.reals[unit].has_own_commands()
     }
 
     pub fn shadow_report(&self, unit: usize) -> &ShadowReport {

@@ -111,6 +111,9 @@ impl Pass<'_> {
             }
             Order::Release { unit } => {
                 self.state.units[unit].is_released = true;
+                // A cut bus must not keep the safe command from its unit.
+                self.clear_all_faults();
+                self.state.reals[unit].forget_requests();
                 self.release_real(unit);
                 self.progress(unit);
             }

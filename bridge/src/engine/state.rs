@@ -66,6 +66,8 @@ pub struct UnitStatus {
     /// Frames with its address that came from a second responder.
     pub conflicts: u64,
     pub is_swapping: bool,
+    /// Whether the real unit never answered the bridge's last command.
+    pub is_unconfirmed: bool,
     /// Frames and actions that found a queue full.
     pub overflows: u64,
 }
@@ -190,6 +192,7 @@ impl State {
                 frames_out: 0,
                 conflicts: 0,
                 is_swapping: false,
+                is_unconfirmed: false,
                 overflows: 0,
             },
             rng: Rng::new(layout.seed, &unit.name),

@@ -30,8 +30,6 @@ pub const MOST_PORTS: usize = 64;
 /// While it catches up, the loop looks at its ports and requests after this many events.
 const EVENTS_PER_PASS: usize = 256;
 const REQUESTS_PER_PASS: usize = 2;
-/// How long the bridge waits, as it ends, for real units to confirm that they are at rest.
-const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What to do when a tick is due before the one before it has begun.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,23 +88,25 @@ impl Loop {
         loop {
             let ready = self.wait();
             if let Err(end) = self.pass(ready) {
-                self.release(|engine, unit| engine.mode(unit).is_real());
+                self.release(Engine::may_be_live);
                 return end;
             }
         }
     }
 
-    /// Runs `on_release` for these units, and goes on until they have answered.
+    /// Runs `on_release` for these units, one after another since they may share a bus. Each soon answers or is
+    /// given up on.
     pub fn release(&mut self, is_chosen: impl Fn(&Engine, usize) -> bool) {
-        (self.overrun, self.until) = (Overrun::CatchUp, Some(self.outlet.clock.now() + RELEASE_PATIENCE));
+        (self.overrun, self.until) = (Overrun::CatchUp, None);
         for unit in 0..self.engine.layout().units.len() {
             if is_chosen(&self.engine, unit) {
                 self.engine.obey(Order::Release { unit }, &mut self.outlet).ok();
+                while self.engine.is_commanding(unit) {
+                    self.pass(self.wait()).ok();
+                }
             }
         }
-        while self.engine.is_commanding() && self.until.is_some_and(|until| self.outlet.clock.now() < until) {
-            self.pass(self.wait()).ok();
-        }
+        self.outlet.link.ring_if_needed();
     }
 
     /// Sleeps until a port or a request is ready or a deadline comes. Returns a bit for each ready port.

@@ -183,7 +183,7 @@ impl Pass<'_> {
             Purpose::Unprompted
         };
         self.plan_fault_frame(id, now + period);
-        if now + period > horizon && (self.is_running(unit) || self.mode(unit).is_real()) {
+        if now + period > horizon && self.is_listening(unit) {
             self.finish_frame(member, purpose, &frame);
         }
     }

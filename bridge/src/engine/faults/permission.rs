@@ -2,8 +2,9 @@
 
 use flatbridge_models::Direction;
 
-use super::{Effect, Fault, FaultPhase, UnitFault};
+use super::{Effect, Fault, FaultPhase, FrameFault, UnitFault};
 use crate::engine::layout::Role;
+use crate::engine::state::Purpose;
 use crate::engine::{Objection, Pass};
 
 impl Pass<'_> {
@@ -26,6 +27,40 @@ impl Pass<'_> {
         forbidden.map_or(Ok(()), |live| Err(Objection::NotAllowed { unit, fault: Some(live.status.id) }))
     }
 
+    /// Requests that a fault is still holding back were meant for the model.
+    pub(in crate::engine) fn drop_spoiled_requests(&mut self, unit: usize) {
+        if self.real_side(unit).is_some_and(|real| !real.allows_faults) {
+            self.drop_held(|held| {
+                held.member.unit == unit && matches!(held.purpose, Purpose::Request | Purpose::SpoiledRequest)
+            });
+            for live in
+                self.state.faults.iter_mut().filter(|live| live.fault.trigger.direction == Direction::ToUnit)
+            {
+                live.kept.take_if(|kept| kept.0.unit == unit);
+            }
+        }
+    }
+
+    /// Whether a frame of `other`, once its address is spoiled, could pass for a command to `unit`.
+    fn could_stray(&self, fault: &Fault, other: usize, unit: usize) -> bool {
+        let Effect::Frame(_, FrameFault::Garbage | FrameFault::Bit { .. } | FrameFault::BitErrors { .. }) =
+            fault.effect
+        else {
+            return false;
+        };
+        let (links, port_of) = (
+            |unit: usize| self.layout.units[unit].links.iter(),
+            |unit| self.real_side(unit).and_then(|real| real.port),
+        );
+        match (fault.trigger.direction, port_of(unit)) {
+            (Direction::ToUnit, Some(port)) => port_of(other) == Some(port),
+            (Direction::FromUnit, None) => {
+                other != unit && links(other).any(|theirs| links(unit).any(|ours| ours.port == theirs.port))
+            }
+            _ => false,
+        }
+    }
+
     fn can_reach(&self, fault: &Fault, unit: usize) -> bool {
         let Some(real) = self.real_side(unit) else { return false };
         match fault.effect {
@@ -39,6 +74,9 @@ impl Pass<'_> {
     /// Whether the fault would alter commands to the unit or move its power line, with no leave to.
     fn is_forbidden(&self, fault: &Fault, unit: usize) -> bool {
         let Some(real) = self.real_side(unit).filter(|real| !real.allows_faults) else { return false };
+        if fault.effect.unit().is_some_and(|other| self.could_stray(fault, other, unit)) {
+            return true;
+        }
         let layout = self.layout;
         let alters_commands_or_power = |target: usize| match fault.effect {
             Effect::Unit(of, kind) => {

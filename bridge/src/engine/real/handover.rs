@@ -39,6 +39,8 @@ impl<'a> Pass<'a> {
         }
         if to.is_real() && !from.is_real() {
             self.check_faults_before_real(unit)?;
+            self.drop_spoiled_requests(unit);
+            self.state.units[unit].status.is_unconfirmed = false;
         }
         match (from.is_real(), to.is_real()) {
             (true, false) => self.begin_leaving(unit, to),

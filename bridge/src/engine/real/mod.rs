@@ -19,8 +19,8 @@ pub use shadow::{Reading, ShadowReport, Tolerances};
 use super::layout::Member;
 use super::state::Mode;
 
-/// Requests that may be awaiting one real unit. Past this the oldest is no longer followed.
-const MOST_PENDING: usize = 16;
+/// Requests that may be awaiting one real unit.
+const MOST_PENDING: usize = 32;
 
 /// A frame of a transaction that is followed. Longer ones are only forwarded.
 type Kept = heapless::Vec<u8, 320>;
@@ -93,6 +93,10 @@ pub struct RealState {
     pending: VecDeque<Pending>,
     /// The latest request that was settled, when, and whether the model covered for it.
     settled: Option<(Kept, Time, bool)>,
+    /// Replies still to come for requests that were crowded out of `pending`, and until when.
+    owed: (u32, Time),
+    /// Commands of our own that timed out, and until when a reply to each must be kept from the flight computer.
+    overdue: heapless::Deque<(Kept, Time), 6>,
     silences: u32,
     heard_at: Time,
     released_at: Time,
@@ -109,6 +113,11 @@ impl RealState {
     pub fn reserve(&mut self, signals: usize) {
         self.bands.resize(signals, [shadow::Band::at(0.0); 2]);
         self.pending.reserve(MOST_PENDING - self.pending.len());
+    }
+
+    /// The bridge is ending, so nothing is worth holding the safe command up for.
+    pub fn forget_requests(&mut self) {
+        self.pending.clear();
     }
 
     pub fn has_own_commands(&self) -> bool {

@@ -1,13 +1,17 @@
 //! Requests to a real unit, and what it says.
 
+use std::time::Duration;
+
 use flatbridge_models::{Address, Damage, Direction, Field, Fields, Frame, Link, SignalKind, Time, Value};
 
-use super::{Kept, MOST_PENDING, Pending, Phase, Stage};
+use super::{Kept, MOST_PENDING, Pending, Phase, RealState, Stage};
 use crate::engine::layout::Member;
 use crate::engine::state::Mode;
 use crate::engine::{Happening, Pass, Seen, Voice};
 
 const MOST_OWN_ATTEMPTS: u8 = 3;
+/// However slow a unit may be, a command that is to make it safe is repeated this soon.
+const LONGEST_OWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Pass<'_> {
     /// A request from the flight computer for a unit that is real.
@@ -42,14 +46,28 @@ impl Pass<'_> {
         }
     }
 
+    /// When there is no room, the oldest request that has gone out is only counted. Our own always find room.
     fn follow(&mut self, pending: Pending) {
         let unit = pending.via.unit;
-        let queue = &mut self.state.reals[unit].pending;
-        if queue.len() == MOST_PENDING {
-            let is_lost = queue.pop_front().is_some_and(|oldest| !matches!(oldest.stage, Stage::Sent(_)));
-            self.state.units[unit].status.overflows += u64::from(is_lost);
+        let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
+        let state = &mut self.state.reals[unit];
+        if state.pending.len() == MOST_PENDING {
+            let can_go = |other: &Pending| {
+                other.own_attempts.is_none() && (other.sent_at().is_some() || pending.own_attempts.is_some())
+            };
+            let crowded_out =
+                state.pending.iter().position(can_go).and_then(|index| state.pending.remove(index));
+            match crowded_out.and_then(|old| old.sent_at()) {
+                Some(sent) => {
+                    state.owed =
+                        (1 + if self.state.now < state.owed.1 { state.owed.0 } else { 0 }, sent + timeout)
+                }
+                None => self.state.units[unit].status.overflows += 1,
+            }
         }
-        queue.push_back(pending);
+        if state.pending.len() < MOST_PENDING {
+            state.pending.push_back(pending);
+        }
     }
 
     /// On a shared bus the real unit has heard it already.
@@ -88,16 +106,25 @@ impl Pass<'_> {
                 self.tell_model(if is_covered { Voice::Reply(via) } else { Voice::Muted }, via, &request);
             }
         }
-        let sent = self.state.reals[unit].pending.iter().filter_map(|pending| pending.sent_at());
-        sent.min().map(|first| first + real.reply_timeout)
+        self.state.reals[unit].pending.iter().filter_map(|pending| pending.due(real.reply_timeout)).min()
     }
 
     pub(super) fn expire_requests(&mut self, unit: usize) {
         let (Some(real), now) = (self.real_side(unit), self.state.now) else { return };
-        let is_overdue =
-            |pending: &Pending| pending.sent_at().is_some_and(|sent| now - sent >= real.reply_timeout);
+        let is_overdue = |pending: &Pending| pending.due(real.reply_timeout).is_some_and(|due| due <= now);
         while let Some(index) = self.state.reals[unit].pending.iter().position(is_overdue) {
-            let queue = &mut self.state.reals[unit].pending;
+            let RealState { pending: queue, overdue, .. } = &mut self.state.reals[unit];
+            if queue[index].own_attempts.is_some() {
+                if overdue.is_full() {
+                    overdue.pop_front();
+                }
+                overdue
+                    .push_back((
+                        queue[index].request.clone(),
+                        now + real.reply_timeout * MOST_OWN_ATTEMPTS.into(),
+                    ))
+                    .ok();
+            }
             if let Some(attempts) =
                 queue[index].own_attempts.filter(|&attempts| attempts + 1 < MOST_OWN_ATTEMPTS)
             {
@@ -106,6 +133,7 @@ impl Pass<'_> {
             }
             let Some(pending) = queue.remove(index) else { return };
             if pending.own_attempts.is_some() {
+                self.state.units[unit].status.is_unconfirmed = true;
                 self.out.happened(now, Happening::Unconfirmed { unit });
                 continue;
             }
@@ -191,8 +219,13 @@ impl Pass<'_> {
         if matches!(state.phase, Phase::Arriving { line_at, .. } if now >= line_at) {
             state.phase = Phase::Settled;
         }
+        if state.owed.0 > 0 && now < state.owed.1 {
+            state.owed.0 -= 1;
+            return self.forward_from_real(member, bytes, true);
+        }
         match found.and_then(|index| state.pending.remove(index)) {
             Some(Pending { own_attempts: Some(_), .. }) => {
+                self.state.units[unit].status.is_unconfirmed = false;
                 let is_playing = is_real && !state.phase.is_handing_over();
                 self.learn(member, bytes, is_playing);
             }
@@ -213,6 +246,12 @@ impl Pass<'_> {
     fn hear_unprompted(&mut self, member: Member, port: usize, bytes: &[u8]) {
         let (unit, link, is_real) = (member.unit, self.layout.link(member), self.mode(member.unit).is_real());
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
+        let is_for_us = |(request, until): &(Kept, Time)| {
+            self.state.now < *until && link.protocol.answers(request, bytes)
+        };
+        if self.state.reals[unit].overdue.iter().any(is_for_us) {
+            return;
+        }
         let settled = self.state.reals[unit].settled.as_ref();
         match settled.filter(|(request, at, _)| {
             self.state.now - *at < timeout && link.protocol.answers(request, bytes)
@@ -323,6 +362,13 @@ impl Pass<'_> {
 }
 
 impl Pending {
+    fn due(&self, timeout: Duration) -> Option<Time> {
+        Some(
+            self.sent_at()?
+                + if self.own_attempts.is_some() { timeout.min(LONGEST_OWN_TIMEOUT) } else { timeout },
+        )
+    }
+
     pub(super) fn sent_at(&self) -> Option<Time> {
         if let Stage::Sent(time) = self.stage { Some(time) } else { None }
     }

@@ -91,6 +91,29 @@ fn a_real_unit_needs_permission_whichever_comes_first() {
 }
 
 #[test]
+fn a_spoiled_request_cannot_reach_a_real_unit_by_waiting_or_through_a_neighbour() {
+    let neighbour = "[units.other]\nmodel = 'nsp-wheel'\nport = 'wheels'\naddress = 0x21\nreal_port = 'real'\nallow_real_faults = true\nmode = 'real'";
+    let bench = format!("{QUICK_WHEEL}real_port = 'real'\n[ports.real]\nkind = 'uart'\n{neighbour}");
+    let mut rig = Rig::new(&bench);
+    for fault in ["wheel delay dir=in time=1s count=1", "wheel reorder dir=in count=1 nth=2"] {
+        rig.engine.obey(order(&bench, fault), &mut ()).unwrap();
+    }
+    rig.wait(ms(10)).write(0, PING).write(0, PING);
+    rig.engine.obey(Order::Swap { unit: 0, to: Mode::Real, sync: false }, &mut ()).unwrap();
+    assert!(rig.wait(ms(3000)).take(1).is_empty());
+    let stray = rig.engine.obey(order(&bench, "other flip dir=in byte=0 bit=0 crc=fix"), &mut ());
+    assert_eq!(stray, Err(Objection::NotAllowed { unit: 0, fault: None }));
+}
+
+#[test]
+fn a_babbling_unit_can_be_switched_off() {
+    let mut rig = Rig::new(&format!("[bench]\nfaults = ['wheel babble time=1ms']\n{WHEEL}"));
+    rig.wait(ms(200)).write(0, PING).wait(ms(200));
+    rig.engine.obey(Order::Swap { unit: 0, to: Mode::Off, sync: false }, &mut ()).unwrap();
+    assert!(!rig.wait(ms(1000)).view().units[0].is_swapping);
+}
+
+#[test]
 fn no_mixture_of_faults_and_swaps_makes_the_engine_allocate_panic_or_stall() {
     let real_side = "real_port = 'real'\nbackup_port = 'spare'\nreal_power = 'switch'\nallow_real_faults = true\nfailover = 2\naxis = [1, 0, 0]";
     let bench = CUBESAT
@@ -126,7 +149,13 @@ fn no_mixture_of_faults_and_swaps_makes_the_engine_allocate_panic_or_stall() {
         "wheels cut",
         "switch glitch",
     ];
-    let triggers = ["", "rate=0.2 count=5", "after=20ms for=50ms", "when=wheel_x.speed>0.1", "nth=2 count=3"];
+    let triggers = [
+        "",
+        "rate=0.2 count=5 for=40ms",
+        "after=20ms for=50ms",
+        "when=wheel_x.speed>0.1",
+        "nth=2 count=3 for=1s",
+    ];
     let is_possible = |kind: &str, trigger: &str| {
         !(trigger.contains("nth") && (kind.contains("cut") || kind.contains("glitch")))
     };

@@ -257,5 +257,21 @@ fn a_first_reading_that_lags_the_twin_is_no_departure() {
     bench.ask(&wheel_command(0x20, SPEED, 100.0));
     bench.wait(ms(5)).ask(&nsp(0x20, 0x07, &[0x15]));
     bench.wait(ms(100));
-assert_eq!((bench.departures(), bench.report().frames), (vec![], 3));
+    assert_eq!((bench.departures(), bench.report().frames), (vec![], 3));
+}
+
+#[test]
+fn more_requests_than_can_be_followed_are_each_answered_across_a_swap() {
+    let mut bench =
+        Bench::new(&format!("{SPLIT}mode = 'real'\nreal_timeout = '1 s'"), "reply_delay = '300 ms'");
+    bench.send(&PING.repeat(50)).swap(Mode::Virtual, false).unwrap();
+    assert_eq!((bench.wait(ms(2000)).heard.len(), bench.bridge.view().units[0].conflicts), (50, 0));
+}
+
+#[test]
+fn late_replies_to_the_bridges_own_commands_stay_with_the_bridge() {
+    let mut bench = Bench::new(SPLIT, "reply_delay = '150 ms'");
+    bench.spin_up(10.0, 0);
+    bench.swap(Mode::Real, true).unwrap();
+    assert_eq!((bench.wait(ms(2000)).heard.len(), bench.real.get("wheel.setpoint")), (0, 10.0));
 }

@@ -19,8 +19,9 @@ use crate::ports::{Driver, Health, Inbox, Lost, Units, Waits};
 const SIZE: usize = 256;
 /// Added to an address, it makes the adapter answer there.
 const OWN_ADDRESS: u32 = 0x1000;
-/// No device has it, so answering there for a moment disturbs nobody.
-const RESERVED_ADDRESS: u32 = 0x7F;
+/// The lowest address that the kernel lets a target take. Devices all but never have it,
+/// so answering there for a moment disturbs nobody.
+const TRIAL_ADDRESS: u32 = 0x08;
 /// How long udev may take to give us the new file.
 const PERMISSION_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -132,14 +133,14 @@ impl I2cTarget {
             images.iter().map(|&image| Backend::new(node, image)).collect::<io::Result<Vec<_>>>()?;
         // Find out now whether the kernel can do this, and not when a unit is first switched on.
         backends.iter_mut().try_for_each(Backend::remove)?;
-        Backend::new(node, Image { address: RESERVED_ADDRESS, length: 0 })?.create().map_err(|error| {
-            match error.kind() {
+        Backend::new(node, Image { address: TRIAL_ADDRESS, length: 0 })?.create().map_err(
+            |error| match error.kind() {
                 io::ErrorKind::NotFound => io::Error::other(
                     "the adapter has no target mode, or the kernel no CONFIG_I2C_SLAVE_EEPROM",
                 ),
                 _ => error,
-            }
-        })?;
+            },
+        )?;
         let work = move |desk: &mut Desk<Option<Registers>, Comparison>| loop {
             for (backend, &image) in backends.iter_mut().zip(&images) {
                 desk.report(backend.compare(image)?);
