@@ -63,7 +63,7 @@ def test_the_reported_value_differs_from_the_truth(start):
     ("command", "status", "message"),
     [
         ("get wheel.sped", 1, "did you mean `wheel.speed`?"),
-        ("set wheel.torque 1", 1, "these can: wheel.speed"),
+        ("set wheel.torque 1", 1, "these can: wheel.setpoint, wheel.speed"),
         ("set wheel.speed 5 V", 1, "an angular rate is needed"),
         ("set wheel.speed nan", 1, "not an angular rate"),
         ("set plant.rate.x 1e9", 1, "-100 to 100 rad/s"),
@@ -106,7 +106,7 @@ def test_dump_decodes_both_directions_and_names_damage(bench):
     )
     assert "> ! bad checksum  [20 11 80 49 33]" in text
     assert "> wheel  READ_FILE from=0x11 to=0x20 poll=1 file=voltage" in text
-    assert "< wheel  READ_FILE from=0x20 to=0x11 ack=1 voltage=5V" in text
+    assert "< wheel  READ_FILE from=0x20 to=0x11 ack=1 in_application=1 voltage=5V" in text
 
 
 def test_dump_shows_csp_foreign_frames_and_raw_frames(start):

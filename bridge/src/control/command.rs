@@ -160,7 +160,7 @@ pub const TOPICS: &[Topic] = &[
          unit:    dead hang reset brownout overcurrent, and its model's own\n\
          signal:  stuck bias drift scale noise spike dropout          value=\n\
          frame:   drop delay jitter duplicate reorder truncate garbage babble\n\
-         \x20                                                            time= length= dir=in\n\
+         \x20                                                   time= length= dir=in\n\
          bit:     flip set clear ber                                  byte= bit= crc=fix\n\
          port:    cut stuck-high stuck-low glitch\n\
          when:    at=TIME after=TIME when=SIGNAL>VALUE nth=N match=WORD rate=CHANCE\n\
