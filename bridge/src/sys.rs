@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 
+use rustix::io::Errno;
 use tokio::io::unix::AsyncFd;
 
 /// Puts the calling thread, and no other, under SCHED_FIFO.
@@ -31,6 +32,28 @@ pub fn take_descriptor(owner: impl IntoRawFd) -> OwnedFd {
 pub fn awaitable(fd: BorrowedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the copy is owned by the result alone, so it stays open and the same for as long as that lives.
     Ok(unsafe { AsyncFd::register(fd.try_clone_to_owned()?) }?)
+}
+
+/// Terminal settings that pass every byte untouched. They go through the C library, because rustix
+/// needs `TCGETS2`, which qemu-user lacks.
+pub struct RawMode(libc::termios);
+
+impl RawMode {
+    pub fn of(tty: BorrowedFd) -> io::Result<Self> {
+        // SAFETY: `termios` is plain integers, for which zero is valid.
+        let mut settings: libc::termios = unsafe { std::mem::zeroed() };
+        // SAFETY: the descriptor is open, and `settings` outlives the call.
+        checked(unsafe { libc::tcgetattr(tty.as_raw_fd(), &mut settings) })?;
+        // SAFETY: it changes nothing but `settings`.
+        unsafe { libc::cfmakeraw(&mut settings) };
+        Ok(Self(settings))
+    }
+
+    pub fn apply(&self, tty: BorrowedFd) -> Result<(), Errno> {
+        // SAFETY: the descriptor is open, and the settings are only read.
+        checked(unsafe { libc::tcsetattr(tty.as_raw_fd(), libc::TCSANOW, &self.0) })
+            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))
+    }
 }
 
 /// The signal that ends a worker's blocking call.

@@ -14,15 +14,16 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, OptionalActions, QueueSelector, Termios};
+use rustix::termios::{self, QueueSelector};
 
 use super::stream::Stream;
 use super::{Health, Lost, Waits};
+use crate::sys::RawMode;
 
 pub struct Pty {
     stream: Stream,
     client_end: OwnedFd,
-    raw_mode: Termios,
+    raw_mode: RawMode,
     doorbell: OwnedFd,
     own_watch: i32,
     link: PathBuf,
@@ -42,9 +43,8 @@ impl Pty {
         let device = Path::new(OsStr::from_bytes(name.as_bytes()));
         let client_end =
             rustix::fs::open(device, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
-        let mut raw_mode = termios::tcgetattr(&client_end)?;
-        raw_mode.make_raw();
-        termios::tcsetattr(&client_end, OptionalActions::Now, &raw_mode)?;
+        let raw_mode = RawMode::of(client_end.as_fd())?;
+        raw_mode.apply(client_end.as_fd())?;
 
         let doorbell =
             inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).map_err(|errno| match errno {
@@ -100,7 +100,7 @@ impl Pty {
         if emptied && self.clients == 0 {
             // A client that was killed leaves its settings behind, and its claim to sole use.
             termios::ioctl_tiocnxcl(&self.client_end)?;
-            termios::tcsetattr(&self.client_end, OptionalActions::Now, &self.raw_mode)?;
+            self.raw_mode.apply(self.client_end.as_fd())?;
         }
         Ok(())
     }
