@@ -11,12 +11,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::cli::Failure;
-use crate::config::{Bench, Options, PortConfig};
-use crate::control::{Handle, Hub, SerialShell, explain, serve_socket};
-use crate::engine::{Engine, Order};
+use crate::config::{Bench, Options, PortConfig, Settings};
+use crate::control::{Handle, Hub, SerialShell, departure, explain, serve_socket};
+use crate::engine::{Engine, Layout, Order};
+use crate::mirror::Mirror;
 use crate::ports::{self, Controller};
-use crate::realtime::{End, Loop, link};
-use crate::run_folder::RunFolder;
+use crate::realtime::{Departure, End, Loop, Pace, Plan, Seat, link};
+use crate::run_folder::{self, LOCKSTEP_SOCKET, RunFolder};
 use crate::stored_modes::StoredModes;
 use crate::text::{duration, warn};
 
@@ -32,11 +33,12 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    /// Opens everything and starts ticking, for `limit` of bench time if given.
+    /// Opens everything and starts ticking at `pace`, for `limit` of bench time if given.
     pub async fn start(
         bench: Bench,
         folder: Option<&Path>,
         limit: Option<Duration>,
+        pace: Pace,
     ) -> Result<Self, Failure> {
         let Bench { settings, mut engine } = bench;
         let stop_signals = [
@@ -76,17 +78,23 @@ impl Bridge {
 
         let (layout, scheduling) = (engine.layout().clone(), settings.scheduling);
         let (control_end, engine_end) = link::pair()?;
-        let mut realtime =
-            Loop::new(engine, drivers, engine_end, settings.overrun, limit.map(|limit| Time::ZERO + limit));
+        let plan = Plan {
+            until: limit.map(|limit| Time::ZERO + limit),
+            pace,
+            ..meet_partners(&settings, &layout, &folder)?
+        };
+        let mut realtime = Loop::new(engine, drivers, engine_end, plan);
         let ((grant, granted), (finish, end)) = (oneshot::channel(), oneshot::channel());
         let thread = std::thread::Builder::new().name("realtime".into()).stack_size(REALTIME_STACK).spawn(
             move || {
-                grant.send(scheduling.request()).ok();
-                finish.send(realtime.run()).ok();
+                let grants = scheduling.request();
+                let priority = grants.priority;
+                grant.send(grants).ok();
+                finish.send(realtime.run(priority)).ok();
             },
         )?;
         let grants = granted.await.unwrap_or_default();
-        if !grants.missing.is_empty() {
+        if !grants.missing.is_empty() && settings.lockstep.is_none() {
             warn(&format!(
                 "note: timing will be looser, since this was not granted:\n  {}",
                 grants.missing.join("\n  ")
@@ -110,12 +118,12 @@ impl Bridge {
     pub async fn ended(&mut self) -> Result<(), Failure> {
         let [interrupt, terminate, hang_up, quit] = &mut self.stop_signals;
         let mut end = tokio::select! {
-                    end = &mut self.end => Some(end),
-                    _ = interrupt.recv() => None,
-                    _ = terminate.recv() => None,
-                    _ = hang_up.recv() => None,
-        _ = quit.recv() => None,
-                };
+            end = &mut self.end => Some(end),
+            _ = interrupt.recv() => None,
+            _ = terminate.recv() => None,
+            _ = hang_up.recv() => None,
+            _ = quit.recv() => None,
+        };
         if end.is_none() {
             self.ask_to_stop();
             end = Some((&mut self.end).await);
@@ -123,7 +131,14 @@ impl Bridge {
         // Lets the relay pass on what the loop said last.
         tokio::time::sleep(Duration::from_millis(1)).await;
         match end.and_then(Result::ok).ok_or_else(|| Failure::failed("the real-time thread panicked"))? {
-            End::Asked | End::TimeUp => Ok(()),
+            End::Asked | End::TimeUp | End::Lost { how: Departure::Left, .. } => Ok(()),
+            End::Lost { at, who, how } => {
+                Err(Failure::failed(format!("at {:.3} s {}", at.seconds(), departure(who, how))))
+            }
+            End::HostQuiet { at } => Err(Failure::failed(format!(
+                "at {:.3} s the host was quiet, and the bench says to stop",
+                at.seconds()
+            ))),
             End::Overrun { at, lateness } => Err(Failure::failed(format!(
                 "overrun: the tick at {:.3} s was {} late, and the bench says to stop",
                 at.seconds(),
@@ -131,6 +146,22 @@ impl Bridge {
             ))),
         }
     }
+}
+
+/// Opens the sockets of the host and of lockstep.
+fn meet_partners(settings: &Settings, layout: &Layout, folder: &RunFolder) -> Result<Plan, Failure> {
+    let mut plan = Plan { overrun: settings.overrun, lockstep: settings.lockstep, ..Plan::default() };
+    if let Some(config) = &settings.mirror {
+        let from = config.listen.as_ref().map_or(String::new(), |address| format!(" from {address}"));
+        let refuse = |error| {
+            Failure::failed(format!("cannot open the link to the host at {}{from}: {error}", config.peer))
+        };
+        plan.mirror = Some(Mirror::open(config, &settings.name, layout).map_err(refuse)?);
+    }
+    if let Some(lockstep) = settings.lockstep.filter(|lockstep| lockstep.with_flight) {
+        plan.seat = Some(Seat::new(run_folder::listen(&folder.path.join(LOCKSTEP_SOCKET))?, lockstep.slice));
+    }
+    Ok(plan)
 }
 
 fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure> {
@@ -181,7 +212,6 @@ impl Drop for Bridge {
 #[cfg(feature = "rpi")]
 mod tachometers {
     use super::*;
-    use crate::config::Settings;
     use crate::engine::Role;
     use crate::ports::tachometer::Tachometer;
 

@@ -10,6 +10,7 @@ mod control;
 #[doc(hidden)]
 pub mod engine;
 mod flight;
+mod mirror;
 mod ports;
 mod realtime;
 mod run_folder;

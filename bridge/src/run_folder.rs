@@ -11,6 +11,7 @@ use crate::text::shell_word;
 
 const LOCK: &str = "flatbridge.lock";
 const SOCKET: &str = "control.sock";
+pub const LOCKSTEP_SOCKET: &str = "lockstep.sock";
 const BENCH_COPY: &str = "flatbridge.running";
 const PORTS: &str = "ports";
 /// Where the systemd units keep their run folders.
@@ -78,7 +79,7 @@ impl RunFolder {
     /// Removes the sockets and pseudo-terminal links that a run leaves, and nothing that a user put there.
     fn sweep(&self) {
         let ports = fs::read_dir(self.ports()).into_iter().flatten().flatten().map(|entry| entry.path());
-        for path in ports.chain([self.path.join(SOCKET)]) {
+        for path in ports.chain([SOCKET, LOCKSTEP_SOCKET].map(|name| self.path.join(name))) {
             let is_socket = path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
             if is_socket || path.read_link().is_ok_and(|target| target.starts_with("/dev/pts")) {
                 fs::remove_file(path).ok();

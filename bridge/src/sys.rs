@@ -10,13 +10,14 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use rustix::io::Errno;
 use tokio::io::unix::AsyncFd;
 
-/// Puts the calling thread, and no other, under SCHED_FIFO.
+/// Puts the calling thread, and no other, under SCHED_FIFO, or with zero under ordinary scheduling.
 pub fn set_fifo_priority(priority: u8) -> io::Result<()> {
     // SAFETY: `sched_param` is plain integers, for which zero is valid.
     let mut param: libc::sched_param = unsafe { std::mem::zeroed() };
     param.sched_priority = priority.into();
+    let policy = if priority == 0 { libc::SCHED_OTHER } else { libc::SCHED_FIFO };
     // SAFETY: the thread is our own, and `param` outlives the call.
-    match unsafe { libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &param) } {
+    match unsafe { libc::pthread_setschedparam(libc::pthread_self(), policy, &param) } {
         0 => Ok(()),
         errno => Err(io::Error::from_raw_os_error(errno)),
     }

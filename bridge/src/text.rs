@@ -15,6 +15,12 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// A number in decimal, without the formatting machinery.
+pub fn digits(number: u64) -> impl Iterator<Item = u8> {
+    let places = (0..=number.checked_ilog10().unwrap_or(0)).rev();
+    places.map(move |place| b'0' + (number / 10u64.pow(place) % 10) as u8)
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(" ")
 }

@@ -42,6 +42,7 @@ pub use field::{Field, Fields, Number, Stored, Value};
 pub use model::{Intent, Model};
 pub use mounting::Mounting;
 pub use params::{ParamSpec, Params, Problem, Setting};
+pub use plant::thermal::Thermometer;
 pub use protocol::{Address, Damage, Direction, Framer, Protocol};
 pub use registry::{ModelType, Registry};
 pub use rng::Rng;

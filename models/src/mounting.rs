@@ -25,16 +25,18 @@ impl Mounting {
 
     /// Reads the `axis` parameter of an actuator, and scales it to unit length.
     pub fn read_axis(params: &mut Params, doc: &str) -> [f64; 3] {
-        let axis = DVec3::from(params.array("axis", "[1, 0, 0]", RATIO, -1e6..=1e6, doc));
-        let unit_axis = axis.try_normalize().unwrap_or_else(|| {
-            params.reject(
-                "axis",
-                "`axis` has no direction",
-                "give a vector that is not zero, like [0, 0, 1]",
-            );
+        Self::read_direction(params, "axis", doc)
+    }
+
+    /// Reads a direction, and scales it to unit length.
+    pub fn read_direction(params: &mut Params, key: &str, doc: &str) -> [f64; 3] {
+        let given = DVec3::from(params.array(key, "[1, 0, 0]", RATIO, -1e6..=1e6, doc));
+        let direction = given.try_normalize().unwrap_or_else(|| {
+            let fix = "give a vector that is not zero, like [0, 0, 1]";
+            params.reject(key, alloc::format!("`{key}` has no direction"), fix);
             DVec3::X
         });
-        unit_axis.into()
+        direction.into()
     }
 
     /// A vector of the body frame, as the sensor sees it.

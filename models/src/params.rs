@@ -213,6 +213,18 @@ impl Params {
         read.or_else(|| self.measure(key, default, dimension, &range)).unwrap_or(*range.start())
     }
 
+    /// A quantity with no default.
+    pub fn optional_quantity(
+        &mut self,
+        key: &str,
+        dimension: &Dimension,
+        range: RangeInclusive<f64>,
+        doc: &str,
+    ) -> Option<f64> {
+        let given = self.declare(key, "", doc)?;
+        self.measure(key, &given.shown(), dimension, &range)
+    }
+
     /// A list of quantities. Nested lists are read row by row.
     pub fn list(
         &mut self,

@@ -8,7 +8,8 @@ use core::f64::consts::{PI, TAU};
 /// Standard gravity in m/s².
 pub const STANDARD_GRAVITY: f64 = 9.806_65;
 const DEGREE: f64 = PI / 180.0;
-const ZERO_CELSIUS: f64 = 273.15;
+/// 0 °C in kelvin.
+pub const ZERO_CELSIUS: f64 = 273.15;
 
 /// A kind of quantity and the units that it may be written in.
 #[derive(Debug, PartialEq)]
@@ -35,6 +36,7 @@ dimensions! {
     TIME "a time": "s" = 1.0, "ms" = 1e-3, "us" = 1e-6, "ns" = 1e-9, "min" = 60.0, "h" = 3600.0,
         "d" = 86_400.0, "sec" = 1.0;
     FREQUENCY "a frequency": "Hz" = 1.0, "kHz" = 1e3, "MHz" = 1e6, "mHz" = 1e-3;
+    LENGTH "a length": "m" = 1.0, "km" = 1e3, "cm" = 1e-2, "mm" = 1e-3;
     BIT_RATE "a bit rate": "bit/s" = 1.0, "kbit/s" = 1e3, "Mbit/s" = 1e6, "baud" = 1.0, "kbaud" = 1e3,
         "Mbaud" = 1e6, "bps" = 1.0, "kbps" = 1e3, "Mbps" = 1e6, "k" = 1e3, "M" = 1e6;
     ANGULAR_RATE "an angular rate": "rad/s" = 1.0, "deg/s" = DEGREE, "rpm" = TAU / 60.0,
@@ -55,6 +57,18 @@ dimensions! {
     ENERGY "an energy": "J" = 1.0, "Wh" = 3600.0, "kJ" = 1e3;
     MAGNETIC_FIELD "a magnetic field": "T" = 1.0, "uT" = 1e-6, "nT" = 1e-9, "mT" = 1e-3, "gauss" = 1e-4;
     TEMPERATURE "a temperature": "degC" = 1.0, "C" = 1.0, "K" = 1.0;
+    AREA "an area": "m^2" = 1.0, "cm^2" = 1e-4, "mm^2" = 1e-6;
+    SPEED "a speed": "m/s" = 1.0, "km/s" = 1e3;
+    MASS "a mass": "kg" = 1.0, "g" = 1e-3;
+    MASS_FLOW "a mass flow": "kg/s" = 1.0, "g/s" = 1e-3, "mg/s" = 1e-6;
+    FORCE "a force": "N" = 1.0, "mN" = 1e-3, "uN" = 1e-6;
+    IMPULSE "an impulse": "N s" = 1.0, "mN s" = 1e-3;
+    PRESSURE "a pressure": "Pa" = 1.0, "kPa" = 1e3, "MPa" = 1e6, "bar" = 1e5;
+    PRESSURE_PER_MASS "a pressure per mass": "Pa/kg" = 1.0, "bar/kg" = 1e5;
+    DIPOLE "a magnetic dipole": "A m^2" = 1.0, "mA m^2" = 1e-3;
+    FLUX "a power per area": "W/m^2" = 1.0;
+    HEAT_CAPACITY "a heat capacity": "J/K" = 1.0, "kJ/K" = 1e3;
+    CONDUCTANCE "a thermal conductance": "W/K" = 1.0, "mW/K" = 1e-3;
 }
 
 /// Why some text is not the quantity that was asked for.

@@ -4,9 +4,10 @@ use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 
+use crate::devices::*;
 use crate::model::Model;
+use crate::plant::{face, spacecraft, thermal};
 use crate::setup::Setup;
-use crate::{devices, plant};
 
 type Build = dyn Fn(&mut Setup) -> Box<dyn Model> + Send + Sync;
 
@@ -47,39 +48,19 @@ pub struct Registry(Vec<ModelType>);
 impl Registry {
     /// The models in this crate.
     pub fn built_in() -> Self {
-        let mut registry = Self::default();
-        registry.add(
-            "nsp-wheel",
-            1,
-            "Reaction wheel that speaks NSP, as the RW4-12 does",
-            devices::nsp_wheel::build,
-        );
-        registry.add("p31u", 1, "Power system with the P31u command set on CSP", devices::p31u::build);
-        registry.add(
-            "rigid-body",
-            1,
-            "The built-in plant: a rigid body with wheels",
-            plant::rigid_body::build,
-        );
-        registry.add(
-            "rm3100",
-            1,
-            "Magnetometer with the registers of the PNI RM3100",
-            devices::rm3100::build,
-        );
-        registry.add(
-            "stim300",
-            1,
-            "Inertial measurement unit that streams STIM300 datagrams",
-            devices::stim300::build,
-        );
-        registry.add(
-            "timing-source",
-            1,
-            "A 64 Hz interrupt line and a pulse per second",
-            devices::timing_source::build,
-        );
-        registry
+        let mut all = Self::default();
+        all.add("coil", 1, "Magnetorquer coil driven by two lines", coil::build);
+        all.add("cold-gas-tank", 1, "Tank of cold gas", cold_gas::build_tank);
+        all.add("cold-gas-thruster", 1, "Thruster whose valve follows a line", cold_gas::build_thruster);
+        all.add("face", 1, "Outside surface: sunlight, heat and solar cells", face::build);
+        all.add("nsp-wheel", 1, "Reaction wheel that speaks NSP, as the RW4-12 does", nsp_wheel::build);
+        all.add("p31u", 1, "Power system with the P31u command set on CSP", p31u::build);
+        all.add("rm3100", 1, "Magnetometer with the registers of the PNI RM3100", rm3100::build);
+        all.add("spacecraft", 1, "The built-in plant: a rigid body in orbit", spacecraft::build);
+        all.add("stim300", 1, "Inertial measurement unit that streams STIM300 datagrams", stim300::build);
+        all.add("thermal-mass", 1, "A lumped temperature", thermal::build);
+        all.add("timing-source", 1, "A 64 Hz interrupt line and a pulse per second", timing_source::build);
+        all
     }
 
     /// Adds a model, in place of any that has the same name.

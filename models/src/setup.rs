@@ -19,7 +19,7 @@ use crate::suggest::advice;
 use crate::time::Period;
 use crate::wire::{Bus, BusKind};
 
-const AXES: [&str; 3] = ["x", "y", "z"];
+pub(crate) const AXES: [&str; 3] = ["x", "y", "z"];
 
 /// A model's handle on one of its ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +60,8 @@ pub struct InputSpec {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FeedSpec {
+    /// The parameter that chose the sum.
+    pub key: String,
     /// The contributing signal.
     pub from: Signal,
     /// The sum's full name.
@@ -123,6 +125,8 @@ pub struct Declaration {
     pub timers: usize,
     /// None for pure physics, which is always running.
     pub electrical: Option<Electrical>,
+    /// How seldom it may be stepped, if not on every tick.
+    pub slow_step: Option<Duration>,
 }
 
 /// Handed to a model's build function.
@@ -247,6 +251,11 @@ impl<'a> Setup<'a> {
         self.declaration.signals[signal.0].tolerance = tolerance;
     }
 
+    /// Puts the unit in a slow rate group, unless the bench file gives it another.
+    pub fn steps_every(&mut self, span: Duration) {
+        self.declaration.slow_step = Some(span);
+    }
+
     /// Declares a timer.
     pub fn timer(&mut self) -> Timer {
         self.declaration.timers += 1;
@@ -266,6 +275,14 @@ impl<'a> Setup<'a> {
     /// Declares the quantities `name.x`, `name.y` and `name.z`.
     pub fn vector(&mut self, name: &str, dimension: &Dimension, doc: &str) -> [Signal; 3] {
         AXES.map(|axis| self.real(&format!("{name}.{axis}"), dimension, doc))
+    }
+
+    /// Declares `name.PART` for each of `parts`, which together have a length of 1.
+    pub fn direction<const N: usize>(&mut self, name: &str, parts: [&str; N], doc: &str) -> [Signal; N] {
+        parts.map(|part| {
+            let spec = SignalSpec::new(&format!("{name}.{part}"), SignalKind::Real, "", doc);
+            self.signal(SignalSpec { direction_parts: N, ..spec })
+        })
     }
 
     /// Declares a boolean.
@@ -302,7 +319,12 @@ impl<'a> Setup<'a> {
 
     /// Adds `from * gain` to the sum called `into`.
     pub fn feed(&mut self, from: Signal, into: &str, gain: f64) {
-        self.declaration.feeds.push(FeedSpec { from, into: into.into(), gain });
+        self.feed_chosen("model", from, into, gain);
+    }
+
+    /// Like [`feed`](Self::feed), for a sum that the user chose with the parameter `key`.
+    pub fn feed_chosen(&mut self, key: &str, from: Signal, into: &str, gain: f64) {
+        self.declaration.feeds.push(FeedSpec { key: key.into(), from, into: into.into(), gain });
     }
 
     /// Adds `from`, acting along `axis`, to the vector sum called `into`.
@@ -327,6 +349,21 @@ impl<'a> Setup<'a> {
     pub fn vector_input(&mut self, key: &str, default: &str, dimension: &Dimension, doc: &str) -> [Input; 3] {
         let source = self.params.text_or(key, default, doc);
         AXES.map(|axis| self.connect(key, Some(format!("{source}.{axis}")), Some(dimension.si())))
+    }
+
+    /// Reads the quantity called `source`, which follows from the parameter `key`.
+    pub fn input_chosen(&mut self, key: &str, source: &str, dimension: &Dimension) -> Input {
+        self.connect(key, Some(source.into()), Some(dimension.si()))
+    }
+
+    /// Reads the quantity `plant.name`.
+    pub fn plant_input(&mut self, name: &str, dimension: &Dimension) -> Input {
+        self.input_chosen("model", &format!("plant.{name}"), dimension)
+    }
+
+    /// Reads the vector `plant.name`.
+    pub fn plant_vector(&mut self, name: &str, dimension: &Dimension) -> [Input; 3] {
+        AXES.map(|axis| self.plant_input(&format!("{name}.{axis}"), dimension))
     }
 
     /// Listens to the boolean that the parameter `key` names, if it is given. Each change is an event.

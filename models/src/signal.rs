@@ -94,6 +94,8 @@ pub struct SignalSpec {
     pub failure: Option<f64>,
     /// How far two sound units may differ in it, through noise.
     pub tolerance: f64,
+    /// If it is part of a unit vector or a quaternion: how many parts that has. Otherwise zero.
+    pub direction_parts: usize,
 }
 
 impl SignalSpec {
@@ -110,6 +112,7 @@ impl SignalSpec {
             delayed: false,
             failure: None,
             tolerance: 0.0,
+            direction_parts: 0,
         }
     }
 }

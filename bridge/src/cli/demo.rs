@@ -7,16 +7,17 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flatbridge_models::Registry;
 
 use super::Failure;
 use super::files::EXAMPLE_BENCH;
 use crate::bridge::Bridge;
-use crate::config::{Bench, Source};
+use crate::config::{Bench, Overrides, Source, parse_address};
 use crate::control::Handle;
 use crate::engine::View;
+use crate::realtime::{Pace, Partner, Speed, TimeOrder};
 use crate::run_folder::RunFolder;
 use crate::text::{duration, say, shell_word};
 
@@ -25,10 +26,17 @@ const TIME_LIMIT: f64 = 30.0;
 const STILL: f64 = 0.05;
 const SETTLING_TIME: f64 = 1.0;
 const REFRESH: Duration = Duration::from_millis(100);
+const HOST_PATIENCE: Duration = Duration::from_secs(30);
 const BAR_WIDTH: f64 = 10.0;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Run in lockstep, as fast as the machine can
+    #[arg(long, conflicts_with = "stay")]
+    fast: bool,
+    /// Take the plant from a host simulator that listens here, such as 127.0.0.1:5555
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    host: Option<String>,
     /// Keep running after the tumble has stopped, until Ctrl-C
     #[arg(long)]
     stay: bool,
@@ -38,7 +46,10 @@ pub struct Options {
 }
 
 pub async fn demo(options: Options, registry: &Registry) -> Result<(), Failure> {
-    let bench = Bench::parse(&Source::new("cubesat.toml", EXAMPLE_BENCH), None, registry)?;
+    let partners = [Some(Partner::Flight), options.host.as_ref().map(|_| Partner::Host)];
+    let lockstep = partners.into_iter().flatten().filter(|_| options.fast).collect();
+    let overrides = Overrides { board: None, host: options.host, lockstep };
+    let bench = Bench::parse(&Source::new("cubesat.toml", EXAMPLE_BENCH), &overrides, registry)?;
     let temporary = options.dir.is_none();
     let folder =
         options.dir.map_or_else(|| RunFolder::default_path(&format!("demo-{}", std::process::id())), Ok)?;
@@ -50,13 +61,18 @@ pub async fn demo(options: Options, registry: &Registry) -> Result<(), Failure> 
 }
 
 async fn fly(bench: Bench, folder: &Path, stay: bool) -> Result<(), Failure> {
-    let mut bridge = Bridge::start(bench, Some(folder), None).await?;
+    let pace = Pace::new(Speed::REAL_TIME, bench.settings.lockstep.is_some());
+    let mut bridge = Bridge::start(bench, Some(folder), None, pace).await?;
     say("A cubesat is tumbling. Its power system, IMU and three wheels are played by\n\
          flatbridge. A flight computer, in another process, sees only the ports.\n");
     say(&format!(
         "To look inside while it runs:  flatbridge shell --dir {}\n",
         shell_word(&bridge.folder.path.to_string_lossy())
     ));
+
+    if let Some(mirror) = &bridge.handle.settings.mirror {
+        say(&format!("The plant is the host simulator's, at {}.\n", mirror.peer));
+    }
 
     let (bench, mut computer) = (bridge.handle.clone(), FlightComputer::start(&bridge.folder.path)?);
     tokio::select! {
@@ -180,7 +196,7 @@ fn bar(value: f64) -> String {
 }
 
 async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Failure> {
-    let is_live = io::stdout().is_terminal();
+    let (is_live, began) = (io::stdout().is_terminal() && bench.settings.lockstep.is_none(), Instant::now());
     let first = Scene::of(bench, &bench.observe().await?.view);
     let (mut moving_at, mut panel_height, mut next_line_at) = (0.0, 0, 0.0);
     loop {
@@ -209,7 +225,7 @@ async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Fai
             moving_at = scene.time;
         }
         if scene.time - moving_at >= SETTLING_TIME {
-            return summarize(bench, &first, &scene, moving_at).await;
+            return summarize(bench, &first, &scene, moving_at, began.elapsed()).await;
         }
         if scene.time > TIME_LIMIT {
             return Err(Failure::failed(format!(
@@ -217,13 +233,43 @@ async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Fai
                 scene.tumble()
             )));
         }
-        computer.check()?;
-        tokio::time::sleep(REFRESH).await;
+        if bench.settings.lockstep.is_some() {
+            // Looking at fixed bench times gives the same figures on every run.
+            step(bench, computer).await?;
+        } else {
+            computer.check()?;
+            tokio::time::sleep(REFRESH).await;
+        }
     }
 }
 
-async fn summarize(bench: &Handle, first: &Scene, last: &Scene, stopped_at: f64) -> Result<(), Failure> {
+async fn step(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Failure> {
+    bench.steer(TimeOrder::Step { ticks: bench.layout.tick.cycles_in(REFRESH), is_hurried: true }).await?;
+    let began = Instant::now();
+    while bench.observe().await?.motion.is_stepping {
+        computer.check()?;
+        if began.elapsed() > HOST_PATIENCE {
+            return Err(Failure::failed("the host does not answer; start it first"));
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    Ok(())
+}
+
+async fn summarize(
+    bench: &Handle,
+    first: &Scene,
+    last: &Scene,
+    stopped_at: f64,
+    took: Duration,
+) -> Result<(), Failure> {
     let (view, timing) = (bench.observe().await?.view, bench.timing(false).await?);
+    let host = bench.layout.find_signal("host.received").map(|id| view.truth[id.0]);
+    if host == Some(0.0) {
+        return Err(Failure::failed(
+            "the host was never heard, so that was the built-in plant; start the host first",
+        ));
+    }
     let ports = bench.layout.ports.iter().zip(&view.ports);
     let traffic: Vec<_> = ports
         .map(|(port, counted)| format!("{} {}", port.name, counted.frames_in + counted.frames_out))
@@ -237,10 +283,14 @@ async fn summarize(bench: &Handle, first: &Scene, last: &Scene, stopped_at: f64)
         last.tumble()
     ));
     say(&format!("frames:    {}; {damaged} damaged", traffic.join(", ")));
-    say(&format!(
-        "timing:    {} ticks, {} overruns; p99 lateness {lateness}, reply {reply}",
-        view.ticks, timing.overruns
-    ));
+    host.inspect(|packets| _ = say(&format!("host:      {packets} packets of truth")));
+    say(&match bench.settings.lockstep {
+        Some(_) => format!("timing:    {} ticks in lockstep, in {} of wall time", view.ticks, duration(took)),
+        None => format!(
+            "timing:    {} ticks, {} overruns; p99 lateness {lateness}, reply {reply}",
+            view.ticks, timing.overruns
+        ),
+    });
     say("next:      flatbridge init mybench");
     Ok(())
 }

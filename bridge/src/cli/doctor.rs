@@ -295,7 +295,9 @@ mod tests {
         }
         let text =
             "[bench]\nboard = 'rpi4'\n[ports.line]\nkind = 'gpio'\ndirection = 'out'\nconnector = 'gpio_a'";
-        let bench = Bench::parse(&Source::new("bench.toml", text), None, &Registry::built_in()).unwrap();
+        let bench =
+            Bench::parse(&Source::new("bench.toml", text), &Default::default(), &Registry::built_in())
+                .unwrap();
         let mut examination = Examination { root: &root, findings: Vec::new() };
         examination.machine(&bench.settings);
         examination.tty_settings("wheels", "ttyAMA0");

@@ -39,7 +39,7 @@ pub fn check(file: &BenchFile, registry: &Registry) -> Result<(), Failure> {
         say(&format!("ok: board {}, connectors: {}", board.name, board.connectors.len()));
         return Ok(());
     }
-    let Bench { settings, engine } = Bench::parse(&source, file.board.as_deref(), registry)?;
+    let Bench { settings, engine } = Bench::parse(&source, &file.overrides(), registry)?;
     let layout = engine.layout();
     let order: Vec<&str> = layout
         .order

@@ -6,7 +6,7 @@ use super::Failure;
 use crate::config::{BUILT_IN_BOARDS, Bench, Board, Settings, Source};
 use crate::engine::{Engine, Order};
 use crate::ports;
-use crate::realtime::{Loop, Overrun, link};
+use crate::realtime::{Loop, Plan, link};
 use crate::text::{headed_table, say, warn};
 
 pub fn boards(name: Option<&str>) -> Result<(), Failure> {
@@ -75,7 +75,6 @@ fn rest_real_units(settings: &Settings, mut engine: Engine) -> std::io::Result<(
     };
     let drivers = (0..layout.ports.len()).map(open).collect::<Result<_, _>>()?;
     engine.obey(Order::ClearFault(None), &mut ()).ok();
-    Loop::new(engine, drivers, link::pair()?.1, Overrun::CatchUp, None)
-        .release(|_, unit| port_of(unit).is_some());
+    Loop::new(engine, drivers, link::pair()?.1, Plan::default()).release(|_, unit| port_of(unit).is_some());
     Ok(())
 }

@@ -11,13 +11,12 @@ mod wiring;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Args, Parser};
 use flatbridge_models::Registry;
 
-use crate::config::{Bench, Invalid, Source};
-use crate::control::{Refusal, parse_duration};
+use crate::config::{Bench, Invalid, Overrides, Source};
+use crate::control::Refusal;
 use crate::flight;
 use crate::run_folder::RunFolder;
 use crate::text::warn;
@@ -36,16 +35,7 @@ enum Cli {
     /// Check a bench or board file
     Check(BenchFile),
     /// Run a bench
-    Run {
-        #[command(flatten)]
-        bench: BenchFile,
-        /// The run folder, for the control socket and the virtual ports
-        #[arg(long)]
-        dir: Option<PathBuf>,
-        /// Stop after this long, such as 30s
-        #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
-        limit: Option<Duration>,
-    },
+    Run(run::Options),
     /// Send one command to a running bench; `ctl help` lists them
     Ctl(ctl::Options),
     /// Open a shell on a running bench
@@ -92,8 +82,12 @@ impl BenchFile {
         Source::read(&self.path())
     }
 
+    fn overrides(&self) -> Overrides {
+        Overrides { board: self.board.clone(), ..Overrides::default() }
+    }
+
     fn load(&self, registry: &Registry) -> Result<Bench, Invalid> {
-        Bench::parse(&self.source()?, self.board.as_deref(), registry)
+        Bench::parse(&self.source()?, &self.overrides(), registry)
     }
 }
 
@@ -147,9 +141,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Demo(options) => on_control_thread(demo::demo(options, registry)),
         Cli::Init { dir } => files::init(&dir),
         Cli::Check(file) => files::check(&file, registry),
-        Cli::Run { bench, dir, limit } => {
-            on_control_thread(run::run(bench.load(registry)?, dir.as_deref(), limit))
-        }
+        Cli::Run(options) => on_control_thread(run::run(options, registry)),
         Cli::Ctl(options) => ctl::ctl(options),
         Cli::Shell { dir } => ctl::shell(dir.as_deref()),
         Cli::Models { name } => models::show(name.as_deref(), registry),
@@ -157,7 +149,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Wiring(file) => wiring::wiring(&file.load(registry)?.settings),
         Cli::Doctor(file) => doctor::doctor(&file.load(registry)?.settings),
         Cli::Safe { bench, dir } => hardware::safe(match dir.as_deref().and_then(RunFolder::kept_bench) {
-            Some(text) => Bench::parse(&Source::new(bench.path(), &text), bench.board.as_deref(), registry)?,
+            Some(text) => Bench::parse(&Source::new(bench.path(), &text), &bench.overrides(), registry)?,
             None => bench.load(registry)?,
         }),
         Cli::FlightComputer(options) => Ok(flight::fly(&options)?),

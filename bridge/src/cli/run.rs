@@ -1,18 +1,59 @@
 //! `flatbridge run`.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use flatbridge_models::Registry;
 use sd_notify::NotifyState;
 
-use super::Failure;
+use super::{BenchFile, Failure};
 use crate::bridge::Bridge;
-use crate::config::Bench;
-use crate::control::Handle;
-use crate::text::say;
+use crate::config::{Bench, Overrides, parse_address, parse_partner};
+use crate::control::{Handle, hardware_objection, parse_duration};
+use crate::realtime::{Pace, Partner, Speed};
+use crate::text::{say, warn};
 
-pub async fn run(bench: Bench, folder: Option<&Path>, limit: Option<Duration>) -> Result<(), Failure> {
-    let mut bridge = Bridge::start(bench, folder, limit).await?;
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    bench: BenchFile,
+    /// The run folder, for the control socket and the virtual ports
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Stop after this much bench time, such as 30s
+    #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
+    limit: Option<Duration>,
+    /// How many times faster than real time
+    #[arg(long, value_name = "N|max", default_value = "1", value_parser = Speed::parse)]
+    speed: Speed,
+    /// Start with time standing still, until `resume` or `step`
+    #[arg(long)]
+    paused: bool,
+    /// Take turns with `flight`, `host` or `flight,host`
+    #[arg(long, value_name = "WHO", value_delimiter = ',', value_parser = parse_partner)]
+    lockstep: Vec<Partner>,
+    /// Mirror to a host simulator that listens here, such as 127.0.0.1:5555
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    host: Option<String>,
+    /// Leave the wall clock even though the bench has real ports
+    #[arg(long)]
+    force: bool,
+}
+
+pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
+    let overrides = Overrides { host: options.host, lockstep: options.lockstep, ..options.bench.overrides() };
+    let bench = Bench::parse(&options.bench.source()?, &overrides, registry)?;
+    let (pace, lockstep) = (Pace::new(options.speed, options.paused), bench.settings.lockstep);
+    let needs_force = (!pace.is_real_time() || lockstep.is_some()) && !options.force;
+    if let Some(objection) = hardware_objection(&bench.settings).filter(|_| needs_force) {
+        return Err(Failure::usage(objection));
+    }
+    let mut bridge = Bridge::start(bench, options.dir.as_deref(), options.limit, pace).await?;
+    if lockstep.is_some() {
+        warn(
+            "note: in lockstep, time stands still until each partner has joined; `status` says whose turn it is",
+        );
+    }
     say(&format!(
         "ready: bench {} in {}",
         bridge.handle.settings.name.replace('\n', " "),
@@ -27,11 +68,12 @@ pub async fn run(bench: Bench, folder: Option<&Path>, limit: Option<Duration>) -
     outcome
 }
 
-/// Feeds systemd's watchdog only while ticks advance: a live shell on a dead loop is a dead bridge.
+/// Feeds systemd's watchdog only while ticks advance or are meant not to: a live shell on a dead loop is a dead bridge.
 async fn feed_watchdog(bench: Handle, timeout: Duration) {
     let mut fed_at_tick = 0;
     while let Ok(seen) = bench.observe().await {
-        if std::mem::replace(&mut fed_at_tick, seen.view.ticks) != seen.view.ticks {
+        let is_off_the_clock = seen.motion.is_standing() || seen.motion.speed != Speed::REAL_TIME;
+        if std::mem::replace(&mut fed_at_tick, seen.view.ticks) != seen.view.ticks || is_off_the_clock {
             sd_notify::notify(&[NotifyState::Watchdog]).ok();
         }
         tokio::time::sleep(timeout / 4).await;

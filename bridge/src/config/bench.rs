@@ -5,14 +5,15 @@ use std::path::Path;
 use flatbridge_models::{Bus, BusKind, Registry};
 
 use super::board::Board;
-use super::harness;
-use super::port::{self, PortConfig};
+use super::port::{self, Backing, PortConfig};
 use super::source::{Invalid, Report, Source, Span};
 use super::table::{Table, read_format};
-use super::unit::{self, REAL_POWER, Unit};
+use super::unit::{self, REAL_POWER, Site, Unit};
+use super::{harness, partners};
 use crate::control::{explain, parse_fault};
 use crate::engine::{Blueprint, Engine, Order, Place, UnitPlan};
-use crate::realtime::{MOST_PORTS, Overrun, Scheduling};
+use crate::mirror::MirrorConfig;
+use crate::realtime::{Lockstep, MOST_PORTS, Overrun, Partner, Scheduling};
 
 const MOST_UNITS: usize = 4096;
 
@@ -30,10 +31,31 @@ pub struct Settings {
     pub shell: ShellPort,
     pub overrun: Overrun,
     pub scheduling: Scheduling,
+    pub mirror: Option<MirrorConfig>,
+    pub lockstep: Option<Lockstep>,
     /// The file as it was read.
     pub text: String,
     /// The faults that it starts with, as written. Their ids count from 1.
     pub faults: Vec<String>,
+}
+
+impl Settings {
+    /// The names of the ports that lead to real devices, if there are any.
+    pub fn real_ports(&self) -> Option<String> {
+        let real = self.ports.iter().filter(|port| port.backing.device().is_some());
+        Some(real.map(|port| port.name.as_str()).collect::<Vec<_>>().join(", "))
+            .filter(|names| !names.is_empty())
+    }
+}
+
+/// What the command line says in place of the file.
+#[derive(Default)]
+pub struct Overrides {
+    pub board: Option<String>,
+    /// The host's address. It also gives a host to a bench that has none.
+    pub host: Option<String>,
+    /// Those who take turns, besides any that the file names.
+    pub lockstep: Vec<Partner>,
 }
 
 pub struct ShellPort {
@@ -44,11 +66,11 @@ pub struct ShellPort {
 }
 
 impl Bench {
-    /// `board` overrides the board that the file names.
-    pub fn parse(source: &Source, board: Option<&str>, registry: &Registry) -> Result<Self, Invalid> {
+    pub fn parse(source: &Source, overrides: &Overrides, registry: &Registry) -> Result<Self, Invalid> {
         let report = &mut Report::new(source);
-        let names = ["bench", "realtime", "shell", "ports", "units", "plant"];
-        let [head, realtime, shell, ports, units, mut plant] = Table::parse(report)?.sections(names, report);
+        let names = ["bench", "realtime", "shell", "ports", "units", "plant", "host", "lockstep"];
+        let [head, realtime, shell, ports, units, mut plant, host, turns] =
+            Table::parse(report)?.sections(names, report);
         head.check_format(report)?;
         let (name, tick, seed, overrun, board_name, faults) = head.read(report, |params| {
             read_format(params);
@@ -65,7 +87,7 @@ impl Bench {
                 params.texts("faults", "Faults to start with, as `fault add` takes them"),
             )
         });
-        let board = find_board(board, &board_name, head.locate("board"), report)?;
+        let board = find_board(overrides.board.as_deref(), &board_name, head.locate("board"), report)?;
         let scheduling = realtime.read(report, |params| Scheduling {
             priority: params.integer("priority", "60", 0..=99, "SCHED_FIFO priority, or 0 for none") as u8,
             cpu: params
@@ -82,37 +104,55 @@ impl Bench {
             ShellPort { bus: port::read_serial_format(params), connector, device }
         });
 
+        let has_host = !host.name.is_empty() || overrides.host.is_some();
+        let lockstep = turns.read(report, |params| {
+            partners::read_lockstep(params, overrides, !turns.name.is_empty(), has_host)
+        });
+        let (mirror, host_plan) = has_host
+            .then(|| host.read(report, |params| partners::read_host(params, overrides, lockstep)))
+            .unzip();
+        // Time stands still in the flight software's turn, so nothing that it waits for may take any.
+        let replies_at_once = lockstep.is_some_and(|lockstep| lockstep.with_flight);
+
         let port_tables = ports.named_children(MOST_PORTS, &["shell"], report);
         let mut ports: Vec<_> =
             port_tables.iter().filter_map(|table| port::read(table, &board, report)).collect();
         if ports.len() < port_tables.len() {
             return Err(report.invalid());
         }
+        for port in &mut ports {
+            if let Backing::Virtual { paced } = &mut port.backing {
+                *paced &= !replies_at_once;
+            }
+        }
         harness::bind_lines(&mut ports, &port_tables, report);
         harness::check_places(&board, &ports, &port_tables, (&shell_port, &shell), report);
 
         let buses: Vec<_> = ports.iter().map(|port| (port.name.clone(), port.bus)).collect();
-        let mut unit_tables = units.named_children(MOST_UNITS, &["plant", "port"], report);
+        let site = Site { buses: &buses, tick };
+        let mut unit_tables = units.named_children(MOST_UNITS, &["plant", "port", "host"], report);
         if unit_tables.is_empty() && ports.is_empty() && head.name.is_empty() && plant.name.is_empty() {
             report.checkpoint()?;
             report.add(0..0, "this file describes no bench", "`flatbridge init DIR` writes an example");
         }
         let mut units: Vec<_> =
-            unit_tables.iter().filter_map(|table| unit::read(table, "", registry, &buses, report)).collect();
+            unit_tables.iter().filter_map(|table| unit::read(table, "", registry, site, report)).collect();
         plant.name = "plant".into();
-        units.extend(unit::read(&plant, "rigid-body", registry, &buses, report));
+        units.extend(unit::read(&plant, "spacecraft", registry, site, report));
         unit_tables.push(plant);
         report.checkpoint()?;
         let units = add_twins(units, &unit_tables, &mut ports, report);
         report.checkpoint()?;
 
-        let mut engine = Blueprint { tick, seed, ports: ports.iter().map(PortConfig::plan).collect(), units }
+        let plans = ports.iter().map(PortConfig::plan).collect();
+        let mut engine = Blueprint { tick, seed, ports: plans, units, host: host_plan, replies_at_once }
             .assemble()
             .map_err(|flaws| {
                 for flaw in flaws {
                     let table = match flaw.place {
                         Place::Unit(unit) => &unit_tables[unit],
                         Place::Port(port) => &port_tables[port],
+                        Place::Host => &host,
                     };
                     report.add(table.locate(&flaw.key), flaw.cause, flaw.fix);
                 }
@@ -145,6 +185,8 @@ impl Bench {
                 shell: shell_port,
                 overrun,
                 scheduling,
+                mirror,
+                lockstep,
             },
             engine,
         })

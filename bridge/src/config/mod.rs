@@ -3,6 +3,7 @@
 mod bench;
 mod board;
 mod harness;
+mod partners;
 mod port;
 mod real;
 mod source;
@@ -11,8 +12,9 @@ mod table;
 mod tests;
 mod unit;
 
-pub use bench::{Bench, Settings, ShellPort};
+pub use bench::{Bench, Overrides, Settings, ShellPort};
 pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board};
+pub use partners::{parse_address, parse_partner};
 pub use port::{Backing, Bias, Line, Options, PortConfig, SpiTarget};
 pub use source::{Invalid, Source};
 pub use unit::describe_model;

@@ -188,7 +188,7 @@ fn setting(value: &Spanned<DeValue>) -> Setting {
         DeValue::Float(number) => Setting::Real(number.as_str().parse().unwrap_or(f64::NAN)),
         DeValue::Array(items) => Setting::List(items.iter().map(setting).collect()),
         DeValue::Table(_) => TABLE,
-        DeValue::Datetime(_) => Setting::Other("{a date}"),
+        DeValue::Datetime(date) => Setting::Text(date.to_string()),
     }
 }
 

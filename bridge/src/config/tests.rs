@@ -8,7 +8,7 @@ use super::*;
 const CUBESAT: &str = include_str!("../../../config/cubesat.toml");
 
 fn parse(text: &str) -> Result<Bench, Invalid> {
-    Bench::parse(&Source::new("bench.toml", text), None, &Registry::built_in())
+    Bench::parse(&Source::new("bench.toml", text), &Default::default(), &Registry::built_in())
 }
 
 /// Changes the example bench, and expects one complaint, at the last line of what was put in.

@@ -2,7 +2,7 @@
 
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{
-    Bus, Declaration, ModelType, ParamSpec, Params, Registry, Setup, SignalId, SignalKind, SignalSpec,
+    Bus, Declaration, ModelType, ParamSpec, Params, Period, Registry, Setup, SignalId, SignalKind, SignalSpec,
 };
 
 use super::real;
@@ -12,6 +12,13 @@ use crate::engine::{Mode, UnitPlan};
 
 /// The signal that a unit's `real_power` line follows.
 pub const REAL_POWER: &str = "real_power";
+
+/// What a unit must know of its bench.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub buses: &'a [(String, Bus)],
+    pub tick: Period,
+}
 
 pub struct Unit {
     pub plan: UnitPlan,
@@ -25,7 +32,7 @@ pub fn read(
     table: &Table,
     default_model: &str,
     registry: &Registry,
-    buses: &[(String, Bus)],
+    site: Site,
     report: &mut Report,
 ) -> Option<Unit> {
     let mut params = table.params();
@@ -37,7 +44,7 @@ pub fn read(
         table.report(params.abandon(), report);
         return None;
     };
-    let (mut plan, real_power) = build(&table.name, model, &mut params, buses);
+    let (mut plan, real_power) = build(&table.name, model, &mut params, site);
     if params.has("tolerance") && !table.has_section("tolerance") {
         params.reject(
             "tolerance",
@@ -51,30 +58,28 @@ pub fn read(
         real.tolerances = table
             .section("tolerance")
             .read(report, |params| real::read_tolerances(params, &plan.declaration.signals));
-        let (twin, _) = build(&format!("{}.model", table.name), model, &mut table.params(), buses);
+        let (twin, _) = build(&format!("{}.model", table.name), model, &mut table.params(), site);
         UnitPlan { mode: Mode::Off, real: None, ..twin }
     });
     Some(Unit { plan, twin, real_power })
 }
 
-fn build(
-    name: &str,
-    model_type: &ModelType,
-    params: &mut Params,
-    buses: &[(String, Bus)],
-) -> (UnitPlan, Option<String>) {
+fn build(name: &str, model_type: &ModelType, params: &mut Params, site: Site) -> (UnitPlan, Option<String>) {
+    let Site { buses, tick } = site;
     let mut setup = Setup::new(params, buses);
     let model = model_type.build(&mut setup);
+    let declaration = setup.finish();
+    let usual_step = declaration.slow_step.map_or(1, |span| tick.cycles_in(span).max(1)).to_string();
     let mut plan = UnitPlan {
         name: name.into(),
         model_name: model_type.name().into(),
         model_version: model_type.version(),
         model,
-        declaration: setup.finish(),
+        declaration,
         mode: Mode::Virtual,
         step_every: params.integer(
             "step_every",
-            "1",
+            &usual_step,
             1..=1_000_000,
             "Its physics runs once in so many ticks",
         ),
@@ -105,7 +110,7 @@ fn build(
 /// What a model declares when it is given no settings.
 pub fn describe_model(model_type: &ModelType) -> (Vec<ParamSpec>, Declaration) {
     let mut params = Params::default();
-    let (plan, _) = build("", model_type, &mut params, &[]);
+    let (plan, _) = build("", model_type, &mut params, Site { buses: &[], tick: Period::from_hertz(1000.0) });
     let mut specs = params.finish().0;
     specs.retain(|spec| !spec.doc.is_empty());
     (specs, plan.declaration)

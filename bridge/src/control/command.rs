@@ -11,6 +11,7 @@ use super::transfer::Transfer;
 use super::words::Words;
 use super::{Refusal, Reply};
 use crate::engine::Mode;
+use crate::realtime::{Speed, TimeOrder};
 use crate::text::table;
 
 #[derive(Debug, PartialEq)]
@@ -49,6 +50,10 @@ pub enum Command {
     FaultList,
     /// One, or all.
     FaultClear(Option<u32>),
+    Time {
+        order: TimeOrder,
+        is_forced: bool,
+    },
     Events,
     Help(Option<String>),
 }
@@ -167,7 +172,21 @@ pub const TOPICS: &[Topic] = &[
          until:   for=TIME count=N\n\
          Example: fault add wheel_x drop rate=0.1 for=5s",
     ),
-    topic("events", "", "recent swaps, faults and conflicts", ""),
+    topic("pause", "", "stop bench time", "On a bench with real ports it needs `--force`."),
+    topic("resume", "", "let it go on", ""),
+    topic(
+        "step",
+        "[N]",
+        "run N ticks, then pause",
+        "N is 1 unless given. On a bench with real ports it needs `--force`.",
+    ),
+    topic(
+        "speed",
+        "FACTOR|max",
+        "how fast bench time goes",
+        "1 is real time. On a bench with real ports any other needs `--force`.",
+    ),
+    topic("events", "", "recent swaps, faults and link changes", ""),
     topic("help", "[COMMAND]", "this list, or more about one command", ""),
 ];
 
@@ -259,11 +278,34 @@ impl Command {
         }
     }
 
+    fn read_time(name: &str, words: &mut Words) -> Result<Option<Self>, Refusal> {
+        let is_forced = words.flag("--force");
+        let order = match name {
+            "pause" => Some(TimeOrder::Pause),
+            "resume" => Some(TimeOrder::Resume),
+            "step" => {
+                let typed = words.next().unwrap_or_else(|| "1".into());
+                let ticks = typed.parse().ok().filter(|&ticks| ticks > 0).ok_or_else(|| {
+                    Refusal::usage(format!("cannot step `{typed}`; give a whole number of ticks, from 1"))
+                })?;
+                Some(TimeOrder::Step { ticks, is_hurried: true })
+            }
+            _ => words
+                .next()
+                .map(|typed| Speed::parse(&typed))
+                .transpose()
+                .map_err(Refusal::usage)?
+                .map(TimeOrder::Speed),
+        };
+        Ok(order.map(|order| Self::Time { order, is_forced }))
+    }
+
     /// `None` if an argument is missing.
     fn read_arguments(name: &str, words: &mut Words) -> Result<Option<Self>, Refusal> {
         Ok(match name {
             "status" => Some(Self::Status),
             "events" => Some(Self::Events),
+            "pause" | "resume" | "step" | "speed" => Self::read_time(name, words)?,
             "swap" => Self::read_swap(words)?,
             "shadow" => match (words.next().unwrap_or_default().to_lowercase().as_str(), words.next()) {
                 ("report", unit) => unit.map(Self::ShadowReport),
@@ -335,7 +377,7 @@ mod tests {
 
         #[test]
         fn any_line_is_a_command_or_a_printable_refusal(
-            line in "(watch|dump|transfer|set|get|help|)( (for=|count=|--reported|'|-1e99|5|Hz|.{0,4})){0,6}",
+            line in "(watch|step|speed|dump|transfer|set|get|help|)( (for=|count=|--reported|'|-1e99|5|Hz|.{0,4})){0,6}",
         ) {
             if let Err(refusal) = Command::parse(&line) {
                 prop_assert!(refusal.usage && !refusal.error.contains(|c: char| c.is_control()));

@@ -26,6 +26,7 @@ pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
         ["fault", "add"] if word.contains('.') => signals.map(|signal| signal.name.as_str()).collect(),
         ["fault", "add"] => units.chain(layout.ports.iter().map(|port| port.name.as_str())).collect(),
         ["fault", "add", target] => kinds_for(layout, target),
+        ["speed"] => vec!["max"],
         ["timing"] => vec!["reset"],
         _ => Vec::new(),
     };

@@ -14,12 +14,12 @@ use tokio::sync::{Mutex, broadcast, mpsc, oneshot};
 use super::poller::poll_real_unit;
 use super::{Journal, Refusal, explain};
 use crate::config::Settings;
-use crate::engine::{Happening, Layout, Mode, Order, ShadowReport, Transferred, View};
+use crate::engine::{Happening, HostPhase, Layout, Mode, Order, ShadowReport, Transferred, View};
 use crate::ports::{self, Driver, Lost};
 use crate::realtime::link::{
-    Answer, ControlEnd, MOST_IN_FLIGHT, Notice, Observation, Request, Shared, Traffic,
+    Answer, ControlEnd, MOST_IN_FLIGHT, News, Notice, Observation, Request, Shared, Traffic,
 };
-use crate::realtime::{Grants, Timing};
+use crate::realtime::{Alarm, Grants, TimeOrder, Timing};
 use crate::stored_modes::StoredModes;
 use crate::sys;
 use crate::text::warn;
@@ -107,7 +107,7 @@ impl Hub {
                     ready.clear_ready();
                     self.shared.control_bell.silence();
                     for _ in 0..link.happenings.slots() {
-                        link.happenings.pop().map(|(time, happening)| self.note(time, happening, &writes)).ok();
+                        link.happenings.pop().map(|(time, news)| self.note(time, news, &writes)).ok();
                     }
                     while let Ok(notice) = link.notices.pop() {
                         match notice {
@@ -124,30 +124,30 @@ impl Hub {
         }
     }
 
-    fn note(
-        self: &Handle,
-        time: Time,
-        happening: Happening,
-        writes: &HashMap<usize, mpsc::Sender<Transferred>>,
-    ) {
-        match &happening {
-            Happening::WriteForReal { unit, bytes } => {
+    fn note(self: &Handle, time: Time, news: News, writes: &HashMap<usize, mpsc::Sender<Transferred>>) {
+        match &news {
+            News::Engine(Happening::WriteForReal { unit, bytes }) => {
                 let is_lost = writes.get(unit).is_none_or(|writes| writes.try_send(bytes.clone()).is_err());
                 self.shared.lost_happenings.fetch_add(is_lost.into(), std::sync::atomic::Ordering::Relaxed);
                 return;
             }
-            Happening::FailedOver { .. }
-            | Happening::TwoResponders { .. }
-            | Happening::Unconfirmed { .. } => {
-                warn(&format!("warning: {}", self.journal.describe(&self.layout, &happening).1));
+            News::Engine(
+                Happening::FailedOver { .. }
+                | Happening::TwoResponders { .. }
+                | Happening::Unconfirmed { .. }
+                | Happening::Host(HostPhase::Quiet),
+            )
+            | News::Loop(Alarm::Departed(..) | Alarm::HostRejected(_)) => {
+                warn(&format!("warning: {}", self.journal.describe(&self.layout, &news).1));
             }
-            // A swap that nobody asked for is a failover. Any other stores the modes itself.
-            Happening::Swapped { .. } if self.swaps.try_lock().is_ok() => {
+            // A swap that nobody is waiting for is a failover, or was begun while time stood still. Any other stores
+            // the modes itself.
+            News::Engine(Happening::Swapped { .. }) if self.swaps.try_lock().is_ok() => {
                 _ = tokio::spawn(self.clone().store_present_modes())
             }
             _ => {}
         }
-        self.journal.record(time, happening);
+        self.journal.record(time, news);
     }
 
     async fn store_present_modes(self: Handle) {
@@ -209,6 +209,10 @@ impl Hub {
             }
             _ => Err(stopped()),
         }
+    }
+
+    pub async fn steer(&self, order: TimeOrder) -> Result<(), Refusal> {
+        self.ask(Request::Time(order)).await.map(drop)
     }
 
     pub async fn observe(&self) -> Result<Box<Observation>, Refusal> {

@@ -7,7 +7,10 @@ use flatbridge_models::Time;
 use serde_json::json;
 
 use super::{Handle, Reply};
-use crate::engine::{Happening, Layout, Objection};
+use crate::engine::{Happening, HostPhase, Layout, Objection};
+use crate::mirror::Rejection;
+use crate::realtime::link::News;
+use crate::realtime::{Alarm, Departure, Partner};
 use crate::text::table;
 
 const MOST_EVENTS: usize = 256;
@@ -15,7 +18,7 @@ const MOST_FAULT_TEXTS: usize = 4096;
 
 #[derive(Default)]
 pub struct Journal {
-    events: Mutex<VecDeque<(Time, Happening)>>,
+    events: Mutex<VecDeque<(Time, News)>>,
     /// Each fault as the user wrote it.
     fault_texts: Mutex<BTreeMap<u32, String>>,
 }
@@ -25,12 +28,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Journal {
-    pub fn record(&self, time: Time, happening: Happening) {
+    pub fn record(&self, time: Time, news: News) {
         let mut events = lock(&self.events);
         if events.len() == MOST_EVENTS {
             events.pop_front();
         }
-        events.push_back((time, happening));
+        events.push_back((time, news));
     }
 
     pub fn name_fault(&self, id: u32, text: &str) {
@@ -46,7 +49,13 @@ impl Journal {
     }
 
     /// A word for programs, and a sentence for people.
-    pub fn describe(&self, layout: &Layout, happening: &Happening) -> (&'static str, String) {
+    pub fn describe(&self, layout: &Layout, news: &News) -> (&'static str, String) {
+        let happening = match news {
+            News::Engine(happening) => happening,
+            News::Loop(Alarm::Joined) => return ("lockstep", "the flight software has joined".into()),
+            News::Loop(Alarm::Departed(who, how)) => return ("lockstep", departure(*who, *how)),
+            News::Loop(Alarm::HostRejected(why)) => return ("host", rejection(layout, *why)),
+        };
         let name = |unit: &usize| &layout.units[*unit].name;
         match happening {
             Happening::Swapped { unit, mode } => ("swap", format!("{} is {}", name(unit), mode.name())),
@@ -72,6 +81,11 @@ impl Journal {
                 ("fault", format!("fault {id} starts: {}", self.fault_text(*id)))
             }
             Happening::FaultEnded { id } => ("fault", format!("fault {id} ends: {}", self.fault_text(*id))),
+            Happening::Host(HostPhase::Quiet) => {
+                let policy = layout.host.as_ref().map_or("", |host| host.policy.when_quiet.name());
+                ("host", format!("the host has gone quiet; the policy is `{policy}`"))
+            }
+            Happening::Host(_) => ("host", "the host is connected".into()),
             Happening::WriteForReal { unit, .. } => {
                 ("write", format!("a write goes on to the real {}", name(unit)))
             }
@@ -79,10 +93,32 @@ impl Journal {
     }
 }
 
+pub fn departure(who: Partner, how: Departure) -> String {
+    let deed = match how {
+        Departure::Left => "has left the lockstep",
+        Departure::Died => "has died, or closed the lockstep socket without `leave`",
+        Departure::Silent => "did not end its turn within the `patience` under [lockstep]",
+        Departure::Garbled => "said something other than `done` in its turn, or spoke out of turn",
+    };
+    format!("{} {deed}", who.name())
+}
+
+fn rejection(layout: &Layout, why: Rejection) -> String {
+    let cause = match why {
+        Rejection::Malformed => "it is malformed, or echoes a sequence number that was never sent".into(),
+        Rejection::Version(version) => format!("it is in version {version} of the protocol, and not 1"),
+        Rejection::OtherList => "it is for another list of signals".into(),
+        Rejection::Value(signal) => {
+            format!("its `{}` is not finite or is out of range", layout.signals[signal.0].name)
+        }
+    };
+    format!("a packet from the host was rejected: {cause}")
+}
+
 pub fn events(bench: &Handle) -> Reply {
     let events: Vec<_> = lock(&bench.journal.events)
         .iter()
-        .map(|(time, happening)| (time.seconds(), bench.journal.describe(&bench.layout, happening)))
+        .map(|(time, news)| (time.seconds(), bench.journal.describe(&bench.layout, news)))
         .collect();
     let text = if events.is_empty() {
         "nothing has happened yet".into()
@@ -98,9 +134,10 @@ pub fn events(bench: &Handle) -> Reply {
 pub fn explain(layout: &Layout, objection: Objection) -> String {
     match objection {
         Objection::NotTaken => {
-            "that value was not taken: its unit is not running, or its port is held by `sense` or a fault"
+            "that value was not taken: its unit is not running or cannot have it, or its port is held by `sense` or a fault"
                 .into()
         }
+        Objection::HostsOwn => "the host simulator sets that signal; change it there".into(),
         Objection::Busy => "a swap of that unit is still under way".into(),
         Objection::NotAllowed { unit, fault } => {
             let (name, subject) =

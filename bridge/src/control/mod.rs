@@ -18,6 +18,7 @@ mod signals;
 mod socket;
 mod swap;
 mod terminal;
+mod time;
 mod transfer;
 mod words;
 
@@ -28,11 +29,13 @@ use tokio::sync::mpsc;
 use command::Command;
 pub use fault_syntax::parse_fault;
 pub use hub::{Handle, Hub};
-pub use journal::{Journal, explain};
+pub use journal::{Journal, departure, explain};
 pub use serial::SerialShell;
 pub use socket::serve_socket;
+pub use time::hardware_objection;
 pub use words::parse_duration;
 
+use crate::realtime::TimeOrder;
 use crate::text::printable;
 
 /// The longest command, in bytes.
@@ -90,6 +93,7 @@ fn start(bench: &Handle, line: &str) -> Running {
     let span = match &command {
         Ok(Command::Watch { limit, .. } | Command::Dump { limit, .. }) if limit.is_endless() => Span::Endless,
         Ok(Command::Watch { .. } | Command::Dump { .. }) => Span::Bounded,
+        Ok(Command::Time { order: TimeOrder::Step { .. }, .. }) => Span::Bounded,
         _ => Span::Instant,
     };
     tokio::spawn(async move {
@@ -118,6 +122,7 @@ async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<
         Command::FaultAdd(text) => faults::add(bench, &text).await?,
         Command::FaultList => faults::list(bench).await?,
         Command::FaultClear(id) => faults::clear(bench, id).await?,
+        Command::Time { order, is_forced } => time::steer(bench, order, is_forced).await?,
         Command::Events => journal::events(bench),
         Command::Get(selection) => signals::get(bench, &selection).await?,
         Command::Set { signal, value } => signals::set(bench, &signal, &value).await?,

@@ -7,10 +7,11 @@ use flatbridge_models::Time;
 use hdrhistogram::Histogram;
 use serde_json::{Map, Value, json};
 
-use super::{Handle, Refusal, Reply, faults};
+use super::{Handle, Refusal, Reply, faults, time};
 
-use crate::engine::{BusState, FaultPhase, Life, UnitStatus};
+use crate::engine::{BusState, FaultPhase, HostPhase, Life, UnitStatus, View};
 use crate::ports::location;
+use crate::realtime::Partner;
 use crate::text::{duration, headed_table, number, quantity, table};
 
 pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
@@ -54,7 +55,7 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
         format!("{} heap calls", seen.heap_calls),
     ];
     let lost_note = if lost.is_empty() { String::new() } else { format!(", LOST: {}", lost.join(", ")) };
-    let rows = [
+    let mut rows = vec![
         ("bench", format!("{} on board {}, seed {}", settings.name, settings.board.name, layout.seed)),
         (
             "time",
@@ -65,6 +66,7 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
                 number(layout.tick.hertz())
             ),
         ),
+        ("pace", time::describe(settings, &seen.motion)),
         ("loop", scheduling.join(", ")),
         ("overruns", format!("{} ({})", timing.overruns, settings.overrun.name())),
         ("units", format!("{running} of {units} running{real_note}")),
@@ -74,7 +76,12 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
             format!("{late} late, {dropped} not taken, {overflows} overflowed, {unmonitored} from dumps"),
         ),
     ];
+    let host = host_summary(bench, view);
+    rows.extend(host.iter().map(|host| ("host", host.1.clone())));
+    let waiting_for = seen.motion.waiting_for.map(|who| if who == Partner::Host { "host" } else { "flight" });
     let data = json!({
+        "paused": seen.motion.is_paused, "speed": time::speed_value(seen.motion.speed), "waiting_for": waiting_for,
+        "host": host.map(|host| host.0),
         "bench": settings.name, "board": settings.board.name, "seed": layout.seed,
         "time": view.now.seconds(), "ticks": view.ticks, "tick_rate": layout.tick.hertz(),
         "priority": grants.priority, "cpu": grants.cpu, "memory_locked": grants.memory_locked, "heap_calls": seen.heap_calls,
@@ -83,7 +90,23 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
         "real": real, "unconfirmed": unconfirmed, "conflicts": conflicts, "faults_active": view.faults.iter().filter(|fault| fault.phase == FaultPhase::Active).count(),
         "late": late, "dropped": dropped, "overflows": overflows, "dump_overflows": unmonitored,
     });
-    Ok(Reply::new(alarms + &table(rows.map(|(name, value)| [name.into(), value])), data))
+    Ok(Reply::new(alarms + &table(rows.into_iter().map(|(name, value)| [name.into(), value])), data))
+}
+
+/// The state of the host link in a word, and in a line.
+fn host_summary(bench: &Handle, view: &View) -> Option<(&'static str, String)> {
+    let (mirror, host) = bench.settings.mirror.as_ref().zip(bench.layout.host.as_ref())?;
+    let get = |name: &str| bench.layout.find_signal(name).map_or(0.0, |id| view.truth[id.0]);
+    let (state, span) =
+        (HostPhase::NAMES[get("host.state") as usize], |name| duration(Duration::from_secs_f64(get(name))));
+    let detail = match state {
+        "connected" => {
+            format!(", round trip {}, {:.0} % lost", span("host.round_trip"), get("host.loss") * 100.0)
+        }
+        "quiet" => format!(" for {} ({})", span("host.age"), host.policy.when_quiet.name()),
+        _ => String::new(),
+    };
+    Some((state, format!("{} {state}{detail}, {} rejected", mirror.peer, get("host.rejected"))))
 }
 
 pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {

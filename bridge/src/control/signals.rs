@@ -1,7 +1,7 @@
 //! `get`, `set` and `watch`.
 
 use flatbridge_models::quantity::{Dimension, RATIO};
-use flatbridge_models::suggest::{advice, nearest};
+use flatbridge_models::suggest::advice;
 use flatbridge_models::{Period, SignalId, SignalKind, SignalSpec};
 use serde_json::{Map, Value};
 use tokio::time::MissedTickBehavior;
@@ -90,53 +90,7 @@ pub fn one_signal(layout: &Layout, name: &str) -> Result<SignalId, Refusal> {
 
 /// The signals that `patterns` name, in the order named. Each pattern must match something.
 pub fn select(layout: &Layout, patterns: &[String]) -> Result<Vec<SignalId>, Refusal> {
-    let (mut chosen, mut is_chosen) = (Vec::new(), vec![false; layout.signals.len()]);
-    for pattern in patterns {
-        // A twin's signals would double every list, so they show only when asked for.
-        let is_shown = |id| pattern.to_lowercase().contains(".model") || !layout.is_twins(SignalId(id));
-        let matching = |glob: &str| -> Vec<usize> {
-            (0..layout.signals.len())
-                .filter(|&id| matches(glob.as_bytes(), layout.signals[id].name.as_bytes()) && is_shown(id))
-                .collect()
-        };
-        let found = Some(matching(pattern))
-            .filter(|found| !found.is_empty())
-            .unwrap_or_else(|| matching(&format!("{pattern}.*")));
-        if found.is_empty() {
-            return Err(unknown(layout, pattern));
-        }
-        chosen.extend(
-            found.into_iter().filter(|&id| !std::mem::replace(&mut is_chosen[id], true)).map(SignalId),
-        );
-    }
-    Ok(chosen)
-}
-
-fn unknown(layout: &Layout, name: &str) -> Refusal {
-    let hint = nearest(name, layout.signals.iter().map(|signal| signal.name.as_str()))
-        .map_or("`get *` lists them all".into(), |nearest| format!("did you mean `{nearest}`?"));
-    Refusal::failed(format!("no signal matches `{name}`; {hint}"))
-}
-
-/// Only the latest `*` is ever retried, so no pattern takes long.
-fn matches(glob: &[u8], name: &[u8]) -> bool {
-    let (mut in_glob, mut in_name, mut retry) = (0, 0, None);
-    while in_name < name.len() {
-        match (glob.get(in_glob), retry) {
-            (Some(b'*'), _) => {
-                in_glob += 1;
-                retry = Some((in_glob, in_name + 1));
-            }
-            (Some(&wanted), _) if wanted == b'?' || wanted.eq_ignore_ascii_case(&name[in_name]) => {
-                (in_glob, in_name) = (in_glob + 1, in_name + 1);
-            }
-            (_, Some((after_star, next))) => {
-                (in_glob, in_name, retry) = (after_star, next, Some((after_star, next + 1)))
-            }
-            (_, None) => return false,
-        }
-    }
-    glob[in_glob..].iter().all(|&rest| rest == b'*')
+    layout.select(patterns).map_err(|(cause, fix)| Refusal::failed(format!("{cause}; {fix}")))
 }
 
 fn as_json(layout: &Layout, chosen: &[SignalId], values: &[f64]) -> Map<String, Value> {
@@ -185,25 +139,5 @@ pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, String> {
             .unwrap_or(RATIO)
             .parse(typed)
             .map_err(|error| format!("{}; {}", error.cause, error.fix)),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::matches;
-
-    #[test]
-    fn globs() {
-        for (glob, expected) in [
-            ("*", true),
-            ("WHEEL_?.speed", true),
-            ("*e*d", true),
-            ("wheel_x.speed**", true),
-            ("wheel_x", false),
-            ("*.spee", false),
-            ("", false),
-        ] {
-            assert_eq!(matches(glob.as_bytes(), b"wheel_x.speed"), expected, "{glob}");
-        }
     }
 }

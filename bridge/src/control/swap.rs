@@ -20,11 +20,12 @@ fn find_unit<'a>(layout: &'a Layout, name: &str) -> Result<(usize, &'a RealSide)
     })
 }
 
+/// Waits for a swap to end, unless time is standing still.
 async fn settled(bench: &Handle, unit: usize) -> Result<View, Refusal> {
     loop {
-        let view = bench.observe().await?.view;
-        if !view.units[unit].is_swapping {
-            return Ok(view);
+        let seen = bench.observe().await?;
+        if !seen.view.units[unit].is_swapping || seen.motion.is_standing() {
+            return Ok(seen.view);
         }
         tokio::time::sleep(SETTLING_POLL).await;
     }
@@ -42,6 +43,13 @@ pub async fn swap(bench: &Handle, name: &str, to: Mode, sync: bool) -> Result<Re
     }
     let outcome = bench.order(Order::Swap { unit, to, sync }).await;
     let after = settled(bench, unit).await?;
+    if outcome.is_ok() && after.units[unit].is_swapping {
+        let text = format!("{name}: {} -> {}, once time moves on", from.name(), to.name());
+        return Ok(Reply::new(
+            text,
+            json!({"unit": name, "from": from.name(), "mode": to.name(), "pending": true}),
+        ));
+    }
     bench.store_modes(&after, None)?;
     outcome?;
 
@@ -131,7 +139,7 @@ fn reading(reading: &Reading, unit: &str) -> (String, Value) {
 pub async fn shadow_report(bench: &Handle, name: &str) -> Result<Reply, Refusal> {
     let (unit, real) = find_unit(&bench.layout, name)?;
     let report = bench.shadow_report(unit).await?;
-    let (name, expected) = (&bench.layout.units[unit].name, bench.layout.units[unit].reply_delay());
+    let (name, expected) = (&bench.layout.units[unit].name, bench.layout.units[unit].reply_delay);
     if report.frames + report.unanswered + report.unexpected == 0 {
         return Err(Refusal::failed(format!(
             "nothing of `{name}` has been compared; use `swap {name} shadow`, and let the flight computer talk to it"

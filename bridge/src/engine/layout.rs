@@ -7,6 +7,7 @@ use flatbridge_models::{
     Bus, BusKind, Direction, Electrical, Input, Link, Period, Protocol, SignalId, SignalSpec, Time, Wiring,
 };
 
+use super::host::HostLayout;
 use super::real::RealSide;
 
 pub struct Layout {
@@ -18,6 +19,7 @@ pub struct Layout {
     pub ports: Vec<PortLayout>,
     /// Units in their order of evaluation: each after those that it reads.
     pub order: Vec<usize>,
+    pub host: Option<HostLayout>,
     /// For each signal, who is told when it changes.
     pub(super) listeners: Vec<Vec<Listener>>,
     /// Tells a snapshot of this bench from one of another.
@@ -30,6 +32,7 @@ pub struct UnitLayout {
     pub wiring: Wiring,
     pub signal_count: usize,
     pub electrical: Option<Electrical>,
+    pub reply_delay: Duration,
     /// The model's own, then any backup.
     pub links: Vec<LinkLayout>,
     /// Every unit that is on a bus can have a real counterpart.
@@ -176,7 +179,7 @@ impl Layout {
         &self.units[member.unit].links[member.link.0]
     }
 
-    pub(super) fn time_of_tick(&self, tick: u64) -> Time {
+    pub fn time_of_tick(&self, tick: u64) -> Time {
         Time::ZERO + self.tick.times(tick)
     }
 }
@@ -189,10 +192,6 @@ impl UnitLayout {
 
     pub fn signals(&self) -> impl Iterator<Item = SignalId> + use<> {
         (self.wiring.first_signal.0..self.wiring.first_signal.0 + self.signal_count).map(SignalId)
-    }
-
-    pub fn reply_delay(&self) -> Duration {
-        self.electrical.map(|electrical| electrical.reply_delay).unwrap_or_default()
     }
 
     /// The signal that switches it, unless it is always on.

@@ -11,6 +11,7 @@
 mod assemble;
 mod clocked;
 mod faults;
+mod host;
 mod lane;
 mod layout;
 mod lines;
@@ -18,6 +19,7 @@ mod orders;
 mod queue;
 mod real;
 mod router;
+mod select;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -30,11 +32,12 @@ use flatbridge_models::{
     Damage, Direction, Framer, Model, Outbox, SignalId, Snapshot, SnapshotError, Time, Wire,
 };
 
-pub use assemble::{Blueprint, Duty, Flaw, Place, PortPlan, UnitPlan};
+pub use assemble::{Blueprint, Duty, Flaw, HostPlan, MOST_MIRRORED, Place, PortPlan, UnitPlan};
 pub use faults::{
     BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MOST_FAULTS, Pattern,
     PortFault, SignalFault, Trigger, UnitFault,
 };
+pub use host::{HostLayout, HostPhase, LinkFigures, QuietPolicy, Truth, WhenQuiet};
 pub use layout::{Layout, Member, Role};
 use lines::MOST_PENDING_EDGES;
 pub use lines::{BusState, Drive};
@@ -170,6 +173,11 @@ impl Engine {
         self.run(time, Time::ZERO, usize::MAX, out);
     }
 
+    /// Like [`advance`](Self::advance), but it stops short after `budget` events.
+    pub fn advance_within(&mut self, time: Time, budget: usize, out: &mut dyn Output) {
+        self.run(time, Time::ZERO, budget, out);
+    }
+
     /// Runs towards the wall clock for at most `budget` events. State advances as it does in
     /// [`advance`](Self::advance), but periodic output that a later sample has overtaken is dropped and counted.
     pub fn catch_up(&mut self, wall: Time, budget: usize, out: &mut dyn Output) {
@@ -252,6 +260,25 @@ impl Engine {
     /// What a driver knows of its bus.
     pub fn report_condition(&mut self, port: usize, state: BusState, errors: u64) {
         self.pass(Time::ZERO, &mut ()).0.publish_condition(port, state, errors);
+    }
+
+    /// Takes the host simulator's values, unless this signal cannot have the one that it was given.
+    pub fn take_truth(&mut self, truth: Truth, out: &mut dyn Output) -> Result<(), SignalId> {
+        let (mut pass, _) = self.pass(Time::ZERO, out);
+        pass.take_truth(truth).map(|()| pass.deliver_events())
+    }
+
+    /// Counts the host as quiet from now, with no wait for its timeout.
+    pub fn give_up_on_host(&mut self, out: &mut dyn Output) {
+        self.pass(Time::ZERO, out).0.give_up_on_host();
+    }
+
+    pub fn report_link(&mut self, figures: &LinkFigures) {
+        self.pass(Time::ZERO, &mut ()).0.publish_link(figures);
+    }
+
+    pub fn host_phase(&self) -> HostPhase {
+        self.state.host.phase
     }
 
     /// What an output line should be doing, for a driver that has just been opened.

@@ -4,6 +4,7 @@ use flatbridge_models::SignalId;
 
 use super::Pass;
 use super::faults::Fault;
+use super::host::HostPhase;
 use super::state::Mode;
 
 /// The longest write to a real unit on SPI or I2C, and the longest answer to a poll.
@@ -48,6 +49,8 @@ pub type Outcome = Result<u32, Objection>;
 pub enum Objection {
     /// The model put the signal back.
     NotTaken,
+    /// The host simulator sets that signal.
+    HostsOwn,
     /// A swap is still under way.
     Busy,
     /// This fault, or the one being added, needs the bench file's permission to touch this real unit.
@@ -88,6 +91,7 @@ pub enum Happening {
     FaultEnded {
         id: u32,
     },
+    Host(HostPhase),
     /// The flight computer wrote this to a unit on SPI or I2C, and the real one must get it too.
     WriteForReal {
         unit: usize,
@@ -98,6 +102,7 @@ pub enum Happening {
 impl Pass<'_> {
     pub(super) fn obey(&mut self, order: Order) -> Outcome {
         match order {
+            Order::Set(signal, _) if self.is_hosts(signal) => return Err(Objection::HostsOwn),
             Order::Set(signal, value) => {
                 self.overwrite(signal, value);
                 (self.state.signals.get(signal) == value).then_some(()).ok_or(Objection::NotTaken)?;

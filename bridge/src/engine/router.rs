@@ -120,7 +120,7 @@ impl Pass<'_> {
             (Voice::ToReal, _) => self.queue_own_request(Member { unit, link }, frame),
             (_, Some(original)) => self.note_twin_said(original, frame),
             (Voice::Reply(via), _) if is_reply => {
-                self.hold(via, Purpose::ModelReply, frame, layout.reply_delay())
+                self.hold(via, Purpose::ModelReply, frame, layout.reply_delay)
             }
             _ if self.mode(unit) != Mode::Virtual => {}
             _ => {
@@ -130,7 +130,7 @@ impl Pass<'_> {
                 {
                     let member = Member { unit, link: Link(index) };
                     match is_reply {
-                        true => self.hold(member, Purpose::ModelReply, frame, layout.reply_delay()),
+                        true => self.hold(member, Purpose::ModelReply, frame, layout.reply_delay),
                         false if self.is_late => self.state.ports[wired.port].counters.late += 1,
                         false => self.speak(member, frame, false),
                     }

@@ -6,6 +6,7 @@ use flatbridge_models::{Direction, Frame, Period, Rng, Signals, Time};
 use serde::{Deserialize, Serialize};
 
 use super::faults::{LiveFault, MOST_FAULTS, PortFaults, UnitFaults};
+use super::host::HostState;
 use super::lane::Lane;
 use super::layout::{Layout, Member};
 use super::lines::{Drive, MOST_PENDING_EDGES};
@@ -180,6 +181,7 @@ pub struct State {
     pub faults_added: u32,
     /// Whether an output line was left alone because the engine was behind.
     pub has_held_lines: bool,
+    pub host: HostState,
 }
 
 impl State {
@@ -216,6 +218,7 @@ impl State {
             faults: Vec::new(),
             faults_added: 0,
             has_held_lines: false,
+            host: HostState::new(layout.host.as_ref()),
         };
         state.reserve(layout);
         state

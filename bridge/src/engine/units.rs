@@ -34,6 +34,7 @@ impl Pass<'_> {
         self.state.queue.schedule(next, Event::Tick);
         self.is_late = next <= self.horizon;
 
+        self.follow_host();
         let tick_seconds = self.layout.tick.seconds();
         for &unit in &self.layout.order {
             let (every, twin_of) = (self.layout.units[unit].step_every, self.layout.units[unit].twin_of);
@@ -268,7 +269,7 @@ impl Pass<'_> {
                         .queue
                         .cancel(|event| matches!(event, Event::Reboot { unit: owner, .. } if owner == unit));
                     self.state.queue.schedule(
-                        now + self.layout.units[unit].reply_delay(),
+                        now + self.layout.units[unit].reply_delay,
                         Event::Reboot { unit, is_sent: false },
                     );
                 }

@@ -3,9 +3,8 @@
 use std::io;
 
 use socketcan::{CanFrame, CanSocket, EmbeddedFrame, ExtendedId, Frame, Socket};
-use tokio_serial::SerialPort;
 
-use super::{REPLY_TIMEOUT, garbled, read_until};
+use super::{REPLY_TIMEOUT, Uart, garbled};
 
 const OWN_NODE: u32 = 1;
 const EPS_NODE: u32 = 2;
@@ -15,13 +14,13 @@ const SET_OUTPUTS: u32 = 9;
 const NOT_FIRST: u32 = 1 << 18;
 
 pub enum Eps {
-    Adapter(Box<dyn SerialPort>),
+    Adapter(Uart),
     Interface(CanSocket),
 }
 
 impl Eps {
-    pub fn on_adapter(mut port: Box<dyn SerialPort>) -> io::Result<Self> {
-        port.write_all(b"C\rS8\rO\r")?;
+    pub fn on_adapter(mut port: Uart) -> io::Result<Self> {
+        port.send(b"C\rS8\rO\r")?;
         Ok(Self::Adapter(port))
     }
 
@@ -77,7 +76,7 @@ impl Eps {
         match self {
             Self::Adapter(port) => {
                 let digits: String = data.iter().map(|byte| format!("{byte:02X}")).collect();
-                port.write_all(format!("T{id:08X}{}{digits}\r", data.len()).as_bytes())
+                port.send(format!("T{id:08X}{}{digits}\r", data.len()).as_bytes())
             }
             Self::Interface(socket) => socket.write_frame(
                 &ExtendedId::new(id).and_then(|id| CanFrame::new(id, &data)).ok_or_else(garbled)?,
@@ -91,7 +90,7 @@ impl Eps {
                 socket.read_frame().map(|frame| (frame.raw_id(), frame.data().to_vec()))
             }
             Self::Adapter(port) => loop {
-                let line = String::from_utf8_lossy(&read_until(&mut **port, b'\r')?).into_owned();
+                let line = String::from_utf8_lossy(&port.read_until(b'\r')?).into_owned();
                 let number = |start: usize, digits: usize| {
                     u32::from_str_radix(line.get(start..start + digits)?, 16).ok()
                 };

@@ -1,10 +1,8 @@
 //! A driver for a STIM300 that streams datagram 0x91.
 
-use std::io;
+use std::io::{self, Read};
 
-use tokio_serial::SerialPort;
-
-use super::garbled;
+use super::{Uart, garbled};
 
 const ID: u8 = 0x91;
 const LENGTH: usize = 28;
@@ -12,7 +10,7 @@ const LENGTH: usize = 28;
 const PATIENCE: usize = 250;
 
 pub struct Imu {
-    port: Box<dyn SerialPort>,
+    port: Uart,
     received: Vec<u8>,
 }
 
@@ -23,14 +21,14 @@ fn crc(bytes: &[u8]) -> u32 {
 }
 
 impl Imu {
-    pub fn new(port: Box<dyn SerialPort>) -> Self {
+    pub fn new(port: Uart) -> Self {
         Self { port, received: Vec::new() }
     }
 
     /// The newest rate that the unit calls valid, in rad/s.
     pub fn latest_rate(&mut self) -> io::Result<[f64; 3]> {
         for _ in 0..PATIENCE {
-            let mut fresh = vec![0; LENGTH.max(self.port.bytes_to_read()? as usize)];
+            let mut fresh = vec![0; LENGTH.max(self.port.waiting()?)];
             self.port.read_exact(&mut fresh)?;
             self.received.drain(..self.received.len().saturating_sub(LENGTH - 1));
             self.received.extend(fresh);

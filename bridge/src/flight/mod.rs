@@ -3,16 +3,19 @@
 //! It stands for someone else's flight software: it sees only ports, and its drivers share no code with the
 //! models. It switches the units on, then hands the body's momentum to the wheels.
 
+mod clock;
 mod eps;
 mod imu;
+mod uart;
 mod wheels;
 
 use std::io;
 use std::path::PathBuf;
-use std::thread::sleep;
+use std::rc::Rc;
 use std::time::Duration;
 
-use tokio_serial::SerialPort;
+use clock::Clock;
+use uart::Uart;
 
 use crate::text::say;
 
@@ -40,11 +43,8 @@ pub struct Options {
 
 /// Flies until a unit stops answering or the process is stopped.
 pub fn fly(options: &Options) -> io::Result<()> {
-    let open = |name: &str, baud| -> io::Result<Box<dyn SerialPort>> {
-        let path = options.dir.join("ports").join(name);
-        let port = tokio_serial::new(path.to_string_lossy(), baud).timeout(REPLY_TIMEOUT).open();
-        port.map_err(|error| io::Error::other(format!("cannot open {}: {error}", path.display())))
-    };
+    let clock = Rc::new(Clock::of_bench(&options.dir)?);
+    let open = |name: &str, baud| Uart::open(&options.dir.join("ports").join(name), baud, clock.clone());
     let mut eps = match &options.can {
         Some(interface) => eps::Eps::on_interface(interface)?,
         None => eps::Eps::on_adapter(open("bus", 115_200)?)?,
@@ -71,7 +71,7 @@ pub fn fly(options: &Options) -> io::Result<()> {
                 wheels.set_speed(address, speed + GAIN * BODY_INERTIA[axis] * rate[axis] / ROTOR_INERTIA)
             })?;
         }
-        sleep(CONTROL_PERIOD);
+        clock.wait(CONTROL_PERIOD)?;
     }
 }
 
@@ -85,19 +85,6 @@ fn persist<T>(who: &str, mut attempt: impl FnMut() -> io::Result<T>) -> io::Resu
         }
     }
     Err(io::Error::other(format!("{who} does not answer")))
-}
-
-/// Reads up to `end`, which is left out. The longest is far more than any reply.
-fn read_until(port: &mut dyn SerialPort, end: u8) -> io::Result<Vec<u8>> {
-    let (mut bytes, mut byte) = (Vec::new(), [0]);
-    while bytes.len() < 1024 {
-        port.read_exact(&mut byte)?;
-        if byte[0] == end {
-            return Ok(bytes);
-        }
-        bytes.push(byte[0]);
-    }
-    Err(garbled())
 }
 
 fn garbled() -> io::Error {

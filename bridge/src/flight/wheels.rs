@@ -2,9 +2,7 @@
 
 use std::io;
 
-use tokio_serial::{ClearBuffer, SerialPort};
-
-use super::{garbled, read_until};
+use super::{Uart, garbled};
 use crate::text::say;
 
 const HOST: u8 = 0x11;
@@ -21,8 +19,8 @@ const SPEED_MODE: u8 = 0x03;
 const MOST_SILENCES: u32 = 2;
 
 pub struct Wheels {
-    bus: Box<dyn SerialPort>,
-    other_bus: Option<Box<dyn SerialPort>>,
+    bus: Uart,
+    other_bus: Option<Uart>,
     silences: u32,
 }
 
@@ -33,7 +31,7 @@ fn crc(bytes: &[u8]) -> u16 {
 }
 
 impl Wheels {
-    pub fn new(bus: Box<dyn SerialPort>, other_bus: Option<Box<dyn SerialPort>>) -> Self {
+    pub fn new(bus: Uart, other_bus: Option<Uart>) -> Self {
         Self { bus, other_bus, silences: 0 }
     }
 
@@ -74,11 +72,11 @@ impl Wheels {
             0xDB => vec![0xDB, 0xDD],
             plain => vec![plain],
         });
-        self.bus.clear(ClearBuffer::Input)?;
-        self.bus.write_all(&[0xC0].into_iter().chain(escaped).chain([0xC0]).collect::<Vec<_>>())?;
+        self.bus.discard_input()?;
+        self.bus.send(&[0xC0].into_iter().chain(escaped).chain([0xC0]).collect::<Vec<_>>())?;
 
-        read_until(&mut *self.bus, 0xC0)?;
-        let mut bytes = read_until(&mut *self.bus, 0xC0)?.into_iter();
+        self.bus.read_until(0xC0)?;
+        let mut bytes = self.bus.read_until(0xC0)?.into_iter();
         let mut reply = Vec::new();
         while let Some(byte) = bytes.next() {
             reply.push(if byte == 0xDB && bytes.next() == Some(0xDC) { 0xC0 } else { byte });

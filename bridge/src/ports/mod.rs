@@ -25,6 +25,7 @@ pub use can::{inspect_interface, slcan_setup};
 pub use clocked::{Controller, MOST_BYTES as MOST_TRANSFER_BYTES};
 pub use gpio::find_line;
 pub use pty::Pty;
+pub use stream::Stream;
 pub use uart::serial_builder;
 
 use crate::config::{Backing, Options, PortConfig, Settings};
@@ -69,6 +70,11 @@ pub trait Driver: Send {
     fn serve(&mut self, units: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
         Ok(())
     }
+
+    /// The pseudo-terminal behind a virtual port.
+    fn pty(&mut self) -> Option<&mut Pty> {
+        None
+    }
 }
 
 /// The units on one SPI or I2C port. Both questions return false if nobody answers at `address`.
@@ -76,6 +82,8 @@ pub trait Units {
     fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool;
     fn image(&mut self, address: u32, image: &mut [u8]) -> bool;
     fn report_armed(&mut self, is_armed: bool);
+    /// If not, time may be standing still, and no reply can wait for it.
+    fn is_real_time(&self) -> bool;
 }
 
 /// For a port that the real-time thread has nothing to do with.

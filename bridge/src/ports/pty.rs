@@ -10,6 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
@@ -30,7 +31,19 @@ pub struct Pty {
     clients: u32,
     /// Goes up each time that a client opens it while nobody else has.
     visits: u64,
+    delivery: Delivery,
 }
+
+/// What the client's end should hold once the kernel has passed on all that was sent.
+#[derive(Clone, Copy)]
+enum Delivery {
+    Untracked,
+    NothingSent,
+    AtLeast(u64),
+}
+
+/// The most that a client's end holds. The rest waits in the kernel for room.
+const READABLE_AT_ONCE: u64 = 4095;
 
 impl Pty {
     /// Makes a pseudo-terminal, and a symbolic link to it at `link`.
@@ -60,7 +73,17 @@ impl Pty {
 
         std::os::unix::fs::symlink(device, link)?;
         let (stream, link) = (Stream::new(master), link.into());
-        Ok(Self { stream, client_end, raw_mode, doorbell, own_watch, link, clients: 0, visits: 0 })
+        Ok(Self {
+            stream,
+            client_end,
+            raw_mode,
+            doorbell,
+            own_watch,
+            link,
+            clients: 0,
+            visits: 0,
+            delivery: Delivery::Untracked,
+        })
     }
 
     pub fn visits(&self) -> u64 {
@@ -123,10 +146,40 @@ impl Pty {
     pub fn send(&mut self, bytes: &[u8], health: &mut Health) -> Result<(), Lost> {
         if self.clients == 0 {
             health.unheard += 1;
-        } else if !self.stream.offer(bytes)? {
+            return Ok(());
+        }
+        let expected = match self.delivery {
+            Delivery::Untracked => None,
+            Delivery::NothingSent => Some(self.readable()),
+            Delivery::AtLeast(count) => Some(count),
+        };
+        if !self.stream.offer(bytes)? {
             health.dropped += 1;
+        } else if let Some(count) = expected {
+            self.delivery = Delivery::AtLeast(count + bytes.len() as u64);
         }
         Ok(())
+    }
+
+    /// Starts counting for [`has_delivered`](Self::has_delivered).
+    pub fn track_delivery(&mut self) {
+        self.delivery = Delivery::NothingSent;
+    }
+
+    /// Whether the client can now read all that was sent, or has done so. Once it can, counting ends.
+    pub fn has_delivered(&mut self) -> bool {
+        let is_pending = matches!(self.delivery, Delivery::AtLeast(count)
+            if (1..count.min(READABLE_AT_ONCE)).contains(&self.readable()));
+        if !is_pending {
+            self.delivery = Delivery::Untracked;
+        }
+        !is_pending
+    }
+
+    /// Zero only if nothing is on its way either, because polling an empty terminal makes the kernel hand over.
+    fn readable(&self) -> u64 {
+        poll(&mut [PollFd::new(&self.client_end, PollFlags::IN)], Some(&Timespec::default())).ok();
+        rustix::io::ioctl_fionread(&self.client_end).unwrap_or(0)
     }
 
     /// Sends `bytes` to a client however slowly it reads. The caller waits for the backlog to go before the next.

@@ -39,6 +39,10 @@ pub fn open_tty(device: &str, bus: &Bus) -> io::Result<Stream> {
 pub struct VirtualUart(pub Pty);
 
 impl Driver for VirtualUart {
+    fn pty(&mut self) -> Option<&mut Pty> {
+        Some(&mut self.0)
+    }
+
     fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
         self.0.waits(wants_input, waits);
     }

@@ -12,7 +12,7 @@ use flatbridge_models::{CanFrame, Damage, Direction, Frame, Time, Wire};
 use rtrb::{Consumer, Producer, RingBuffer};
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::{MOST_PORTS, Timing};
+use super::{Alarm, MOST_PORTS, Motion, Speed, TimeOrder, Timing};
 use crate::engine::{Happening, Layout, Member, Order, Outcome, Seen, ShadowReport, View};
 use crate::ports::{Driver, Health, Lost};
 
@@ -22,6 +22,7 @@ const TRAFFIC_SLOTS: usize = 1024;
 
 pub enum Request {
     Order(Order),
+    Time(TimeOrder),
     Observe(Box<Observation>),
     /// Swaps the loop's timing figures for these empty ones.
     TradeTiming(Box<Timing>),
@@ -31,7 +32,7 @@ pub enum Request {
 }
 
 pub enum Answer {
-    Attached,
+    Done,
     Obeyed(Outcome),
     Observed(Box<Observation>),
     Timing(Box<Timing>),
@@ -43,8 +44,16 @@ pub enum Notice {
     PortLost { port: usize, cause: Lost, driver: Box<dyn Driver> },
 }
 
+/// What goes into the journal.
+#[derive(Clone, Debug)]
+pub enum News {
+    Engine(Happening),
+    Loop(Alarm),
+}
+
 pub struct Observation {
     pub view: View,
+    pub motion: Motion,
     pub health: Vec<Health>,
     /// Calls to the heap by the real-time thread since it began to tick.
     pub heap_calls: u64,
@@ -54,6 +63,12 @@ impl Observation {
     pub fn new(layout: &Layout) -> Box<Self> {
         Box::new(Self {
             view: View::new(layout),
+            motion: Motion {
+                speed: Speed::REAL_TIME,
+                is_paused: false,
+                is_stepping: false,
+                waiting_for: None,
+            },
             health: Vec::with_capacity(layout.ports.len()),
             heap_calls: 0,
         })
@@ -115,7 +130,7 @@ pub struct ControlEnd {
     pub requests: Producer<Request>,
     pub notices: Consumer<Notice>,
     pub traffic: Consumer<Traffic>,
-    pub happenings: Consumer<(Time, Happening)>,
+    pub happenings: Consumer<(Time, News)>,
 }
 
 pub struct EngineEnd {
@@ -123,7 +138,7 @@ pub struct EngineEnd {
     requests: Consumer<Request>,
     notices: Producer<Notice>,
     traffic: Producer<Traffic>,
-    happenings: Producer<(Time, Happening)>,
+    happenings: Producer<(Time, News)>,
     has_news: bool,
 }
 
@@ -181,8 +196,8 @@ impl EngineEnd {
         self.has_news = true;
     }
 
-    pub fn announce(&mut self, time: Time, happening: Happening) {
-        if self.happenings.push((time, happening)).is_err() {
+    pub fn announce(&mut self, time: Time, news: News) {
+        if self.happenings.push((time, news)).is_err() {
             self.shared.lost_happenings.fetch_add(1, Ordering::Relaxed);
         }
         self.has_news = true;

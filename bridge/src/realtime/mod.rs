@@ -1,4 +1,4 @@
-//! The thread that paces the engine by the wall clock.
+//! The thread that paces the engine: by the wall clock here, and in any other way in [`stepped`].
 //!
 //! It waits on the ports and on the next absolute deadline together. It never allocates, locks, formats
 //! text or touches a file, and it meets other threads only through [`link`].
@@ -6,6 +6,9 @@
 mod grants;
 pub mod link;
 mod outlet;
+mod pace;
+mod seat;
+mod stepped;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -14,14 +17,18 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use flatbridge_models::{BusKind, Time};
-use rustix::event::Timespec;
+use rustix::event::{Timespec, poll};
 
 pub use grants::{Grants, Scheduling};
-use link::{Answer, EngineEnd, Notice, Request};
+use link::{Answer, EngineEnd, News, Notice, Request};
 use outlet::{Outlet, Served};
+pub use pace::{Motion, Pace, Speed, TimeOrder};
+pub use seat::{Departure, Seat};
+pub use stepped::{Lockstep, Partner, WhenLost};
 pub use timing::{Clock, Timing};
 
-use crate::engine::{Engine, Order, Output};
+use crate::engine::{Engine, HostPhase, Order, Output, WhenQuiet};
+use crate::mirror::{Mirror, Rejection};
 use crate::ports::{Driver, Inbox, Waits};
 use crate::sys;
 
@@ -32,9 +39,10 @@ const EVENTS_PER_PASS: usize = 256;
 const REQUESTS_PER_PASS: usize = 2;
 
 /// What to do when a tick is due before the one before it has begun.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Overrun {
     /// Run the missed ticks at once, without their periodic output.
+    #[default]
     CatchUp,
     /// Let them go, so that bench time falls behind the wall clock.
     Skip,
@@ -56,35 +64,78 @@ pub enum End {
     Asked,
     TimeUp,
     Overrun { at: Time, lateness: Duration },
+    HostQuiet { at: Time },
+    Lost { at: Time, who: Partner, how: Departure },
+}
+
+/// Something that the loop noticed outside the engine.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Alarm {
+    Joined,
+    Departed(Partner, Departure),
+    HostRejected(Rejection),
+}
+
+/// What bench time goes by. The default is the wall clock alone, for ever.
+#[derive(Default)]
+pub struct Plan {
+    pub overrun: Overrun,
+    pub until: Option<Time>,
+    pub pace: Pace,
+    pub lockstep: Option<Lockstep>,
+    pub mirror: Option<Mirror>,
+    pub seat: Option<Seat>,
+}
+
+/// What a wait found.
+#[derive(Clone, Copy)]
+struct Ready {
+    ports: u64,
+    mirror: bool,
+    seat: bool,
+}
+
+impl Ready {
+    fn has_port(self, port: usize) -> bool {
+        self.ports >> port & 1 == 1
+    }
 }
 
 pub struct Loop {
     engine: Engine,
     outlet: Outlet,
     inbox: Box<Inbox>,
-    overrun: Overrun,
-    until: Option<Time>,
+    plan: Plan,
+    priority: Option<u8>,
+    /// How long the next wait may be, unless it goes by the wall clock.
+    sleep: Option<Duration>,
     /// The latest tick that was known to be due, so that no overrun counts twice.
     ticks_due: u64,
     heap_calls_at_start: u64,
 }
 
 impl Loop {
-    pub fn new(
-        engine: Engine,
-        drivers: Vec<Box<dyn Driver>>,
-        link: EngineEnd,
-        overrun: Overrun,
-        until: Option<Time>,
-    ) -> Self {
+    pub fn new(engine: Engine, drivers: Vec<Box<dyn Driver>>, link: EngineEnd, plan: Plan) -> Self {
         let (mut outlet, inbox) = (Outlet::new(drivers.len(), link), Box::default());
         drivers.into_iter().enumerate().for_each(|(port, driver)| outlet.attach(port, driver));
-        Self { engine, outlet, inbox, overrun, until, ticks_due: 0, heap_calls_at_start: 0 }
+        Self {
+            engine,
+            outlet,
+            inbox,
+            plan,
+            priority: None,
+            sleep: None,
+            ticks_due: 0,
+            heap_calls_at_start: 0,
+        }
     }
 
-    pub fn run(&mut self) -> End {
-        self.heap_calls_at_start = sys::heap_calls();
-        self.outlet.clock = Clock::start();
+    /// `priority` is what this thread was granted.
+    pub fn run(&mut self, priority: Option<u8>) -> End {
+        (self.priority, self.heap_calls_at_start) = (priority, sys::heap_calls());
+        self.outlet.clock = Clock::start(Time::ZERO);
+        self.plan.pace.anchor_at(Time::ZERO);
+        self.follow_pace();
         loop {
             let ready = self.wait();
             if let Err(end) = self.pass(ready) {
@@ -95,9 +146,10 @@ impl Loop {
     }
 
     /// Runs `on_release` for these units, one after another since they may share a bus. Each soon answers or is
-    /// given up on.
+    /// given up on, so this goes by the wall clock whatever the pace was.
     pub fn release(&mut self, is_chosen: impl Fn(&Engine, usize) -> bool) {
-        (self.overrun, self.until) = (Overrun::CatchUp, None);
+        self.plan = Plan::default();
+        self.follow_pace();
         for unit in 0..self.engine.layout().units.len() {
             if is_chosen(&self.engine, unit) {
                 self.engine.obey(Order::Release { unit }, &mut self.outlet).ok();
@@ -109,63 +161,128 @@ impl Loop {
         self.outlet.link.ring_if_needed();
     }
 
-    /// Sleeps until a port or a request is ready or a deadline comes. Returns a bit for each ready port.
-    fn wait(&self) -> u64 {
+    /// Goes by the wall clock, or stops doing so. A loop that may never sleep must not keep its priority.
+    fn follow_pace(&mut self) {
+        let is_real_time = self.plan.pace.is_real_time() && self.plan.lockstep.is_none();
+        let was_real_time =
+            std::mem::replace(&mut self.sleep, (!is_real_time).then_some(Duration::ZERO)).is_none();
+        if is_real_time != was_real_time {
+            self.priority.map(|priority| sys::set_fifo_priority(if is_real_time { priority } else { 0 }));
+            (self.outlet.clock, self.ticks_due) = (Clock::start(self.engine.now()), 0);
+        }
+    }
+
+    /// The times at which a driver or a partner is to be attended to.
+    fn outside_deadlines(&self) -> impl Iterator<Item = Time> {
+        let partners = self.plan.mirror.iter().map(Mirror::due).chain(self.plan.seat.iter().map(Seat::due));
+        self.outlet.ports.iter().filter_map(|slot| slot.deadline()).chain(partners).chain(self.plan.until)
+    }
+
+    /// Sleeps until a port, a partner or a request is ready, or a deadline comes.
+    fn wait(&self) -> Ready {
         let mut waits = Waits::default();
-        let mut ends = heapless::Vec::<usize, MOST_PORTS>::new();
         waits.add(self.outlet.link.bell(), true, false);
+        self.plan.mirror.iter().for_each(|mirror| waits.add(mirror.descriptor(), true, false));
+        let first_of_seat = waits.0.len();
+        self.plan.seat.iter().for_each(|seat| seat.waits(&mut waits));
+        let (first_of_ports, mut ends) = (waits.0.len(), heapless::Vec::<usize, MOST_PORTS>::new());
         for (port, slot) in self.outlet.ports.iter().enumerate() {
             if let Some(driver) = &slot.driver {
                 driver.waits(self.engine.wants_input(port), &mut waits);
             }
             ends.push(waits.0.len()).ok();
         }
-        let deadlines = self.outlet.ports.iter().filter_map(|slot| slot.deadline()).chain(self.until);
-        let deadline = deadlines.fold(self.engine.next_deadline(), Time::min);
-        let timeout =
-            if self.outlet.link.has_requests() { Duration::ZERO } else { deadline - self.outlet.clock.now() };
-        // A signal only cuts the wait short, and the next one aims at the same deadline.
-        rustix::event::poll(&mut waits.0, Some(&Timespec::try_from(timeout).unwrap_or_default())).ok();
+        let timeout = match self.sleep {
+            _ if self.outlet.link.has_requests() => Duration::ZERO,
+            Some(sleep) => sleep,
+            None => {
+                self.outside_deadlines().fold(self.engine.next_deadline(), Time::min)
+                    - self.outlet.clock.now()
+            }
+        };
+        // A signal only cuts the wait short, and then anything may be ready.
+        let is_cut_short =
+            poll(&mut waits.0, Some(&Timespec::try_from(timeout).unwrap_or_default())).is_err();
 
-        if !waits.0[0].revents().is_empty() {
+        let is_ready = |index: &usize| is_cut_short || !waits.0[*index].revents().is_empty();
+        if is_ready(&0) {
             self.outlet.link.silence_bell();
         }
-        let ready = (1..waits.0.len()).filter(|&index| !waits.0[index].revents().is_empty());
-        ready.fold(0, |ports, index| ports | 1 << ends.partition_point(|&end| end <= index))
+        let ports = (first_of_ports..waits.0.len()).filter(is_ready);
+        Ready {
+            ports: ports.fold(0, |ports, index| ports | 1 << ends.partition_point(|&end| end <= index)),
+            mirror: (1..first_of_seat).any(|index| is_ready(&index)),
+            seat: (first_of_seat..first_of_ports).any(|index| is_ready(&index)),
+        }
     }
 
-    fn pass(&mut self, ready_ports: u64) -> Result<(), End> {
+    fn pass(&mut self, ready: Ready) -> Result<(), End> {
         let ticks_before = self.engine.ticks();
+        let woke = if self.sleep.is_some() {
+            self.sleep = Some(self.step(ready)?);
+            None
+        } else {
+            Some(self.keep_time(ready)?)
+        };
+        for _ in 0..REQUESTS_PER_PASS {
+            let Some(request) = self.outlet.link.next_request() else { break };
+            let answer = self.serve(request);
+            self.outlet.link.notify(Notice::Answer(answer));
+            // The request may have made work that the sleep did not allow for.
+            self.sleep = self.sleep.and(Some(Duration::ZERO));
+        }
+        self.outlet.link.ring_if_needed();
+
+        if let Some(woke) = woke.filter(|_| self.engine.ticks() > ticks_before) {
+            self.outlet.timing.record_cycle(self.outlet.clock.now() - woke);
+        }
+        let now = self.engine.now();
+        if self.outlet.link.shared.stop.load(Ordering::Acquire) {
+            Err(End::Asked)
+        } else if self.engine.host_phase() == HostPhase::Quiet && self.when_quiet() == Some(WhenQuiet::Stop) {
+            Err(End::HostQuiet { at: now })
+        } else if self.plan.until.is_some_and(|until| now >= until && self.engine.next_deadline() > until) {
+            Err(End::TimeUp)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A pass by the wall clock. Returns the time at which it began.
+    fn keep_time(&mut self, ready: Ready) -> Result<Time, End> {
         let woke = self.judge_lateness()?;
-        let target = self.until.map_or(woke, |until| woke.min(until));
+        let target = self.plan.until.map_or(woke, |until| woke.min(until));
         let ports = 0..self.outlet.ports.len();
-        let is_ready = |port: usize| ready_ports >> port & 1 == 1;
         // Edges carry their own times, so they go into the queue before the engine passes those.
         for port in ports.clone() {
             if self.kind_of(port) == BusKind::Gpio {
-                self.attend(port, is_ready(port), woke);
+                self.attend(port, ready.has_port(port), woke);
             }
         }
         self.engine.catch_up(target, EVENTS_PER_PASS, &mut self.outlet);
         for port in ports {
             if self.kind_of(port) != BusKind::Gpio {
-                self.attend(port, is_ready(port), woke);
+                self.attend(port, ready.has_port(port), woke);
             }
         }
-        for _ in 0..REQUESTS_PER_PASS {
-            let Some(request) = self.outlet.link.next_request() else { break };
-            let answer = self.serve(request);
-            self.outlet.link.notify(Notice::Answer(answer));
-        }
-        self.outlet.link.ring_if_needed();
+        self.hear_host(ready);
+        self.plan.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
+        Ok(woke)
+    }
 
-        if self.engine.ticks() > ticks_before {
-            self.outlet.timing.record_cycle(self.outlet.clock.now() - woke);
+    fn hear_host(&mut self, ready: Ready) {
+        let mirror = self.plan.mirror.as_mut().filter(|_| ready.mirror);
+        if let Some(alarm) = mirror.and_then(|mirror| mirror.receive(&mut self.engine, &mut self.outlet)) {
+            self.raise(alarm);
         }
-        if self.outlet.link.shared.stop.load(Ordering::Acquire) {
-            return Err(End::Asked);
-        }
-        if self.until.is_some_and(|until| self.engine.now() >= until) { Err(End::TimeUp) } else { Ok(()) }
+    }
+
+    fn when_quiet(&self) -> Option<WhenQuiet> {
+        self.engine.layout().host.as_ref().map(|host| host.policy.when_quiet)
+    }
+
+    fn raise(&mut self, alarm: Alarm) {
+        self.outlet.link.announce(self.engine.now(), News::Loop(alarm));
     }
 
     fn kind_of(&self, port: usize) -> BusKind {
@@ -229,7 +346,7 @@ impl Loop {
         self.outlet.timing.overruns +=
             (done + missed).saturating_sub(done.max(self.ticks_due.saturating_sub(1)));
         self.ticks_due = done + 1 + missed;
-        match self.overrun {
+        match self.plan.overrun {
             Overrun::Stop if missed > 0 => return Err(End::Overrun { at: next_tick, lateness }),
             Overrun::Skip => {
                 self.outlet.clock.slip(tick.times(missed));
@@ -245,7 +362,16 @@ impl Loop {
     fn serve(&mut self, request: Request) -> Answer {
         match request {
             Request::Order(order) => Answer::Obeyed(self.engine.obey(order, &mut self.outlet)),
+            Request::Time(order) => {
+                let (layout, ticks) = (self.engine.layout(), self.engine.ticks());
+                self.plan
+                    .pace
+                    .obey(order, self.engine.now(), |more| layout.time_of_tick(ticks.saturating_add(more)));
+                self.follow_pace();
+                Answer::Done
+            }
             Request::Observe(mut observation) => {
+                observation.motion = self.motion();
                 self.engine.observe(&mut observation.view);
                 observation.health.extend(self.outlet.ports.iter().map(|slot| slot.health));
                 observation.heap_calls = sys::heap_calls() - self.heap_calls_at_start;
@@ -261,7 +387,7 @@ impl Loop {
             }
             Request::Attach(port, driver) => {
                 self.outlet.attach(port, driver);
-                Answer::Attached
+                Answer::Done
             }
         }
     }

@@ -2,10 +2,10 @@
 
 use flatbridge_models::{Direction, Time, Wire};
 
-use super::link::{EngineEnd, Notice};
+use super::link::{EngineEnd, News, Notice};
 use super::timing::{Clock, Timing};
 use crate::engine::{BusState, Drive, Engine, Happening, Output, Seen};
-use crate::ports::{Driver, Health, Lost, Units};
+use crate::ports::{Driver, Health, Lost, Pty, Units};
 
 #[derive(Default)]
 pub struct Slot {
@@ -36,7 +36,7 @@ impl Outlet {
         Self {
             ports: (0..ports).map(|_| Slot::default()).collect(),
             link,
-            clock: Clock::start(),
+            clock: Clock::start(Time::ZERO),
             timing: Box::default(),
         }
     }
@@ -45,6 +45,10 @@ impl Outlet {
         let slot = &mut self.ports[port];
         (slot.driver, slot.is_new, slot.health.is_lost, slot.health.state) =
             (Some(driver), true, false, BusState::Active);
+    }
+
+    pub fn ptys(&mut self) -> impl Iterator<Item = &mut Pty> {
+        self.ports.iter_mut().filter_map(|slot| slot.driver.as_mut()?.pty())
     }
 
     /// Calls a port's driver, if it has one. The driver leaves its slot meanwhile, so that the call may lead the
@@ -80,11 +84,13 @@ impl Output for Outlet {
     }
 
     fn happened(&mut self, time: Time, happening: Happening) {
-        self.link.announce(time, happening);
+        self.link.announce(time, News::Engine(happening));
     }
 
     fn replied(&mut self, due: Time) {
-        self.timing.record_reply(self.clock.now() - due);
+        if !self.clock.is_held() {
+            self.timing.record_reply(self.clock.now() - due);
+        }
     }
 
     fn saw(&mut self, time: Time, port: usize, direction: Direction, seen: Seen) {
@@ -106,6 +112,10 @@ impl Units for Served<'_> {
 
     fn image(&mut self, address: u32, image: &mut [u8]) -> bool {
         self.engine.image(self.port, address, image)
+    }
+
+    fn is_real_time(&self) -> bool {
+        !self.outlet.clock.is_held()
     }
 
     fn report_armed(&mut self, is_armed: bool) {

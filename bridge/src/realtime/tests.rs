@@ -25,15 +25,16 @@ fn a_panic_leaves_outputs_in_their_safe_state() {
     registry.add("panics", 1, "", |_| Panics(()));
     let text =
         "[units.u]\nmodel = 'panics'\n[ports.inhibit]\nkind = 'gpio'\ndirection = 'out'\nsafe = 'active'";
-    let Bench { settings, engine } = Bench::parse(&Source::new("bench.toml", text), None, &registry).unwrap();
+    let Bench { settings, engine } =
+        Bench::parse(&Source::new("bench.toml", text), &Default::default(), &registry).unwrap();
     let folder = std::env::temp_dir().join(format!("flatbridge-panic-{}", std::process::id()));
     std::fs::create_dir_all(&folder).unwrap();
     let driver = crate::ports::open(&settings, engine.layout(), 0, &folder).unwrap();
     let mut line = crate::run_folder::connect_socket(&folder.join("inhibit")).unwrap();
     std::fs::remove_dir_all(folder).unwrap();
 
-    let mut realtime = Loop::new(engine, vec![driver], link::pair().unwrap().1, Overrun::CatchUp, None);
-    assert!(std::thread::spawn(move || realtime.run()).join().is_err());
+    let mut realtime = Loop::new(engine, vec![driver], link::pair().unwrap().1, Plan::default());
+    assert!(std::thread::spawn(move || realtime.run(None)).join().is_err());
     let mut levels = String::new();
     line.read_to_string(&mut levels).unwrap();
     assert_eq!(levels, "0 0\n1 0\n");

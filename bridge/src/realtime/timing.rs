@@ -11,7 +11,9 @@ const LONGEST_RECORDED: Duration = Duration::from_secs(3600);
 /// Bench time, read from the monotonic clock.
 #[derive(Clone, Copy)]
 pub struct Clock {
-    origin: Time,
+    /// A reading of the monotonic clock, and the bench time that goes with it.
+    anchor: (Time, Time),
+    is_held: bool,
 }
 
 fn monotonic() -> Time {
@@ -19,8 +21,17 @@ fn monotonic() -> Time {
 }
 
 impl Clock {
-    pub fn start() -> Self {
-        Self { origin: monotonic() }
+    pub fn start(from: Time) -> Self {
+        Self { anchor: (monotonic(), from), is_held: false }
+    }
+
+    /// Makes it show `time`, until it is started again.
+    pub fn hold(&mut self, time: Time) {
+        (self.anchor.1, self.is_held) = (time, true);
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held
     }
 
     pub fn now(&self) -> Time {
@@ -29,12 +40,12 @@ impl Clock {
 
     /// The bench time of a stamp that the kernel made.
     pub fn at(&self, monotonic_nanos: u64) -> Time {
-        Time::ZERO + (Time(monotonic_nanos) - self.origin)
+        if self.is_held { self.anchor.1 } else { self.anchor.1 + (Time(monotonic_nanos) - self.anchor.0) }
     }
 
     /// Lets `span` of wall time go by unseen.
     pub fn slip(&mut self, span: Duration) {
-        self.origin = self.origin + span;
+        self.anchor.0 = self.anchor.0 + span;
     }
 }
 

@@ -1,5 +1,7 @@
 //! One file per device, named as in bench files.
 
+pub mod coil;
+pub mod cold_gas;
 pub mod nsp_wheel;
 pub mod p31u;
 pub mod rm3100;

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::protocols::nsp::{self, Message, Nsp};
 use crate::protocols::nsp_wheel::{APPLICATION, Mode, decode_data, file, parse_control};
 use crate::quantity::*;
-use crate::{BusKind, Context, Frame, Intent, Link, Model, Mounting, Setup, Signal, Snapshot};
+use crate::{BusKind, Context, Frame, Intent, Link, Model, Mounting, Setup, Signal, Snapshot, Thermometer};
 
 const BOOTLOADER_BANNER: &[u8] = b"Sinclair Interplanetary Bootloader 1.0.159 RW4-12 Reaction Wheel";
 const APPLICATION_BANNER: &[u8] = b"Sinclair Interplanetary Application 1.0.159 RW4-12 Reaction Wheel";
@@ -34,7 +34,6 @@ pub struct NspWheel {
     resistance: f64,
     initial_speed: f64,
     initial_voltage: f64,
-    initial_temperature: f64,
 
     in_application: Signal<bool>,
     mode: Signal<u32>,
@@ -44,7 +43,7 @@ pub struct NspWheel {
     torque: Signal,
     current: Signal,
     voltage: Signal,
-    temperature: Signal,
+    temperature: Thermometer,
     extra_friction: Signal,
     seizure: Signal,
 
@@ -65,7 +64,7 @@ pub fn build(unit: &mut Setup) -> NspWheel {
         address = params.integer("address", "0x20", 1..=0xFF, "NSP address") as u8;
         (Arc::new(Nsp { decode_data }), Some(address.into()))
     });
-    unit.electrical("100 ms", "200 us", "0.25 W");
+    let electrical = unit.electrical("100 ms", "200 us", "0.25 W");
     let axis = Mounting::read_axis(unit.params, "Spin axis in the body frame");
     let p = &mut *unit.params;
     let wheel = NspWheel {
@@ -110,13 +109,6 @@ pub fn build(unit: &mut Setup) -> NspWheel {
         resistance: p.quantity("resistance", "4 ohm", RESISTANCE, 0.0..=1e3, "Of the motor's winding"),
         initial_speed: p.quantity("speed", "0 rpm", ANGULAR_RATE, -1e5..=1e5, "Speed at the start"),
         initial_voltage: p.quantity("voltage", "5 V", VOLTAGE, 0.0..=100.0, "Bus voltage that it reports"),
-        initial_temperature: p.quantity(
-            "temperature",
-            "20 degC",
-            TEMPERATURE,
-            -100.0..=200.0,
-            "As it reports",
-        ),
 
         in_application: unit.flag("in_application", "Whether INIT has taken it out of the bootloader"),
         mode: unit.choice("mode", &Mode::NAMES, "Control mode"),
@@ -126,7 +118,7 @@ pub fn build(unit: &mut Setup) -> NspWheel {
         torque: unit.real("torque", TORQUE, "Net torque on the rotor; the body feels the opposite"),
         current: unit.real("current", CURRENT, "Motor current"),
         voltage: unit.real("voltage", VOLTAGE, "Bus voltage"),
-        temperature: unit.real("temperature", TEMPERATURE, "Temperature"),
+        temperature: Thermometer::declare(unit, &electrical, "20 degC", -100.0..=200.0),
         extra_friction: unit.failure("friction", 5e-4, TORQUE, "Failure: this much more dry friction"),
         seizure: unit.failure("seizure", 1.0, RATIO, "Failure: the rotor locks"),
         state: State::default(),
@@ -135,7 +127,6 @@ pub fn build(unit: &mut Setup) -> NspWheel {
     unit.settable(wheel.momentum, -1e7..=1e7);
     unit.settable(wheel.setpoint, -1e5..=1e5);
     unit.settable(wheel.voltage, 0.0..=100.0);
-    unit.settable(wheel.temperature, -100.0..=200.0);
     unit.feed_along(wheel.momentum, "plant.wheel_momentum", axis);
     wheel
 }
@@ -211,7 +202,7 @@ impl NspWheel {
             }
             file::BUS_VOLTAGE => cx.reported(self.voltage),
             file::LOGIC_VOLTAGE => LOGIC_VOLTAGE,
-            file::FIRST_TEMPERATURE..=file::LAST_TEMPERATURE => cx.reported(self.temperature),
+            file::FIRST_TEMPERATURE..=file::LAST_TEMPERATURE => cx.reported(self.temperature.signal),
             file::SPEED => cx.reported(self.speed),
             file::MOMENTUM => cx.reported(self.momentum),
             file::HALL_STATE => HALL_SEQUENCE[(self.state.angle * 6.0) as usize % 6],
@@ -238,7 +229,7 @@ impl Model for NspWheel {
     fn start(&mut self, cx: &mut Context) {
         self.set_speed(cx, self.initial_speed);
         cx.set(self.voltage, self.initial_voltage);
-        cx.set(self.temperature, self.initial_temperature);
+        self.temperature.start(cx);
     }
 
     fn halt(&mut self, cx: &mut Context) {
@@ -248,6 +239,7 @@ impl Model for NspWheel {
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
+        self.temperature.step(cx);
         let before = cx.get(self.speed);
         let motor = self.motor_torque(cx, before, dt);
         // Friction can bring the rotor to rest but never turns it the other way.

@@ -17,7 +17,9 @@ use crate::protocols::csp::services::{self, Node, Served};
 use crate::protocols::csp::{self, CspOnCan, Packet, Version};
 use crate::protocols::p31u::*;
 use crate::quantity::*;
-use crate::{BusKind, Context, Frame, Intent, Link, Model, Setup, Signal, Snapshot, Time, Timer};
+use crate::{
+    BusKind, Context, Frame, Intent, Link, Model, Setup, Signal, Snapshot, Thermometer, Time, Timer,
+};
 
 const IDENTITY: [&str; 5] = ["nanopower", "P31u", "1.0", "Jan  1 2020", "00:00:00"];
 const GROUND_WATCHDOG: Duration = Duration::from_secs(48 * 3600);
@@ -45,7 +47,6 @@ pub struct P31u {
     efficiency: f64,
     initial_charge: f64,
     initial_solar_power: f64,
-    initial_temperature: f64,
     switch_timers: [[Timer; 2]; OUTPUTS],
 
     power_draw: Signal,
@@ -58,7 +59,7 @@ pub struct P31u {
     solar_power: Signal,
     solar_current: Signal,
     system_current: Signal,
-    temperature: Signal,
+    temperature: Thermometer,
     boot_count: Signal<u32>,
 
     state: State,
@@ -107,14 +108,7 @@ pub fn build(unit: &mut Setup) -> P31u {
         capacity: p.quantity("capacity", "20 Wh", ENERGY, 1.0..=1e9, "Energy in a full battery"),
         efficiency: p.quantity("efficiency", "90 %", RATIO, 0.1..=1.0, "Of the output converters"),
         initial_charge: p.quantity("charge", "80 %", RATIO, 0.0..=1.0, "State of charge at the start"),
-        initial_solar_power: p.quantity("solar_power", "3 W", POWER, 0.0..=1e3, "Power from the panels"),
-        initial_temperature: p.quantity(
-            "temperature",
-            "20 degC",
-            TEMPERATURE,
-            -100.0..=200.0,
-            "As it reports",
-        ),
+        initial_solar_power: p.quantity("solar_power", "3 W", POWER, 0.0..=1e3, "Unless faces charge it"),
         switch_timers: from_fn(|_| [unit.timer(), unit.timer()]),
 
         power_draw: electrical.power_draw,
@@ -132,7 +126,7 @@ pub fn build(unit: &mut Setup) -> P31u {
         solar_power: unit.real("solar.power", POWER, "Power from the panels"),
         solar_current: unit.real("solar.current", CURRENT, "Current from the panels, at battery voltage"),
         system_current: unit.real("system.current", CURRENT, "Current to all loads, at battery voltage"),
-        temperature: unit.real("temperature", TEMPERATURE, "Temperature"),
+        temperature: Thermometer::declare(unit, &electrical, "20 degC", -100.0..=200.0),
         boot_count: unit.count("boot_count", "Boots since the counters were reset"),
         state: State::factory(from_fn(|output| on_at_boot.contains(&(output as f64)))),
     };
@@ -142,7 +136,7 @@ pub fn build(unit: &mut Setup) -> P31u {
     }
     unit.settable(eps.charge, 0.0..=1.0);
     unit.settable(eps.solar_power, 0.0..=1e3);
-    unit.settable(eps.temperature, -100.0..=200.0);
+    unit.delayed_sum(eps.solar_power);
     eps
 }
 
@@ -255,7 +249,7 @@ impl P31u {
         block[at::BOOT_COUNT..][..4].copy_from_slice(&cx.reported(self.boot_count).to_be_bytes());
         put_words(
             &mut block[at::TEMPERATURES..],
-            [libm::round(cx.reported(self.temperature)) as i16 as u16; 6],
+            [libm::round(cx.reported(self.temperature.signal)) as i16 as u16; 6],
         );
         block[at::BOOT_CAUSE] = state.boot_cause;
         block[at::BATTERY_MODE] = cx.reported(self.battery_mode) as u8;
@@ -282,7 +276,7 @@ impl Model for P31u {
     fn start(&mut self, cx: &mut Context) {
         cx.set(self.charge, self.initial_charge);
         cx.set(self.solar_power, self.initial_solar_power);
-        cx.set(self.temperature, self.initial_temperature);
+        self.temperature.start(cx);
         self.publish_battery(cx);
     }
 
@@ -309,6 +303,7 @@ impl Model for P31u {
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
+        self.temperature.step(cx);
         let loads = self.loads.map(|load| cx.get(load));
         for (rail, voltage) in self.rail_voltages.into_iter().enumerate() {
             cx.set(self.currents[rail], loads[rail] / voltage);

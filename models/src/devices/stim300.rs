@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::protocols::stim300::*;
 use crate::quantity::*;
 use crate::{Bus, BusKind, Context, Frame, Input, Link, Model, Mounting, Params, Parity, Period};
-use crate::{Setup, Signal, Snapshot, Time, Timer};
+use crate::{Setup, Signal, Snapshot, Thermometer, Time, Timer};
 
 const SAMPLE_RATES: [f64; 5] = [125.0, 250.0, 500.0, 1000.0, 2000.0];
 const BAUD_RATES: [u32; 4] = [374_400, 460_800, 921_600, 1_843_200];
@@ -62,7 +62,6 @@ pub struct Stim300 {
     latency_micros: u16,
     serial_number: u64,
     configuration: [u8; 21],
-    initial_temperature: f64,
     sample_timer: Timer,
 
     body_rate: [Input; 3],
@@ -75,7 +74,7 @@ pub struct Stim300 {
     rate: [Signal; 3],
     bias: [Signal; 3],
     acceleration: [Signal; 3],
-    temperature: Signal,
+    temperature: Thermometer,
     status_flags: Signal,
 
     state: State,
@@ -121,7 +120,7 @@ pub fn build(unit: &mut Setup) -> Stim300 {
     if let Some(period) = period {
         unit.streams(link, "sample_rate", content.length() + 2 * usize::from(protocol.crlf), period);
     }
-    unit.electrical("300 ms", "500 us", "1.5 W");
+    let electrical = unit.electrical("300 ms", "500 us", "1.5 W");
 
     let p = &mut *unit.params;
     let imu = Stim300 {
@@ -148,13 +147,6 @@ pub fn build(unit: &mut Setup) -> Stim300 {
             "Up to 14 digits",
         ),
         configuration: configuration(&bus, rate_code, content, protocol.crlf, gyro_output, range),
-        initial_temperature: p.quantity(
-            "temperature",
-            "25 degC",
-            TEMPERATURE,
-            -100.0..=125.0,
-            "As it reports",
-        ),
         sample_timer: unit.timer(),
 
         body_rate: unit.vector_input(
@@ -182,7 +174,7 @@ pub fn build(unit: &mut Setup) -> Stim300 {
             ACCELERATION,
             "Acceleration in its own frame, at the last sample",
         ),
-        temperature: unit.real("temperature", TEMPERATURE, "Temperature"),
+        temperature: Thermometer::declare(unit, &electrical, "25 degC", -100.0..=125.0),
         status_flags: unit.failure(
             "status",
             128.0,
@@ -198,7 +190,6 @@ pub fn build(unit: &mut Setup) -> Stim300 {
         unit.tolerate(imu.rate[axis], spread * (imu.noise.gyro * root_rate + imu.noise.bias));
         unit.tolerate(imu.acceleration[axis], spread * imu.noise.accelerometer * root_rate);
     }
-    unit.settable(imu.temperature, -100.0..=125.0);
     imu
 }
 
@@ -405,7 +396,7 @@ impl Stim300 {
         }
         if self.content.temperature {
             let temperature =
-                (libm::round(cx.reported(self.temperature) / TEMPERATURE_LSB) as i16).to_be_bytes();
+                (libm::round(cx.reported(self.temperature.signal) / TEMPERATURE_LSB) as i16).to_be_bytes();
             for _ in 0..self.content.sensors() {
                 datagram.put([temperature; 3].as_flattened()).put(&[status]);
             }
@@ -430,7 +421,11 @@ impl Model for Stim300 {
     }
 
     fn start(&mut self, cx: &mut Context) {
-        cx.set(self.temperature, self.initial_temperature);
+        self.temperature.start(cx);
+    }
+
+    fn step(&mut self, cx: &mut Context, _: f64) {
+        self.temperature.step(cx);
     }
 
     fn boot(&mut self, cx: &mut Context) {

@@ -1,3 +1,16 @@
-//! The physical truth that sensors read and actuators drive.
+//! The physical truth that sensors read and actuators drive. docs/plant.md defines its frames.
 
-pub mod rigid_body;
+mod body;
+pub mod calendar;
+pub mod earth;
+mod elements;
+pub mod face;
+mod igrf;
+mod orbit;
+pub mod spacecraft;
+mod sun;
+mod surroundings;
+pub mod thermal;
+
+/// The rate group of light and heat.
+const SLOW_STEP: core::time::Duration = core::time::Duration::from_millis(100);

@@ -1,5 +1,6 @@
 //! Joining built units into an engine, and finding what cannot be joined.
 
+mod host;
 mod ports;
 
 use std::collections::{BTreeSet, HashMap};
@@ -13,6 +14,7 @@ use super::Engine;
 use super::layout::{Layout, Listener, PortLayout, Sum, UnitLayout};
 use super::real::RealSide;
 use super::state::{Mode, State};
+pub use host::{HostPlan, MOST_MIRRORED};
 pub use ports::{Duty, PortPlan};
 
 /// Advice costs a pass over every name, so a file with thousands of mistakes gets it for the first few.
@@ -23,6 +25,9 @@ pub struct Blueprint {
     pub seed: u64,
     pub ports: Vec<PortPlan>,
     pub units: Vec<UnitPlan>,
+    pub host: Option<HostPlan>,
+    /// Whether units reply with no delay, because time stands still while the flight software runs.
+    pub replies_at_once: bool,
 }
 
 pub struct UnitPlan {
@@ -43,6 +48,7 @@ pub struct UnitPlan {
 pub enum Place {
     Unit(usize),
     Port(usize),
+    Host,
 }
 
 /// A reason why a blueprint cannot run, at one key of one table.
@@ -95,6 +101,7 @@ impl<'a> Assembly<'a> {
             units: Vec::new(),
             ports: Vec::new(),
             order: Vec::new(),
+            host: None,
             listeners: Vec::new(),
             fingerprint: fingerprint(blueprint),
         };
@@ -106,6 +113,7 @@ impl<'a> Assembly<'a> {
         let blueprint = self.blueprint;
         blueprint.units.iter().for_each(|plan| self.declare_unit(plan));
         blueprint.ports.iter().for_each(|plan| self.declare_port(plan));
+        blueprint.host.iter().for_each(|plan| self.declare_host(plan.policy));
         for (unit, plan) in blueprint.units.iter().enumerate() {
             self.attach_links(unit);
             for (index, input) in plan.declaration.inputs.iter().enumerate() {
@@ -120,6 +128,7 @@ impl<'a> Assembly<'a> {
         self.check_real_ports();
         (0..blueprint.ports.len()).for_each(|port| self.connect_port(port));
         self.sort();
+        blueprint.host.iter().for_each(|plan| self.connect_host(plan));
         if self.flaws.is_empty() { Ok(self.layout) } else { Err(self.flaws) }
     }
 
@@ -133,6 +142,7 @@ impl<'a> Assembly<'a> {
 
     fn declare_unit(&mut self, plan: &UnitPlan) {
         let first = self.layout.signals.len();
+        let electrical = plan.declaration.electrical.filter(|_| !self.blueprint.replies_at_once);
         self.layout.units.push(UnitLayout {
             name: plan.name.clone(),
             model: plan.model_name.clone(),
@@ -144,6 +154,7 @@ impl<'a> Assembly<'a> {
             wiring: Wiring { first_signal: SignalId(first), inputs: Vec::new() },
             signal_count: plan.declaration.signals.len(),
             electrical: plan.declaration.electrical,
+            reply_delay: electrical.map(|electrical| electrical.reply_delay).unwrap_or_default(),
             links: Vec::new(),
             sums: Vec::new(),
             timers: plan.declaration.timers,
@@ -209,9 +220,18 @@ impl<'a> Assembly<'a> {
         let first = self.layout.units[unit].wiring.first_signal;
         for feed in &self.blueprint.units[unit].declaration.feeds {
             if !self.add_term(unit, feed.from.id(first), &feed.into, feed.gain) {
-                let cause =
-                    format!("this model adds to the sum `{}`, which the bench does not have", feed.into);
-                self.flaw(Place::Unit(unit), "model", cause, "use a plant that has it");
+                let (owner, part) = feed.into.split_once('.').unwrap_or_default();
+                let has_part = |unit: &&UnitPlan| {
+                    unit.declaration.signals.iter().any(|signal| signal.is_sum && signal.name == part)
+                };
+                let owners = self.blueprint.units.iter().filter(has_part).map(|unit| unit.name.as_str());
+                let fix = if self.flaws.len() < MOST_ADVISED {
+                    advice(owner, owners)
+                } else {
+                    "name another".into()
+                };
+                let cause = format!("there is no unit `{owner}` whose `{part}` this one could add to");
+                self.flaw(Place::Unit(unit), &feed.key, cause, fix);
             }
         }
         // A supply that keeps a `load` gets the draw of each unit that it switches.
@@ -303,5 +323,7 @@ fn fingerprint(blueprint: &Blueprint) -> u64 {
             unit.declaration.links.iter().map(|link| (link.port, link.protocol.framing())).collect();
         format!("{} {} {} {ports:?}\n", unit.name, unit.model_name, unit.model_version)
     });
-    Rng::new(blueprint.tick.times(1).as_nanos() as u64, &ports.chain(units).collect::<String>()).next_u64()
+    let host = blueprint.host.iter().map(|host| format!("{:?}\n", host.ins));
+    let outline: String = ports.chain(units).chain(host).collect();
+    Rng::new(blueprint.tick.times(1).as_nanos() as u64, &outline).next_u64()
 }

@@ -11,7 +11,7 @@ const QUICK_WHEEL: &str = "[ports.wheels]\nkind = 'uart'\npacing = false\n[units
 
 fn order(bench: &str, fault: &str) -> Order {
     let Bench { settings, engine } =
-        Bench::parse(&Source::new("test.toml", bench), None, &Registry::built_in()).unwrap();
+        Bench::parse(&Source::new("test.toml", bench), &Default::default(), &Registry::built_in()).unwrap();
     Order::AddFault(
         parse_fault(engine.layout(), &settings.ports, fault)
             .unwrap_or_else(|refusal| panic!("{fault}: {}", refusal.error)),

@@ -29,7 +29,7 @@ fn ms(milliseconds: u64) -> Duration {
 }
 
 fn engine(bench: &str) -> Engine {
-    Bench::parse(&Source::new("test.toml", bench), None, &Registry::built_in())
+    Bench::parse(&Source::new("test.toml", bench), &Default::default(), &Registry::built_in())
         .unwrap_or_else(|invalid| panic!("{invalid}"))
         .engine
 }

@@ -44,6 +44,10 @@ fn obey(command: &[u8], channel: &mut Channel) -> &'static [u8] {
 }
 
 impl Driver for VirtualAdapter {
+    fn pty(&mut self) -> Option<&mut Pty> {
+        Some(&mut self.pty)
+    }
+
     fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
         self.pty.waits(wants_input, waits);
     }

@@ -97,6 +97,7 @@ impl Driver for VirtualTarget {
     }
 
     fn serve(&mut self, units: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
+        let paced = self.paced && units.is_real_time();
         self.clients.visit(health, |stream, client, _| {
             if let Some((address, written, to_read)) = client.header().filter(|_| client.missing() == 0) {
                 // SPI reads by clocking out zeros, and hears something for every byte.
@@ -117,12 +118,15 @@ impl Driver for VirtualTarget {
                     usize::from(written > 0 || to_read == 0) + usize::from(to_read > 0)
                 };
                 let wire_time = self.bus.wire_time(Wire::Bytes(&[0; MOST_BYTES + 2][..clocked + addressing]));
-                self.busy_until = if self.paced { self.busy_until.max(now) + wire_time } else { now };
+                self.busy_until = if paced { self.busy_until.max(now) + wire_time } else { now };
                 let reply =
                     [status].into_iter().chain((read.len() as u16).to_le_bytes()).chain(read.iter().copied());
                 client.reply = Some((self.busy_until, reply.collect()));
             }
-            client.reply.take_if(|reply| reply.0 <= now).map_or(Ok(()), |reply| stream.insist(&reply.1))
+            client
+                .reply
+                .take_if(|reply| reply.0 <= now || !paced)
+                .map_or(Ok(()), |reply| stream.insist(&reply.1))
         });
         units.report_armed(true);
         Ok(())

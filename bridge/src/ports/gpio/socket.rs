@@ -9,6 +9,7 @@ use crate::config::{Bias, Line};
 use crate::engine::Drive;
 use crate::ports::clients::Clients;
 use crate::ports::{Driver, Edge, FRAME_BUDGET, Health, Inbox, Lost, Waits};
+use crate::text::digits;
 
 #[derive(Default)]
 struct Client {
@@ -24,11 +25,9 @@ pub struct VirtualLine {
     has_started: bool,
 }
 
-/// `LEVEL NANOSECONDS` and a newline, built without the formatting machinery.
+/// `LEVEL NANOSECONDS` and a newline.
 fn message((level, time): (u8, Time)) -> heapless::Vec<u8, 24> {
-    let places = (0..=time.0.checked_ilog10().unwrap_or(0)).rev();
-    let digits = places.map(|place| b'0' + (time.0 / 10u64.pow(place) % 10) as u8);
-    [level, b' '].into_iter().chain(digits).chain([b'\n']).collect()
+    [level, b' '].into_iter().chain(digits(time.0)).chain([b'\n']).collect()
 }
 
 impl VirtualLine {

@@ -1,0 +1,134 @@
+//! The `[host]` and `[lockstep]` tables.
+
+use std::time::Duration;
+
+use flatbridge_models::Params;
+use flatbridge_models::suggest::advice;
+
+use super::bench::Overrides;
+use crate::engine::{HostPlan, QuietPolicy, WhenQuiet};
+use crate::mirror::MirrorConfig;
+use crate::realtime::{Lockstep, Partner, WhenLost};
+
+/// All that a host needs to start from the bench's own state, and what the actuators have done since.
+const USUAL_OUT: [&str; 11] = [
+    "plant.rate",
+    "plant.attitude",
+    "plant.inertia",
+    "plant.mass",
+    "plant.utc",
+    "plant.position",
+    "plant.velocity",
+    "plant.wheel_momentum",
+    "plant.impulse",
+    "plant.angular_impulse",
+    "plant.magnetic_impulse",
+];
+const USUAL_IN: [&str; 2] = ["plant.rate", "plant.attitude"];
+const USUAL_TIMEOUT: Duration = Duration::from_millis(500);
+const RATES: std::ops::RangeInclusive<f64> = 0.01..=10e3;
+
+pub fn parse_partner(word: &str) -> Result<Partner, String> {
+    match word.trim().to_lowercase().as_str() {
+        "flight" => Ok(Partner::Flight),
+        "host" => Ok(Partner::Host),
+        _ => Err(advice(word, ["flight", "host"])),
+    }
+}
+
+/// Checks only the form. A name is looked up when the bench starts.
+pub fn parse_address(text: &str) -> Result<String, String> {
+    let is_plain =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
+    let is_named =
+        text.rsplit_once(':').is_some_and(|(name, port)| is_plain(name) && port.parse::<u16>().is_ok());
+    let is_good = (is_named || text.parse::<std::net::SocketAddr>().is_ok()) && !text.ends_with(":0");
+    is_good.then(|| text.into()).ok_or_else(|| "write an address and a port, like 127.0.0.1:5555".into())
+}
+
+pub fn read_lockstep(
+    params: &mut Params,
+    overrides: &Overrides,
+    is_present: bool,
+    has_host: bool,
+) -> Option<Lockstep> {
+    let mut partners = Vec::new();
+    for word in params.texts("with", "Who takes turns: flight, host or both") {
+        match parse_partner(&word) {
+            Ok(partner) => partners.push(partner),
+            Err(fix) => params.reject("with", format!("`{word}` cannot take turns"), fix),
+        }
+    }
+    partners.extend(&overrides.lockstep);
+    if is_present && !params.has("with") && partners.is_empty() {
+        params.reject(
+            "with",
+            "`with` is missing",
+            "add with = [\"flight\"], [\"host\"], both, or [] for neither",
+        );
+    }
+    let choices = [("stop", WhenLost::Stop), ("wait", WhenLost::Wait), ("continue", WhenLost::Continue)];
+    let lockstep = Lockstep {
+        with_host: partners.contains(&Partner::Host),
+        with_flight: partners.contains(&Partner::Flight),
+        slice: params.period("slice", "10 ms", RATES, "The bench time between turns"),
+        patience: params.duration("patience", "10 s", "The wall time that one turn may take"),
+        when_lost: params.choice("when_lost", &choices, "When the flight software has gone"),
+    };
+    if lockstep.patience < Duration::from_millis(10) {
+        params.reject("patience", "no turn is as short as this `patience`", "allow 10 ms or more");
+    }
+    if lockstep.with_host && !has_host {
+        params.reject(
+            "with",
+            "this bench has no host to take turns with",
+            "add a [host] table, or give --host",
+        );
+    }
+    (!partners.is_empty()).then_some(lockstep)
+}
+
+pub fn read_host(
+    params: &mut Params,
+    overrides: &Overrides,
+    lockstep: Option<Lockstep>,
+) -> (MirrorConfig, HostPlan) {
+    let mut address = |key, doc| {
+        let text = params.text(key, doc)?;
+        parse_address(&text)
+            .map_err(|fix| params.reject(key, format!("`{key}` cannot be `{text}`"), fix))
+            .ok()
+    };
+    let (peer, listen) = (address("peer", "Where the host listens"), address("listen", "Our own address"));
+    let peer = overrides.host.clone().or(peer).unwrap_or_else(|| {
+        params.reject("peer", "`peer` is missing", "add the host's address, like peer = \"127.0.0.1:5555\"");
+        String::new()
+    });
+    let slice = lockstep.filter(|lockstep| lockstep.with_host).map(|lockstep| lockstep.slice);
+    let rate = params.period("rate", "100 Hz", RATES, "How often signals go out");
+    let period = slice.filter(|_| !params.has("rate")).unwrap_or(rate);
+
+    let mut timeout =
+        params.duration("timeout", "500 ms", "After this long with no truth, the host is quiet");
+    if !params.has("timeout") {
+        timeout = USUAL_TIMEOUT.max(period.times(5));
+    } else if timeout <= period.times(1) {
+        params.reject(
+            "timeout",
+            "this `timeout` passes between two packets",
+            "make it several periods of `rate`",
+        );
+    }
+    let policy = QuietPolicy {
+        when_quiet: params.choice("when_quiet", &WhenQuiet::NAMED, "What to do then"),
+        horizon: params.duration("horizon", "2 s", "How long extrapolation goes on"),
+        timeout,
+    };
+    let mut patterns = |key, usual: &[&str], doc| {
+        let given = params.texts(key, doc);
+        if params.has(key) { given } else { usual.iter().map(|&name| name.into()).collect() }
+    };
+    let (outs, ins) =
+        (patterns("out", &USUAL_OUT, "Signals to send"), patterns("in", &USUAL_IN, "Signals that it sets"));
+    (MirrorConfig { peer, listen, period, is_in_lockstep: slice.is_some() }, HostPlan { outs, ins, policy })
+}

@@ -1,0 +1,65 @@
+//! `pause`, `resume`, `step` and `speed`.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Handle, Refusal, Reply};
+use crate::config::Settings;
+use crate::realtime::{Motion, Speed, TimeOrder};
+use crate::text::number;
+
+const STEP_POLL: Duration = Duration::from_millis(1);
+
+/// Why this bench should keep to the wall clock, if it should.
+pub fn hardware_objection(settings: &Settings) -> Option<String> {
+    settings.real_ports().map(|names| {
+        format!("real hardware cannot pause or change speed, and these ports are real: {names}; add --force to do it anyway")
+    })
+}
+
+pub async fn steer(bench: &Handle, mut order: TimeOrder, is_forced: bool) -> Result<Reply, Refusal> {
+    let objection = hardware_objection(&bench.settings);
+    if let TimeOrder::Step { is_hurried, .. } = &mut order {
+        // A real wire could not take the burst.
+        *is_hurried = objection.is_none();
+    }
+    let is_harmless = matches!(order, TimeOrder::Resume | TimeOrder::Speed(Speed::REAL_TIME));
+    if let Some(objection) = objection.filter(|_| !is_harmless && !is_forced) {
+        return Err(Refusal::failed(objection));
+    }
+    bench.steer(order).await?;
+    loop {
+        let seen = bench.observe().await?;
+        if !seen.motion.is_stepping || matches!(order, TimeOrder::Speed(_)) {
+            let (time, ticks) = (seen.view.now.seconds(), seen.view.ticks);
+            let data = json!({
+                "time": time, "ticks": ticks, "paused": seen.motion.is_paused, "speed": speed_value(seen.motion.speed),
+            });
+            return Ok(Reply::new(
+                format!("{time:.3} s, tick {ticks}: {}", describe(&bench.settings, &seen.motion)),
+                data,
+            ));
+        }
+        tokio::time::sleep(STEP_POLL).await;
+    }
+}
+
+pub fn speed_value(speed: Speed) -> Value {
+    if let Speed::Times(factor) = speed { factor.into() } else { "max".into() }
+}
+
+pub fn describe(settings: &Settings, motion: &Motion) -> String {
+    let pace = match motion.speed {
+        _ if motion.is_paused => "paused".into(),
+        _ if motion.is_stepping => "stepping".into(),
+        Speed::REAL_TIME => "real time".into(),
+        Speed::Times(factor) => format!("{} x real time", number(factor)),
+        Speed::Max => "as fast as it can".into(),
+    };
+    match (settings.lockstep, motion.waiting_for) {
+        (None, _) => pace,
+        (Some(_), None) => format!("{pace}, in lockstep"),
+        (Some(_), Some(partner)) => format!("{pace}, in lockstep, waiting for {}", partner.name()),
+    }
+}

@@ -1,0 +1,73 @@
+//! A serial port whose timeout goes by the flight computer's [`Clock`].
+
+use std::io::{self, Read};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio_serial::{ClearBuffer, SerialPort};
+
+use super::clock::Clock;
+use super::{REPLY_TIMEOUT, garbled};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// Far more than any reply.
+const LONGEST_LINE: usize = 1024;
+
+pub struct Uart {
+    port: Box<dyn SerialPort>,
+    clock: Rc<Clock>,
+}
+
+impl Uart {
+    pub fn open(path: &Path, baud: u32, clock: Rc<Clock>) -> io::Result<Self> {
+        let port = tokio_serial::new(path.to_string_lossy(), baud).timeout(REPLY_TIMEOUT).open();
+        let port =
+            port.map_err(|error| io::Error::other(format!("cannot open {}: {error}", path.display())))?;
+        Ok(Self { port, clock })
+    }
+
+    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.port.write_all(bytes)
+    }
+
+    pub fn waiting(&self) -> io::Result<usize> {
+        Ok(self.port.bytes_to_read()? as usize)
+    }
+
+    pub fn discard_input(&mut self) -> io::Result<()> {
+        Ok(self.port.clear(ClearBuffer::Input)?)
+    }
+
+    /// Reads up to `end`, which is left out.
+    pub fn read_until(&mut self, end: u8) -> io::Result<Vec<u8>> {
+        let (mut bytes, mut byte) = (Vec::new(), [0]);
+        while bytes.len() < LONGEST_LINE {
+            self.read_exact(&mut byte)?;
+            if byte[0] == end {
+                return Ok(bytes);
+            }
+            bytes.push(byte[0]);
+        }
+        Err(garbled())
+    }
+
+    /// The first wait takes no time: it only lets the bench answer what was just written.
+    fn await_input(&self) -> io::Result<()> {
+        let polls = (REPLY_TIMEOUT.as_millis() / POLL_INTERVAL.as_millis()) as usize;
+        let mut waits = [Duration::ZERO].into_iter().chain(std::iter::repeat_n(POLL_INTERVAL, polls));
+        while self.waiting()? == 0 {
+            self.clock.wait(waits.next().ok_or(io::ErrorKind::TimedOut)?)?;
+        }
+        Ok(())
+    }
+}
+
+impl Read for Uart {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Clock::Lockstep(_) = *self.clock {
+            self.await_input()?;
+        }
+        self.port.read(buffer)
+    }
+}

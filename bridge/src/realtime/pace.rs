@@ -1,0 +1,131 @@
+//! How fast bench time may go, and where it must stop.
+
+use std::time::{Duration, Instant};
+
+use flatbridge_models::Time;
+
+use super::Partner;
+
+/// Wall time that was lost, to a slow machine or a slow partner, is made up only to this much.
+const MOST_DEBT: Duration = Duration::from_millis(100);
+/// At high speeds, work is done in batches about this far apart.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
+pub const NEVER: Time = Time(u64::MAX);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Speed {
+    Times(f64),
+    Max,
+}
+
+impl Speed {
+    pub const REAL_TIME: Self = Self::Times(1.0);
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let typed = text.trim().to_lowercase();
+        match typed.trim_end_matches(['x', '×']).parse() {
+            _ if typed == "max" => Ok(Self::Max),
+            Ok(factor) if (1e-3..=1e6).contains(&factor) => Ok(Self::Times(factor)),
+            _ => Err(format!("the speed cannot be `{text}`; use a factor from 0.001 to 1000000, or max")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TimeOrder {
+    Pause,
+    Resume,
+    /// With `is_hurried`, as fast as it can go and not at the set speed.
+    Step {
+        ticks: u64,
+        is_hurried: bool,
+    },
+    Speed(Speed),
+}
+
+/// What users are told of the pace.
+#[derive(Clone, Copy, Debug)]
+pub struct Motion {
+    pub speed: Speed,
+    pub is_paused: bool,
+    pub is_stepping: bool,
+    /// Whose turn it is, in lockstep.
+    pub waiting_for: Option<Partner>,
+}
+
+impl Motion {
+    pub fn is_standing(&self) -> bool {
+        self.is_paused || self.waiting_for.is_some()
+    }
+}
+
+pub struct Pace {
+    pub speed: Speed,
+    pub stop_at: Option<Time>,
+    is_hurried: bool,
+    /// A moment of the wall clock, and the bench time that goes with it.
+    anchor: (Instant, Time),
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self::new(Speed::REAL_TIME, false)
+    }
+}
+
+impl Pace {
+    pub fn new(speed: Speed, is_paused: bool) -> Self {
+        let anchor = (Instant::now(), Time::ZERO);
+        Self { speed, stop_at: is_paused.then_some(Time::ZERO), is_hurried: false, anchor }
+    }
+
+    pub fn is_real_time(&self) -> bool {
+        self.speed == Speed::REAL_TIME && self.stop_at.is_none()
+    }
+
+    /// `after_ticks` gives the time at which so many more ticks have run.
+    pub fn obey(&mut self, order: TimeOrder, now: Time, after_ticks: impl FnOnce(u64) -> Time) {
+        match order {
+            TimeOrder::Pause => (self.stop_at, self.is_hurried) = (Some(now), false),
+            TimeOrder::Resume => (self.stop_at, self.is_hurried) = (None, false),
+            TimeOrder::Step { ticks, is_hurried } => {
+                (self.stop_at, self.is_hurried) = (Some(after_ticks(ticks)), is_hurried)
+            }
+            TimeOrder::Speed(speed) => self.speed = speed,
+        }
+        self.anchor_at(now);
+    }
+
+    pub fn anchor_at(&mut self, now: Time) {
+        self.anchor = (Instant::now(), now);
+    }
+
+    fn factor(&self) -> Option<f64> {
+        match self.speed {
+            Speed::Times(factor) if !self.is_hurried => Some(factor),
+            _ => None,
+        }
+    }
+
+    fn reached(&self, factor: f64) -> Time {
+        self.anchor.1 + self.anchor.0.elapsed().mul_f64(factor)
+    }
+
+    /// How far the wall clock lets the bench go, whose next work is at `next`.
+    pub fn allowance(&mut self, next: Time) -> Time {
+        let Some(factor) = self.factor() else { return NEVER };
+        let most = next + MOST_DEBT.mul_f64(factor);
+        if self.reached(factor) > most {
+            self.anchor_at(most);
+        }
+        self.reached(factor)
+    }
+
+    /// How long to sleep before the wall clock allows `time`.
+    pub fn sleep_before(&self, time: Time) -> Duration {
+        match self.factor().map(|factor| (time - self.reached(factor)).div_f64(factor)) {
+            None | Some(Duration::ZERO) => Duration::ZERO,
+            Some(span) => span.max(SHORTEST_SLEEP),
+        }
+    }
+}

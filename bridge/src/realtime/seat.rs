@@ -1,0 +1,158 @@
+//! The lockstep socket, where flight software takes its turns. docs/time.md describes the protocol.
+//!
+//! ```text
+//! vacant ──connects──► idle ──its time comes──► ready ──ports have delivered: go──► running
+//!                       ▲                                                             │ done
+//!                       └────────────── ports have been read dry ◄────────────── finishing
+//! ```
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
+
+use flatbridge_models::{Period, Time};
+use rustix::net::{SocketFlags, accept_with};
+
+use super::pace::NEVER;
+use crate::ports::{Stream, Waits};
+use crate::text::digits;
+
+const LONGEST_LINE: usize = 32;
+
+/// How a partner came to be no longer there.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Departure {
+    Left,
+    Died,
+    Silent,
+    Garbled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Turn {
+    /// Nobody has joined, and time waits for somebody.
+    Vacant,
+    /// Nobody has joined, and time goes on.
+    Abandoned,
+    Idle {
+        until: Time,
+    },
+    Ready,
+    Running,
+    Finishing {
+        until: Time,
+    },
+}
+
+pub struct Seat {
+    listener: UnixListener,
+    client: Option<Stream>,
+    line: heapless::Vec<u8, LONGEST_LINE>,
+    slice: Period,
+    turn: Turn,
+    since: Instant,
+}
+
+impl Seat {
+    pub fn new(listener: UnixListener, slice: Period) -> Self {
+        Self {
+            listener,
+            client: None,
+            line: heapless::Vec::new(),
+            slice,
+            turn: Turn::Vacant,
+            since: Instant::now(),
+        }
+    }
+
+    pub fn waits<'a>(&'a self, waits: &mut Waits<'a>) {
+        waits.add(self.listener.as_fd(), true, false);
+        self.client.iter().for_each(|client| client.waits(true, waits));
+    }
+
+    pub fn turn(&self) -> Turn {
+        self.turn
+    }
+
+    /// The wall time since the turn last changed.
+    pub fn elapsed(&self) -> Duration {
+        self.since.elapsed()
+    }
+
+    pub fn enter(&mut self, turn: Turn) {
+        (self.turn, self.since) = (turn, Instant::now());
+    }
+
+    /// The bench time of its next turn.
+    pub fn due(&self) -> Time {
+        if let Turn::Idle { until } = self.turn { until } else { NEVER }
+    }
+
+    pub fn is_holding(&self) -> bool {
+        !matches!(self.turn, Turn::Idle { .. } | Turn::Abandoned)
+    }
+
+    /// Returns whether someone has taken the seat. Anyone else is told that it is taken.
+    pub fn accept(&mut self, now: Time) -> bool {
+        let Ok(fd) = accept_with(&self.listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) else {
+            return false;
+        };
+        let mut client = Stream::new(fd);
+        if self.client.is_some() {
+            client.offer(b"busy\n").ok();
+            return false;
+        }
+        self.client = Some(client);
+        self.say(b"hello 1 ", self.slice.times(1).as_nanos() as u64);
+        self.enter(Turn::Idle { until: now });
+        true
+    }
+
+    pub fn go(&mut self, now: Time) {
+        self.say(b"go ", now.0);
+        self.enter(Turn::Running);
+    }
+
+    /// A client that has gone is found out by the next read.
+    fn say(&mut self, words: &[u8], number: u64) {
+        let line: heapless::Vec<u8, LONGEST_LINE> =
+            words.iter().copied().chain(digits(number)).chain(*b"\n").collect();
+        self.client.as_mut().map(|client| client.offer(&line));
+    }
+
+    pub fn read(&mut self, now: Time) -> Result<(), Departure> {
+        let (Some(client), mut buffer) = (&mut self.client, [0; LONGEST_LINE]) else { return Ok(()) };
+        let length = client.read(&mut buffer).map_err(|_| Departure::Died)?;
+        for &byte in &buffer[..length] {
+            if byte == b'\n' {
+                let line = std::mem::take(&mut self.line);
+                self.obey(line.trim_ascii(), now)?;
+            } else {
+                self.line.push(byte).map_err(|_| Departure::Garbled)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, line: &[u8], now: Time) -> Result<(), Departure> {
+        let until = match (line, line.strip_prefix(b"done ")) {
+            (b"leave", _) => return Err(Departure::Left),
+            _ if self.turn != Turn::Running => None,
+            (b"done", _) => {
+                // A boundary is rounded down to a nanosecond, so count from just past it.
+                let slices = self.slice.cycles_in(now - Time::ZERO + Duration::from_nanos(1));
+                Some(Time::ZERO + self.slice.times(slices + 1))
+            }
+            (_, number) => number.and_then(|number| str::from_utf8(number).ok()?.parse().ok()).map(Time),
+        };
+        self.enter(Turn::Finishing { until: until.ok_or(Departure::Garbled)?.max(now) });
+        Ok(())
+    }
+
+    /// Hangs up. Time then waits for another client, or goes on without one.
+    pub fn vacate(&mut self, is_awaited: bool) {
+        self.client = None;
+        self.line.clear();
+        self.enter(if is_awaited { Turn::Vacant } else { Turn::Abandoned });
+    }
+}

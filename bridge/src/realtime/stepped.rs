@@ -1,0 +1,181 @@
+//! The loop when it is not tied to the wall clock: paused, stepping, at another speed, or in lockstep.
+//!
+//! Nothing is ever late here, so nothing is dropped. At one instant the order is fixed, which is what makes a
+//! lockstep run repeat:
+//!
+//! ```text
+//! the engine's own events ─► a pause ─► the host's turn ─► the flight software's turn ─► time moves on
+//! ```
+
+use std::time::Duration;
+
+use flatbridge_models::{Period, Time};
+
+use super::pace::{Motion, NEVER};
+use super::seat::{Departure, Seat, Turn};
+use super::{Alarm, EVENTS_PER_PASS, End, Loop, Ready};
+use crate::engine::WhenQuiet;
+use crate::mirror::Mirror;
+use crate::ports::Pty;
+
+/// The kernel hands a pseudo-terminal's bytes on a moment later. A turn waits for that, but not for long.
+const DELIVERY_POLL: Duration = Duration::from_micros(20);
+const DELIVERY_PATIENCE: Duration = Duration::from_millis(50);
+/// Any request or input cuts it short.
+const LONG_SLEEP: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Partner {
+    Host,
+    Flight,
+}
+
+impl Partner {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "the host simulator",
+            Self::Flight => "the flight software",
+        }
+    }
+}
+
+/// What to do when the flight software has gone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WhenLost {
+    Stop,
+    Wait,
+    Continue,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Lockstep {
+    pub with_host: bool,
+    pub with_flight: bool,
+    pub slice: Period,
+    /// The wall time that one turn may take.
+    pub patience: Duration,
+    pub when_lost: WhenLost,
+}
+
+impl Loop {
+    /// Returns how long to sleep if nothing comes.
+    pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, End> {
+        let now = self.engine.now();
+        self.outlet.clock.hold(now);
+        (0..self.outlet.ports.len()).for_each(|port| self.attend(port, ready.has_port(port), now));
+        self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outlet);
+        self.hear_flight(ready)?;
+        self.hear_host(ready);
+        if self.engine.next_deadline() <= now {
+            return Ok(Duration::ZERO);
+        }
+        if let Some(sleep) = self.await_host()?.or(self.await_flight()?) {
+            return Ok(sleep);
+        }
+        let stop = self.plan.pace.stop_at.into_iter().chain(self.plan.until).fold(NEVER, Time::min);
+        if now >= stop {
+            return Ok(LONG_SLEEP);
+        }
+
+        self.plan.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
+        if let Some(sleep) = self.await_host()? {
+            return Ok(sleep);
+        }
+        if let Some(seat) = self.plan.seat.as_mut().filter(|seat| seat.due() <= now) {
+            seat.enter(Turn::Ready);
+            return Ok(self.await_flight()?.unwrap_or_default());
+        }
+
+        let barrier = self.outside_deadlines().fold(stop, Time::min).max(now);
+        let allowed = self.plan.pace.allowance(self.engine.next_deadline().min(barrier));
+        self.engine.advance_within(barrier.min(allowed), EVENTS_PER_PASS, &mut self.outlet);
+        Ok(self.plan.pace.sleep_before(self.engine.next_deadline().min(barrier)))
+    }
+
+    pub(super) fn motion(&self) -> Motion {
+        let (now, pace) = (self.engine.now(), &self.plan.pace);
+        let is_paused = pace.stop_at.is_some_and(|stop| now >= stop) && self.engine.next_deadline() > now;
+        let host = self.plan.mirror.as_ref().is_some_and(Mirror::is_holding).then_some(Partner::Host);
+        let flight = self.plan.seat.as_ref().is_some_and(Seat::is_holding).then_some(Partner::Flight);
+        Motion {
+            speed: pace.speed,
+            is_paused,
+            is_stepping: pace.stop_at.is_some() && !is_paused,
+            waiting_for: host.or(flight),
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        self.plan.lockstep.map_or(Duration::MAX, |lockstep| lockstep.patience)
+    }
+
+    /// If the host has the turn: how long to sleep.
+    fn await_host(&mut self) -> Result<Option<Duration>, End> {
+        let patience = self.patience();
+        let Some(mirror) = self.plan.mirror.as_mut().filter(|mirror| mirror.is_holding()) else {
+            return Ok(None);
+        };
+        if mirror.held_for() < patience {
+            return Ok(Some(mirror.chase()));
+        }
+        if self.when_quiet() == Some(WhenQuiet::Stop) {
+            return Err(End::Lost { at: self.engine.now(), who: Partner::Host, how: Departure::Silent });
+        }
+        self.plan.mirror.iter_mut().for_each(Mirror::abandon);
+        self.raise(Alarm::Departed(Partner::Host, Departure::Silent));
+        self.engine.give_up_on_host(&mut self.outlet);
+        Ok(None)
+    }
+
+    /// If the flight software has the turn: how long to sleep.
+    fn await_flight(&mut self) -> Result<Option<Duration>, End> {
+        let patience = self.patience();
+        let Some(seat) = &mut self.plan.seat else { return Ok(None) };
+        Ok(match seat.turn() {
+            Turn::Idle { .. } | Turn::Abandoned => None,
+            Turn::Vacant => Some(LONG_SLEEP),
+            Turn::Ready
+                if seat.elapsed() < DELIVERY_PATIENCE && !self.outlet.ptys().all(Pty::has_delivered) =>
+            {
+                Some(DELIVERY_POLL)
+            }
+            Turn::Ready => {
+                seat.go(self.engine.now());
+                Some(patience)
+            }
+            _ if seat.elapsed() >= patience => {
+                return self.lose_flight(Departure::Silent).map(|()| Some(Duration::ZERO));
+            }
+            Turn::Running => Some(patience.saturating_sub(seat.elapsed())),
+            Turn::Finishing { .. } => Some(Duration::ZERO),
+        })
+    }
+
+    fn hear_flight(&mut self, ready: Ready) -> Result<(), End> {
+        let (Some(seat), now) = (&mut self.plan.seat, self.engine.now()) else { return Ok(()) };
+        // This wait began after `done` was read and found every port dry, so all that it wrote has arrived.
+        if let (Turn::Finishing { until }, 0) = (seat.turn(), ready.ports) {
+            seat.enter(Turn::Idle { until });
+            self.outlet.ptys().for_each(Pty::track_delivery);
+        }
+        if ready.seat {
+            if let Err(departure) = seat.read(now) {
+                return self.lose_flight(departure);
+            }
+            if seat.accept(now) {
+                self.raise(Alarm::Joined);
+            }
+        }
+        Ok(())
+    }
+
+    fn lose_flight(&mut self, how: Departure) -> Result<(), End> {
+        let when_lost = self.plan.lockstep.map_or(WhenLost::Stop, |lockstep| lockstep.when_lost);
+        if when_lost == WhenLost::Stop {
+            return Err(End::Lost { at: self.engine.now(), who: Partner::Flight, how });
+        }
+        self.plan.seat.iter_mut().for_each(|seat| seat.vacate(when_lost == WhenLost::Wait));
+        self.raise(Alarm::Departed(Partner::Flight, how));
+        Ok(())
+    }
+}
