@@ -1,3 +1,4 @@
+import contextlib
 import os
 import tempfile
 
@@ -51,3 +52,10 @@ def tty():
     yield tty
     for far_end in opened:
         far_end.close()
+
+
+@pytest.fixture
+def closing():
+    """Takes anything with a `close`, and calls that at the end."""
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))

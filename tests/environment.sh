@@ -3,7 +3,7 @@
 
 CACHE=${FLATBRIDGE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/flatbridge}
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/target}
-export PYTHONDONTWRITEBYTECODE=1 RUFF_CACHE_DIR=$CACHE/ruff
+export PYTHONDONTWRITEBYTECODE=1 RUFF_CACHE_DIR=$CACHE/ruff MYPY_CACHE_DIR=$CACHE/mypy
 mkdir -p "$CACHE"
 
 step() { printf '\n== %s\n' "$*"; }
@@ -12,18 +12,19 @@ step() { printf '\n== %s\n' "$*"; }
 digest() { cat "$@" | sha256sum | cut -c1-12; }
 
 # Puts the test tools on PATH, in an environment that is rebuilt when the requirements change.
+# Arguments are more files of requirements.
 use_python() {
-    local venv
-    venv=$CACHE/python-$(digest tests/requirements.txt <(python3 --version))
+    local venv files=(tests/requirements.txt "$@")
+    venv=$CACHE/python-$(digest "${files[@]}" <(python3 --version))
     if [ ! -e "$venv/complete" ]; then
         step "setting up Python in $venv"
         rm -rf "$venv"
         # Debian's Python can make an environment without pip even where python3-venv is missing.
         if python3 -m venv "$venv" >/dev/null 2>&1; then
-            "$venv/bin/pip" install --quiet -r tests/requirements.txt
+            "$venv/bin/pip" install --quiet "${files[@]/#/-r}"
         else
             python3 -m venv --clear --without-pip "$venv"
-            python3 -m pip --python "$venv/bin/python" install --quiet -r tests/requirements.txt
+            python3 -m pip --python "$venv/bin/python" install --quiet "${files[@]/#/-r}"
         fi
         touch "$venv/complete"
     fi

@@ -148,8 +148,11 @@ fn every_model_works_with_its_defaults() {
         let port = declaration.links.first().map_or(String::new(), |link| {
             format!("port = 'p'\n[ports.p]\nkind = '{}'", link.kinds[0].name())
         });
-        parse(&format!("[units.u]\nmodel = '{}'\n{port}", model.name()))
-            .unwrap_or_else(|invalid| panic!("{invalid}"));
+        parse(&format!(
+            "[units.tank]\nmodel = 'cold-gas-tank'\n[units.u]\nmodel = '{}'\n{port}",
+            model.name()
+        ))
+        .unwrap_or_else(|invalid| panic!("{invalid}"));
     }
 }
 

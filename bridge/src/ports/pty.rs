@@ -34,12 +34,14 @@ pub struct Pty {
     delivery: Delivery,
 }
 
-/// What the client's end should hold once the kernel has passed on all that was sent.
-#[derive(Clone, Copy)]
-enum Delivery {
-    Untracked,
-    NothingSent,
-    AtLeast(u64),
+/// The kernel passes a write on to the client a moment later. Lockstep must know when that has happened.
+#[derive(Clone, Copy, Default)]
+struct Delivery {
+    is_tracked: bool,
+    /// Whether the client may be reading meanwhile.
+    is_clients_turn: bool,
+    /// What its end will hold, unless it has read some. None if nothing has been sent.
+    expected: Option<u64>,
 }
 
 /// The most that a client's end holds. The rest waits in the kernel for room.
@@ -82,7 +84,7 @@ impl Pty {
             link,
             clients: 0,
             visits: 0,
-            delivery: Delivery::Untracked,
+            delivery: Delivery::default(),
         })
     }
 
@@ -148,32 +150,29 @@ impl Pty {
             health.unheard += 1;
             return Ok(());
         }
-        let expected = match self.delivery {
-            Delivery::Untracked => None,
-            Delivery::NothingSent => Some(self.readable()),
-            Delivery::AtLeast(count) => Some(count),
-        };
-        if !self.stream.offer(bytes)? {
+        let before = self.delivery.is_tracked.then(|| match self.delivery.expected {
+            Some(_) if self.delivery.is_clients_turn && self.readable() == 0 => 0,
+            Some(expected) => expected,
+            None => self.readable(),
+        });
+        if self.stream.offer(bytes)? {
+            self.delivery.expected = before.map(|before| before + bytes.len() as u64);
+        } else {
             health.dropped += 1;
-        } else if let Some(count) = expected {
-            self.delivery = Delivery::AtLeast(count + bytes.len() as u64);
         }
         Ok(())
     }
 
-    /// Starts counting for [`has_delivered`](Self::has_delivered).
-    pub fn track_delivery(&mut self) {
-        self.delivery = Delivery::NothingSent;
+    /// Starts counting afresh for [`has_delivered`](Self::has_delivered).
+    pub fn track_delivery(&mut self, is_clients_turn: bool) {
+        self.delivery = Delivery { is_tracked: true, is_clients_turn, expected: None };
     }
 
-    /// Whether the client can now read all that was sent, or has done so. Once it can, counting ends.
-    pub fn has_delivered(&mut self) -> bool {
-        let is_pending = matches!(self.delivery, Delivery::AtLeast(count)
-            if (1..count.min(READABLE_AT_ONCE)).contains(&self.readable()));
-        if !is_pending {
-            self.delivery = Delivery::Untracked;
-        }
-        !is_pending
+    /// Whether the client has read all that was sent, or can. It cannot tell if the client has read only some.
+    pub fn has_delivered(&self) -> bool {
+        self.delivery
+            .expected
+            .is_none_or(|count| !(1..count.min(READABLE_AT_ONCE)).contains(&self.readable()))
     }
 
     /// Zero only if nothing is on its way either, because polling an empty terminal makes the kernel hand over.

@@ -47,7 +47,15 @@ impl Outlet {
             (Some(driver), true, false, BusState::Active);
     }
 
-    pub fn ptys(&mut self) -> impl Iterator<Item = &mut Pty> {
+    pub fn track_delivery(&mut self, is_clients_turn: bool) {
+        self.ptys().for_each(|pty| pty.track_delivery(is_clients_turn));
+    }
+
+    pub fn has_delivered(&mut self) -> bool {
+        self.ptys().all(|pty| pty.has_delivered())
+    }
+
+    fn ptys(&mut self) -> impl Iterator<Item = &mut Pty> {
         self.ports.iter_mut().filter_map(|slot| slot.driver.as_mut()?.pty())
     }
 

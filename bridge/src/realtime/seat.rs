@@ -3,7 +3,7 @@
 //! ```text
 //! vacant ──connects──► idle ──its time comes──► ready ──ports have delivered: go──► running
 //!                       ▲                                                             │ done
-//!                       └────────────── ports have been read dry ◄────────────── finishing
+//!                       └──replies delivered── settling ◄──ports read dry──── finishing
 //! ```
 
 use std::os::fd::AsFd;
@@ -40,6 +40,9 @@ pub enum Turn {
     Ready,
     Running,
     Finishing {
+        until: Time,
+    },
+    Settling {
         until: Time,
     },
 }

@@ -16,11 +16,12 @@ use super::seat::{Departure, Seat, Turn};
 use super::{Alarm, EVENTS_PER_PASS, End, Loop, Ready};
 use crate::engine::WhenQuiet;
 use crate::mirror::Mirror;
-use crate::ports::Pty;
 
-/// The kernel hands a pseudo-terminal's bytes on a moment later. A turn waits for that, but not for long.
+/// The kernel hands a pseudo-terminal's bytes on a moment later, and both ends of a turn wait for that.
 const DELIVERY_POLL: Duration = Duration::from_micros(20);
-const DELIVERY_PATIENCE: Duration = Duration::from_millis(50);
+const DELIVERY_PATIENCE: Duration = Duration::from_millis(200);
+/// After a turn this runs out whenever the flight software has left a reply half read, so it is shorter.
+const REPLY_PATIENCE: Duration = Duration::from_millis(5);
 /// Any request or input cuts it short.
 const LONG_SLEEP: Duration = Duration::from_secs(60);
 
@@ -134,12 +135,11 @@ impl Loop {
         Ok(match seat.turn() {
             Turn::Idle { .. } | Turn::Abandoned => None,
             Turn::Vacant => Some(LONG_SLEEP),
-            Turn::Ready
-                if seat.elapsed() < DELIVERY_PATIENCE && !self.outlet.ptys().all(Pty::has_delivered) =>
-            {
+            Turn::Ready if seat.elapsed() < DELIVERY_PATIENCE && !self.outlet.has_delivered() => {
                 Some(DELIVERY_POLL)
             }
             Turn::Ready => {
+                self.outlet.track_delivery(true);
                 seat.go(self.engine.now());
                 Some(patience)
             }
@@ -148,6 +148,7 @@ impl Loop {
             }
             Turn::Running => Some(patience.saturating_sub(seat.elapsed())),
             Turn::Finishing { .. } => Some(Duration::ZERO),
+            Turn::Settling { .. } => Some(DELIVERY_POLL),
         })
     }
 
@@ -155,8 +156,13 @@ impl Loop {
         let (Some(seat), now) = (&mut self.plan.seat, self.engine.now()) else { return Ok(()) };
         // This wait began after `done` was read and found every port dry, so all that it wrote has arrived.
         if let (Turn::Finishing { until }, 0) = (seat.turn(), ready.ports) {
+            seat.enter(Turn::Settling { until });
+        }
+        if let Turn::Settling { until } = seat.turn()
+            && (self.outlet.has_delivered() || seat.elapsed() >= REPLY_PATIENCE)
+        {
             seat.enter(Turn::Idle { until });
-            self.outlet.ptys().for_each(Pty::track_delivery);
+            self.outlet.track_delivery(false);
         }
         if ready.seat {
             if let Err(departure) = seat.read(now) {

@@ -1,5 +1,6 @@
 //! The engine in virtual time, built from bench files as users write them.
 
+mod environment;
 mod faults;
 mod lines;
 mod physics;
@@ -132,6 +133,10 @@ impl Rig {
 
     fn vector(&self, name: &str) -> [f64; 3] {
         ["x", "y", "z"].map(|axis| self.get(&format!("{name}.{axis}")))
+    }
+
+    fn length(&self, name: &str) -> f64 {
+        self.vector(name).iter().map(|part| part * part).sum::<f64>().sqrt()
     }
 
     fn set(&mut self, name: &str, value: f64) -> &mut Self {

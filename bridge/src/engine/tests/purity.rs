@@ -1,10 +1,12 @@
 //! The engine is a function of its inputs: repeatable, restorable, and free of allocation and panics.
 
-use flatbridge_models::{Rng, SnapshotError};
+use flatbridge_models::{Rng, SignalId, SnapshotError};
 
 use super::*;
+use crate::engine::Truth;
 use crate::sys::heap_calls;
 
+const ORBIT: &str = include_str!("../../../../config/orbit.toml");
 const BUS: usize = 0;
 const WHEELS: usize = 1;
 const IMU_PORT: usize = 2;
@@ -140,4 +142,38 @@ fn the_allocation_counter_sees_an_allocation() {
     let before = heap_calls();
     drop(std::hint::black_box(Box::new(1)));
     assert_eq!(heap_calls(), before + 2);
+}
+
+#[test]
+fn no_values_from_a_host_make_the_engine_allocate_or_lose_a_number() {
+    for policy in ["hold", "extrapolate", "plant"] {
+        let inputs = "['plant.rate', 'plant.attitude', 'plant.position', 'plant.velocity', 'plant.inertia', 'plant.dipole']";
+        let bench = format!("{ORBIT}[host]\npeer = 'pc:1'\nwhen_quiet = '{policy}'\nin = {inputs}");
+        let (mut engine, mut rng, mut taken) = (engine(&bench), Rng::new(1, policy), 0);
+        let ins = engine.layout().host.as_ref().unwrap().ins.clone();
+        let (mut view, layout) = (View::new(engine.layout()), engine.layout().clone());
+        for _ in 0..200 {
+            let value = |id: &SignalId| {
+                let wild = rng.normal() * [0.0, 1e-300, 1e-3, 1.0, 7e6, 1e29][rng.next_u64() as usize % 6];
+                layout.signals[id.0]
+                    .settable
+                    .as_ref()
+                    .map_or(wild, |range| wild.clamp(*range.start(), *range.end()))
+            };
+            let (values, before) = (ins.iter().map(value).collect::<Vec<_>>(), heap_calls());
+            let truth = Truth { time: engine.now(), idle_until: Time::ZERO, values: &values };
+            taken += u32::from(engine.take_truth(truth, &mut ()).is_ok());
+            engine.advance(engine.now() + ms(rng.next_u64() % 800), &mut ());
+            engine.observe(&mut view);
+            assert_eq!(heap_calls(), before);
+            let lost = view.truth.iter().position(|value| !value.is_finite());
+            assert_eq!(lost.map(|id| &layout.signals[id].name), None, "{policy}: {values:?}");
+        }
+        assert_eq!(taken, 200);
+        let mut copy = self::engine(&bench).restored(&snapshot(&mut engine)).unwrap();
+        [&mut copy, &mut engine]
+            .into_iter()
+            .for_each(|engine| engine.advance(engine.now() + ms(2500), &mut ()));
+        assert!(snapshot(&mut copy) == snapshot(&mut engine));
+    }
 }

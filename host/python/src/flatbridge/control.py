@@ -1,0 +1,91 @@
+"""The bench's commands, as the shell takes them."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ._connection import Closing, Connection, Folder
+from .errors import CommandError
+
+Value = float | bool | str
+
+
+class Control(Closing):
+    """A client of the bench in the run folder `folder`. Each call returns what `ctl --json` prints."""
+
+    def __init__(self, folder: Folder, timeout: float | None = None) -> None:
+        self._path, self._timeout = Path(folder) / "control.sock", timeout
+        self._connection: Connection | None = Connection(self._path, timeout)
+
+    def command(self, line: str) -> Any:
+        """Runs a command to its end, and returns its last result."""
+        results = list(self.stream(line))
+        return results[-1] if results else None
+
+    def stream(self, line: str) -> Iterator[Any]:
+        """Yields the results of a command such as `watch` or `dump`. Other calls may be made meanwhile."""
+        if not line.strip() or not line.isprintable():
+            raise CommandError(f"a command is one line of text, and {line!r} is not", is_usage=True)
+        connection, self._connection = self._connection or Connection(self._path, self._timeout), None
+        message: dict[str, Any] = {}
+        try:
+            connection.send(line.encode() + b"\n")
+            while "data" in (message := json.loads(connection.read_line())):
+                yield message["data"]
+        finally:
+            # Hanging up is what ends a command that is still going.
+            if "done" in message and self._connection is None:
+                self._connection = connection
+            else:
+                connection.close()
+        if "error" in message:
+            raise CommandError(message["error"], message["usage"])
+
+    def signals(self, *patterns: str, reported: bool = False) -> dict[str, Any]:
+        """All signals that match, read at one instant."""
+        return dict(self.command(" ".join(["get", *patterns, *["--reported"] * reported])))
+
+    def get(self, name: str, reported: bool = False) -> Any:
+        """One signal's value, or a list of them for a vector."""
+        values = list(self.signals(name, reported=reported).values())
+        return values[0] if len(values) == 1 else values
+
+    def set(self, name: str, value: Value) -> None:
+        """A number is in SI units; text may have its own, as in "5 deg/s"."""
+        self.command(f"set {name} {value}")
+
+    def status(self) -> dict[str, Any]:
+        return dict(self.command("status"))
+
+    def swap(self, unit: str, mode: str, sync: bool = False) -> dict[str, Any]:
+        return dict(self.command(f"swap {unit} {mode}" + " sync" * sync))
+
+    def add_fault(self, fault: str) -> int:
+        """Takes the fault as `fault add` does, and returns its id."""
+        return int(self.command(f"fault add {fault}")["id"])
+
+    def clear_fault(self, fault: int | None = None) -> None:
+        """Clears one, or all."""
+        self.command(f"fault clear {'all' if fault is None else fault}")
+
+    def pause(self, force: bool = False) -> float:
+        """This and the next three return the bench time."""
+        return self._steer("pause", force)
+
+    def resume(self) -> float:
+        return self._steer("resume", force=False)
+
+    def step(self, ticks: int = 1, force: bool = False) -> float:
+        return self._steer(f"step {ticks}", force)
+
+    def speed(self, factor: float | str, force: bool = False) -> float:
+        return self._steer(f"speed {factor}", force)
+
+    def _steer(self, line: str, force: bool) -> float:
+        return float(self.command(line + " --force" * force)["time"])
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None

@@ -1,0 +1,21 @@
+"""What this package raises."""
+
+
+class FlatbridgeError(Exception):
+    """The base of the others."""
+
+
+class BenchStoppedError(FlatbridgeError):
+    """The bench is not running, or has hung up."""
+
+
+class CommandError(FlatbridgeError):
+    """The bench refused a command."""
+
+    def __init__(self, message: str, is_usage: bool) -> None:
+        super().__init__(message)
+        self.is_usage = is_usage
+
+
+class NoAnswerError(FlatbridgeError):
+    """No unit answers at that address."""

@@ -1,0 +1,122 @@
+"""An FMI 2 or 3 co-simulation FMU as the plant, by a map of names."""
+
+import math
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import fmpy
+from fmpy.fmi1 import FMICallException
+
+from . import fmi_map, host
+from ._connection import Closing
+from .errors import FlatbridgeError
+from .fmi_map import Binding
+from .mirror import Frame
+
+_NOT_NUMBERS = {"String", "Binary", "Clock"}
+
+
+class Fmu(Closing):
+    """An unpacked FMU and its checked map. Calling it with a bench's first frame makes an instance for that bench.
+
+    With `step`, the FMU is only ever advanced by that many seconds at a time.
+    """
+
+    def __init__(self, fmu: str | Path, name_map: str | Path, step: float | None = None) -> None:
+        try:
+            self.description: Any = fmpy.read_model_description(str(fmu), validate=False)
+        except Exception as error:
+            raise FlatbridgeError(f"cannot read the FMU {fmu}: {error}") from error
+        if self.description.coSimulation is None or self.description.fmiVersion.startswith("1"):
+            raise FlatbridgeError(f"{fmu} is not for co-simulation with FMI 2 or 3; export it as that")
+        self.variables = {v.name: v for v in self.description.modelVariables if v.type not in _NOT_NUMBERS}
+        self.sizes = {name: math.prod(variable.shape or ()) for name, variable in self.variables.items()}
+        self.names = fmi_map.read(Path(name_map), self.sizes)
+        if step is None and not self.description.coSimulation.canHandleVariableCommunicationStepSize:
+            raise FlatbridgeError(f"{fmu} needs steps of one length; give it with --step")
+        self.step = None if step is None else max(round(step * 1e9), 1)
+        self.folder: str = fmpy.extract(str(fmu))
+
+    def __call__(self, first: Frame) -> "Instance":
+        return Instance(self, first)
+
+    def close(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Instance:
+    """One bench's copy. Its time starts at 0, whatever the bench's is."""
+
+    def __init__(self, fmu: Fmu, first: Frame) -> None:
+        self._fmu, self._origin, self._elapsed, self._last = fmu, first.nanoseconds, 0, first
+        self._is_fmi2 = fmu.description.fmiVersion.startswith("2")
+        self._slave: Any = fmpy.instantiate_fmu(fmu.folder, fmu.description, "CoSimulation")
+        for variable, values in fmu.names.constants.items():
+            self._set(variable, values)
+        self._bind(fmu.names.start, first, math.inf)
+        if self._is_fmi2:
+            self._slave.setupExperiment(startTime=0.0)
+        self._slave.enterInitializationMode()
+        self._bind(fmu.names.inputs, first, math.inf)
+        self._slave.exitInitializationMode()
+
+    def step(self, frame: Frame) -> dict[str, float]:
+        behind = frame.nanoseconds - self._origin - self._elapsed
+        length = self._fmu.step or behind
+        if count := behind and behind // length:
+            self._bind(self._fmu.names.inputs, frame, count * length / 1e9)
+            self._last = frame
+        for _ in range(count):
+            self._slave.doStep(currentCommunicationPoint=self._elapsed / 1e9, communicationStepSize=length / 1e9)
+            self._elapsed += length
+        spelling = {name.lower(): name for name in frame.link.ins}
+        return {
+            spelling.get(signal, signal): value / binding.scale
+            for binding in self._fmu.names.outputs
+            for signal, value in zip(binding.signals, self._get(binding.variable), strict=True)
+        }
+
+    def close(self) -> None:
+        self._slave.terminate()
+        self._slave.freeInstance()
+
+    def _bind(self, bindings: list[Binding], frame: Frame, seconds: float) -> None:
+        spelling = {name.lower(): name for name in frame.values}
+        for binding in bindings:
+            names = [spelling.get(signal, signal) for signal in binding.signals]
+            values = [(frame[name] - self._last[name]) / seconds if binding.is_rate else frame[name] for name in names]
+            self._set(binding.variable, [value * binding.scale for value in values])
+
+    def _locate(self, name: str) -> tuple[str, list[int]]:
+        variable = self._fmu.variables[name]
+        whole = "Integer" if self._is_fmi2 else "Int64"
+        return whole if variable.type == "Enumeration" else variable.type, [variable.valueReference]
+
+    def _set(self, name: str, values: list[float]) -> None:
+        kind, reference = self._locate(name)
+        is_real = kind.startswith(("Real", "Float"))
+        getattr(self._slave, f"set{kind}")(reference, values if is_real else [round(value) for value in values])
+
+    def _get(self, name: str) -> list[float]:
+        kind, reference = self._locate(name)
+        count = [] if self._is_fmi2 else [self._fmu.sizes[name]]
+        return [float(value) for value in getattr(self._slave, f"get{kind}")(reference, *count)]
+
+
+def _main() -> None:
+    parser = host.arguments(__doc__)
+    parser.add_argument("fmu", type=Path)
+    parser.add_argument("map", type=Path, help="a TOML file of variables and their signals")
+    parser.add_argument("--step", type=float, metavar="SECONDS", help="advance the FMU only by this much at a time")
+    options = parser.parse_args()
+    try:
+        with Fmu(options.fmu, options.map, options.step) as fmu:
+            host.main(options, fmu)
+    except (FlatbridgeError, FMICallException) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    _main()
