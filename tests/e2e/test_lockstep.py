@@ -160,9 +160,11 @@ def test_a_dead_host_is_not_waited_on_for_ever(start, closing, policy):
     bench.let_pass(0.1)
     with ThreadPoolExecutor() as pool:
         serving = pool.submit(serve, mirror, Body, benches=1)
-        wait_until(lambda: bench.get("plant.rate.x") == 0.1)
-        assert bench.stop() == 0
-        serving.result(PATIENCE)
+        try:
+            wait_until(lambda: bench.get("plant.rate.x") == 0.1)
+        finally:
+            bench.stop()
+    assert serving.result() == 0
 
 
 def test_the_fast_demo_repeats():

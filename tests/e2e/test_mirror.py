@@ -53,6 +53,7 @@ class Rig:
 
     def __init__(self, bench, control, peer):
         self.bench, self.control, self.peer = bench, control, peer
+        control.speed("max")
         self.advance()
 
     def advance(self):
@@ -208,3 +209,21 @@ def test_mistakes_are_named_at_their_line(tmp_path, lines, message):
     result = flatbridge("check", tmp_path)
     assert (result.returncode, message in result.stderr) == (2, True), result.stderr
     assert ("bench.toml:2:" if "missing" in message else f"bench.toml:{2 + lines.count(chr(10))}:") in result.stderr
+
+
+def test_what_follows_from_held_values_holds_too(rig):
+    rig = rig("[plant]\naltitude = '500 km'\n[host]\nin = ['plant.attitude', 'plant.position', 'plant.velocity']")
+    assert rig.tell(1, 0, 0, 0, 0, 0, 0, 7e6, 7500, 0, 0) == "rejected"
+    assert rig.tell(1, 1, 0, 0, 0, 0, 0, 7e6, 7500, 0, 0) == "received"
+    first = rig.control.get("plant.field")
+    rig.control.step(30000)
+    assert rig.control.get("plant.field") == pytest.approx(first, abs=20e-9)
+
+
+def test_extrapolation_survives_packets_that_come_faster_than_the_tick(rig):
+    rig = rig(BENCH + "when_quiet = 'extrapolate'")
+    rig.tell(1, 0.10)
+    rig.advance()
+    assert [rig.tell(2, 0.11), rig.tell(3, 0.11)] == ["received"] * 2
+    rig.control.step(100)
+    assert rig.rate() == pytest.approx(0.21)

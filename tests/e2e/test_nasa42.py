@@ -98,7 +98,9 @@ def test_a_thruster_pulse_reaches_42_whole(start, closing):
 
 def test_the_wrong_dialect_is_named(start, closing, capfd):
     peer = closing(FortyTwo("legacy"))
-    host = closing(Host(*python_host("-m", "flatbridge.nasa42", "--connect", peer.address, "--dialect", "nos3")))
+    host = closing(
+        Host(*python_host("-m", "flatbridge.nasa42", "--connect", peer.address, "--dialect=nos3", "--benches=1"))
+    )
     start("[plant]", "--host", host.address)
     assert host.process.wait(PATIENCE) == 1
     assert "as another dialect does" in capfd.readouterr().err

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import ROOT, wait_until
+from harness import PATIENCE, ROOT, wait_until
 from wire import WHEEL
 
 from flatbridge import BenchStoppedError, Clock, CommandError, Control, Gpio, I2c, NoAnswerError, Spi
@@ -72,3 +72,13 @@ def test_the_package_installs_with_its_types(tmp_path):
     wheel = next(tmp_path.glob("flatbridge-*-py3-none-any.whl"))
     program = "import flatbridge, importlib.resources as r; assert (r.files(flatbridge) / 'py.typed').is_file()"
     subprocess.run([sys.executable, "-S", "-c", program], env={"PYTHONPATH": str(wheel)}, check=True)
+
+
+def test_the_manuals_example_runs(start, monkeypatch, capsys):
+    page = (ROOT / "docs/python.md").read_text()
+    text, program = (page.split(f"```{kind}\n")[1].split("```")[0] for kind in ["toml", "python"])
+    bench = start(text, "--lockstep", "flight", "--speed", "max")
+    monkeypatch.chdir(bench.folder.parent)
+    exec(program, {})
+    assert len(capsys.readouterr().out.splitlines()) == 100
+    assert bench.process.wait(PATIENCE) == 0

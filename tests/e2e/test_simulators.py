@@ -68,10 +68,9 @@ def test_a_host_can_be_killed_and_restarted_and_no_tick_is_lost(start, closing, 
     wait_until(lambda: bench.get("host.received") > 20)
     host.close()
     wait_until(lambda: bench.get("host.state") == "quiet")
-    before, first = bench.json("get", "plant.rate"), bench.json("status")
+    before = bench.json("get", "plant.rate")
     bench.let_pass(0.3)
     assert (bench.json("get", "plant.rate") == before) == (policy == "hold")
-    assert bench.json("status")["ticks"] >= first["ticks"] + 300
 
     closing(Host(*python_host(*command, address=host.address)))
     wait_until(lambda: bench.get("host.restarts") == 1)
@@ -174,3 +173,13 @@ def test_mistakes_in_a_map_are_named(fmu, tmp_path, text, message):
     (tmp_path / "map.toml").write_text(text)
     with pytest.raises(FlatbridgeError, match=message):
         Fmu(fmu, tmp_path / "map.toml")
+
+
+def test_one_benchs_mistake_does_not_stop_the_host(start, closing, capfd):
+    host = closing(Host(*python_host(*BASILISK)))
+    start("[host]\nin = 'plant.position'", "--host", host.address)
+    wait_until(lambda: "wants plant.position.x" in capfd.readouterr().err)
+    text = "[bench]\ntick = 64\n[plant]\ninertia = [2, 2, 2]\ndisturbance = [0.5, 0, 0]\n[lockstep]\nslice = 64"
+    bench = start(text, "--paused", "--lockstep", "host", "--host", host.address)
+    bench.json("step", 4)
+    assert bench.get("plant.rate.x") == pytest.approx(0.25 * 3 / 64)

@@ -55,6 +55,7 @@ def test_a_speed_is_never_exceeded_and_nothing_is_dropped(start):
     threads = [int(thread) for thread in os.listdir(f"/proc/{bench.process.pid}/task")]
     assert os.SCHED_FIFO not in map(os.sched_getscheduler, threads), "a loop that never sleeps would starve others"
     bench.json("speed", "1")
+    assert (os.SCHED_FIFO in map(os.sched_getscheduler, threads)) == (status["priority"] is not None)
     assert exchange(bench.serial("wheels"), PING) == PING_REPLY
 
 
@@ -90,3 +91,7 @@ def test_the_longest_step_can_be_cut_short(start):
         wait_until(lambda: bench.time() > 1)
         bench.json("pause")
         assert stepping.wait(PATIENCE) == 0
+    with bench.stream("step", str(2**64 - 1)) as stepping:
+        bench.let_pass(1)
+        stepping.kill()
+    wait_until(lambda: bench.json("status")["paused"])

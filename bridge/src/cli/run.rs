@@ -48,6 +48,11 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     if let Some(objection) = hardware_objection(&bench.settings).filter(|_| needs_force) {
         return Err(Failure::usage(objection));
     }
+    if options.speed != Speed::REAL_TIME
+        && bench.settings.mirror.as_ref().is_some_and(|mirror| !mirror.is_in_lockstep)
+    {
+        warn("note: at this speed the host may fall behind; with `--lockstep host` time waits for it");
+    }
     let mut bridge = Bridge::start(bench, options.dir.as_deref(), options.limit, pace).await?;
     if lockstep.is_some() {
         warn(

@@ -131,7 +131,10 @@ impl Bench {
         let buses: Vec<_> = ports.iter().map(|port| (port.name.clone(), port.bus)).collect();
         let site = Site { buses: &buses, tick };
         let mut unit_tables = units.named_children(MOST_UNITS, &["plant", "port", "host"], report);
-        if unit_tables.is_empty() && ports.is_empty() && head.name.is_empty() && plant.name.is_empty() {
+        if unit_tables.is_empty()
+            && ports.is_empty()
+            && [&head, &plant, &host].iter().all(|table| table.name.is_empty())
+        {
             report.checkpoint()?;
             report.add(0..0, "this file describes no bench", "`flatbridge init DIR` writes an example");
         }

@@ -11,11 +11,13 @@ use crate::mirror::MirrorConfig;
 use crate::realtime::{Lockstep, Partner, WhenLost};
 
 /// All that a host needs to start from the bench's own state, and what the actuators have done since.
-const USUAL_OUT: [&str; 11] = [
+const USUAL_OUT: [&str; 13] = [
     "plant.rate",
     "plant.attitude",
     "plant.inertia",
     "plant.mass",
+    "plant.propellant",
+    "plant.disturbance",
     "plant.utc",
     "plant.position",
     "plant.velocity",

@@ -97,7 +97,9 @@ pub fn departure(who: Partner, how: Departure) -> String {
     let deed = match how {
         Departure::Left => "has left the lockstep",
         Departure::Died => "has died, or closed the lockstep socket without `leave`",
-        Departure::Silent => "did not end its turn within the `patience` under [lockstep]",
+        Departure::Silent => {
+            "did not end its turn within the `patience` under [lockstep]; is it waiting for something that takes bench time?"
+        }
         Departure::Garbled => "said something other than `done` in its turn, or spoke out of turn",
     };
     format!("{} {deed}", who.name())
@@ -109,7 +111,10 @@ fn rejection(layout: &Layout, why: Rejection) -> String {
         Rejection::Version(version) => format!("it is in version {version} of the protocol, and not 1"),
         Rejection::OtherList => "it is for another list of signals".into(),
         Rejection::Value(signal) => {
-            format!("its `{}` is not finite or is out of range", layout.signals[signal.0].name)
+            format!(
+                "its `{}` is not finite, is out of range, or is part of something whose length is not 1",
+                layout.signals[signal.0].name
+            )
         }
     };
     format!("a packet from the host was rejected: {cause}")
@@ -134,7 +139,7 @@ pub fn events(bench: &Handle) -> Reply {
 pub fn explain(layout: &Layout, objection: Objection) -> String {
     match objection {
         Objection::NotTaken => {
-            "that value was not taken: its unit is not running or cannot have it, or its port is held by `sense` or a fault"
+            "that value was not taken: it would be physically impossible, or its unit is not running, or its port is held by `sense` or a fault"
                 .into()
         }
         Objection::HostsOwn => "the host simulator sets that signal; change it there".into(),

@@ -18,20 +18,34 @@ pub fn hardware_objection(settings: &Settings) -> Option<String> {
     })
 }
 
+/// Pauses the bench if a step's client leaves before the step is over.
+struct Brake(Option<Handle>);
+
+impl Drop for Brake {
+    fn drop(&mut self) {
+        if let Some(bench) = self.0.take() {
+            tokio::spawn(async move { bench.steer(TimeOrder::Pause).await });
+        }
+    }
+}
+
 pub async fn steer(bench: &Handle, mut order: TimeOrder, is_forced: bool) -> Result<Reply, Refusal> {
     let objection = hardware_objection(&bench.settings);
     if let TimeOrder::Step { is_hurried, .. } = &mut order {
-        // A real wire could not take the burst.
-        *is_hurried = objection.is_none();
+        // A real wire could not take the burst, nor a host that time does not wait for.
+        *is_hurried =
+            objection.is_none() && bench.settings.mirror.as_ref().is_none_or(|mirror| mirror.is_in_lockstep);
     }
     let is_harmless = matches!(order, TimeOrder::Resume | TimeOrder::Speed(Speed::REAL_TIME));
     if let Some(objection) = objection.filter(|_| !is_harmless && !is_forced) {
         return Err(Refusal::failed(objection));
     }
+    let mut brake = Brake(matches!(order, TimeOrder::Step { .. }).then(|| bench.clone()));
     bench.steer(order).await?;
     loop {
         let seen = bench.observe().await?;
         if !seen.motion.is_stepping || matches!(order, TimeOrder::Speed(_)) {
+            brake.0.take();
             let (time, ticks) = (seen.view.now.seconds(), seen.view.ticks);
             let data = json!({
                 "time": time, "ticks": ticks, "paused": seen.motion.is_paused, "speed": speed_value(seen.motion.speed),

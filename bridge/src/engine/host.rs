@@ -141,6 +141,12 @@ fn can_be(spec: &SignalSpec, value: f64) -> bool {
     (least..=most).contains(&value) && (spec.kind == SignalKind::Real || value.fract() == 0.0)
 }
 
+/// Near enough to unit length. A vector may also be zero, as the nadir is with no orbit.
+fn is_direction(parts: &[f64]) -> bool {
+    let square: f64 = parts.iter().map(|part| part * part).sum();
+    (0.8..=1.2).contains(&square) || (square == 0.0 && parts.len() == 3)
+}
+
 impl Pass<'_> {
     /// Takes all of the values, or none and names the signal that cannot have its value.
     pub(super) fn take_truth(&mut self, truth: Truth) -> Result<(), SignalId> {
@@ -150,14 +156,21 @@ impl Pass<'_> {
         if let Some((id, ..)) = given().find(|&(_, spec, value)| !can_be(spec, value)) {
             return Err(id);
         }
+        if let Some(places) =
+            host.directions.iter().find(|&places| !is_direction(&truth.values[places.clone()]))
+        {
+            return Err(host.ins[places.start]);
+        }
         let (now, state) = (self.state.now, &mut self.state.host);
         let span = (truth.time - state.stamp).as_secs_f64();
-        let has_slope = state.phase == HostPhase::Connected && span > 0.0;
         for (line, (id, spec, value)) in state.lines.iter_mut().zip(given()) {
-            *line = (
-                value,
-                if has_slope && spec.kind == SignalKind::Real { (value - line.0) / span } else { 0.0 },
-            );
+            let slope = match state.phase == HostPhase::Connected && spec.kind == SignalKind::Real {
+                true if span > 0.0 => (value - line.0) / span,
+                // Packets come faster than the tick.
+                true => line.1,
+                false => 0.0,
+            };
+            *line = (value, slope);
             self.state.signals.pin(id, Some(value));
         }
         (state.heard_at, state.stamp) = (now, truth.time);
@@ -183,6 +196,9 @@ impl Pass<'_> {
             && is_within_horizon
         {
             self.extrapolate(host, age.min(host.policy.horizon).as_secs_f64());
+        } else if phase == HostPhase::Quiet && host.policy.when_quiet != WhenQuiet::Plant {
+            // What follows from the held values must hold too.
+            self.adopt_truth(host);
         }
     }
 

@@ -4,7 +4,8 @@
 //! C dT/dt = heat − σ radiator T⁴ + Σ G (T_neighbour − T)
 //! ```
 //!
-//! Each step is implicit in the mass's own temperature, so no setting makes it unstable.
+//! A mass works out the flow to the one that it is fixed to, implicitly in its own temperature, and hands that over
+//! as a running total. So no energy is lost between them, whatever their rate groups.
 
 use alloc::format;
 use core::ops::RangeInclusive;
@@ -20,19 +21,27 @@ pub struct ThermalMass {
     capacity: f64,
     initial_temperature: f64,
     initial_heater: f64,
-    /// The temperature of the mass that it is fixed to, and the conductance to that.
-    mount: Option<(Input, f64)>,
+    mount: Option<Mount>,
 
     temperature: Signal,
     heat: Signal,
     heater: Signal,
     radiator: Signal,
     conductance: Signal,
-    /// Over the masses that are fixed to it: the sums of G and of G T.
+    given: Signal,
+    taken: Signal,
     load_conductance: Signal,
-    load_pull: Signal,
+    time_constant: Signal,
 
-    state: (),
+    /// `taken` at the last step.
+    state: f64,
+}
+
+/// The mass that another is fixed to.
+struct Mount {
+    conductance: f64,
+    temperature: Input,
+    time_constant: Input,
 }
 
 pub fn build(unit: &mut Setup) -> ThermalMass {
@@ -50,25 +59,35 @@ pub fn build(unit: &mut Setup) -> ThermalMass {
             0.0..=1e6,
             "Heat from anything that is not a unit",
         ),
-        mount: mount.as_ref().map(|name| (read_temperature(unit, name), conductance)),
+        mount: mount.as_ref().map(|name| Mount {
+            conductance,
+            temperature: read_temperature(unit, name),
+            time_constant: unit.input_chosen("thermal", &format!("{name}.load.time_constant"), TIME),
+        }),
 
         temperature: unit.real("temperature", TEMPERATURE, "Its temperature"),
         heat: unit.real("heat", POWER, "What its faces absorb and its units draw"),
         heater: unit.real("heater", POWER, "Heat from anything that is not a unit"),
         radiator: unit.real("radiator", AREA, "Area times emissivity, over its faces"),
         conductance: unit.real("conductance", CONDUCTANCE, "To the mass that it is fixed to"),
-        load_conductance: unit.real("load.conductance", CONDUCTANCE, "To the masses that are fixed to it"),
-        load_pull: unit.real("load.pull", POWER, "What they would give it if it were at 0 degC"),
-        state: (),
+        given: unit.real("given", ENERGY, "Running total of the heat that has gone there"),
+        taken: unit.real(
+            "load.energy",
+            ENERGY,
+            "Running total of the heat from the masses that are fixed to it",
+        ),
+        load_conductance: unit.real("load.conductance", CONDUCTANCE, "To those"),
+        time_constant: unit.real("load.time_constant", TIME, "Its capacity over that"),
+        state: 0.0,
     };
     unit.settable(mass.temperature, TEMPERATURES);
     unit.settable(mass.heater, 0.0..=1e6);
-    for sum in [mass.heat, mass.radiator, mass.load_conductance, mass.load_pull] {
+    for sum in [mass.heat, mass.radiator, mass.load_conductance, mass.taken] {
         unit.delayed_sum(sum);
     }
     if let Some(name) = mount {
         unit.feed_chosen("thermal", mass.conductance, &format!("{name}.load.conductance"), 1.0);
-        unit.feed_chosen("thermal", mass.temperature, &format!("{name}.load.pull"), conductance);
+        unit.feed_chosen("thermal", mass.given, &format!("{name}.load.energy"), 1.0);
     }
     mass
 }
@@ -85,17 +104,23 @@ impl Model for ThermalMass {
     fn start(&mut self, cx: &mut Context) {
         cx.set(self.temperature, self.initial_temperature);
         cx.set(self.heater, self.initial_heater);
-        cx.set(self.conductance, self.mount.map_or(0.0, |mount| mount.1));
+        cx.set(self.conductance, self.mount.as_ref().map_or(0.0, |mount| mount.conductance));
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
         let celsius = cx.get(self.temperature);
         let kelvin = celsius + ZERO_CELSIUS;
         let radiance = STEFAN_BOLTZMANN * cx.get(self.radiator) * kelvin * kelvin * kelvin;
-        let conductance = cx.get(self.conductance) + cx.get(self.load_conductance);
-        let pull = self.mount.map_or(0.0, |(mount, link)| link * cx.read(mount)) + cx.get(self.load_pull);
-        let gain = cx.get(self.heat) + cx.get(self.heater) + pull - conductance * celsius - radiance * kelvin;
-        let change = gain * dt / (self.capacity + (conductance + 4.0 * radiance) * dt);
+        // Links that would level the other mass within two steps are weakened, or it would overshoot.
+        let (conductance, drop) = self.mount.as_ref().map_or((0.0, 0.0), |mount| {
+            let share = (cx.read(mount.time_constant) / (2.0 * dt)).min(1.0);
+            (mount.conductance * share, celsius - cx.read(mount.temperature))
+        });
+        let power = cx.get(self.heat) + cx.get(self.heater) - conductance * drop - radiance * kelvin;
+        let taken = cx.get(self.taken) - core::mem::replace(&mut self.state, cx.get(self.taken));
+        let change = (power * dt + taken) / (self.capacity + (conductance + 4.0 * radiance) * dt);
+        cx.set(self.given, cx.get(self.given) + conductance * (drop + change) * dt);
+        cx.set(self.time_constant, self.capacity / cx.get(self.load_conductance).max(1e-12));
         cx.set(self.temperature, (celsius + change).clamp(*TEMPERATURES.start(), *TEMPERATURES.end()));
     }
 }

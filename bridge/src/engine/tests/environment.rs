@@ -124,3 +124,20 @@ fn temperatures_settle_where_heat_in_equals_heat_out() {
     assert_near(rig.wait(ms(600_000)).get("wall.temperature"), wall, 1e-6);
     assert_near(rig.get("wheel.temperature"), wall + 0.25 / 0.25, 1e-6);
 }
+
+#[test]
+fn linked_masses_lose_no_energy() {
+    for (capacity, conductance) in [(10.0, 5.0), (10.0, 100.0), (900.0, 1e6), (0.1, 1e6)] {
+        let mass = |name| format!("[units.{name}]\nmodel = 'thermal-mass'\n");
+        let links = format!("thermal = 'a'\nconductance = {conductance}\ncapacity = 10\n");
+        let bench = format!(
+            "{}capacity = {capacity}\n{}{links}heater = 1\n{}{links}",
+            mass("a"),
+            mass("b"),
+            mass("c")
+        );
+        let mut rig = Rig::new(&bench);
+        rig.wait(ms(100_000)).set("b.heater", 0.0).wait(ms(2_000_000));
+        assert_near(rig.get("c.temperature"), 20.0 + 100.0 / (20.0 + capacity), 1e-6);
+    }
+}

@@ -160,7 +160,9 @@ fn no_values_from_a_host_make_the_engine_allocate_or_lose_a_number() {
                     .as_ref()
                     .map_or(wild, |range| wild.clamp(*range.start(), *range.end()))
             };
-            let (values, before) = (ins.iter().map(value).collect::<Vec<_>>(), heap_calls());
+            let mut values: Vec<f64> = ins.iter().map(value).collect();
+            values[3..7].copy_from_slice(&[0.5, -0.5, 0.5, 0.5]);
+            let before = heap_calls();
             let truth = Truth { time: engine.now(), idle_until: Time::ZERO, values: &values };
             taken += u32::from(engine.take_truth(truth, &mut ()).is_ok());
             engine.advance(engine.now() + ms(rng.next_u64() % 800), &mut ());

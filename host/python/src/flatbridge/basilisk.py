@@ -24,7 +24,10 @@ class Basilisk:
     task = "dynamics"
 
     def __init__(self, first: Frame, customize: Callable[["Basilisk"], None] | None = None, step: float = 0.01) -> None:
-        self._step, self._origin, self._elapsed = round(step * 1e9), first.nanoseconds, 0
+        # Basilisk stops only on whole steps, so a whole number of them should lie between two frames.
+        period = max(first.period, 1e-6)
+        self._step = int(period * 1e9 + 0.5) // math.ceil(period / step - 1e-6)
+        self._origin, self._elapsed = first.nanoseconds, 0
         self._totals = {name: first.optional_vector(name) for name in _TOTALS}
         self._models: list[Any] = []
         self.simulation: Any = SimulationBaseClass.SimBaseClass()
@@ -35,7 +38,7 @@ class Basilisk:
         # Only the wheels' total momentum crosses the link, so three rotors of any size can carry it. Basilisk counts
         # their spin inertia as part of the hub's, so adding it there leaves the body as it was.
         rotor = inertia[0][0]
-        hub.mHub = first["plant.mass"]
+        hub.mHub = first["plant.mass"] + first.values.get("plant.propellant", 0.0)
         hub.IHubPntBc_B = [[inertia[i][j] + rotor * _AXES[i][j] for j in range(3)] for i in range(3)]
         hub.omega_BN_BInit = first.vector("plant.rate")
         hub.sigma_BNInit = RigidBodyKinematics.EP2MRP(first.vector("plant.attitude", "wxyz"))
@@ -96,8 +99,9 @@ class Basilisk:
 
         totals = {name: frame.optional_vector(name) for name in _TOTALS}
         force, thrust, magnetic = (rates(self._totals[name], totals[name]) for name in _TOTALS)
+        steady = frame.optional_vector("plant.disturbance")
         self._thrust.extForce_B = force
-        self._thrust.extTorquePntB_B = [a + b for a, b in zip(thrust, magnetic, strict=True)]
+        self._thrust.extTorquePntB_B = list(map(sum, zip(thrust, magnetic, steady, strict=True)))
         command, momentum = messaging.ArrayMotorTorqueMsgPayload(), frame.optional_vector("plant.wheel_momentum")
         command.motorTorque = rates(self._momentum, momentum)
         self._motors.write(command)

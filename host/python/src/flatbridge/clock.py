@@ -16,8 +16,8 @@ class Clock(Closing):
 
     def __init__(self, folder: Folder) -> None:
         path = Path(folder) / "lockstep.sock"
-        if not path.with_name("control.sock").exists():
-            raise BenchStoppedError(f"no bench is running in {folder}")
+        # Without lockstep nothing else would show that no bench is running.
+        Connection(path.with_name("control.sock"), timeout=None).close()
         self._turns = Connection(path, timeout=None) if path.exists() else None
         self._origin, self._nanoseconds = time.monotonic_ns(), 0
         self.slice = 0.01

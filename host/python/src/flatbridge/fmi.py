@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import fmpy
-from fmpy.fmi1 import FMICallException
 
 from . import fmi_map, host
 from ._connection import Closing
@@ -114,7 +113,7 @@ def _main() -> None:
     try:
         with Fmu(options.fmu, options.map, options.step) as fmu:
             host.main(options, fmu)
-    except (FlatbridgeError, FMICallException) as error:
+    except FlatbridgeError as error:
         sys.exit(f"error: {error}")
 
 

@@ -1,12 +1,15 @@
 """Running a simulator for each bridge that calls."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 
 from .errors import FlatbridgeError
 from .mirror import Frame, Link, Mirror
+
+_log = logging.getLogger("flatbridge")
 
 
 class Simulator(Protocol):
@@ -16,25 +19,35 @@ class Simulator(Protocol):
         """Advances to the frame's time, and returns signals by name. It gets the first frame too."""
 
 
-def serve(mirror: Mirror, make: Callable[[Frame], Simulator], benches: int | None = None) -> None:
-    """Serves bridges until `benches` of them have ended, or for ever."""
-    simulators: dict[Link, Simulator] = {}
-    ended = 0
+def serve(mirror: Mirror, make: Callable[[Frame], Simulator], benches: int | None = None) -> int:
+    """Serves bridges until `benches` of them have ended, or for ever. Returns how many of them failed.
+
+    A simulator that raises is logged, and its bench is no longer answered. The other benches go on.
+    """
+    simulators: dict[Link, Simulator | None] = {}
+    ended = failed = 0
     try:
         while benches is None or ended < benches:
             if (frame := mirror.receive()) is not None:
-                if frame.link not in simulators:
-                    simulators[frame.link] = make(frame)
-                mirror.answer(frame, simulators[frame.link].step(frame))
+                try:
+                    simulator = simulators.setdefault(frame.link, None) or make(frame)
+                    simulators[frame.link] = simulator
+                    mirror.answer(frame, simulator.step(frame))
+                except Exception as error:
+                    is_unforeseen = not isinstance(error, FlatbridgeError)
+                    _log.error("error: giving up on bench %r: %s", frame.link.bench, error, exc_info=is_unforeseen)
+                    frame.link.has_ended = True
+                    failed += 1
             for link in [link for link in simulators if link.has_ended]:
                 _close(simulators.pop(link))
                 ended += 1
     finally:
-        for simulator in simulators.values():
-            _close(simulator)
+        for remaining in simulators.values():
+            _close(remaining)
+    return failed
 
 
-def _close(simulator: Simulator) -> None:
+def _close(simulator: Simulator | None) -> None:
     if close := getattr(simulator, "close", None):
         close()
 
@@ -66,7 +79,8 @@ def main(options: argparse.Namespace, make: Callable[[Frame], Simulator]) -> Non
     try:
         with Mirror(options.listen) as mirror:
             print(f"ready: listening at {mirror.address}", flush=True)
-            serve(mirror, announce_and_make, options.benches)
+            if serve(mirror, announce_and_make, options.benches):
+                sys.exit(1)
     except FlatbridgeError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

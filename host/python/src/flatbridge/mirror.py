@@ -71,7 +71,7 @@ class Frame:
 
     @property
     def period(self) -> float:
-        """About how long it is until the next frame."""
+        """How long it is until the next frame, to within a tick."""
         return (self._header.until - self.nanoseconds) / 1e9
 
     def __getitem__(self, name: str) -> float:
@@ -112,7 +112,7 @@ class Mirror(Closing):
         """Where it listens, with the port filled in if that was 0."""
 
     def receive(self, timeout: float | None = None) -> Frame | None:
-        """The newest frame of the bridge that has waited longest. A slow host skips frames, and never falls behind.
+        """The newest frame of the bridge that has waited longest. A slow host skips frames.
 
         Returns None if the time runs out, or if a link has just ended.
         """
