@@ -14,6 +14,7 @@ use crate::cli::Failure;
 use crate::config::{Bench, Options, PortConfig, Settings};
 use crate::control::{Handle, Hub, SerialShell, departure, explain, serve_socket};
 use crate::engine::{Engine, Layout, Order};
+use crate::memory_files::MemoryFiles;
 use crate::mirror::Mirror;
 use crate::ports::{self, Controller};
 use crate::realtime::{Departure, End, Loop, Pace, Plan, Seat, link};
@@ -53,7 +54,9 @@ impl Bridge {
         })?;
 
         folder.keep_bench(&settings.text)?;
-        let stored_modes = StoredModes::new(&folder.path, &engine);
+        let stored_modes = StoredModes::new(&folder.state(), &engine);
+        let memory_files =
+            MemoryFiles::open(&mut engine, &settings.folder, &folder.state()).map_err(Failure::failed)?;
         resume_modes(&stored_modes, &mut engine)?;
 
         let mut drivers = Vec::new();
@@ -85,12 +88,15 @@ impl Bridge {
         };
         let mut realtime = Loop::new(engine, drivers, engine_end, plan);
         let ((grant, granted), (finish, end)) = (oneshot::channel(), oneshot::channel());
+        let last_writer = memory_files.clone();
         let thread = std::thread::Builder::new().name("realtime".into()).stack_size(REALTIME_STACK).spawn(
             move || {
                 let grants = scheduling.request();
                 let priority = grants.priority;
                 grant.send(grants).ok();
-                finish.send(realtime.run(priority)).ok();
+                let end = realtime.run(priority);
+                last_writer.close(realtime.engine());
+                finish.send(end).ok();
             },
         )?;
         let grants = granted.await.unwrap_or_default();
@@ -103,6 +109,7 @@ impl Bridge {
 
         let handle = Hub::start(settings, layout, grants, folder.ports(), stored_modes, control_end)?;
         tokio::spawn(serve_socket(handle.clone(), listener));
+        tokio::spawn(memory_files.follow(handle.clone()));
         tokio::spawn(shell.serve(handle.clone()));
         #[cfg(feature = "rpi")]
         tokio::spawn(tachometers::follow(handle.clone(), tachometers));
@@ -128,8 +135,7 @@ impl Bridge {
             self.ask_to_stop();
             end = Some((&mut self.end).await);
         }
-        // Lets the relay pass on what the loop said last.
-        tokio::time::sleep(Duration::from_millis(1)).await;
+        self.handle.finish().await;
         match end.and_then(Result::ok).ok_or_else(|| Failure::failed("the real-time thread panicked"))? {
             End::Asked | End::TimeUp | End::Lost { how: Departure::Left, .. } => Ok(()),
             End::Lost { at, who, how } => {

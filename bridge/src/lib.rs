@@ -10,6 +10,7 @@ mod control;
 #[doc(hidden)]
 pub mod engine;
 mod flight;
+mod memory_files;
 mod mirror;
 mod ports;
 mod realtime;

@@ -63,6 +63,11 @@ impl RunFolder {
         self.path.join(PORTS)
     }
 
+    /// For what outlives a run. Under systemd it is the service's state folder, which outlasts a reboot.
+    pub fn state(&self) -> PathBuf {
+        std::env::var_os("STATE_DIRECTORY").map_or_else(|| self.path.clone(), PathBuf::from)
+    }
+
     /// Keeps the bench file as it is now, for `safe` to go by if this process is killed.
     pub fn keep_bench(&self, text: &str) -> io::Result<()> {
         fs::write(self.path.join(BENCH_COPY), text)

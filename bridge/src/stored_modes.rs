@@ -30,9 +30,7 @@ pub struct StoredModes {
 }
 
 impl StoredModes {
-    /// Under systemd they go into the service's state folder, which outlasts a reboot.
-    pub fn new(run_folder: &Path, engine: &Engine) -> Self {
-        let folder = std::env::var_os("STATE_DIRECTORY").map_or_else(|| run_folder.into(), PathBuf::from);
+    pub fn new(folder: &Path, engine: &Engine) -> Self {
         Self {
             path: folder.join("modes.json"),
             in_bench_file: (0..engine.layout().units.len()).map(|unit| engine.mode(unit)).collect(),

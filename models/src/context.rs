@@ -17,8 +17,8 @@ use crate::time::{Period, Time};
 pub enum Action {
     /// Send these bytes of the outbox now.
     Send(Link, Range<usize>),
-    /// Send these bytes of the outbox after the unit's reply delay.
-    Reply(Link, Range<usize>),
+    /// Send these bytes of the outbox after the unit's reply delay, and then this much more.
+    Reply(Link, Range<usize>, Duration),
     /// Fire the timer once.
     After(Timer, Duration),
     /// Fire the timer at the end of each period.
@@ -73,11 +73,11 @@ impl Outbox {
         }
     }
 
-    fn push_frame(&mut self, action: fn(Link, Range<usize>) -> Action, link: Link, frame: &[u8]) {
+    fn push_frame(&mut self, frame: &[u8], action: impl FnOnce(Range<usize>) -> Action) {
         let range = self.bytes.len()..self.bytes.len() + frame.len();
         if range.end <= self.bytes.capacity() {
             self.bytes.extend_from_slice(frame);
-            self.push(action(link, range));
+            self.push(action(range));
         } else {
             self.overflows += 1;
         }
@@ -91,6 +91,8 @@ pub struct Wiring {
     pub first_signal: SignalId,
     /// The source of each input, if it has one.
     pub inputs: Vec<Option<SignalId>>,
+    /// Whether time stands still while the flight software runs.
+    pub is_in_lockstep: bool,
 }
 
 impl Wiring {
@@ -155,15 +157,25 @@ impl<'a> Context<'a> {
         self.signals.set(signal.id(self.wiring.first_signal), value.to_raw());
     }
 
-    /// Publishes a true value along with the sensor's error, and returns the value to put on the wire.
-    pub fn measure(&mut self, signal: Signal, truth: f64, error: f64) -> f64 {
+    /// Publishes a true value along with the sensor's error.
+    pub fn set_measured(&mut self, signal: Signal, truth: f64, error: f64) {
         self.signals.set_measured(signal.id(self.wiring.first_signal), truth, truth + error);
+    }
+
+    /// Does that, and returns the value to put on the wire.
+    pub fn measure(&mut self, signal: Signal, truth: f64, error: f64) -> f64 {
+        self.set_measured(signal, truth, error);
         self.reported(signal)
     }
 
     /// The true value of another unit's signal, or zero if the input is not connected.
     pub fn read<T: Scalar>(&self, input: Input<T>) -> T {
         T::from_raw(self.wiring.source(input).map_or(0.0, |id| self.signals.get(id)))
+    }
+
+    /// Whether an input has a source.
+    pub fn is_connected<T>(&self, input: Input<T>) -> bool {
+        self.wiring.source(input).is_some()
     }
 
     pub(crate) fn get_vector(&self, signals: [Signal; 3]) -> DVec3 {
@@ -182,12 +194,24 @@ impl<'a> Context<'a> {
 
     /// Sends a frame unprompted.
     pub fn send(&mut self, link: Link, frame: &[u8]) {
-        self.outbox.push_frame(Action::Send, link, frame);
+        self.outbox.push_frame(frame, |bytes| Action::Send(link, bytes));
     }
 
     /// Sends a frame once the unit's reply delay has passed.
     pub fn reply(&mut self, link: Link, frame: &[u8]) {
-        self.outbox.push_frame(Action::Reply, link, frame);
+        self.reply_later(link, frame, Duration::ZERO);
+    }
+
+    /// Replies to a request that takes `work` on top of the reply delay.
+    pub fn reply_later(&mut self, link: Link, frame: &[u8], work: Duration) {
+        let work = self.blocking_time(work);
+        self.outbox.push_frame(frame, |bytes| Action::Reply(link, bytes, work));
+    }
+
+    /// How long something takes that a driver may block on: `usual`, or nothing if time stands still while the
+    /// driver runs.
+    pub fn blocking_time(&self, usual: Duration) -> Duration {
+        if self.wiring.is_in_lockstep { Duration::ZERO } else { usual }
     }
 
     /// Fires `timer` once, in place of whatever it was set to.
@@ -218,5 +242,22 @@ impl<'a> Context<'a> {
     /// Draws `watts` on top of the unit's idle power, until the next such call or a halt.
     pub fn draw(&mut self, watts: f64) {
         self.outbox.push(Action::Draw(watts));
+    }
+}
+
+/// Notices a driver that polls a busy flag in a loop while time stands still. It would never get out, so the model
+/// should finish its work at once.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct SpinWatch {
+    at: Time,
+    polls: u8,
+}
+
+impl SpinWatch {
+    /// Counts a poll that found the unit busy.
+    pub fn is_spinning(&mut self, cx: &Context) -> bool {
+        let polls = if self.at == cx.now { self.polls + 1 } else { 1 };
+        *self = Self { at: cx.now, polls: polls % 4 };
+        self.polls == 0 && cx.wiring.is_in_lockstep
     }
 }

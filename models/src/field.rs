@@ -50,6 +50,12 @@ pub enum Number {
     I24Be,
     /// IEEE single precision, little endian.
     F32Le,
+    /// 16 bits, signed, little endian.
+    I16Le,
+    /// 32 bits, signed, little endian.
+    I32Le,
+    /// IEEE double precision, little endian.
+    F64Le,
 }
 
 /// A number's place and form in a frame.
@@ -65,9 +71,10 @@ impl<'a> Stored<'a> {
     pub fn new(bytes: &'a [u8], number: Number, scale: f64) -> Option<Self> {
         let width = match number {
             Number::U8 => 1,
-            Number::U16Be | Number::I16Be => 2,
+            Number::U16Be | Number::I16Be | Number::I16Le => 2,
             Number::I24Be => 3,
-            Number::F32Le => 4,
+            Number::F32Le | Number::I32Le => 4,
+            Number::F64Le => 8,
         };
         Some(Self { bytes: bytes.get(..width)?, number, scale })
     }
@@ -78,6 +85,9 @@ impl<'a> Stored<'a> {
             (Number::I16Be, &[a, b]) => i16::from_be_bytes([a, b]).into(),
             (Number::I24Be, &[a, b, c]) => (i32::from_be_bytes([a, b, c, 0]) >> 8).into(),
             (Number::F32Le, &[a, b, c, d]) => f32::from_le_bytes([a, b, c, d]).into(),
+            (Number::I16Le, &[a, b]) => i16::from_le_bytes([a, b]).into(),
+            (Number::I32Le, &[a, b, c, d]) => i32::from_le_bytes([a, b, c, d]).into(),
+            (Number::F64Le, bytes) => bytes.try_into().map_or(0.0, f64::from_le_bytes),
             (_, unsigned) => unsigned.iter().fold(0.0, |value, &byte| value * 256.0 + f64::from(byte)),
         };
         counts * self.scale
@@ -85,23 +95,28 @@ impl<'a> Stored<'a> {
 
     /// The smallest step between two of its values, or zero for floating point.
     pub fn resolution(&self) -> f64 {
-        if self.number == Number::F32Le { 0.0 } else { self.scale }
+        if matches!(self.number, Number::F32Le | Number::F64Le) { 0.0 } else { self.scale }
     }
 
     /// Writes `value`, or the nearest that fits, into `copy` at the place that this number has in `frame`.
     pub fn rewrite(&self, value: f64, frame: &[u8], copy: &mut [u8]) {
         let (exact, width) = (value / self.scale, self.bytes.len());
-        let whole = |least: i32, most: i32| (libm::round(exact) as i32).clamp(least, most).to_be_bytes();
-        let bytes = match self.number {
+        let whole = |least: i32, most: i32| (libm::round(exact) as i32).clamp(least, most) as u64;
+        let bits = match self.number {
             Number::U8 => whole(0, 0xFF),
             Number::U16Be => whole(0, 0xFFFF),
-            Number::I16Be => whole(-0x8000, 0x7FFF),
+            Number::I16Be | Number::I16Le => whole(-0x8000, 0x7FFF),
             Number::I24Be => whole(-0x80_0000, 0x7F_FFFF),
-            Number::F32Le => (exact as f32).to_le_bytes(),
+            Number::I32Le => whole(i32::MIN, i32::MAX),
+            Number::F32Le => (exact as f32).to_bits().into(),
+            Number::F64Le => exact.to_bits(),
         };
         let place = frame.element_offset(&self.bytes[0]).and_then(|start| copy.get_mut(start..start + width));
         if let Some(place) = place {
-            place.copy_from_slice(&bytes[4 - width..]);
+            place.copy_from_slice(&bits.to_le_bytes()[..width]);
+            if matches!(self.number, Number::U16Be | Number::I16Be | Number::I24Be) {
+                place.reverse();
+            }
         }
     }
 }
@@ -135,6 +150,22 @@ impl Fields<'_> {
                 stored,
                 is_incidental: false,
             });
+        }
+    }
+
+    /// Adds a quantity for each of `names`, from numbers that follow each other at the front of `bytes`.
+    pub fn stored_row(
+        &mut self,
+        names: &[&str],
+        mut bytes: &[u8],
+        number: Number,
+        scale: f64,
+        dimension: &Dimension,
+    ) {
+        for name in names {
+            let stored = Stored::new(bytes, number, scale);
+            bytes = stored.map_or(&[], |stored| &bytes[stored.bytes.len()..]);
+            self.stored(name, stored, dimension);
         }
     }
 

@@ -9,6 +9,7 @@
 //! | give it behaviour | [`Model`], [`Context`] |
 //! | describe its bytes on the wire | [`Protocol`] |
 //! | make it available to bench files | [`Registry`] |
+//! | test a driver against it | `hal`, with the feature of that name |
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
@@ -19,6 +20,9 @@ extern crate alloc;
 mod context;
 mod devices;
 mod field;
+#[cfg(feature = "hal")]
+pub mod hal;
+mod memory;
 mod model;
 mod mounting;
 mod params;
@@ -37,8 +41,9 @@ mod testing;
 mod time;
 mod wire;
 
-pub use context::{Action, Context, Outbox, Wiring};
+pub use context::{Action, Context, Outbox, SpinWatch, Wiring};
 pub use field::{Field, Fields, Number, Stored, Value};
+pub use memory::Memory;
 pub use model::{Intent, Model};
 pub use mounting::Mounting;
 pub use params::{ParamSpec, Params, Problem, Setting};
@@ -46,7 +51,9 @@ pub use plant::thermal::Thermometer;
 pub use protocol::{Address, Damage, Direction, Framer, Protocol};
 pub use registry::{ModelType, Registry};
 pub use rng::Rng;
-pub use setup::{Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, Setup, Timer};
+pub use setup::{
+    Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, PollStep, Setup, Timer,
+};
 pub use signal::{Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};
 pub use snapshot::{Snapshot, SnapshotError};
 pub use time::{Period, Time};

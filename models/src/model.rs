@@ -2,6 +2,7 @@
 
 use crate::context::Context;
 use crate::field::Fields;
+use crate::memory::Memory;
 use crate::setup::{Input, Link, Timer};
 use crate::snapshot::Snapshot;
 
@@ -31,6 +32,11 @@ pub enum Intent {
 pub trait Model: Send {
     /// Whatever changes while it runs and is not held in a signal.
     fn state(&mut self) -> &mut dyn Snapshot;
+
+    /// Bulk storage that outlives power, and the bench. It is no part of [`state`](Self::state).
+    fn memories(&mut self) -> &mut [Memory] {
+        &mut []
+    }
 
     /// The bench begins: publish initial values.
     fn start(&mut self, cx: &mut Context) {}

@@ -1,6 +1,6 @@
 //! How a unit sits in the spacecraft.
 
-use glam::{DMat3, DVec3};
+use glam::{DMat3, DQuat, DVec3};
 
 use crate::params::Params;
 use crate::quantity::RATIO;
@@ -37,6 +37,16 @@ impl Mounting {
             DVec3::X
         });
         direction.into()
+    }
+
+    /// The unit's own x, y and z axes, in the body frame.
+    pub fn axes(&self) -> [[f64; 3]; 3] {
+        self.0.transpose().to_cols_array_2d()
+    }
+
+    /// Turns the unit's vectors into body ones.
+    pub(crate) fn rotation(&self) -> DQuat {
+        DQuat::from_mat3(&self.0.transpose()).normalize()
     }
 
     /// A vector of the body frame, as the sensor sees it.

@@ -83,6 +83,11 @@ pub trait Protocol: Send + Sync {
         false
     }
 
+    /// Whether two unprompted frames tell the same things, so that they can be compared.
+    fn is_same_kind(&self, one: &[u8], other: &[u8]) -> bool {
+        one.len() == other.len() && one.first() == other.first()
+    }
+
     /// Rewrites the checksum to match the rest of the frame.
     fn repair(&self, frame: &mut [u8], direction: Direction);
 

@@ -41,7 +41,7 @@ dimensions! {
         "Mbaud" = 1e6, "bps" = 1.0, "kbps" = 1e3, "Mbps" = 1e6, "k" = 1e3, "M" = 1e6;
     ANGULAR_RATE "an angular rate": "rad/s" = 1.0, "deg/s" = DEGREE, "rpm" = TAU / 60.0,
         "deg/h" = DEGREE / 3600.0, "rev/s" = TAU, "mrad/s" = 1e-3;
-    ANGLE "an angle": "rad" = 1.0, "deg" = DEGREE;
+    ANGLE "an angle": "rad" = 1.0, "deg" = DEGREE, "arcsec" = DEGREE / 3600.0;
     ANGLE_WALK "an angle random walk": "rad/sqrt(s)" = 1.0, "deg/sqrt(h)" = DEGREE / 60.0;
     ACCELERATION "an acceleration": "m/s^2" = 1.0, "g" = STANDARD_GRAVITY, "mg" = STANDARD_GRAVITY * 1e-3;
     VELOCITY_WALK "a velocity random walk": "m/s/sqrt(s)" = 1.0, "m/s/sqrt(h)" = 1.0 / 60.0;
@@ -50,7 +50,7 @@ dimensions! {
     MOMENTUM "an angular momentum": "N m s" = 1.0, "mN m s" = 1e-3;
     DAMPING "a torque per speed": "N m s/rad" = 1.0, "uN m s/rad" = 1e-6;
     TORQUE_CONSTANT "a torque per current": "N m/A" = 1.0, "mN m/A" = 1e-3;
-    VOLTAGE "a voltage": "V" = 1.0, "mV" = 1e-3;
+    VOLTAGE "a voltage": "V" = 1.0, "mV" = 1e-3, "uV" = 1e-6;
     CURRENT "a current": "A" = 1.0, "mA" = 1e-3;
     RESISTANCE "a resistance": "ohm" = 1.0, "mohm" = 1e-3;
     POWER "a power": "W" = 1.0, "mW" = 1e-3;

@@ -49,17 +49,25 @@ impl Registry {
     /// The models in this crate.
     pub fn built_in() -> Self {
         let mut all = Self::default();
+        all.add("ads1115", 1, "Four-channel ADC with the registers of the TI ADS1115", ads1115::build);
+        all.add("canopen-wheel", 1, "Reaction wheel on CANopen, with OreSat's objects", canopen_wheel::build);
         all.add("coil", 1, "Magnetorquer coil driven by two lines", coil::build);
         all.add("cold-gas-tank", 1, "Tank of cold gas", cold_gas::build_tank);
         all.add("cold-gas-thruster", 1, "Thruster whose valve follows a line", cold_gas::build_thruster);
         all.add("face", 1, "Outside surface: sunlight, heat and solar cells", face::build);
+        all.add("imtq", 1, "Three magnetorquers with the ISIS iMTQ command set", imtq::build);
+        all.add("ina226", 1, "Power monitor with the registers of the TI INA226", ina226::build);
         all.add("nsp-wheel", 1, "Reaction wheel that speaks NSP, as the RW4-12 does", nsp_wheel::build);
-        all.add("p31u", 1, "Power system with the P31u command set on CSP", p31u::build);
+        all.add("p31u", 1, "Power system with the P31u command set", p31u::build);
         all.add("rm3100", 1, "Magnetometer with the registers of the PNI RM3100", rm3100::build);
         all.add("spacecraft", 1, "The built-in plant: a rigid body in orbit", spacecraft::build);
+        all.add("st16", 1, "Star tracker that speaks NSP, as the ST-16 does", st16::build);
         all.add("stim300", 1, "Inertial measurement unit that streams STIM300 datagrams", stim300::build);
+        all.add("sun-sensor", 1, "Coarse sun sensor: a photodiode's voltage", sun_sensor::build);
         all.add("thermal-mass", 1, "A lumped temperature", thermal::build);
         all.add("timing-source", 1, "A 64 Hz interrupt line and a pulse per second", timing_source::build);
+        all.add("ublox-gnss", 1, "GNSS receiver that speaks NMEA and UBX", ublox_gnss::build);
+        all.add("w25q32", 1, "4 MiB NOR flash with the commands of the W25Q32", w25q32::build);
         all
     }
 

@@ -25,6 +25,11 @@ impl Rng {
         (self.next_u64() >> 11) as f64 / (1u64 << 53) as f64
     }
 
+    /// Three independent normal values.
+    pub(crate) fn normal_vector(&mut self) -> glam::DVec3 {
+        [(); 3].map(|()| self.normal()).into()
+    }
+
     /// Normal, with mean 0 and standard deviation 1 (Box-Muller).
     pub fn normal(&mut self) -> f64 {
         let radius = libm::sqrt(-2.0 * libm::log(1.0 - self.uniform()));

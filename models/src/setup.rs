@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::params::Params;
 use crate::protocol::Protocol;
-use crate::quantity::{Dimension, POWER};
+use crate::quantity::{Dimension, POWER, RATIO};
 use crate::signal::{Signal, SignalKind, SignalSpec};
 use crate::suggest::advice;
 use crate::time::Period;
@@ -54,6 +54,8 @@ pub struct InputSpec {
     pub source: Option<String>,
     /// The source's SI symbol, or none for a boolean line whose changes are events.
     pub unit: Option<&'static str>,
+    /// Whether the source may be evaluated after its reader, and so may close a cycle.
+    pub delayed: bool,
 }
 
 /// A declared contribution to another unit's sum.
@@ -87,8 +89,22 @@ pub struct LinkSpec {
     pub stream: Option<(String, usize, Period)>,
     /// The length of its image, if it has one.
     pub image: Option<usize>,
-    /// The transaction that reads a real unit: what to write, and how much to read.
-    pub poll: Option<(Vec<u8>, usize)>,
+    /// What a driver misses when it has only that image.
+    pub image_lacks: String,
+    /// The transactions that read a real unit.
+    pub poll: Vec<PollStep>,
+}
+
+/// One transaction of a poll.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PollStep {
+    /// What to write.
+    pub written: Vec<u8>,
+    /// How much to read after that.
+    pub to_read: usize,
+    /// How long to wait before the next.
+    pub pause: Duration,
 }
 
 /// What every powered unit has. The host acts on it, so that no model repeats that logic.
@@ -127,6 +143,12 @@ pub struct Declaration {
     pub electrical: Option<Electrical>,
     /// How seldom it may be stepped, if not on every tick.
     pub slow_step: Option<Duration>,
+    /// The most that a request takes on top of the reply delay.
+    pub longest_work: Duration,
+    /// Where its memories are kept, as the user wrote it.
+    pub memory_file: Option<String>,
+    /// Its electronic data sheet.
+    pub eds: Option<String>,
 }
 
 /// Handed to a model's build function.
@@ -189,7 +211,8 @@ impl<'a> Setup<'a> {
             address,
             stream: None,
             image: None,
-            poll: None,
+            image_lacks: String::new(),
+            poll: Vec::new(),
         };
         self.declaration.links.push(link);
         Link(self.declaration.links.len() - 1)
@@ -227,15 +250,32 @@ impl<'a> Setup<'a> {
     }
 
     /// Declares that an [image](crate::Model::image) of `length` bytes can stand for the unit on this link.
-    /// Without one it cannot run on a real SPI or I2C port.
-    pub fn publishes(&mut self, link: Link, length: usize) {
+    /// Without one it cannot run on a real SPI or I2C port. `lacks` tells users what is then missing.
+    pub fn publishes(&mut self, link: Link, length: usize, lacks: &str) {
+        self.declaration.links[link.0].image_lacks = lacks.into();
         self.declaration.links[link.0].image = Some(length);
     }
 
-    /// Declares the transaction with which a real unit on SPI or I2C is polled. The answer goes to
-    /// [`Model::interpret`](crate::Model::interpret).
-    pub fn polls(&mut self, link: Link, written: &[u8], to_read: usize) {
-        self.declaration.links[link.0].poll = Some((written.into(), to_read));
+    /// Adds a transaction to those with which a real unit on SPI or I2C is polled. All that they read, up to 160
+    /// bytes, goes to [`Model::interpret`](crate::Model::interpret).
+    pub fn polls(&mut self, link: Link, written: &[u8], to_read: usize, pause: Duration) {
+        self.declaration.links[link.0].poll.push(PollStep { written: written.into(), to_read, pause });
+    }
+
+    /// Declares that some requests take this much longer than the reply delay.
+    pub fn works_for(&mut self, longest: Duration) {
+        self.declaration.longest_work = longest;
+    }
+
+    /// Declares the parameter `file`, which says where the model's [memories](crate::Model::memories) are kept.
+    pub fn memory_file(&mut self) {
+        self.declaration.memory_file =
+            self.params.text("file", "Where its contents are kept, if not in the run folder");
+    }
+
+    /// Declares the electronic data sheet of a CANopen device.
+    pub fn data_sheet(&mut self, eds: String) {
+        self.declaration.eds = Some(eds);
     }
 
     /// Declares a failure mode. The signal is zero until `fault add UNIT name` makes it `value`, or a value that
@@ -335,7 +375,7 @@ impl<'a> Setup<'a> {
     }
 
     fn connect<T>(&mut self, key: &str, source: Option<String>, unit: Option<&'static str>) -> Input<T> {
-        self.declaration.inputs.push(InputSpec { key: key.into(), source, unit });
+        self.declaration.inputs.push(InputSpec { key: key.into(), source, unit, delayed: false });
         Input::at(self.declaration.inputs.len() - 1)
     }
 
@@ -356,9 +396,28 @@ impl<'a> Setup<'a> {
         self.connect(key, Some(source.into()), Some(dimension.si()))
     }
 
+    /// Reads the quantity called `source`, if there is one.
+    pub fn optional_input(&mut self, key: &str, source: Option<String>, dimension: &Dimension) -> Input {
+        self.connect(key, source, Some(dimension.si()))
+    }
+
     /// Reads the quantity `plant.name`.
     pub fn plant_input(&mut self, name: &str, dimension: &Dimension) -> Input {
         self.input_chosen("model", &format!("plant.{name}"), dimension)
+    }
+
+    /// Like [`plant_vector`](Self::plant_vector), for a unit that feeds the plant and so is stepped before it. In
+    /// [`Model::step`](crate::Model::step) the values are one tick old.
+    pub fn delayed_plant_vector(&mut self, name: &str, dimension: &Dimension) -> [Input; 3] {
+        self.plant_vector(name, dimension).map(|input| {
+            self.declaration.inputs[input.index()].delayed = true;
+            input
+        })
+    }
+
+    /// Reads `plant.attitude`: w, x, y and z.
+    pub fn plant_attitude(&mut self) -> [Input; 4] {
+        ["w", "x", "y", "z"].map(|part| self.plant_input(&format!("attitude.{part}"), RATIO))
     }
 
     /// Reads the vector `plant.name`.

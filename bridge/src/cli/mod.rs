@@ -45,7 +45,7 @@ enum Cli {
         dir: Option<PathBuf>,
     },
     /// List the models, or show one's parameters and signals
-    Models { name: Option<String> },
+    Models(models::Options),
     /// List the boards, or print one's profile
     Boards { name: Option<String> },
     /// Print the harness and the boot configuration that a bench needs
@@ -144,7 +144,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Run(options) => on_control_thread(run::run(options, registry)),
         Cli::Ctl(options) => ctl::ctl(options),
         Cli::Shell { dir } => ctl::shell(dir.as_deref()),
-        Cli::Models { name } => models::show(name.as_deref(), registry),
+        Cli::Models(options) => models::show(&options, registry),
         Cli::Boards { name } => hardware::boards(name.as_deref()),
         Cli::Wiring(file) => wiring::wiring(&file.load(registry)?.settings),
         Cli::Doctor(file) => doctor::doctor(&file.load(registry)?.settings),

@@ -1,45 +1,117 @@
 //! `flatbridge models`: each model's manual, from its own declaration.
 
 use flatbridge_models::suggest::advice;
-use flatbridge_models::{Declaration, ModelType, Registry, SignalKind, SignalSpec};
+use flatbridge_models::{BusKind, ModelType, Registry, SignalKind, SignalSpec};
 
 use super::Failure;
 use crate::config::describe_model;
 use crate::text::{headed_table, say};
 
-pub fn show(name: Option<&str>, registry: &Registry) -> Result<(), Failure> {
-    let Some(name) = name else {
-        let row = |model: &ModelType| {
-            [model.name().into(), buses(&describe_model(model).1), model.summary().into()]
+#[derive(clap::Args)]
+pub struct Options {
+    name: Option<String>,
+    /// Print its tables as Markdown
+    #[arg(long, requires = "name")]
+    markdown: bool,
+    /// Print its CANopen electronic data sheet
+    #[arg(long, requires = "name", conflicts_with = "markdown")]
+    eds: bool,
+}
+
+/// What a model can be on one kind of port.
+struct Reach {
+    bus: BusKind,
+    /// On real wires: in a word, and in full.
+    verdict: (&'static str, String),
+    real_unit: &'static str,
+}
+
+fn reaches(model: &ModelType) -> Vec<Reach> {
+    let first_link = |bus| describe_model(model, bus).1.links.into_iter().next();
+    let reach = |bus: BusKind| {
+        let link = first_link(Some(bus))?;
+        let verdict = match link.image {
+            _ if !bus.is_clocked() => ("complete", "complete".into()),
+            Some(_) => ("image", format!("an image: {}", link.image_lacks)),
+            None if bus == BusKind::Spi => {
+                ("cannot run", "cannot run: it must answer within the transfer".into())
+            }
+            None => ("cannot run", "cannot run: Linux serves neither commands nor 16-bit registers".into()),
         };
-        say(&headed_table(["MODEL", "BUS", "WHAT IT IS"], registry.iter().map(row)));
+        let real_unit = match bus.is_clocked() {
+            true if link.poll.is_empty() => "not shadowed",
+            true => "polled",
+            false => "forwarded",
+        };
+        Some(Reach { bus, verdict, real_unit })
+    };
+    first_link(None).into_iter().flat_map(|link| link.kinds).filter_map(reach).collect()
+}
+
+pub fn show(options: &Options, registry: &Registry) -> Result<(), Failure> {
+    let Some(name) = &options.name else {
+        let row = |model: &ModelType| {
+            let reaches: Vec<_> = reaches(model)
+                .iter()
+                .map(|reach| format!("{} {}", reach.bus.name(), reach.verdict.0))
+                .collect();
+            [model.name().into(), model.summary().into(), reaches.join(", ")]
+        };
+        say(&headed_table(["MODEL", "WHAT IT IS", "ON REAL WIRES"], registry.iter().map(row)));
+        say("\nOn a virtual port every model is complete. `flatbridge models NAME` says more.");
         return Ok(());
     };
-    let model = registry.find(name).ok_or_else(|| {
+    let unknown = || {
         Failure::usage(format!(
             "unknown model `{name}`; {}",
             advice(name, registry.iter().map(ModelType::name))
         ))
-    })?;
-    let (params, declaration) = describe_model(model);
+    };
+    let model = registry.find(name).ok_or_else(unknown)?;
+    let (params, declaration) = describe_model(model, None);
+    if options.eds {
+        say(declaration
+            .eds
+            .ok_or_else(|| Failure::usage(format!("`{name}` is no CANopen device")))?
+            .trim_end());
+        return Ok(());
+    }
+
+    let ports = reaches(model)
+        .into_iter()
+        .map(|reach| [reach.bus.name().into(), "complete".into(), reach.real_unit.into(), reach.verdict.1]);
     let params = params.into_iter().map(|param| [param.key, param.default, param.doc]);
     let signals = declaration.signals.iter().map(|signal| {
-        [
-            signal.name.clone(),
-            type_of(signal),
-            if signal.settable.is_some() { "yes" } else { "" }.into(),
-            signal.doc.clone(),
-        ]
+        let settable = if signal.settable.is_some() { "yes" } else { "" };
+        [signal.name.clone(), type_of(signal), settable.into(), signal.doc.clone()]
     });
-    say(&format!("{}: {}\n", model.name(), model.summary()));
-    say(&(headed_table(["PARAMETER", "DEFAULT", "MEANING"], params) + "\n"));
-    say(&headed_table(["SIGNAL", "TYPE", "SET", "MEANING"], signals));
+    let sections = [
+        options.table(["Port", "Virtual", "A real unit is", "On real wires"], ports.collect()),
+        options.table(["Parameter", "Default", "Meaning"], params.collect()),
+        options.table(["Signal", "Type", "Set", "Meaning"], signals.collect()),
+    ];
+    let title = (!options.markdown).then(|| format!("{}: {}", model.name(), model.summary()));
+    say(&title.into_iter().chain(sections.into_iter().flatten()).collect::<Vec<_>>().join("\n\n"));
     Ok(())
 }
 
-fn buses(declaration: &Declaration) -> String {
-    let kinds = declaration.links.first().map_or(&[][..], |link| &link.kinds);
-    kinds.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", ")
+impl Options {
+    fn table<const N: usize>(&self, heads: [&str; N], rows: Vec<[String; N]>) -> Option<String> {
+        if rows.is_empty() {
+            return None;
+        }
+        if !self.markdown {
+            return Some(headed_table(heads.map(str::to_uppercase).each_ref().map(String::as_str), rows));
+        }
+        let line = |mut row: [String; N]| {
+            row[0] = format!("`{}`", row[0]);
+            format!("\n| {} |", row.map(|cell| cell.replace('|', ", ")).join(" | "))
+        };
+        Some(
+            format!("| {} |\n|{}", heads.join(" | "), "---|".repeat(N))
+                + &rows.into_iter().map(line).collect::<String>(),
+        )
+    }
 }
 
 fn type_of(signal: &SignalSpec) -> String {

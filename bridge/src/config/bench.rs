@@ -1,6 +1,6 @@
 //! A whole bench file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flatbridge_models::{Bus, BusKind, Registry};
 
@@ -33,6 +33,8 @@ pub struct Settings {
     pub scheduling: Scheduling,
     pub mirror: Option<MirrorConfig>,
     pub lockstep: Option<Lockstep>,
+    /// Where the file is, and so where the paths in it begin.
+    pub folder: PathBuf,
     /// The file as it was read.
     pub text: String,
     /// The faults that it starts with, as written. Their ids count from 1.
@@ -181,6 +183,7 @@ impl Bench {
         Ok(Self {
             settings: Settings {
                 faults,
+                folder: source.resolve(""),
                 text: source.text.clone(),
                 name,
                 board,

@@ -28,7 +28,13 @@ pub fn read_other_port(
 }
 
 /// All but the power signal, the tolerances and the twin, which the caller has.
-pub fn read(params: &mut Params, own_port: Option<usize>, buses: &[(String, Bus)]) -> RealSide {
+pub fn read(
+    params: &mut Params,
+    own_port: Option<usize>,
+    buses: &[(String, Bus)],
+    longest_work: Duration,
+) -> RealSide {
+    let usual_timeout = format!("{} ms", 100 + longest_work.as_millis().min(50_000));
     let port = read_other_port(
         params,
         "real_port",
@@ -55,7 +61,7 @@ pub fn read(params: &mut Params, own_port: Option<usize>, buses: &[(String, Bus)
         power: None,
         // On a shared bus the flight computer would hear the answer to our command, so switching off is better.
         rests_on_release: rests.unwrap_or(!(is_shared && has_line)),
-        reply_timeout: span("real_timeout", "100 ms", "How long the real unit may take to reply"),
+        reply_timeout: span("real_timeout", &usual_timeout, "How long the real unit may take to reply"),
         break_time: span(
             "break_time",
             "10 ms",

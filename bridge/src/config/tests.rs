@@ -144,7 +144,7 @@ fn deep_nesting_is_refused() {
 #[test]
 fn every_model_works_with_its_defaults() {
     for model in Registry::built_in().iter() {
-        let (_, declaration) = describe_model(model);
+        let (_, declaration) = describe_model(model, None);
         let port = declaration.links.first().map_or(String::new(), |link| {
             format!("port = 'p'\n[ports.p]\nkind = '{}'", link.kinds[0].name())
         });

@@ -2,7 +2,8 @@
 
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{
-    Bus, Declaration, ModelType, ParamSpec, Params, Period, Registry, Setup, SignalId, SignalKind, SignalSpec,
+    Bus, BusKind, Declaration, ModelType, ParamSpec, Params, Period, Registry, Setting, Setup, SignalId,
+    SignalKind, SignalSpec,
 };
 
 use super::real;
@@ -91,7 +92,7 @@ fn build(name: &str, model_type: &ModelType, params: &mut Params, site: Site) ->
     plan.mode = params.choice("mode", &Mode::NAMED, "Who plays it");
     plan.backup_port =
         real::read_other_port(params, "backup_port", "A second bus that it answers on", own_port, buses);
-    let mut real = real::read(params, own_port, buses);
+    let mut real = real::read(params, own_port, buses, plan.declaration.longest_work);
     let real_power = params.text("real_power", "The output line that switches the real unit");
     params.texts("tolerance", "For shadowing: a table of differences that do not count");
     if real_power.is_some() {
@@ -107,10 +108,12 @@ fn build(name: &str, model_type: &ModelType, params: &mut Params, site: Site) ->
     (plan, real_power)
 }
 
-/// What a model declares when it is given no settings.
-pub fn describe_model(model_type: &ModelType) -> (Vec<ParamSpec>, Declaration) {
-    let mut params = Params::default();
-    let (plan, _) = build("", model_type, &mut params, Site { buses: &[], tick: Period::from_hertz(1000.0) });
+/// What a model declares when it is given no settings: on its usual bus, or on this one.
+pub fn describe_model(model_type: &ModelType, bus: Option<BusKind>) -> (Vec<ParamSpec>, Declaration) {
+    let mut params = Params::new(bus.iter().map(|_| ("port".into(), Setting::Text("p".into()))).collect());
+    let buses: Vec<_> = bus.iter().map(|&kind| ("p".into(), Bus::new(kind, 1_000_000))).collect();
+    let (plan, _) =
+        build("", model_type, &mut params, Site { buses: &buses, tick: Period::from_hertz(1000.0) });
     let mut specs = params.finish().0;
     specs.retain(|spec| !spec.doc.is_empty());
     (specs, plan.declaration)

@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use flatbridge_models::Time;
 use tokio::io::unix::AsyncFd;
-use tokio::sync::{Mutex, broadcast, mpsc, oneshot};
+use tokio::sync::{Mutex, Notify, broadcast, mpsc, oneshot};
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::poller::poll_real_unit;
 use super::{Journal, Refusal, explain};
 use crate::config::Settings;
 use crate::engine::{Happening, HostPhase, Layout, Mode, Order, ShadowReport, Transferred, View};
+use crate::memory_files::Page;
 use crate::ports::{self, Driver, Lost};
 use crate::realtime::link::{
     Answer, ControlEnd, MOST_IN_FLIGHT, News, Notice, Observation, Request, Shared, Traffic,
@@ -29,6 +31,9 @@ const REOPEN_INTERVAL: Duration = Duration::from_millis(100);
 const MONITOR_BACKLOG: usize = 2048;
 /// Writes that may be waiting for one real unit on SPI or I2C.
 const WRITE_BACKLOG: usize = 1024;
+
+/// Few enough that copying them takes no noticeable part of a tick.
+const PAGES_AT_ONCE: usize = 16;
 
 type Ask = (Request, oneshot::Sender<Answer>);
 
@@ -48,6 +53,9 @@ pub struct Hub {
     asks: mpsc::Sender<Ask>,
     traffic: broadcast::Sender<Arc<Traffic>>,
     timing: Mutex<Timing>,
+    /// Tells the relay that the loop has ended, and hears when it has passed on all that was left.
+    ending: Notify,
+    relay: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Hub {
@@ -71,6 +79,8 @@ impl Hub {
             asks,
             traffic,
             timing: Mutex::default(),
+            ending: Notify::new(),
+            relay: Mutex::default(),
             journal: Journal::default(),
             swaps: Mutex::default(),
             stored_modes,
@@ -78,8 +88,22 @@ impl Hub {
         for (id, text) in (1..).zip(&hub.settings.faults) {
             hub.journal.name_fault(id, text);
         }
-        tokio::spawn(hub.clone().relay(link, bell, incoming));
+        let relay = tokio::spawn(hub.clone().relay(link, bell, incoming));
+        hub.relay.try_lock().map(|mut slot| *slot = Some(relay)).ok();
         Ok(hub)
+    }
+
+    /// Once the loop has ended: passes on what it said last, such as a safe command for a unit on I2C.
+    pub async fn finish(&self) {
+        self.ending.notify_one();
+        if let Some(relay) = self.relay.lock().await.take() {
+            relay.await.ok();
+        }
+    }
+
+    /// Waits for that to begin.
+    pub async fn ended(&self) {
+        self.asks.closed().await;
     }
 
     async fn relay(
@@ -89,11 +113,11 @@ impl Hub {
         mut incoming: mpsc::Receiver<Ask>,
     ) {
         let mut waiting = VecDeque::new();
-        let mut writes = HashMap::new();
+        let (mut writes, mut pollers) = (HashMap::new(), JoinSet::new());
         for (unit, _) in self.layout.units.iter().enumerate().filter(|(_, unit)| unit.real.is_some()) {
             let (sender, receiver) = mpsc::channel(WRITE_BACKLOG);
             writes.insert(unit, sender);
-            tokio::spawn(poll_real_unit(self.clone(), unit, receiver));
+            pollers.spawn(poll_real_unit(self.clone(), unit, receiver));
         }
         loop {
             tokio::select! {
@@ -120,8 +144,14 @@ impl Hub {
                     }
                     tokio::task::yield_now().await;
                 }
+                () = self.ending.notified() => break,
             }
         }
+        while let Ok((time, news)) = link.happenings.pop() {
+            self.note(time, news, &writes);
+        }
+        drop((waiting, incoming));
+        pollers.join_all().await;
     }
 
     fn note(self: &Handle, time: Time, news: News, writes: &HashMap<usize, mpsc::Sender<Transferred>>) {
@@ -207,6 +237,13 @@ impl Hub {
             Answer::Obeyed(outcome) => {
                 outcome.map_err(|objection| Refusal::failed(explain(&self.layout, objection)))
             }
+            _ => Err(stopped()),
+        }
+    }
+
+    pub async fn changed_pages(&self) -> Result<Vec<Page>, Refusal> {
+        match self.ask(Request::Pages(Vec::with_capacity(PAGES_AT_ONCE))).await? {
+            Answer::Pages(pages) => Ok(pages),
             _ => Err(stopped()),
         }
     }

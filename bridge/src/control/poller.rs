@@ -2,8 +2,8 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 
+use flatbridge_models::PollStep;
 use tokio::sync::mpsc;
 
 use super::Handle;
@@ -14,7 +14,7 @@ use crate::ports::Controller;
 struct Bus {
     config: PortConfig,
     address: u8,
-    poll: (Vec<u8>, usize),
+    poll: Vec<PollStep>,
     /// Opened when it is first needed, and again after an error.
     controller: Option<Controller>,
 }
@@ -29,14 +29,24 @@ impl Bus {
         Ok(read)
     }
 
-    fn cycle(&mut self, writes: &[Transferred]) -> Option<Transferred> {
-        writes.iter().for_each(|written| drop(self.transfer(written, 0)));
-        let (written, to_read) = self.poll.clone();
-        self.transfer(&written, to_read).ok()??[..].try_into().ok()
+    /// Passes the writes on, and then polls if that is wanted.
+    fn cycle(&mut self, writes: &[Transferred], polls: bool) -> Option<Transferred> {
+        let pause = self.poll.iter().map(|step| step.pause).min_by_key(|pause| (pause.is_zero(), *pause));
+        for written in writes {
+            self.transfer(written, 0).ok();
+            // A unit that needs time between the steps of a poll needs it between commands.
+            std::thread::sleep(pause.unwrap_or_default());
+        }
+        let mut answer = Transferred::new();
+        for step in self.poll.clone().into_iter().filter(|_| polls) {
+            answer.extend_from_slice(&self.transfer(&step.written, step.to_read).ok()??).ok()?;
+            std::thread::sleep(step.pause);
+        }
+        Some(answer)
     }
 }
 
-/// Runs for as long as the bench does, and touches the bus only while the unit is real and the port active.
+/// Runs for as long as the bench does. It touches the bus only while the port is active, and polls only a unit that is real.
 pub async fn poll_real_unit(
     bench: Handle,
     unit: usize,
@@ -48,18 +58,31 @@ pub async fn poll_real_unit(
     let mut bus = Bus {
         config: bench.settings.ports[port].clone(),
         address: link.address? as u8,
-        poll: link.poll.clone()?,
+        poll: Some(link.poll.clone()).filter(|poll| !poll.is_empty())?,
         controller: None,
     };
-    while !bench.shared.stop.load(Ordering::Acquire) {
-        tokio::time::sleep(real.poll_period).await;
-        let view = bench.observe().await.ok()?.view;
-        let pending: Vec<_> = std::iter::from_fn(|| writes.try_recv().ok()).collect();
-        if view.units[unit].mode.is_real() && view.truth[bench.layout.ports[port].active.0] != 0.0 {
+    let mut is_active = false;
+    while let Ok(seen) = bench.observe().await {
+        is_active = seen.view.truth[bench.layout.ports[port].active.0] != 0.0;
+        let (polls, pending) = (seen.view.units[unit].mode.is_real(), take_all(&mut writes));
+        if is_active && (polls || !pending.is_empty()) {
             let answer;
-            (answer, bus) = tokio::task::spawn_blocking(move || (bus.cycle(&pending), bus)).await.ok()?;
-            bench.order(Order::Polled { unit, answer }).await.ok()?;
+            (answer, bus) =
+                tokio::task::spawn_blocking(move || (bus.cycle(&pending, polls), bus)).await.ok()?;
+            if polls {
+                bench.order(Order::Polled { unit, answer }).await.ok();
+            }
+        }
+        tokio::select! {
+            () = tokio::time::sleep(real.poll_period) => {}
+            () = bench.ended() => {}
         }
     }
-    None
+    // The safe command comes last.
+    let pending = take_all(&mut writes);
+    tokio::task::spawn_blocking(move || is_active.then(|| bus.cycle(&pending, false))).await.ok().map(drop)
+}
+
+fn take_all(writes: &mut mpsc::Receiver<Transferred>) -> Vec<Transferred> {
+    std::iter::from_fn(|| writes.try_recv().ok()).collect()
 }

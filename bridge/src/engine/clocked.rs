@@ -58,10 +58,7 @@ impl Pass<'_> {
         let written = spoiled.as_ref().map_or(written, |fate| &fate.frame);
         if self.mode(unit).is_real() && !link.protocol.expects_reply(written) {
             self.write_to_twin(unit, written, read);
-            match written.try_into() {
-                Ok(bytes) => self.out.happened(self.state.now, Happening::WriteForReal { unit, bytes }),
-                Err(_) => self.state.units[unit].status.overflows += 1,
-            }
+            self.write_to_real(unit, written);
         }
         self.call(unit, |model, cx| model.transact(cx, link.model_link, written, read));
 
@@ -73,6 +70,13 @@ impl Pass<'_> {
             None => {}
         }
         true
+    }
+
+    pub(super) fn write_to_real(&mut self, unit: usize, written: &[u8]) {
+        match written.try_into() {
+            Ok(bytes) => self.out.happened(self.state.now, Happening::WriteForReal { unit, bytes }),
+            Err(_) => self.state.units[unit].status.overflows += 1,
+        }
     }
 
     pub(super) fn image(&mut self, port: usize, address: u32, image: &mut [u8]) -> bool {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flatbridge_models::{
-    Bus, BusKind, Direction, Electrical, Input, Link, Period, Protocol, SignalId, SignalSpec, Time, Wiring,
+    Bus, BusKind, Direction, Electrical, Input, Link, Period, PollStep, Protocol, SignalId, SignalSpec, Time,
+    Wiring,
 };
 
 use super::host::HostLayout;
@@ -39,6 +40,8 @@ pub struct UnitLayout {
     pub real: Option<RealSide>,
     /// If this is a twin: of which unit.
     pub twin_of: Option<usize>,
+    /// Where the bench file says that its memories are kept.
+    pub memory_file: Option<String>,
     pub(super) sums: Vec<Sum>,
     pub(super) timers: usize,
     /// Its rate group: it steps on every so many ticks.
@@ -50,7 +53,7 @@ pub struct LinkLayout {
     /// Which of the model's links this carries.
     pub model_link: Link,
     pub stream_period: Option<Duration>,
-    pub poll: Option<(Vec<u8>, usize)>,
+    pub poll: Vec<PollStep>,
     pub address: Option<u32>,
     pub image: Option<usize>,
     pub protocol: Arc<dyn Protocol>,

@@ -29,7 +29,7 @@ mod wires;
 use std::sync::Arc;
 
 use flatbridge_models::{
-    Damage, Direction, Framer, Model, Outbox, SignalId, Snapshot, SnapshotError, Time, Wire,
+    Damage, Direction, Framer, Memory, Model, Outbox, SignalId, Snapshot, SnapshotError, Time, Wire,
 };
 
 pub use assemble::{Blueprint, Duty, Flaw, HostPlan, MOST_MIRRORED, Place, PortPlan, UnitPlan};
@@ -315,6 +315,13 @@ impl Engine {
         &self.state.reals[unit].report
     }
 
+    /// Every unit's memories, each with its unit, always in the same order.
+    pub fn memories(&mut self) -> impl Iterator<Item = (usize, &mut Memory)> {
+        let models =
+            self.models.iter_mut().enumerate().filter(|&(unit, _)| self.layout.units[unit].twin_of.is_none());
+        models.flat_map(|(unit, model)| model.memories().iter_mut().map(move |memory| (unit, memory)))
+    }
+
     /// The true value of a signal.
     pub fn get(&self, signal: SignalId) -> f64 {
         self.state.signals.get(signal)
@@ -348,6 +355,7 @@ impl Engine {
         let mut rest = self.state.save(self.layout.fingerprint.save(buffer)?)?;
         for model in &mut self.models {
             rest = model.state().save(rest)?;
+            rest = model.memories().iter().try_fold(rest, |rest, memory| memory.save(rest))?;
         }
         for framer in self.framers.iter().flatten() {
             rest = framer.save(rest)?;
@@ -367,6 +375,7 @@ impl Engine {
         self.state.reserve(&self.layout);
         for model in &mut self.models {
             rest = model.state().restore(rest)?;
+            rest = model.memories().iter_mut().try_fold(rest, |rest, memory| memory.restore(rest))?;
         }
         for framer in self.framers.iter_mut().flatten() {
             rest = framer.restore(rest)?;

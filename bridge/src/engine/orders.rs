@@ -8,7 +8,7 @@ use super::host::HostPhase;
 use super::state::Mode;
 
 /// The longest write to a real unit on SPI or I2C, and the longest answer to a poll.
-pub type Transferred = heapless::Vec<u8, 64>;
+pub type Transferred = heapless::Vec<u8, 160>;
 
 /// An order, already checked against the [`Layout`](super::Layout).
 #[derive(Clone, Debug)]
@@ -92,7 +92,7 @@ pub enum Happening {
         id: u32,
     },
     Host(HostPhase),
-    /// The flight computer wrote this to a unit on SPI or I2C, and the real one must get it too.
+    /// A real unit on SPI or I2C must get this write, of the flight computer's or of our own.
     WriteForReal {
         unit: usize,
         bytes: Transferred,

@@ -105,23 +105,24 @@ impl Pass<'_> {
         }
     }
 
-    /// Something that a model has sent, unprompted or as a reply.
+    /// Something that a model has sent, unprompted or as a reply after `delay`.
     pub(super) fn take_from_model(
         &mut self,
         voice: Voice,
         unit: usize,
         link: Link,
         frame: &[u8],
-        is_reply: bool,
+        delay: Option<Duration>,
     ) {
         let layout = &self.layout.units[unit];
-        match (voice, layout.twin_of) {
-            (Voice::Muted, _) => {}
-            (Voice::ToReal, _) => self.queue_own_request(Member { unit, link }, frame),
-            (_, Some(original)) => self.note_twin_said(original, frame),
-            (Voice::Reply(via), _) if is_reply => {
-                self.hold(via, Purpose::ModelReply, frame, layout.reply_delay)
+        match (voice, layout.twin_of, delay) {
+            (Voice::Muted, ..) => {}
+            (Voice::ToReal, ..) if self.layout.ports[layout.links[link.0].port].bus.kind.is_clocked() => {
+                self.write_to_real(unit, frame)
             }
+            (Voice::ToReal, ..) => self.queue_own_request(Member { unit, link }, frame),
+            (_, Some(original), _) => self.note_twin_said(original, frame),
+            (Voice::Reply(via), _, Some(delay)) => self.hold(via, Purpose::ModelReply, frame, delay),
             _ if self.mode(unit) != Mode::Virtual => {}
             _ => {
                 // On the primary bus and on the backup.
@@ -129,10 +130,10 @@ impl Pass<'_> {
                     layout.links.iter().enumerate().filter(|(_, wired)| wired.model_link == link)
                 {
                     let member = Member { unit, link: Link(index) };
-                    match is_reply {
-                        true => self.hold(member, Purpose::ModelReply, frame, layout.reply_delay),
-                        false if self.is_late => self.state.ports[wired.port].counters.late += 1,
-                        false => self.speak(member, frame, false),
+                    match delay {
+                        Some(delay) => self.hold(member, Purpose::ModelReply, frame, delay),
+                        None if self.is_late => self.state.ports[wired.port].counters.late += 1,
+                        None => self.speak(member, frame, false),
                     }
                 }
             }

@@ -250,11 +250,15 @@ impl Pass<'_> {
         for action in outbox.actions() {
             match *action {
                 Action::Send(link, ref bytes) => {
-                    self.take_from_model(voice, unit, link, outbox.frame(bytes.clone()), false)
+                    self.take_from_model(voice, unit, link, outbox.frame(bytes.clone()), None)
                 }
-                Action::Reply(link, ref bytes) => {
-                    self.take_from_model(voice, unit, link, outbox.frame(bytes.clone()), true)
-                }
+                Action::Reply(link, ref bytes, work) => self.take_from_model(
+                    voice,
+                    unit,
+                    link,
+                    outbox.frame(bytes.clone()),
+                    Some(self.layout.units[unit].reply_delay + work),
+                ),
                 Action::After(Timer(timer), delay) => self.arm(unit, timer, TimerState::Once(now + delay)),
                 Action::Every(Timer(timer), period) => {
                     self.arm(unit, timer, TimerState::Repeating { period, since: now, cycle: 1 })

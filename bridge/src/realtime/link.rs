@@ -14,6 +14,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::{Alarm, MOST_PORTS, Motion, Speed, TimeOrder, Timing};
 use crate::engine::{Happening, Layout, Member, Order, Outcome, Seen, ShadowReport, View};
+use crate::memory_files::Page;
 use crate::ports::{Driver, Health, Lost};
 
 pub const MOST_IN_FLIGHT: usize = 32;
@@ -26,6 +27,8 @@ pub enum Request {
     Observe(Box<Observation>),
     /// Swaps the loop's timing figures for these empty ones.
     TradeTiming(Box<Timing>),
+    /// Fills this with changed pages, as far as it has room.
+    Pages(Vec<Page>),
     Attach(usize, Box<dyn Driver>),
     /// Fills this in with a unit's report.
     Shadow(usize, Box<ShadowReport>),
@@ -33,6 +36,7 @@ pub enum Request {
 
 pub enum Answer {
     Done,
+    Pages(Vec<Page>),
     Obeyed(Outcome),
     Observed(Box<Observation>),
     Timing(Box<Timing>),

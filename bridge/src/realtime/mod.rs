@@ -28,6 +28,7 @@ pub use stepped::{Lockstep, Partner, WhenLost};
 pub use timing::{Clock, Timing};
 
 use crate::engine::{Engine, HostPhase, Order, Output, WhenQuiet};
+use crate::memory_files::Page;
 use crate::mirror::{Mirror, Rejection};
 use crate::ports::{Driver, Inbox, Waits};
 use crate::sys;
@@ -143,6 +144,10 @@ impl Loop {
                 return end;
             }
         }
+    }
+
+    pub fn engine(&mut self) -> &mut Engine {
+        &mut self.engine
     }
 
     /// Runs `on_release` for these units, one after another since they may share a bus. Each soon answers or is
@@ -384,6 +389,10 @@ impl Loop {
             Request::Shadow(unit, mut report) => {
                 (*report).clone_from(self.engine.shadow_report(unit));
                 Answer::Shadow(report)
+            }
+            Request::Pages(mut pages) => {
+                Page::take_changed(&mut self.engine, &mut pages);
+                Answer::Pages(pages)
             }
             Request::Attach(port, driver) => {
                 self.outlet.attach(port, driver);

@@ -1,9 +1,19 @@
-//! One file per device, named as in bench files.
+//! One file or folder for each device, and the parts that several share.
 
+pub mod ads1115;
+pub mod canopen_wheel;
 pub mod coil;
 pub mod cold_gas;
+pub mod imtq;
+pub mod ina226;
 pub mod nsp_wheel;
 pub mod p31u;
 pub mod rm3100;
+mod rotor;
+pub mod st16;
 pub mod stim300;
+pub mod sun_sensor;
 pub mod timing_source;
+mod torquers;
+pub mod ublox_gnss;
+pub mod w25q32;

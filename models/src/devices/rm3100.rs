@@ -1,19 +1,19 @@
 //! A magnetometer with the registers of the PNI RM3100, on SPI or I2C.
 //!
 //! ```text
-//! POLL, or CMM and TMRC ──► measuring time ──► plant.field through the mounting ──► results, data_ready
+//! POLL, or CMM and TMRC ──► measuring time ──► plant.field and the torquers' own ──► results, data_ready
 //! ```
 
-use alloc::sync::Arc;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocols::registers::{READ, Registers};
-use crate::quantity::MAGNETIC_FIELD;
+use super::torquers::Torquers;
+use crate::protocols::clocked::{Clocked, Layout, READ};
+use crate::quantity::{MAGNETIC_FIELD, RATIO};
 use crate::{
-    BusKind, Context, Fields, Input, Link, Model, Mounting, Number, Period, Setup, Signal, Snapshot, Stored,
-    Timer,
+    BusKind, Context, Fields, Input, Link, Model, Mounting, Number, Period, Setup, Signal, Snapshot,
+    SpinWatch, Stored, Timer,
 };
 
 const POLL: u8 = 0x00;
@@ -54,10 +54,12 @@ pub struct Rm3100 {
     starts_continuous: bool,
     noise: f64,
     mounting: Mounting,
+    torquers: Torquers,
     timer: Timer,
     body_field: [Input; 3],
     field: [Signal; 3],
     data_ready: Signal<bool>,
+    dead_axis: Signal,
     state: State,
 }
 
@@ -65,24 +67,21 @@ pub struct Rm3100 {
 struct State {
     registers: heapless::Vec<u8, REGISTERS>,
     pointer: u8,
+    spin: SpinWatch,
 }
 
 pub fn build(unit: &mut Setup) -> Rm3100 {
     let mut is_spi = true;
     let link = unit.link("port", &[BusKind::Spi, BusKind::I2c], |params, bus| {
         is_spi = bus.kind == BusKind::Spi;
-        let (default, range) = if is_spi { ("0", 0..=0xFF) } else { ("0x20", 0x08..=0x77) };
-        let address = params.integer(
-            "address",
-            default,
-            range,
-            "Chip select on SPI; on I2C the address, 0x20 unless given",
-        );
-        (Arc::new(Registers { bus: bus.kind, names: NAMES }), Some(address as u32))
+        Clocked::read(params, bus.kind, Layout::Registers(NAMES), "0x20")
     });
     // On SPI the image answers the one transfer that matters: the address of the results, then nine bytes.
-    unit.publishes(link, if is_spi { 10 } else { REGISTERS });
-    unit.polls(link, &[if is_spi { READ | RESULTS } else { RESULTS }], 9);
+    match is_spi {
+        true => unit.publishes(link, 10, "every transfer is 10 bytes and reads STATUS and the results"),
+        false => unit.publishes(link, REGISTERS, "reading the results does not clear data ready"),
+    }
+    unit.polls(link, &[if is_spi { READ | RESULTS } else { RESULTS }], 9, Duration::ZERO);
     unit.electrical("1 ms", "0 s", "10 mW");
     let sensor = Rm3100 {
         is_spi,
@@ -99,6 +98,7 @@ pub fn build(unit: &mut Setup) -> Rm3100 {
             "Standard deviation at 200 cycles",
         ),
         mounting: Mounting::read(unit.params),
+        torquers: Torquers::declare(unit, "[0, 0, 0.15]"),
         timer: unit.timer(),
         body_field: unit.vector_input(
             "field_from",
@@ -108,6 +108,12 @@ pub fn build(unit: &mut Setup) -> Rm3100 {
         ),
         field: unit.vector("field", MAGNETIC_FIELD, "Field in its own frame, at the last measurement"),
         data_ready: unit.flag("data_ready", "The DRDY pin"),
+        dead_axis: unit.failure(
+            "dead_axis",
+            1.0,
+            RATIO,
+            "Failure: axis 1, 2 or 3 reads zero and fails its self-test",
+        ),
         state: State::default(),
     };
     sensor.field.iter().for_each(|&axis| unit.tolerate(axis, 12.0 * sensor.noise));
@@ -162,6 +168,11 @@ impl Rm3100 {
     fn read(&mut self, cx: &mut Context, bytes: &mut [u8]) {
         for byte in bytes {
             let register = self.advance();
+            let is_awaited = register == STATUS && self.stored(POLL) != 0 && !self.is_continuous();
+            if is_awaited && self.state.spin.is_spinning(cx) {
+                cx.cancel(self.timer);
+                self.timer(cx, self.timer);
+            }
             *byte = self.peek(cx, register);
             if register == RESULTS && self.stored(HSHAKE) & CLEAR_ON_READ != 0 {
                 cx.set(self.data_ready, false);
@@ -202,7 +213,7 @@ impl Model for Rm3100 {
     }
 
     fn boot(&mut self, cx: &mut Context) {
-        self.state = State { registers: [0; REGISTERS].into(), pointer: 0 };
+        self.state = State { registers: [0; REGISTERS].into(), ..State::default() };
         self.store(CYCLE_COUNTS, [(USUAL_CYCLES as u16).to_be_bytes(); 3].as_flattened());
         self.store(TMRC, &[0x96]);
         self.store(HSHAKE, &[0x1B]);
@@ -258,16 +269,19 @@ impl Model for Rm3100 {
     }
 
     fn timer(&mut self, cx: &mut Context, _: Timer) {
-        let truth = self.mounting.sense(cx.read_vector(self.body_field));
+        let truth = self.mounting.sense(cx.read_vector(self.body_field) + self.torquers.field(cx));
+        let dead_axis = (cx.get(self.dead_axis) as u8).checked_sub(1).filter(|&axis| axis < 3);
         for (axis, cycles) in self.axes() {
             let error = self.noise * libm::sqrt(USUAL_CYCLES / f64::from(cycles)) * cx.rng().normal();
             let microtesla = cx.measure(self.field[axis], truth[axis], error).clamp(-RANGE, RANGE) * 1e6;
             let counts =
                 (libm::round(microtesla * gain(cycles.into())) as i32).clamp(-(1 << 23), (1 << 23) - 1);
+            let counts = if dead_axis == Some(axis as u8) { 0 } else { counts };
             self.store(RESULTS + 3 * axis as u8, &counts.to_be_bytes()[1..]);
         }
         if self.stored(BIST) & SELF_TEST != 0 {
-            self.store(BIST, &[self.stored(BIST) | self.stored(POLL) & ALL_AXES]);
+            let sound = ALL_AXES & !dead_axis.map_or(0, |axis| 0x10 << axis);
+            self.store(BIST, &[self.stored(BIST) | self.stored(POLL) & sound]);
         }
         self.store(POLL, &[0]);
         cx.set(self.data_ready, true);

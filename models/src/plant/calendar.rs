@@ -21,6 +21,14 @@ pub fn midnight(year: i64, month: i64, day: i64) -> f64 {
     days as f64 * DAY
 }
 
+/// The year, month and day that `utc` falls in.
+pub fn date(utc: f64) -> [i64; 3] {
+    let guess = 1970 + (utc / (365.2425 * DAY)) as i64;
+    let year = (guess - 1..=guess + 1).rfind(|&year| midnight(year, 1, 1) <= utc).unwrap_or(guess);
+    let month = (1..=12).rfind(|&month| midnight(year, month, 1) <= utc).unwrap_or(1);
+    [year, month, 1 + ((utc - midnight(year, month, 1)) / DAY) as i64]
+}
+
 /// How far GPS time is ahead of UTC.
 pub fn leap_seconds(utc: f64) -> f64 {
     LEAP_SECONDS_IN_2000
@@ -84,6 +92,17 @@ mod tests {
         }
         for text in ["2023-02-29", "2024-13-01", "2024-01-01T24:00", "2024-01-01T1:1:nan", "01/02/2024", ""] {
             assert_eq!(parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn dates_turn_at_midnight() {
+        for (text, day) in [
+            ("2024-02-29T23:59:59", [2024, 2, 29]),
+            ("2099-12-31T23:59:59", [2099, 12, 31]),
+            ("2000-01-01", [2000, 1, 1]),
+        ] {
+            assert_eq!(date(parse(text).unwrap()), day);
         }
     }
 

@@ -89,6 +89,20 @@ pub fn gravity(position: DVec3, pole: DVec3, j2: f64) -> DVec3 {
     (position + bulge * (1.5 * j2 * RADIUS * RADIUS / square)) * (-MU / (square * libm::sqrt(square)))
 }
 
+/// The Earth-fixed place at a latitude, longitude and height.
+pub fn from_geodetic([latitude, longitude, height]: [f64; 3]) -> DVec3 {
+    let [_, _, down] = north_east_down(latitude, longitude);
+    let squash = (1.0 - FLATTENING) * (1.0 - FLATTENING);
+    let prime_vertical = RADIUS / libm::sqrt(1.0 - (1.0 - squash) * down.z * down.z);
+    -down * (DVec3::new(1.0, 1.0, squash) * prime_vertical + height)
+}
+
+/// The local axes, in the Earth-fixed frame.
+pub fn north_east_down(latitude: f64, longitude: f64) -> [DVec3; 3] {
+    let ((sin, cos), outward) = (libm::sincos(latitude), glam::DVec2::from_angle(longitude));
+    [(outward * -sin).extend(cos), outward.perp().extend(0.0), (outward * -cos).extend(-sin)]
+}
+
 /// Latitude, longitude and height above the ellipsoid, by Bowring's formula.
 pub fn geodetic(fixed: DVec3) -> [f64; 3] {
     let eccentricity_squared = FLATTENING * (2.0 - FLATTENING);

@@ -6,13 +6,13 @@
 //! ```
 
 use alloc::format;
-use core::f64::consts::PI;
 
 use glam::DVec3;
 
-use super::{SLOW_STEP, earth};
+use super::SLOW_STEP;
+use super::light::Sky;
 use crate::quantity::*;
-use crate::{Context, Input, Model, Mounting, Setup, Signal, Snapshot};
+use crate::{Context, Model, Mounting, Setup, Signal, Snapshot};
 
 pub struct Face {
     normal: DVec3,
@@ -22,13 +22,7 @@ pub struct Face {
     /// The share of the light on the face that becomes electric power.
     conversion: f64,
 
-    sun: [Input; 3],
-    nadir: [Input; 3],
-    sunlight: Input,
-    altitude: Input,
-    solar_flux: Input,
-    albedo: Input,
-    earth_infrared: Input,
+    sky: Sky,
 
     /// Direct, reflected and infrared.
     fluxes: [Signal; 3],
@@ -59,13 +53,7 @@ pub fn build(unit: &mut Setup) -> Face {
         emissivity,
         conversion: if supply.is_some() || p.has("cells") { cells * efficiency } else { 0.0 },
 
-        sun: unit.plant_vector("sun", RATIO),
-        nadir: unit.plant_vector("nadir", RATIO),
-        sunlight: unit.plant_input("sunlight", RATIO),
-        altitude: unit.plant_input("altitude", LENGTH),
-        solar_flux: unit.plant_input("solar_flux", FLUX),
-        albedo: unit.plant_input("albedo", RATIO),
-        earth_infrared: unit.plant_input("earth_infrared", FLUX),
+        sky: Sky::declare(unit),
 
         fluxes: [
             unit.real("flux.sun", FLUX, "Direct sunlight that falls on it"),
@@ -88,19 +76,6 @@ pub fn build(unit: &mut Setup) -> Face {
     face
 }
 
-/// The view factor from a plate to a sphere, `distance` radii from its centre. `cos` is of the angle from the
-/// plate's normal to that centre.
-fn view_factor(distance: f64, cos: f64) -> f64 {
-    let square = distance * distance;
-    if cos.abs() * distance >= 1.0 {
-        return cos.max(0.0) / square;
-    }
-    let (tangent, sin) = (libm::sqrt(square - 1.0), libm::sqrt(1.0 - cos * cos));
-    let cut = cos * libm::acos((-tangent * cos / sin).clamp(-1.0, 1.0))
-        - tangent * libm::sqrt(1.0 - square * cos * cos);
-    0.5 - libm::asin((tangent / (distance * sin)).min(1.0)) / PI + cut / (PI * square)
-}
-
 impl Model for Face {
     fn state(&mut self) -> &mut dyn Snapshot {
         &mut self.state
@@ -112,15 +87,7 @@ impl Model for Face {
     }
 
     fn step(&mut self, cx: &mut Context, _: f64) {
-        let (sun, nadir, flux) =
-            (cx.read_vector(self.sun), cx.read_vector(self.nadir), cx.read(self.solar_flux));
-        let distance = 1.0 + cx.read(self.altitude).max(0.0) / earth::RADIUS;
-        let earth_view =
-            if nadir == DVec3::ZERO { 0.0 } else { view_factor(distance, self.normal.dot(nadir)) };
-        let direct = flux * cx.read(self.sunlight) * self.normal.dot(sun).max(0.0);
-        // All the Earth in view counts as lit like the point below.
-        let reflected = flux * cx.read(self.albedo) * (-nadir.dot(sun)).max(0.0) * earth_view;
-        let infrared = cx.read(self.earth_infrared) * earth_view;
+        let [direct, reflected, infrared] = self.sky.fluxes(cx, self.normal);
         cx.set_vector(self.fluxes, DVec3::new(direct, reflected, infrared));
 
         let light = (direct + reflected) * self.area;
@@ -130,25 +97,5 @@ impl Model for Face {
             self.heat,
             (light * self.absorptivity - power).max(0.0) + infrared * self.area * self.emissivity,
         );
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_view_factor_is_the_sum_over_the_sky() {
-        let (steps, distance) = (400, 1.08f64);
-        let (ring, sector) = ((1.0 / distance).asin() / f64::from(steps), 2.0 * PI / f64::from(steps));
-        for tilt in [0.0f64, 0.3, 0.9, 1.57, 2.2, 2.9] {
-            let patches = (0..steps * steps).map(|index| {
-                let (off, around) =
-                    ((f64::from(index / steps) + 0.5) * ring, f64::from(index % steps) * sector);
-                let facing = tilt.cos() * off.cos() + tilt.sin() * off.sin() * around.cos();
-                facing.max(0.0) * off.sin() * ring * sector / PI
-            });
-            assert!((view_factor(distance, tilt.cos()) - patches.sum::<f64>()).abs() < 1e-5, "{tilt}");
-        }
     }
 }

@@ -6,6 +6,7 @@ pub mod earth;
 mod elements;
 pub mod face;
 mod igrf;
+pub mod light;
 mod orbit;
 pub mod spacecraft;
 mod sun;

@@ -1,9 +1,14 @@
 //! Link layers and frame layouts, apart from any device's behaviour.
 
+pub mod canopen;
+pub mod clocked;
 pub mod csp;
+pub mod imtq;
+pub mod nmea;
 pub mod nsp;
 pub mod nsp_wheel;
 pub mod p31u;
-pub mod registers;
 pub mod slip;
+pub mod st16;
 pub mod stim300;
+pub mod ubx;

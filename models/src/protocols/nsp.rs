@@ -10,6 +10,7 @@ use alloc::boxed::Box;
 use crc::{CRC_16_MCRF4XX, Crc};
 use serde::{Deserialize, Serialize};
 
+use super::clocked::{Names, name_of};
 use super::slip;
 use crate::{Address, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
 
@@ -17,6 +18,7 @@ pub const PING: u8 = 0x00;
 pub const INIT: u8 = 0x01;
 pub const READ_FILE: u8 = 0x07;
 pub const WRITE_FILE: u8 = 0x08;
+pub const READ_EDAC: u8 = 0x09;
 
 const COMMAND_NAMES: [&str; 11] = [
     "PING",
@@ -65,14 +67,24 @@ impl<'a> Message<'a> {
         self.control & POLL_OR_FINAL != 0
     }
 
+    /// INIT with no address restarts the bootloader.
+    pub fn is_reset(&self) -> bool {
+        self.command() == INIT && self.data.is_empty()
+    }
+
     pub fn is_acknowledged(&self) -> bool {
         self.control & ACK != 0
     }
 
     /// The reply that carries `data`, or a refusal, which echoes the request's data.
     pub fn reply(&self, data: Option<&[u8]>) -> Frame {
+        self.reply_part(data, true)
+    }
+
+    /// One message of a reply that may have several.
+    pub fn reply_part(&self, data: Option<&[u8]>, is_final: bool) -> Frame {
         let ack = if data.is_some() { ACK } else { 0 };
-        let control = POLL_OR_FINAL | ack | self.control & (B_BIT | COMMAND_MASK);
+        let control = (POLL_OR_FINAL * u8::from(is_final)) | ack | self.control & (B_BIT | COMMAND_MASK);
         let mut frame = Frame::new();
         frame.put(&[self.source, self.destination, control]).put(data.unwrap_or(self.data)).put(&[0, 0]);
         seal(&mut frame);
@@ -115,6 +127,7 @@ impl Framer for NspFramer {
 
 /// NSP, with one product's way of reading the data of its own commands.
 pub struct Nsp {
+    pub commands: Names,
     pub decode_data: fn(&Message, Direction, &mut Fields),
 }
 
@@ -144,6 +157,7 @@ impl Protocol for Nsp {
         Message::parse(request).zip(Message::parse(reply)).is_some_and(|(request, reply)| {
             (request.source, request.destination, request.command())
                 == (reply.destination, reply.source, reply.command())
+                && reply.polls()
         })
     }
 
@@ -159,7 +173,7 @@ impl Protocol for Nsp {
         let Some(message) = Message::parse(frame) else { return fields.rest(frame) };
         match COMMAND_NAMES.get(usize::from(message.command())).filter(|name| !name.is_empty()) {
             Some(name) => fields.add("command", Value::Word(name)),
-            None => fields.add("command", Value::Code(message.command().into())),
+            None => fields.add("command", name_of(self.commands, message.command())),
         }
         fields.add("from", Value::Code(message.source.into()));
         fields.add("to", Value::Code(message.destination.into()));
@@ -197,7 +211,7 @@ mod tests {
         let reply = Message::parse(&request).unwrap().reply(None);
         assert_eq!(*reply, hex("11 20 88 00 00 00 00 00 00 70 12"));
 
-        let nsp = Nsp { decode_data: |_, _, _| {} };
+        let nsp = Nsp { commands: &[], decode_data: |_, _, _| {} };
         assert!(nsp.expects_reply(&request) && nsp.answers(&request, &reply));
         assert!(!nsp.answers(&hex("20 11 80 49 32"), &reply));
         assert_eq!(nsp.address(&reply, Direction::FromUnit), Address::Unit(0x20));

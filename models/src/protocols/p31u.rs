@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use super::clocked::Layout;
 use crate::quantity::{CURRENT, TEMPERATURE, TIME, VOLTAGE};
 use crate::{Direction, Fields, Number, Stored, Value};
 
@@ -14,6 +15,8 @@ pub const CURRENT_NAMES: [&str; RAILS] =
 pub const BATTERY_MODES: [&str; 5] = ["initial", "critical", "safe", "normal", "full"];
 
 pub mod port {
+    pub const PING: u8 = 1;
+    pub const REBOOT: u8 = 4;
     pub const HOUSEKEEPING: u8 = 8;
     pub const SET_OUTPUTS: u8 = 9;
     pub const SET_OUTPUT: u8 = 10;
@@ -40,7 +43,10 @@ pub mod at {
     pub const OUTPUT_STATES: usize = 32;
     pub const SECONDS_TO_ON: usize = 40;
     pub const SECONDS_TO_OFF: usize = 56;
-    pub const GROUND_WATCHDOG_SECONDS: usize = 88;
+    pub const LATCH_UPS: usize = 72;
+    /// These two have a u32 for the I2C watchdog, and then one for the ground's.
+    pub const WATCHDOG_SECONDS: usize = 84;
+    pub const WATCHDOG_RESETS: usize = 94;
     pub const BOOT_COUNT: usize = 110;
     pub const TEMPERATURES: usize = 114;
     pub const BOOT_CAUSE: usize = 126;
@@ -56,8 +62,24 @@ pub fn port_replies(number: u8) -> bool {
     matches!(number, port::HOUSEKEEPING | port::HEATER | port::GET_CONFIG | port::GET_BATTERY_CONFIG)
 }
 
+/// On I2C a request is the port and its arguments, and a reply is the port, an error code and the data.
+pub const ON_I2C: Layout = Layout::Commands {
+    changes: |number| {
+        !matches!(number, port::PING | port::HOUSEKEEPING | port::GET_CONFIG | port::GET_BATTERY_CONFIG)
+    },
+    decode: |frame, direction, fields| match (direction, frame) {
+        (Direction::ToUnit, &[number, ref payload @ ..])
+        | (Direction::FromUnit, &[number, 0, ref payload @ ..]) => {
+            decode_payload(number, payload, direction, fields)
+        }
+        _ => fields.rest(frame),
+    },
+};
+
 fn command_name(number: u8) -> &'static str {
     match number {
+        port::PING => "PING",
+        port::REBOOT => "REBOOT",
         port::HOUSEKEEPING => "HOUSEKEEPING",
         port::SET_OUTPUTS => "SET_OUTPUTS",
         port::SET_OUTPUT => "SET_OUTPUT",
@@ -100,7 +122,7 @@ pub fn decode_payload(number: u8, payload: &[u8], direction: Direction, fields: 
 }
 
 /// A reply does not say which part it is, but each part has a length of its own.
-fn decode_housekeeping(payload: &[u8], fields: &mut Fields) {
+pub fn decode_housekeeping(payload: &[u8], fields: &mut Fields) {
     let Some(part) = HOUSEKEEPING_PARTS.iter().find(|part| part.len() == payload.len()) else {
         return fields.rest(payload);
     };
@@ -118,7 +140,7 @@ fn decode_housekeeping(payload: &[u8], fields: &mut Fields) {
     for (output, name) in OUTPUT_NAMES.into_iter().enumerate() {
         fields.stored_flag(name, from(at::OUTPUT_STATES + output));
     }
-    if let Some(&bytes) = from(at::GROUND_WATCHDOG_SECONDS).first_chunk() {
+    if let Some(&bytes) = from(at::WATCHDOG_SECONDS + 4).first_chunk() {
         fields.incidental("ground_watchdog", Value::Real(u32::from_be_bytes(bytes).into(), TIME.si()));
     }
     if let Some(&bytes) = from(at::BOOT_COUNT).first_chunk() {

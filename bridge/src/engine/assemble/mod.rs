@@ -19,6 +19,7 @@ pub use ports::{Duty, PortPlan};
 
 /// Advice costs a pass over every name, so a file with thousands of mistakes gets it for the first few.
 const MOST_ADVISED: usize = 20;
+const MOST_MEMORY: usize = 256 << 20;
 
 pub struct Blueprint {
     pub tick: Period,
@@ -70,8 +71,9 @@ struct Assembly<'a> {
 }
 
 impl Blueprint {
-    pub fn assemble(self) -> Result<Engine, Vec<Flaw>> {
+    pub fn assemble(mut self) -> Result<Engine, Vec<Flaw>> {
         let layout = Assembly::new(&self).finish()?;
+        self.allocate_memories()?;
         let modes: Vec<Mode> = self.units.iter().map(|unit| unit.mode).collect();
         let mut state = State::new(&layout, &modes);
         for (index, _) in layout.listeners.iter().enumerate().filter(|(_, listeners)| !listeners.is_empty()) {
@@ -89,6 +91,25 @@ impl Blueprint {
         };
         engine.pass(Time::ZERO, &mut ()).0.start();
         Ok(engine)
+    }
+
+    /// A twin is only compared with a real unit, and needs none.
+    fn allocate_memories(&mut self) -> Result<(), Vec<Flaw>> {
+        let mut total = 0;
+        for (unit, plan) in self.units.iter_mut().enumerate().filter(|(_, plan)| plan.twin_of.is_none()) {
+            total += plan.model.memories().iter().map(|memory| memory.size).sum::<usize>();
+            if total > MOST_MEMORY {
+                let cause = format!("the units have more than {} MiB of storage", MOST_MEMORY >> 20);
+                return Err(vec![Flaw {
+                    place: Place::Unit(unit),
+                    key: "model".into(),
+                    cause,
+                    fix: "split the bench".into(),
+                }]);
+            }
+            plan.model.memories().iter_mut().for_each(|memory| memory.load(&[]));
+        }
+        Ok(())
     }
 }
 
@@ -151,12 +172,17 @@ impl<'a> Assembly<'a> {
                 .clone()
                 .map(|real| RealSide { power: real.power.map(|power| SignalId(first + power.0)), ..real }),
             twin_of: plan.twin_of,
-            wiring: Wiring { first_signal: SignalId(first), inputs: Vec::new() },
+            wiring: Wiring {
+                first_signal: SignalId(first),
+                inputs: Vec::new(),
+                is_in_lockstep: self.blueprint.replies_at_once,
+            },
             signal_count: plan.declaration.signals.len(),
             electrical: plan.declaration.electrical,
             reply_delay: electrical.map(|electrical| electrical.reply_delay).unwrap_or_default(),
             links: Vec::new(),
             sums: Vec::new(),
+            memory_file: plan.declaration.memory_file.clone(),
             timers: plan.declaration.timers,
             step_every: plan.step_every,
         });
@@ -210,7 +236,9 @@ impl<'a> Assembly<'a> {
             let listener = if is_supply { Listener::Supply { unit } } else { Listener::Line { unit, line } };
             self.layout.listeners[source.0].push(listener);
         }
-        if let Some(owner) = self.layout.owner(source).filter(|_| is_supply || spec.unit.is_some()) {
+        if let Some(owner) =
+            self.layout.owner(source).filter(|_| is_supply || (spec.unit.is_some() && !spec.delayed))
+        {
             self.needs[unit].push((owner, &spec.key));
         }
         Some(source)

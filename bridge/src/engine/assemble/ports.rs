@@ -207,7 +207,7 @@ impl Assembly<'_> {
                     format!("the bridge must be the controller on `{}`", layout.name),
                     "give that port role = \"controller\"".into(),
                 )),
-                Duty::Controller if spec.poll.is_none() => {
+                Duty::Controller if spec.poll.is_empty() => {
                     Some(("this model cannot poll a real unit".into(), "remove `real_port`".into()))
                 }
                 _ => self

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Direction, Field, Fields, Link, Time, Value, Wire};
+use flatbridge_models::{Direction, Field, Fields, Link, SignalKind, Time, Value, Wire};
 use serde::{Deserialize, Serialize};
 
 use super::{Kept, Pending, RealState};
@@ -208,38 +208,38 @@ impl Pass<'_> {
     pub(super) fn compare_unprompted(&mut self, member: Member, frame: &[u8]) {
         let expected =
             self.twin_of(member.unit).and_then(|_| self.state.reals[member.unit].twin_said.clone());
-        if let Some(expected) =
-            expected.filter(|expected| expected.len() == frame.len() && expected.first() == frame.first())
-        {
+        let protocol = &self.layout.link(member).protocol;
+        if let Some(expected) = expected.filter(|expected| protocol.is_same_kind(expected, frame)) {
             self.compare_frames(member, frame, &expected);
         }
     }
 
     pub(super) fn compare_poll(&mut self, unit: usize, answer: &[u8]) {
-        let link = &self.layout.units[unit].links[0];
-        let (Some(twin), Some((written, _))) = (self.twin_of(unit), &link.poll) else { return };
-        let (mut request, mut expected) = (Kept::new(), Kept::new());
-        request.extend_from_slice(written).ok();
-        expected.resize(answer.len(), 0xFF).ok();
-        if self.layout.ports[link.port].bus.kind == flatbridge_models::BusKind::Spi {
-            request.resize(answer.len(), 0).ok();
-        }
-        self.write_to_twin(unit, &request, &mut expected);
+        let Some(twin) = self.twin_of(unit) else { return };
+        self.state.reals[unit].report.frames += 1;
         let models = std::mem::take(&mut self.models);
-        self.compare(unit, answer, &expected, |bytes, fields| models[twin].interpret(bytes, fields));
+        let mut compare = |field: Field| {
+            let Some(signal) = self.layout.signal_of(twin, field.name).filter(|_| !field.is_incidental)
+            else {
+                return;
+            };
+            let value = self.state.signals.get(signal);
+            let model = match &self.layout.signals[signal.0].kind {
+                SignalKind::Choice(words) => {
+                    words.get(value as usize).map_or(Reading::Absent, |word| Reading::of(Value::Word(word)))
+                }
+                _ => Reading::Number(value),
+            };
+            self.compare_field(unit, field, model);
+        };
+        models[twin].interpret(answer, &mut Fields(&mut compare));
         self.models = models;
     }
 
     fn compare_frames(&mut self, member: Member, real: &[u8], expected: &[u8]) {
         let protocol = &self.layout.link(member).protocol;
-        self.compare(member.unit, real, expected, |bytes, fields| {
-            protocol.decode(bytes, Direction::FromUnit, fields)
-        });
-    }
-
-    fn compare(&mut self, unit: usize, real: &[u8], expected: &[u8], decode: impl Fn(&[u8], &mut Fields)) {
-        self.state.reals[unit].report.frames += 1;
-        let mut compare_field = |field: Field| {
+        self.state.reals[member.unit].report.frames += 1;
+        let mut compare = |field: Field| {
             let mut model = Reading::Absent;
             let mut find = |other: Field| {
                 if other.name == field.name && model == Reading::Absent {
@@ -247,11 +247,11 @@ impl Pass<'_> {
                 }
             };
             if !field.is_incidental {
-                decode(expected, &mut Fields(&mut find));
-                self.compare_field(unit, field, model);
+                protocol.decode(expected, Direction::FromUnit, &mut Fields(&mut find));
+                self.compare_field(member.unit, field, model);
             }
         };
-        decode(real, &mut Fields(&mut compare_field));
+        protocol.decode(real, Direction::FromUnit, &mut Fields(&mut compare));
     }
 
     fn compare_field(&mut self, unit: usize, field: Field, model: Reading) {

@@ -358,6 +358,7 @@ impl Pass<'_> {
         let models = std::mem::take(&mut self.models);
         models[unit].interpret(answer, &mut Fields(&mut |field| self.learn_field(unit, field, true)));
         self.models = models;
+        self.call(unit, |model, cx| model.adopt(cx));
     }
 }
 

@@ -1,6 +1,8 @@
-//! The CubeSat Space Protocol, versions 1 and 2. A frame is one packet: header, payload, optional CRC-32C.
+//! The CubeSat Space Protocol, versions 1 and 2. A frame is one packet: header, payload, optional CRC-32C. On KISS
+//! another CRC follows.
 
 mod can;
+mod kiss;
 pub mod services;
 
 use alloc::boxed::Box;
@@ -161,14 +163,41 @@ fn damage(version: Version, frame: &[u8]) -> Option<Damage> {
     (!crc.is_empty() && !matches(packet.payload) && !matches(covered)).then_some(Damage::Checksum)
 }
 
-/// CSP on CAN, with one product's use of the ports above the services.
-pub struct CspOnCan {
+/// What carries the packets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Carrier {
+    Can,
+    Kiss,
+}
+
+impl Carrier {
+    /// The packet in a frame.
+    pub fn open(self, frame: &[u8]) -> &[u8] {
+        &frame[..frame.len().saturating_sub(self.overhead())]
+    }
+
+    /// The frame around a packet.
+    pub fn wrap(self, version: Version, mut packet: Frame) -> Frame {
+        if self == Self::Kiss {
+            kiss::seal(version, packet.put(&[0; CRC_LENGTH]));
+        }
+        packet
+    }
+
+    fn overhead(self) -> usize {
+        if self == Self::Kiss { CRC_LENGTH } else { 0 }
+    }
+}
+
+/// CSP, with one product's use of the ports above the services.
+pub struct Csp {
+    pub carrier: Carrier,
     pub version: Version,
     pub port_replies: fn(u8) -> bool,
     pub decode_payload: fn(u8, &[u8], Direction, &mut Fields),
 }
 
-impl Protocol for CspOnCan {
+impl Protocol for Csp {
     fn framing(&self) -> &str {
         match self.version {
             Version::V1 => "csp-v1",
@@ -177,11 +206,17 @@ impl Protocol for CspOnCan {
     }
 
     fn framer(&self, _: Direction) -> Box<dyn Framer> {
-        Box::new(can::Reassembler::new(self.version))
+        match self.carrier {
+            Carrier::Can => Box::new(can::Reassembler::new(self.version)),
+            Carrier::Kiss => Box::new(kiss::Decoder::new(self.version)),
+        }
     }
 
     fn encode(&self, frame: &[u8], _: Direction, sequence: u64, wire: &mut dyn FnMut(Wire)) {
-        can::fragment(self.version, frame, sequence as u32, wire);
+        match self.carrier {
+            Carrier::Can => can::fragment(self.version, frame, sequence as u32, wire),
+            Carrier::Kiss => kiss::encode(frame, wire),
+        }
     }
 
     fn address(&self, frame: &[u8], direction: Direction) -> Address {
@@ -210,11 +245,16 @@ impl Protocol for CspOnCan {
     }
 
     fn repair(&self, frame: &mut [u8], _: Direction) {
-        seal(self.version, frame);
+        let length = self.carrier.open(frame).len();
+        seal(self.version, &mut frame[..length]);
+        if self.carrier == Carrier::Kiss {
+            kiss::seal(self.version, frame);
+        }
     }
 
     fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
-        let Some(Packet { header, payload, .. }) = Packet::parse(self.version, frame) else {
+        let Some(Packet { header, payload, .. }) = Packet::parse(self.version, self.carrier.open(frame))
+        else {
             return fields.rest(frame);
         };
         let port = if direction == Direction::ToUnit { header.destination_port } else { header.source_port };

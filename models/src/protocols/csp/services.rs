@@ -12,7 +12,7 @@ const UPTIME: u8 = 6;
 const NAMES: [&str; 7] =
     ["MANAGEMENT", "PING", "PROCESSES", "FREE_MEMORY", "REBOOT", "FREE_BUFFERS", "UPTIME"];
 
-const REBOOT_KEY: [u8; 4] = [0x80, 0x07, 0x80, 0x07];
+pub const REBOOT_KEY: [u8; 4] = [0x80, 0x07, 0x80, 0x07];
 const IDENTIFY: u8 = 1;
 const MANAGEMENT_REQUEST: u8 = 0x00;
 const MANAGEMENT_REPLY: u8 = 0xFF;

@@ -1,0 +1,132 @@
+"""A flight computer for config/full.toml: from a tumble, through magnetic detumbling, to pointing +x at the Sun.
+
+flatbridge run config/full.toml --dir run --lockstep flight --speed max
+python host/examples/cubesat/flight.py run
+"""
+
+import argparse
+import math
+from pathlib import Path
+
+import drivers
+from drivers import Vector
+
+from flatbridge import Clock, I2c, Spi
+
+INERTIA = [0.05, 0.04, 0.02]
+ROTOR_INERTIA = 5e-5
+ORBIT = 5677
+CYCLE = 1.0
+# The rest of each cycle lets the torquers' field die away before the magnetometer is read.
+TORQUING = 0.7
+WHEELS, IMU, MAGNETICS, TRACKER, GNSS = 0, 1, 3, 4, 5
+
+B_DOT_GAIN = 1e5
+SLOW_ENOUGH = math.radians(0.5)
+# Per second: of the pointing error, of the rate error, and of the wheels' momentum.
+POINTING_GAIN, RATE_GAIN, DUMPING_GAIN = 0.03, 0.4, 0.002
+FASTEST_SLEW = math.radians(1)
+
+
+def cross(a: Vector, b: Vector) -> Vector:
+    return [a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)]
+
+
+def scaled(vector: Vector, factor: float) -> Vector:
+    return [part * factor for part in vector]
+
+
+class Computer:
+    def __init__(self, folder: Path, clock: Clock) -> None:
+        ports, i2c, spi = folder / "ports", I2c(folder, "i2c"), Spi(folder, "spi")
+        can, nsp = drivers.Can(ports / "bus"), drivers.Uart(ports / "nsp")
+        self.clock, self.eps, self.monitor = clock, drivers.Eps(can), drivers.PowerMonitor(i2c)
+        self.wheels = (drivers.NspWheel(nsp, 0x20), drivers.NspWheel(nsp, 0x21), drivers.CanopenWheel(can, 0x3C))
+        self.magnetometer, self.torquers = drivers.Magnetometer(spi), drivers.Torquers(i2c)
+        self.imu, self.gnss = drivers.Imu(drivers.Uart(ports / "imu")), drivers.Gnss(drivers.Uart(ports / "gnss"))
+        self.sun_sensors, self.tracker = drivers.SunSensors(i2c, clock), drivers.StarTracker(nsp)
+        self.log, self.next_report = drivers.Log(spi, clock), 0.0
+
+    def next_cycle(self) -> None:
+        self.clock.sleep_until((self.clock.now // CYCLE + 1) * CYCLE)
+        self.gnss.listen()
+
+    def is_report_due(self) -> bool:
+        return self.clock.now >= self.next_report
+
+    def report(self, state: str) -> None:
+        volts, amperes = self.monitor.read()
+        place = "no fix" if self.gnss.place is None else "over {:+5.1f} {:+6.1f}".format(*self.gnss.place)
+        line = f"{self.clock.now:6.0f} s  {state:<52} battery {volts:.2f} V {amperes:+.2f} A  {place}"
+        self.log.append(line)
+        print(line, flush=True)
+        self.next_report = (self.clock.now // 300 + 1) * 300
+
+    def start(self) -> None:
+        self.clock.sleep(0.5)
+        self.eps.switch({MAGNETICS, GNSS})
+        self.clock.sleep(1)
+        self.gnss.only_gga()
+
+    def detumble(self, until: float) -> bool:
+        """B-dot, until the field has turned slowly for a minute. Returns whether it got there."""
+        earlier, calm_since = None, self.clock.now
+        while self.clock.now - calm_since < 60:
+            if self.clock.now >= until:
+                return False
+            self.next_cycle()
+            self.magnetometer.measure()
+            self.clock.sleep(0.01)
+            field = self.magnetometer.field()
+            change = [(now - then) / CYCLE for now, then in zip(field, earlier or field, strict=True)]
+            self.torquers.drive(scaled(change, -B_DOT_GAIN), TORQUING)
+            turning = math.hypot(*change) / math.hypot(*field)
+            if earlier and self.is_report_due():
+                self.report(f"detumbling: the field turns at {math.degrees(turning):.2f} deg/s")
+            earlier, calm_since = field, calm_since if turning < SLOW_ENOUGH else self.clock.now
+        return True
+
+    def point(self, until: float) -> None:
+        """Turns +x to the Sun with the wheels, holds still in eclipse, and unloads the wheels with the torquers."""
+        self.eps.switch({MAGNETICS, GNSS, WHEELS, IMU, TRACKER})
+        self.clock.sleep(1)
+        for unit in (*self.wheels, self.tracker):
+            unit.start()
+        self.imu.discard()
+        self.report("slow enough: wheels, IMU and star tracker are on")
+        self.clock.sleep(0.1)
+        stored = [0.0, 0.0, 0.0]
+        while self.clock.now < until:
+            self.next_cycle()
+            self.magnetometer.measure()
+            rate, sun = self.imu.rate(), self.sun_sensors.direction()
+            error, wanted = 0.0, [0.0, 0.0, 0.0]
+            if sun is not None:
+                error, axis = math.acos(sun[0]), cross([1, 0, 0], sun)
+                wanted = scaled(axis, min(POINTING_GAIN * error, FASTEST_SLEW) / (math.hypot(*axis) or 1))
+            for i, wheel in enumerate(self.wheels):
+                stored[i] += RATE_GAIN * CYCLE * INERTIA[i] * (rate[i] - wanted[i])
+                wheel.set_speed(stored[i] / ROTOR_INERTIA)
+
+            self.clock.sleep(0.002)
+            field = self.magnetometer.field()
+            self.torquers.drive(scaled(cross(stored, field), DUMPING_GAIN / math.hypot(*field) ** 2), TORQUING)
+            if self.is_report_due():
+                light = "in eclipse" if sun is None else f"{math.degrees(error):.1f} deg off the Sun"
+                self.report(f"pointing: {light}, {'stars solved' if self.tracker.attitude() else 'no stars'}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="the bench's run folder")
+    parser.add_argument("--orbits", type=float, default=3, help="how long to fly; default: %(default)s")
+    options = parser.parse_args()
+    with Clock(options.folder) as clock:
+        computer = Computer(options.folder, clock)
+        computer.start()
+        if computer.detumble(options.orbits * ORBIT):
+            computer.point(options.orbits * ORBIT)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+//! An SDO server: expedited transfers both ways, and segmented uploads.
+
+use serde::{Deserialize, Serialize};
+
+use super::dictionary::Entry;
+use crate::protocols::canopen::SDO_ABORT;
+
+pub type Bytes = heapless::Vec<u8, 32>;
+
+#[derive(Clone, Copy)]
+pub enum Abort {
+    Toggle = 0x0503_0000,
+    UnknownCommand = 0x0504_0001,
+    ReadOnly = 0x0601_0002,
+    NoObject = 0x0602_0000,
+    WrongLength = 0x0607_0010,
+    NoSubindex = 0x0609_0011,
+    OutOfRange = 0x0609_0030,
+    NotNow = 0x0800_0022,
+}
+
+pub trait Objects {
+    fn entries(&self) -> &[Entry];
+    fn read(&self, entry: &Entry) -> Bytes;
+    fn write(&mut self, entry: &Entry, value: u32) -> Result<(), Abort>;
+}
+
+const DOWNLOAD: u8 = 1;
+const UPLOAD: u8 = 2;
+const UPLOAD_SEGMENT: u8 = 3;
+const EXPEDITED: u8 = 0x02;
+const SIZE_GIVEN: u8 = 0x01;
+const TOGGLE: u8 = 0x10;
+
+/// An upload under way.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Server {
+    place: [u8; 3],
+    left: Bytes,
+    toggle: u8,
+}
+
+fn message(command: u8, body: impl IntoIterator<Item = u8>) -> [u8; 8] {
+    let mut bytes = [command, 0, 0, 0, 0, 0, 0, 0];
+    bytes[1..].iter_mut().zip(body).for_each(|(slot, byte)| *slot = byte);
+    bytes
+}
+
+impl Server {
+    /// The reply, unless the client has aborted.
+    pub fn serve(&mut self, request: [u8; 8], objects: &mut impl Objects) -> Option<[u8; 8]> {
+        let [command, low, high, sub, value @ ..] = request;
+        if command >> 5 != UPLOAD_SEGMENT {
+            *self = Self { place: [low, high, sub], ..Self::default() };
+        }
+        let reply = match command >> 5 {
+            _ if command == SDO_ABORT => return None,
+            DOWNLOAD if command & EXPEDITED != 0 => {
+                self.download(command, u32::from_le_bytes(value), objects)
+            }
+            UPLOAD => self.upload(objects),
+            UPLOAD_SEGMENT if !self.left.is_empty() => self.segment(command & TOGGLE),
+            _ => Err(Abort::UnknownCommand),
+        };
+        Some(reply.unwrap_or_else(|abort| {
+            self.left.clear();
+            self.reply(SDO_ABORT, &(abort as u32).to_le_bytes())
+        }))
+    }
+
+    fn reply(&self, command: u8, value: &[u8]) -> [u8; 8] {
+        message(command, self.place.into_iter().chain(value.iter().copied()))
+    }
+
+    fn find(&self, objects: &impl Objects) -> Result<Entry, Abort> {
+        let [low, high, sub] = self.place;
+        let mut record = objects
+            .entries()
+            .iter()
+            .filter(|entry| entry.index == u16::from_le_bytes([low, high]))
+            .peekable();
+        record.peek().ok_or(Abort::NoObject)?;
+        record.find(|entry| entry.sub == sub).copied().ok_or(Abort::NoSubindex)
+    }
+
+    fn download(&self, command: u8, value: u32, objects: &mut impl Objects) -> Result<[u8; 8], Abort> {
+        let entry = self.find(objects)?;
+        if !entry.is_writable() {
+            return Err(Abort::ReadOnly);
+        }
+        let unused = 4 - entry.kind.length() as u8;
+        if command & SIZE_GIVEN != 0 && command >> 2 & 3 != unused {
+            return Err(Abort::WrongLength);
+        }
+        objects.write(&entry, value & u32::MAX >> (8 * unused))?;
+        Ok(self.reply(0x60, &[]))
+    }
+
+    fn upload(&mut self, objects: &impl Objects) -> Result<[u8; 8], Abort> {
+        let value = objects.read(&self.find(objects)?);
+        Ok(match 4usize.checked_sub(value.len()) {
+            Some(unused) => self.reply(UPLOAD << 5 | (unused as u8) << 2 | EXPEDITED | SIZE_GIVEN, &value),
+            None => {
+                self.left = value;
+                self.reply(UPLOAD << 5 | SIZE_GIVEN, &(self.left.len() as u32).to_le_bytes())
+            }
+        })
+    }
+
+    fn segment(&mut self, toggle: u8) -> Result<[u8; 8], Abort> {
+        if toggle != self.toggle {
+            return Err(Abort::Toggle);
+        }
+        self.toggle ^= TOGGLE;
+        let length = self.left.len().min(7);
+        let command = toggle | (7 - length as u8) << 1 | u8::from(length == self.left.len());
+        Ok(message(command, self.left.drain(..length)))
+    }
+}

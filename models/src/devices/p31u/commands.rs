@@ -1,0 +1,153 @@
+//! What the power system does with a request, on CSP and on I2C.
+
+use core::array::from_fn;
+
+use super::protection::{Cause, GROUND, I2C};
+use super::{CONFIG_LENGTH, P31u};
+use crate::protocols::csp::services::{self, Node, Served};
+use crate::protocols::csp::{Carrier, Packet, Version};
+use crate::protocols::p31u::*;
+use crate::{Context, Frame, Link};
+
+const IDENTITY: [&str; 5] = ["nanopower", "P31u", "1.0", "Jan  1 2020", "00:00:00"];
+const RESET_COUNTERS_KEY: u8 = 0x42;
+const KICK_WATCHDOG_KEY: u8 = 0x78;
+const REFUSED: u8 = 1;
+
+pub fn words<const N: usize>(bytes: &[u8]) -> [u16; N] {
+    from_fn(|index| u16::from_be_bytes([bytes[2 * index], bytes[2 * index + 1]]))
+}
+
+pub fn put_words<const N: usize>(bytes: &mut [u8], words: [u16; N]) {
+    bytes[..2 * N].copy_from_slice(words.map(u16::to_be_bytes).as_flattened());
+}
+
+pub fn thousandths(value: f64) -> u16 {
+    libm::round(value * 1000.0) as u16
+}
+
+impl P31u {
+    pub(super) fn serve_csp(
+        &mut self,
+        cx: &mut Context,
+        link: Link,
+        (carrier, version): (Carrier, Version),
+        frame: &[u8],
+    ) {
+        let Some(request) = Packet::parse(version, carrier.open(frame)).filter(Packet::is_plain) else {
+            return;
+        };
+        let uptime_seconds = (cx.now() - self.state.booted_at).as_secs() as u32;
+        let node = Node { identity: IDENTITY, free_memory: 2048, free_buffers: 8, uptime_seconds };
+        let (number, mut payload) = (request.header.destination_port, Frame::new());
+        let replies = match services::serve(&node, number, request.payload, &mut payload) {
+            Some(Served::Replied) => true,
+            Some(Served::Reboot) => return self.reset(cx, Cause::SoftReset),
+            None => self.execute(cx, number, request.payload, &mut payload).is_some() && !payload.is_empty(),
+        };
+        if replies {
+            cx.reply(link, &carrier.wrap(version, request.reply(self.node, &payload)));
+        }
+    }
+
+    /// The reply waits to be read, after a repeated start or a stop.
+    pub(super) fn serve_i2c(&mut self, cx: &mut Context, written: &[u8], read: &mut [u8]) {
+        if let Some((&number, request)) = written.split_first() {
+            let mut data = Frame::new();
+            let error = self.execute(cx, number, request, &mut data).map_or(REFUSED, |()| 0);
+            let reply = [number, error].into_iter().chain(data.iter().copied());
+            self.state.reply = reply.take(self.state.reply.capacity()).collect();
+            if error == 0 {
+                self.state.kicked_at[I2C] = cx.now();
+            }
+        }
+        read.iter_mut().zip(&self.state.reply).for_each(|(byte, &pending)| *byte = pending);
+    }
+
+    /// Carries out a command, and fills in any reply. `None` if it is unknown or malformed.
+    fn execute(&mut self, cx: &mut Context, number: u8, request: &[u8], reply: &mut Frame) -> Option<()> {
+        match (number, request) {
+            (port::HOUSEKEEPING, &[part @ 0..=4]) => {
+                reply.put(&self.housekeeping(cx)[HOUSEKEEPING_PARTS[usize::from(part)].clone()]);
+            }
+            (port::SET_OUTPUTS, &[mask]) => {
+                (0..OUTPUTS).for_each(|output| self.switch(cx, output, mask >> output & 1 == 1, 0));
+            }
+            (port::SET_OUTPUT, &[output @ 0..8, on, high, low]) => {
+                self.switch(cx, output.into(), on != 0, i16::from_be_bytes([high, low]).max(0) as u16);
+            }
+            (port::SET_PANEL_VOLTAGES, [_, _, _, _, _, _]) => self.state.panel_millivolts = words(request),
+            (port::SET_TRACKING, &[mode @ 0..=2]) => self.state.tracking_mode = mode,
+            (port::HEATER, [] | [0, 0..=2, _]) => {
+                match *request {
+                    [0, heater @ 0..=1, on] => self.state.heaters[usize::from(heater)] = on != 0,
+                    [0, 2, on] => self.state.heaters = [on != 0; 2],
+                    _ => {}
+                }
+                cx.draw(self.heater_power * self.state.heaters.map(f64::from).iter().sum::<f64>());
+                reply.put(&self.state.heaters.map(u8::from));
+            }
+            (port::RESET_COUNTERS, [RESET_COUNTERS_KEY]) => {
+                cx.set(self.boot_count, 0);
+                self.latch_ups.iter().for_each(|&count| cx.set(count, 0));
+                self.state.watchdog_resets = [0; 2];
+            }
+            (port::KICK_WATCHDOG, [KICK_WATCHDOG_KEY]) => self.state.kicked_at[GROUND] = cx.now(),
+            (port::GET_CONFIG, _) => _ = reply.put(&self.state.config),
+            (port::SET_CONFIG, _) if request.len() == CONFIG_LENGTH => {
+                self.state.config.copy_from_slice(request)
+            }
+            (port::GET_BATTERY_CONFIG, _) => _ = reply.put(&self.state.battery_config),
+            (port::SET_BATTERY_CONFIG, _) => {
+                self.state.battery_config = request.try_into().ok()?;
+            }
+            (port::HARD_RESET, [] | [_]) => self.reset(cx, Cause::HardReset),
+            (port::REBOOT, _) if request.starts_with(&services::REBOOT_KEY) => {
+                self.reset(cx, Cause::SoftReset)
+            }
+            (port::PING, _) => _ = reply.put(request),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn housekeeping(&self, cx: &Context) -> [u8; HOUSEKEEPING_LENGTH] {
+        let state = &self.state;
+        let reading = |signal| thousandths(cx.reported(signal));
+        let seconds_to = |on: usize| {
+            state
+                .switch_at
+                .map(|due| due[on].map_or(0, |due| libm::ceil((due - cx.now()).as_secs_f64()) as u16))
+        };
+        let panel_milliwatts = cx.reported(self.solar_power) * 1000.0 / 3.0;
+        let panel_currents =
+            state.panel_millivolts.map(|millivolts| thousandths(panel_milliwatts / f64::from(millivolts)));
+
+        let mut block = [0; HOUSEKEEPING_LENGTH];
+        put_words(&mut block[at::PANEL_MILLIVOLTS..], state.panel_millivolts);
+        put_words(&mut block[at::BATTERY_MILLIVOLTS..], [reading(self.battery_voltage)]);
+        put_words(&mut block[at::PANEL_MILLIAMPS..], panel_currents);
+        put_words(&mut block[at::SOLAR_MILLIAMPS..], [reading(self.solar_current)]);
+        put_words(&mut block[at::SYSTEM_MILLIAMPS..], [reading(self.system_current)]);
+        put_words(&mut block[at::OUTPUT_MILLIAMPS..], self.currents.map(reading));
+        block[at::OUTPUT_STATES..][..OUTPUTS]
+            .copy_from_slice(&self.outputs.map(|output| cx.reported(output).into()));
+        put_words(&mut block[at::SECONDS_TO_ON..], seconds_to(1));
+        put_words(&mut block[at::SECONDS_TO_OFF..], seconds_to(0));
+        put_words(&mut block[at::LATCH_UPS..], self.latch_ups.map(|count| cx.reported(count) as u16));
+        let seconds_left =
+            [I2C, GROUND].map(|dog| (state.kicked_at[dog] + self.watchdogs[dog] - cx.now()).as_secs() as u32);
+        block[at::WATCHDOG_SECONDS..][..8].copy_from_slice(seconds_left.map(u32::to_be_bytes).as_flattened());
+        block[at::WATCHDOG_RESETS..][..8]
+            .copy_from_slice(state.watchdog_resets.map(u32::to_be_bytes).as_flattened());
+        block[at::BOOT_COUNT..][..4].copy_from_slice(&cx.reported(self.boot_count).to_be_bytes());
+        put_words(
+            &mut block[at::TEMPERATURES..],
+            [libm::round(cx.reported(self.temperature.signal)) as i16 as u16; 6],
+        );
+        block[at::BOOT_CAUSE] = state.boot_cause;
+        block[at::BATTERY_MODE] = cx.reported(self.battery_mode) as u8;
+        block[at::TRACKING_MODE] = state.tracking_mode;
+        block
+    }
+}

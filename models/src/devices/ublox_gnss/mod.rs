@@ -1,0 +1,378 @@
+//! A GNSS receiver that speaks NMEA and UBX as a u-blox does, with no limit on speed or height.
+//!
+//! ```text
+//! plant, carried on from the last tick ──► + noise ──► solution ──► the messages that are on, at each epoch
+//!                                 GPS time ──► pps, on each second
+//! ```
+
+mod config;
+mod messages;
+
+use alloc::format;
+use alloc::sync::Arc;
+use core::f64::consts::{FRAC_PI_2, PI};
+use core::time::Duration;
+
+use config::{Config, NMEA_CLASS, OUTPUTS, SHORTEST_PERIOD_MS};
+use glam::DVec3;
+use messages::Solution;
+use serde::{Deserialize, Serialize};
+
+use crate::plant::{calendar, earth};
+use crate::protocols::nmea;
+use crate::protocols::ubx::*;
+use crate::quantity::*;
+use crate::suggest::advice;
+use crate::{BusKind, Context, Frame, Input, Link, Model, Params, Setup, Signal, Snapshot, Time, Timer};
+
+const USUAL_MESSAGES: [&str; 6] = ["RMC", "VTG", "GGA", "GSA", "GSV", "GLL"];
+/// Software, hardware and one extension, each in a field of this width.
+const VERSION: [(&str, usize); 3] = [("flatbridge 1", 30), ("00190000", 10), ("PROTVER=27.00", 30)];
+const PULSE_WIDTH: Duration = Duration::from_millis(100);
+/// Timers are rounded, so a time this near a boundary is on it.
+const SLACK: f64 = 1e-5;
+
+pub struct Gnss {
+    link: Link,
+    factory: Config,
+    cold_start: Duration,
+    hot_start: Duration,
+    noise: [f64; 2],
+    site: DVec3,
+    utc: Input,
+    true_position: [Input; 3],
+    true_velocity: [Input; 3],
+    epoch_timer: Timer,
+    second_timer: Timer,
+    pulse_end: Timer,
+
+    has_fix: Signal<bool>,
+    pps: Signal<bool>,
+    position: [Signal; 3],
+    velocity: [Signal; 3],
+    geodetic: [Signal; 3],
+    jamming: Signal,
+    clock_error: Signal,
+
+    state: State,
+}
+
+#[derive(Serialize, Deserialize)]
+struct State {
+    config: Config,
+    /// What it boots with.
+    saved: Config,
+    stepped_at: Time,
+    fix_at: Time,
+    is_next_start_hot: bool,
+    /// The Earth-fixed velocity at the last step, and its change per second.
+    velocity: DVec3,
+    acceleration: DVec3,
+}
+
+pub fn build(unit: &mut Setup) -> Gnss {
+    let link = unit.link("port", &[BusKind::Uart], |_, _| (Arc::new(Ublox), None));
+    unit.electrical("500 ms", "2 ms", "0.15 W");
+    let baud = unit.bus(link).map_or(9600, |bus| bus.bit_rate);
+    let p = &mut *unit.params;
+    let period =
+        p.period("rate", "1 Hz", 0.1..=1e3 / f64::from(SHORTEST_PERIOD_MS), "Epochs, until it is configured");
+    let factory = Config {
+        rates: read_messages(p),
+        period_ms: libm::round(period.seconds() * 1e3) as u16,
+        measurements: 1,
+        sends_ubx: true,
+        sends_nmea: true,
+        dynamic_model: 0,
+        baud,
+    };
+    let site = [
+        p.quantity(
+            "latitude",
+            "0 deg",
+            ANGLE,
+            -FRAC_PI_2..=FRAC_PI_2,
+            "Where it stands if the plant has no orbit",
+        ),
+        p.quantity("longitude", "0 deg", ANGLE, -PI..=PI, "Likewise"),
+        p.quantity("altitude", "0 m", LENGTH, -1e4..=2e6, "Likewise"),
+    ];
+    let receiver = Gnss {
+        link,
+        factory,
+        site: earth::from_geodetic(site),
+        cold_start: p.duration("cold_start", "30 s", "Time to first fix, after power comes on"),
+        hot_start: p.duration("hot_start", "2 s", "And after a hot reset or jamming"),
+        noise: [
+            p.quantity("noise", "2 m", LENGTH, 0.0..=1e4, "Standard deviation on each axis"),
+            p.quantity("velocity_noise", "0.05 m/s", SPEED, 0.0..=1e3, "Likewise"),
+        ],
+        utc: unit.plant_input("utc", TIME),
+        true_position: unit.plant_vector("fixed_position", LENGTH),
+        true_velocity: unit.plant_vector("fixed_velocity", SPEED),
+        epoch_timer: unit.timer(),
+        second_timer: unit.timer(),
+        pulse_end: unit.timer(),
+
+        has_fix: unit.flag("has_fix", "Whether it knows its place and the time"),
+        pps: unit.flag("pps", "High for 100 ms from each second, while it has a fix"),
+        position: unit.vector("position", LENGTH, "Earth-fixed, at the last epoch"),
+        velocity: unit.vector("velocity", SPEED, "Earth-fixed, at the last epoch"),
+        geodetic: [
+            unit.real("latitude", ANGLE, "At the last epoch"),
+            unit.real("longitude", ANGLE, "At the last epoch"),
+            unit.real("altitude", LENGTH, "Above the ellipsoid, at the last epoch"),
+        ],
+        jamming: unit.failure("jamming", 1.0, RATIO, "Failure: it loses its fix"),
+        clock_error: unit.failure(
+            "clock_error",
+            1.0,
+            TIME,
+            "Failure: the time in its messages is off by this",
+        ),
+        state: State {
+            config: factory,
+            saved: factory,
+            stepped_at: Time::ZERO,
+            fix_at: Time::ZERO,
+            is_next_start_hot: false,
+            velocity: DVec3::ZERO,
+            acceleration: DVec3::ZERO,
+        },
+    };
+    unit.streams(link, "rate", receiver.bytes_per_epoch(), period);
+    receiver
+        .position
+        .iter()
+        .chain(&receiver.geodetic[2..])
+        .for_each(|&axis| unit.tolerate(axis, 8.0 * receiver.noise[0]));
+    receiver.velocity.iter().for_each(|&axis| unit.tolerate(axis, 8.0 * receiver.noise[1]));
+    receiver
+}
+
+fn read_messages(params: &mut Params) -> [u8; OUTPUTS.len()] {
+    let names = params.texts(
+        "messages",
+        "What it sends until it is configured; RMC, VTG, GGA, GSA, GSV and GLL unless given",
+    );
+    let is_named = |name: &str, typed: &str| typed.replace('_', "-").eq_ignore_ascii_case(name);
+    if let Some(unknown) = names.iter().find(|typed| !OUTPUTS.iter().any(|output| is_named(output.1, typed)))
+    {
+        params.reject(
+            "messages",
+            format!("it has no message `{unknown}`"),
+            advice(unknown, OUTPUTS.map(|output| output.1)),
+        );
+    }
+    OUTPUTS.map(|(_, name, _)| match params.has("messages") {
+        true => names.iter().any(|typed| is_named(name, typed)).into(),
+        false => USUAL_MESSAGES.contains(&name).into(),
+    })
+}
+
+impl Gnss {
+    fn bytes_per_epoch(&self) -> usize {
+        let (position, velocity) = (DVec3::X * 7e6, DVec3::Y * 7e3);
+        let in_orbit = Solution {
+            has_fix: true,
+            utc_ms: 0,
+            week: 0,
+            week_ms: 0,
+            position,
+            velocity,
+            geodetic: earth::geodetic(position),
+            accuracy: self.noise,
+        };
+        let mut bytes = 0;
+        for (output, _) in OUTPUTS.iter().zip(self.factory.rates).filter(|output| output.1 > 0) {
+            in_orbit.tell(output.0, &mut |frame| bytes += frame.len());
+        }
+        bytes
+    }
+
+    fn since_step(&self, cx: &Context) -> f64 {
+        (cx.now() - self.state.stepped_at).as_secs_f64()
+    }
+
+    fn utc(&self, cx: &Context) -> f64 {
+        cx.read(self.utc) + self.since_step(cx)
+    }
+
+    /// Fires `timer` at the next whole multiple of `period` in the GPS week.
+    fn aim(&self, cx: &mut Context, timer: Timer, period: f64) {
+        let (_, seconds) = calendar::gps_time(self.utc(cx), calendar::leap_seconds(self.utc(cx)));
+        let next = (libm::floor((seconds + SLACK) / period) + 1.0) * period;
+        cx.after(
+            timer,
+            Duration::try_from_secs_f64(libm::round((next - seconds) * 1e6) / 1e6).unwrap_or(PULSE_WIDTH),
+        );
+    }
+
+    fn await_epoch(&self, cx: &mut Context) {
+        self.aim(cx, self.epoch_timer, f64::from(self.state.config.epoch_ms()) / 1e3);
+    }
+
+    fn solve(&self, cx: &mut Context) -> Solution {
+        let (dt, State { velocity, acceleration, .. }) = (self.since_step(cx), &self.state);
+        let start = Some(cx.read_vector(self.true_position))
+            .filter(|&position| position != DVec3::ZERO)
+            .unwrap_or(self.site);
+        let truths = [start + (*velocity + *acceleration * (dt / 2.0)) * dt, *velocity + *acceleration * dt];
+        let errors = self.noise.map(|noise| cx.rng().normal_vector() * noise);
+        let mut measure = |signals: [Signal; 3], truth: DVec3, error: DVec3| {
+            DVec3::from([0, 1, 2].map(|axis| cx.measure(signals[axis], truth[axis], error[axis])))
+        };
+        let (position, velocity) =
+            (measure(self.position, truths[0], errors[0]), measure(self.velocity, truths[1], errors[1]));
+        let [place, seen] = [truths[0], position].map(|position| DVec3::from(earth::geodetic(position)));
+        let geodetic = measure(self.geodetic, place, seen - place);
+
+        let (has_fix, utc) = (cx.reported(self.has_fix), self.utc(cx) + cx.get(self.clock_error));
+        let utc_ms = libm::round(utc.clamp(*calendar::ERA.start(), *calendar::ERA.end()) * 1e3);
+        let (week, seconds) = calendar::gps_time(utc_ms / 1e3, calendar::leap_seconds(utc_ms / 1e3));
+        let known = |vector| if has_fix { vector } else { DVec3::ZERO };
+        Solution {
+            has_fix,
+            utc_ms: utc_ms as u64,
+            week: week as u16,
+            week_ms: libm::round(seconds * 1e3) as u32,
+            position: known(position),
+            velocity: known(velocity),
+            geodetic: known(geodetic).into(),
+            accuracy: if has_fix { self.noise.map(|noise| 2.0 * noise) } else { [1e6; 2] },
+        }
+    }
+
+    fn review_fix(&mut self, cx: &mut Context) {
+        if cx.get(self.jamming) != 0.0 {
+            self.state.fix_at = self.state.fix_at.max(cx.now() + self.hot_start + Duration::from_nanos(1));
+        }
+        cx.set(self.has_fix, cx.is_running() && cx.now() >= self.state.fix_at);
+    }
+
+    fn send_epoch(&mut self, cx: &mut Context) {
+        let (solution, config) = (self.solve(cx), self.state.config);
+        let epoch = solution.week_ms / config.epoch_ms();
+        for ((id, ..), rate) in OUTPUTS.into_iter().zip(config.rates) {
+            let is_spoken = if id[0] == NMEA_CLASS { config.sends_nmea } else { config.sends_ubx };
+            if is_spoken && epoch.checked_rem(rate.into()) == Some(0) {
+                solution.tell(id, &mut |frame| cx.send(self.link, frame));
+            }
+        }
+    }
+
+    /// Returns whether it was taken.
+    fn configure(&mut self, cx: &mut Context, id: Id, payload: &[u8]) -> bool {
+        let (state, mut answer) = (&mut self.state, Frame::new());
+        match (id, payload) {
+            (CFG_CFG, &[clear, _, _, _, save, _, _, _, load, _, _, _, ..]) => {
+                state.saved = if save != 0 {
+                    state.config
+                } else if clear != 0 {
+                    self.factory
+                } else {
+                    state.saved
+                };
+                state.config = if load != 0 { state.saved } else { state.config };
+            }
+            _ => {
+                let Some(changed) = state.config.after(id, payload, &mut answer) else { return false };
+                // VALSET names its layers: the running settings, and two kinds of storage.
+                let layers = if id == CFG_VALSET { payload[1] } else { 1 };
+                state.config = if layers & 1 != 0 { changed } else { state.config };
+                state.saved = state
+                    .saved
+                    .after(id, payload, &mut Frame::new())
+                    .filter(|_| layers & 6 != 0)
+                    .unwrap_or(state.saved);
+            }
+        }
+        if !answer.is_empty() {
+            cx.reply(self.link, &message(id, &answer));
+        }
+        self.await_epoch(cx);
+        true
+    }
+
+    fn reset(&mut self, cx: &mut Context, is_hot: bool, restarts_gnss_only: bool) {
+        if restarts_gnss_only {
+            self.state.fix_at = cx.now() + if is_hot { self.hot_start } else { self.cold_start };
+            self.review_fix(cx);
+        } else {
+            self.state.is_next_start_hot = is_hot && cx.get(self.has_fix);
+            cx.reboot(None);
+        }
+    }
+}
+
+impl Model for Gnss {
+    fn state(&mut self) -> &mut dyn Snapshot {
+        &mut self.state
+    }
+
+    fn start(&mut self, cx: &mut Context) {
+        self.state.velocity = cx.read_vector(self.true_velocity);
+    }
+
+    fn boot(&mut self, cx: &mut Context) {
+        let is_hot = core::mem::take(&mut self.state.is_next_start_hot);
+        self.state.config = self.state.saved;
+        self.reset(cx, is_hot, true);
+        self.await_epoch(cx);
+        self.aim(cx, self.second_timer, 1.0);
+    }
+
+    fn halt(&mut self, cx: &mut Context) {
+        cx.set(self.has_fix, false);
+        cx.set(self.pps, false);
+    }
+
+    fn step(&mut self, cx: &mut Context, dt: f64) {
+        let (state, velocity) = (&mut self.state, cx.read_vector(self.true_velocity));
+        (state.acceleration, state.velocity, state.stepped_at) =
+            ((velocity - state.velocity) / dt, velocity, cx.now());
+        self.review_fix(cx);
+    }
+
+    fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {
+        match parse(frame) {
+            Some((CFG_RST, &[low, high, mode, _])) => {
+                self.reset(cx, [low, high] == [0, 0], matches!(mode, 2 | 8 | 9))
+            }
+            Some((id @ [CFG, _], payload)) => {
+                let verdict = if self.configure(cx, id, payload) { ACK_ACK } else { ACK_NAK };
+                cx.reply(link, &message(verdict, &id));
+            }
+            Some((MON_VER, [])) => {
+                let mut payload = Frame::new();
+                VERSION.iter().for_each(|&(text, width)| {
+                    _ = payload.put(text.as_bytes()).put(&[0; 30][text.len()..width])
+                });
+                cx.reply(link, &message(MON_VER, &payload));
+            }
+            Some((id, [])) => self.solve(cx).tell(id, &mut |frame| cx.reply(link, frame)),
+            _ => _ = nmea::body(frame).and_then(|body| self.state.config.hear_sentence(body)),
+        }
+    }
+
+    fn timer(&mut self, cx: &mut Context, timer: Timer) {
+        self.review_fix(cx);
+        if timer == self.epoch_timer {
+            self.send_epoch(cx);
+            self.await_epoch(cx);
+        } else if timer == self.second_timer {
+            cx.set(self.pps, cx.get(self.has_fix));
+            cx.after(self.pulse_end, PULSE_WIDTH);
+            self.aim(cx, timer, 1.0);
+        } else {
+            cx.set(self.pps, false);
+        }
+    }
+
+    /// A real unit's fix is the model's when that takes over.
+    fn adopt(&mut self, cx: &mut Context) {
+        if cx.get(self.has_fix) {
+            self.state.fix_at = self.state.fix_at.min(cx.now());
+        }
+    }
+}

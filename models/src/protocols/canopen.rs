@@ -1,0 +1,135 @@
+//! CANopen's predefined connection set. A frame is the 11-bit identifier, big endian, and then the data.
+
+use alloc::boxed::Box;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, CanFrame, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
+
+/// Function codes, to which the node is added.
+pub const NMT: u16 = 0x000;
+pub const SYNC_OR_EMERGENCY: u16 = 0x080;
+pub const TPDOS: [u16; 4] = [0x180, 0x280, 0x380, 0x480];
+pub const SDO_REPLY: u16 = 0x580;
+pub const SDO_REQUEST: u16 = 0x600;
+pub const HEARTBEAT: u16 = 0x700;
+pub const SDO_ABORT: u8 = 0x80;
+
+const NOBODY: Address = Address::Unit(u32::MAX);
+
+pub fn frame(function: u16, node: u8, data: &[u8]) -> Frame {
+    let mut frame = Frame::new();
+    frame.put(&(function + u16::from(node)).to_be_bytes()).put(data);
+    frame
+}
+
+/// The function code, the node and the data.
+pub fn parse(frame: &[u8]) -> Option<(u16, u8, &[u8])> {
+    let (id, data) = frame.split_first_chunk()?;
+    Some((u16::from_be_bytes(*id) & !0x7F, id[1] & 0x7F, data))
+}
+
+#[derive(Serialize, Deserialize)]
+struct Standard;
+
+impl Framer for Standard {
+    fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool {
+        let Wire::Can(can @ CanFrame { extended: false, remote: false, fd: false, .. }) = wire else {
+            return false;
+        };
+        found(&frame(can.id as u16, 0, &can.data), None);
+        true
+    }
+}
+
+/// CANopen, with one product's objects and PDOs.
+pub struct Canopen {
+    /// Gets the index, the subindex and the value's bytes. Returns false if the object has no meaning to it.
+    pub decode_object: fn(u16, u8, &[u8], &mut Fields) -> bool,
+    pub decode_pdo: fn(usize, &[u8], &mut Fields),
+}
+
+impl Protocol for Canopen {
+    fn framing(&self) -> &str {
+        "canopen"
+    }
+
+    fn framer(&self, _: Direction) -> Box<dyn Framer> {
+        Box::new(Standard)
+    }
+
+    fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {
+        if let Some((id, data)) = frame.split_first_chunk() {
+            let (id, data) =
+                (u32::from(u16::from_be_bytes(*id) & 0x7FF), data.iter().copied().take(8).collect());
+            wire(Wire::Can(&CanFrame { id, data, ..CanFrame::default() }));
+        }
+    }
+
+    fn address(&self, frame: &[u8], direction: Direction) -> Address {
+        match (direction, parse(frame)) {
+            (Direction::ToUnit, Some((NMT, 0, [_, 0]) | (SYNC_OR_EMERGENCY, 0, _))) => Address::Everyone,
+            (Direction::ToUnit, Some((NMT, 0, &[_, node]) | (SDO_REQUEST, node, _))) => {
+                Address::Unit(node.into())
+            }
+            (Direction::FromUnit, Some((function, node, _)))
+                if [SYNC_OR_EMERGENCY, SDO_REPLY, HEARTBEAT].contains(&function)
+                    || TPDOS.contains(&function) =>
+            {
+                Address::Unit(node.into())
+            }
+            _ => NOBODY,
+        }
+    }
+
+    fn expects_reply(&self, request: &[u8]) -> bool {
+        matches!(parse(request), Some((SDO_REQUEST, _, &[command, _, _, _, _, _, _, _])) if command != SDO_ABORT)
+    }
+
+    /// A node serves one SDO at a time.
+    fn answers(&self, request: &[u8], reply: &[u8]) -> bool {
+        matches!((parse(request), parse(reply)), (Some((SDO_REQUEST, asked, _)), Some((SDO_REPLY, node, _))) if asked == node)
+    }
+
+    fn is_refusal(&self, reply: &[u8]) -> bool {
+        matches!(parse(reply), Some((SDO_REPLY, _, [SDO_ABORT, ..])))
+    }
+
+    fn is_same_kind(&self, one: &[u8], other: &[u8]) -> bool {
+        one.get(..2) == other.get(..2)
+    }
+
+    fn repair(&self, _: &mut [u8], _: Direction) {}
+
+    fn decode(&self, frame: &[u8], _: Direction, fields: &mut Fields) {
+        let Some((function, node, data)) = parse(frame) else { return fields.rest(frame) };
+        let pdo = TPDOS.iter().position(|&known| known == function);
+        let name = match function {
+            NMT => "NMT",
+            SYNC_OR_EMERGENCY if node == 0 => "SYNC",
+            SYNC_OR_EMERGENCY => "EMERGENCY",
+            SDO_REQUEST | SDO_REPLY if data.first() == Some(&SDO_ABORT) => "SDO_ABORT",
+            SDO_REQUEST | SDO_REPLY => "SDO",
+            HEARTBEAT => "HEARTBEAT",
+            _ => pdo.map_or("UNKNOWN", |pdo| ["TPDO1", "TPDO2", "TPDO3", "TPDO4"][pdo]),
+        };
+        fields.add("command", Value::Word(name));
+        match (function, data, pdo) {
+            (.., Some(pdo)) => (self.decode_pdo)(pdo, data, fields),
+            (
+                SDO_REQUEST | SDO_REPLY,
+                &[command @ (0x20..0x60 | SDO_ABORT), low, high, sub, ref value @ ..],
+                _,
+            ) => {
+                let index = u16::from_le_bytes([low, high]);
+                fields.add("object", Value::Code(u32::from(index) << 8 | u32::from(sub)));
+                let is_expedited = command & 0x02 != 0;
+                if command == SDO_ABORT || (is_expedited && !(self.decode_object)(index, sub, value, fields))
+                {
+                    fields.rest(value);
+                }
+            }
+            _ => fields.rest(data),
+        }
+    }
+}

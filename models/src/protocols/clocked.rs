@@ -1,0 +1,125 @@
+//! Devices on SPI or I2C, whose first byte is a register or a command. A frame is one direction of a transaction.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, BusKind, Damage, Direction, Fields, Framer, Params, Protocol, Value, Wire};
+
+/// On SPI, set in the first byte of a register read.
+pub const READ: u8 = 0x80;
+
+pub type Names = &'static [(u8, &'static str)];
+
+#[derive(Clone, Copy)]
+pub enum Layout {
+    Registers(Names),
+    Commands {
+        /// Whether this command changes the unit, and so must reach a real one.
+        changes: fn(u8) -> bool,
+        decode: fn(&[u8], Direction, &mut Fields),
+    },
+}
+
+pub struct Clocked {
+    bus: BusKind,
+    layout: Layout,
+}
+
+impl Clocked {
+    /// The protocol, and the unit's `address`: its chip select on SPI.
+    pub fn read(
+        params: &mut Params,
+        bus: BusKind,
+        layout: Layout,
+        on_i2c: &str,
+    ) -> (Arc<dyn Protocol>, Option<u32>) {
+        let address = match bus {
+            BusKind::Spi => params.integer("address", "0", 0..=0xFF, "Its chip select"),
+            _ => params.integer("address", on_i2c, 0x01..=0x77, "Its 7-bit address"),
+        };
+        (Arc::new(Self { bus, layout }), Some(address as u32))
+    }
+}
+
+pub fn name_of(names: Names, code: u8) -> Value<'static> {
+    names.iter().find(|known| known.0 == code).map_or(Value::Code(code.into()), |known| Value::Word(known.1))
+}
+
+/// An I2C chip's 16-bit, big-endian registers, behind a pointer that stays where it is.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct WordPointer(pub u8);
+
+impl WordPointer {
+    /// Moves the pointer, and returns the word that is written there, if there is a whole one.
+    pub fn write(&mut self, written: &[u8]) -> Option<u16> {
+        self.0 = *written.first()?;
+        written[1..].first_chunk().copied().map(u16::from_be_bytes)
+    }
+
+    /// Reading on past a register's end repeats it.
+    pub fn fill(read: &mut [u8], word: u16) {
+        read.iter_mut().zip(word.to_be_bytes().into_iter().cycle()).for_each(|(byte, half)| *byte = half);
+    }
+}
+
+/// The bus itself marks where a transaction begins and ends.
+#[derive(Serialize, Deserialize)]
+struct Whole;
+
+impl Framer for Whole {
+    fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool {
+        let Wire::Bytes(bytes) = wire else { return false };
+        found(bytes, None);
+        true
+    }
+}
+
+impl Protocol for Clocked {
+    fn framing(&self) -> &str {
+        self.bus.name()
+    }
+
+    fn framer(&self, _: Direction) -> Box<dyn Framer> {
+        Box::new(Whole)
+    }
+
+    fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {
+        wire(Wire::Bytes(frame));
+    }
+
+    fn address(&self, _: &[u8], _: Direction) -> Address {
+        Address::Everyone
+    }
+
+    fn expects_reply(&self, written: &[u8]) -> bool {
+        match (self.layout, written) {
+            (_, []) | (Layout::Registers(_), [_]) => true,
+            (Layout::Registers(_), [first, ..]) => self.bus == BusKind::Spi && first & READ != 0,
+            (Layout::Commands { changes, .. }, &[command, ..]) => !changes(command),
+        }
+    }
+
+    fn answers(&self, _: &[u8], _: &[u8]) -> bool {
+        true
+    }
+
+    fn repair(&self, _: &mut [u8], _: Direction) {}
+
+    fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+        match (self.layout, direction, frame) {
+            (Layout::Commands { decode, .. }, ..) => decode(frame, direction, fields),
+            (Layout::Registers(names), Direction::ToUnit, &[first, ref data @ ..]) => {
+                let is_read = self.expects_reply(frame);
+                fields.add("command", Value::Word(if is_read { "READ" } else { "WRITE" }));
+                fields.add(
+                    "register",
+                    name_of(names, if self.bus == BusKind::Spi { first & !READ } else { first }),
+                );
+                fields.rest(if is_read { &[] } else { data });
+            }
+            _ => fields.rest(frame),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The commands of the ISIS iMTQ. Every value is little endian, and a reply is: command, status, data.
+
+use super::clocked::{Layout, Names, name_of};
+use crate::quantity::{CURRENT, DIPOLE, MAGNETIC_FIELD, TIME};
+use crate::{Direction, Fields, Number, Value};
+
+pub const NO_OP: u8 = 0x02;
+pub const CANCEL: u8 = 0x03;
+pub const MEASURE: u8 = 0x04;
+pub const ACTUATE_CURRENT: u8 = 0x05;
+pub const ACTUATE_DIPOLE: u8 = 0x06;
+pub const ACTUATE_PWM: u8 = 0x07;
+pub const DETUMBLE: u8 = 0x09;
+pub const GET_STATE: u8 = 0x41;
+pub const GET_RAW_FIELD: u8 = 0x42;
+pub const GET_FIELD: u8 = 0x43;
+pub const GET_CURRENT: u8 = 0x44;
+pub const GET_TEMPERATURES: u8 = 0x45;
+pub const GET_DIPOLE: u8 = 0x46;
+pub const GET_HOUSEKEEPING: u8 = 0x4A;
+pub const RESET: u8 = 0xAA;
+pub const RESET_KEY: u8 = 0xA5;
+
+const NAMES: Names = &[
+    (NO_OP, "NO_OP"),
+    (CANCEL, "CANCEL"),
+    (MEASURE, "MEASURE"),
+    (ACTUATE_CURRENT, "ACTUATE_CURRENT"),
+    (ACTUATE_DIPOLE, "ACTUATE_DIPOLE"),
+    (ACTUATE_PWM, "ACTUATE_PWM"),
+    (DETUMBLE, "DETUMBLE"),
+    (GET_STATE, "GET_STATE"),
+    (GET_RAW_FIELD, "GET_RAW_FIELD"),
+    (GET_FIELD, "GET_FIELD"),
+    (GET_CURRENT, "GET_CURRENT"),
+    (GET_TEMPERATURES, "GET_TEMPERATURES"),
+    (GET_DIPOLE, "GET_DIPOLE"),
+    (GET_HOUSEKEEPING, "GET_HOUSEKEEPING"),
+    (RESET, "RESET"),
+];
+
+/// Set in the status until the reply has been read once.
+pub const FRESH: u8 = 0x80;
+/// Of a current in amperes, and of a dipole in A m².
+pub const STEP: f64 = 1e-4;
+pub const RAW_FIELD_STEP: f64 = 7.5e-9;
+
+/// The low bits of the status.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refusal {
+    Rejected = 1,
+    BadCommand = 2,
+    ParameterMissing = 3,
+    BadParameter = 4,
+    WrongMode = 5,
+}
+
+pub const LAYOUT: Layout = Layout::Commands {
+    changes: |command| matches!(command, CANCEL | ACTUATE_CURRENT..=ACTUATE_PWM | DETUMBLE | RESET),
+    decode,
+};
+
+pub fn decode(frame: &[u8], direction: Direction, fields: &mut Fields) {
+    let Some((&command, rest)) = frame.split_first().filter(|first| *first.0 != 0xFF) else {
+        return fields.rest(frame);
+    };
+    fields.add("command", name_of(NAMES, command));
+    match (direction, command, rest) {
+        (Direction::ToUnit, ACTUATE_DIPOLE, &[.., low, high]) if rest.len() == 8 => {
+            fields.stored_row(&["dipole.x", "dipole.y", "dipole.z"], rest, Number::I16Le, STEP, DIPOLE);
+            fields.real("for", f64::from(u16::from_le_bytes([low, high])) / 1e3, TIME);
+        }
+        (Direction::FromUnit, _, &[status, ref data @ ..]) => {
+            fields.incidental("status", Value::Code(status.into()));
+            decode_data(if status & 0x0F == 0 { command } else { 0 }, data, fields);
+        }
+        _ => fields.rest(rest),
+    }
+}
+
+pub fn decode_data(command: u8, data: &[u8], fields: &mut Fields) {
+    let field = ["field.x", "field.y", "field.z"];
+    match command {
+        GET_FIELD => fields.stored_row(&field, data, Number::I32Le, 1e-9, MAGNETIC_FIELD),
+        GET_RAW_FIELD => fields.stored_row(&field, data, Number::I32Le, RAW_FIELD_STEP, MAGNETIC_FIELD),
+        GET_CURRENT => {
+            fields.stored_row(&["current.x", "current.y", "current.z"], data, Number::I16Le, STEP, CURRENT)
+        }
+        _ => fields.rest(data),
+    }
+}
