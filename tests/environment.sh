@@ -16,19 +16,24 @@ digest() { cat "$@" | sha256sum | cut -c1-12; }
 use_python() {
     local venv files=(tests/requirements.txt "$@")
     venv=$CACHE/python-$(digest "${files[@]}" <(python3 --version))
+    export SYSTEM_PYTHON=${SYSTEM_PYTHON:-$(command -v python3)}
+    PATH=$venv/bin:$PATH
     if [ ! -e "$venv/complete" ]; then
         step "setting up Python in $venv"
         rm -rf "$venv"
         # Debian's Python can make an environment without pip even where python3-venv is missing.
-        if python3 -m venv "$venv" >/dev/null 2>&1; then
-            "$venv/bin/pip" install --quiet "${files[@]/#/-r}"
-        else
-            python3 -m venv --clear --without-pip "$venv"
-            python3 -m pip --python "$venv/bin/python" install --quiet "${files[@]/#/-r}"
-        fi
+        "$SYSTEM_PYTHON" -m venv "$venv" >/dev/null 2>&1 || "$SYSTEM_PYTHON" -m venv --clear --without-pip "$venv"
+        pip_install "${files[@]/#/-r}"
         touch "$venv/complete"
     fi
-    PATH=$venv/bin:$PATH
+}
+
+pip_install() {
+    if python -m pip --version >/dev/null 2>&1; then
+        python -m pip install --quiet "$@"
+    else
+        "$SYSTEM_PYTHON" -m pip --python "$(command -v python)" install --quiet "$@"
+    fi
 }
 
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }

@@ -79,9 +79,9 @@ fn wrong_values_say_what_would_do() {
 #[test]
 fn a_model_must_fit_its_port() {
     assert_refused(
+        "port = \"imu\"",
         "port = \"bus\"",
-        "port = \"wheels\"",
-        &["cannot use `wheels`, which is a uart port", "can port"],
+        &["cannot use `bus`, which is a can port", "uart port"],
     );
     assert_refused(
         "sample_rate = \"125 Hz\"",

@@ -41,7 +41,8 @@ class Computer:
         ports, i2c, spi = folder / "ports", I2c(folder, "i2c"), Spi(folder, "spi")
         can, nsp = drivers.Can(ports / "bus"), drivers.Uart(ports / "nsp")
         self.clock, self.eps, self.monitor = clock, drivers.Eps(can), drivers.PowerMonitor(i2c)
-        self.wheels = (drivers.NspWheel(nsp, 0x20), drivers.NspWheel(nsp, 0x21), drivers.CanopenWheel(can, 0x3C))
+        self.wheels: list[drivers.NspWheel | drivers.CanopenWheel] = [drivers.NspWheel(nsp, at) for at in (0x20, 0x21)]
+        self.wheels.append(drivers.CanopenWheel(can, 0x3C))
         self.magnetometer, self.torquers = drivers.Magnetometer(spi), drivers.Torquers(i2c)
         self.imu, self.gnss = drivers.Imu(drivers.Uart(ports / "imu")), drivers.Gnss(drivers.Uart(ports / "gnss"))
         self.sun_sensors, self.tracker = drivers.SunSensors(i2c, clock), drivers.StarTracker(nsp)
@@ -57,7 +58,7 @@ class Computer:
     def report(self, state: str) -> None:
         volts, amperes = self.monitor.read()
         place = "no fix" if self.gnss.place is None else "over {:+5.1f} {:+6.1f}".format(*self.gnss.place)
-        line = f"{self.clock.now:6.0f} s  {state:<52} battery {volts:.2f} V {amperes:+.2f} A  {place}"
+        line = f"{self.clock.now:6.0f} s  {state:<55} battery {volts:.2f} V {amperes:+.2f} A  {place}"
         self.log.append(line)
         print(line, flush=True)
         self.next_report = (self.clock.now // 300 + 1) * 300
@@ -112,7 +113,7 @@ class Computer:
             field = self.magnetometer.field()
             self.torquers.drive(scaled(cross(stored, field), DUMPING_GAIN / math.hypot(*field) ** 2), TORQUING)
             if self.is_report_due():
-                light = "in eclipse" if sun is None else f"{math.degrees(error):.1f} deg off the Sun"
+                light = "in eclipse" if sun is None else f"{math.degrees(error):.1f} deg off, by its sensors"
                 self.report(f"pointing: {light}, {'stars solved' if self.tracker.attitude() else 'no stars'}")
 
 

@@ -87,6 +87,7 @@ pub struct Flash {
 }
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "a box would allocate")]
 enum Work {
     Program { start: usize, bytes: heapless::Vec<u8, PAGE> },
     Erase { sectors: Range<usize> },

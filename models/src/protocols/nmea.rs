@@ -26,7 +26,11 @@ pub fn sentence(body: fmt::Arguments) -> Frame {
 /// What lies between `$` and `*`, if the frame has the form of a sentence.
 pub fn body(frame: &[u8]) -> Option<&[u8]> {
     match frame {
-        [b'$', body @ .., b'*', _, _, b'\r', b'\n'] => Some(body),
+        [b'$', body @ .., b'*', _, _, b'\r', b'\n']
+            if body.iter().all(|byte| matches!(byte, b' '..=b'#' | b'%'..=b'~')) =>
+        {
+            Some(body)
+        }
         _ => None,
     }
 }

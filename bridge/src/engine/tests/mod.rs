@@ -1,5 +1,7 @@
 //! The engine in virtual time, built from bench files as users write them.
 
+mod conformance;
+mod drivers;
 mod environment;
 mod faults;
 mod lines;
@@ -33,6 +35,12 @@ fn engine(bench: &str) -> Engine {
     Bench::parse(&Source::new("test.toml", bench), &Default::default(), &Registry::built_in())
         .unwrap_or_else(|invalid| panic!("{invalid}"))
         .engine
+}
+
+fn snapshot(engine: &mut Engine) -> Vec<u8> {
+    let mut buffer = vec![0; 1 << 20];
+    let length = engine.save(&mut buffer).unwrap();
+    buffer[..length].to_vec()
 }
 
 /// An NSP request from 0x11 with the poll bit.

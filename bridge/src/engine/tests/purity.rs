@@ -72,12 +72,6 @@ fn output(engine: &mut Engine, script: &[Input]) -> Capture {
     capture
 }
 
-fn snapshot(engine: &mut Engine) -> Vec<u8> {
-    let mut buffer = vec![0; 1 << 20];
-    let length = engine.save(&mut buffer).unwrap();
-    buffer[..length].to_vec()
-}
-
 #[test]
 fn the_same_seed_and_inputs_give_the_same_bytes() {
     let script = script(1, 3000);

@@ -15,13 +15,14 @@ pub const RMC: Id = [NMEA_CLASS, 4];
 pub const VTG: Id = [NMEA_CLASS, 5];
 pub const ZDA: Id = [NMEA_CLASS, 8];
 
-/// In the order sent: each message, its name, and the key of its rate on UART 1.
+/// Each message, its name, and the key of its rate on UART 1. They go in this order, since gpsd reports as soon as
+/// it has NAV-PVT.
 pub const OUTPUTS: [(Id, &str, u32); 13] = [
-    (NAV_PVT, "NAV-PVT", 0x2091_0007),
     (NAV_POSECEF, "NAV-POSECEF", 0x2091_0025),
     (NAV_VELECEF, "NAV-VELECEF", 0x2091_003E),
     (NAV_DOP, "NAV-DOP", 0x2091_0039),
     (NAV_TIMEGPS, "NAV-TIMEGPS", 0x2091_0048),
+    (NAV_PVT, "NAV-PVT", 0x2091_0007),
     (RMC, "RMC", 0x2091_00AC),
     (VTG, "VTG", 0x2091_00B1),
     (GGA, "GGA", 0x2091_00BB),
