@@ -2,7 +2,6 @@
 
 import math
 import re
-import statistics
 import subprocess
 import sys
 import tomllib
@@ -39,14 +38,13 @@ def test_the_example_flies_from_a_tumble_to_the_sun(start):
     assert math.degrees(size(magnetic[0], "rate")) > 6 > 1 > math.degrees(size(magnetic[-1], "rate"))
     pointing = truth[len(magnetic) + 3 :]
     assert len(re.findall("1+", "".join(str(int(sample["plant.eclipse"])) for sample in truth))) == 3
-    errors = [math.degrees(math.acos(sample["plant.sun.x"])) for sample in pointing if sample["plant.sunlight"] == 1]
-    print(f"off the Sun: median {statistics.median(errors):.1f} deg, most {max(errors):.1f} deg")
-    # The Earth's albedo misleads coarse sensors by several degrees.
-    assert (len(errors) > 70, statistics.median(errors) < 5, max(errors) < 10) == (True, True, True)
+    errors = [math.degrees(math.acos(sample["plant.sun.x"])) for sample in pointing]
+    print(f"off the Sun by at most {max(errors):.1f} deg")
+    assert (len(errors) > 120, max(errors) < 2) == (True, True)
     assert max(size(sample, "wheel_momentum") for sample in pointing) < 0.003
     assert min(sample["eps.battery.charge"] for sample in truth) > 0.8
 
-    assert "stars solved" in said
+    assert "by the stars, in eclipse" in said
     assert (bench.json("status")["heap_calls"], bench.stop()) == (0, 0)
     logged = (bench.folder / "flash.bin").read_bytes().rstrip(b"\xff").decode()
     assert [line.rstrip() for line in logged.splitlines()] == said.splitlines()

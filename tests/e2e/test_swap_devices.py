@@ -9,13 +9,14 @@ from wire import ask_wheel, can_message
 from flatbridge import I2c
 
 
-def pair(start, kind, model, lines="", real_lines=""):
+def pair(start, kind, model, lines="", real_lines="", model_lines=""):
     """The real unit's bench, and the one that shadows it."""
     unit = f'[ports.bus]\nkind = "{kind}"\n[units.u]\nmodel = "{model}"\nport = "bus"\n{lines}\n'
     real = start(unit + real_lines).booted()
     role = 'role = "controller"' * (kind == "i2c")
     port = f'[ports.real]\nkind = "{kind}"\n{role}\ndevice = "{real.path("bus")}"\n'
-    bench = start(f'{port}{unit}real_port = "real"\nreal_timeout = "20 s"\ntolerance.latency = "20 s"\nmode = "shadow"')
+    shadowed = 'real_port = "real"\nreal_timeout = "20 s"\ntolerance.latency = "20 s"\nmode = "shadow"'
+    bench = start(f"{port}{unit}{model_lines}\n{shadowed}")
     bench.let_pass(0.6)
     return real, bench
 
@@ -94,14 +95,26 @@ def test_a_real_tracker_is_compared_in_all_parts_of_its_reply(start):
 
 
 def test_a_real_receivers_fix_is_kept_by_its_model(start):
-    real, bench = pair(start, "uart", "ublox-gnss", "rate = 10\nmessages = ['GGA']\ncold_start = '1 h'\nhot_start = 0")
+    lines = "rate = 10\nmessages = ['GGA']"
+    _, bench = pair(start, "uart", "ublox-gnss", lines, "cold_start = 0\nlatitude = -0.5", "cold_start = '1 h'")
     port = bench.serial("bus")
-    wait_until(lambda: report(bench)["frames"] >= 3)
-    assert departures(bench) == set()
-    # A hot restart that the bridge does not see, since it comes from a second client.
-    real.open("bus").write(bytes.fromhex("B5 62 06 04 04 00 00 00 02 00 10 68"))
-    wait_until(lambda: "has_fix" in departures(bench))
+    wait_until(lambda: bench.get("u.latitude") == pytest.approx(-0.5, abs=1e-5))
     bench.json("swap", "u", "virtual")
     bench.let_pass(0.3)
     port.reset_input_buffer()
     assert b",1,08," in read_until(port, b"$") + read_until(port, b"\n")
+
+
+def test_a_real_receiver_in_another_place_departs(start):
+    _, bench = pair(start, "uart", "ublox-gnss", "rate = 10\nmessages = ['GGA']\ncold_start = 0", "longitude = 0.25")
+    wait_until(lambda: "longitude" in departures(bench))
+
+
+def test_a_slow_conversion_of_the_flight_computers_does_not_disturb_the_poll(start):
+    real, bench = pair(start, "i2c", "ads1115", "noise = 0")
+    real.json("set", "u.ain3", 2)
+    wait_until(lambda: bench.get("u.ain3") == pytest.approx(2, abs=1e-3))
+    bench.json("transfer", "bus", "address=0x48", "01 F3 03")
+    frames = report(bench)["frames"]
+    wait_until(lambda: report(bench)["frames"] > frames + 3)
+    assert departures(bench) == {"ain3"}

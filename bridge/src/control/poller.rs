@@ -10,8 +10,14 @@ use super::Handle;
 use crate::config::PortConfig;
 use crate::engine::{Order, Transferred};
 use crate::ports::Controller;
+use crate::text::warn;
+
+const WRITE_ATTEMPTS: usize = 3;
 
 struct Bus {
+    unit: String,
+    /// Whether the last write failed, and so has been reported.
+    is_deaf: bool,
     config: PortConfig,
     address: u8,
     poll: Vec<PollStep>,
@@ -33,7 +39,13 @@ impl Bus {
     fn cycle(&mut self, writes: &[Transferred], polls: bool) -> Option<Transferred> {
         let pause = self.poll.iter().map(|step| step.pause).min_by_key(|pause| (pause.is_zero(), *pause));
         for written in writes {
-            self.transfer(written, 0).ok();
+            let is_taken = (0..WRITE_ATTEMPTS).any(|_| matches!(self.transfer(written, 0), Ok(Some(_))));
+            if !std::mem::replace(&mut self.is_deaf, !is_taken) && !is_taken {
+                warn(&format!(
+                    "warning: the real {} did not take a write, and may still be running",
+                    self.unit
+                ));
+            }
             // A unit that needs time between the steps of a poll needs it between commands.
             std::thread::sleep(pause.unwrap_or_default());
         }
@@ -56,6 +68,8 @@ pub async fn poll_real_unit(
     let (real, link) = (layout.real.as_ref()?, layout.links.first()?);
     let port = real.port?;
     let mut bus = Bus {
+        unit: layout.name.clone(),
+        is_deaf: false,
         config: bench.settings.ports[port].clone(),
         address: link.address? as u8,
         poll: Some(link.poll.clone()).filter(|poll| !poll.is_empty())?,

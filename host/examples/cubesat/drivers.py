@@ -4,6 +4,7 @@ import math
 import os
 import select
 import struct
+from datetime import datetime
 from pathlib import Path
 
 from flatbridge import Clock, I2c, Spi
@@ -149,9 +150,10 @@ class Gnss:
         self._uart = uart
         self.place: tuple[float, float] | None = None
         """Latitude and longitude, in degrees."""
+        self.time: datetime | None = None
 
-    def only_gga(self) -> None:
-        for name in ["RMC", "VTG", "GSA", "GSV", "GLL"]:
+    def only_rmc(self) -> None:
+        for name in ["GGA", "VTG", "GSA", "GSV", "GLL"]:
             body, checksum = f"PUBX,40,{name},0,0,0,0,0,0", 0
             for byte in body.encode():
                 checksum ^= byte
@@ -163,8 +165,9 @@ class Gnss:
             return (whole + minutes / 60) * (-1 if hemisphere in "SW" else 1)
 
         for line in self._uart.read_waiting().decode().splitlines():
-            if (fields := line.split(","))[0] == "$GPGGA":
-                self.place = (degrees(*fields[2:4]), degrees(*fields[4:6])) if fields[6] == "1" else None
+            if (fields := line.split(","))[:3:2] == ["$GPRMC", "A"]:
+                self.place = degrees(*fields[3:5]), degrees(*fields[5:7])
+                self.time = datetime.strptime(fields[9] + fields[1][:6], "%d%m%y%H%M%S")
 
 
 class Magnetometer:

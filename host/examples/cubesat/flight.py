@@ -6,6 +6,7 @@ python host/examples/cubesat/flight.py run
 
 import argparse
 import math
+from datetime import datetime
 from pathlib import Path
 
 import drivers
@@ -34,6 +35,20 @@ def cross(a: Vector, b: Vector) -> Vector:
 
 def scaled(vector: Vector, factor: float) -> Vector:
     return [part * factor for part in vector]
+
+
+def sun_by_almanac(time: datetime) -> Vector:
+    """In the inertial frame of J2000."""
+    days = (time - datetime(2000, 1, 1, 12)).total_seconds() / 86400
+    anomaly, tilt = math.radians(357.529 + 0.98560028 * days), math.radians(23.439)
+    longitude = math.radians(280.459 + 0.9856091 * days + 1.915 * math.sin(anomaly))
+    return [math.cos(longitude), math.sin(longitude) * math.cos(tilt), math.sin(longitude) * math.sin(tilt)]
+
+
+def turned_back(quaternion: Vector, vector: Vector) -> Vector:
+    w, *axis = quaternion
+    once = cross(axis, vector)
+    return [part + 2 * (b - w * a) for part, a, b in zip(vector, once, cross(axis, once), strict=True)]
 
 
 class Computer:
@@ -67,7 +82,7 @@ class Computer:
         self.clock.sleep(0.5)
         self.eps.switch({MAGNETICS, GNSS})
         self.clock.sleep(1)
-        self.gnss.only_gga()
+        self.gnss.only_rmc()
 
     def detumble(self, until: float) -> bool:
         """B-dot, until the field has turned slowly for a minute. Returns whether it got there."""
@@ -87,8 +102,15 @@ class Computer:
             earlier, calm_since = field, calm_since if turning < SLOW_ENOUGH else self.clock.now
         return True
 
+    def find_sun(self, known: Vector | None, rate: Vector) -> Vector | None:
+        """By the stars when they can be seen, and by the gyros in between."""
+        if self.clock.now // CYCLE % 10 == 0 and self.gnss.time and (attitude := self.tracker.attitude()):
+            x, y, z = turned_back(attitude, sun_by_almanac(self.gnss.time))
+            return [-z, x, -y]
+        return known and turned_back([1, *scaled(rate, CYCLE / 2)], known)
+
     def point(self, until: float) -> None:
-        """Turns +x to the Sun with the wheels, holds still in eclipse, and unloads the wheels with the torquers."""
+        """Turns +x to the Sun with the wheels, and unloads those with the torquers."""
         self.eps.switch({MAGNETICS, GNSS, WHEELS, IMU, TRACKER})
         self.clock.sleep(1)
         for unit in (*self.wheels, self.tracker):
@@ -96,14 +118,16 @@ class Computer:
         self.imu.discard()
         self.report("slow enough: wheels, IMU and star tracker are on")
         self.clock.sleep(0.1)
-        stored = [0.0, 0.0, 0.0]
+        stored, known = [0.0, 0.0, 0.0], None
         while self.clock.now < until:
             self.next_cycle()
             self.magnetometer.measure()
-            rate, sun = self.imu.rate(), self.sun_sensors.direction()
+            rate, coarse = self.imu.rate(), self.sun_sensors.direction()
+            # The Earth's albedo misleads the coarse sensors by ten degrees, so they only get it started.
+            sun = (known := self.find_sun(known, rate)) or coarse
             error, wanted = 0.0, [0.0, 0.0, 0.0]
             if sun is not None:
-                error, axis = math.acos(sun[0]), cross([1, 0, 0], sun)
+                error, axis = math.atan2(math.hypot(*sun[1:]), sun[0]), cross([1, 0, 0], sun)
                 wanted = scaled(axis, min(POINTING_GAIN * error, FASTEST_SLEW) / (math.hypot(*axis) or 1))
             for i, wheel in enumerate(self.wheels):
                 stored[i] += RATE_GAIN * CYCLE * INERTIA[i] * (rate[i] - wanted[i])
@@ -113,8 +137,10 @@ class Computer:
             field = self.magnetometer.field()
             self.torquers.drive(scaled(cross(stored, field), DUMPING_GAIN / math.hypot(*field) ** 2), TORQUING)
             if self.is_report_due():
-                light = "in eclipse" if sun is None else f"{math.degrees(error):.1f} deg off, by its sensors"
-                self.report(f"pointing: {light}, {'stars solved' if self.tracker.attitude() else 'no stars'}")
+                source = "the stars" if known else "coarse sensors"
+                self.report(
+                    f"pointing: {math.degrees(error):.1f} deg off by {source}{'' if coarse else ', in eclipse'}"
+                )
 
 
 def main() -> None:

@@ -64,7 +64,7 @@ struct State {
 
 pub fn build(unit: &mut Setup) -> Ads1115 {
     let link = unit.link("port", &[BusKind::I2c], |params, bus| {
-        Clocked::read(params, bus.kind, Layout::Registers(NAMES), "0x48")
+        Clocked::read(params, bus.kind, Layout::PolledRegisters(NAMES), "0x48")
     });
     for channel in 0..4 {
         // One shot against ground, in the widest range and at the fastest rate.

@@ -65,6 +65,8 @@ struct State {
     ends_at: Option<Time>,
     /// The field, and whether the coils were on.
     measurement: Option<(DVec3, bool)>,
+    /// The field at the last cycle of detumbling.
+    earlier_field: Option<DVec3>,
     /// The dipole's integral since the last step.
     exposure: DVec3,
     counted_until: Time,
@@ -129,7 +131,7 @@ impl Imtq {
                 let seconds = u16::from_le_bytes(*given.first_chunk().ok_or(Refusal::ParameterMissing)?);
                 self.rest(cx);
                 cx.set(self.mode, DETUMBLING);
-                self.state.measurement = None;
+                self.state.earlier_field = None;
                 cx.every(self.detumble_cycle, Period::from_hertz(DETUMBLE_HERTZ));
                 self.end_after(cx, Some(Duration::from_secs(seconds.into())));
             }
@@ -225,7 +227,7 @@ impl Imtq {
     fn detumble(&mut self, cx: &mut Context) {
         self.drive(cx, DVec3::ZERO);
         let field = self.sample(cx);
-        if let Some((earlier, _)) = self.state.measurement.replace((field, false)) {
+        if let Some(earlier) = self.state.earlier_field.replace(field) {
             self.drive(cx, (earlier - field) * (DETUMBLE_HERTZ * DETUMBLE_GAIN));
         }
     }

@@ -15,6 +15,8 @@ pub type Names = &'static [(u8, &'static str)];
 #[derive(Clone, Copy)]
 pub enum Layout {
     Registers(Names),
+    /// Of a chip that the poll sets up itself, so that no write is passed on to a real one.
+    PolledRegisters(Names),
     Commands {
         /// Whether this command changes the unit, and so must reach a real one.
         changes: fn(u8) -> bool,
@@ -95,7 +97,7 @@ impl Protocol for Clocked {
 
     fn expects_reply(&self, written: &[u8]) -> bool {
         match (self.layout, written) {
-            (_, []) | (Layout::Registers(_), [_]) => true,
+            (_, []) | (Layout::Registers(_), [_]) | (Layout::PolledRegisters(_), _) => true,
             (Layout::Registers(_), [first, ..]) => self.bus == BusKind::Spi && first & READ != 0,
             (Layout::Commands { changes, .. }, &[command, ..]) => !changes(command),
         }
@@ -110,8 +112,12 @@ impl Protocol for Clocked {
     fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
         match (self.layout, direction, frame) {
             (Layout::Commands { decode, .. }, ..) => decode(frame, direction, fields),
-            (Layout::Registers(names), Direction::ToUnit, &[first, ref data @ ..]) => {
-                let is_read = self.expects_reply(frame);
+            (
+                Layout::Registers(names) | Layout::PolledRegisters(names),
+                Direction::ToUnit,
+                &[first, ref data @ ..],
+            ) => {
+                let is_read = data.is_empty() || (self.bus == BusKind::Spi && first & READ != 0);
                 fields.add("command", Value::Word(if is_read { "READ" } else { "WRITE" }));
                 fields.add(
                     "register",

@@ -39,6 +39,17 @@ pub fn fields(body: &[u8]) -> impl Iterator<Item = &[u8]> {
     body.split(|&byte| byte == b',')
 }
 
+pub fn number(field: &[u8]) -> Option<f64> {
+    str::from_utf8(field).ok()?.parse().ok()
+}
+
+/// Reads what a [`Coordinate`] shows, in radians.
+pub fn angle(field: &[u8], hemisphere: &[u8]) -> Option<f64> {
+    let degrees = libm::floor(number(field)? / 100.0);
+    let angle = (degrees + (number(field)? - 100.0 * degrees) / 60.0).to_radians();
+    Some(if matches!(hemisphere, b"S" | b"W") { -angle } else { angle })
+}
+
 fn checksum(body: &[u8]) -> [u8; 2] {
     let sum = body.iter().fold(0, |sum, byte| sum ^ byte);
     [sum >> 4, sum & 0xF].map(|digit| b"0123456789ABCDEF"[usize::from(digit)])

@@ -224,8 +224,17 @@ fn decode_sentence(body: &[u8], fields: &mut Fields) {
         .into_iter()
         .find(|kind| body.get(2..5) == Some(kind.as_bytes()));
     fields.add("command", Value::Word(kind.unwrap_or("NMEA")));
-    if let (Some("GGA"), Some(quality)) = (kind, nmea::fields(body).nth(6)) {
-        fields.add("has_fix", Value::Flag(quality != b"0"));
+    if kind == Some("GGA") {
+        let field = |index| nmea::fields(body).nth(index).unwrap_or_default();
+        fields.add("has_fix", Value::Flag(field(6) != b"0"));
+        for (name, index) in [("latitude", 2), ("longitude", 4)] {
+            nmea::angle(field(index), field(index + 1))
+                .into_iter()
+                .for_each(|angle| fields.real(name, angle, ANGLE));
+        }
+        if let Some((above_sea, sea)) = nmea::number(field(9)).zip(nmea::number(field(11))) {
+            fields.real("altitude", above_sea + sea, LENGTH);
+        }
     }
     fields.incidental("text", Value::Text(body));
 }

@@ -121,6 +121,7 @@ fn the_torquer_scales_and_refuses() {
     );
     device.wait(ms(600));
     device.set("plant.field.x", 21e-6);
+    ask(&device, 0x10, "04", 2);
     device.wait(ms(500));
     assert!((device.get("dipole.x") + 0.2).abs() < 1e-6, "it opposes the change");
 

@@ -80,3 +80,17 @@ fn each_watchdog_resets_it_unless_it_is_kicked() {
         (hex("00 00 00 01 00 00 00 01"), vec![1])
     );
 }
+
+#[test]
+fn on_later_and_off_now_cycles_the_power_and_an_off_beats_a_retry() {
+    let device = eps(&[]);
+    for request in ["0A 00 01 00 01", "0A 00 00 00 00", "0A 01 00 00 01"] {
+        ask(&device, 0x02, request, 2);
+    }
+    device.set("out1.load", 11.0);
+    device.wait(ms(2));
+    assert_eq!(housekeeping(&device, 32, 2), [0, 0]);
+    device.set("out1.load", 0.0);
+    device.wait(ms(6000));
+    assert_eq!(housekeeping(&device, 32, 2), [1, 0]);
+}

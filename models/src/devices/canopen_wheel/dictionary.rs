@@ -192,7 +192,9 @@ pub fn decode_object(index: u16, sub: u8, bytes: &[u8], fields: &mut Fields) -> 
         return false;
     };
     let real = |scale| Stored::new(bytes, Number::F32Le, scale);
-    let state = STATES.iter().find(|state| bytes.first() == Some(&state.0)).map(|state| Value::Word(state.1));
+    // A real wheel has a second error state.
+    let code = bytes.first().map(|&code| if code == 2 { 3 } else { code });
+    let state = STATES.iter().find(|state| code == Some(state.0)).map(|state| Value::Word(state.1));
     match (entry.object, state) {
         (Object::State, Some(state)) => fields.add("mode", state),
         (Object::RequestedState, Some(state)) => fields.add("request", state),

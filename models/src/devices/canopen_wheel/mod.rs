@@ -126,6 +126,9 @@ pub fn build(unit: &mut Setup) -> CanopenWheel {
         ),
         state: State::default(),
     };
+    if wheel.voltage_limits[0] >= wheel.voltage_limits[1] {
+        unit.params.reject("voltage_limits", "no voltage lies between these", "give the lower one first");
+    }
     unit.settable(wheel.setpoint, -1e5..=1e5);
     unit.tolerate(wheel.rotor.speed, 8.0 * wheel.speed_noise);
     wheel

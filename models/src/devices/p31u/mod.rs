@@ -28,6 +28,8 @@ use crate::{
 
 const EMPTY_VOLTAGE: f64 = 6.0;
 const FULL_VOLTAGE: f64 = 8.3;
+/// In millivolts: full, safe, critical and normal.
+const BATTERY_THRESHOLDS: [u16; 4] = [8300, 7200, 6500, 7400];
 
 /// Byte offsets in the stored configuration.
 const CONFIG_OUTPUTS: usize = 4;
@@ -47,7 +49,7 @@ pub struct P31u {
     heater_power: f64,
     noise: f64,
     current_limit: f64,
-    retry_seconds: u16,
+    retry_time: Duration,
     watchdogs: [Duration; 2],
     factory_config: Config,
     initial_charge: f64,
@@ -87,6 +89,8 @@ struct State {
     watchdog_resets: [u32; 2],
     /// When each output is due to go off, and on.
     switch_at: [[Option<Time>; 2]; OUTPUTS],
+    /// When each output that has tripped is tried again.
+    retry_at: [Option<Time>; OUTPUTS],
     tracking_mode: u8,
     panel_millivolts: [u16; 3],
     heaters: [bool; 2],
@@ -131,8 +135,7 @@ pub fn build(unit: &mut Setup) -> P31u {
         ],
         factory_config: state.config.clone(),
         current_limit: p.quantity("current_limit", "2 A", CURRENT, 1e-3..=1e3, "Past this an output trips"),
-        retry_seconds: p.quantity("retry_time", "5 s", TIME, 1.0..=32767.0, "And comes on again after this")
-            as u16,
+        retry_time: p.duration("retry_time", "5 s", "And comes on again after this"),
         heater_power: p.quantity("heater_power", "3 W", POWER, 0.0..=1e3, "Of each of its two heaters"),
         noise: p.quantity("noise", "0 mA", CURRENT, 0.0..=1.0, "Of the output currents that it reports"),
         rail_voltages: p.array(
@@ -176,6 +179,13 @@ pub fn build(unit: &mut Setup) -> P31u {
         ),
         state,
     };
+    if csp.is_some() && !eps.watchdogs[I2C].is_zero() {
+        unit.params.reject(
+            "i2c_watchdog",
+            "nothing on this port could kick it",
+            "remove it, or use an I2C port",
+        );
+    }
     for output in 0..OUTPUTS {
         unit.settable(eps.outputs[output], 0.0..=1.0);
         unit.delayed_sum(eps.loads[output]);
@@ -203,24 +213,23 @@ impl State {
         state.config[..CONFIG_OUTPUTS].copy_from_slice(&[1, 0, 0, 5]);
         state.config[CONFIG_OUTPUTS..CONFIG_ON_DELAYS].copy_from_slice([usual, safe].as_flattened());
         put_words(&mut state.config[CONFIG_PANEL_MILLIVOLTS..], [3700; 3]);
-        put_words(&mut state.battery_config, [8300, 7200, 6500, 7400]);
+        put_words(&mut state.battery_config, BATTERY_THRESHOLDS);
         state
     }
 }
 
 impl P31u {
-    /// An order with no delay takes the place of any that are waiting.
+    /// An order takes the place of one the same way that is waiting. So "on later, off now" cycles the power.
     fn switch(&mut self, cx: &mut Context, output: usize, on: bool, delay_seconds: u16) {
+        let (delay, way) = (Duration::from_secs(delay_seconds.into()), usize::from(on));
         if delay_seconds > 0 {
-            let delay = Duration::from_secs(delay_seconds.into());
-            self.state.switch_at[output][usize::from(on)] = Some(cx.now() + delay);
-            return cx.after(self.switch_timers[output][usize::from(on)], delay);
+            self.state.switch_at[output][way] = Some(cx.now() + delay);
+            return cx.after(self.switch_timers[output][way], delay);
         }
         cx.set(self.outputs[output], on && cx.get(self.battery_mode) != CRITICAL);
-        for (due, timer) in self.state.switch_at[output].iter_mut().zip(self.switch_timers[output]) {
-            if due.take().is_some() {
-                cx.cancel(timer);
-            }
+        self.state.retry_at[output] = None;
+        if self.state.switch_at[output][way].take().is_some() {
+            cx.cancel(self.switch_timers[output][way]);
         }
     }
 
@@ -266,6 +275,7 @@ impl Model for P31u {
         (0..OUTPUTS).for_each(|output| self.switch(cx, output, false, 0));
         self.state.heaters = [false; 2];
         self.state.reply.clear();
+        self.state.switch_at = Default::default();
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
@@ -309,9 +319,7 @@ impl Model for P31u {
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
         if let Some(index) = self.switch_timers.as_flattened().iter().position(|&known| known == timer) {
-            let (output, on) = (index / 2, index % 2);
-            self.state.switch_at[output][on] = None;
-            cx.set(self.outputs[output], on == 1 && cx.get(self.battery_mode) != CRITICAL);
+            self.switch(cx, index / 2, index % 2 == 1, 0);
         }
     }
 

@@ -9,8 +9,8 @@
 
 use core::time::Duration;
 
-use super::commands::{thousandths, words};
-use super::{CONFIG_OUTPUTS, CONFIG_SAFE_OUTPUTS, P31u};
+use super::commands::{put_words, thousandths, words};
+use super::{BATTERY_THRESHOLDS, CONFIG_OUTPUTS, CONFIG_SAFE_OUTPUTS, P31u};
 use crate::Context;
 use crate::protocols::p31u::{OUTPUTS, RAILS};
 
@@ -67,7 +67,9 @@ impl P31u {
             if cx.get(self.outputs[rail]) && cx.get(self.currents[rail]) > self.current_limit {
                 cx.set(self.latch_ups[rail], cx.get(self.latch_ups[rail]).wrapping_add(1));
                 cx.set(self.outputs[rail], false);
-                self.switch(cx, rail, true, self.retry_seconds);
+                self.state.retry_at[rail] = Some(cx.now() + self.retry_time);
+            } else if self.state.retry_at[rail].take_if(|due| *due <= cx.now()).is_some() {
+                cx.set(self.outputs[rail], true);
             }
         }
         for (dog, cause) in [(I2C, Cause::I2cWatchdog), (GROUND, Cause::GroundWatchdog)] {
@@ -77,6 +79,7 @@ impl P31u {
                 // The ground's undoes a configuration that has cut the spacecraft off.
                 if dog == GROUND {
                     self.state.config.clone_from(&self.factory_config);
+                    put_words(&mut self.state.battery_config, BATTERY_THRESHOLDS);
                 }
                 self.reset(cx, cause);
             }

@@ -28,6 +28,10 @@ use crate::{BusKind, Context, Frame, Input, Link, Model, Params, Setup, Signal, 
 const USUAL_MESSAGES: [&str; 6] = ["RMC", "VTG", "GGA", "GSA", "GSV", "GLL"];
 /// Software, hardware and one extension, each in a field of this width.
 const VERSION: [(&str, usize); 3] = [("flatbridge 1", 30), ("00190000", 10), ("PROTVER=27.00", 30)];
+/// Modes of CFG-RST. The others reboot it.
+const RESTART_GNSS: u8 = 2;
+const STOP_GNSS: u8 = 8;
+const START_GNSS: u8 = 9;
 const PULSE_WIDTH: Duration = Duration::from_millis(100);
 /// Timers are rounded, so a time this near a boundary is on it.
 const SLACK: f64 = 1e-5;
@@ -64,6 +68,8 @@ struct State {
     saved: Config,
     stepped_at: Time,
     fix_at: Time,
+    /// Whether it has had a fix since it last started cold, and whether the next boot keeps that.
+    has_ephemeris: bool,
     is_next_start_hot: bool,
     /// The Earth-fixed velocity at the last step, and its change per second.
     velocity: DVec3,
@@ -135,6 +141,7 @@ pub fn build(unit: &mut Setup) -> Gnss {
             saved: factory,
             stepped_at: Time::ZERO,
             fix_at: Time::ZERO,
+            has_ephemeris: false,
             is_next_start_hot: false,
             velocity: DVec3::ZERO,
             acceleration: DVec3::ZERO,
@@ -147,6 +154,9 @@ pub fn build(unit: &mut Setup) -> Gnss {
         .chain(&receiver.geodetic[2..])
         .for_each(|&axis| unit.tolerate(axis, 8.0 * receiver.noise[0]));
     receiver.velocity.iter().for_each(|&axis| unit.tolerate(axis, 8.0 * receiver.noise[1]));
+    receiver.geodetic[..2]
+        .iter()
+        .for_each(|&angle| unit.tolerate(angle, 16.0 * receiver.noise[0] / earth::RADIUS));
     receiver
 }
 
@@ -248,6 +258,7 @@ impl Gnss {
             self.state.fix_at = self.state.fix_at.max(cx.now() + self.hot_start + Duration::from_nanos(1));
         }
         cx.set(self.has_fix, cx.is_running() && cx.now() >= self.state.fix_at);
+        self.state.has_ephemeris |= cx.get(self.has_fix);
     }
 
     fn send_epoch(&mut self, cx: &mut Context) {
@@ -294,13 +305,21 @@ impl Gnss {
         true
     }
 
-    fn reset(&mut self, cx: &mut Context, is_hot: bool, restarts_gnss_only: bool) {
-        if restarts_gnss_only {
-            self.state.fix_at = cx.now() + if is_hot { self.hot_start } else { self.cold_start };
-            self.review_fix(cx);
-        } else {
-            self.state.is_next_start_hot = is_hot && cx.get(self.has_fix);
-            cx.reboot(None);
+    fn search(&mut self, cx: &mut Context, keeps_ephemeris: bool) {
+        self.state.has_ephemeris &= keeps_ephemeris;
+        self.state.fix_at =
+            cx.now() + if self.state.has_ephemeris { self.hot_start } else { self.cold_start };
+        self.review_fix(cx);
+    }
+
+    fn reset(&mut self, cx: &mut Context, is_hot: bool, mode: u8) {
+        match mode {
+            RESTART_GNSS | START_GNSS => self.search(cx, is_hot),
+            STOP_GNSS => self.state.fix_at = Time(u64::MAX),
+            _ => {
+                self.state.is_next_start_hot = is_hot;
+                cx.reboot(None);
+            }
         }
     }
 }
@@ -317,7 +336,7 @@ impl Model for Gnss {
     fn boot(&mut self, cx: &mut Context) {
         let is_hot = core::mem::take(&mut self.state.is_next_start_hot);
         self.state.config = self.state.saved;
-        self.reset(cx, is_hot, true);
+        self.search(cx, is_hot);
         self.await_epoch(cx);
         self.aim(cx, self.second_timer, 1.0);
     }
@@ -336,9 +355,7 @@ impl Model for Gnss {
 
     fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {
         match parse(frame) {
-            Some((CFG_RST, &[low, high, mode, _])) => {
-                self.reset(cx, [low, high] == [0, 0], matches!(mode, 2 | 8 | 9))
-            }
+            Some((CFG_RST, &[low, high, mode, _])) => self.reset(cx, [low, high] == [0, 0], mode),
             Some((id @ [CFG, _], payload)) => {
                 let verdict = if self.configure(cx, id, payload) { ACK_ACK } else { ACK_NAK };
                 cx.reply(link, &message(verdict, &id));
