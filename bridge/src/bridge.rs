@@ -1,7 +1,7 @@
 //! A bench brought to life: its ports, its real-time thread and its control services.
 
 use std::path::Path;
-use std::sync::atomic::Ordering;
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -12,12 +12,14 @@ use tokio::sync::oneshot;
 
 use crate::cli::Failure;
 use crate::config::{Bench, Options, PortConfig, Settings};
-use crate::control::{Handle, Hub, SerialShell, departure, explain, serve_socket};
+use crate::control::{Handle, Hub, Journal, SerialShell, Surroundings, departure, explain, serve_socket};
 use crate::engine::{Engine, Layout, Order};
+use crate::ground::Ground;
 use crate::memory_files::MemoryFiles;
 use crate::mirror::Mirror;
 use crate::ports::{self, Controller};
-use crate::realtime::{Departure, End, Loop, Pace, Plan, Seat, link};
+use crate::realtime::{Departure, End, Loop, Pace, Plan, Seat, Speed, Timing, link};
+use crate::record::Recorder;
 use crate::run_folder::{self, LOCKSTEP_SOCKET, RunFolder};
 use crate::stored_modes::StoredModes;
 use crate::text::{duration, warn};
@@ -27,8 +29,9 @@ const REALTIME_STACK: usize = 1 << 20;
 pub struct Bridge {
     pub handle: Handle,
     thread: Option<JoinHandle<()>>,
-    end: oneshot::Receiver<End>,
+    end: oneshot::Receiver<(End, Box<Timing>)>,
     stop_signals: [Signal; 4],
+    pub was_signalled: bool,
     /// Last, so that it is given up only when the ports have closed.
     pub folder: RunFolder,
 }
@@ -48,16 +51,21 @@ impl Bridge {
             signal(SignalKind::hangup())?,
             signal(SignalKind::quit())?,
         ];
+        // A limit on the size of files is then an error that the recorder reports, and not the end of the process.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let path = folder.map_or_else(|| RunFolder::default_path(&settings.name), |path| Ok(path.into()))?;
         let folder = RunFolder::claim(&path).map_err(|error| {
             Failure::failed(format!("cannot use the run folder {}: {error}", path.display()))
         })?;
 
-        folder.keep_bench(&settings.text)?;
+        folder.keep_bench(&settings.recipe.text)?;
         let stored_modes = StoredModes::new(&folder.state(), &engine);
-        let memory_files =
-            MemoryFiles::open(&mut engine, &settings.folder, &folder.state()).map_err(Failure::failed)?;
-        resume_modes(&stored_modes, &mut engine)?;
+        let mut memory_files = MemoryFiles::default();
+        if settings.is_persistent {
+            memory_files =
+                MemoryFiles::open(&mut engine, &settings.folder, &folder.state()).map_err(Failure::failed)?;
+            resume_modes(&stored_modes, &mut engine)?;
+        }
 
         let mut drivers = Vec::new();
         for (index, port) in settings.ports.iter().enumerate() {
@@ -81,12 +89,28 @@ impl Bridge {
 
         let (layout, scheduling) = (engine.layout().clone(), settings.scheduling);
         let (control_end, engine_end) = link::pair()?;
+        let is_timed = settings.lockstep.is_none() && pace.speed == Speed::REAL_TIME;
         let plan = Plan {
             until: limit.map(|limit| Time::ZERO + limit),
             pace,
             ..meet_partners(&settings, &layout, &folder)?
         };
+        let ground = settings.ground.as_ref().map(Ground::open).transpose().map_err(Failure::failed)?;
+
+        // Last, so that a start which fails leaves no recording.
+        let journal = Arc::new(Journal::new(settings.faults.clone()));
+        let record = |config| {
+            Recorder::start(
+                config,
+                &settings,
+                &mut engine,
+                &folder.state(),
+                (journal.clone(), control_end.shared.clone()),
+            )
+        };
+        let (recorder, tape) = settings.record.as_ref().map(record).transpose()?.unzip();
         let mut realtime = Loop::new(engine, drivers, engine_end, plan);
+        tape.into_iter().for_each(|tape| realtime.record_on(tape));
         let ((grant, granted), (finish, end)) = (oneshot::channel(), oneshot::channel());
         let last_writer = memory_files.clone();
         let thread = std::thread::Builder::new().name("realtime".into()).stack_size(REALTIME_STACK).spawn(
@@ -96,29 +120,32 @@ impl Bridge {
                 grant.send(grants).ok();
                 let end = realtime.run(priority);
                 last_writer.close(realtime.engine());
-                finish.send(end).ok();
+                finish.send((end, realtime.into_timing())).ok();
             },
         )?;
         let grants = granted.await.unwrap_or_default();
-        if !grants.missing.is_empty() && settings.lockstep.is_none() {
+        if !grants.missing.is_empty() && is_timed {
             warn(&format!(
                 "note: timing will be looser, since this was not granted:\n  {}",
                 grants.missing.join("\n  ")
             ));
         }
 
-        let handle = Hub::start(settings, layout, grants, folder.ports(), stored_modes, control_end)?;
+        let surroundings = Surroundings {
+            ports_folder: folder.ports(),
+            state_folder: folder.state(),
+            stored_modes,
+            journal,
+            recorder,
+        };
+        let handle = Hub::start(settings, layout, grants, surroundings, control_end)?;
+        ground.map(|ground| tokio::spawn(ground.serve(handle.clone())));
         tokio::spawn(serve_socket(handle.clone(), listener));
         tokio::spawn(memory_files.follow(handle.clone()));
         tokio::spawn(shell.serve(handle.clone()));
         #[cfg(feature = "rpi")]
         tokio::spawn(tachometers::follow(handle.clone(), tachometers));
-        Ok(Self { handle, thread: Some(thread), end, stop_signals, folder })
-    }
-
-    fn ask_to_stop(&self) {
-        self.handle.shared.stop.store(true, Ordering::Release);
-        self.handle.shared.engine_bell.ring();
+        Ok(Self { handle, thread: Some(thread), end, stop_signals, was_signalled: false, folder })
     }
 
     /// Waits until a signal comes or the loop ends by itself, and until real units are released. Call it once.
@@ -132,11 +159,13 @@ impl Bridge {
             _ = quit.recv() => None,
         };
         if end.is_none() {
-            self.ask_to_stop();
+            self.was_signalled = true;
+            self.handle.ask_to_stop();
             end = Some((&mut self.end).await);
         }
-        self.handle.finish().await;
-        match end.and_then(Result::ok).ok_or_else(|| Failure::failed("the real-time thread panicked"))? {
+        let (end, timing) = end.and_then(Result::ok).unzip();
+        self.handle.finish(&timing.unwrap_or_default()).await;
+        match end.ok_or_else(|| Failure::failed("the real-time thread panicked"))? {
             End::Asked | End::TimeUp | End::Lost { how: Departure::Left, .. } => Ok(()),
             End::Lost { at, who, how } => {
                 Err(Failure::failed(format!("at {:.3} s {}", at.seconds(), departure(who, how))))
@@ -210,8 +239,9 @@ fn cannot_open(port: &PortConfig, folder: &RunFolder, error: &std::io::Error) ->
 
 impl Drop for Bridge {
     fn drop(&mut self) {
-        self.ask_to_stop();
+        self.handle.ask_to_stop();
         self.thread.take().map(JoinHandle::join);
+        self.handle.recorder.iter().for_each(Recorder::close);
     }
 }
 

@@ -3,6 +3,7 @@
 //! This crate is the `flatbridge` command. docs/architecture.md tells how its parts fit together.
 
 mod bridge;
+mod budget;
 mod cli;
 mod config;
 mod control;
@@ -10,12 +11,16 @@ mod control;
 #[doc(hidden)]
 pub mod engine;
 mod flight;
+mod ground;
 mod memory_files;
 mod mirror;
 mod ports;
 mod realtime;
+mod record;
 mod run_folder;
+mod scenario;
 mod stored_modes;
+mod sync;
 mod sys;
 mod text;
 

@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use flatbridge_models::Memory;
 
 use crate::control::Handle;
 use crate::engine::Engine;
+use crate::sync::lock;
 use crate::text::warn;
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(100);
@@ -43,7 +44,7 @@ struct Kept {
 }
 
 /// It is empty once closed, so that no page which was on its way can overwrite a later one.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct MemoryFiles(Arc<Mutex<Vec<Kept>>>);
 
 impl MemoryFiles {
@@ -62,7 +63,7 @@ impl MemoryFiles {
     }
 
     fn with<T>(&self, act: impl FnOnce(&mut Vec<Kept>) -> T) -> T {
-        act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        act(&mut lock(&self.0))
     }
 
     /// Writes changed pages for as long as the bench runs.

@@ -102,6 +102,15 @@ impl Drop for RunFolder {
     }
 }
 
+/// Writes a file whole or not at all, even if the power fails.
+pub fn write_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    let written =
+        File::create(&draft).and_then(|mut file| file.write_all(contents).and_then(|()| file.sync_all()));
+    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))?;
+    File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
 /// A socket's address holds only about a hundred bytes, so this reaches it through its open folder.
 fn by_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let folder = File::open(Path::new(".").join(socket).parent().unwrap_or(socket))?;

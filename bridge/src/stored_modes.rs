@@ -1,13 +1,14 @@
 //! Modes that outlive the process, so that a restarted bridge never talks over a live unit.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Engine, Layout, Mode};
+use crate::run_folder::write_whole;
 
 const FORMAT: u32 = 1;
 
@@ -68,12 +69,6 @@ impl StoredModes {
         if fs::read(&self.path).is_ok_and(|stored| stored == text) {
             return Ok(());
         }
-        // Whole or not at all, even if the power fails.
-        let draft = self.path.with_extension("new");
-        let mut file = File::create(&draft)?;
-        file.write_all(&text)?;
-        file.sync_all()?;
-        fs::rename(draft, &self.path)?;
-        File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
+        write_whole(&self.path, &text)
     }
 }

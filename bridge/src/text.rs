@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use flatbridge_models::CanFrame;
+
 /// `text` with every control character but the newline spelled out.
 pub fn printable(text: &str) -> String {
     let steers = |c: char| {
@@ -22,7 +24,37 @@ pub fn digits(number: u64) -> impl Iterator<Item = u8> {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(" ")
+    let digit = |nibble: u8| char::from(b"0123456789ABCDEF"[usize::from(nibble)]);
+    bytes.iter().flat_map(|byte| [' ', digit(byte >> 4), digit(byte & 15)]).skip(1).collect()
+}
+
+pub fn parse_hex(word: &str) -> Option<Vec<u8>> {
+    let digits: Option<Vec<u32>> =
+        word.trim_start_matches("0x").chars().filter(|&c| c != ' ').map(|c| c.to_digit(16)).collect();
+    digits
+        .filter(|digits| digits.len().is_multiple_of(2))
+        .map(|digits| digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect())
+}
+
+pub fn candump_form(frame: &CanFrame) -> String {
+    let id = if frame.extended { format!("{:08X}", frame.id) } else { format!("{:03X}", frame.id) };
+    let data = hex(&frame.data).replace(' ', "");
+    match frame {
+        CanFrame { remote: true, .. } => format!("{id}#R"),
+        CanFrame { fd: true, .. } => format!("{id}##{}{data}", u8::from(frame.fast_data)),
+        _ => format!("{id}#{data}"),
+    }
+}
+
+/// `text` as it must be written in HTML or XML.
+pub fn markup(text: &str) -> String {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
+    let text = printable(text).replace(['\u{FFFE}', '\u{FFFF}'], "\u{FFFD}");
+    entities.into_iter().fold(text, |text, (c, entity)| text.replace(c, entity))
+}
+
+pub fn size(bytes: u64) -> String {
+    format!("{:.1} MB", bytes as f64 / 1e6)
 }
 
 /// Six significant digits, with no zeros at the end.

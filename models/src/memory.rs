@@ -1,15 +1,13 @@
-//! Bulk storage. It leaves the engine as changed pages, so that no tick waits for a disk.
+//! Bulk storage. It leaves the engine as changed pages, so that no tick waits for a disk or a large copy.
 
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::snapshot::{Snapshot, SnapshotError};
-
-#[derive(Clone, Copy, PartialEq)]
-enum Page {
-    Untouched,
-    Kept,
-    Changed,
+#[derive(Clone, Copy)]
+struct Page {
+    /// Zero while it has never held anything.
+    revision: u64,
+    is_unstored: bool,
 }
 
 /// One array of bytes that a host keeps in a file. It holds nothing until the host has allocated it.
@@ -39,9 +37,18 @@ impl Memory {
     pub fn load(&mut self, contents: &[u8]) {
         self.bytes = contents.into();
         self.bytes.resize(self.size, self.blank);
-        self.pages = vec![Page::Untouched; self.size / Self::PAGE];
+        self.pages = vec![Page { revision: 0, is_unstored: false }; self.size / Self::PAGE];
         for (page, bytes) in self.pages.iter_mut().zip(contents.chunks(Self::PAGE)) {
-            *page = if bytes.iter().all(|&byte| byte == self.blank) { Page::Untouched } else { Page::Kept };
+            page.revision = bytes.iter().any(|&byte| byte != self.blank).into();
+        }
+    }
+
+    /// For hosts: takes the place of `older`, so that whoever follows that one sees what differs as changed.
+    pub fn succeed(&mut self, older: &Self) {
+        for (page, older) in self.pages.iter_mut().zip(&older.pages) {
+            if page.revision > 0 || older.revision > 0 {
+                *page = Page { revision: older.revision + 1, is_unstored: true };
+            }
         }
     }
 
@@ -53,42 +60,19 @@ impl Memory {
     /// One page, to write to. It is empty if there is no such page.
     pub fn page_mut(&mut self, index: usize) -> &mut [u8] {
         let Some(page) = self.pages.get_mut(index) else { return &mut [] };
-        *page = Page::Changed;
+        *page = Page { revision: page.revision + 1, is_unstored: true };
         &mut self.bytes[index * Self::PAGE..][..Self::PAGE]
+    }
+
+    /// For hosts: each page, with a number that goes up when it is written. One that is still zero is blank.
+    pub fn revisions(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.pages.iter().map(|page| page.revision).zip(self.bytes.chunks(Self::PAGE))
     }
 
     /// For hosts: a page that has changed since it was last taken, and its index.
     pub fn take_changed(&mut self) -> Option<(usize, &[u8])> {
-        let index = self.pages.iter().position(|&page| page == Page::Changed)?;
-        self.pages[index] = Page::Kept;
+        let index = self.pages.iter().position(|page| page.is_unstored)?;
+        self.pages[index].is_unstored = false;
         Some((index, &self.bytes[index * Self::PAGE..][..Self::PAGE]))
-    }
-}
-
-/// For each page a flag, and then its bytes unless it is blank.
-impl Snapshot for Memory {
-    fn save<'a>(&self, mut buffer: &'a mut [u8]) -> Result<&'a mut [u8], SnapshotError> {
-        for (&page, bytes) in self.pages.iter().zip(self.bytes.chunks(Self::PAGE)) {
-            let is_used = page != Page::Untouched && bytes.iter().any(|&byte| byte != self.blank);
-            buffer = is_used.save(buffer)?;
-            if is_used {
-                buffer.split_off_mut(..Self::PAGE).ok_or(SnapshotError::NoRoom)?.copy_from_slice(bytes);
-            }
-        }
-        Ok(buffer)
-    }
-
-    fn restore<'a>(&mut self, mut bytes: &'a [u8]) -> Result<&'a [u8], SnapshotError> {
-        for index in 0..self.pages.len() {
-            let (mut is_used, blank) = (false, self.blank);
-            bytes = is_used.restore(bytes)?;
-            if is_used {
-                self.page_mut(index)
-                    .copy_from_slice(bytes.split_off(..Self::PAGE).ok_or(SnapshotError::Mismatch)?);
-            } else if self.pages[index] != Page::Untouched {
-                self.page_mut(index).fill(blank);
-            }
-        }
-        Ok(bytes)
     }
 }

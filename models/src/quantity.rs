@@ -39,6 +39,8 @@ dimensions! {
     LENGTH "a length": "m" = 1.0, "km" = 1e3, "cm" = 1e-2, "mm" = 1e-3;
     BIT_RATE "a bit rate": "bit/s" = 1.0, "kbit/s" = 1e3, "Mbit/s" = 1e6, "baud" = 1.0, "kbaud" = 1e3,
         "Mbaud" = 1e6, "bps" = 1.0, "kbps" = 1e3, "Mbps" = 1e6, "k" = 1e3, "M" = 1e6;
+    DATA_SIZE "a size": "B" = 1.0, "kB" = 1e3, "MB" = 1e6, "GB" = 1e9, "KiB" = 1024.0, "MiB" = 1_048_576.0,
+        "GiB" = 1_073_741_824.0;
     ANGULAR_RATE "an angular rate": "rad/s" = 1.0, "deg/s" = DEGREE, "rpm" = TAU / 60.0,
         "deg/h" = DEGREE / 3600.0, "rev/s" = TAU, "mrad/s" = 1e-3;
     ANGLE "an angle": "rad" = 1.0, "deg" = DEGREE, "arcsec" = DEGREE / 3600.0;

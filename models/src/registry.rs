@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::devices::*;
@@ -12,11 +13,12 @@ use crate::setup::Setup;
 type Build = dyn Fn(&mut Setup) -> Box<dyn Model> + Send + Sync;
 
 /// A kind of device.
+#[derive(Clone)]
 pub struct ModelType {
     name: String,
     summary: String,
     version: u32,
-    build: Box<Build>,
+    build: Arc<Build>,
 }
 
 impl ModelType {
@@ -42,7 +44,7 @@ impl ModelType {
 }
 
 /// An open set of model types.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Registry(Vec<ModelType>);
 
 impl Registry {
@@ -80,7 +82,7 @@ impl Registry {
         build: impl Fn(&mut Setup) -> M + Send + Sync + 'static,
     ) {
         self.0.retain(|model| model.name != name);
-        let build: Box<Build> = Box::new(move |setup| Box::new(build(setup)));
+        let build: Arc<Build> = Arc::new(move |setup| Box::new(build(setup)));
         self.0.push(ModelType { name: name.into(), summary: summary.into(), version, build });
     }
 

@@ -123,6 +123,7 @@ struct Cell {
     measured: f64,
     gain: f64,
     offset: f64,
+    #[serde(skip)]
     watched: bool,
     pinned: bool,
     was_reported: core::cell::Cell<bool>,
@@ -155,7 +156,12 @@ impl Signals {
         signals
     }
 
-    /// Makes room for the most events that may wait. Call it again after a restore.
+    /// How many signals there are.
+    pub fn count(&self) -> usize {
+        self.cells.len()
+    }
+
+    /// Makes room for the most events that may wait. Call it, and `watch`, again after a restore.
     pub fn reserve(&mut self) {
         self.events.reserve(self.most_events());
     }

@@ -131,6 +131,16 @@ pub enum Wire<'a> {
     Can(&'a CanFrame),
 }
 
+impl<'a> Wire<'a> {
+    /// The bytes, or the frame's data.
+    pub fn payload(self) -> &'a [u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Can(frame) => &frame.data,
+        }
+    }
+}
+
 /// One whole message of a protocol, with its checksum, before escaping or fragmenting.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Frame(heapless::Vec<u8, { Frame::CAPACITY }>);

@@ -40,7 +40,7 @@ pub struct Options {
     /// Keep running after the tumble has stopped, until Ctrl-C
     #[arg(long)]
     stay: bool,
-    /// The run folder; a temporary one if not given
+    /// The run folder, which keeps a recording; a temporary one if not given
     #[arg(long)]
     dir: Option<PathBuf>,
 }
@@ -48,9 +48,10 @@ pub struct Options {
 pub async fn demo(options: Options, registry: &Registry) -> Result<(), Failure> {
     let partners = [Some(Partner::Flight), options.host.as_ref().map(|_| Partner::Host)];
     let lockstep = partners.into_iter().flatten().filter(|_| options.fast).collect();
-    let overrides = Overrides { board: None, host: options.host, lockstep };
-    let bench = Bench::parse(&Source::new("cubesat.toml", EXAMPLE_BENCH), &overrides, registry)?;
+    let overrides = Overrides { host: options.host, lockstep, ..Overrides::default() };
+    let mut bench = Bench::parse(&Source::new("cubesat.toml", EXAMPLE_BENCH), &overrides, registry)?;
     let temporary = options.dir.is_none();
+    bench.settings.record.take_if(|_| temporary);
     let folder =
         options.dir.map_or_else(|| RunFolder::default_path(&format!("demo-{}", std::process::id())), Ok)?;
     let outcome = fly(bench, &folder, options.stay).await;

@@ -1,20 +1,24 @@
-//! `flatbridge init` and `flatbridge check`.
+//! `flatbridge init`, `check` and `xtce`.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use flatbridge_models::Registry;
+use serde_json::json;
 
 use super::{BenchFile, Failure};
 use crate::config::{Bench, Board};
+use crate::ground::dictionary;
+use crate::scenario::Scenario;
 use crate::text::{say, shell_word};
 
-pub const BENCH_FILE: &str = "bench.toml";
 pub const EXAMPLE_BENCH: &str = include_str!("../../../config/cubesat.toml");
 
+const EXAMPLE_SCENARIO: &str = include_str!("../../../config/scenarios/wheel-reset.scenario");
+
 pub fn init(folder: &Path) -> Result<(), Failure> {
-    let path = folder.join(BENCH_FILE);
+    let path = folder.join(Bench::FILE_NAME);
     let written = fs::create_dir_all(folder)
         .and_then(|()| File::create_new(&path)?.write_all(EXAMPLE_BENCH.as_bytes()));
     written.map_err(|error| match error.kind() {
@@ -24,16 +28,31 @@ pub fn init(folder: &Path) -> Result<(), Failure> {
         )),
         _ => Failure::failed(format!("cannot write {}: {error}", path.display())),
     })?;
+    let scenario = EXAMPLE_SCENARIO.replace("../cubesat.toml", Bench::FILE_NAME);
+    // One that is there already is the user's own.
+    File::create_new(folder.join("wheel-reset.scenario"))
+        .and_then(|mut file| file.write_all(scenario.as_bytes()))
+        .ok();
+    let [bench, folder] = [&path, folder].map(|path| shell_word(&path.to_string_lossy()));
     say(&format!(
-        "wrote {}\nrun it with: flatbridge run {}",
-        path.display(),
-        shell_word(&path.to_string_lossy())
+        "wrote {}, and a scenario\nrun it with:  flatbridge run {bench}\ntest it with: flatbridge test {folder}",
+        path.display()
     ));
     Ok(())
 }
 
-pub fn check(file: &BenchFile, registry: &Registry) -> Result<(), Failure> {
+pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<(), Failure> {
     let source = file.source()?;
+    if Scenario::is_one(&source) {
+        let scenario = Scenario::parse(&source, None, &file.overrides(), registry)?;
+        say(&format!(
+            "ok: scenario {}, commands: {}, checks among them: {}",
+            scenario.name(),
+            scenario.steps.len(),
+            scenario.checks
+        ));
+        return Ok(());
+    }
     if Board::is_profile(&source) {
         let board = Board::parse(&source)?;
         say(&format!("ok: board {}, connectors: {}", board.name, board.connectors.len()));
@@ -41,6 +60,14 @@ pub fn check(file: &BenchFile, registry: &Registry) -> Result<(), Failure> {
     }
     let Bench { settings, engine } = Bench::parse(&source, &file.overrides(), registry)?;
     let layout = engine.layout();
+    if wants_json {
+        let facts = json!({
+            "bench": settings.name, "seed": layout.seed, "needs_real_time": settings.needs_real_time(),
+            "flight_is_wired": settings.is_flight_wired(layout),
+        });
+        say(&facts.to_string());
+        return Ok(());
+    }
     let order: Vec<&str> = layout
         .order
         .iter()
@@ -56,5 +83,14 @@ pub fn check(file: &BenchFile, registry: &Registry) -> Result<(), Failure> {
         layout.tick.hertz()
     ));
     say(&format!("ports: {}\nunits, in their order of evaluation: {}", ports.join(", "), order.join(", ")));
+    Ok(())
+}
+
+pub fn xtce(Bench { settings, engine }: &Bench) -> Result<(), Failure> {
+    let config = settings
+        .ground
+        .as_ref()
+        .ok_or_else(|| Failure::usage("this bench sends no telemetry; add a [ground] table with a `peer`"))?;
+    say(dictionary(engine.layout(), config).trim_end());
     Ok(())
 }

@@ -6,7 +6,9 @@ mod doctor;
 mod files;
 mod hardware;
 mod models;
+mod recordings;
 mod run;
+mod test;
 mod wiring;
 
 use std::path::PathBuf;
@@ -32,8 +34,14 @@ enum Cli {
         /// The folder to put it in
         dir: PathBuf,
     },
-    /// Check a bench or board file
-    Check(BenchFile),
+    /// Check a bench, board or scenario file
+    Check {
+        #[command(flatten)]
+        file: BenchFile,
+        /// For a bench: print what a program needs to know to run it
+        #[arg(long)]
+        json: bool,
+    },
     /// Run a bench
     Run(run::Options),
     /// Send one command to a running bench; `ctl help` lists them
@@ -44,6 +52,14 @@ enum Cli {
         #[arg(long)]
         dir: Option<PathBuf>,
     },
+    /// Run scenarios, and say which pass
+    Test(test::Options),
+    /// Run a recording again, and check every output against it
+    Replay(recordings::ReplayOptions),
+    /// Turn a recording into CSV, a candump log, pcapng or a web page
+    Export(recordings::ExportOptions),
+    /// Print the XTCE dictionary of a bench's ground telemetry
+    Xtce(BenchFile),
     /// List the models, or show one's parameters and signals
     Models(models::Options),
     /// List the boards, or print one's profile
@@ -75,7 +91,7 @@ struct BenchFile {
 
 impl BenchFile {
     fn path(&self) -> PathBuf {
-        if self.file.is_dir() { self.file.join(files::BENCH_FILE) } else { self.file.clone() }
+        Bench::file_at(&self.file)
     }
 
     fn source(&self) -> Result<Source, Invalid> {
@@ -104,6 +120,10 @@ impl Failure {
 
     pub fn usage(message: impl AsRef<str>) -> Self {
         Self { status: 2, ..Self::failed(message) }
+    }
+
+    pub fn into_cause(self) -> String {
+        self.message.strip_prefix("error: ").map(String::from).unwrap_or(self.message)
     }
 }
 
@@ -140,7 +160,11 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
     match cli {
         Cli::Demo(options) => on_control_thread(demo::demo(options, registry)),
         Cli::Init { dir } => files::init(&dir),
-        Cli::Check(file) => files::check(&file, registry),
+        Cli::Check { file, json } => files::check(&file, json, registry),
+        Cli::Test(options) => on_control_thread(test::test(options, registry)),
+        Cli::Replay(options) => on_control_thread(recordings::replay(options, registry)),
+        Cli::Export(options) => recordings::export(options),
+        Cli::Xtce(file) => files::xtce(&file.load(registry)?),
         Cli::Run(options) => on_control_thread(run::run(options, registry)),
         Cli::Ctl(options) => ctl::ctl(options),
         Cli::Shell { dir } => ctl::shell(dir.as_deref()),

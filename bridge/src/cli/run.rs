@@ -35,14 +35,26 @@ pub struct Options {
     /// Mirror to a host simulator that listens here, such as 127.0.0.1:5555
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     host: Option<String>,
+    /// The seed of all noise, in place of the bench's
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Keep no recording
+    #[arg(long)]
+    no_record: bool,
     /// Leave the wall clock even though the bench has real ports
     #[arg(long)]
     force: bool,
 }
 
 pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
-    let overrides = Overrides { host: options.host, lockstep: options.lockstep, ..options.bench.overrides() };
-    let bench = Bench::parse(&options.bench.source()?, &overrides, registry)?;
+    let overrides = Overrides {
+        host: options.host,
+        lockstep: options.lockstep,
+        seed: options.seed,
+        ..options.bench.overrides()
+    };
+    let mut bench = Bench::parse(&options.bench.source()?, &overrides, registry)?;
+    bench.settings.record.take_if(|_| options.no_record);
     let (pace, lockstep) = (Pace::new(options.speed, options.paused), bench.settings.lockstep);
     let needs_force = (!pace.is_real_time() || lockstep.is_some()) && !options.force;
     if let Some(objection) = hardware_objection(&bench.settings).filter(|_| needs_force) {

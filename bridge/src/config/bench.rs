@@ -1,5 +1,6 @@
 //! A whole bench file.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use flatbridge_models::{Bus, BusKind, Registry};
@@ -9,11 +10,14 @@ use super::port::{self, Backing, PortConfig};
 use super::source::{Invalid, Report, Source, Span};
 use super::table::{Table, read_format};
 use super::unit::{self, REAL_POWER, Site, Unit};
-use super::{harness, partners};
+use super::{Overrides, Recipe, harness, partners, telemetry};
+use crate::budget::Budget;
 use crate::control::{explain, parse_fault};
-use crate::engine::{Blueprint, Engine, Order, Place, UnitPlan};
+use crate::engine::{Blueprint, Engine, Layout, Order, Place, UnitPlan};
+use crate::ground::GroundConfig;
 use crate::mirror::MirrorConfig;
-use crate::realtime::{Lockstep, MOST_PORTS, Overrun, Partner, Scheduling};
+use crate::realtime::{Lockstep, MOST_PORTS, Overrun, Scheduling};
+use crate::record::RecordConfig;
 
 const MOST_UNITS: usize = 4096;
 
@@ -35,10 +39,15 @@ pub struct Settings {
     pub lockstep: Option<Lockstep>,
     /// Where the file is, and so where the paths in it begin.
     pub folder: PathBuf,
-    /// The file as it was read.
-    pub text: String,
-    /// The faults that it starts with, as written. Their ids count from 1.
-    pub faults: Vec<String>,
+    /// The faults that it starts with, as written, under their ids.
+    pub faults: BTreeMap<u32, String>,
+    pub budget: Budget,
+    pub record: Option<RecordConfig>,
+    pub ground: Option<GroundConfig>,
+    /// Whether units' modes and memories are kept in files.
+    pub is_persistent: bool,
+    pub recipe: Recipe,
+    pub registry: Registry,
 }
 
 impl Settings {
@@ -48,16 +57,28 @@ impl Settings {
         Some(real.map(|port| port.name.as_str()).collect::<Vec<_>>().join(", "))
             .filter(|names| !names.is_empty())
     }
-}
 
-/// What the command line says in place of the file.
-#[derive(Default)]
-pub struct Overrides {
-    pub board: Option<String>,
-    /// The host's address. It also gives a host to a bench that has none.
-    pub host: Option<String>,
-    /// Those who take turns, besides any that the file names.
-    pub lockstep: Vec<Partner>,
+    /// Whether something that it talks to goes by the wall clock.
+    pub fn needs_real_time(&self) -> bool {
+        self.real_ports().is_some() || self.mirror.as_ref().is_some_and(|mirror| !mirror.is_in_lockstep)
+    }
+
+    /// Whether every port towards the flight computer is real, so that no program on this machine could stand for it.
+    pub fn is_flight_wired(&self, layout: &Layout) -> bool {
+        let mut ports =
+            self.ports.iter().zip(&layout.ports).filter(|port| !port.1.faces_real_units).peekable();
+        ports.peek().is_some() && ports.all(|port| port.0.backing.device().is_some())
+    }
+
+    /// Cuts it off from every device, peer and file, for a look at a bench that is not the one on the table.
+    pub fn unplug(&mut self) {
+        for port in self.ports.iter_mut().filter(|port| port.backing.device().is_some()) {
+            port.backing = Backing::Virtual { paced: false };
+        }
+        (self.shell.device, self.mirror, self.lockstep, self.record, self.ground) = Default::default();
+        self.scheduling = Scheduling { priority: 0, cpu: None, lock_memory: false, keep_awake: false };
+        self.is_persistent = false;
+    }
 }
 
 pub struct ShellPort {
@@ -68,10 +89,30 @@ pub struct ShellPort {
 }
 
 impl Bench {
+    pub const FILE_NAME: &str = "bench.toml";
+
+    /// A folder stands for the bench file in it.
+    pub fn file_at(path: &Path) -> PathBuf {
+        if path.is_dir() { path.join(Self::FILE_NAME) } else { path.into() }
+    }
+
     pub fn parse(source: &Source, overrides: &Overrides, registry: &Registry) -> Result<Self, Invalid> {
+        Self::parse_on(source, None, overrides, registry)
+    }
+
+    /// `profile` is the text of a board, in place of any that is named.
+    pub(super) fn parse_on(
+        source: &Source,
+        profile: Option<&str>,
+        overrides: &Overrides,
+        registry: &Registry,
+    ) -> Result<Self, Invalid> {
         let report = &mut Report::new(source);
-        let names = ["bench", "realtime", "shell", "ports", "units", "plant", "host", "lockstep"];
-        let [head, realtime, shell, ports, units, mut plant, host, turns] =
+        let names = [
+            "bench", "realtime", "shell", "ports", "units", "plant", "host", "lockstep", "budget", "record",
+            "ground",
+        ];
+        let [head, realtime, shell, ports, units, mut plant, host, turns, budget, record, ground] =
             Table::parse(report)?.sections(names, report);
         head.check_format(report)?;
         let (name, tick, seed, overrun, board_name, faults) = head.read(report, |params| {
@@ -89,7 +130,11 @@ impl Bench {
                 params.texts("faults", "Faults to start with, as `fault add` takes them"),
             )
         });
-        let board = find_board(overrides.board.as_deref(), &board_name, head.locate("board"), report)?;
+        let seed = overrides.seed.unwrap_or(seed);
+        let board = match profile {
+            Some(text) => Board::parse(&Source::new(overrides.board.as_ref().unwrap_or(&board_name), text))?,
+            None => find_board(overrides.board.as_deref(), &board_name, head.locate("board"), report)?,
+        };
         let scheduling = realtime.read(report, |params| Scheduling {
             priority: params.integer("priority", "60", 0..=99, "SCHED_FIFO priority, or 0 for none") as u8,
             cpu: params
@@ -179,12 +224,29 @@ impl Bench {
                 );
             }
         }
+        let layout = engine.layout();
+        let budget = budget.read(report, Budget::read);
+        let record = record.read(report, |params| telemetry::read_record(params, layout));
+        let ground = (!ground.name.is_empty())
+            .then(|| ground.read(report, |params| telemetry::read_ground(params, layout, source)));
         report.checkpoint()?;
+        let recipe = Recipe {
+            file_name: source.path.file_name().unwrap_or_default().to_string_lossy().into(),
+            text: source.text.clone(),
+            overrides: overrides.clone(),
+            board: board.text.clone(),
+            files: source.files(),
+        };
         Ok(Self {
             settings: Settings {
-                faults,
+                faults: (1..).zip(faults).collect(),
                 folder: source.resolve(""),
-                text: source.text.clone(),
+                is_persistent: true,
+                registry: registry.clone(),
+                budget,
+                record,
+                ground,
+                recipe,
                 name,
                 board,
                 ports,

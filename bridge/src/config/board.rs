@@ -21,6 +21,8 @@ const ABILITIES: [&str; 3] = ["spi_target", "i2c_target", "can_fd"];
 pub struct Board {
     pub name: String,
     pub summary: String,
+    /// The profile as it was read.
+    pub text: String,
     /// Whether every connector is a file in the run folder.
     pub is_virtual: bool,
     /// The core that the real-time thread is pinned to, unless the bench names one.
@@ -173,6 +175,7 @@ impl Board {
                     "Its name",
                 ),
                 summary: params.text_or("summary", "", "One line about it"),
+                text: source.text.clone(),
                 is_virtual: params.flag("virtual", false, "Whether every connector is virtual"),
                 cpu: params
                     .optional_integer("cpu", "", 0..=1023, "Core for the real-time thread")

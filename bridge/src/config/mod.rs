@@ -6,15 +6,18 @@ mod harness;
 mod partners;
 mod port;
 mod real;
+mod recipe;
 mod source;
 mod table;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod unit;
 
-pub use bench::{Bench, Overrides, Settings, ShellPort};
+pub use bench::{Bench, Settings, ShellPort};
 pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board};
 pub use partners::{parse_address, parse_partner};
 pub use port::{Backing, Bias, Line, Options, PortConfig, SpiTarget};
-pub use source::{Invalid, Source};
+pub use recipe::{Overrides, Recipe};
+pub use source::{Invalid, Report, Source, Span};
 pub use unit::describe_model;

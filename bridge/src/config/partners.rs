@@ -5,7 +5,7 @@ use std::time::Duration;
 use flatbridge_models::Params;
 use flatbridge_models::suggest::advice;
 
-use super::bench::Overrides;
+use super::Overrides;
 use crate::engine::{HostPlan, QuietPolicy, WhenQuiet};
 use crate::mirror::MirrorConfig;
 use crate::realtime::{Lockstep, Partner, WhenLost};
@@ -46,6 +46,11 @@ pub fn parse_address(text: &str) -> Result<String, String> {
         text.rsplit_once(':').is_some_and(|(name, port)| is_plain(name) && port.parse::<u16>().is_ok());
     let is_good = (is_named || text.parse::<std::net::SocketAddr>().is_ok()) && !text.ends_with(":0");
     is_good.then(|| text.into()).ok_or_else(|| "write an address and a port, like 127.0.0.1:5555".into())
+}
+
+pub fn read_address(params: &mut Params, key: &str, doc: &str) -> Option<String> {
+    let text = params.text(key, doc)?;
+    parse_address(&text).map_err(|fix| params.reject(key, format!("`{key}` cannot be `{text}`"), fix)).ok()
 }
 
 pub fn read_lockstep(
@@ -95,13 +100,8 @@ pub fn read_host(
     overrides: &Overrides,
     lockstep: Option<Lockstep>,
 ) -> (MirrorConfig, HostPlan) {
-    let mut address = |key, doc| {
-        let text = params.text(key, doc)?;
-        parse_address(&text)
-            .map_err(|fix| params.reject(key, format!("`{key}` cannot be `{text}`"), fix))
-            .ok()
-    };
-    let (peer, listen) = (address("peer", "Where the host listens"), address("listen", "Our own address"));
+    let peer = read_address(params, "peer", "Where the host listens");
+    let listen = read_address(params, "listen", "Our own address");
     let peer = overrides.host.clone().or(peer).unwrap_or_else(|| {
         params.reject("peer", "`peer` is missing", "add the host's address, like peer = \"127.0.0.1:5555\"");
         String::new()

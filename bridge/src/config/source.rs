@@ -1,5 +1,7 @@
 //! A user's file, and messages that point into it.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
 use std::fs::File;
 use std::io::Read;
@@ -17,6 +19,8 @@ pub type Span = Range<usize>;
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
+    /// The files that it names, as they were read.
+    files: RefCell<BTreeMap<String, String>>,
 }
 
 /// Everything that is wrong with a file, ready to print.
@@ -37,7 +41,16 @@ impl Source {
             .replace("\r\n", "\n")
             .replace('\r', "\n")
             .replace('\u{a0}', " ");
-        Self { path: path.into(), text }
+        Self { path: path.into(), text, files: RefCell::default() }
+    }
+
+    /// These stand in for what is on the disk.
+    pub fn with_files(self, files: BTreeMap<String, String>) -> Self {
+        Self { files: files.into(), ..self }
+    }
+
+    pub fn files(&self) -> BTreeMap<String, String> {
+        self.files.borrow().clone()
     }
 
     pub fn read(path: &Path) -> Result<Self, Invalid> {
@@ -45,9 +58,11 @@ impl Source {
             Invalid(printable(&format!("{}: error: {cause}\n  fix: {fix}", path.display())))
         };
         let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-            .map_err(|error| refuse(&error, "name a TOML file; `flatbridge init DIR` writes an example"))?;
+        File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(
+            |error| {
+                refuse(&error, "name a text file that exists; `flatbridge init DIR` writes an example bench")
+            },
+        )?;
         if bytes.len() as u64 > LARGEST_FILE {
             return Err(refuse(&"the file is larger than 1 MiB", "check that it is the right file"));
         }

@@ -1,18 +1,17 @@
-//! The grammar of commands, and their help.
+//! The grammar of commands.
 
 use std::time::Duration;
 
 use flatbridge_models::Period;
-
 use flatbridge_models::suggest::advice;
-use serde_json::json;
 
+use super::Refusal;
+use super::help::Topic;
 use super::transfer::Transfer;
 use super::words::Words;
-use super::{Refusal, Reply};
 use crate::engine::Mode;
+use crate::realtime::probe::Aim;
 use crate::realtime::{Speed, TimeOrder};
-use crate::text::table;
 
 #[derive(Debug, PartialEq)]
 pub enum Command {
@@ -54,6 +53,16 @@ pub enum Command {
         order: TimeOrder,
         is_forced: bool,
     },
+    /// With the rest of the line.
+    Check(Aim, String),
+    Checks {
+        is_ending: bool,
+    },
+    Save(String),
+    Restore {
+        name: String,
+        is_forced: bool,
+    },
     Events,
     Help(Option<String>),
 }
@@ -81,141 +90,6 @@ impl Limit {
     pub async fn bound(self, stream: impl Future<Output = Result<(), Refusal>>) -> Result<(), Refusal> {
         tokio::time::timeout(self.time.unwrap_or(Duration::MAX), stream).await.unwrap_or(Ok(()))
     }
-}
-
-pub struct Topic {
-    pub name: &'static str,
-    arguments: &'static str,
-    summary: &'static str,
-    detail: &'static str,
-}
-
-const fn topic(
-    name: &'static str,
-    arguments: &'static str,
-    summary: &'static str,
-    detail: &'static str,
-) -> Topic {
-    Topic { name, arguments, summary, detail }
-}
-
-pub const TOPICS: &[Topic] = &[
-    topic("status", "", "the bench at a glance", ""),
-    topic("units", "", "each unit's mode, power and traffic", ""),
-    topic("ports", "", "each port's place, traffic and losses", ""),
-    topic(
-        "timing",
-        "[reset]",
-        "lateness, cycle time, latency, overruns",
-        "Reply latency is what the bridge adds to the unit's own delay and the wire time.\n\
-         `reset` shows the figures and then starts them afresh.",
-    ),
-    topic(
-        "get",
-        "GLOB... [--reported]",
-        "read signals",
-        "`*` and `?` are wild, and a unit or a vector stands for all that is in it.\n\
-         `--reported` gives what the flight computer is told, in place of the truth.\n\
-         Example: get wheel_*.speed plant.rate",
-    ),
-    topic(
-        "set",
-        "SIGNAL VALUE",
-        "change a signal",
-        "A bare number is in SI units. Example: set plant.rate.x 5 deg/s",
-    ),
-    topic(
-        "watch",
-        "GLOB... [RATE]",
-        "follow signals until a key is pressed",
-        "RATE is 2 Hz unless given, and at most 100 Hz. `count=N` or `for=TIME` ends it.\n\
-         It takes `--reported` as `get` does. Example: watch plant.rate 10Hz for=5s",
-    ),
-    topic(
-        "dump",
-        "PORT|UNIT [raw]",
-        "show traffic, decoded, until a key is pressed",
-        "`>` is towards the unit and `<` is from it. `raw` shows bytes or CAN frames.\n\
-         `count=N` or `for=TIME` ends it. Example: dump wheels count=10",
-    ),
-    topic(
-        "transfer",
-        "PORT [HEX...]",
-        "one SPI or I2C transaction",
-        "It writes HEX, then reads `read=N` bytes, at `address=A`. On SPI it shows a byte\n\
-         for each one clocked. Example: transfer sensors 24 address=0x20 read=9",
-    ),
-    topic(
-        "swap",
-        "UNIT MODE [sync]",
-        "who plays it: virtual, real, shadow or off",
-        "`sync` also commands the real unit into the model's state.\nExample: swap wheel_x real sync",
-    ),
-    topic(
-        "shadow",
-        "report|reset UNIT",
-        "where a real unit departs from its model",
-        "`reset` clears the report, and starts the model from the real unit's state.",
-    ),
-    topic(
-        "fault",
-        "add|list|clear ...",
-        "break things on purpose",
-        "fault add TARGET KIND [OPTION=VALUE...] | fault list | fault clear ID|all\n\
-         unit:    dead hang reset brownout overcurrent, and its model's own\n\
-         signal:  stuck bias drift scale noise spike dropout          value=\n\
-         frame:   drop delay jitter duplicate reorder truncate garbage babble\n\
-         \x20                                                   time= length= dir=in\n\
-         bit:     flip set clear ber                                  byte= bit= crc=fix\n\
-         port:    cut stuck-high stuck-low glitch\n\
-         when:    at=TIME after=TIME when=SIGNAL>VALUE nth=N match=WORD rate=CHANCE\n\
-         until:   for=TIME count=N\n\
-         Example: fault add wheel_x drop rate=0.1 for=5s",
-    ),
-    topic("pause", "", "stop bench time", "On a bench with real ports it needs `--force`."),
-    topic("resume", "", "let it go on", ""),
-    topic(
-        "step",
-        "[N]",
-        "run N ticks, then pause",
-        "N is 1 unless given. On a bench with real ports it needs `--force`.",
-    ),
-    topic(
-        "speed",
-        "FACTOR|max",
-        "how fast bench time goes",
-        "1 is real time. On a bench with real ports any other needs `--force`.",
-    ),
-    topic("events", "", "recent swaps, faults and link changes", ""),
-    topic("help", "[COMMAND]", "this list, or more about one command", ""),
-];
-
-impl Topic {
-    fn find(name: &str) -> Result<&'static Self, Refusal> {
-        TOPICS.iter().find(|topic| topic.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-            Refusal::usage(format!(
-                "unknown command `{name}`; {}",
-                advice(name, TOPICS.iter().map(|topic| topic.name))
-            ))
-        })
-    }
-
-    fn usage(&self) -> String {
-        format!("{} {}", self.name, self.arguments).trim_end().into()
-    }
-}
-
-pub fn help(name: Option<&str>) -> Result<Reply, Refusal> {
-    let describe =
-        |topic: &Topic| json!({"command": topic.name, "usage": topic.usage(), "summary": topic.summary});
-    let Some(topic) = name.map(Topic::find).transpose()? else {
-        let text = table(TOPICS.iter().map(|topic| [topic.usage(), topic.summary.into()]));
-        return Ok(Reply::new(text, TOPICS.iter().map(describe).collect()));
-    };
-    Ok(Reply::new(
-        format!("{}: {}\n{}", topic.usage(), topic.summary, topic.detail).trim_end(),
-        describe(topic),
-    ))
 }
 
 impl Words {
@@ -248,6 +122,26 @@ impl Command {
         let topic = Topic::find(&words.next().unwrap_or_else(|| "help".into()))?;
         let command = Self::read_arguments(topic.name, &mut words)?.filter(|_| words.0.is_empty());
         command.ok_or_else(|| Refusal::usage(format!("usage: {}", topic.usage())))
+    }
+
+    /// Whether it only looks, and so has no place in a recording.
+    pub fn is_passive(&self) -> bool {
+        use Command::*;
+        matches!(
+            self,
+            Status
+                | Units
+                | Ports
+                | Timing { .. }
+                | Get(_)
+                | Watch { .. }
+                | Dump { .. }
+                | ShadowReport(_)
+                | FaultList
+                | Checks { is_ending: false }
+                | Events
+                | Help(_)
+        )
     }
 
     fn read_swap(words: &mut Words) -> Result<Option<Self>, Refusal> {
@@ -302,7 +196,18 @@ impl Command {
 
     /// `None` if an argument is missing.
     fn read_arguments(name: &str, words: &mut Words) -> Result<Option<Self>, Refusal> {
+        if let Some((_, aim)) = Aim::NAMED.into_iter().find(|known| known.0 == name) {
+            return Ok(
+                (!words.0.is_empty()).then(|| Self::Check(aim, std::mem::take(&mut words.0).join(" ")))
+            );
+        }
         Ok(match name {
+            "checks" => Some(Self::Checks { is_ending: words.flag("end") }),
+            "save" => words.next().map(Self::Save),
+            "restore" => {
+                let is_forced = words.flag("--force");
+                words.next().map(|name| Self::Restore { name, is_forced })
+            }
             "status" => Some(Self::Status),
             "events" => Some(Self::Events),
             "pause" | "resume" | "step" | "speed" => Self::read_time(name, words)?,

@@ -1,7 +1,7 @@
 //! What Tab offers.
 
-use super::command::TOPICS;
 use super::fault_syntax::kinds_for;
+use super::help::TOPICS;
 use crate::engine::{Layout, Mode};
 
 /// The words that could stand at the end of `line`. A name is offered up to its next dot.
@@ -12,7 +12,13 @@ pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
     let units = layout.units.iter().filter(|unit| unit.real.is_some()).map(|unit| unit.name.as_str());
     let names: Vec<&str> = match before.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] | ["help"] => TOPICS.iter().map(|topic| topic.name).collect(),
-        ["get" | "watch", ..] => signals.map(|signal| signal.name.as_str()).collect(),
+        ["expect" | "always" | "never", "frame"] => {
+            units.chain(layout.ports.iter().map(|port| port.name.as_str())).collect()
+        }
+        ["checks"] => vec!["end"],
+        ["get" | "watch", ..] | ["expect" | "always" | "never"] | [.., "and"] => {
+            signals.map(|signal| signal.name.as_str()).collect()
+        }
         ["set"] => {
             signals.filter(|signal| signal.settable.is_some()).map(|signal| signal.name.as_str()).collect()
         }

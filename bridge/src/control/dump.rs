@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use flatbridge_models::suggest::advice;
-use flatbridge_models::{CanFrame, Direction, Field, Fields, Protocol, Value as FieldValue};
+use flatbridge_models::{Direction, Field, Fields, Protocol, Value as FieldValue};
 use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
@@ -11,7 +11,7 @@ use super::command::Limit;
 use super::{Handle, Refusal, Reply, Results};
 use crate::engine::Layout;
 use crate::realtime::link::{Content, Traffic};
-use crate::text::{hex, number};
+use crate::text::{candump_form, hex, number};
 
 /// Asks the real-time thread for copies of traffic, for as long as it lives.
 struct Tap<'a>(&'a AtomicU32);
@@ -75,7 +75,7 @@ pub async fn dump(
     limit.bound(stream).await
 }
 
-fn find_source(layout: &Layout, name: &str) -> Result<(usize, Option<usize>), Refusal> {
+pub fn find_source(layout: &Layout, name: &str) -> Result<(usize, Option<usize>), Refusal> {
     let of_unit =
         || layout.find_unit(name).and_then(|unit| Some((layout.units[unit].links.first()?.port, Some(unit))));
     layout.find_port(name).map(|port| (port, None)).or_else(of_unit).ok_or_else(|| {
@@ -86,7 +86,7 @@ fn find_source(layout: &Layout, name: &str) -> Result<(usize, Option<usize>), Re
     })
 }
 
-fn describe(layout: &Layout, traffic: &Traffic) -> Reply {
+pub fn describe(layout: &Layout, traffic: &Traffic) -> Reply {
     let port = &layout.ports[traffic.port];
     let (arrow, direction) = if traffic.direction == Direction::ToUnit { ('>', "in") } else { ('<', "out") };
     let mut data = json!({"time": traffic.time.seconds(), "port": port.name, "direction": direction});
@@ -113,16 +113,6 @@ fn describe(layout: &Layout, traffic: &Traffic) -> Reply {
         }
     };
     Reply::new(format!("{:12.6} {arrow} {text}", traffic.time.seconds()), data)
-}
-
-fn candump_form(frame: &CanFrame) -> String {
-    let id = if frame.extended { format!("{:08X}", frame.id) } else { format!("{:03X}", frame.id) };
-    let data = hex(&frame.data).replace(' ', "");
-    match frame {
-        CanFrame { remote: true, .. } => format!("{id}#R"),
-        CanFrame { fd: true, .. } => format!("{id}##{}{data}", u8::from(frame.fast_data)),
-        _ => format!("{id}#{data}"),
-    }
 }
 
 fn decode(protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> (Vec<String>, Map<String, Value>) {

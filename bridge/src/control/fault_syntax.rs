@@ -7,6 +7,7 @@ use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, Direction, Frame, SignalId, SignalKind, Time};
 
 use super::Refusal;
+use super::condition::{IS_EQUAL, split_comparison};
 use super::signals::{one_signal, parse_value};
 use super::words::Words;
 use crate::config::{Options, PortConfig};
@@ -133,27 +134,16 @@ fn read_trigger(layout: &Layout, words: &mut Words) -> Result<Trigger, Refusal> 
 }
 
 fn read_condition(layout: &Layout, typed: &str) -> Result<Condition, Refusal> {
-    const COMPARISONS: [(&str, [bool; 3]); 7] = [
-        ("<=", [true, true, false]),
-        (">=", [false, true, true]),
-        ("!=", [true, false, true]),
-        ("==", [false, true, false]),
-        ("<", [true, false, false]),
-        (">", [false, false, true]),
-        ("=", [false, true, false]),
-    ];
-    let split =
-        COMPARISONS.into_iter().find_map(|(symbol, holds_if)| Some((typed.split_once(symbol)?, holds_if)));
-    let ((name, value), holds_if) = split.unwrap_or(((typed, "true"), [false, true, false]));
-    let signal = one_signal(layout, name.trim())?;
+    let (name, holds_if, value) = split_comparison(typed).unwrap_or((typed, IS_EQUAL, "true"));
+    let signal = one_signal(layout, name)?;
     Ok(Condition {
         signal,
         holds_if,
-        value: parse_value(&layout.signals[signal.0], value.trim()).map_err(Refusal::usage)?,
+        value: parse_value(&layout.signals[signal.0], value).map_err(Refusal::usage)?,
     })
 }
 
-fn read_pattern(typed: &str) -> Result<Pattern, Refusal> {
+pub fn read_pattern(typed: &str) -> Result<Pattern, Refusal> {
     let digits = typed.replace(' ', "");
     let byte = |pair: &[u8]| match pair {
         b"??" => Some(None),

@@ -21,8 +21,10 @@ pub async fn add(bench: &Handle, text: &str) -> Result<Reply, Refusal> {
         }
         _ => "",
     };
+    // Named first, since it may start before the answer is here.
+    let _turn = bench.fault_turn.lock().await;
+    bench.journal.name_fault(bench.observe().await?.view.faults_added + 1, text);
     let id = bench.order(Order::AddFault(fault)).await?;
-    bench.journal.name_fault(id, text);
     Ok(Reply::new(format!("fault {id}: {text}{note}"), json!({"id": id})))
 }
 

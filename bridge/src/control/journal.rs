@@ -1,7 +1,7 @@
 //! What has happened on the bench, and `events`.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use flatbridge_models::Time;
 use serde_json::json;
@@ -11,29 +11,30 @@ use crate::engine::{Happening, HostPhase, Layout, Objection};
 use crate::mirror::Rejection;
 use crate::realtime::link::News;
 use crate::realtime::{Alarm, Departure, Partner};
+use crate::record::EventNote;
+use crate::sync::lock;
 use crate::text::table;
 
 const MOST_EVENTS: usize = 256;
 const MOST_FAULT_TEXTS: usize = 4096;
 
-#[derive(Default)]
 pub struct Journal {
-    events: Mutex<VecDeque<(Time, News)>>,
+    events: Mutex<VecDeque<(Time, EventNote)>>,
     /// Each fault as the user wrote it.
     fault_texts: Mutex<BTreeMap<u32, String>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Journal {
-    pub fn record(&self, time: Time, news: News) {
+    pub fn new(fault_texts: BTreeMap<u32, String>) -> Self {
+        Self { events: Mutex::default(), fault_texts: fault_texts.into() }
+    }
+
+    pub fn record(&self, time: Time, event: EventNote) {
         let mut events = lock(&self.events);
         if events.len() == MOST_EVENTS {
             events.pop_front();
         }
-        events.push_back((time, news));
+        events.push_back((time, event));
     }
 
     pub fn name_fault(&self, id: u32, text: &str) {
@@ -48,47 +49,59 @@ impl Journal {
         lock(&self.fault_texts).get(&id).cloned().unwrap_or_default()
     }
 
-    /// A word for programs, and a sentence for people.
-    pub fn describe(&self, layout: &Layout, news: &News) -> (&'static str, String) {
-        let happening = match news {
-            News::Engine(happening) => happening,
-            News::Loop(Alarm::Joined) => return ("lockstep", "the flight software has joined".into()),
-            News::Loop(Alarm::Departed(who, how)) => return ("lockstep", departure(*who, *how)),
-            News::Loop(Alarm::HostRejected(why)) => return ("host", rejection(layout, *why)),
-        };
-        let name = |unit: &usize| &layout.units[*unit].name;
-        match happening {
-            Happening::Swapped { unit, mode } => ("swap", format!("{} is {}", name(unit), mode.name())),
-            Happening::FailedOver { unit } => {
-                ("failover", format!("the real {} has gone silent, and its model takes over", name(unit)))
-            }
-            Happening::TwoResponders { unit, port, times } => (
-                "conflict",
-                format!(
-                    "two responders have the address of {} on port {} (frames so far: {times})",
-                    name(unit),
-                    layout.ports[*port].name
-                ),
+    pub fn fault_texts(&self) -> BTreeMap<u32, String> {
+        lock(&self.fault_texts).clone()
+    }
+
+    pub fn rename_faults(&self, texts: BTreeMap<u32, String>) {
+        *lock(&self.fault_texts) = texts;
+    }
+
+    pub fn describe(&self, layout: &Layout, news: &News) -> EventNote {
+        describe_news(layout, news, &lock(&self.fault_texts))
+    }
+}
+
+pub fn describe_news(layout: &Layout, news: &News, fault_texts: &BTreeMap<u32, String>) -> EventNote {
+    let (kind, text) = put_in_words(layout, news, |id| fault_texts.get(id).cloned().unwrap_or_default());
+    EventNote { kind: kind.into(), text }
+}
+
+/// A word for programs, and a sentence for people.
+fn put_in_words(layout: &Layout, news: &News, fault_text: impl Fn(&u32) -> String) -> (&'static str, String) {
+    let happening = match news {
+        News::Engine(happening) => happening,
+        News::Loop(Alarm::Joined) => return ("lockstep", "the flight software has joined".into()),
+        News::Loop(Alarm::Departed(who, how)) => return ("lockstep", departure(*who, *how)),
+        News::Loop(Alarm::HostRejected(why)) => return ("host", rejection(layout, *why)),
+    };
+    let name = |unit: &usize| &layout.units[*unit].name;
+    match happening {
+        Happening::Swapped { unit, mode } => ("swap", format!("{} is {}", name(unit), mode.name())),
+        Happening::FailedOver { unit } => {
+            ("failover", format!("the real {} has gone silent, and its model takes over", name(unit)))
+        }
+        Happening::TwoResponders { unit, port, times } => (
+            "conflict",
+            format!(
+                "two responders have the address of {} on port {} (frames so far: {times})",
+                name(unit),
+                layout.ports[*port].name
             ),
-            Happening::Unconfirmed { unit } => (
-                "unconfirmed",
-                format!(
-                    "the real {} did not answer the bridge's command, and may still be running",
-                    name(unit)
-                ),
-            ),
-            Happening::FaultStarted { id } => {
-                ("fault", format!("fault {id} starts: {}", self.fault_text(*id)))
-            }
-            Happening::FaultEnded { id } => ("fault", format!("fault {id} ends: {}", self.fault_text(*id))),
-            Happening::Host(HostPhase::Quiet) => {
-                let policy = layout.host.as_ref().map_or("", |host| host.policy.when_quiet.name());
-                ("host", format!("the host has gone quiet; the policy is `{policy}`"))
-            }
-            Happening::Host(_) => ("host", "the host is connected".into()),
-            Happening::WriteForReal { unit, .. } => {
-                ("write", format!("a write goes on to the real {}", name(unit)))
-            }
+        ),
+        Happening::Unconfirmed { unit } => (
+            "unconfirmed",
+            format!("the real {} did not answer the bridge's command, and may still be running", name(unit)),
+        ),
+        Happening::FaultStarted { id } => ("fault", format!("fault {id} starts: {}", fault_text(id))),
+        Happening::FaultEnded { id } => ("fault", format!("fault {id} ends: {}", fault_text(id))),
+        Happening::Host(HostPhase::Quiet) => {
+            let policy = layout.host.as_ref().map_or("", |host| host.policy.when_quiet.name());
+            ("host", format!("the host has gone quiet; the policy is `{policy}`"))
+        }
+        Happening::Host(_) => ("host", "the host is connected".into()),
+        Happening::WriteForReal { unit, .. } => {
+            ("write", format!("a write goes on to the real {}", name(unit)))
         }
     }
 }
@@ -121,18 +134,19 @@ fn rejection(layout: &Layout, why: Rejection) -> String {
 }
 
 pub fn events(bench: &Handle) -> Reply {
-    let events: Vec<_> = lock(&bench.journal.events)
-        .iter()
-        .map(|(time, news)| (time.seconds(), bench.journal.describe(&bench.layout, news)))
-        .collect();
+    let events: Vec<_> =
+        lock(&bench.journal.events).iter().map(|(time, event)| (time.seconds(), event.clone())).collect();
     let text = if events.is_empty() {
         "nothing has happened yet".into()
     } else {
-        table(events.iter().map(|(time, event)| [format!("{time:10.3}"), event.1.clone()]))
+        table(events.iter().map(|(time, event)| [format!("{time:10.3}"), event.text.clone()]))
     };
     Reply::new(
         text,
-        events.iter().map(|(time, (kind, text))| json!({"time": time, "kind": kind, "text": text})).collect(),
+        events
+            .iter()
+            .map(|(time, EventNote { kind, text })| json!({"time": time, "kind": kind, "text": text}))
+            .collect(),
     )
 }
 

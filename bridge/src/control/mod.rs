@@ -2,13 +2,17 @@
 //!
 //! All of it runs on the control thread, where it may wait, allocate and format as it likes.
 
+mod checkpoints;
+mod checks;
 pub mod client;
 mod command;
 mod complete;
+mod condition;
 mod dump;
 mod editor;
 mod fault_syntax;
 mod faults;
+mod help;
 mod hub;
 mod journal;
 mod poller;
@@ -22,24 +26,31 @@ mod time;
 mod transfer;
 mod words;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
+pub use checks::conclude as conclude_checks;
 use command::Command;
 pub use fault_syntax::parse_fault;
-pub use hub::{Handle, Hub};
-pub use journal::{Journal, departure, explain};
+pub use hub::{Handle, Hub, Surroundings};
+pub use journal::{Journal, departure, describe_news, explain};
 pub use serial::SerialShell;
 pub use socket::serve_socket;
 pub use time::hardware_objection;
 pub use words::parse_duration;
 
+use crate::config::Settings;
+use crate::engine::Layout;
 use crate::realtime::TimeOrder;
+use crate::realtime::probe::Aim;
+use crate::record::{CommandNote, Note};
 use crate::text::printable;
 
 /// The longest command, in bytes.
-const LONGEST_LINE: usize = 4096;
+pub const LONGEST_LINE: usize = 4096;
 
 /// One result of a command, for people and for programs.
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,6 +80,10 @@ impl Refusal {
     fn failed(error: impl AsRef<str>) -> Self {
         Self { error: printable(error.as_ref()), usage: false }
     }
+
+    fn stopped() -> Self {
+        Self::failed("the bench has stopped")
+    }
 }
 
 type Results = mpsc::Sender<Result<Reply, Refusal>>;
@@ -87,34 +102,87 @@ enum Span {
     Endless,
 }
 
+impl Span {
+    fn of(command: &Command) -> Self {
+        match command {
+            Command::Watch { limit, .. } | Command::Dump { limit, .. } if limit.is_endless() => Self::Endless,
+            Command::Watch { .. } | Command::Dump { .. } | Command::Check(..) => Self::Bounded,
+            Command::Time { order: TimeOrder::Step { .. }, .. } => Self::Bounded,
+            _ => Self::Instant,
+        }
+    }
+}
+
+/// Finds what is wrong with a command without running it, as far as that can be known.
+pub fn vet(settings: &Settings, layout: &Arc<Layout>, line: &str) -> Result<Vetted, Refusal> {
+    let command = Command::parse(line)?;
+    match &command {
+        Command::Get(selection) | Command::Watch { selection, .. } => {
+            _ = signals::select(layout, &selection.patterns)?
+        }
+        Command::Set { signal, value } => _ = signals::read_setting(layout, signal, value)?,
+        Command::Swap { unit, .. } | Command::ShadowReport(unit) | Command::ShadowReset(unit) => {
+            _ = swap::find_unit(layout, unit)?
+        }
+        Command::FaultAdd(text) => _ = parse_fault(layout, &settings.ports, text)?,
+        Command::Check(aim, text) => _ = condition::compile(layout, *aim, text)?,
+        Command::Save(name) => _ = checkpoints::check_name(name)?,
+        _ => {}
+    }
+    Ok(match command {
+        Command::Watch { .. } | Command::Dump { .. } => Vetted::Stream,
+        Command::Check(Aim::Wait, _) => Vetted::Wait,
+        Command::Check(..) => Vetted::Check,
+        Command::Time { .. } => Vetted::Pace,
+        _ => Vetted::Other,
+    })
+}
+
+/// The kinds of command that some callers cannot take.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Vetted {
+    Stream,
+    Wait,
+    Check,
+    Pace,
+    Other,
+}
+
+/// Runs a command that has one result.
+pub async fn run(bench: &Handle, line: &str) -> Result<Reply, Refusal> {
+    start(bench, line).results.recv().await.unwrap_or_else(|| Err(Refusal::stopped()))
+}
+
 fn start(bench: &Handle, line: &str) -> Running {
     let (sender, results) = mpsc::channel(16);
     let (bench, command) = (bench.clone(), Command::parse(line));
-    let span = match &command {
-        Ok(Command::Watch { limit, .. } | Command::Dump { limit, .. }) if limit.is_endless() => Span::Endless,
-        Ok(Command::Watch { .. } | Command::Dump { .. }) => Span::Bounded,
-        Ok(Command::Time { order: TimeOrder::Step { .. }, .. }) => Span::Bounded,
-        _ => Span::Instant,
-    };
+    let span = command.as_ref().map_or(Span::Instant, Span::of);
+    let recorded =
+        command.as_ref().is_ok_and(|command| !command.is_passive()).then(|| (bench.now(), line.to_owned()));
     tokio::spawn(async move {
         let outcome = tokio::select! {
             outcome = async { execute(&bench, command?, &sender).await } => outcome,
-            () = sender.closed(), if span != Span::Instant => Ok(()),
+            () = sender.closed(), if span != Span::Instant => Err(Refusal::failed("its client left")),
         };
-        if let Err(refusal) = outcome {
-            sender.send(Err(refusal)).await.ok();
+        let Some(outcome) = outcome.transpose() else { return };
+        if let Some((time, command)) = recorded {
+            let text =
+                outcome.as_ref().map_or_else(|refusal| refusal.error.clone(), |reply| reply.text.clone());
+            bench.record(time, Note::Command(CommandNote { command, ok: outcome.is_ok(), text }));
         }
+        sender.send(outcome).await.ok();
     });
     Running { results, span }
 }
 
-async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<(), Refusal> {
+/// A stream sends its results itself.
+async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<Option<Reply>, Refusal> {
     let reply = match command {
         Command::Status => reports::status(bench).await?,
         Command::Units => reports::units(bench).await?,
         Command::Ports => reports::ports(bench).await?,
         Command::Timing { reset } => reports::timing(bench, reset).await?,
-        Command::Help(topic) => command::help(topic.as_deref())?,
+        Command::Help(topic) => help::help(topic.as_deref())?,
         Command::Transfer(transfer) => transfer::transfer(bench, transfer).await?,
         Command::Swap { unit, to, sync } => swap::swap(bench, &unit, to, sync).await?,
         Command::ShadowReport(unit) => swap::shadow_report(bench, &unit).await?,
@@ -123,14 +191,20 @@ async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<
         Command::FaultList => faults::list(bench).await?,
         Command::FaultClear(id) => faults::clear(bench, id).await?,
         Command::Time { order, is_forced } => time::steer(bench, order, is_forced).await?,
+        Command::Check(aim, condition) => checks::check(bench, aim, &condition).await?,
+        Command::Checks { is_ending: false } => checks::list(bench).await?,
+        Command::Checks { is_ending: true } => checks::end(bench).await?,
+        Command::Save(name) => checkpoints::save(bench, &name).await?,
+        Command::Restore { name, is_forced } => checkpoints::restore(bench, &name, is_forced).await?,
         Command::Events => journal::events(bench),
         Command::Get(selection) => signals::get(bench, &selection).await?,
         Command::Set { signal, value } => signals::set(bench, &signal, &value).await?,
         Command::Watch { selection, rate, limit } => {
-            return signals::watch(bench, &selection, rate, limit, results).await;
+            return signals::watch(bench, &selection, rate, limit, results).await.map(|()| None);
         }
-        Command::Dump { source, raw, limit } => return dump::dump(bench, &source, raw, limit, results).await,
+        Command::Dump { source, raw, limit } => {
+            return dump::dump(bench, &source, raw, limit, results).await.map(|()| None);
+        }
     };
-    results.send(Ok(reply)).await.ok();
-    Ok(())
+    Ok(Some(reply))
 }

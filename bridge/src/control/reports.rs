@@ -1,5 +1,6 @@
 //! `status`, `units`, `ports` and `timing`.
 
+use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use super::{Handle, Refusal, Reply, faults, time};
 use crate::engine::{BusState, FaultPhase, HostPhase, Life, UnitStatus, View};
 use crate::ports::location;
 use crate::realtime::Partner;
-use crate::text::{duration, headed_table, number, quantity, table};
+use crate::record::{self, Recorder};
+use crate::text::{duration, headed_table, number, quantity, size, table};
 
 pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
     let (seen, timing) = (bench.observe().await?, bench.timing(false).await?);
@@ -78,10 +80,15 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
     ];
     let host = host_summary(bench, view);
     rows.extend(host.iter().map(|host| ("host", host.1.clone())));
+    let recording = bench.recorder.as_ref().map(Recorder::status);
+    rows.push(("recording", recording.as_ref().map_or("off".into(), describe_recording)));
+    if let Some(problem) = recording.as_ref().and_then(|recording| recording.problem.as_ref()) {
+        alarms += &format!("!!! NOT RECORDING: {problem}\n");
+    }
     let waiting_for = seen.motion.waiting_for.map(|who| if who == Partner::Host { "host" } else { "flight" });
     let data = json!({
         "paused": seen.motion.is_paused, "speed": time::speed_value(seen.motion.speed), "waiting_for": waiting_for,
-        "host": host.map(|host| host.0),
+        "host": host.map(|host| host.0), "recording": recording,
         "bench": settings.name, "board": settings.board.name, "seed": layout.seed,
         "time": view.now.seconds(), "ticks": view.ticks, "tick_rate": layout.tick.hertz(),
         "priority": grants.priority, "cpu": grants.cpu, "memory_locked": grants.memory_locked, "heap_calls": seen.heap_calls,
@@ -91,6 +98,18 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
         "late": late, "dropped": dropped, "overflows": overflows, "dump_overflows": unmonitored,
     });
     Ok(Reply::new(alarms + &table(rows.into_iter().map(|(name, value)| [name.into(), value])), data))
+}
+
+fn describe_recording(status: &record::Status) -> String {
+    let file =
+        status.file.as_deref().and_then(|file| Path::new(file).file_name()).unwrap_or("stopped".as_ref());
+    format!(
+        "{}, {} of {} kept, {} gaps",
+        file.display(),
+        size(status.bytes),
+        size(status.max_bytes),
+        status.gaps
+    )
 }
 
 /// The state of the host link in a word, and in a line.

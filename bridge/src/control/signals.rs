@@ -25,7 +25,14 @@ pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal
 }
 
 pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refusal> {
-    let layout = &bench.layout;
+    let (id, value) = read_setting(&bench.layout, name, typed)?;
+    let spec = &bench.layout.signals[id.0];
+    bench.order(Order::Set(id, value)).await?;
+    let data = Map::from_iter([(spec.name.clone(), json_value(spec, value))]);
+    Ok(Reply::new(format!("{} = {}", spec.name, shown(spec, value)), data.into()))
+}
+
+pub fn read_setting(layout: &Layout, name: &str, typed: &str) -> Result<(SignalId, f64), Refusal> {
     let id = one_signal(layout, name)?;
     let spec = &layout.signals[id.0];
     let Some(range) = &spec.settable else {
@@ -42,9 +49,7 @@ pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refus
         let (least, most) = (number(*range.start()), quantity(*range.end(), &spec.unit));
         return Err(Refusal::failed(format!("`{}` cannot be {typed}; use {least} to {most}", spec.name)));
     }
-    bench.order(Order::Set(id, value)).await?;
-    let data = Map::from_iter([(spec.name.clone(), json_value(spec, value))]);
-    Ok(Reply::new(format!("{} = {}", spec.name, shown(spec, value)), data.into()))
+    Ok((id, value))
 }
 
 pub async fn watch(

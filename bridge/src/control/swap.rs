@@ -13,7 +13,7 @@ use crate::text::{duration, headed_table, hex, quantity};
 
 const SETTLING_POLL: Duration = Duration::from_millis(1);
 
-fn find_unit<'a>(layout: &'a Layout, name: &str) -> Result<(usize, &'a RealSide), Refusal> {
+pub fn find_unit<'a>(layout: &'a Layout, name: &str) -> Result<(usize, &'a RealSide), Refusal> {
     layout.find_unit(name).and_then(|unit| Some((unit, layout.units[unit].real.as_ref()?))).ok_or_else(|| {
         let on_a_bus = layout.units.iter().filter(|unit| unit.real.is_some()).map(|unit| unit.name.as_str());
         Refusal::failed(format!("there is no unit `{name}` on a bus; {}", advice(name, on_a_bus)))

@@ -33,8 +33,7 @@ pub async fn steer(bench: &Handle, mut order: TimeOrder, is_forced: bool) -> Res
     let objection = hardware_objection(&bench.settings);
     if let TimeOrder::Step { is_hurried, .. } = &mut order {
         // A real wire could not take the burst, nor a host that time does not wait for.
-        *is_hurried =
-            objection.is_none() && bench.settings.mirror.as_ref().is_none_or(|mirror| mirror.is_in_lockstep);
+        *is_hurried = !bench.settings.needs_real_time();
     }
     let is_harmless = matches!(order, TimeOrder::Resume | TimeOrder::Speed(Speed::REAL_TIME));
     if let Some(objection) = objection.filter(|_| !is_harmless && !is_forced) {
@@ -57,6 +56,17 @@ pub async fn steer(bench: &Handle, mut order: TimeOrder, is_forced: bool) -> Res
         }
         tokio::time::sleep(STEP_POLL).await;
     }
+}
+
+/// Waits out the rest of the tick on which a probe stops the bench.
+pub async fn come_to_rest(bench: &Handle) -> Result<(), Refusal> {
+    let began = bench.observe().await?;
+    let mut seen = (began.motion, began.view.ticks);
+    while seen.0.is_stepping && seen.1 <= began.view.ticks + 1 {
+        tokio::time::sleep(STEP_POLL).await;
+        seen = bench.observe().await.map(|seen| (seen.motion, seen.view.ticks))?;
+    }
+    Ok(())
 }
 
 pub fn speed_value(speed: Speed) -> Value {

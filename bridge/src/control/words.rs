@@ -5,6 +5,7 @@ use std::time::Duration;
 use flatbridge_models::quantity::{Dimension, TIME};
 
 use super::Refusal;
+use crate::text::parse_hex;
 
 /// The arguments that have not been taken yet.
 pub struct Words(pub Vec<String>);
@@ -95,14 +96,6 @@ impl Words {
         }
         Ok(bytes)
     }
-}
-
-fn parse_hex(word: &str) -> Option<Vec<u8>> {
-    let digits: Option<Vec<u32>> =
-        word.trim_start_matches("0x").chars().filter(|&c| c != ' ').map(|c| c.to_digit(16)).collect();
-    digits
-        .filter(|digits| digits.len().is_multiple_of(2))
-        .map(|digits| digits.chunks(2).map(|pair| (pair[0] << 4 | pair[1]) as u8).collect())
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -90,11 +90,16 @@ impl Pass<'_> {
             .is_some()
     }
 
-    pub(super) fn publish_armed(&mut self, port: usize, is_armed: bool) {
-        if let Role::Target { ready, ready_when } = self.layout.ports[port].role {
-            let has_data = ready_when.is_none_or(|signal| self.state.signals.get(signal) != 0.0);
-            self.state.signals.set(ready, (is_armed && has_data).into());
+    /// Returns false if that changed nothing.
+    pub(super) fn publish_armed(&mut self, port: usize, is_armed: bool) -> bool {
+        let Role::Target { ready, ready_when } = self.layout.ports[port].role else { return false };
+        let has_data = ready_when.is_none_or(|signal| self.state.signals.get(signal) != 0.0);
+        let level = f64::from(is_armed && has_data);
+        let is_news = self.state.signals.get(ready) != level;
+        if is_news {
+            self.state.signals.set(ready, level);
             self.deliver_events();
         }
+        is_news
     }
 }

@@ -76,6 +76,7 @@ pub struct HostLayout {
 }
 
 /// One packet's worth.
+#[derive(Clone, Copy)]
 pub struct Truth<'a> {
     /// The bench time that the values describe.
     pub time: Time,
@@ -85,7 +86,7 @@ pub struct Truth<'a> {
 }
 
 /// What the mirror knows of its link. docs/host.md explains each.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct LinkFigures {
     pub round_trip: f64,
     pub loss: f64,

@@ -23,7 +23,7 @@ pub enum Drive {
 }
 
 /// A bus controller's state, in CAN's words. Other buses are only ever active or down.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BusState {
     #[default]
     Active,
@@ -148,7 +148,7 @@ impl Pass<'_> {
 
     pub(super) fn drive_held_lines(&mut self) {
         if std::mem::take(&mut self.state.has_held_lines) {
-            self.is_late = false;
+            (self.is_late, self.was_behind) = (false, true);
             (0..self.layout.ports.len()).for_each(|port| self.review_activity(port));
         }
     }

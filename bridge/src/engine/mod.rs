@@ -9,9 +9,11 @@
 //! ```
 
 mod assemble;
+mod capture;
 mod clocked;
 mod faults;
 mod host;
+mod input;
 mod lane;
 mod layout;
 mod lines;
@@ -22,28 +24,30 @@ mod router;
 mod select;
 mod state;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod units;
 mod wires;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use flatbridge_models::{
-    Damage, Direction, Framer, Memory, Model, Outbox, SignalId, Snapshot, SnapshotError, Time, Wire,
-};
+use flatbridge_models::{Damage, Direction, Framer, Model, Outbox, SignalId, Signals, Time, Wire};
 
 pub use assemble::{Blueprint, Duty, Flaw, HostPlan, MOST_MIRRORED, Place, PortPlan, UnitPlan};
+pub use capture::{Capture, Moment, PAGES_AT_ONCE};
 pub use faults::{
     BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MOST_FAULTS, Pattern,
     PortFault, SignalFault, Trigger, UnitFault,
 };
 pub use host::{HostLayout, HostPhase, LinkFigures, QuietPolicy, Truth, WhenQuiet};
+pub use input::{Input, Piece, Stride};
 pub use layout::{Layout, Member, Role};
 use lines::MOST_PENDING_EDGES;
 pub use lines::{BusState, Drive};
 pub use orders::{Happening, Objection, Order, Outcome, Transferred};
 use queue::Event;
 pub use real::{Reading, RealSide, ShadowReport, Tolerances};
+pub use select::{matches as glob_matches, select_names};
 use state::State;
 pub use state::{Life, Mode, PortCounters, UnitStatus};
 
@@ -62,6 +66,14 @@ pub trait Output {
 
     /// For monitors: something crossed a port.
     fn saw(&mut self, _time: Time, _port: usize, _direction: Direction, _seen: Seen) {}
+
+    /// The image that a target port is to hold has been read.
+    fn published(&mut self, _time: Time, _port: usize, _image: &[u8]) {}
+
+    fn ticked(&mut self, _time: Time, _ticks: u64, _signals: &Signals) {}
+
+    /// All that this input led to has been told.
+    fn took(&mut self, _input: &Input) {}
 }
 
 /// Discards everything.
@@ -90,6 +102,8 @@ pub struct View {
     /// What a real unit last said that each signal was.
     pub observed: Vec<Option<f64>>,
     pub faults: Vec<FaultStatus>,
+    /// The id of the latest fault.
+    pub faults_added: u32,
     pub units: Vec<UnitStatus>,
     pub ports: Vec<PortCounters>,
     pub lost_events: u64,
@@ -105,6 +119,7 @@ impl View {
             reported: vec![0.0; layout.signals.len()],
             observed: Vec::with_capacity(layout.signals.len()),
             faults: Vec::with_capacity(MOST_FAULTS),
+            faults_added: 0,
             units: Vec::with_capacity(layout.units.len()),
             ports: Vec::with_capacity(layout.ports.len()),
             lost_events: 0,
@@ -144,6 +159,8 @@ struct Pass<'a> {
     /// The wall clock, where there is one. Periodic work whose next turn is due by then is late.
     horizon: Time,
     is_late: bool,
+    /// Whether the horizon has made any difference.
+    was_behind: bool,
 }
 
 impl Engine {
@@ -185,30 +202,20 @@ impl Engine {
     }
 
     fn run(&mut self, until: Time, horizon: Time, budget: usize, out: &mut dyn Output) {
+        let began = self.now();
         let (mut pass, framers) = self.pass(horizon, out);
-        for _ in 0..budget {
-            let Some((time, event)) = pass.state.queue.pop_due(until) else {
-                pass.state.now = pass.state.now.max(until);
-                return pass.drive_held_lines();
-            };
-            pass.state.now = time;
-            pass.is_late = false;
-            match event {
-                Event::Tick => pass.tick(),
-                Event::Booted { unit } => pass.boot(unit),
-                Event::Timer { unit, timer } => pass.fire(unit, timer),
-                Event::Release { slot, .. } => pass.release(slot),
-                Event::Arrive { port } => pass.arrive(port, &mut framers[port]),
-                Event::Depart { port } => pass.depart(port),
-                Event::Edge { port, level } => pass.reach_edge(port, level),
-                Event::PulseEnd { port } => pass.end_pulse(port),
-                Event::Handover { unit } => pass.wake_real_side(unit),
-                Event::FaultPhase { id } => pass.end_fault_phase(id),
-                Event::FaultTriggered { id } => pass.start_fault(id),
-                Event::FaultFrame { id } => pass.send_fault_frame(id),
-                Event::Reboot { unit, is_sent } => pass.reboot_when_sent(unit, is_sent),
-            }
-            pass.deliver_events();
+        let events = (0..budget).take_while(|_| pass.run_next(until, framers)).count();
+        if events < budget {
+            pass.state.now = pass.state.now.max(until);
+            pass.drive_held_lines();
+        }
+        let (now, horizon) = (pass.state.now, pass.was_behind.then_some(horizon));
+        if events > 0 || now > began || horizon.is_some() {
+            out.took(&Input::Stride(Stride {
+                until: now,
+                horizon,
+                cut_after: (events == budget).then_some(events),
+            }));
         }
     }
 
@@ -222,17 +229,20 @@ impl Engine {
     pub fn receive(&mut self, port: usize, wire: Wire, out: &mut dyn Output) {
         let (mut pass, framers) = self.pass(Time::ZERO, out);
         pass.receive(port, wire, &mut framers[port]);
+        out.took(&Input::Receive { port, piece: wire.into() });
     }
 
     /// The last client of a virtual port has left.
     pub fn hang_up(&mut self, port: usize, out: &mut dyn Output) {
         let (mut pass, framers) = self.pass(Time::ZERO, out);
         pass.hang_up(port, &mut framers[port]);
+        out.took(&Input::HangUp { port });
     }
 
     /// An input line changed at `time`. It takes effect when the engine gets there, or now if it is past.
-    pub fn receive_edge(&mut self, port: usize, level: bool, time: Time) {
-        self.pass(Time::ZERO, &mut ()).0.schedule_edge(port, level, time);
+    pub fn receive_edge(&mut self, port: usize, level: bool, time: Time, out: &mut dyn Output) {
+        self.pass(Time::ZERO, out).0.schedule_edge(port, level, time);
+        out.took(&Input::Edge { port, level, time });
     }
 
     /// Serves a whole SPI or I2C transaction now. Returns false if nobody answers at `address`.
@@ -244,37 +254,52 @@ impl Engine {
         read: &mut [u8],
         out: &mut dyn Output,
     ) -> bool {
-        self.pass(Time::ZERO, out).0.transact(port, address, written, read)
+        let is_answered = self.pass(Time::ZERO, out).0.transact(port, address, written, read);
+        out.took(&Input::Transact { port, address, written: written.into(), to_read: read.len() as u16 });
+        is_answered
     }
 
     /// Fills in the published image of the unit at `address`. Returns false if nobody answers there.
-    pub fn image(&mut self, port: usize, address: u32, image: &mut [u8]) -> bool {
-        self.pass(Time::ZERO, &mut ()).0.image(port, address, image)
+    pub fn image(&mut self, port: usize, address: u32, image: &mut [u8], out: &mut dyn Output) -> bool {
+        image.fill(0);
+        let is_answered = self.pass(Time::ZERO, out).0.image(port, address, image);
+        out.published(self.now(), port, image);
+        out.took(&Input::Image { port, address, length: image.len() as u16 });
+        is_answered
     }
 
     /// Whether a target port has the current image loaded.
     pub fn report_armed(&mut self, port: usize, is_armed: bool, out: &mut dyn Output) {
-        self.pass(Time::ZERO, out).0.publish_armed(port, is_armed);
+        if self.pass(Time::ZERO, out).0.publish_armed(port, is_armed) {
+            out.took(&Input::Armed { port, is_armed });
+        }
     }
 
     /// What a driver knows of its bus.
-    pub fn report_condition(&mut self, port: usize, state: BusState, errors: u64) {
-        self.pass(Time::ZERO, &mut ()).0.publish_condition(port, state, errors);
+    pub fn report_condition(&mut self, port: usize, state: BusState, errors: u64, out: &mut dyn Output) {
+        self.pass(Time::ZERO, out).0.publish_condition(port, state, errors);
+        out.took(&Input::Condition { port, state, errors });
     }
 
     /// Takes the host simulator's values, unless this signal cannot have the one that it was given.
     pub fn take_truth(&mut self, truth: Truth, out: &mut dyn Output) -> Result<(), SignalId> {
+        let Truth { time, idle_until, values } = truth;
         let (mut pass, _) = self.pass(Time::ZERO, out);
-        pass.take_truth(truth).map(|()| pass.deliver_events())
+        pass.take_truth(truth)?;
+        pass.deliver_events();
+        out.took(&Input::Truth { time, idle_until, values: values.into() });
+        Ok(())
     }
 
     /// Counts the host as quiet from now, with no wait for its timeout.
     pub fn give_up_on_host(&mut self, out: &mut dyn Output) {
         self.pass(Time::ZERO, out).0.give_up_on_host();
+        out.took(&Input::HostSilent);
     }
 
-    pub fn report_link(&mut self, figures: &LinkFigures) {
-        self.pass(Time::ZERO, &mut ()).0.publish_link(figures);
+    pub fn report_link(&mut self, figures: &LinkFigures, out: &mut dyn Output) {
+        self.pass(Time::ZERO, out).0.publish_link(figures);
+        out.took(&Input::Link(*figures));
     }
 
     pub fn host_phase(&self) -> HostPhase {
@@ -289,8 +314,9 @@ impl Engine {
     /// Carries out a user's order now.
     pub fn obey(&mut self, order: Order, out: &mut dyn Output) -> Outcome {
         let (mut pass, _) = self.pass(Time::ZERO, out);
-        let outcome = pass.obey(order);
+        let outcome = pass.obey(order.clone());
         pass.deliver_events();
+        out.took(&Input::Order(Cow::Borrowed(&order)));
         outcome
     }
 
@@ -315,11 +341,8 @@ impl Engine {
         &self.state.reals[unit].report
     }
 
-    /// Every unit's memories, each with its unit, always in the same order.
-    pub fn memories(&mut self) -> impl Iterator<Item = (usize, &mut Memory)> {
-        let models =
-            self.models.iter_mut().enumerate().filter(|&(unit, _)| self.layout.units[unit].twin_of.is_none());
-        models.flat_map(|(unit, model)| model.memories().iter_mut().map(move |memory| (unit, memory)))
+    pub fn signals(&self) -> &Signals {
+        &self.state.signals
     }
 
     /// The true value of a signal.
@@ -343,44 +366,11 @@ impl Engine {
         );
         view.observed.clear();
         view.observed.extend(self.state.observed.iter().map(|seen| seen.map(|seen| seen.0)));
+        view.faults_added = self.state.faults_added;
         view.faults.clear();
         view.faults.extend(self.state.faults.iter().map(|live| live.status));
         view.ports.clear();
         view.ports.extend(ports.iter().map(|port| port.counters));
-    }
-
-    /// Writes the whole state to the front of `buffer`, without allocating, and returns its length.
-    pub fn save(&mut self, buffer: &mut [u8]) -> Result<usize, SnapshotError> {
-        let capacity = buffer.len();
-        let mut rest = self.state.save(self.layout.fingerprint.save(buffer)?)?;
-        for model in &mut self.models {
-            rest = model.state().save(rest)?;
-            rest = model.memories().iter().try_fold(rest, |rest, memory| memory.save(rest))?;
-        }
-        for framer in self.framers.iter().flatten() {
-            rest = framer.save(rest)?;
-        }
-        Ok(capacity - rest.len())
-    }
-
-    /// Takes on a state that an engine of the same bench saved. This allocates, so it is for an engine that
-    /// is not running yet.
-    pub fn restored(mut self, bytes: &[u8]) -> Result<Self, SnapshotError> {
-        let mut fingerprint = 0u64;
-        let mut rest = fingerprint.restore(bytes)?;
-        if fingerprint != self.layout.fingerprint {
-            return Err(SnapshotError::Mismatch);
-        }
-        rest = self.state.restore(rest)?;
-        self.state.reserve(&self.layout);
-        for model in &mut self.models {
-            rest = model.state().restore(rest)?;
-            rest = model.memories().iter_mut().try_fold(rest, |rest, memory| memory.restore(rest))?;
-        }
-        for framer in self.framers.iter_mut().flatten() {
-            rest = framer.restore(rest)?;
-        }
-        Ok(self)
     }
 
     fn pass<'a>(
@@ -389,6 +379,40 @@ impl Engine {
         out: &'a mut dyn Output,
     ) -> (Pass<'a>, &'a mut [Vec<Box<dyn Framer>>]) {
         let Self { layout, state, models, framers, outbox } = self;
-        (Pass { layout, state, models, outbox, out, horizon, is_late: false }, framers)
+        (Pass { layout, state, models, outbox, out, horizon, is_late: false, was_behind: false }, framers)
+    }
+}
+
+impl Pass<'_> {
+    /// Returns false if nothing is due.
+    fn run_next(&mut self, until: Time, framers: &mut [Vec<Box<dyn Framer>>]) -> bool {
+        let Some((time, event)) = self.state.queue.pop_due(until) else { return false };
+        (self.state.now, self.is_late) = (time, false);
+        match event {
+            Event::Tick => self.tick(),
+            Event::Booted { unit } => self.boot(unit),
+            Event::Timer { unit, timer } => self.fire(unit, timer),
+            Event::Release { slot, .. } => self.release(slot),
+            Event::Arrive { port } => self.arrive(port, &mut framers[port]),
+            Event::Depart { port } => self.depart(port),
+            Event::Edge { port, level } => self.reach_edge(port, level),
+            Event::PulseEnd { port } => self.end_pulse(port),
+            Event::Handover { unit } => self.wake_real_side(unit),
+            Event::FaultPhase { id } => self.end_fault_phase(id),
+            Event::FaultTriggered { id } => self.start_fault(id),
+            Event::FaultFrame { id } => self.send_fault_frame(id),
+            Event::Reboot { unit, is_sent } => self.reboot_when_sent(unit, is_sent),
+        }
+        self.deliver_events();
+        if event == Event::Tick {
+            self.out.ticked(time, self.state.ticks, &self.state.signals);
+        }
+        true
+    }
+
+    /// Whether the wall clock has got to `time`. All that depends on it asks here, so that a replay can do the same.
+    fn is_overtaken(&mut self, time: Time) -> bool {
+        self.was_behind |= time <= self.horizon;
+        time <= self.horizon
     }
 }

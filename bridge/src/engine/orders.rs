@@ -1,6 +1,7 @@
 //! What users can tell the engine, and what it tells them.
 
 use flatbridge_models::SignalId;
+use serde::{Deserialize, Serialize};
 
 use super::Pass;
 use super::faults::Fault;
@@ -11,7 +12,7 @@ use super::state::Mode;
 pub type Transferred = heapless::Vec<u8, 160>;
 
 /// An order, already checked against the [`Layout`](super::Layout).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     Set(SignalId, f64),
     /// With `sync`, the real unit is commanded into the model's state.
@@ -67,7 +68,7 @@ pub enum Objection {
 }
 
 /// Something that the engine did or noticed.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Happening {
     Swapped {
         unit: usize,

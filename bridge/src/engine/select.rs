@@ -8,31 +8,47 @@ use super::Layout;
 impl Layout {
     /// The signals that `patterns` name, in the order named. A pattern that matches nothing gives a cause and a fix.
     pub fn select(&self, patterns: &[String]) -> Result<Vec<SignalId>, (String, String)> {
-        let (mut chosen, mut is_chosen) = (Vec::new(), vec![false; self.signals.len()]);
-        for pattern in patterns {
-            // A twin's signals would double every list, so they show only when asked for.
-            let shows_twins = pattern.to_lowercase().contains(".model");
-            let matching = |glob: &str| -> Vec<SignalId> {
-                let fits = |id: &SignalId| matches(glob.as_bytes(), self.signals[id.0].name.as_bytes());
-                let all = (0..self.signals.len()).map(SignalId);
-                all.filter(fits).filter(|&id| shows_twins || !self.is_twins(id)).collect()
-            };
-            let found = Some(matching(pattern))
-                .filter(|found| !found.is_empty())
-                .unwrap_or_else(|| matching(&format!("{pattern}.*")));
-            if found.is_empty() {
-                let fix = nearest(pattern, self.signals.iter().map(|signal| signal.name.as_str()))
-                    .map_or("`get *` lists them all".into(), |nearest| format!("did you mean `{nearest}`?"));
-                return Err((format!("no signal matches `{pattern}`"), fix));
-            }
-            chosen.extend(found.into_iter().filter(|id| !std::mem::replace(&mut is_chosen[id.0], true)));
+        let names: Vec<&str> = self.signals.iter().map(|signal| signal.name.as_str()).collect();
+        // A twin's signals would double every list, so they show only when asked for.
+        let is_shown = |pattern: &str, place| {
+            !self.is_twins(SignalId(place)) || pattern.to_lowercase().contains(".model")
+        };
+        match select_names(&names, patterns, is_shown) {
+            Ok(places) => Ok(places.into_iter().map(SignalId).collect()),
+            Err((cause, fix)) => Err((cause, fix.unwrap_or("`get *` lists them all".into()))),
         }
-        Ok(chosen)
     }
 }
 
+/// The same among any names. There is a fix only if one of them is near.
+pub fn select_names(
+    names: &[&str],
+    patterns: &[String],
+    is_shown: impl Fn(&str, usize) -> bool,
+) -> Result<Vec<usize>, (String, Option<String>)> {
+    let (mut chosen, mut is_chosen) = (Vec::new(), vec![false; names.len()]);
+    for pattern in patterns {
+        let matching = |glob: &str| -> Vec<usize> {
+            let fits = |&place: &usize| {
+                matches(glob.as_bytes(), names[place].as_bytes()) && is_shown(pattern, place)
+            };
+            (0..names.len()).filter(fits).collect()
+        };
+        let found = Some(matching(pattern))
+            .filter(|found| !found.is_empty())
+            .unwrap_or_else(|| matching(&format!("{pattern}.*")));
+        if found.is_empty() {
+            let fix =
+                nearest(pattern, names.iter().copied()).map(|nearest| format!("did you mean `{nearest}`?"));
+            return Err((format!("no signal matches `{pattern}`"), fix));
+        }
+        chosen.extend(found.into_iter().filter(|&place| !std::mem::replace(&mut is_chosen[place], true)));
+    }
+    Ok(chosen)
+}
+
 /// Only the latest `*` is ever retried, so no pattern takes long.
-fn matches(glob: &[u8], name: &[u8]) -> bool {
+pub fn matches(glob: &[u8], name: &[u8]) -> bool {
     let (mut in_glob, mut in_name, mut retry) = (0, 0, None);
     while in_name < name.len() {
         match (glob.get(in_glob), retry) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Direction, Frame, Period, Rng, Signals, Time};
+use flatbridge_models::{Direction, Frame, Period, Rng, SignalId, Signals, Time};
 use serde::{Deserialize, Serialize};
 
 use super::faults::{LiveFault, MOST_FAULTS, PortFaults, UnitFaults};
@@ -220,12 +220,15 @@ impl State {
             has_held_lines: false,
             host: HostState::new(layout.host.as_ref()),
         };
-        state.reserve(layout);
+        state.prepare(layout);
         state
     }
 
-    /// Makes all the room that a run can need.
-    pub fn reserve(&mut self, layout: &Layout) {
+    /// Makes all the room that a run can need, and has the signals that someone listens to raise events.
+    pub fn prepare(&mut self, layout: &Layout) {
+        for (index, _) in layout.listeners.iter().enumerate().filter(|(_, listeners)| !listeners.is_empty()) {
+            self.signals.watch(SignalId(index));
+        }
         let unit_events: usize = layout.units.iter().map(|unit| 3 + unit.timers).sum();
         self.queue
             .reserve(1 + unit_events + 3 * MOST_FAULTS + MOST_HELD + MOST_PENDING_EDGES * layout.ports.len());

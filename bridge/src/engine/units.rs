@@ -32,7 +32,7 @@ impl Pass<'_> {
         self.state.ticks += 1;
         let next = self.layout.time_of_tick(self.state.ticks + 1);
         self.state.queue.schedule(next, Event::Tick);
-        self.is_late = next <= self.horizon;
+        self.is_late = self.is_overtaken(next);
 
         self.follow_host();
         let tick_seconds = self.layout.tick.seconds();
@@ -188,7 +188,7 @@ impl Pass<'_> {
             std::mem::take(&mut self.state.units[unit].timers[timer])
         {
             self.arm(unit, timer, TimerState::Repeating { period, since, cycle: cycle + 1 });
-            self.is_late = since + period.times(cycle + 1) <= self.horizon;
+            self.is_late = self.is_overtaken(since + period.times(cycle + 1));
         }
         self.call(unit, |model, cx| model.timer(cx, Timer(timer)));
     }

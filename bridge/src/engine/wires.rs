@@ -7,13 +7,6 @@ use super::queue::Event;
 use super::state::Purpose;
 use super::{Pass, Seen};
 
-fn byte_count(wire: Wire) -> u64 {
-    match wire {
-        Wire::Bytes(bytes) => bytes.len() as u64,
-        Wire::Can(frame) => frame.data.len() as u64,
-    }
-}
-
 impl Pass<'_> {
     pub(super) fn receive(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
         let layout = &self.layout.ports[port];
@@ -60,7 +53,7 @@ impl Pass<'_> {
     }
 
     fn split(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
-        self.state.ports[port].counters.bytes_in += byte_count(wire);
+        self.state.ports[port].counters.bytes_in += wire.payload().len() as u64;
         self.state.ports[port].busy[0] += self.layout.ports[port].bus.wire_time(wire);
         let (direction, mut claimed) = (self.layout.ports[port].inward(), false);
         self.out.saw(self.state.now, port, direction, Seen::Wire(wire));
@@ -148,7 +141,7 @@ impl Pass<'_> {
         }
         self.out.transmit(port, wire);
         self.state.ports[port].busy[1] += self.layout.ports[port].bus.wire_time(wire);
-        self.state.ports[port].counters.bytes_out += byte_count(wire);
+        self.state.ports[port].counters.bytes_out += wire.payload().len() as u64;
         let direction =
             if self.layout.ports[port].faces_real_units { Direction::ToUnit } else { Direction::FromUnit };
         self.out.saw(self.state.now, port, direction, Seen::Wire(wire));

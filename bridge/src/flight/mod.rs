@@ -23,6 +23,8 @@ use crate::text::say;
 const BODY_INERTIA: [f64; 3] = [0.05, 0.04, 0.02];
 const ROTOR_INERTIA: f64 = 5e-5;
 const WHEEL_ADDRESSES: [u8; 3] = [0x20, 0x21, 0x22];
+/// The wheels are on outputs 0 to 2 of the EPS.
+const IMU_OUTPUT: u8 = 3;
 const IMU_AND_WHEEL_OUTPUTS: u8 = 0b1111;
 
 const CONTROL_PERIOD: Duration = Duration::from_millis(50);
@@ -30,6 +32,10 @@ const CONTROL_PERIOD: Duration = Duration::from_millis(50);
 const GAIN: f64 = 0.04;
 const REPLY_TIMEOUT: Duration = Duration::from_millis(250);
 const ATTEMPTS: usize = 40;
+/// After this many failures in a row it cycles the unit's power.
+const ATTEMPTS_IN_FLIGHT: usize = 8;
+const POWER_OFF_TIME: Duration = Duration::from_millis(100);
+const MOST_POWER_CYCLES: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -39,52 +45,105 @@ pub struct Options {
     /// A SocketCAN interface to use in place of the port `bus`
     #[arg(long, value_name = "INTERFACE")]
     can: Option<String>,
+    /// Only ever ask again, to see a scenario fail: no backup bus, no restart of a wheel, no power cycle
+    #[arg(long)]
+    no_recovery: bool,
 }
 
-/// Flies until a unit stops answering or the process is stopped.
+struct Computer {
+    clock: Rc<Clock>,
+    eps: eps::Eps,
+    imu: imu::Imu,
+    wheels: wheels::Wheels,
+    recovers: bool,
+}
+
+/// A unit that has stopped answering, by its output of the EPS.
+struct Silent(u8);
+
+/// Flies until it has run out of remedies or the process is stopped.
 pub fn fly(options: &Options) -> io::Result<()> {
-    let clock = Rc::new(Clock::of_bench(&options.dir)?);
+    let (clock, recovers) = (Rc::new(Clock::of_bench(&options.dir)?), !options.no_recovery);
     let open = |name: &str, baud| Uart::open(&options.dir.join("ports").join(name), baud, clock.clone());
-    let mut eps = match &options.can {
+    let eps = match &options.can {
         Some(interface) => eps::Eps::on_interface(interface)?,
         None => eps::Eps::on_adapter(open("bus", 115_200)?)?,
     };
-    let mut wheels = wheels::Wheels::new(open("wheels", 115_200)?, open("wheels_backup", 115_200).ok());
-    let mut imu = imu::Imu::new(open("imu", 921_600)?);
-
-    let battery = persist("the EPS", || eps.battery_voltage())?;
-    say(&format!("EPS answers on CAN, battery at {battery:.2} V"));
-    persist("the EPS", || eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS))?;
-    say("switched on the IMU and the wheels");
-    for address in WHEEL_ADDRESSES {
-        persist("a wheel", || wheels.start_application(address))?;
-    }
-    say("three wheels are out of their bootloaders");
-    persist("the IMU", || imu.latest_rate())?;
-    say("IMU has warmed up; stopping the tumble");
-
+    let wheels = wheels::Wheels::new(open("wheels", 115_200)?, open("wheels_backup", 115_200).ok(), recovers);
+    let mut computer = Computer { eps, wheels, imu: imu::Imu::new(open("imu", 921_600)?), clock, recovers };
+    computer.start_up()?;
+    let mut power_cycles = 0;
     loop {
-        let rate = persist("the IMU", || imu.latest_rate())?;
-        for (axis, address) in WHEEL_ADDRESSES.into_iter().enumerate() {
-            persist("a wheel", || {
-                let speed = wheels.speed(address)?;
-                wheels.set_speed(address, speed + GAIN * BODY_INERTIA[axis] * rate[axis] / ROTOR_INERTIA)
-            })?;
+        match computer.control()? {
+            Ok(()) => power_cycles = 0,
+            Err(_) if !computer.recovers => {}
+            Err(_) if power_cycles == MOST_POWER_CYCLES => {
+                return Err(io::Error::other("a unit does not answer"));
+            }
+            Err(Silent(output)) => {
+                power_cycles += 1;
+                computer.cycle_power(output)?;
+            }
         }
-        clock.wait(CONTROL_PERIOD)?;
+        computer.clock.wait(CONTROL_PERIOD)?;
+    }
+}
+
+impl Computer {
+    fn start_up(&mut self) -> io::Result<()> {
+        let battery = persist("the EPS", || self.eps.battery_voltage())?;
+        say(&format!("EPS answers on CAN, battery at {battery:.2} V"));
+        persist("the EPS", || self.eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS))?;
+        say("switched on the IMU and the wheels");
+        for address in WHEEL_ADDRESSES {
+            persist("a wheel", || self.wheels.start_application(address))?;
+        }
+        say("three wheels are out of their bootloaders");
+        persist("the IMU", || self.imu.latest_rate())?;
+        say("IMU has warmed up; stopping the tumble");
+        Ok(())
+    }
+
+    /// One cycle.
+    fn control(&mut self) -> io::Result<Result<(), Silent>> {
+        let Some(rate) = attempt(ATTEMPTS_IN_FLIGHT, || self.imu.latest_rate())? else {
+            return Ok(Err(Silent(IMU_OUTPUT)));
+        };
+        for (axis, address) in WHEEL_ADDRESSES.into_iter().enumerate() {
+            let steered = attempt(ATTEMPTS_IN_FLIGHT, || {
+                let speed = self.wheels.speed(address)?;
+                self.wheels.set_speed(address, speed + GAIN * BODY_INERTIA[axis] * rate[axis] / ROTOR_INERTIA)
+            })?;
+            if steered.is_none() {
+                return Ok(Err(Silent(axis as u8)));
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// It also puts back any other output that the EPS has dropped.
+    fn cycle_power(&mut self, output: u8) -> io::Result<()> {
+        say(&format!("the unit on output {output} is silent; cycling its power"));
+        persist("the EPS", || self.eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS & !(1 << output)))?;
+        self.clock.wait(POWER_OFF_TIME)?;
+        persist("the EPS", || self.eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS))
     }
 }
 
 /// Tries again after silence or a garbled answer, but not after a port has gone.
-fn persist<T>(who: &str, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+fn attempt<T>(times: usize, mut work: impl FnMut() -> io::Result<T>) -> io::Result<Option<T>> {
     use io::ErrorKind::{Interrupted, InvalidData, TimedOut, WouldBlock};
-    for _ in 0..ATTEMPTS {
-        match attempt() {
+    for _ in 0..times {
+        match work() {
             Err(error) if [Interrupted, InvalidData, TimedOut, WouldBlock].contains(&error.kind()) => {}
-            outcome => return outcome,
+            outcome => return outcome.map(Some),
         }
     }
-    Err(io::Error::other(format!("{who} does not answer")))
+    Ok(None)
+}
+
+fn persist<T>(who: &str, work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    attempt(ATTEMPTS, work)?.ok_or_else(|| io::Error::other(format!("{who} does not answer")))
 }
 
 fn garbled() -> io::Error {

@@ -22,6 +22,7 @@ pub struct Wheels {
     bus: Uart,
     other_bus: Option<Uart>,
     silences: u32,
+    recovers: bool,
 }
 
 /// Comes out as zero over a message that ends with its own CRC.
@@ -31,8 +32,8 @@ fn crc(bytes: &[u8]) -> u16 {
 }
 
 impl Wheels {
-    pub fn new(bus: Uart, other_bus: Option<Uart>) -> Self {
-        Self { bus, other_bus, silences: 0 }
+    pub fn new(bus: Uart, other_bus: Option<Uart>, recovers: bool) -> Self {
+        Self { bus, other_bus: other_bus.filter(|_| recovers), silences: 0, recovers }
     }
 
     pub fn start_application(&mut self, address: u8) -> io::Result<()> {
@@ -85,7 +86,7 @@ impl Wheels {
             Some([data @ .., _, _]) if crc(&reply) == 0 => Ok(data.to_vec()),
             Some(_) => Err(garbled()),
             // A refusal means that it has been reset, and is back in its bootloader.
-            None if command != INIT => self.start_application(address).and(Err(garbled())),
+            None if command != INIT && self.recovers => self.start_application(address).and(Err(garbled())),
             None => Err(garbled()),
         }
     }

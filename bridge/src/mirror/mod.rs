@@ -64,9 +64,19 @@ pub struct Mirror {
     complained_at: Option<Instant>,
 }
 
-fn resolve(address: &str) -> io::Result<SocketAddr> {
+pub fn resolve(address: &str) -> io::Result<SocketAddr> {
     let found = address.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
     found.ok_or_else(|| io::Error::other("that name has no address"))
+}
+
+/// A socket that never blocks, and that hears nobody but `peer`.
+pub fn connect(peer: &str, own_address: Option<&str>) -> io::Result<UdpSocket> {
+    let peer = resolve(peer)?;
+    let anywhere = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind(own_address.map_or(Ok(SocketAddr::new(anywhere, 0)), resolve)?)?;
+    socket.connect(peer)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
 }
 
 fn list_text(layout: &Layout, word: &str, signals: &[SignalId]) -> String {
@@ -76,14 +86,7 @@ fn list_text(layout: &Layout, word: &str, signals: &[SignalId]) -> String {
 
 impl Mirror {
     pub fn open(config: &MirrorConfig, bench_name: &str, layout: &Layout) -> io::Result<Self> {
-        let peer = resolve(&config.peer)?;
-        let anywhere =
-            if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-        let socket =
-            UdpSocket::bind(config.listen.as_deref().map_or(Ok(SocketAddr::new(anywhere, 0)), resolve)?)?;
-        socket.connect(peer)?;
-        socket.set_nonblocking(true)?;
-
+        let socket = connect(&config.peer, config.listen.as_deref())?;
         let (outs, ins) = layout.host.as_ref().map_or((&[][..], &[][..]), |host| (&host.outs, &host.ins));
         let signals = list_text(layout, "out", outs) + &list_text(layout, "in", ins);
         let sent = Header {
@@ -138,6 +141,19 @@ impl Mirror {
     /// Lets time go on without the host, until it is heard again.
     pub fn abandon(&mut self) {
         self.is_abandoned = true;
+    }
+
+    /// Bench time has jumped to `now`. To the host this is a new run, which it starts from the bench's state.
+    pub fn start_afresh(&mut self, now: Time) {
+        self.sent = Header {
+            session: self.sent.session.wrapping_add(1),
+            sequence: 0,
+            awaits_answer: false,
+            ..self.sent
+        };
+        let header = Header { kind: Kind::List, count: 0, ..self.sent };
+        self.list[..HEADER].copy_from_slice(&header.to_bytes());
+        (self.due, self.newest) = (self.on_grid(now), (0, 0));
     }
 
     fn sent_at(&self, sequence: u64) -> Instant {
@@ -196,7 +212,7 @@ impl Mirror {
                 complaint = Some(Alarm::HostRejected(rejection));
             }
         }
-        engine.report_link(&self.figures);
+        engine.report_link(&self.figures, out);
         complaint
             .filter(|_| self.complained_at.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL))
             .inspect(|_| self.complained_at = Some(Instant::now()))

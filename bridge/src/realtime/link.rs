@@ -1,7 +1,7 @@
 //! The wait-free rings between the real-time thread and the control thread.
 //!
-//! Each request gets one answer, in order. The control side keeps at most [`MOST_IN_FLIGHT`] open, and a
-//! port is lost only once before it is attached again, so only the rings of traffic and happenings can overflow.
+//! Each request gets one answer, in order. The control side keeps at most [`MOST_IN_FLIGHT`] open and [`MOST_PROBES`]
+//! out, and a port is lost only once before it is attached again, so only the rings of traffic and happenings can overflow.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,12 +12,13 @@ use flatbridge_models::{CanFrame, Damage, Direction, Frame, Time, Wire};
 use rtrb::{Consumer, Producer, RingBuffer};
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::{Alarm, MOST_PORTS, Motion, Speed, TimeOrder, Timing};
-use crate::engine::{Happening, Layout, Member, Order, Outcome, Seen, ShadowReport, View};
+use super::{Alarm, MOST_PORTS, Motion, Probe, Speed, TimeOrder, Timing};
+use crate::engine::{Capture, Engine, Happening, Layout, Member, Order, Outcome, Seen, ShadowReport, View};
 use crate::memory_files::Page;
 use crate::ports::{Driver, Health, Lost};
 
 pub const MOST_IN_FLIGHT: usize = 32;
+pub const MOST_PROBES: usize = 128;
 const HAPPENING_SLOTS: usize = 1024;
 const TRAFFIC_SLOTS: usize = 1024;
 
@@ -32,6 +33,16 @@ pub enum Request {
     Attach(usize, Box<dyn Driver>),
     /// Fills this in with a unit's report.
     Shadow(usize, Box<ShadowReport>),
+    /// Does a part of a capture.
+    Capture(Box<Capture>),
+    /// Goes on with this engine, and marks the tape with that serial.
+    Restore(Box<Engine>, u64),
+    /// If the probe drives the bench: whether as fast as it can.
+    Arm {
+        probe: Box<Probe>,
+        is_hurried: bool,
+    },
+    Recall(u32),
 }
 
 pub enum Answer {
@@ -41,11 +52,14 @@ pub enum Answer {
     Observed(Box<Observation>),
     Timing(Box<Timing>),
     Shadow(Box<ShadowReport>),
+    Captured { capture: Box<Capture>, is_done: bool },
+    Replaced(Box<Engine>),
 }
 
 pub enum Notice {
     Answer(Answer),
     PortLost { port: usize, cause: Lost, driver: Box<dyn Driver> },
+    Decided(Box<Probe>),
 }
 
 /// What goes into the journal.
@@ -95,6 +109,21 @@ pub enum Content {
     Frame { channel: usize, member: Option<Member>, bytes: Frame, damage: Option<Damage> },
 }
 
+impl From<Seen<'_>> for Content {
+    fn from(seen: Seen) -> Self {
+        let is_foreign = matches!(seen, Seen::Foreign(_));
+        match seen {
+            Seen::Wire(wire) | Seen::Foreign(wire) => match wire {
+                Wire::Bytes(bytes) => Self::Bytes { bytes: bytes.into(), is_foreign },
+                Wire::Can(frame) => Self::Can { frame: frame.clone(), is_foreign },
+            },
+            Seen::Frame { channel, member, bytes, damage } => {
+                Self::Frame { channel, member, bytes: bytes.into(), damage }
+            }
+        }
+    }
+}
+
 /// How many monitors want a port's traffic.
 #[derive(Default)]
 pub struct Taps {
@@ -104,6 +133,8 @@ pub struct Taps {
 
 pub struct Shared {
     pub stop: AtomicBool,
+    /// Bench time at the end of the latest pass.
+    pub now: AtomicU64,
     pub taps: [Taps; MOST_PORTS],
     /// Traffic that found its ring full.
     pub lost_traffic: AtomicU64,
@@ -149,6 +180,7 @@ pub struct EngineEnd {
 pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
     let shared = Arc::new(Shared {
         stop: AtomicBool::new(false),
+        now: AtomicU64::new(0),
         taps: std::array::from_fn(|_| Taps::default()),
         lost_traffic: AtomicU64::new(0),
         lost_happenings: AtomicU64::new(0),
@@ -156,7 +188,7 @@ pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
         control_bell: Bell::new()?,
     });
     let requests = RingBuffer::new(MOST_IN_FLIGHT);
-    let notices = RingBuffer::new(MOST_IN_FLIGHT + MOST_PORTS);
+    let notices = RingBuffer::new(MOST_IN_FLIGHT + MOST_PORTS + MOST_PROBES);
     let traffic = RingBuffer::new(TRAFFIC_SLOTS);
     let happenings = RingBuffer::new(HAPPENING_SLOTS);
     Ok((
@@ -214,17 +246,7 @@ impl EngineEnd {
         if watchers.load(Ordering::Relaxed) == 0 {
             return;
         }
-        let is_foreign = matches!(seen, Seen::Foreign(_));
-        let content = match seen {
-            Seen::Wire(wire) | Seen::Foreign(wire) => match wire {
-                Wire::Bytes(bytes) => Content::Bytes { bytes: bytes.into(), is_foreign },
-                Wire::Can(frame) => Content::Can { frame: frame.clone(), is_foreign },
-            },
-            Seen::Frame { channel, member, bytes, damage } => {
-                Content::Frame { channel, member, bytes: bytes.into(), damage }
-            }
-        };
-        if self.traffic.push(Traffic { time, port, direction, content }).is_err() {
+        if self.traffic.push(Traffic { time, port, direction, content: seen.into() }).is_err() {
             self.shared.lost_traffic.fetch_add(1, Ordering::Relaxed);
         }
         self.has_news = true;

@@ -7,6 +7,8 @@ mod grants;
 pub mod link;
 mod outlet;
 mod pace;
+pub mod probe;
+mod requests;
 mod seat;
 mod stepped;
 #[cfg(test)]
@@ -20,17 +22,18 @@ use flatbridge_models::{BusKind, Time};
 use rustix::event::{Timespec, poll};
 
 pub use grants::{Grants, Scheduling};
-use link::{Answer, EngineEnd, News, Notice, Request};
+use link::{EngineEnd, News, Notice};
 use outlet::{Outlet, Served};
 pub use pace::{Motion, Pace, Speed, TimeOrder};
+use probe::{Fate, Probe};
 pub use seat::{Departure, Seat};
 pub use stepped::{Lockstep, Partner, WhenLost};
 pub use timing::{Clock, Timing};
 
-use crate::engine::{Engine, HostPhase, Order, Output, WhenQuiet};
-use crate::memory_files::Page;
+use crate::engine::{Engine, HostPhase, Order, WhenQuiet};
 use crate::mirror::{Mirror, Rejection};
 use crate::ports::{Driver, Inbox, Waits};
+use crate::record::Tape;
 use crate::sys;
 
 /// Each has a bit in a `u64` of ready ports.
@@ -112,6 +115,8 @@ pub struct Loop {
     sleep: Option<Duration>,
     /// The latest tick that was known to be due, so that no overrun counts twice.
     ticks_due: u64,
+    /// Whether the recorder waits for more of a capture.
+    is_capturing: bool,
     heap_calls_at_start: u64,
 }
 
@@ -127,15 +132,20 @@ impl Loop {
             priority: None,
             sleep: None,
             ticks_due: 0,
+            is_capturing: false,
             heap_calls_at_start: 0,
         }
+    }
+
+    pub fn record_on(&mut self, tape: Tape) {
+        self.outlet.tape = Some(tape);
     }
 
     /// `priority` is what this thread was granted.
     pub fn run(&mut self, priority: Option<u8>) -> End {
         (self.priority, self.heap_calls_at_start) = (priority, sys::heap_calls());
-        self.outlet.clock = Clock::start(Time::ZERO);
-        self.plan.pace.anchor_at(Time::ZERO);
+        self.outlet.clock = Clock::start(self.engine.now());
+        self.plan.pace.anchor_at(self.engine.now());
         self.follow_pace();
         loop {
             let ready = self.wait();
@@ -148,6 +158,11 @@ impl Loop {
 
     pub fn engine(&mut self) -> &mut Engine {
         &mut self.engine
+    }
+
+    /// The figures that nobody has fetched.
+    pub fn into_timing(self) -> Box<Timing> {
+        self.outlet.timing
     }
 
     /// Runs `on_release` for these units, one after another since they may share a bus. Each soon answers or is
@@ -180,7 +195,10 @@ impl Loop {
     /// The times at which a driver or a partner is to be attended to.
     fn outside_deadlines(&self) -> impl Iterator<Item = Time> {
         let partners = self.plan.mirror.iter().map(Mirror::due).chain(self.plan.seat.iter().map(Seat::due));
-        self.outlet.ports.iter().filter_map(|slot| slot.deadline()).chain(partners).chain(self.plan.until)
+        (0..self.outlet.ports.len())
+            .filter_map(|port| self.outlet.deadline(port))
+            .chain(partners)
+            .chain(self.plan.until)
     }
 
     /// Sleeps until a port, a partner or a request is ready, or a deadline comes.
@@ -198,7 +216,7 @@ impl Loop {
             ends.push(waits.0.len()).ok();
         }
         let timeout = match self.sleep {
-            _ if self.outlet.link.has_requests() => Duration::ZERO,
+            _ if self.outlet.link.has_requests() || self.is_capturing => Duration::ZERO,
             Some(sleep) => sleep,
             None => {
                 self.outside_deadlines().fold(self.engine.next_deadline(), Time::min)
@@ -229,19 +247,24 @@ impl Loop {
         } else {
             Some(self.keep_time(ready)?)
         };
+        let has_ticked = self.engine.ticks() > ticks_before;
+        self.settle_probes();
         for _ in 0..REQUESTS_PER_PASS {
             let Some(request) = self.outlet.link.next_request() else { break };
             let answer = self.serve(request);
+            self.settle_probes();
             self.outlet.link.notify(Notice::Answer(answer));
             // The request may have made work that the sleep did not allow for.
             self.sleep = self.sleep.and(Some(Duration::ZERO));
         }
+        self.is_capturing = self.outlet.tape.as_mut().is_some_and(|tape| tape.sink.attend(&mut self.engine));
+        let now = self.engine.now();
+        self.outlet.link.shared.now.store(now.0, Ordering::Relaxed);
         self.outlet.link.ring_if_needed();
 
-        if let Some(woke) = woke.filter(|_| self.engine.ticks() > ticks_before) {
-            self.outlet.timing.record_cycle(self.outlet.clock.now() - woke);
+        if let Some(woke) = woke.filter(|_| has_ticked) {
+            self.outlet.timing.record_cycle(timing::monotonic() - woke);
         }
-        let now = self.engine.now();
         if self.outlet.link.shared.stop.load(Ordering::Acquire) {
             Err(End::Asked)
         } else if self.engine.host_phase() == HostPhase::Quiet && self.when_quiet() == Some(WhenQuiet::Stop) {
@@ -253,7 +276,7 @@ impl Loop {
         }
     }
 
-    /// A pass by the wall clock. Returns the time at which it began.
+    /// A pass by the wall clock. Returns the monotonic time at which it began.
     fn keep_time(&mut self, ready: Ready) -> Result<Time, End> {
         let woke = self.judge_lateness()?;
         let target = self.plan.until.map_or(woke, |until| woke.min(until));
@@ -272,7 +295,7 @@ impl Loop {
         }
         self.hear_host(ready);
         self.plan.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
-        Ok(woke)
+        Ok(self.outlet.clock.monotonic_at(woke))
     }
 
     fn hear_host(&mut self, ready: Ready) {
@@ -295,12 +318,13 @@ impl Loop {
     }
 
     fn attend(&mut self, port: usize, is_ready: bool, now: Time) {
-        if is_ready || self.outlet.ports[port].deadline().is_some_and(|deadline| deadline <= now) {
+        if is_ready || self.outlet.deadline(port).is_some_and(|deadline| deadline <= now) {
             self.read(port, now);
         }
         if self.kind_of(port).is_clocked() {
             let engine = &mut self.engine;
             self.outlet.call(port, |driver, health, outlet| {
+                let now = now + outlet.rewound;
                 driver.serve(&mut Served { engine, outlet, port }, now, health)
             });
             if self.outlet.ports[port].health.is_lost {
@@ -309,19 +333,19 @@ impl Loop {
         }
         let slot = &mut self.outlet.ports[port];
         let condition = (slot.health.state, slot.health.errors);
-        if std::mem::replace(&mut slot.reported, condition) != condition {
-            self.engine.report_condition(port, condition.0, condition.1);
+        if slot.reported.replace(condition) != Some(condition) {
+            self.engine.report_condition(port, condition.0, condition.1, &mut self.outlet);
         }
     }
 
     fn read(&mut self, port: usize, now: Time) {
         let Self { engine, outlet, inbox, .. } = self;
         if let (true, Some(drive)) = (std::mem::take(&mut outlet.ports[port].is_new), engine.driven(port)) {
-            outlet.drive(port, drive, engine.now());
+            outlet.call(port, |driver, health, _| driver.drive(drive, engine.now(), health));
         }
         let (departures, room) =
             (outlet.ports[port].health.departures, engine.wants_input(port).then_some(&mut **inbox));
-        outlet.call(port, |driver, health, _| driver.service(room, now, health));
+        outlet.call(port, |driver, health, outlet| driver.service(room, now + outlet.rewound, health));
 
         let health = outlet.ports[port].health;
         if health.departures != departures {
@@ -333,7 +357,12 @@ impl Loop {
             engine.hang_up(port, outlet);
         }
         for edge in inbox.edges.drain(..) {
-            engine.receive_edge(port, edge.is_active, edge.stamp.map_or(now, |stamp| outlet.clock.at(stamp)));
+            engine.receive_edge(
+                port,
+                edge.is_active,
+                edge.stamp.map_or(now, |stamp| outlet.clock.at(stamp)),
+                outlet,
+            );
         }
     }
 
@@ -361,43 +390,5 @@ impl Loop {
             Overrun::Stop | Overrun::CatchUp => {}
         }
         Ok(now)
-    }
-
-    /// Boxes go back with the answer, since freeing one here would be a call to the heap.
-    fn serve(&mut self, request: Request) -> Answer {
-        match request {
-            Request::Order(order) => Answer::Obeyed(self.engine.obey(order, &mut self.outlet)),
-            Request::Time(order) => {
-                let (layout, ticks) = (self.engine.layout(), self.engine.ticks());
-                self.plan
-                    .pace
-                    .obey(order, self.engine.now(), |more| layout.time_of_tick(ticks.saturating_add(more)));
-                self.follow_pace();
-                Answer::Done
-            }
-            Request::Observe(mut observation) => {
-                observation.motion = self.motion();
-                self.engine.observe(&mut observation.view);
-                observation.health.extend(self.outlet.ports.iter().map(|slot| slot.health));
-                observation.heap_calls = sys::heap_calls() - self.heap_calls_at_start;
-                Answer::Observed(observation)
-            }
-            Request::TradeTiming(mut fresh) => {
-                std::mem::swap(&mut fresh, &mut self.outlet.timing);
-                Answer::Timing(fresh)
-            }
-            Request::Shadow(unit, mut report) => {
-                (*report).clone_from(self.engine.shadow_report(unit));
-                Answer::Shadow(report)
-            }
-            Request::Pages(mut pages) => {
-                Page::take_changed(&mut self.engine, &mut pages);
-                Answer::Pages(pages)
-            }
-            Request::Attach(port, driver) => {
-                self.outlet.attach(port, driver);
-                Answer::Done
-            }
-        }
     }
 }

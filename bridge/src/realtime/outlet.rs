@@ -1,11 +1,15 @@
-//! Where the engine's output goes in real time: to the drivers, the timing figures and any monitors.
+//! Where the engine's output goes in real time: to the drivers, the timing figures, the tape, probes and monitors.
 
-use flatbridge_models::{Direction, Time, Wire};
+use std::time::Duration;
 
-use super::link::{EngineEnd, News, Notice};
+use flatbridge_models::{Direction, Signals, Time, Wire};
+
+use super::link::{EngineEnd, MOST_PROBES, News, Notice};
+use super::probe::Probe;
 use super::timing::{Clock, Timing};
-use crate::engine::{BusState, Drive, Engine, Happening, Output, Seen};
+use crate::engine::{BusState, Drive, Engine, Happening, Input, Output, Seen};
 use crate::ports::{Driver, Health, Lost, Pty, Units};
+use crate::record::Tape;
 
 #[derive(Default)]
 pub struct Slot {
@@ -15,7 +19,7 @@ pub struct Slot {
     /// Whether the driver has yet to be serviced for the first time.
     pub is_new: bool,
     /// The state and the error count that the engine was last told.
-    pub reported: (BusState, u64),
+    pub reported: Option<(BusState, u64)>,
 }
 
 pub struct Outlet {
@@ -23,12 +27,10 @@ pub struct Outlet {
     pub link: EngineEnd,
     pub clock: Clock,
     pub timing: Box<Timing>,
-}
-
-impl Slot {
-    pub fn deadline(&self) -> Option<Time> {
-        if self.is_new { Some(Time::ZERO) } else { self.driver.as_ref()?.deadline() }
-    }
+    pub tape: Option<Tape>,
+    pub probes: heapless::Vec<Box<Probe>, MOST_PROBES>,
+    /// How far restores have put bench time back. Drivers get it added, so that their time never goes back.
+    pub rewound: Duration,
 }
 
 impl Outlet {
@@ -38,7 +40,21 @@ impl Outlet {
             link,
             clock: Clock::start(Time::ZERO),
             timing: Box::default(),
+            tape: None,
+            probes: heapless::Vec::new(),
+            rewound: Duration::ZERO,
         }
+    }
+
+    /// The bench time at which a port's driver is to be called.
+    pub fn deadline(&self, port: usize) -> Option<Time> {
+        let slot = &self.ports[port];
+        let deadline = if slot.is_new { Time::ZERO } else { slot.driver.as_ref()?.deadline()? };
+        Some(Time::ZERO + (deadline - (Time::ZERO + self.rewound)))
+    }
+
+    fn undecided_probes(&mut self) -> impl Iterator<Item = &mut Box<Probe>> {
+        self.probes.iter_mut().filter(|probe| probe.evidence.fate.is_none())
     }
 
     pub fn attach(&mut self, port: usize, driver: Box<dyn Driver>) {
@@ -82,16 +98,20 @@ impl Outlet {
 
 impl Output for Outlet {
     fn transmit(&mut self, port: usize, wire: Wire) {
-        self.call(port, |driver, health, outlet| driver.transmit(wire, outlet.clock.now(), health));
+        self.call(port, |driver, health, outlet| {
+            driver.transmit(wire, outlet.clock.now() + outlet.rewound, health)
+        });
         let health = &mut self.ports[port].health;
         health.dropped += u64::from(health.is_lost);
     }
 
     fn drive(&mut self, port: usize, drive: Drive, time: Time) {
         self.call(port, |driver, health, _| driver.drive(drive, time, health));
+        self.tape.iter_mut().for_each(|tape| tape.drive(port, drive, time));
     }
 
     fn happened(&mut self, time: Time, happening: Happening) {
+        self.tape.iter_mut().for_each(|tape| tape.happened(time, happening.clone()));
         self.link.announce(time, News::Engine(happening));
     }
 
@@ -103,6 +123,21 @@ impl Output for Outlet {
 
     fn saw(&mut self, time: Time, port: usize, direction: Direction, seen: Seen) {
         self.link.tap(time, port, direction, seen);
+        self.tape.iter_mut().for_each(|tape| tape.saw(time, port, direction, seen));
+        self.undecided_probes().for_each(|probe| probe.hear(time, port, direction, seen));
+    }
+
+    fn published(&mut self, time: Time, port: usize, image: &[u8]) {
+        self.tape.iter_mut().for_each(|tape| tape.published(time, port, image));
+    }
+
+    fn ticked(&mut self, time: Time, ticks: u64, signals: &Signals) {
+        self.tape.iter_mut().for_each(|tape| tape.ticked(time, ticks, signals));
+        self.undecided_probes().for_each(|probe| probe.look(time, signals));
+    }
+
+    fn took(&mut self, input: &Input) {
+        self.tape.iter_mut().for_each(|tape| tape.took(input));
     }
 }
 
@@ -119,7 +154,7 @@ impl Units for Served<'_> {
     }
 
     fn image(&mut self, address: u32, image: &mut [u8]) -> bool {
-        self.engine.image(self.port, address, image)
+        self.engine.image(self.port, address, image, self.outlet)
     }
 
     fn is_real_time(&self) -> bool {

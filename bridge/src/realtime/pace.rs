@@ -96,6 +96,12 @@ impl Pace {
         self.anchor_at(now);
     }
 
+    /// Bench time has jumped, and a pause or a step keeps its distance.
+    pub fn jump(&mut self, from: Time, to: Time) {
+        self.stop_at = self.stop_at.map(|stop| if stop == NEVER { stop } else { to + (stop - from) });
+        self.anchor_at(to);
+    }
+
     pub fn anchor_at(&mut self, now: Time) {
         self.anchor = (Instant::now(), now);
     }

@@ -86,6 +86,13 @@ impl Seat {
         (self.turn, self.since) = (turn, Instant::now());
     }
 
+    /// Bench time has jumped, and its next turn keeps its distance.
+    pub fn jump(&mut self, from: Time, to: Time) {
+        if let Turn::Idle { until } | Turn::Finishing { until } | Turn::Settling { until } = &mut self.turn {
+            *until = to + (*until - from);
+        }
+    }
+
     /// The bench time of its next turn.
     pub fn due(&self) -> Time {
         if let Turn::Idle { until } = self.turn { until } else { NEVER }

@@ -22,10 +22,12 @@ const DELIVERY_POLL: Duration = Duration::from_micros(20);
 const DELIVERY_PATIENCE: Duration = Duration::from_millis(200);
 /// After a turn this runs out whenever the flight software has left a reply half read, so it is shorter.
 const REPLY_PATIENCE: Duration = Duration::from_millis(5);
+const RECORDER_POLL: Duration = Duration::from_micros(500);
 /// Any request or input cuts it short.
 const LONG_SLEEP: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Partner {
     Host,
     Flight,
@@ -65,6 +67,7 @@ impl Loop {
         self.outlet.clock.hold(now);
         (0..self.outlet.ports.len()).for_each(|port| self.attend(port, ready.has_port(port), now));
         self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outlet);
+        self.settle_probes();
         self.hear_flight(ready)?;
         self.hear_host(ready);
         if self.engine.next_deadline() <= now {
@@ -87,7 +90,12 @@ impl Loop {
             return Ok(self.await_flight()?.unwrap_or_default());
         }
 
-        let barrier = self.outside_deadlines().fold(stop, Time::min).max(now);
+        if self.outlet.tape.as_mut().is_some_and(|tape| tape.sink.is_backed_up()) {
+            return Ok(RECORDER_POLL);
+        }
+        // A probe that drives the bench may stop it on any tick.
+        let tick = self.outlet.probes.iter().any(|probe| probe.drives).then(|| self.engine.next_tick());
+        let barrier = self.outside_deadlines().chain(tick).fold(stop, Time::min).max(now);
         let allowed = self.plan.pace.allowance(self.engine.next_deadline().min(barrier));
         self.engine.advance_within(barrier.min(allowed), EVENTS_PER_PASS, &mut self.outlet);
         Ok(self.plan.pace.sleep_before(self.engine.next_deadline().min(barrier)))

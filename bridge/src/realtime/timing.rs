@@ -16,7 +16,7 @@ pub struct Clock {
     is_held: bool,
 }
 
-fn monotonic() -> Time {
+pub fn monotonic() -> Time {
     Time::ZERO + Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
 }
 
@@ -41,6 +41,15 @@ impl Clock {
     /// The bench time of a stamp that the kernel made.
     pub fn at(&self, monotonic_nanos: u64) -> Time {
         if self.is_held { self.anchor.1 } else { self.anchor.1 + (Time(monotonic_nanos) - self.anchor.0) }
+    }
+
+    pub fn monotonic_at(&self, time: Time) -> Time {
+        self.anchor.0 + (time - self.anchor.1)
+    }
+
+    /// The moment that was `from` is now called `to`.
+    pub fn jump(&mut self, from: Time, to: Time) {
+        self.anchor = (self.monotonic_at(from), to);
     }
 
     /// Lets `span` of wall time go by unseen.

@@ -72,13 +72,11 @@ struct Assembly<'a> {
 
 impl Blueprint {
     pub fn assemble(mut self) -> Result<Engine, Vec<Flaw>> {
-        let layout = Assembly::new(&self).finish()?;
-        self.allocate_memories()?;
+        let mut layout = Assembly::new(&self).finish()?;
+        layout.memories = self.allocate_memories()?;
+        layout.fingerprint = Rng::new(0, &layout.outline().join("\n")).next_u64();
         let modes: Vec<Mode> = self.units.iter().map(|unit| unit.mode).collect();
-        let mut state = State::new(&layout, &modes);
-        for (index, _) in layout.listeners.iter().enumerate().filter(|(_, listeners)| !listeners.is_empty()) {
-            state.signals.watch(SignalId(index));
-        }
+        let state = State::new(&layout, &modes);
         let framers_of = |port: &PortLayout| {
             port.channels.iter().map(|channel| channel.protocol.framer(port.inward())).collect()
         };
@@ -94,8 +92,8 @@ impl Blueprint {
     }
 
     /// A twin is only compared with a real unit, and needs none.
-    fn allocate_memories(&mut self) -> Result<(), Vec<Flaw>> {
-        let mut total = 0;
+    fn allocate_memories(&mut self) -> Result<Vec<(usize, u8)>, Vec<Flaw>> {
+        let (mut total, mut shapes) = (0, Vec::new());
         for (unit, plan) in self.units.iter_mut().enumerate().filter(|(_, plan)| plan.twin_of.is_none()) {
             total += plan.model.memories().iter().map(|memory| memory.size).sum::<usize>();
             if total > MOST_MEMORY {
@@ -107,9 +105,12 @@ impl Blueprint {
                     fix: "split the bench".into(),
                 }]);
             }
-            plan.model.memories().iter_mut().for_each(|memory| memory.load(&[]));
+            for memory in plan.model.memories() {
+                memory.load(&[]);
+                shapes.push((memory.size, memory.blank));
+            }
         }
-        Ok(())
+        Ok(shapes)
     }
 }
 
@@ -124,7 +125,8 @@ impl<'a> Assembly<'a> {
             order: Vec::new(),
             host: None,
             listeners: Vec::new(),
-            fingerprint: fingerprint(blueprint),
+            memories: Vec::new(),
+            fingerprint: 0,
         };
         let needs = vec![Vec::new(); blueprint.units.len()];
         Self { blueprint, layout, by_name: HashMap::new(), needs, flaws: Vec::new() }
@@ -167,6 +169,7 @@ impl<'a> Assembly<'a> {
         self.layout.units.push(UnitLayout {
             name: plan.name.clone(),
             model: plan.model_name.clone(),
+            model_version: plan.model_version,
             real: plan
                 .real
                 .clone()
@@ -341,17 +344,4 @@ impl<'a> Assembly<'a> {
             "take one link out of the cycle",
         );
     }
-}
-
-fn fingerprint(blueprint: &Blueprint) -> u64 {
-    let ports =
-        blueprint.ports.iter().map(|port| format!("{} {} {}\n", port.name, port.bus.kind.name(), port.paced));
-    let units = blueprint.units.iter().map(|unit| {
-        let ports: Vec<_> =
-            unit.declaration.links.iter().map(|link| (link.port, link.protocol.framing())).collect();
-        format!("{} {} {} {ports:?}\n", unit.name, unit.model_name, unit.model_version)
-    });
-    let host = blueprint.host.iter().map(|host| format!("{:?}\n", host.ins));
-    let outline: String = ports.chain(units).chain(host).collect();
-    Rng::new(blueprint.tick.times(1).as_nanos() as u64, &outline).next_u64()
 }

@@ -20,7 +20,7 @@ pub struct Fate {
 }
 
 impl Pattern {
-    fn matches(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> bool {
+    pub fn matches(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> bool {
         match self {
             Self::Bytes(start) => {
                 start.len() <= frame.len()
@@ -165,7 +165,7 @@ impl Pass<'_> {
 
     /// A reordered frame has waited long enough, or a babbling unit is due to speak.
     pub(in crate::engine) fn send_fault_frame(&mut self, id: u32) {
-        let (now, horizon) = (self.state.now, self.horizon);
+        let now = self.state.now;
         let Some(live) = self.fault(id) else { return };
         let Effect::Frame(unit, FrameFault::Babble(period)) = live.fault.effect else {
             return self.release_kept(id);
@@ -183,7 +183,7 @@ impl Pass<'_> {
             Purpose::Unprompted
         };
         self.plan_fault_frame(id, now + period);
-        if now + period > horizon && self.is_listening(unit) {
+        if !self.is_overtaken(now + period) && self.is_listening(unit) {
             self.finish_frame(member, purpose, &frame);
         }
     }

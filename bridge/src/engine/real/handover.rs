@@ -164,12 +164,12 @@ impl<'a> Pass<'a> {
     }
 
     pub(in crate::engine) fn wake_real_side(&mut self, unit: usize) {
-        let (stall, horizon) = (self.horizon - self.state.now, self.horizon);
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
+        let (has_stalled, horizon) = (self.is_overtaken(self.state.now + timeout / 4), self.horizon);
         let state = &mut self.state.reals[unit];
         state.wake_at = None;
         // After a stall of our own the reply may be waiting unread, so the real unit gets its time afresh.
-        if stall > timeout / 4 {
+        if has_stalled {
             state.heard_at = horizon;
             state
                 .pending

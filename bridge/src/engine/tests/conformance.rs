@@ -201,7 +201,7 @@ impl Case {
     fn probe(&self, rig: &mut Rig) -> Vec<u8> {
         let script = [self.on_the_wire(&rig.engine, &self.requests[0]), vec![Input::Wait(ms(5))]].concat();
         // A unit that streams is asked what it adds to that.
-        let mut unasked = engine(&self.bench).restored(&snapshot(&mut rig.engine)).unwrap();
+        let mut unasked = engine(&self.bench).restored(&rig.engine.moment()).unwrap();
         let streamed = output(&mut unasked, &[Input::Wait(ms(5))]).0;
         let pieces = output(&mut rig.engine, &script).0.into_iter().filter(|piece| !streamed.contains(piece));
         // A CAN frame's identifier holds a counter.
@@ -230,8 +230,8 @@ fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
     }
 }
 
-fn output(engine: &mut Engine, script: &[Input]) -> Capture {
-    let mut capture = Capture::default();
+fn output(engine: &mut Engine, script: &[Input]) -> Sent {
+    let mut capture = Sent::default();
     play(engine, script, &mut capture);
     capture
 }
@@ -275,7 +275,7 @@ fn with_no_power_it_is_silent_and_then_it_starts_afresh() {
         rig.set("port.rail", 0.0).take(PORT);
         let requests: Vec<_> =
             case.requests.iter().flat_map(|request| case.on_the_wire(&rig.engine, request)).collect();
-        assert_eq!(output(&mut rig.engine, &requests), Capture::default(), "{}", case.name);
+        assert_eq!(output(&mut rig.engine, &requests), Sent::default(), "{}", case.name);
         assert_eq!((rig.wait(ms(2000)).take(PORT).len(), rig.get("u.power_draw")), (0, 0.0), "{}", case.name);
 
         assert_eq!(rig.set("port.rail", 1.0).wait(ms(1000)).get("u.powered"), 1.0);
@@ -292,9 +292,9 @@ fn restoring_and_running_on_is_the_same_as_never_stopping() {
     for case in cases() {
         let mut original = case.booted().engine;
         for part in case.script(3, 400).chunks(41) {
-            let mut copy = engine(&case.bench).restored(&snapshot(&mut original)).unwrap();
+            let mut copy = engine(&case.bench).restored(&original.moment()).unwrap();
             assert!(output(&mut copy, part) == output(&mut original, part), "{}", case.name);
-            assert!(snapshot(&mut copy) == snapshot(&mut original), "{}", case.name);
+            assert!(copy.moment() == original.moment(), "{}", case.name);
         }
     }
 }
@@ -316,10 +316,11 @@ impl Output for Decoder {
 #[test]
 fn nothing_makes_it_allocate_panic_or_lose_a_number() {
     for case in cases() {
-        let (mut rig, script, mut buffer) = (case.booted(), case.script(4, 4000), vec![0; 1 << 20]);
+        let (mut rig, script) = (case.booted(), case.script(4, 4000));
+        let mut room = Capture::new(rig.engine.layout());
         let (mut decoder, before) = (Decoder(rig.engine.layout().clone()), heap_calls());
         play(&mut rig.engine, &script, &mut decoder);
-        rig.engine.save(&mut buffer).unwrap();
+        while !rig.engine.capture(&mut room) {}
         assert_eq!(heap_calls(), before, "{}", case.name);
         assert!(rig.view().truth.iter().all(|value| value.is_finite()), "{}", case.name);
     }

@@ -11,8 +11,8 @@ const THRUST: f64 = 1.2345e-6 * 1e5;
 
 fn pulse(rig: &mut Rig, port: usize, start: Duration, width: Duration) {
     let start = rig.engine.now() + start;
-    rig.engine.receive_edge(port, true, start);
-    rig.engine.receive_edge(port, false, start + width);
+    rig.engine.receive_edge(port, true, start, &mut ());
+    rig.engine.receive_edge(port, false, start + width, &mut ());
 }
 
 #[test]

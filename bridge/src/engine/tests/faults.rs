@@ -180,7 +180,7 @@ fn no_mixture_of_faults_and_swaps_makes_the_engine_allocate_panic_or_stall() {
         [0xC0, 0x11, 0x20, 0xA7, 0x15, 0, 0, 0xC8, 0x42, 0xB3, 0xAE, 0xC0],
         [0xC0, 0x11, 0x20, 0xA7, 0x15, 0, 0, 0xC8, 0x42, 0xB3, 0xAF, 0xC0],
     ];
-    let (housekeeping, mut buffer) = (csp(8, &[0]), vec![0; 1 << 21]);
+    let (housekeeping, mut room) = (csp(8, &[0]), Capture::new(engine(CUBESAT).layout()));
 
     for seed in 0..6 {
         let (mut engine, mut rng, mut added) = (engine(&bench), Rng::new(seed, "chaos"), 0);
@@ -202,7 +202,7 @@ fn no_mixture_of_faults_and_swaps_makes_the_engine_allocate_panic_or_stall() {
                 _ => engine.advance(engine.now() + Duration::from_micros(30 * a as u64), &mut ()),
             }
         }
-        engine.save(&mut buffer).unwrap();
+        while !engine.capture(&mut room) {}
         assert_eq!((heap_calls(), added > 300), (before, true), "seed {seed}");
     }
 }

@@ -53,8 +53,8 @@ fn a_level_that_rose_during_a_stall_is_driven_afterwards() {
 #[test]
 fn a_pulse_shorter_than_a_tick_acts_at_its_own_times() {
     let mut rig = Rig::new(SENSOR);
-    rig.engine.receive_edge(2, true, Time(10_100));
-    rig.engine.receive_edge(2, false, Time(10_700));
+    rig.engine.receive_edge(2, true, Time(10_100), &mut ());
+    rig.engine.receive_edge(2, false, Time(10_700), &mut ());
     assert_eq!(
         [10_099, 10_100, 10_699, 10_700].map(|time| rig.until(Time(time)).get("mag.powered")),
         [0.0, 1.0, 1.0, 0.0]
@@ -90,7 +90,7 @@ fn no_transaction_or_edge_makes_the_engine_allocate_or_panic() {
             let length = usize::from(bytes[4] % 5);
             let read = &mut read[..if bus == "spi" { length } else { bytes[5].into() }];
             answered += u32::from(engine.transact(0, 0x20, &written[..length], read, &mut ()));
-            engine.receive_edge(2, bytes[6] > 0, engine.now() + ms(1));
+            engine.receive_edge(2, bytes[6] > 0, engine.now() + ms(1), &mut ());
             engine.advance(engine.now() + Duration::from_micros(20 * u64::from(bytes[7])), &mut ());
         }
         assert_eq!((crate::sys::heap_calls(), answered > 40_000), (before, true));

@@ -6,7 +6,7 @@ mod environment;
 mod faults;
 mod lines;
 mod physics;
-mod purity;
+pub mod purity;
 mod swapping;
 mod timing;
 mod units;
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use flatbridge_models::{CanFrame, Registry, Time, Wire};
 
-use super::{Drive, Engine, Order, Output, View};
+use super::{Capture, Drive, Engine, Order, Output, View};
 use crate::config::{Bench, Source};
 
 const CUBESAT: &str = include_str!("../../../../config/cubesat.toml");
@@ -35,12 +35,6 @@ fn engine(bench: &str) -> Engine {
     Bench::parse(&Source::new("test.toml", bench), &Default::default(), &Registry::built_in())
         .unwrap_or_else(|invalid| panic!("{invalid}"))
         .engine
-}
-
-fn snapshot(engine: &mut Engine) -> Vec<u8> {
-    let mut buffer = vec![0; 1 << 20];
-    let length = engine.save(&mut buffer).unwrap();
-    buffer[..length].to_vec()
 }
 
 /// An NSP request from 0x11 with the poll bit.
@@ -79,9 +73,9 @@ fn csp(port: u8, payload: &[u8]) -> CanFrame {
 
 /// All that was transmitted: the port, and the bytes or a CAN frame's id and data.
 #[derive(Debug, Default, PartialEq)]
-struct Capture(Vec<(usize, Vec<u8>)>);
+struct Sent(Vec<(usize, Vec<u8>)>);
 
-impl Output for Capture {
+impl Output for Sent {
     fn drive(&mut self, port: usize, drive: Drive, _: Time) {
         self.0.push((port, vec![drive as u8]));
     }
@@ -96,12 +90,12 @@ impl Output for Capture {
 
 struct Rig {
     engine: Engine,
-    sent: Capture,
+    sent: Sent,
 }
 
 impl Rig {
     fn new(bench: &str) -> Self {
-        Self { engine: engine(bench), sent: Capture::default() }
+        Self { engine: engine(bench), sent: Sent::default() }
     }
 
     /// A bench whose wheel at 0x20 on port 0 takes commands.

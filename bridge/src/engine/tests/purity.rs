@@ -11,7 +11,7 @@ const BUS: usize = 0;
 const WHEELS: usize = 1;
 const IMU_PORT: usize = 2;
 
-enum Input {
+pub enum Input {
     Wait(Duration),
     Stall(Duration),
     Bytes(usize, Vec<u8>),
@@ -20,7 +20,7 @@ enum Input {
 }
 
 /// Good requests, broken ones, noise, floods, stalls and power cycles for the example bench.
-fn script(seed: u64, length: usize) -> Vec<Input> {
+pub fn script(seed: u64, length: usize) -> Vec<Input> {
     let mut rng = Rng::new(seed, "script");
     let mut input = || {
         let [kind, a, b, c, ..] = rng.next_u64().to_le_bytes();
@@ -53,7 +53,7 @@ fn script(seed: u64, length: usize) -> Vec<Input> {
     (0..length).map(|_| input()).collect()
 }
 
-fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
+pub fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
     let rate = engine.layout().find_signal("plant.rate.x").unwrap();
     for input in script {
         match input {
@@ -66,8 +66,8 @@ fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
     }
 }
 
-fn output(engine: &mut Engine, script: &[Input]) -> Capture {
-    let mut capture = Capture::default();
+fn output(engine: &mut Engine, script: &[Input]) -> Sent {
+    let mut capture = Sent::default();
     play(engine, script, &mut capture);
     capture
 }
@@ -94,18 +94,38 @@ fn another_unit_leaves_the_noise_of_the_first_alone() {
 fn restoring_and_running_on_is_the_same_as_never_stopping() {
     let mut original = engine(CUBESAT);
     for part in script(2, 3000).chunks(37) {
-        let mut copy = engine(CUBESAT).restored(&snapshot(&mut original)).unwrap();
+        let mut copy = engine(CUBESAT).restored(&original.moment()).unwrap();
         assert!(output(&mut copy, part) == output(&mut original, part));
-        assert!(snapshot(&mut copy) == snapshot(&mut original));
+        assert!(copy.moment() == original.moment());
     }
 }
 
 #[test]
 fn a_snapshot_of_another_bench_or_a_cut_one_is_refused() {
-    let bytes = snapshot(&mut engine(WHEEL));
-    assert_eq!(engine(IMU).restored(&bytes).err(), Some(SnapshotError::Mismatch));
-    assert_eq!(engine(WHEEL).restored(&bytes[..bytes.len() / 2]).err(), Some(SnapshotError::Mismatch));
-    assert_eq!(engine(WHEEL).save(&mut [0; 16]), Err(SnapshotError::NoRoom));
+    let mut moment = engine(WHEEL).moment();
+    assert_eq!(engine(IMU).restored(&moment).err(), Some(SnapshotError::Mismatch));
+    moment.state.truncate(moment.state.len() / 2);
+    assert_eq!(engine(WHEEL).restored(&moment).err(), Some(SnapshotError::Mismatch));
+}
+
+#[test]
+fn a_capture_takes_a_full_flash_in_small_parts_and_follows_writes_meanwhile() {
+    const FLASH: &str = "ports.spi.kind = 'spi'\nunits.flash = { model = 'w25q32', port = 'spi' }";
+    let write =
+        |engine: &mut Engine, page, byte| engine.memories().next().unwrap().1.page_mut(page).fill(byte);
+    let (mut original, mut blank) = (engine(FLASH), engine(FLASH));
+    (0..1024).for_each(|page| write(&mut original, page, page as u8));
+    let (mut room, mut parts) = (Capture::new(original.layout()), 0);
+    while !original.capture(&mut room) {
+        parts += 1;
+        write(&mut original, 0, parts);
+    }
+    assert_eq!(parts, 68, "15 new pages, and the one that was written again, in each");
+    assert!(room.take().unwrap().memories[0] == original.memories().next().unwrap().1.bytes());
+
+    original.give_way_to(&mut blank);
+    while !original.capture(&mut room) {}
+    assert!(room.take().unwrap().memories[0].iter().all(|&byte| byte == 0xFF));
 }
 
 #[test]
@@ -118,14 +138,14 @@ fn no_input_makes_the_engine_allocate_panic_or_lose_a_number() {
         };
         let (script, mut engine) = (script(seed, 2000), engine(&bench));
         if seed % 3 == 0 {
-            engine = self::engine(&bench).restored(&snapshot(&mut engine)).unwrap();
+            engine = self::engine(&bench).restored(&engine.moment()).unwrap();
         }
-        let (mut view, mut buffer) = (View::new(engine.layout()), vec![0; 1 << 20]);
+        let (mut view, mut room) = (View::new(engine.layout()), Capture::new(engine.layout()));
 
         let before = heap_calls();
         play(&mut engine, &script, &mut ());
         engine.observe(&mut view);
-        engine.save(&mut buffer).unwrap();
+        while !engine.capture(&mut room) {}
         assert_eq!(heap_calls(), before, "seed {seed}");
         assert!(view.truth.iter().all(|value| value.is_finite()), "seed {seed}");
     }
@@ -166,10 +186,10 @@ fn no_values_from_a_host_make_the_engine_allocate_or_lose_a_number() {
             assert_eq!(lost.map(|id| &layout.signals[id].name), None, "{policy}: {values:?}");
         }
         assert_eq!(taken, 200);
-        let mut copy = self::engine(&bench).restored(&snapshot(&mut engine)).unwrap();
+        let mut copy = self::engine(&bench).restored(&engine.moment()).unwrap();
         [&mut copy, &mut engine]
             .into_iter()
             .for_each(|engine| engine.advance(engine.now() + ms(2500), &mut ()));
-        assert!(snapshot(&mut copy) == snapshot(&mut engine));
+        assert!(copy.moment() == engine.moment());
     }
 }

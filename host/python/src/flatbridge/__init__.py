@@ -4,15 +4,18 @@ The adapters are modules of their own, since each needs its simulator: `flatbrid
 `flatbridge.nasa42`.
 """
 
+from .bench import Bench
 from .clock import Clock
 from .control import Control
-from .errors import BenchStoppedError, CommandError, FlatbridgeError, NoAnswerError
+from .errors import BenchStoppedError, CheckError, CommandError, FlatbridgeError, NoAnswerError
 from .host import Simulator, serve
 from .mirror import Frame, Link, Mirror
 from .ports import Edge, Gpio, I2c, Spi
 
 __all__ = [
+    "Bench",
     "BenchStoppedError",
+    "CheckError",
     "Clock",
     "CommandError",
     "Control",

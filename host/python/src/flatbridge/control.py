@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from ._connection import Closing, Connection, Folder
-from .errors import CommandError
+from .errors import CheckError, CommandError
 
 Value = float | bool | str
+Span = float | str
+"""Seconds, or text with a unit, as in "500 ms"."""
+
+
+def _spans(**spans: Span | None) -> str:
+    return "".join(f" {word.rstrip('_')} {span}" for word, span in spans.items() if span is not None)
 
 
 class Control(Closing):
@@ -68,6 +74,45 @@ class Control(Closing):
     def clear_fault(self, fault: int | None = None) -> None:
         """Clears one, or all."""
         self.command(f"fault clear {'all' if fault is None else fault}")
+
+    def save(self, name: str) -> Path:
+        return Path(self.command(f"save {name}")["file"])
+
+    def restore(self, name: str, force: bool = False) -> float:
+        return self._steer(f'restore "{name}"', force)
+
+    def wait(self, span: Span) -> float:
+        """Lets bench time pass, and returns the time."""
+        __tracebackhide__ = True
+        return float(self._check(f"wait {span}")["time"])
+
+    def expect(self, condition: str, within: Span | None = None, for_: Span | None = None) -> float:
+        """Returns the bench time at which the condition was met."""
+        __tracebackhide__ = True
+        return float(self._check(f"expect {condition}{_spans(within=within, for_=for_)}")["time"])
+
+    def always(self, condition: str, for_: Span | None = None) -> None:
+        """Without `for_` this and `never` return at once, and stand until `end_checks`."""
+        __tracebackhide__ = True
+        self._check(f"always {condition}{_spans(for_=for_)}")
+
+    def never(self, condition: str, for_: Span | None = None) -> None:
+        __tracebackhide__ = True
+        self._check(f"never {condition}{_spans(for_=for_)}")
+
+    def end_checks(self) -> None:
+        """Raises if a standing check has failed, or if the run has missed its timing budget."""
+        __tracebackhide__ = True
+        self._check("checks end")
+
+    def _check(self, line: str) -> Any:
+        __tracebackhide__ = True
+        try:
+            return self.command(line)
+        except CommandError as error:
+            if not str(error).startswith(("a check has failed", "the timing budget")):
+                raise
+            raise CheckError(str(error), is_usage=False) from None
 
     def pause(self, force: bool = False) -> float:
         """This and the next three return the bench time."""

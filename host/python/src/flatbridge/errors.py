@@ -17,5 +17,9 @@ class CommandError(FlatbridgeError):
         self.is_usage = is_usage
 
 
+class CheckError(CommandError, AssertionError):
+    """An `expect`, `always` or `never` has failed, or the timing budget was missed."""
+
+
 class NoAnswerError(FlatbridgeError):
     """No unit answers at that address."""

@@ -1,10 +1,13 @@
 //! The control thread's end of the link to the real-time thread, shared among all sessions.
 
+mod requests;
+
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use flatbridge_models::Time;
@@ -12,16 +15,15 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, Notify, broadcast, mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
 
+use super::checks::Checks;
 use super::poller::poll_real_unit;
-use super::{Journal, Refusal, explain};
+use super::{Journal, Refusal};
 use crate::config::Settings;
-use crate::engine::{Happening, HostPhase, Layout, Mode, Order, ShadowReport, Transferred, View};
-use crate::memory_files::Page;
+use crate::engine::{Happening, HostPhase, Layout, Mode, Transferred, View};
 use crate::ports::{self, Driver, Lost};
-use crate::realtime::link::{
-    Answer, ControlEnd, MOST_IN_FLIGHT, News, Notice, Observation, Request, Shared, Traffic,
-};
-use crate::realtime::{Alarm, Grants, TimeOrder, Timing};
+use crate::realtime::link::{Answer, ControlEnd, MOST_IN_FLIGHT, News, Notice, Request, Shared, Traffic};
+use crate::realtime::{Alarm, Departure, Grants, Partner, Timing};
+use crate::record::{EventNote, Note, Recorder};
 use crate::stored_modes::StoredModes;
 use crate::sys;
 use crate::text::warn;
@@ -32,27 +34,45 @@ const MONITOR_BACKLOG: usize = 2048;
 /// Writes that may be waiting for one real unit on SPI or I2C.
 const WRITE_BACKLOG: usize = 1024;
 
-/// Few enough that copying them takes no noticeable part of a tick.
-const PAGES_AT_ONCE: usize = 16;
+const TIMING_INTERVAL: Duration = Duration::from_secs(1);
 
 type Ask = (Request, oneshot::Sender<Answer>);
 
 /// A running bench, as commands see it.
 pub type Handle = Arc<Hub>;
 
+/// What a bench has besides its loop.
+pub struct Surroundings {
+    pub ports_folder: PathBuf,
+    pub state_folder: PathBuf,
+    pub stored_modes: StoredModes,
+    pub journal: Arc<Journal>,
+    pub recorder: Option<Recorder>,
+}
+
 pub struct Hub {
     pub settings: Settings,
     pub layout: Arc<Layout>,
     pub grants: Grants,
     pub ports_folder: PathBuf,
+    /// Where checkpoints go.
+    pub state_folder: PathBuf,
     pub shared: Arc<Shared>,
-    pub journal: Journal,
+    pub journal: Arc<Journal>,
+    pub checks: Checks,
+    pub recorder: Option<Recorder>,
+    /// The first time that the flight software went from the lockstep without `leave`.
+    pub desertion: OnceLock<String>,
+    /// Held while a fault is added, so that its id can be foretold.
+    pub fault_turn: Mutex<()>,
+    restores: AtomicU64,
     /// Held for the length of a swap, so that the stored modes stay in step.
     pub swaps: Mutex<()>,
     stored_modes: StoredModes,
     asks: mpsc::Sender<Ask>,
     traffic: broadcast::Sender<Arc<Traffic>>,
-    timing: Mutex<Timing>,
+    /// Since the last reset, and since the start.
+    timing: Mutex<[Timing; 2]>,
     /// Tells the relay that the loop has ended, and hears when it has passed on all that was left.
     ending: Notify,
     relay: Mutex<Option<JoinHandle<()>>>,
@@ -63,10 +83,10 @@ impl Hub {
         settings: Settings,
         layout: Arc<Layout>,
         grants: Grants,
-        ports_folder: PathBuf,
-        stored_modes: StoredModes,
+        surroundings: Surroundings,
         link: ControlEnd,
     ) -> io::Result<Handle> {
+        let Surroundings { ports_folder, state_folder, stored_modes, journal, recorder } = surroundings;
         let (asks, incoming) = mpsc::channel(MOST_IN_FLIGHT);
         let (shared, traffic) = (link.shared.clone(), broadcast::Sender::new(MONITOR_BACKLOG));
         let bell = sys::awaitable(shared.control_bell.0.as_fd())?;
@@ -81,24 +101,36 @@ impl Hub {
             timing: Mutex::default(),
             ending: Notify::new(),
             relay: Mutex::default(),
-            journal: Journal::default(),
+            journal,
+            recorder,
+            state_folder,
+            checks: Checks::default(),
+            desertion: OnceLock::new(),
+            fault_turn: Mutex::default(),
+            restores: AtomicU64::new(0),
             swaps: Mutex::default(),
             stored_modes,
         });
-        for (id, text) in (1..).zip(&hub.settings.faults) {
-            hub.journal.name_fault(id, text);
-        }
+        tokio::spawn(hub.clone().record_timing());
         let relay = tokio::spawn(hub.clone().relay(link, bell, incoming));
         hub.relay.try_lock().map(|mut slot| *slot = Some(relay)).ok();
         Ok(hub)
     }
 
+    pub fn ask_to_stop(&self) {
+        self.shared.stop.store(true, Ordering::Release);
+        self.shared.engine_bell.ring();
+    }
+
     /// Once the loop has ended: passes on what it said last, such as a safe command for a unit on I2C.
-    pub async fn finish(&self) {
+    pub async fn finish(&self, last: &Timing) {
         self.ending.notify_one();
         if let Some(relay) = self.relay.lock().await.take() {
             relay.await.ok();
         }
+        let whole_run = &mut self.timing.lock().await[1];
+        whole_run.absorb(last);
+        self.record(self.now(), Note::Timing(self.settings.budget.judge(whole_run)));
     }
 
     /// Waits for that to begin.
@@ -137,6 +169,7 @@ impl Hub {
                         match notice {
                             Notice::Answer(answer) => _ = waiting.pop_front().map(|asker| asker.send(answer)),
                             Notice::PortLost { port, cause, driver } => _ = tokio::spawn(self.clone().reopen(port, cause, driver)),
+                            Notice::Decided(probe) => self.checks.settle(&self, &probe),
                         }
                     }
                     for _ in 0..link.traffic.slots() {
@@ -151,16 +184,21 @@ impl Hub {
             self.note(time, news, &writes);
         }
         drop((waiting, incoming));
+        self.checks.abandon();
         pollers.join_all().await;
     }
 
     fn note(self: &Handle, time: Time, news: News, writes: &HashMap<usize, mpsc::Sender<Transferred>>) {
+        if let News::Engine(Happening::WriteForReal { unit, bytes }) = &news {
+            let is_lost = writes.get(unit).is_none_or(|writes| writes.try_send(bytes.clone()).is_err());
+            self.shared.lost_happenings.fetch_add(is_lost.into(), Ordering::Relaxed);
+            return;
+        }
+        let event = self.journal.describe(&self.layout, &news);
+        if matches!(news, News::Loop(Alarm::Departed(Partner::Flight, how)) if how != Departure::Left) {
+            self.desertion.get_or_init(|| format!("at {:.3} s {}", time.seconds(), event.text));
+        }
         match &news {
-            News::Engine(Happening::WriteForReal { unit, bytes }) => {
-                let is_lost = writes.get(unit).is_none_or(|writes| writes.try_send(bytes.clone()).is_err());
-                self.shared.lost_happenings.fetch_add(is_lost.into(), std::sync::atomic::Ordering::Relaxed);
-                return;
-            }
             News::Engine(
                 Happening::FailedOver { .. }
                 | Happening::TwoResponders { .. }
@@ -168,7 +206,7 @@ impl Hub {
                 | Happening::Host(HostPhase::Quiet),
             )
             | News::Loop(Alarm::Departed(..) | Alarm::HostRejected(_)) => {
-                warn(&format!("warning: {}", self.journal.describe(&self.layout, &news).1));
+                warn(&format!("warning: {}", event.text));
             }
             // A swap that nobody is waiting for is a failover, or was begun while time stood still. Any other stores
             // the modes itself.
@@ -177,7 +215,36 @@ impl Hub {
             }
             _ => {}
         }
-        self.journal.record(time, news);
+        self.announce(time, event);
+    }
+
+    pub fn announce(&self, time: Time, event: EventNote) {
+        self.record(time, Note::Event(event.clone()));
+        self.journal.record(time, event);
+    }
+
+    pub fn record(&self, time: Time, note: Note) {
+        if let Some(recorder) = &self.recorder {
+            recorder.note(time, note);
+        }
+    }
+
+    /// Bench time a moment ago.
+    pub fn now(&self) -> Time {
+        Time(self.shared.now.load(Ordering::Relaxed))
+    }
+
+    /// So that a recording which is cut short has a verdict too.
+    async fn record_timing(self: Handle) {
+        let mut recorded = None;
+        while self.recorder.is_some()
+            && let Ok(report) = self.judge_timing().await
+        {
+            if recorded.replace(report.clone()).as_ref() != Some(&report) {
+                self.record(self.now(), Note::Timing(report));
+            }
+            tokio::time::sleep(TIMING_INTERVAL).await;
+        }
     }
 
     async fn store_present_modes(self: Handle) {
@@ -189,6 +256,9 @@ impl Hub {
 
     /// Stores the modes in `view`, with one of them changed if `change` is given.
     pub fn store_modes(&self, view: &View, change: Option<(usize, Mode)>) -> Result<(), Refusal> {
+        if !self.settings.is_persistent {
+            return Ok(());
+        }
         let modes = view.units.iter().enumerate().map(|(unit, status)| {
             change.filter(|change| change.0 == unit).map_or(status.mode, |change| change.1)
         });
@@ -199,13 +269,6 @@ impl Hub {
             ))
         };
         self.stored_modes.store(&self.layout, modes).map_err(refuse)
-    }
-
-    pub async fn shadow_report(&self, unit: usize) -> Result<Box<ShadowReport>, Refusal> {
-        match self.ask(Request::Shadow(unit, Box::default())).await? {
-            Answer::Shadow(report) => Ok(report),
-            _ => Err(stopped()),
-        }
     }
 
     async fn reopen(self: Handle, port: usize, cause: Lost, dead: Box<dyn Driver>) {
@@ -229,50 +292,10 @@ impl Hub {
     async fn ask(&self, request: Request) -> Result<Answer, Refusal> {
         let (asker, answer) = oneshot::channel();
         self.asks.send((request, asker)).await.ok();
-        answer.await.map_err(|_| stopped())
-    }
-
-    pub async fn order(&self, order: Order) -> Result<u32, Refusal> {
-        match self.ask(Request::Order(order)).await? {
-            Answer::Obeyed(outcome) => {
-                outcome.map_err(|objection| Refusal::failed(explain(&self.layout, objection)))
-            }
-            _ => Err(stopped()),
-        }
-    }
-
-    pub async fn changed_pages(&self) -> Result<Vec<Page>, Refusal> {
-        match self.ask(Request::Pages(Vec::with_capacity(PAGES_AT_ONCE))).await? {
-            Answer::Pages(pages) => Ok(pages),
-            _ => Err(stopped()),
-        }
-    }
-
-    pub async fn steer(&self, order: TimeOrder) -> Result<(), Refusal> {
-        self.ask(Request::Time(order)).await.map(drop)
-    }
-
-    pub async fn observe(&self) -> Result<Box<Observation>, Refusal> {
-        match self.ask(Request::Observe(Observation::new(&self.layout))).await? {
-            Answer::Observed(observation) => Ok(observation),
-            _ => Err(stopped()),
-        }
-    }
-
-    /// The figures since the start or the last reset.
-    pub async fn timing(&self, reset: bool) -> Result<Timing, Refusal> {
-        let mut total = self.timing.lock().await;
-        if let Answer::Timing(recent) = self.ask(Request::TradeTiming(Box::default())).await? {
-            total.absorb(&recent);
-        }
-        Ok(if reset { std::mem::take(&mut total) } else { total.clone() })
+        answer.await.map_err(|_| Refusal::stopped())
     }
 
     pub fn traffic(&self) -> broadcast::Receiver<Arc<Traffic>> {
         self.traffic.subscribe()
     }
-}
-
-fn stopped() -> Refusal {
-    Refusal::failed("the bench has stopped")
 }

@@ -1,0 +1,95 @@
+//! The `[budget]` table: how well the loop must keep time for a run to count.
+
+use std::time::Duration;
+
+use flatbridge_models::Params;
+use flatbridge_models::quantity::TIME;
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+use crate::realtime::Timing;
+use crate::text::duration;
+
+#[derive(Clone, Copy)]
+pub struct Budget {
+    overruns: u64,
+    lateness: Option<Duration>,
+    reply: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Met,
+    Missed,
+    /// No tick went by the wall clock.
+    Untimed,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        ["met", "missed", "untimed"][self as usize]
+    }
+}
+
+/// A run so far. Times are in seconds.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct TimingReport {
+    pub verdict: Verdict,
+    pub text: String,
+    overruns: u64,
+    lateness_p99: f64,
+    lateness_max: f64,
+    reply_p99: f64,
+    reply_max: f64,
+}
+
+impl Budget {
+    pub fn read(params: &mut Params) -> Self {
+        let overruns = params.integer("overruns", "0", 0..=u64::MAX, "How many overruns a run may have");
+        let mut limit =
+            |key, doc| params.optional_quantity(key, TIME, 1e-9..=3600.0, doc).map(Duration::from_secs_f64);
+        Self {
+            overruns,
+            lateness: limit("lateness", "How late any tick may be"),
+            reply: limit("reply", "How late any reply may be"),
+        }
+    }
+
+    pub fn judge(&self, timing: &Timing) -> TimingReport {
+        let figures = |times: &Histogram<u64>| {
+            [0.99, 1.0].map(|share| Duration::from_nanos(times.value_at_quantile(share)))
+        };
+        let (lateness, reply) = (figures(&timing.lateness), figures(&timing.reply));
+        let mut findings = vec![(
+            timing.overruns > self.overruns,
+            format!("{} overruns, of {} allowed", timing.overruns, self.overruns),
+        )];
+        for (what, worst, limit) in [("tick", lateness[1], self.lateness), ("reply", reply[1], self.reply)] {
+            let allowed = limit.map_or(String::new(), |limit| format!(", of {} allowed", duration(limit)));
+            findings.push((
+                limit.is_some_and(|limit| worst > limit),
+                format!("the latest {what} by {}{allowed}", duration(worst)),
+            ));
+        }
+        let is_missed = findings.iter().any(|finding| finding.0);
+        let told: Vec<String> =
+            findings.into_iter().filter(|finding| finding.0 == is_missed).map(|finding| finding.1).collect();
+        let (verdict, text) = match is_missed {
+            _ if timing.lateness.is_empty() => (Verdict::Untimed, "no tick went by the wall clock".into()),
+            true => (Verdict::Missed, told.join("; ")),
+            false => (Verdict::Met, told.join("; ")),
+        };
+        let [[lateness_p99, lateness_max], [reply_p99, reply_max]] =
+            [lateness, reply].map(|pair| pair.map(|span| span.as_secs_f64()));
+        TimingReport {
+            verdict,
+            text,
+            overruns: timing.overruns,
+            lateness_p99,
+            lateness_max,
+            reply_p99,
+            reply_max,
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! `flatbridge replay` and `flatbridge export`.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use flatbridge_models::{Registry, Time};
+
+use super::{Failure, ctl};
+use crate::bridge::Bridge;
+use crate::config::{Bench, Source};
+use crate::control::parse_duration;
+use crate::realtime::{Pace, Speed};
+use crate::record::export::{Export, Format};
+use crate::record::find_parts;
+use crate::record::replay::{self, Divergence, Replay};
+use crate::run_folder::RunFolder;
+use crate::text::{say, warn};
+
+#[derive(clap::Args)]
+pub struct ReplayOptions {
+    /// Files of a recording, or a run folder for all of its latest run
+    #[arg(required = true, value_name = "REC")]
+    paths: Vec<PathBuf>,
+    /// A bench file, in place of the recorded one, to see where a change first shows
+    #[arg(long, value_name = "FILE")]
+    bench: Option<PathBuf>,
+    /// Stop at this bench time, such as 12.5s
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    until: Option<Duration>,
+    /// Open a shell where it stops, on a paused copy of the bench that touches no device
+    #[arg(long)]
+    shell: bool,
+    /// That copy's run folder, to keep what `save` writes; a temporary one if not given
+    #[arg(long, requires = "shell")]
+    dir: Option<PathBuf>,
+}
+
+pub async fn replay(options: ReplayOptions, registry: &Registry) -> Result<(), Failure> {
+    let bench = options.bench.map(|path| Source::read(&Bench::file_at(&path))).transpose()?;
+    let until = options.until.map(|until| Time::ZERO + until);
+    let paths = find_parts(&options.paths).map_err(Failure::usage)?;
+    let replay =
+        replay::replay(&paths, &replay::Options { registry, bench, until }).map_err(Failure::usage)?;
+    let verdict = report(&replay, until);
+    if options.shell {
+        inspect(replay.bench, options.dir.as_deref()).await?;
+    }
+    verdict
+}
+
+fn report(replay: &Replay, until: Option<Time>) -> Result<(), Failure> {
+    let (Replay { inputs, bytes, samples, began, .. }, now) = (replay, replay.bench.engine.now());
+    replay.caveats.iter().for_each(|caveat| _ = say(&format!("note: {caveat}")));
+    if let Some(until) = until.filter(|&until| until != now && replay.divergence.is_none()) {
+        say(&format!("note: {:.3} s is not in this recording", until.seconds()));
+    }
+    say(&format!(
+        "replayed bench {} from {:.3} s to {:.3} s: {inputs} inputs, {bytes} bytes of traffic, {samples} samples",
+        replay.bench.settings.name.replace('\n', " "),
+        began.seconds(),
+        now.seconds()
+    ));
+    for (what, found) in [("first divergence", &replay.divergence), ("signals first differ", &replay.drift)] {
+        if let Some(Divergence { time, recorded, replayed }) = found {
+            say(&format!(
+                "{what} at {:.6} s\n  recorded: {recorded}\n  replayed: {replayed}",
+                time.seconds()
+            ));
+        }
+    }
+    match (&replay.divergence, &replay.drift) {
+        (Some(_), _) => Err(Failure::failed("the replay diverges from the recording")),
+        (None, Some(_)) => Err(Failure::failed("every output is the same, but the signals diverge")),
+        (None, None) if replay.is_damaged => {
+            Err(Failure::failed("no divergence, but the recording is damaged"))
+        }
+        (None, None) => {
+            say("no divergence");
+            Ok(())
+        }
+    }
+}
+
+async fn inspect(mut bench: Bench, folder: Option<&Path>) -> Result<(), Failure> {
+    let temporary = RunFolder::default_path(&format!("replay-{}", std::process::id()))?;
+    bench.settings.unplug();
+    let mut bridge =
+        Bridge::start(bench, folder.or(Some(&temporary)), None, Pace::new(Speed::REAL_TIME, true)).await?;
+    let (path, handle) = (bridge.folder.path.clone(), bridge.handle.clone());
+    let (finish, finished) = tokio::sync::oneshot::channel();
+    // A thread of its own, since nothing can interrupt a read of standard input.
+    std::thread::spawn(move || {
+        finish.send(ctl::shell(Some(&path))).ok();
+        handle.ask_to_stop();
+    });
+    let ended = bridge.ended().await;
+    drop(bridge);
+    fs::remove_dir_all(temporary).ok();
+    ended.and({ finished }.try_recv().unwrap_or(Ok(())))
+}
+
+#[derive(clap::Args)]
+pub struct ExportOptions {
+    /// Files of a recording, or a run folder for all of its latest run
+    #[arg(required = true, value_name = "REC")]
+    paths: Vec<PathBuf>,
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    to: Format,
+    /// The file to write; standard output if not given
+    #[arg(long, short, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// For csv and html: only these, as `get` takes them
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    signals: Vec<String>,
+    /// For csv: what the flight computer was told, in place of the truth
+    #[arg(long)]
+    reported: bool,
+    /// For candump and pcapng: only these
+    #[arg(long, value_name = "PORT", value_delimiter = ',')]
+    ports: Vec<String>,
+}
+
+pub fn export(options: ExportOptions) -> Result<(), Failure> {
+    let paths = find_parts(&options.paths).map_err(Failure::usage)?;
+    let mut export = Export::new(paths, &options.signals, &options.ports).map_err(Failure::usage)?;
+    export.wants_reported = options.reported;
+    export.check(options.to).map_err(Failure::usage)?;
+    let out: Box<dyn Write> = match &options.out {
+        Some(path) if path.extension().is_some_and(|extension| extension == "mcap") => {
+            return Err(Failure::usage("that is a recording's name; give --out another"));
+        }
+        Some(path) => Box::new(
+            File::create(path)
+                .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?,
+        ),
+        None if io::stdout().is_terminal() && matches!(options.to, Format::Pcapng | Format::Html) => {
+            return Err(Failure::usage("that format is not for a terminal; add --out FILE"));
+        }
+        None => Box::new(io::stdout().lock()),
+    };
+    match export.write(options.to, &mut BufWriter::new(out)) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+        written => written.map_err(|error| Failure::failed(format!("cannot export: {error}")))?,
+    }
+    export.caveats.iter().for_each(|caveat| warn(&format!("note: {caveat}")));
+    if export.is_damaged {
+        Err(Failure::failed("the recording is damaged, so the export is not whole"))
+    } else {
+        Ok(())
+    }
+}

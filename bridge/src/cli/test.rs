@@ -1,0 +1,158 @@
+//! `flatbridge test`.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use flatbridge_models::Registry;
+
+use super::Failure;
+use crate::config::{Invalid, Overrides, Source};
+use crate::scenario::{Outcome, Scenario, Seeds, Trial, Verdict, junit};
+use crate::text::{duration, say};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Scenario files, or folders of them
+    #[arg(required = true, value_name = "SCENARIO")]
+    paths: Vec<PathBuf>,
+    /// A bench file, in place of the one that each scenario names
+    #[arg(long, value_name = "FILE")]
+    bench: Option<PathBuf>,
+    /// A built-in board or a board file, in place of the one that the bench names
+    #[arg(long, value_name = "NAME|FILE")]
+    board: Option<String>,
+    /// A shell command that starts the flight software, in place of each scenario's; '' for none
+    #[arg(long, value_name = "COMMAND")]
+    flight: Option<String>,
+    /// Run each with these seeds, such as 1..20 or 3,5,8
+    #[arg(long, alias = "seed", value_parser = Seeds::parse)]
+    seeds: Option<Seeds>,
+    /// Go by the wall clock, even on a desk
+    #[arg(long)]
+    real_time: bool,
+    /// Where each call gets a numbered folder of recordings and logs
+    #[arg(long, default_value = "flatbridge-results")]
+    dir: PathBuf,
+    /// Write JUnit XML here, as well as in that folder
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Show each command and its reply
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+pub async fn test(options: Options, registry: &Registry) -> Result<(), Failure> {
+    let overrides = Overrides { board: options.board.clone(), ..Overrides::default() };
+    let scenarios = load(&options, &overrides, registry)?;
+    let folder = fresh_folder(&options.dir)
+        .map_err(|error| Failure::failed(format!("cannot write in {}: {error}", options.dir.display())))?;
+    let mut outcomes: Vec<Outcome> = Vec::new();
+    'all: for scenario in &scenarios {
+        let seeds = options.seeds.as_ref().or(scenario.seeds.as_ref());
+        for seed in seeds.map_or(vec![None], |seeds| seeds.0.iter().copied().map(Some).collect()) {
+            let overrides = Overrides { seed, ..overrides.clone() };
+            let trial = Trial {
+                scenario,
+                overrides,
+                flight: options.flight.as_deref(),
+                wants_real_time: options.real_time,
+            };
+            let wanted = scenario.name() + &seed.map_or(String::new(), |seed| format!("-seed-{seed}"));
+            let mut names =
+                (1..).map(|count| if count == 1 { wanted.clone() } else { format!("{wanted}-{count}") });
+            let name = names.find(|name| !folder.join(name).exists()).unwrap_or_default();
+            let outcome = trial.run(name.clone(), &folder.join(name), registry).await;
+            show(&outcome, scenario, options.verbose);
+            outcomes.push(outcome);
+            if outcomes.last().is_some_and(|last| last.was_interrupted) {
+                break 'all;
+            }
+        }
+    }
+
+    for path in options.junit.iter().chain([&folder.join("junit.xml")]) {
+        let written = fs::create_dir_all(path.parent().unwrap_or(Path::new("")))
+            .and_then(|()| fs::write(path, junit(&outcomes)));
+        written.map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
+    }
+    let passed = outcomes.iter().filter(|outcome| matches!(outcome.verdict, Verdict::Passed)).count();
+    let mistimed =
+        match outcomes.iter().filter(|outcome| matches!(outcome.verdict, Verdict::Mistimed(_))).count() {
+            0 => String::new(),
+            count => format!(", and {count} missed only the timing budget"),
+        };
+    let summary =
+        format!("{passed} of {} passed{mistimed}; results are in {}", outcomes.len(), folder.display());
+    if passed < outcomes.len() {
+        return Err(Failure::failed(summary));
+    }
+    say(&summary);
+    Ok(())
+}
+
+/// Reads all of them first, so that a mistake in the last does not cost the time of the others.
+fn load(options: &Options, overrides: &Overrides, registry: &Registry) -> Result<Vec<Scenario>, Failure> {
+    let mut files = Vec::new();
+    for path in &options.paths {
+        let Ok(entries) = fs::read_dir(path) else {
+            files.push(path.clone());
+            continue;
+        };
+        let is_scenario = |path: &PathBuf| {
+            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(Scenario::EXTENSION))
+        };
+        let mut found: Vec<_> = entries.flatten().map(|entry| entry.path()).filter(is_scenario).collect();
+        if found.is_empty() {
+            return Err(Failure::usage(format!("there is no *.scenario file in {}", path.display())));
+        }
+        found.sort();
+        files.append(&mut found);
+    }
+    let (mut scenarios, mut mistakes) = (Vec::new(), Vec::new());
+    for file in files {
+        match Source::read(&file)
+            .and_then(|source| Scenario::parse(&source, options.bench.as_deref(), overrides, registry))
+        {
+            Ok(scenario) => scenarios.push(scenario),
+            Err(invalid) => mistakes.push(invalid.0),
+        }
+    }
+    mistakes.dedup();
+    if mistakes.is_empty() { Ok(scenarios) } else { Err(Invalid(mistakes.join("\n\n")).into()) }
+}
+
+fn fresh_folder(root: &Path) -> io::Result<PathBuf> {
+    fs::create_dir_all(root)?;
+    let numbers =
+        fs::read_dir(root)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let mut number = u64::from(numbers.max().unwrap_or(0));
+    loop {
+        number += 1;
+        let folder = root.join(format!("{number:04}"));
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return created.map(|()| folder),
+        }
+    }
+}
+
+fn show(outcome: &Outcome, scenario: &Scenario, is_verbose: bool) {
+    let (word, detail) = match &outcome.verdict {
+        Verdict::Passed => ("pass", None),
+        Verdict::Failed(detail) => ("FAIL", Some(detail)),
+        Verdict::Mistimed(detail) => ("TIMING", Some(detail)),
+        Verdict::Broken(detail) => ("ERROR", Some(detail)),
+    };
+    let Outcome { name, bench_seconds, took, timing, transcript, .. } = outcome;
+    let timing = if timing.is_empty() { "not run" } else { timing };
+    say(&format!(
+        "{word:6} {name}: {} checks, {bench_seconds:.1} s in {}, {timing}",
+        scenario.checks,
+        duration(*took)
+    ));
+    if is_verbose {
+        say(transcript.trim_end());
+    }
+    detail.inspect(|detail| _ = say(&format!("  {}\n", detail.replace('\n', "\n  "))));
+}

@@ -1,0 +1,332 @@
+//! Reading what follows `wait`, `expect`, `always` and `never`. docs/scenarios.md has the grammar.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flatbridge_models::quantity::{self, RATIO};
+use flatbridge_models::{BusKind, Direction, SignalId, SignalKind};
+
+use super::Refusal;
+use super::dump::find_source;
+use super::fault_syntax::read_pattern;
+use super::signals::{parse_value, select};
+use super::words::{Words, parse_duration};
+use crate::engine::{Layout, glob_matches};
+use crate::realtime::probe::{Aim, Bound, Comparison, Evidence, FieldTest, FrameTest, Probe, Test};
+
+pub const IS_EQUAL: [bool; 3] = [false, true, false];
+/// Each with whether it holds below, at and above the value.
+const OPERATORS: [(&str, [bool; 3]); 7] = [
+    ("<=", [true, true, false]),
+    (">=", [false, true, true]),
+    ("!=", [true, false, true]),
+    ("==", IS_EQUAL),
+    ("<", [true, false, false]),
+    (">", [false, false, true]),
+    ("=", IS_EQUAL),
+];
+const SPANS: [&str; 3] = ["within", "for", "every"];
+
+pub fn split_comparison(text: &str) -> Option<(&str, [bool; 3], &str)> {
+    OPERATORS.into_iter().find_map(|(symbol, holds_if)| {
+        text.split_once(symbol).map(|(name, value)| (name.trim(), holds_if, value.trim()))
+    })
+}
+
+pub fn compile(layout: &Arc<Layout>, aim: Aim, text: &str) -> Result<Probe, Refusal> {
+    let ticks = |span: Duration| {
+        let whole = layout.tick.cycles_in(span);
+        whole.saturating_add((layout.tick.times(whole) + Duration::from_nanos(1) < span).into())
+    };
+    let mut probe = Probe {
+        id: 0,
+        layout: layout.clone(),
+        aim,
+        test: Test::None,
+        span: None,
+        hold: 0,
+        drives: false,
+        evidence: Evidence::default(),
+    };
+    if aim == Aim::Wait {
+        return Ok(Probe { span: Some(ticks(parse_duration(text).map_err(Refusal::usage)?)), ..probe });
+    }
+    let mut words = Words::split(text);
+    let [within, lasting, every] = take_spans(&mut words)?.map(|span| span.map(ticks));
+    let is_of_frames = words.0.first().is_some_and(|word| word.eq_ignore_ascii_case("frame"));
+    let misfit = match aim {
+        _ if words.0.is_empty() => {
+            Some("give a condition, like `wheel_x.speed > 100 rpm` or `frame wheel_x in`")
+        }
+        _ if every.is_some() && !(aim == Aim::Always && is_of_frames) => {
+            Some("`every` goes with `always frame`")
+        }
+        Aim::Expect if is_of_frames && within.is_none() => {
+            Some("say how long to wait for that frame, like `within 1 s`")
+        }
+        Aim::Expect if is_of_frames && lasting.is_some() => {
+            Some("a frame does not last; use `always frame ... every TIME for TIME`")
+        }
+        Aim::Always | Aim::Never if within.is_some() => {
+            Some("`within` goes with `expect`; use `for TIME` to end this check")
+        }
+        _ => None,
+    };
+    misfit.map_or(Ok(()), |cause| Err(Refusal::usage(cause)))?;
+    (probe.span, probe.hold) =
+        if aim == Aim::Expect { (Some(within.unwrap_or(0)), lasting.unwrap_or(0)) } else { (lasting, 0) };
+    probe.test = if is_of_frames {
+        Test::Frames(read_frames(layout, aim, Words(words.0.split_off(1)), every)?)
+    } else {
+        let clauses = words.0.split(|word| word.eq_ignore_ascii_case("and"));
+        Test::Signals(clauses.map(|clause| read_clause(layout, clause)).collect::<Result<_, _>>()?)
+    };
+    Ok(probe)
+}
+
+/// Takes `within TIME`, `for TIME` and `every TIME` off the end. `within=TIME` will do too.
+fn take_spans(words: &mut Words) -> Result<[Option<Duration>; 3], Refusal> {
+    let mut spans = [None; 3];
+    let keyword = |word: &String| {
+        SPANS.iter().position(|span| word.split('=').next().is_some_and(|key| key.eq_ignore_ascii_case(span)))
+    };
+    while let Some((place, which)) =
+        words.0.iter().enumerate().rev().find_map(|(place, word)| Some((place, keyword(word)?)))
+    {
+        let phrase = words.0.split_off(place).join(" ");
+        let span = parse_duration(phrase[SPANS[which].len()..].trim_start_matches([' ', '=']))
+            .map_err(Refusal::usage)?;
+        if spans[which].replace(span).is_some() {
+            return Err(Refusal::usage(format!("`{}` is given twice", SPANS[which])));
+        }
+    }
+    Ok(spans)
+}
+
+/// What follows the number that ends `text`.
+fn unit_of(text: &str) -> &str {
+    let starts = text.char_indices().map(|(start, _)| start).chain([text.len()]);
+    let is_after_number = |&start: &usize| {
+        text[..start].rsplit([' ', '±']).next().is_some_and(|word| word.parse::<f64>().is_ok())
+    };
+    starts.rev().find(is_after_number).map_or("", |start| text[start..].trim())
+}
+
+/// `VALUE` or `VALUE +- TOLERANCE`.
+fn read_bound(
+    holds_if: [bool; 3],
+    typed: &str,
+    read: impl Fn(&str) -> Result<f64, String>,
+) -> Result<Bound, Refusal> {
+    let split = ["+/-", "+-", "±"].into_iter().find_map(|sign| typed.split_once(sign));
+    let (value, tolerance) =
+        split.map_or((typed, None), |(value, tolerance)| (value.trim(), Some(tolerance.trim())));
+    // In `100 +- 5 rpm` the unit goes for both, and so it does in `100 rpm +- 5`.
+    let unit =
+        tolerance.into_iter().chain([value]).map(unit_of).find(|unit| !unit.is_empty()).unwrap_or_default();
+    let is_bare = |text: &str| split.is_some() && text.parse::<f64>().is_ok();
+    let with_unit = |text: &str| {
+        read(&if is_bare(text) { format!("{text} {unit}") } else { text.into() }).map_err(Refusal::usage)
+    };
+    // A difference has no offset, as kelvins have from degrees Celsius.
+    let zero = if unit.eq_ignore_ascii_case("K") { with_unit("0").unwrap_or(0.0) } else { 0.0 };
+    let tolerance = tolerance.map(|text| with_unit(text).map(|value| (value - zero).abs())).transpose()?;
+    Ok(Bound { holds_if, value: with_unit(value)?, tolerance: tolerance.unwrap_or(0.0) })
+}
+
+fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, Refusal> {
+    let mut words = Words(words.into());
+    let (is_negated, is_reported) = (words.flag("not"), words.flag("reported") | words.flag("--reported"));
+    let text = words.0.join(" ");
+    let split = split_comparison(&text);
+    let (name, holds_if, typed) = split.unwrap_or((&text, IS_EQUAL, "true"));
+    let inner = name.strip_prefix('|').and_then(|name| name.strip_suffix('|'));
+    let inner = inner.or_else(|| name.strip_prefix("abs(")?.strip_suffix(')')).map(str::trim);
+    let pattern = inner.unwrap_or(name);
+
+    let name_of = |id: &SignalId| layout.signals[id.0].name.as_str();
+    let is_named_whole = |id: &SignalId| glob_matches(pattern.as_bytes(), name_of(id).as_bytes());
+    let vector_of = |id: &SignalId| {
+        name_of(id).rsplit_once('.').filter(|_| inner.is_some() && !is_named_whole(id)).map(|split| split.0)
+    };
+    let chosen = select(layout, &[pattern.into()])?;
+    let compare = |signals: &[SignalId]| {
+        let spec = &layout.signals[signals[0].0];
+        if split.is_none() && spec.kind != SignalKind::Bool {
+            return Err(Refusal::usage(format!(
+                "`{}` is not true or false; compare it, as in `{name} > 0`",
+                spec.name
+            )));
+        }
+        if signals.iter().any(|id| layout.signals[id.0].unit != spec.unit) {
+            return Err(Refusal::usage(format!("`{pattern}` is not a vector; name one, as in |plant.rate|")));
+        }
+        let mut name = vector_of(&signals[0]).unwrap_or(&spec.name).to_owned();
+        if inner.is_some() {
+            name = format!("|{name}|");
+        }
+        let bound = read_bound(holds_if.map(|holds| holds != is_negated), typed, |text| {
+            parse_value(spec, text.trim())
+        })?;
+        let symbol = Some(unit_of(typed)).filter(|&symbol| !symbol.is_empty() && symbol != spec.unit);
+        let typed_unit = symbol.and_then(|symbol| {
+            let [zero, one] = [0, 1].map(|number| parse_value(spec, &format!("{number} {symbol}")).ok());
+            Some((symbol.into(), zero?, one? - zero?))
+        });
+        Ok(Comparison {
+            name,
+            signals: signals.into(),
+            is_magnitude: inner.is_some(),
+            is_reported,
+            bound,
+            typed_unit,
+        })
+    };
+    chosen
+        .chunk_by(|one, next| vector_of(one).is_some() && vector_of(one) == vector_of(next))
+        .map(compare)
+        .collect()
+}
+
+fn read_frames(
+    layout: &Layout,
+    aim: Aim,
+    mut words: Words,
+    every: Option<u64>,
+) -> Result<FrameTest, Refusal> {
+    let source =
+        words.next().ok_or_else(|| Refusal::usage("name the unit or the port, as in `frame wheel_x in`"))?;
+    let (port, unit) = find_source(layout, &source)?;
+    let directions = [("in", Direction::ToUnit), ("out", Direction::FromUnit)];
+    let direction = directions.into_iter().find(|known| words.flag(known.0)).map(|known| known.1);
+    let is_damaged = words.flag("damaged");
+    if matches!(layout.ports[port].bus.kind, BusKind::Gpio | BusKind::Pwm)
+        || layout.ports[port].channels.is_empty()
+    {
+        return Err(Refusal::usage(format!(
+            "no unit reads frames on `{source}`; check the port's signals instead"
+        )));
+    }
+    if is_damaged
+        && (unit.is_some() || direction == Some(Direction::FromUnit) && !layout.ports[port].faces_real_units)
+    {
+        return Err(Refusal::usage(
+            "damage is found in what a port receives, and is no unit's; write `frame PORT damaged`",
+        ));
+    }
+    let (mut patterns, mut fields) = (Vec::new(), Vec::new());
+    for term in join_terms(words.0) {
+        let Some((name, holds_if, typed)) = split_comparison(&term) else {
+            patterns.push(read_pattern(&term)?);
+            continue;
+        };
+        let is_of_words = holds_if[0] == holds_if[2] && !typed.is_empty();
+        let bound = read_bound(holds_if, typed, read_any_quantity).or_else(|refusal| {
+            is_of_words.then_some(Bound { holds_if, value: f64::NAN, tolerance: 0.0 }).ok_or(refusal)
+        })?;
+        fields.push(FieldTest { name: name.into(), word: typed.into(), bound });
+    }
+    if aim == Aim::Always && fields.is_empty() && every.is_none() {
+        return Err(Refusal::usage("say what must always be so: `every TIME`, or a field like `speed<100`"));
+    }
+    Ok(FrameTest { port, unit, direction, is_damaged, patterns, fields, every })
+}
+
+/// Makes `speed > 100 rpm` one term, and leaves out `and`.
+fn join_terms(mut words: Vec<String>) -> Vec<String> {
+    words.retain(|word| !word.eq_ignore_ascii_case("and"));
+    let is_sign = |c: char| "<>=!±".contains(c);
+    words.dedup_by(|word, term| {
+        let is_its_unit = split_comparison(term).is_some()
+            && term.ends_with(|c: char| c.is_ascii_digit())
+            && read_any_quantity(&format!("1 {word}")).is_ok();
+        let is_joined = word.starts_with(is_sign)
+            || word.starts_with('+')
+            || term.ends_with(is_sign)
+            || term.ends_with('-')
+            || is_its_unit;
+        is_joined.then(|| term.extend([" ", word])).is_some()
+    });
+    words
+}
+
+/// What a field measures is known only once a frame has come, so any unit will do.
+fn read_any_quantity(typed: &str) -> Result<f64, String> {
+    let word = typed.trim().to_lowercase();
+    let hexadecimal = word.strip_prefix("0x").and_then(|digits| u32::from_str_radix(digits, 16).ok());
+    let flag = ["false", "true"].into_iter().zip(0..).find(|known| known.0 == word).map(|known| known.1);
+    let measured = || quantity::ALL.iter().find_map(|dimension| dimension.parse(typed).ok());
+    hexadecimal
+        .or(flag)
+        .map(f64::from)
+        .or_else(measured)
+        .map_or_else(|| RATIO.parse(typed).map_err(|error| error.cause), Ok)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::config::{Bench, Source};
+
+    fn layout() -> Arc<Layout> {
+        let source = Source::new("bench.toml", include_str!("../../../config/cubesat.toml"));
+        Bench::parse(&source, &Default::default(), &flatbridge_models::Registry::built_in())
+            .unwrap()
+            .engine
+            .layout()
+            .clone()
+    }
+
+    fn comparisons(text: &str) -> Vec<(String, usize, f64, f64)> {
+        let Test::Signals(clauses) = compile(&layout(), Aim::Expect, text).unwrap().test else {
+            panic!("not of signals")
+        };
+        let round = |value: f64| (value * 1e6).round() / 1e6;
+        clauses
+            .into_iter()
+            .flatten()
+            .map(|it| (it.name, it.signals.len(), round(it.bound.value), round(it.bound.tolerance)))
+            .collect()
+    }
+
+    #[test]
+    fn bars_take_a_vector_whole_and_a_glob_one_by_one() {
+        assert_eq!(comparisons("|plant.rate|<1"), [("|plant.rate|".into(), 3, 1.0, 0.0)]);
+        let wheels: Vec<_> =
+            comparisons("abs(wheel_?.speed) < 1").into_iter().map(|it| (it.0, it.1)).collect();
+        assert_eq!(wheels, ["x", "y", "z"].map(|axis| (format!("|wheel_{axis}.speed|"), 1)));
+    }
+
+    #[test]
+    fn a_unit_goes_for_a_value_and_its_tolerance() {
+        for text in ["= 600 +- 120 rpm", "== 600 rpm ± 120", "=600rpm +/- 2 rev/s"] {
+            assert_eq!(
+                comparisons(&format!("wheel_x.speed {text}")),
+                [("wheel_x.speed".into(), 1, 62.831853, 12.566371)]
+            );
+        }
+        assert_eq!(
+            comparisons("wheel_x.temperature = 300 +- 2 K"),
+            [("wheel_x.temperature".into(), 1, 26.85, 2.0)]
+        );
+    }
+
+    #[test]
+    fn a_span_is_rounded_up_to_ticks() {
+        let probe = compile(&layout(), Aim::Expect, "eps.out0 within 1.5 ms for=2s").unwrap();
+        assert_eq!((probe.span, probe.hold), (Some(2), 2000));
+    }
+
+    #[test]
+    fn any_text_is_a_probe_or_a_refusal() {
+        let layout = layout();
+        let word = r"(frame|wheel_x|wheels|eps\.out0|\|plant.rate\||abs\(|and|not|within|for=|every|in|damaged|[<>=!]=?|\+-|1e30|-?5|ms|K|.{0,3})";
+        proptest!(crate::seeded(), |(words in prop::collection::vec(word, 0..8), aim in 0..4usize)| {
+            if let Err(refusal) = compile(&layout, [Aim::Wait, Aim::Expect, Aim::Always, Aim::Never][aim], &words.join(" ")) {
+                prop_assert!(!refusal.error.is_empty());
+            }
+        });
+    }
+}

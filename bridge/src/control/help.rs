@@ -1,0 +1,177 @@
+//! The list of commands, and `help`.
+
+use flatbridge_models::suggest::advice;
+use serde_json::json;
+
+use super::{Refusal, Reply};
+use crate::text::table;
+
+pub struct Topic {
+    pub name: &'static str,
+    arguments: &'static str,
+    summary: &'static str,
+    detail: &'static str,
+}
+
+const fn topic(
+    name: &'static str,
+    arguments: &'static str,
+    summary: &'static str,
+    detail: &'static str,
+) -> Topic {
+    Topic { name, arguments, summary, detail }
+}
+
+pub const TOPICS: &[Topic] = &[
+    topic("status", "", "the bench at a glance", ""),
+    topic("units", "", "each unit's mode, power and traffic", ""),
+    topic("ports", "", "each port's place, traffic and losses", ""),
+    topic(
+        "timing",
+        "[reset]",
+        "lateness, cycle time, latency, overruns",
+        "Reply latency is what the bridge adds to the unit's own delay and the wire time.\n\
+         `reset` shows the figures and then starts them afresh.",
+    ),
+    topic(
+        "get",
+        "GLOB... [--reported]",
+        "read signals",
+        "`*` and `?` are wild, and a unit or a vector stands for all that is in it.\n\
+         `--reported` gives what the flight computer is told, in place of the truth.\n\
+         Example: get wheel_*.speed plant.rate",
+    ),
+    topic(
+        "set",
+        "SIGNAL VALUE",
+        "change a signal",
+        "A bare number is in SI units. Example: set plant.rate.x 5 deg/s",
+    ),
+    topic(
+        "watch",
+        "GLOB... [RATE]",
+        "follow signals until a key is pressed",
+        "RATE is 2 Hz unless given, and at most 100 Hz. `count=N` or `for=TIME` ends it.\n\
+         It takes `--reported` as `get` does. Example: watch plant.rate 10Hz for=5s",
+    ),
+    topic(
+        "dump",
+        "PORT|UNIT [raw]",
+        "show traffic, decoded, until a key is pressed",
+        "`>` is towards the unit and `<` is from it. `raw` shows bytes or CAN frames.\n\
+         `count=N` or `for=TIME` ends it. Example: dump wheels count=10",
+    ),
+    topic(
+        "transfer",
+        "PORT [HEX...]",
+        "one SPI or I2C transaction",
+        "It writes HEX, then reads `read=N` bytes, at `address=A`. On SPI it shows a byte\n\
+         for each one clocked. Example: transfer sensors 24 address=0x20 read=9",
+    ),
+    topic(
+        "swap",
+        "UNIT MODE [sync]",
+        "who plays it: virtual, real, shadow or off",
+        "`sync` also commands the real unit into the model's state.\nExample: swap wheel_x real sync",
+    ),
+    topic(
+        "shadow",
+        "report|reset UNIT",
+        "where a real unit departs from its model",
+        "`reset` clears the report, and starts the model from the real unit's state.",
+    ),
+    topic(
+        "fault",
+        "add|list|clear ...",
+        "break things on purpose",
+        "fault add TARGET KIND [OPTION=VALUE...] | fault list | fault clear ID|all\n\
+         unit:    dead hang reset brownout overcurrent, and its model's own\n\
+         signal:  stuck bias drift scale noise spike dropout          value=\n\
+         frame:   drop delay jitter duplicate reorder truncate garbage babble\n\
+         \x20                                                   time= length= dir=in\n\
+         bit:     flip set clear ber                                  byte= bit= crc=fix\n\
+         port:    cut stuck-high stuck-low glitch\n\
+         when:    at=TIME after=TIME when=SIGNAL>VALUE nth=N match=WORD rate=CHANCE\n\
+         until:   for=TIME count=N\n\
+         Example: fault add wheel_x drop rate=0.1 for=5s",
+    ),
+    topic("pause", "", "stop bench time", "On a bench with real ports it needs `--force`."),
+    topic("resume", "", "let it go on", ""),
+    topic(
+        "step",
+        "[N]",
+        "run N ticks, then pause",
+        "N is 1 unless given. On a bench with real ports it needs `--force`.",
+    ),
+    topic(
+        "speed",
+        "FACTOR|max",
+        "how fast bench time goes",
+        "1 is real time. On a bench with real ports any other needs `--force`.",
+    ),
+    topic("save", "NAME", "write a checkpoint of the whole bench", ""),
+    topic(
+        "restore",
+        "NAME|PATH",
+        "go back to a checkpoint",
+        "Bench time goes back too. On a bench with real ports it needs `--force`.",
+    ),
+    topic("wait", "TIME", "let bench time pass", "A paused bench runs for that long, and pauses again."),
+    topic(
+        "expect",
+        "CONDITION...",
+        "fail unless it comes true in time",
+        "expect |plant.rate| < 0.1 deg/s within 20 s for 1 s\n\
+         expect eps.out0 and wheel_x.speed = 100 +- 5 rpm\n\
+         expect frame wheel_x in WRITE_FILE within 1 s\n\
+         A paused bench runs until that is decided, and pauses again.",
+    ),
+    topic(
+        "always",
+        "CONDITION...",
+        "from now on, or `for TIME`, it must hold",
+        "always eps.battery.voltage > 7 V\nalways frame wheel_x in every 500 ms",
+    ),
+    topic(
+        "never",
+        "CONDITION...",
+        "from now on, or `for TIME`, it must not",
+        "never |wheel_*.speed| > 5000 rpm\nnever frame wheels damaged for 10 s",
+    ),
+    topic(
+        "checks",
+        "[end]",
+        "how `always`, `never` and the timing stand",
+        "`end` ends them, and fails if one has failed or the timing budget was missed.",
+    ),
+    topic("events", "", "recent swaps, faults and link changes", ""),
+    topic("help", "[COMMAND]", "this list, or more about one command", ""),
+];
+
+impl Topic {
+    pub fn find(name: &str) -> Result<&'static Self, Refusal> {
+        TOPICS.iter().find(|topic| topic.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            Refusal::usage(format!(
+                "unknown command `{name}`; {}",
+                advice(name, TOPICS.iter().map(|topic| topic.name))
+            ))
+        })
+    }
+
+    pub fn usage(&self) -> String {
+        format!("{} {}", self.name, self.arguments).trim_end().into()
+    }
+}
+
+pub fn help(name: Option<&str>) -> Result<Reply, Refusal> {
+    let describe =
+        |topic: &Topic| json!({"command": topic.name, "usage": topic.usage(), "summary": topic.summary});
+    let Some(topic) = name.map(Topic::find).transpose()? else {
+        let text = table(TOPICS.iter().map(|topic| [topic.usage(), topic.summary.into()]));
+        return Ok(Reply::new(text, TOPICS.iter().map(describe).collect()));
+    };
+    Ok(Reply::new(
+        format!("{}: {}\n{}", topic.usage(), topic.summary, topic.detail).trim_end(),
+        describe(topic),
+    ))
+}

@@ -1,0 +1,103 @@
+//! Everything that can be done to an engine, as data. Feeding the same to the same state gives the same output.
+//!
+//! Recordings hold these by position, so a new variant goes at the end, here and in the types inside.
+
+use std::borrow::Cow;
+
+use flatbridge_models::{CanFrame, Time, Wire};
+use serde::{Deserialize, Serialize};
+
+use super::{BusState, Engine, LinkFigures, Order, Output, Truth};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Input<'a> {
+    Stride(Stride),
+    Receive { port: usize, piece: Piece<'a> },
+    HangUp { port: usize },
+    Edge { port: usize, level: bool, time: Time },
+    Transact { port: usize, address: u32, written: Cow<'a, [u8]>, to_read: u16 },
+    Image { port: usize, address: u32, length: u16 },
+    Armed { port: usize, is_armed: bool },
+    Condition { port: usize, state: BusState, errors: u64 },
+    Truth { time: Time, idle_until: Time, values: Cow<'a, [f64]> },
+    HostSilent,
+    Link(LinkFigures),
+    Order(Cow<'a, Order>),
+}
+
+/// Time passing.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stride {
+    pub until: Time,
+    /// The wall clock, if the engine was far enough behind it to do anything differently.
+    pub horizon: Option<Time>,
+    /// If it stopped with work still due: after how many events.
+    pub cut_after: Option<usize>,
+}
+
+impl Stride {
+    /// Whether this one alone has the effect of `earlier` and then this.
+    pub fn covers(&self, earlier: &Self) -> bool {
+        earlier.horizon.is_none() && self.horizon.is_none() && self.cut_after.is_none()
+    }
+}
+
+/// A [`Wire`] that can be stored.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Piece<'a> {
+    Bytes(Cow<'a, [u8]>),
+    Can(Cow<'a, CanFrame>),
+}
+
+impl<'a> From<Wire<'a>> for Piece<'a> {
+    fn from(wire: Wire<'a>) -> Self {
+        match wire {
+            Wire::Bytes(bytes) => Self::Bytes(Cow::Borrowed(bytes)),
+            Wire::Can(frame) => Self::Can(Cow::Borrowed(frame)),
+        }
+    }
+}
+
+impl Piece<'_> {
+    pub fn wire(&self) -> Wire<'_> {
+        match self {
+            Self::Bytes(bytes) => Wire::Bytes(bytes),
+            Self::Can(frame) => Wire::Can(frame),
+        }
+    }
+
+    pub fn into_owned(self) -> Piece<'static> {
+        match self {
+            Self::Bytes(bytes) => Piece::Bytes(Cow::Owned(bytes.into_owned())),
+            Self::Can(frame) => Piece::Can(Cow::Owned(frame.into_owned())),
+        }
+    }
+}
+
+impl Engine {
+    /// Does again what [`Output::took`] was told of. Unlike the calls that it stands for, it may allocate.
+    pub fn feed(&mut self, input: Input, out: &mut dyn Output) {
+        match input {
+            Input::Stride(Stride { until, horizon, cut_after }) => {
+                self.run(until, horizon.unwrap_or_default(), cut_after.unwrap_or(usize::MAX), out)
+            }
+            Input::Receive { port, piece } => self.receive(port, piece.wire(), out),
+            Input::HangUp { port } => self.hang_up(port, out),
+            Input::Edge { port, level, time } => self.receive_edge(port, level, time, out),
+            Input::Transact { port, address, written, to_read } => {
+                self.transact(port, address, &written, &mut vec![0; to_read.into()], out);
+            }
+            Input::Image { port, address, length } => {
+                self.image(port, address, &mut vec![0; length.into()], out);
+            }
+            Input::Armed { port, is_armed } => self.report_armed(port, is_armed, out),
+            Input::Condition { port, state, errors } => self.report_condition(port, state, errors, out),
+            Input::Truth { time, idle_until, values } => {
+                self.take_truth(Truth { time, idle_until, values: &values }, out).ok();
+            }
+            Input::HostSilent => self.give_up_on_host(out),
+            Input::Link(figures) => self.report_link(&figures, out),
+            Input::Order(order) => _ = self.obey(order.into_owned(), out),
+        }
+    }
+}

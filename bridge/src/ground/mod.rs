@@ -1,0 +1,134 @@
+//! Truth for a ground system, as CCSDS space packets over UDP, and commands from it. docs/ground.md is the reference.
+
+mod packets;
+mod xtce;
+
+use std::io;
+use std::net::UdpSocket;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use flatbridge_models::{Period, SignalId};
+use tokio::time::MissedTickBehavior;
+
+pub use packets::LARGEST_APID;
+use packets::{Outcome, Packer, TOKEN_BYTES, Telecommand};
+pub use xtce::dictionary;
+
+use crate::control::{self, Handle, Vetted};
+use crate::mirror::{connect, resolve};
+use crate::text::warn;
+
+const SHORTEST_TOKEN: usize = 16;
+/// A `step` that takes longer is broken off, so that the next command is heard.
+const COMMAND_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The `[ground]` table.
+#[derive(Clone)]
+pub struct GroundConfig {
+    pub peer: String,
+    pub commands: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub period: Period,
+    pub apid: u16,
+    pub signals: Vec<SignalId>,
+}
+
+pub struct Ground {
+    config: GroundConfig,
+    downlink: UdpSocket,
+    uplink: Option<tokio::net::UdpSocket>,
+    token: Option<[u8; TOKEN_BYTES]>,
+}
+
+impl Ground {
+    pub fn open(config: &GroundConfig) -> Result<Self, String> {
+        let listen = |address: &String| {
+            let bound = resolve(address).and_then(UdpSocket::bind);
+            let socket =
+                bound.and_then(|socket| socket.set_nonblocking(true).and_then(|()| socket.try_into()));
+            socket.map_err(|error| format!("cannot listen for ground commands at {address}: {error}"))
+        };
+        let token = |path: &PathBuf| {
+            read_token(path).map_err(|error| format!("cannot use the token in {}: {error}", path.display()))
+        };
+        Ok(Self {
+            token: config.token_file.as_ref().map(token).transpose()?,
+            downlink: connect(&config.peer, None)
+                .map_err(|error| format!("cannot send telemetry to {}: {error}", config.peer))?,
+            uplink: config.commands.as_ref().map(listen).transpose()?,
+            config: config.clone(),
+        })
+    }
+
+    /// Goes by the wall clock, as a ground system does, for as long as the bench runs.
+    pub async fn serve(self, bench: Handle) {
+        let packer = Packer::new(&bench.layout, &self.config);
+        tokio::select! {
+            () = self.send_telemetry(&bench, &packer) => {}
+            () = self.take_commands(&bench, &packer) => {}
+        }
+    }
+
+    /// A ground system that is not there shows as an error on every other send, which takes nothing with it.
+    fn send(&self, packet: &[u8]) {
+        self.downlink.send(packet).or_else(|_| self.downlink.send(packet)).ok();
+    }
+
+    async fn send_telemetry(&self, bench: &Handle, packer: &Packer) {
+        let mut pace = tokio::time::interval(self.config.period.times(1));
+        pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        loop {
+            pace.tick().await;
+            let Ok(seen) = bench.observe().await else { return };
+            packer.telemetry(&seen.view).for_each(|packet| self.send(&packet));
+        }
+    }
+
+    async fn take_commands(&self, bench: &Handle, packer: &Packer) {
+        let Some(uplink) = &self.uplink else { return std::future::pending().await };
+        let (mut buffer, mut has_warned) = ([0; 2048], false);
+        loop {
+            let Ok(length) = uplink.recv(&mut buffer).await else { continue };
+            // Commands for the spacecraft itself may share the link.
+            let Some(command) = Telecommand::parse(&buffer[..length], self.config.apid) else { continue };
+            let (outcome, text) = match command.line(self.token.as_ref()) {
+                Ok(line) => obey(bench, line).await,
+                Err((outcome, cause)) => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        warn(&format!("warning: a ground command was not run: {cause}"));
+                    }
+                    (outcome, cause.into())
+                }
+            };
+            self.send(&packer.outcome(bench.now(), command.sequence, outcome, &text));
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+async fn obey(bench: &Handle, line: &str) -> (Outcome, String) {
+    if let Ok(Vetted::Stream | Vetted::Wait | Vetted::Check) =
+        control::vet(&bench.settings, &bench.layout, line)
+    {
+        return (Outcome::Malformed, "a command that streams or waits cannot come from the ground".into());
+    }
+    match tokio::time::timeout(COMMAND_PATIENCE, control::run(bench, line)).await {
+        Ok(Ok(reply)) => (Outcome::Done, reply.text),
+        Ok(Err(refusal)) => (if refusal.usage { Outcome::Malformed } else { Outcome::Failed }, refusal.error),
+        Err(_) => (Outcome::Failed, "it took too long".into()),
+    }
+}
+
+fn read_token(path: &PathBuf) -> io::Result<[u8; TOKEN_BYTES]> {
+    let text = io::read_to_string(io::Read::take(std::fs::File::open(path)?, 1024))?;
+    let (word, mut token) = (text.trim_start_matches('\u{feff}').trim().as_bytes(), [0; TOKEN_BYTES]);
+    if !(SHORTEST_TOKEN..TOKEN_BYTES).contains(&word.len()) {
+        let most = TOKEN_BYTES - 1;
+        return Err(io::Error::other(format!(
+            "it must be {SHORTEST_TOKEN} to {most} characters; try `openssl rand -hex 16`"
+        )));
+    }
+    token[..word.len()].copy_from_slice(word);
+    Ok(token)
+}

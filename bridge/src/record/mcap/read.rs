@@ -1,0 +1,146 @@
+//! Reading MCAP from the front, as far as it is sound.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+
+use flatbridge_models::Time;
+use lz4_flex::frame::FrameDecoder;
+
+use super::*;
+
+/// Above any chunk that the recorder writes.
+const LARGEST_CHUNK: u64 = 64 << 20;
+/// Above any checkpoint.
+const LARGEST_RECORD: u64 = 512 << 20;
+
+pub enum Item {
+    Message { topic: Rc<str>, time: Time, json: Vec<u8> },
+    Attachment { name: String, data: Vec<u8> },
+    Metadata { name: String },
+}
+
+/// A record's fields that have not been taken yet.
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn bytes(&mut self, length: u64) -> Option<&'a [u8]> {
+        self.0.split_off(..usize::try_from(length).ok()?)
+    }
+
+    fn number(&mut self, width: u64) -> Option<u64> {
+        Some(self.bytes(width)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
+    }
+
+    /// Bytes that follow their length, which is `width` wide.
+    fn counted(&mut self, width: u64) -> Option<&'a [u8]> {
+        self.number(width).and_then(|length| self.bytes(length))
+    }
+
+    fn text(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.counted(4)?).ok()
+    }
+}
+
+pub struct Reader {
+    file: BufReader<File>,
+    offset: u64,
+    topics: HashMap<u64, Rc<str>>,
+    ready: VecDeque<Item>,
+    is_over: bool,
+    /// Whether its writer closed it.
+    pub has_summary: bool,
+    /// Where the first record that cannot be read begins.
+    pub damage_at: Option<u64>,
+}
+
+impl Reader {
+    pub fn new(mut file: File) -> io::Result<Self> {
+        let (mut magic, mut footer) = (Vec::new(), [0; FOOTER_BODY + MAGIC.len()]);
+        (&mut file).take(MAGIC.len() as u64).read_to_end(&mut magic)?;
+        if !MAGIC.starts_with(&magic) {
+            return Err(io::Error::other("it is not an MCAP file"));
+        }
+        let place = file.metadata()?.len().saturating_sub(footer.len() as u64);
+        let has_footer = file.read_exact_at(&mut footer, place);
+        Ok(Self {
+            has_summary: has_footer.is_ok() && footer.ends_with(MAGIC) && footer[..8] != [0; 8],
+            file: BufReader::new(file),
+            offset: MAGIC.len() as u64,
+            topics: HashMap::new(),
+            ready: VecDeque::new(),
+            is_over: false,
+            damage_at: None,
+        })
+    }
+
+    fn read_record(&mut self) -> Option<()> {
+        let (mut head, mut body) = ([0; RECORD_HEAD], Vec::new());
+        self.file.read_exact(&mut head).ok()?;
+        let length = Fields(&head[1..]).number(8).filter(|&length| length <= LARGEST_RECORD)?;
+        (&mut self.file).take(length).read_to_end(&mut body).ok().filter(|&read| read as u64 == length)?;
+        match head[0] {
+            // Blocks that a power cut left unwritten read as zeros.
+            0 => return None,
+            DATA_END | FOOTER => self.is_over = true,
+            CHUNK => self.take_chunk(Fields(&body))?,
+            opcode => self.take(opcode, &body)?,
+        }
+        self.offset += RECORD_HEAD as u64 + length;
+        Some(())
+    }
+
+    fn take_chunk(&mut self, mut fields: Fields) -> Option<()> {
+        fields.bytes(16)?;
+        let (size, checksum) = (fields.number(8).filter(|&size| size <= LARGEST_CHUNK)?, fields.number(4)?);
+        let (compression, packed, mut plain) = (fields.text()?, fields.counted(8)?, Vec::new());
+        match compression {
+            "lz4" => _ = FrameDecoder::new(packed).take(size).read_to_end(&mut plain).ok()?,
+            _ => plain.extend(packed),
+        }
+        let mut records = Some(Fields(&plain)).filter(|_| u64::from(crc32fast::hash(&plain)) == checksum)?;
+        while let Some(opcode) = records.number(1) {
+            self.take(opcode as u8, records.counted(8)?)?;
+        }
+        Some(())
+    }
+
+    fn take(&mut self, opcode: u8, body: &[u8]) -> Option<()> {
+        let mut fields = Fields(body);
+        match opcode {
+            CHANNEL => {
+                let (id, _schema) = (fields.number(2)?, fields.number(2)?);
+                self.topics.insert(id, fields.text()?.into());
+            }
+            MESSAGE => {
+                let (topic, _sequence) = (self.topics.get(&fields.number(2)?)?.clone(), fields.number(4)?);
+                let (time, _published) = (Time(fields.number(8)?), fields.number(8)?);
+                self.ready.push_back(Item::Message { topic, time, json: fields.0.into() });
+            }
+            ATTACHMENT => {
+                let (covered, checksum) = body.split_last_chunk()?;
+                fields.bytes(16).filter(|_| crc32fast::hash(covered) == u32::from_le_bytes(*checksum))?;
+                let (name, _media_type) = (fields.text()?.into(), fields.text()?);
+                self.ready.push_back(Item::Attachment { name, data: fields.counted(8)?.into() });
+            }
+            METADATA => self.ready.push_back(Item::Metadata { name: fields.text()?.into() }),
+            _ => {}
+        }
+        Some(())
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Item;
+
+    fn next(&mut self) -> Option<Item> {
+        while self.ready.is_empty() && !self.is_over {
+            if self.read_record().is_none() {
+                (self.is_over, self.damage_at) = (true, Some(self.offset));
+            }
+        }
+        self.ready.pop_front()
+    }
+}

@@ -1,0 +1,129 @@
+//! Recording a run, and reading it again. docs/recording.md describes the files.
+//!
+//! ```text
+//! real-time thread                  recorder thread
+//! engine ─► tape ──ring of bytes──► scribe ─► topics ─► mcap ─► shelf: run0001-001.mcap ...
+//!                                     ▲                            │
+//! control thread ──── notes ──────────┘             replay, export ◄┘
+//! ```
+
+mod checkpoint;
+mod draft;
+pub mod export;
+mod manifest;
+mod mcap;
+mod part;
+pub mod replay;
+mod scribe;
+mod shelf;
+mod tape;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use flatbridge_models::{SignalId, Time};
+use serde::Serialize;
+
+pub use checkpoint::Checkpoint;
+pub use part::find_parts;
+pub use tape::Tape;
+pub use topics::{CommandNote, EventNote, Note};
+
+use crate::config::Settings;
+use crate::control::Journal;
+use crate::engine::Engine;
+use crate::realtime::link::Shared;
+use crate::sync::lock;
+use crate::text::warn;
+
+const NOTE_BACKLOG: usize = 4096;
+/// A disk that takes longer than this does not keep the bridge from ending.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The `[record]` table.
+#[derive(Clone)]
+pub struct RecordConfig {
+    pub signals: Vec<SignalId>,
+    /// They are sampled on every so many ticks.
+    pub every: u64,
+    pub max_size: u64,
+    pub file_size: u64,
+}
+
+/// How the recording stands, for `status`.
+#[derive(Clone, Default, Serialize)]
+pub struct Status {
+    /// The file that is being written.
+    pub file: Option<String>,
+    pub bytes: u64,
+    pub max_bytes: u64,
+    pub gaps: u64,
+    /// Why nothing is being written now.
+    pub problem: Option<String>,
+}
+
+/// What the recorder's thread and the control thread both see.
+#[derive(Default)]
+struct Board {
+    status: Mutex<Status>,
+    lost_notes: AtomicU64,
+    is_closing: AtomicBool,
+}
+
+/// The control thread's handle on the recorder.
+pub struct Recorder {
+    board: Arc<Board>,
+    notes: mpsc::SyncSender<(Time, Note)>,
+    restores: mpsc::Sender<(u64, Checkpoint)>,
+    /// It hangs up when the last file is closed.
+    done: Mutex<mpsc::Receiver<()>>,
+}
+
+impl Recorder {
+    /// Begins the first file with the engine as it is. A disk that refuses is reported, and tried again later.
+    pub fn start(
+        config: &RecordConfig,
+        settings: &Settings,
+        engine: &mut Engine,
+        folder: &Path,
+        (journal, link): (Arc<Journal>, Arc<Shared>),
+    ) -> io::Result<(Self, Tape)> {
+        let (board, (tape, feed)) = (Arc::<Board>::default(), tape::pair(config));
+        let (notes, restores, done) = (mpsc::sync_channel(NOTE_BACKLOG), mpsc::channel(), mpsc::channel());
+        let inlets = scribe::Inlets { feed, notes: notes.1, restores: restores.1, journal, link };
+        let scribe = scribe::Scribe::begin(config, settings, engine, folder, inlets, board.clone());
+        std::thread::Builder::new().name("recorder".into()).spawn(move || {
+            scribe.run();
+            drop(done.0);
+        })?;
+        Ok((Self { board, notes: notes.0, restores: restores.0, done: done.1.into() }, tape))
+    }
+
+    pub fn note(&self, time: Time, note: Note) {
+        let is_lost = self.notes.try_send((time, note)).is_err();
+        self.board.lost_notes.fetch_add(is_lost.into(), Ordering::Relaxed);
+    }
+
+    /// The loop is about to take up this checkpoint, and will mark the place on the tape with `serial`.
+    pub fn expect_restore(&self, serial: u64, checkpoint: Checkpoint) {
+        self.restores.send((serial, checkpoint)).ok();
+    }
+
+    pub fn status(&self) -> Status {
+        lock(&self.board.status).clone()
+    }
+
+    /// Once the loop has ended: writes what is left.
+    pub fn close(&self) {
+        self.board.is_closing.store(true, Ordering::Release);
+        if lock(&self.done).recv_timeout(CLOSING_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            warn("warning: the disk does not answer, so the recording is cut short");
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Finding a recording's files, and opening one.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use flatbridge_models::Time;
+
+use super::manifest::{CHECKPOINT, END, MANIFEST, Manifest};
+use super::mcap::{Item, Reader};
+use super::shelf;
+
+/// The files that these paths stand for. A folder stands for all of its latest run.
+pub fn find_parts(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
+    let mut parts = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            parts.push(path.clone());
+            continue;
+        }
+        let found = shelf::list(path);
+        let latest = found.last().map(|last| last.0).ok_or_else(|| {
+            format!(
+                "there is no recording in {}; name a run folder, or a file like run0001-001.mcap",
+                path.display()
+            )
+        })?;
+        parts.extend(found.into_iter().filter(|file| file.0 == latest).map(|file| file.2));
+    }
+    Ok(parts)
+}
+
+pub struct Message {
+    pub topic: Rc<str>,
+    pub time: Time,
+    pub json: Vec<u8>,
+}
+
+/// How a file ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Whole,
+    /// Its writer was killed, or is still at work, or its end is gone.
+    CutShort,
+    /// It was whole once, and is spoiled at this byte.
+    Damaged(u64),
+}
+
+/// One file, which yields its messages in the order written.
+pub struct Part {
+    pub path: PathBuf,
+    pub manifest: Manifest,
+    /// Empty if the file is cut short within it.
+    pub checkpoint: Vec<u8>,
+    reader: Reader,
+    was_closed: bool,
+}
+
+impl Part {
+    pub fn open(path: &Path) -> Result<Self, String> {
+        let refuse = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", path.display());
+        let mut reader = File::open(path).and_then(Reader::new).map_err(|error| refuse(&error))?;
+        let mut attachment = |wanted| match reader.next() {
+            Some(Item::Attachment { name, data }) if name == wanted => Some(data),
+            _ => None,
+        };
+        let (manifest, checkpoint) = (attachment(MANIFEST), attachment(CHECKPOINT).unwrap_or_default());
+        let manifest = match (manifest, reader.damage_at) {
+            (Some(json), _) => Manifest::parse(&json).map_err(|cause| refuse(&cause))?,
+            (None, Some(_)) => {
+                return Err(refuse(&"it is cut short or damaged before anything was recorded"));
+            }
+            (None, None) => return Err(refuse(&"it is MCAP, but not as flatbridge records it")),
+        };
+        Ok(Self { path: path.into(), manifest, checkpoint, reader, was_closed: false })
+    }
+
+    /// Once its messages have run out.
+    pub fn ending(&self) -> Ending {
+        match self.reader.damage_at {
+            _ if self.was_closed => Ending::Whole,
+            Some(offset) if self.reader.has_summary => Ending::Damaged(offset),
+            _ => Ending::CutShort,
+        }
+    }
+
+    /// What a user should know of that ending, after the last message at `time`.
+    pub fn caveat(&self, time: Time) -> Option<String> {
+        let (path, seconds) = (self.path.display(), time.seconds());
+        match self.ending() {
+            Ending::Whole => None,
+            Ending::CutShort => Some(format!("{path} was cut short, and goes as far as {seconds:.3} s")),
+            Ending::Damaged(offset) => {
+                Some(format!("{path} is damaged at byte {offset}, and can be read as far as {seconds:.3} s"))
+            }
+        }
+    }
+}
+
+impl Iterator for Part {
+    type Item = Message;
+
+    fn next(&mut self) -> Option<Message> {
+        loop {
+            match self.reader.next()? {
+                Item::Message { topic, time, json } => return Some(Message { topic, time, json }),
+                Item::Metadata { name } => self.was_closed |= name == END,
+                Item::Attachment { .. } => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Reading a scenario file.
+
+use std::path::{Path, PathBuf};
+
+use flatbridge_models::Registry;
+use flatbridge_models::suggest::nearest;
+
+use crate::config::{Bench, Invalid, Overrides, Report, Source, Span};
+use crate::control::{LONGEST_LINE, Vetted, vet};
+
+const FORMAT: u32 = 1;
+const MOST_SEEDS: u64 = 100_000;
+const HEADINGS: [&str; 6] = ["format", "bench", "flight", "start", "seeds", "pace"];
+
+pub struct Scenario {
+    pub path: PathBuf,
+    pub bench: Source,
+    /// Shell commands: the flight software, and other programs such as a host simulator.
+    pub flight: Option<String>,
+    pub helpers: Vec<String>,
+    pub seeds: Option<Seeds>,
+    pub wants_real_time: bool,
+    pub steps: Vec<Step>,
+    pub checks: usize,
+}
+
+pub struct Step {
+    pub line: usize,
+    pub command: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seeds(pub Vec<u64>);
+
+impl Seeds {
+    /// `1..20`, `1-20`, `3, 5, 8`, or any mixture.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (mut seeds, joined) =
+            (Vec::new(), text.replace("..=", "-").replace("..", "-").replace(" -", "-").replace("- ", "-"));
+        for item in joined.split([',', ' ', '\t']).filter(|item| !item.is_empty()) {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            let range =
+                first.parse().ok().zip(last.parse().ok()).filter(|(first, last): &(u64, u64)| first <= last);
+            let (first, last) =
+                range.ok_or_else(|| format!("`{item}` is not a seed, nor a range like 1..20"))?;
+            if (last - first).saturating_add(seeds.len() as u64) >= MOST_SEEDS {
+                return Err(format!("that is more than {MOST_SEEDS} seeds"));
+            }
+            seeds.extend(first..=last);
+        }
+        if seeds.is_empty() { Err("no seed is given".into()) } else { Ok(Self(seeds)) }
+    }
+}
+
+/// A line that is neither blank nor a comment.
+struct Line<'a> {
+    span: Span,
+    number: usize,
+    text: &'a str,
+    /// Its first word in lower case, and what follows.
+    word: String,
+    rest: &'a str,
+}
+
+fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
+    let mut end = 0;
+    text.split_inclusive('\n').zip(1..).filter_map(move |(line, number)| {
+        end += line.len();
+        let (start, text) = (end - line.trim_start().len(), line.trim());
+        let word = text.split([' ', '\t', '=', ':']).next().unwrap_or_default();
+        let rest = text[word.len()..].trim_start().trim_start_matches(['=', ':']).trim_start();
+        (!text.is_empty() && !text.starts_with('#')).then(|| Line {
+            span: start..start + text.len(),
+            number,
+            text,
+            word: word.to_lowercase(),
+            rest,
+        })
+    })
+}
+
+fn without_comment(text: &str) -> &str {
+    let comment = text.match_indices('#').find(|(at, _)| text[..*at].ends_with(char::is_whitespace));
+    text[..comment.map_or(text.len(), |comment| comment.0)].trim_end()
+}
+
+impl Scenario {
+    pub const EXTENSION: &str = "scenario";
+
+    /// Whether a file is meant as a scenario, and not as TOML.
+    pub fn is_one(source: &Source) -> bool {
+        let names_a_bench = lines(&source.text).any(|line| line.word == "bench" && !line.text.contains('='));
+        names_a_bench
+            || source
+                .path
+                .extension()
+                .is_some_and(|extension| extension.eq_ignore_ascii_case(Self::EXTENSION))
+    }
+
+    pub fn name(&self) -> String {
+        self.path.file_stem().unwrap_or_default().to_string_lossy().into()
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    /// Checks each step against the bench too. `other_bench` is in place of the one that the file names.
+    pub fn parse(
+        source: &Source,
+        other_bench: Option<&Path>,
+        overrides: &Overrides,
+        registry: &Registry,
+    ) -> Result<Self, Invalid> {
+        let report = &mut Report::new(source);
+        let (headings, steps): (Vec<_>, Vec<_>) =
+            lines(&source.text).partition(|line| HEADINGS.contains(&&*line.word));
+        let mut scenario = Self {
+            path: source.path.clone(),
+            bench: Source::new("", ""),
+            flight: None,
+            helpers: Vec::new(),
+            seeds: None,
+            wants_real_time: false,
+            steps: Vec::new(),
+            checks: 0,
+        };
+        for (index, line) in headings.iter().enumerate() {
+            let is_repeated =
+                line.word != "start" && headings[..index].iter().any(|earlier| earlier.word == line.word);
+            let mistake = match steps.first() {
+                _ if is_repeated => Err((format!("`{}` is given twice", line.word), "remove one")),
+                Some(step) if step.number < line.number && line.word == "start" => {
+                    Err(("every program starts with the bench".into(), "move this above the first command"))
+                }
+                _ => scenario.read_heading(line),
+            };
+            mistake.unwrap_or_else(|(cause, fix)| report.add(line.span.clone(), cause, fix));
+        }
+        report.checkpoint()?;
+
+        let named = headings.iter().find(|line| line.word == "bench");
+        let written = named.map(|line| {
+            source.resolve(&without_comment(line.rest).trim_matches(['"', '\'']).replace('\\', "/"))
+        });
+        match (other_bench.map(PathBuf::from).or(written).map(|path| Bench::file_at(&path)), named) {
+            (Some(path), Some(line)) if other_bench.is_none() && !path.is_file() => report.add(
+                line.span.clone(),
+                format!("there is no file {}", path.display()),
+                "give its path from this file's folder",
+            ),
+            (Some(path), _) => scenario.bench = Source::read(&path)?,
+            (None, _) => {
+                report.add(0..0, "this scenario names no bench", "begin with a line like `bench bench.toml`")
+            }
+        }
+        report.checkpoint()?;
+        let bench = Bench::parse(&scenario.bench, overrides, registry)?;
+        steps.iter().for_each(|line| scenario.read_step(line, &bench, report));
+        if steps.is_empty() {
+            report.add(0..0, "this scenario does nothing", "add commands, like `expect eps.out0 within 5 s`");
+        }
+        report.checkpoint().map(|()| scenario)
+    }
+
+    fn read_heading(&mut self, line: &Line) -> Result<(), (String, &'static str)> {
+        let value = without_comment(line.rest);
+        match &*line.word {
+            _ if value.is_empty() => {
+                return Err((format!("`{}` has no value", line.word), "fill it in or remove it"));
+            }
+            "format" => match value.parse() {
+                Ok(FORMAT) => {}
+                Ok(later @ 1..) => {
+                    return Err((
+                        format!("this file is in format {later}, and this flatbridge reads {FORMAT}"),
+                        "upgrade flatbridge",
+                    ));
+                }
+                _ => return Err((format!("`{value}` is not a format"), "write `format 1`")),
+            },
+            "flight" => self.flight = Some(line.rest.into()),
+            "start" => self.helpers.push(line.rest.into()),
+            "seeds" => {
+                self.seeds =
+                    Some(Seeds::parse(value).map_err(|cause| (cause, "write it like `seeds 1..20`"))?)
+            }
+            "pace" => match &*value.to_lowercase().replace([' ', '_'], "-") {
+                "real-time" | "realtime" => self.wants_real_time = true,
+                "fast" => {}
+                _ => {
+                    return Err((
+                        format!("`{value}` is not a pace"),
+                        "write `pace real-time` or `pace fast`",
+                    ));
+                }
+            },
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn read_step(&mut self, line: &Line, bench: &Bench, report: &mut Report) {
+        let command = without_comment(line.text);
+        if command.len() > LONGEST_LINE {
+            return report.add(
+                line.span.clone(),
+                format!("a command is at most {LONGEST_LINE} characters"),
+                "split it",
+            );
+        }
+        match vet(&bench.settings, bench.engine.layout(), command) {
+            Ok(Vetted::Stream) => report.add(
+                line.span.clone(),
+                "a scenario cannot follow a stream",
+                "use `get` or `expect`; the recording has the rest",
+            ),
+            Ok(kind) => self.checks += usize::from(kind == Vetted::Check),
+            Err(refusal) => {
+                let help = format!("see `flatbridge ctl help {}`", line.word);
+                let (cause, fix) = refusal.error.split_once("; ").unwrap_or((&refusal.error, &help));
+                let heading = nearest(&line.word, HEADINGS)
+                    .filter(|_| cause.starts_with("unknown command") && !fix.starts_with("did"));
+                report.add(
+                    line.span.clone(),
+                    cause,
+                    heading.map_or(fix.into(), |word| format!("did you mean `{word}`?")),
+                );
+            }
+        }
+        self.steps.push(Step { line: line.number, command: command.into() });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn seeds_may_be_written_in_many_ways() {
+        for text in ["1..3, 7", "1-3 7", "1 .. 3,7", "1..=3 7", "1,2,3,7"] {
+            assert_eq!(Seeds::parse(text), Ok(Seeds(vec![1, 2, 3, 7])), "{text}");
+        }
+        assert!(["", "3..1", "x", "0..18446744073709551615"].iter().all(|text| Seeds::parse(text).is_err()));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_text_is_a_scenario_or_points_at_its_line(
+            text in "((format|seeds|pace|start|wait|expect|set|fault add|#|)( (1|2..9|s|eps.out0|within|é|=|#|.{0,3})){0,3}\n){0,4}",
+        ) {
+            let bench = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/cubesat.toml");
+            let source = Source::new("a.scenario", &text);
+            if let Err(invalid) = Scenario::parse(&source, Some(bench.as_ref()), &Overrides::default(), &Registry::built_in()) {
+                prop_assert!(invalid.0.starts_with("a.scenario:"), "{invalid}");
+            }
+        }
+    }
+}

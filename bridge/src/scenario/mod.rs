@@ -1,0 +1,10 @@
+//! Scenarios: a bench, the flight software under test, and commands with checks. docs/scenarios.md is the guide.
+
+mod file;
+mod junit;
+mod process;
+mod trial;
+
+pub use file::{Scenario, Seeds};
+pub use junit::junit;
+pub use trial::{Outcome, Trial, Verdict};

@@ -1,0 +1,220 @@
+//! One run of a scenario, with one seed.
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use flatbridge_models::Registry;
+
+use super::Scenario;
+use super::file::Step;
+use super::process::Process;
+use crate::bridge::Bridge;
+use crate::budget;
+use crate::cli::Failure;
+use crate::config::{Bench, Overrides};
+use crate::control::{self, Handle, conclude_checks};
+use crate::realtime::{Pace, Partner, Speed, WhenLost};
+use crate::text::shell_word;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct Trial<'a> {
+    pub scenario: &'a Scenario,
+    pub overrides: Overrides,
+    /// In place of the scenario's own. An empty one starts nothing.
+    pub flight: Option<&'a str>,
+    pub wants_real_time: bool,
+}
+
+pub enum Verdict {
+    Passed,
+    Failed(String),
+    /// Every check held, but the bench did not keep time well enough for that to count.
+    Mistimed(String),
+    /// It could not be run, or was stopped.
+    Broken(String),
+}
+
+pub struct Outcome {
+    pub name: String,
+    pub file: PathBuf,
+    pub seed: u64,
+    pub verdict: Verdict,
+    pub folder: PathBuf,
+    pub bench_seconds: f64,
+    pub took: Duration,
+    pub timing: String,
+    /// Each command, with its reply.
+    pub transcript: String,
+    pub was_interrupted: bool,
+}
+
+impl Trial<'_> {
+    pub async fn run(&self, name: String, folder: &Path, registry: &Registry) -> Outcome {
+        let began = Instant::now();
+        let mut outcome = Outcome {
+            name,
+            file: self.scenario.path.clone(),
+            seed: self.overrides.seed.unwrap_or_default(),
+            verdict: Verdict::Passed,
+            folder: folder.into(),
+            bench_seconds: 0.0,
+            took: Duration::ZERO,
+            timing: String::new(),
+            transcript: String::new(),
+            was_interrupted: false,
+        };
+        if let Err(failure) = self.conduct(&mut outcome, registry).await {
+            outcome.verdict = Verdict::Broken(failure.into_cause());
+        }
+        Outcome { took: began.elapsed(), ..outcome }
+    }
+
+    /// The bench, how it is to be paced, and the flight software to start.
+    fn prepare(&self, registry: &Registry) -> Result<(Bench, Pace, Option<&str>), Failure> {
+        let mut bench = Bench::parse(&self.scenario.bench, &self.overrides, registry)?;
+        let settings = &bench.settings;
+        let is_flight_wired = settings.is_flight_wired(bench.engine.layout());
+        let flight = self
+            .flight
+            .or(self.scenario.flight.as_deref().filter(|_| !is_flight_wired))
+            .filter(|command| !command.trim().is_empty());
+        let is_real_time =
+            self.wants_real_time || self.scenario.wants_real_time || settings.needs_real_time();
+        if flight.is_some() && !is_real_time {
+            let overrides = Overrides { lockstep: vec![Partner::Flight], ..self.overrides.clone() };
+            bench = Bench::parse(&self.scenario.bench, &overrides, registry)?;
+        }
+        // Its death is a verdict, which needs the bench alive to be given.
+        bench.settings.lockstep.iter_mut().for_each(|lockstep| lockstep.when_lost = WhenLost::Continue);
+        Ok((bench, if is_real_time { Pace::default() } else { Pace::new(Speed::Max, true) }, flight))
+    }
+
+    async fn conduct(&self, outcome: &mut Outcome, registry: &Registry) -> Result<(), Failure> {
+        let (bench, pace, flight) = self.prepare(registry)?;
+        outcome.seed = bench.engine.layout().seed;
+        let mut bridge = Bridge::start(bench, Some(&outcome.folder), None, pace).await?;
+        let (bench, start) = (bridge.handle.clone(), |title: &str, name: &str, command| {
+            Process::start(title, name, command, self.scenario.folder(), &bridge.folder.path)
+        });
+        let helpers = (1..)
+            .zip(&self.scenario.helpers)
+            .map(|(number, command)| start(&format!("`{command}`"), &format!("start{number}"), command));
+        let processes: Vec<Process> = helpers
+            .chain(flight.map(|command| start("the flight software", "flight", command)))
+            .collect::<Result<_, _>>()?;
+
+        let (ended, ()) = tokio::join!(bridge.ended(), async {
+            outcome.verdict = self.judge(&bench, &processes, outcome).await;
+            bench.ask_to_stop();
+        });
+        outcome.was_interrupted = bridge.was_signalled;
+        if bridge.was_signalled { Err(Failure::failed("it was interrupted")) } else { ended }
+    }
+
+    async fn judge(&self, bench: &Handle, processes: &[Process], outcome: &mut Outcome) -> Verdict {
+        let reached = Cell::new(0);
+        let failure = tokio::select! {
+            biased;
+            failure = self.play(bench, &reached, &mut outcome.transcript) => failure,
+            failure = watch(bench, processes) => Some(failure),
+        };
+        // What became of the flight software is the likeliest cause of any other failure.
+        let failure = match (failure, trouble(bench, processes).await) {
+            (Some(failure), Some(trouble)) if failure.contains("expected:") => {
+                Some(format!("{failure}\n  also:     {trouble}"))
+            }
+            (failure, trouble) => trouble.or(failure),
+        };
+        outcome.bench_seconds = bench.now().seconds();
+        let timing =
+            bench.judge_timing().await.ok().filter(|timing| timing.verdict != budget::Verdict::Untimed);
+        outcome.timing = timing
+            .as_ref()
+            .map_or("not in real time".into(), |timing| format!("timing {}", timing.verdict.name()));
+        let missed =
+            timing.filter(|timing| timing.verdict == budget::Verdict::Missed).map(|timing| timing.text);
+        let evidence = self.evidence(bench, &outcome.folder);
+        match (failure, missed) {
+            (None, None) => Verdict::Passed,
+            (None, Some(missed)) => Verdict::Mistimed(format!(
+                "every check held, but the timing budget was missed: {missed}{evidence}"
+            )),
+            (Some(failure), missed) => {
+                let (file, line) = (self.scenario.path.display(), self.blame(&failure, reached.get()).line);
+                let missed = missed.map_or(String::new(), |missed| {
+                    format!("\n  also:     the timing budget was missed: {missed}")
+                });
+                Verdict::Failed(format!("{file}:{line}: {failure}{missed}{evidence}"))
+            }
+        }
+    }
+
+    /// Returns the first failure.
+    async fn play(&self, bench: &Handle, reached: &Cell<usize>, transcript: &mut String) -> Option<String> {
+        for (index, Step { command, .. }) in self.scenario.steps.iter().enumerate() {
+            reached.set(index);
+            *transcript += &format!("{:9.3}  {command}\n", bench.now().seconds());
+            match control::run(bench, command).await {
+                Ok(reply) => transcript.extend(reply.text.lines().map(|line| format!("{:11}  {line}\n", ""))),
+                Err(refusal) => return Some(refusal.error),
+            }
+            if let Some(failure) = bench.checks.first_failure() {
+                return Some(failure);
+            }
+        }
+        conclude_checks(bench).await.map_or_else(|refusal| Some(refusal.error), |(_, failure)| failure)
+    }
+
+    /// The step that was under way, unless the failure is that of an earlier `always` or `never`.
+    fn blame(&self, failure: &str, reached: usize) -> &Step {
+        let squeezed = |text: &str| text.to_lowercase().replace([' ', '\t', '"', '\''], "");
+        let (steps, failure) = (&self.scenario.steps[..=reached], squeezed(failure));
+        steps
+            .iter()
+            .rfind(|step| failure.contains(&format!("expected:{}\n", squeezed(&step.command))))
+            .unwrap_or(&steps[reached])
+    }
+
+    fn evidence(&self, bench: &Handle, folder: &Path) -> String {
+        let Some(file) = bench.recorder.as_ref().and_then(|recorder| recorder.status().file) else {
+            return format!("\n  there is no recording; the logs are in {}", folder.display());
+        };
+        let file = folder.join(Path::new(&file).file_name().unwrap_or_default());
+        format!(
+            "\n  recording: {}\n  to look:  flatbridge replay {} --shell",
+            file.display(),
+            shell_word(&folder.to_string_lossy())
+        )
+    }
+}
+
+async fn trouble(bench: &Handle, processes: &[Process]) -> Option<String> {
+    // A socket closes a moment before its process has an exit status.
+    if bench.desertion.get().is_some() {
+        tokio::time::sleep(5 * WATCH_INTERVAL).await;
+    }
+    processes.iter().find_map(Process::failure).or_else(|| bench.desertion.get().cloned())
+}
+
+/// Returns once the scenario cannot go on.
+async fn watch(bench: &Handle, processes: &[Process]) -> String {
+    let began = Instant::now();
+    loop {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        if let Some(trouble) = trouble(bench, processes).await {
+            return trouble;
+        }
+        let is_overdue = bench.settings.lockstep.is_some_and(|lockstep| began.elapsed() > lockstep.patience);
+        if is_overdue
+            && let Ok(seen) = bench.observe().await
+            && let Some(partner) = seen.motion.waiting_for.filter(|_| seen.view.ticks == 0)
+        {
+            return format!(
+                "{} has not joined the lockstep; if it cannot, add `pace real-time`",
+                partner.name()
+            );
+        }
+    }
+}

@@ -1,0 +1,136 @@
+"""A bench that this program starts and ends, paced as `flatbridge test` would."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from ._connection import Folder
+from .control import Control
+from .errors import CheckError, FlatbridgeError
+
+_JOINING_PATIENCE = 10.0
+_GRACE = 2.0
+_LAST_LINES = 5
+
+
+def _find_program() -> str:
+    if found := shutil.which(os.environ.get("FLATBRIDGE", "flatbridge")):
+        return str(Path(found).absolute())
+    raise FlatbridgeError("the flatbridge program is not on PATH; install it, or set FLATBRIDGE to where it is")
+
+
+def _last_lines(log: Path) -> str:
+    return "".join(f"\n  | {line}" for line in log.read_text(errors="replace").splitlines()[-_LAST_LINES:])
+
+
+class Bench(Control):
+    """Runs the bench `file` in `folder`, and the shell command `flight` with `$DIR` set to that folder.
+
+    On a desk, time stands still but for `wait`, `expect` and the like, which go at full speed and in lockstep with
+    the flight software. With real ports, or with `real_time`, it goes by the wall clock.
+    """
+
+    def __init__(
+        self,
+        file: Folder,
+        folder: Folder,
+        *,
+        flight: str | None = None,
+        seed: int | None = None,
+        board: str | None = None,
+        real_time: bool = False,
+        cwd: Folder | None = None,
+    ) -> None:
+        self.folder, self._program = Path(folder).absolute(), _find_program()
+        self._flight: subprocess.Popen[bytes] | None = None
+        arguments = [str(Path(file).absolute()), *(["--board", board] if board else [])]
+        checked = subprocess.run(
+            [self._program, "check", "--json", *arguments], capture_output=True, text=True, check=False
+        )
+        if checked.returncode != 0:
+            raise FlatbridgeError(checked.stderr.strip())
+        facts = json.loads(checked.stdout)
+        flight = None if facts["flight_is_wired"] else flight
+        self.seed: int = facts["seed"] if seed is None else seed
+        self.is_real_time: bool = real_time or facts["needs_real_time"]
+        if not self.is_real_time:
+            arguments += ["--paused", "--speed", "max", *(["--lockstep", "flight"] if flight else [])]
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as undo:
+            self._start_bridge([*arguments, "--seed", str(self.seed), "--dir", str(self.folder)], undo)
+            super().__init__(self.folder)
+            undo.callback(super().close)
+            if flight:
+                self._start_flight(flight, cwd, undo)
+            self._undo = undo.pop_all()
+
+    def _start_bridge(self, arguments: list[str], undo: contextlib.ExitStack) -> None:
+        with (self.folder / "bridge.log").open("w") as log:
+            bridge = undo.enter_context(
+                subprocess.Popen([self._program, "run", *arguments], stdout=subprocess.PIPE, stderr=log)
+            )
+        undo.callback(bridge.terminate)
+        if bridge.stdout is None or not bridge.stdout.readline().startswith(b"ready"):
+            raise FlatbridgeError(f"the bench did not start{_last_lines(self.folder / 'bridge.log')}")
+
+    def _start_flight(self, command: str, cwd: Folder | None, undo: contextlib.ExitStack) -> None:
+        # So that `flatbridge` in the command is the same program, and all else is what it would be.
+        link = self.folder / "bin" / "flatbridge"
+        link.parent.mkdir(exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(self._program)
+        environment = os.environ | {"DIR": str(self.folder), "PATH": f"{link.parent}:{os.environ.get('PATH', '')}"}
+        with (self.folder / "flight.log").open("w") as log:
+            self._flight = subprocess.Popen(
+                ["sh", "-c", command],
+                cwd=cwd,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                process_group=0,
+            )
+        undo.callback(self._end_flight, self._flight)
+        deadline = time.monotonic() + _JOINING_PATIENCE
+        while self.status()["waiting_for"] == "flight":
+            if failure := self.flight_failure():
+                raise FlatbridgeError(failure)
+            if time.monotonic() > deadline:
+                raise FlatbridgeError(
+                    "the flight software has not joined the lockstep; if it cannot, use real_time=True"
+                )
+            time.sleep(0.005)
+
+    @staticmethod
+    def _end_flight(flight: "subprocess.Popen[bytes]") -> None:
+        for how in (signal.SIGTERM, signal.SIGKILL):
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(flight.pid, how)
+                flight.wait(_GRACE)
+
+    def port(self, name: str) -> str:
+        """The path of a virtual port."""
+        return str(self.folder / "ports" / name)
+
+    def flight_failure(self, patience: float = 0) -> str | None:
+        """What has become of the flight software, if it has failed."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if self._flight is not None and (status := self._flight.wait(patience)):
+                return f"the flight software exited with status {status}{_last_lines(self.folder / 'flight.log')}"
+        return None
+
+    def conclude(self) -> None:
+        """Raises if the flight software has failed, a standing check has, or the timing budget was missed."""
+        __tracebackhide__ = True
+        if failure := self.flight_failure():
+            raise CheckError(failure, is_usage=False)
+        self.end_checks()
+
+    def close(self) -> None:
+        self._undo.close()
