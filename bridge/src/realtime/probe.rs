@@ -158,6 +158,13 @@ impl Probe {
         self.evidence.fate.get_or_insert((fate, time));
     }
 
+    /// A restore shifts the phase of periodic frames, which is no fault of theirs.
+    pub fn forgive_gap(&mut self) {
+        if matches!(self.test, Test::Frames(_)) {
+            self.evidence.streak = 0;
+        }
+    }
+
     /// When it is armed, and then after each tick.
     pub fn look(&mut self, time: Time, signals: &Signals) {
         let is_over = self.span.is_some_and(|span| self.evidence.ticks >= span);

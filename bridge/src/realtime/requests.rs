@@ -70,6 +70,7 @@ impl Loop {
         self.outlet.rewound += before - now;
         self.outlet.clock.jump(before, now);
         self.ticks_due = 0;
+        self.outlet.probes.iter_mut().for_each(|probe| probe.forgive_gap());
         self.plan.pace.jump(before, now);
         self.plan.seat.iter_mut().for_each(|seat| seat.jump(before, now));
         self.plan.mirror.iter_mut().for_each(|mirror| mirror.start_afresh(now));

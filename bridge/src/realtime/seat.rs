@@ -54,6 +54,8 @@ pub struct Seat {
     slice: Period,
     turn: Turn,
     since: Instant,
+    /// The time that the client was told at the start of its turn. A restore may since have moved the bench's.
+    told: Time,
 }
 
 impl Seat {
@@ -65,6 +67,7 @@ impl Seat {
             slice,
             turn: Turn::Vacant,
             since: Instant::now(),
+            told: Time::ZERO,
         }
     }
 
@@ -119,6 +122,7 @@ impl Seat {
     }
 
     pub fn go(&mut self, now: Time) {
+        self.told = now;
         self.say(b"go ", now.0);
         self.enter(Turn::Running);
     }
@@ -153,9 +157,11 @@ impl Seat {
                 let slices = self.slice.cycles_in(now - Time::ZERO + Duration::from_nanos(1));
                 Some(Time::ZERO + self.slice.times(slices + 1))
             }
-            (_, number) => number.and_then(|number| str::from_utf8(number).ok()?.parse().ok()).map(Time),
+            (_, number) => number
+                .and_then(|number| str::from_utf8(number).ok()?.parse().ok())
+                .map(|nanoseconds| now + (Time(nanoseconds) - self.told)),
         };
-        self.enter(Turn::Finishing { until: until.ok_or(Departure::Garbled)?.max(now) });
+        self.enter(Turn::Finishing { until: until.ok_or(Departure::Garbled)? });
         Ok(())
     }
 

@@ -79,6 +79,8 @@ struct Board {
 /// The control thread's handle on the recorder.
 pub struct Recorder {
     board: Arc<Board>,
+    /// The recorder's thread cannot tell of this while a disk holds it up.
+    is_tape_broken: Arc<AtomicBool>,
     notes: mpsc::SyncSender<(Time, Note)>,
     restores: mpsc::Sender<(u64, Checkpoint)>,
     /// It hangs up when the last file is closed.
@@ -96,13 +98,14 @@ impl Recorder {
     ) -> io::Result<(Self, Tape)> {
         let (board, (tape, feed)) = (Arc::<Board>::default(), tape::pair(config));
         let (notes, restores, done) = (mpsc::sync_channel(NOTE_BACKLOG), mpsc::channel(), mpsc::channel());
+        let is_tape_broken = feed.is_broken.clone();
         let inlets = scribe::Inlets { feed, notes: notes.1, restores: restores.1, journal, link };
         let scribe = scribe::Scribe::begin(config, settings, engine, folder, inlets, board.clone());
         std::thread::Builder::new().name("recorder".into()).spawn(move || {
             scribe.run();
             drop(done.0);
         })?;
-        Ok((Self { board, notes: notes.0, restores: restores.0, done: done.1.into() }, tape))
+        Ok((Self { board, is_tape_broken, notes: notes.0, restores: restores.0, done: done.1.into() }, tape))
     }
 
     pub fn note(&self, time: Time, note: Note) {
@@ -116,7 +119,9 @@ impl Recorder {
     }
 
     pub fn status(&self) -> Status {
-        lock(&self.board.status).clone()
+        let status = lock(&self.board.status).clone();
+        let backlog = self.is_tape_broken.load(Ordering::Relaxed).then(|| scribe::TOO_SLOW.into());
+        Status { problem: status.problem.or(backlog), ..status }
     }
 
     /// Once the loop has ended: writes what is left.

@@ -32,7 +32,7 @@ const BUSY_SLEEP: Duration = Duration::from_millis(1);
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const LARGEST_CHUNK: u64 = 1 << 20;
-const TOO_SLOW: &str = "the disk did not keep up";
+pub const TOO_SLOW: &str = "the disk did not keep up";
 
 pub struct Inlets {
     pub feed: Feed,

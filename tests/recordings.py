@@ -1,0 +1,26 @@
+"""Reading a recording with PyPI's mcap, and replaying it."""
+
+import json
+
+from harness import flatbridge
+from mcap.reader import make_reader
+
+
+def parts(folder):
+    return sorted(folder.glob("*.mcap"))
+
+
+def messages(folder, *topics):
+    """The topic, the bench time and the content of each, in the order of time."""
+    found = []
+    for path in parts(folder):
+        with path.open("rb") as file:
+            for _, channel, message in make_reader(file, validate_crcs=True).iter_messages(topics or None):
+                found.append((channel.topic, message.log_time / 1e9, json.loads(message.data)))
+    return found
+
+
+def assert_replays(*arguments, **options):
+    result = flatbridge("replay", *arguments, **options)
+    assert (result.returncode, "\nno divergence\n" in result.stdout) == (0, True), result.stdout + result.stderr
+    return result.stdout
