@@ -17,7 +17,8 @@ IMU = '[ports.imu]\nkind = "uart"\n[units.imu]\nmodel = "stim300"\nport = "imu"\
 def test_a_signal_ends_it_cleanly(start, how):
     bench = start(WHEEL)
     assert bench.stop(how) == 0
-    assert [path.name for path in bench.folder.rglob("*") if not path.is_dir()] == ["flatbridge.lock"]
+    left = sorted(path.name for path in bench.folder.rglob("*") if not path.is_dir())
+    assert left == ["flatbridge.lock", "run0001-001.mcap"]
 
 
 def test_for_ends_it(start):
