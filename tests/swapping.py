@@ -1,11 +1,11 @@
-"""The swap test that the desk and the lab share."""
+"""What the tests of swapping share, on the desk and in the lab."""
 
 import concurrent.futures
 import itertools
 import json
 import threading
 
-from harness import PATIENCE
+from harness import PATIENCE, wait_until
 
 
 def assert_one_reply_each(bench, unit, ask, swaps=1000):
@@ -37,3 +37,23 @@ def assert_one_reply_each(bench, unit, ask, swaps=1000):
     ask(b"last")
     assert bench.json("units")[unit]["conflicts"] == 0
     return count + 1
+
+
+def pair(start, kind, model, lines="", real_lines="", model_lines=""):
+    """The real unit's bench, and the one that shadows it."""
+    unit = f'[ports.bus]\nkind = "{kind}"\n[units.u]\nmodel = "{model}"\nport = "bus"\n{lines}\n'
+    real = start(unit + real_lines).booted()
+    role = 'role = "controller"' * (kind == "i2c")
+    port = f'[ports.real]\nkind = "{kind}"\n{role}\ndevice = "{real.path("bus")}"\n'
+    shadowed = 'real_port = "real"\nreal_timeout = "20 s"\ntolerance.latency = "20 s"\nmode = "shadow"'
+    bench = start(f"{port}{unit}{model_lines}\n{shadowed}")
+    bench.let_pass(0.6)
+    return real, bench
+
+
+def report(bench):
+    return json.loads(wait_until(lambda: bench.ctl("--json", "shadow", "report", "u").stdout))
+
+
+def departures(bench):
+    return set(report(bench)["departures"])

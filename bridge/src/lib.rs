@@ -7,6 +7,7 @@ mod budget;
 mod cli;
 mod config;
 mod control;
+mod device;
 /// For benchmarks and fuzzers. It is no stable interface.
 #[doc(hidden)]
 pub mod engine;
@@ -25,6 +26,7 @@ mod sys;
 mod text;
 
 pub use cli::main;
+pub use device::protocol;
 pub use flatbridge_models as models;
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! What a frame says, field by field.
 
+use crate::bits::{Bits, Encoding};
 use crate::quantity::Dimension;
 
 /// One thing that a frame says.
@@ -58,65 +59,59 @@ pub enum Number {
     F64Le,
 }
 
+impl Number {
+    fn bits(self) -> Bits {
+        let (width, encoding, is_big_endian) = match self {
+            Self::U8 => (8, Encoding::Unsigned, true),
+            Self::U16Be => (16, Encoding::Unsigned, true),
+            Self::I16Be => (16, Encoding::Signed, true),
+            Self::I24Be => (24, Encoding::Signed, true),
+            Self::I16Le => (16, Encoding::Signed, false),
+            Self::I32Le => (32, Encoding::Signed, false),
+            Self::F32Le => (32, Encoding::Float, false),
+            Self::F64Le => (64, Encoding::Float, false),
+        };
+        Bits { width, encoding, is_big_endian }
+    }
+}
+
 /// A number's place and form in a frame.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stored<'a> {
+    /// Those that it touches, and its place in the first.
     bytes: &'a [u8],
-    number: Number,
+    place: usize,
+    bits: Bits,
     scale: f64,
+    offset: f64,
 }
 
 impl<'a> Stored<'a> {
     /// The number at the front of `bytes`, which are part of a frame, in counts of `scale`.
     pub fn new(bytes: &'a [u8], number: Number, scale: f64) -> Option<Self> {
-        let width = match number {
-            Number::U8 => 1,
-            Number::U16Be | Number::I16Be | Number::I16Le => 2,
-            Number::I24Be => 3,
-            Number::F32Le | Number::I32Le => 4,
-            Number::F64Le => 8,
-        };
-        Some(Self { bytes: bytes.get(..width)?, number, scale })
+        Self::at(bytes, 0, number.bits(), scale, 0.0)
+    }
+
+    /// The number at any bit of `bytes`, in counts of `scale` above `offset`.
+    pub fn at(bytes: &'a [u8], place: usize, bits: Bits, scale: f64, offset: f64) -> Option<Self> {
+        let bytes = bytes.get(place / 8..(place + bits.width).div_ceil(8))?;
+        Some(Self { bytes, place: place % 8, bits, scale, offset })
     }
 
     /// Its value.
     pub fn read(&self) -> f64 {
-        let counts = match (self.number, self.bytes) {
-            (Number::I16Be, &[a, b]) => i16::from_be_bytes([a, b]).into(),
-            (Number::I24Be, &[a, b, c]) => (i32::from_be_bytes([a, b, c, 0]) >> 8).into(),
-            (Number::F32Le, &[a, b, c, d]) => f32::from_le_bytes([a, b, c, d]).into(),
-            (Number::I16Le, &[a, b]) => i16::from_le_bytes([a, b]).into(),
-            (Number::I32Le, &[a, b, c, d]) => i32::from_le_bytes([a, b, c, d]).into(),
-            (Number::F64Le, bytes) => bytes.try_into().map_or(0.0, f64::from_le_bytes),
-            (_, unsigned) => unsigned.iter().fold(0.0, |value, &byte| value * 256.0 + f64::from(byte)),
-        };
-        counts * self.scale
+        self.bits.value(self.bits.get(self.bytes, self.place).unwrap_or(0)) * self.scale + self.offset
     }
 
     /// The smallest step between two of its values, or zero for floating point.
     pub fn resolution(&self) -> f64 {
-        if matches!(self.number, Number::F32Le | Number::F64Le) { 0.0 } else { self.scale }
+        if self.bits.encoding == Encoding::Float { 0.0 } else { self.scale.abs() }
     }
 
     /// Writes `value`, or the nearest that fits, into `copy` at the place that this number has in `frame`.
     pub fn rewrite(&self, value: f64, frame: &[u8], copy: &mut [u8]) {
-        let (exact, width) = (value / self.scale, self.bytes.len());
-        let whole = |least: i32, most: i32| (libm::round(exact) as i32).clamp(least, most) as u64;
-        let bits = match self.number {
-            Number::U8 => whole(0, 0xFF),
-            Number::U16Be => whole(0, 0xFFFF),
-            Number::I16Be | Number::I16Le => whole(-0x8000, 0x7FFF),
-            Number::I24Be => whole(-0x80_0000, 0x7F_FFFF),
-            Number::I32Le => whole(i32::MIN, i32::MAX),
-            Number::F32Le => (exact as f32).to_bits().into(),
-            Number::F64Le => exact.to_bits(),
-        };
-        let place = frame.element_offset(&self.bytes[0]).and_then(|start| copy.get_mut(start..start + width));
-        if let Some(place) = place {
-            place.copy_from_slice(&bits.to_le_bytes()[..width]);
-            if matches!(self.number, Number::U16Be | Number::I16Be | Number::I24Be) {
-                place.reverse();
-            }
+        if let Some(start) = frame.element_offset(&self.bytes[0]) {
+            self.bits.put(copy, 8 * start + self.place, self.bits.raw((value - self.offset) / self.scale));
         }
     }
 }
@@ -127,12 +122,17 @@ pub struct Fields<'a>(pub &'a mut dyn FnMut(Field));
 impl Fields<'_> {
     /// Adds a field.
     pub fn add(&mut self, name: &str, value: Value) {
-        (self.0)(Field { name, value, stored: None, is_incidental: false });
+        self.located(name, value, None);
     }
 
     /// Adds a field in which two sound units may well differ.
     pub fn incidental(&mut self, name: &str, value: Value) {
         (self.0)(Field { name, value, stored: None, is_incidental: true });
+    }
+
+    /// Adds a field that faults can change in a real unit's traffic, if it is known where it is stored.
+    pub fn located(&mut self, name: &str, value: Value, stored: Option<Stored>) {
+        (self.0)(Field { name, value, stored, is_incidental: false });
     }
 
     /// Adds a quantity, given in its SI unit.
@@ -144,12 +144,7 @@ impl Fields<'_> {
     /// a real unit's traffic.
     pub fn stored(&mut self, name: &str, stored: Option<Stored>, dimension: &Dimension) {
         if let Some(number) = stored {
-            (self.0)(Field {
-                name,
-                value: Value::Real(number.read(), dimension.si()),
-                stored,
-                is_incidental: false,
-            });
+            self.located(name, Value::Real(number.read(), dimension.si()), stored);
         }
     }
 
@@ -172,7 +167,7 @@ impl Fields<'_> {
     /// Adds a flag that is the first of `bytes`, if there is one.
     pub fn stored_flag(&mut self, name: &str, bytes: &[u8]) {
         if let stored @ Some(number) = Stored::new(bytes, Number::U8, 1.0) {
-            (self.0)(Field { name, value: Value::Flag(number.read() != 0.0), stored, is_incidental: false });
+            self.located(name, Value::Flag(number.read() != 0.0), stored);
         }
     }
 

@@ -17,6 +17,7 @@
 
 extern crate alloc;
 
+mod bits;
 mod context;
 mod devices;
 mod field;
@@ -28,7 +29,9 @@ mod mounting;
 mod params;
 mod plant;
 mod protocol;
-mod protocols;
+/// For the bridge's device files. It is no stable interface.
+#[doc(hidden)]
+pub mod protocols;
 pub mod quantity;
 mod registry;
 mod rng;
@@ -41,6 +44,7 @@ mod testing;
 mod time;
 mod wire;
 
+pub use bits::{Bits, Encoding};
 pub use context::{Action, Context, Outbox, SpinWatch, Wiring};
 pub use field::{Field, Fields, Number, Stored, Value};
 pub use memory::Memory;

@@ -141,6 +141,11 @@ impl Params {
         default.into()
     }
 
+    /// Any single value as text, for a model that reads it in a way of its own.
+    pub fn written(&mut self, key: &str, default: &str, doc: &str) -> String {
+        self.declare(key, default, doc).map_or_else(|| default.into(), |given| given.shown())
+    }
+
     /// A list of texts. A single text counts as a list of one.
     pub fn texts(&mut self, key: &str, doc: &str) -> Vec<String> {
         let given = self.declare(key, "", doc);
@@ -265,7 +270,7 @@ impl Params {
 
     /// A rate, written as a frequency or as a period. A bare number is in hertz.
     pub fn period(&mut self, key: &str, default: &str, hertz: RangeInclusive<f64>, doc: &str) -> Period {
-        let typed = self.declare(key, default, doc).map_or_else(|| default.into(), |given| given.shown());
+        let typed = self.written(key, default, doc);
         let usable = |period: &Period| hertz.contains(&period.hertz());
         Period::parse(&typed).filter(usable).unwrap_or_else(|| {
             let cause = match FREQUENCY.parse(&typed) {

@@ -93,4 +93,9 @@ pub trait Protocol: Send + Sync {
 
     /// Lists what the frame says. A field that carries one of the unit's signals has that signal's name.
     fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields);
+
+    /// The same for a reply whose request is known, in a protocol whose replies do not say what they carry.
+    fn decode_reply(&self, _request: &[u8], reply: &[u8], fields: &mut Fields) {
+        self.decode(reply, Direction::FromUnit, fields);
+    }
 }

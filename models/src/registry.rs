@@ -22,6 +22,17 @@ pub struct ModelType {
 }
 
 impl ModelType {
+    /// A kind whose units `build` makes.
+    pub fn new<M: Model + 'static>(
+        name: &str,
+        version: u32,
+        summary: &str,
+        build: impl Fn(&mut Setup) -> M + Send + Sync + 'static,
+    ) -> Self {
+        let build: Arc<Build> = Arc::new(move |setup| Box::new(build(setup)));
+        Self { name: name.into(), summary: summary.into(), version, build }
+    }
+
     /// Its name in a bench file.
     pub fn name(&self) -> &str {
         &self.name
@@ -82,8 +93,7 @@ impl Registry {
         build: impl Fn(&mut Setup) -> M + Send + Sync + 'static,
     ) {
         self.0.retain(|model| model.name != name);
-        let build: Arc<Build> = Arc::new(move |setup| Box::new(build(setup)));
-        self.0.push(ModelType { name: name.into(), summary: summary.into(), version, build });
+        self.0.push(ModelType::new(name, version, summary, build));
     }
 
     /// The model with this name, in any case.

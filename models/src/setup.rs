@@ -58,6 +58,11 @@ pub struct InputSpec {
     pub delayed: bool,
 }
 
+impl InputSpec {
+    /// The `unit` of an input that takes any signal, as a plain number.
+    pub const ANY_UNIT: &str = "*";
+}
+
 /// A declared contribution to another unit's sum.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -307,6 +312,11 @@ impl<'a> Setup<'a> {
         Signal(self.declaration.signals.len() - 1, PhantomData)
     }
 
+    /// Declares a signal of any kind and unit, whose values the model handles as plain numbers.
+    pub fn declare(&mut self, spec: SignalSpec) -> Signal {
+        self.signal(spec)
+    }
+
     /// Declares a quantity.
     pub fn real(&mut self, name: &str, dimension: &Dimension, doc: &str) -> Signal {
         self.signal(SignalSpec::new(name, SignalKind::Real, dimension.si(), doc))
@@ -399,6 +409,13 @@ impl<'a> Setup<'a> {
     /// Reads the quantity called `source`, if there is one.
     pub fn optional_input(&mut self, key: &str, source: Option<String>, dimension: &Dimension) -> Input {
         self.connect(key, source, Some(dimension.si()))
+    }
+
+    /// Reads any signal as a plain number. If it `may_lag`, it may be one tick old, and so may close a cycle.
+    pub fn any_input(&mut self, key: &str, source: &str, may_lag: bool) -> Input {
+        let input = self.connect(key, Some(source.into()), Some(InputSpec::ANY_UNIT));
+        self.declaration.inputs[input.index()].delayed = may_lag;
+        input
     }
 
     /// Reads the quantity `plant.name`.

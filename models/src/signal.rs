@@ -96,6 +96,8 @@ pub struct SignalSpec {
     pub tolerance: f64,
     /// If it is part of a unit vector or a quaternion: how many parts that has. Otherwise zero.
     pub direction_parts: usize,
+    /// Names for some of a quantity's values.
+    pub labels: Vec<(String, f64)>,
 }
 
 impl SignalSpec {
@@ -113,6 +115,7 @@ impl SignalSpec {
             failure: None,
             tolerance: 0.0,
             direction_parts: 0,
+            labels: Vec::new(),
         }
     }
 }

@@ -1,32 +1,11 @@
 """Each device as a real unit, played by a second bench: shadowed, faulted and taken over."""
 
-import json
-
 import pytest
 from harness import read_until, wait_until
+from swapping import departures, pair, report
 from wire import ask_wheel, can_message
 
 from flatbridge import I2c
-
-
-def pair(start, kind, model, lines="", real_lines="", model_lines=""):
-    """The real unit's bench, and the one that shadows it."""
-    unit = f'[ports.bus]\nkind = "{kind}"\n[units.u]\nmodel = "{model}"\nport = "bus"\n{lines}\n'
-    real = start(unit + real_lines).booted()
-    role = 'role = "controller"' * (kind == "i2c")
-    port = f'[ports.real]\nkind = "{kind}"\n{role}\ndevice = "{real.path("bus")}"\n'
-    shadowed = 'real_port = "real"\nreal_timeout = "20 s"\ntolerance.latency = "20 s"\nmode = "shadow"'
-    bench = start(f"{port}{unit}{model_lines}\n{shadowed}")
-    bench.let_pass(0.6)
-    return real, bench
-
-
-def report(bench):
-    return json.loads(wait_until(lambda: bench.ctl("--json", "shadow", "report", "u").stdout))
-
-
-def departures(bench):
-    return set(report(bench)["departures"])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{BenchFile, Failure};
 use crate::config::{Bench, Board};
+use crate::device::{self, Checked};
 use crate::ground::dictionary;
 use crate::scenario::Scenario;
 use crate::text::{say, shell_word};
@@ -52,6 +53,12 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
             scenario.checks
         ));
         return Ok(());
+    }
+    if device::is_one(&source) {
+        return match device::check(&source, registry)? {
+            Checked::Sound(summary) => Ok(_ = say(&summary)),
+            Checked::Failing(failures) => Err(Failure { status: 1, message: failures.0 }),
+        };
     }
     if Board::is_profile(&source) {
         let board = Board::parse(&source)?;

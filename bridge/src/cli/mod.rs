@@ -34,7 +34,7 @@ enum Cli {
         /// The folder to put it in
         dir: PathBuf,
     },
-    /// Check a bench, board or scenario file
+    /// Check a bench, board, device, DBC or scenario file
     Check {
         #[command(flatten)]
         file: BenchFile,

@@ -4,11 +4,13 @@ use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, ModelType, Registry, SignalKind, SignalSpec};
 
 use super::Failure;
-use crate::config::describe_model;
+use crate::config::{Source, describe_model};
+use crate::device;
 use crate::text::{headed_table, say};
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// A model, or a device file
     name: Option<String>,
     /// Print its tables as Markdown
     #[arg(long, requires = "name")]
@@ -67,7 +69,10 @@ pub fn show(options: &Options, registry: &Registry) -> Result<(), Failure> {
             advice(name, registry.iter().map(ModelType::name))
         ))
     };
-    let model = registry.find(name).ok_or_else(unknown)?;
+    let model = &match device::is_path(name) {
+        true => device::load(&Source::read(name.as_ref())?)?,
+        false => registry.find(name).ok_or_else(unknown)?.clone(),
+    };
     let (params, declaration) = describe_model(model, None);
     if options.eds {
         say(declaration

@@ -9,7 +9,7 @@ use super::board::Board;
 use super::port::{self, Backing, PortConfig};
 use super::source::{Invalid, Report, Source, Span};
 use super::table::{Table, read_format};
-use super::unit::{self, REAL_POWER, Site, Unit};
+use super::unit::{self, Models, REAL_POWER, Site, Unit};
 use super::{Overrides, Recipe, harness, partners, telemetry};
 use crate::budget::Budget;
 use crate::control::{explain, parse_fault};
@@ -176,7 +176,7 @@ impl Bench {
         harness::check_places(&board, &ports, &port_tables, (&shell_port, &shell), report);
 
         let buses: Vec<_> = ports.iter().map(|port| (port.name.clone(), port.bus)).collect();
-        let site = Site { buses: &buses, tick };
+        let (site, models) = (Site { buses: &buses, tick }, &mut Models::new(registry));
         let mut unit_tables = units.named_children(MOST_UNITS, &["plant", "port", "host"], report);
         if unit_tables.is_empty()
             && ports.is_empty()
@@ -186,9 +186,9 @@ impl Bench {
             report.add(0..0, "this file describes no bench", "`flatbridge init DIR` writes an example");
         }
         let mut units: Vec<_> =
-            unit_tables.iter().filter_map(|table| unit::read(table, "", registry, site, report)).collect();
+            unit_tables.iter().filter_map(|table| unit::read(table, "", models, site, report)).collect();
         plant.name = "plant".into();
-        units.extend(unit::read(&plant, "spacecraft", registry, site, report));
+        units.extend(unit::read(&plant, "spacecraft", models, site, report));
         unit_tables.push(plant);
         report.checkpoint()?;
         let units = add_twins(units, &unit_tables, &mut ports, report);

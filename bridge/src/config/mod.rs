@@ -19,5 +19,6 @@ pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board};
 pub use partners::{parse_address, parse_partner};
 pub use port::{Backing, Bias, Line, Options, PortConfig, SpiTarget};
 pub use recipe::{Overrides, Recipe};
-pub use source::{Invalid, Report, Source, Span};
-pub use unit::describe_model;
+pub use source::{Invalid, Report, Source, Span, has_extension};
+pub use table::{Table, Written};
+pub use unit::{KEYS as UNIT_KEYS, describe_model};

@@ -95,6 +95,7 @@ pub fn read_tolerances(params: &mut Params, signals: &[SignalSpec]) -> Tolerance
         let mut tolerance = signal.tolerance;
         for key in keys.filter(|_| signal.kind == SignalKind::Real && signal.failure.is_none()) {
             let dimension = Dimension::of_symbol(&signal.unit).unwrap_or(RATIO);
+            let key = &key.to_lowercase();
             let given = params.quantity(key, "0", dimension, 0.0..=1e12, "A difference that does not count");
             tolerance = if params.has(key) { given } else { tolerance };
         }

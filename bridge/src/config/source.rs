@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use crate::text::printable;
 
 const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_DBC: u64 = 16 << 20;
 const MOST_SHOWN: usize = 20;
 const EXCERPT_WIDTH: usize = 120;
 
@@ -57,16 +58,29 @@ impl Source {
         let refuse = |cause: &dyn fmt::Display, fix: &str| {
             Invalid(printable(&format!("{}: error: {cause}\n  fix: {fix}", path.display())))
         };
-        let mut bytes = Vec::new();
-        File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).map_err(
+        let (mut bytes, largest) =
+            (Vec::new(), if has_extension(path, "dbc") { LARGEST_DBC } else { LARGEST_FILE });
+        File::open(path).and_then(|file| file.take(largest + 1).read_to_end(&mut bytes)).map_err(
             |error| {
                 refuse(&error, "name a text file that exists; `flatbridge init DIR` writes an example bench")
             },
         )?;
-        if bytes.len() as u64 > LARGEST_FILE {
-            return Err(refuse(&"the file is larger than 1 MiB", "check that it is the right file"));
+        if bytes.len() as u64 > largest {
+            let cause = format!("the file is larger than {} MiB", largest >> 20);
+            return Err(refuse(&cause, "check that it is the right file"));
         }
         Ok(Self::new(path, &decode(&bytes)))
+    }
+
+    /// A file that this one names.
+    pub fn include(&self, written: &str) -> Result<Self, Invalid> {
+        let path = self.resolve(written);
+        if let Some(text) = self.files.borrow().get(written) {
+            return Ok(Self::new(path, text));
+        }
+        let source = Self::read(&path)?;
+        self.files.borrow_mut().insert(written.into(), source.text.clone());
+        Ok(source)
     }
 
     /// A path written in this file, which is relative to the file's folder.
@@ -79,7 +93,16 @@ impl Source {
     }
 }
 
-/// UTF-8, or what Windows editors write instead: UTF-16 with a mark, or one byte to a character.
+pub fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+fn windows_1252(byte: u8) -> char {
+    const FROM_80: &str = "€�‚ƒ„…†‡ˆ‰Š‹Œ�Ž��‘’“”•–—˜™š›œ�žŸ";
+    byte.checked_sub(0x80).and_then(|place| FROM_80.chars().nth(place.into())).unwrap_or(byte.into())
+}
+
+/// UTF-8, or what Windows editors write instead: UTF-16 with a mark, or Windows-1252.
 fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], read: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(read).collect::<Vec<_>>())
@@ -88,7 +111,7 @@ fn decode(bytes: &[u8]) -> String {
         [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
         _ => str::from_utf8(bytes)
-            .map_or_else(|_| bytes.iter().copied().map(char::from).collect(), str::to_owned),
+            .map_or_else(|_| bytes.iter().copied().map(windows_1252).collect(), str::to_owned),
     }
 }
 
@@ -96,25 +119,44 @@ fn decode(bytes: &[u8]) -> String {
 pub struct Report<'a> {
     pub source: &'a Source,
     mistakes: Vec<(Span, String, String)>,
+    /// Those of the files that it names.
+    included: Vec<String>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(source: &'a Source) -> Self {
-        Self { source, mistakes: Vec::new() }
+        Self { source, mistakes: Vec::new(), included: Vec::new() }
     }
 
     pub fn add(&mut self, span: Span, cause: impl Into<String>, fix: impl Into<String>) {
         self.mistakes.push((span, cause.into(), fix.into()));
     }
 
+    pub fn include(&mut self, invalid: Invalid) {
+        if !self.included.contains(&invalid.0) {
+            self.included.push(invalid.0);
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.mistakes.len()
+    }
+
+    /// The line, cause and fix of the mistake that was found first.
+    pub fn first(&self) -> Option<(usize, &str, &str)> {
+        self.mistakes.first().map(|(span, cause, fix)| (self.source.line_number(span), &**cause, &**fix))
+    }
+
     /// Stops here if anything is wrong so far, since later checks would only echo it.
     pub fn checkpoint(&mut self) -> Result<(), Invalid> {
-        if self.mistakes.is_empty() { Ok(()) } else { Err(self.invalid()) }
+        if self.mistakes.is_empty() && self.included.is_empty() { Ok(()) } else { Err(self.invalid()) }
     }
 
     pub fn invalid(&mut self) -> Invalid {
         self.mistakes.sort_by_key(|mistake| mistake.0.start);
-        let mut text = String::new();
+        self.mistakes.dedup();
+        let mut text: String =
+            self.included.iter().take(MOST_SHOWN).map(|text| format!("{text}\n\n")).collect();
         for (span, cause, fix) in self.mistakes.iter().take(MOST_SHOWN) {
             self.render(span, cause, fix, &mut text).ok();
         }

@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::source::{Invalid, Report, Span};
 
-/// The newest version of the bench and board formats.
+/// The newest version of the bench, board and device formats.
 const FORMAT: u64 = 1;
 const LONGEST_NAME: usize = 48;
 const MOST_KEYS: usize = 8192;
@@ -25,6 +25,34 @@ struct Entry {
     key: String,
     span: Span,
     setting: Setting,
+    /// The key, in the case that it was written in.
+    name: String,
+    /// The value, or each item of a list, as text.
+    items: Vec<Written>,
+    /// The tables in a list.
+    rows: Vec<Table>,
+}
+
+/// A value as text, and where it is.
+#[derive(Clone)]
+pub struct Written {
+    pub text: String,
+    pub span: Span,
+}
+
+impl Entry {
+    fn gather(&mut self, value: &Spanned<DeValue>, report: &mut Report) {
+        let text = match (value.get_ref(), &self.setting) {
+            (DeValue::Array(items), _) => return items.iter().for_each(|item| self.gather(item, report)),
+            (DeValue::Table(row), Setting::List(_)) => {
+                return self.rows.push(Table::new(self.name.clone(), value.span(), row, report));
+            }
+            (DeValue::Table(_), _) => return,
+            (DeValue::String(text), _) => text.to_string(),
+            _ => report.source.text.get(value.span()).unwrap_or_default().into(),
+        };
+        self.items.push(Written { text, span: value.span() });
+    }
 }
 
 impl Table {
@@ -67,7 +95,10 @@ impl Table {
                 table.children.push(Self::new(key.get_ref().to_string(), key.span(), child, report));
             }
             let span = key.span().start..value.span().end.max(key.span().end);
-            table.entries.push(Entry { key: folded, span, setting: setting(value) });
+            let (name, items, rows) = (key.get_ref().to_string(), Vec::new(), Vec::new());
+            let mut entry = Entry { key: folded, span, setting: setting(value), name, items, rows };
+            entry.gather(value, report);
+            table.entries.push(entry);
         }
         table
     }
@@ -76,9 +107,32 @@ impl Table {
         Params::new(self.entries.iter().map(|entry| (entry.key.clone(), entry.setting.clone())).collect())
     }
 
+    fn entry(&self, key: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.key.eq_ignore_ascii_case(key))
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.entry(key).is_some()
+    }
+
+    /// As they were written.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|entry| entry.name.as_str())
+    }
+
+    /// A single value counts as a list of one.
+    pub fn list(&self, key: &str) -> &[Written] {
+        self.entry(key).map_or(&[], |entry| &entry.items)
+    }
+
+    /// The `[[key]]` tables.
+    pub fn rows(&self, key: &str) -> &[Self] {
+        self.entry(key).map_or(&[], |entry| &entry.rows)
+    }
+
     /// Where `key` is, or else where the table begins.
     pub fn locate(&self, key: &str) -> Span {
-        self.entries.iter().find(|entry| entry.key == key).map_or(&self.span, |entry| &entry.span).clone()
+        self.entry(key).map_or(&self.span, |entry| &entry.span).clone()
     }
 
     pub fn report(&self, problems: Vec<Problem>, report: &mut Report) {

@@ -169,3 +169,19 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_keys_that_a_device_file_may_not_take_are_all_listed() {
+    let registry = Registry::built_in();
+    let keys_of = |name| {
+        describe_model(registry.find(name).unwrap(), None)
+            .0
+            .into_iter()
+            .map(|spec| spec.key)
+            .collect::<Vec<_>>()
+    };
+    let (of_flash, of_wheel) = (keys_of("w25q32"), keys_of("nsp-wheel"));
+    let missing: Vec<_> =
+        of_flash.iter().filter(|key| of_wheel.contains(key) && !UNIT_KEYS.contains(&key.as_str())).collect();
+    assert!(missing.is_empty() && of_wheel.len() > UNIT_KEYS.len(), "{missing:?}");
+}

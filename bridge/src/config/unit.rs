@@ -1,5 +1,7 @@
 //! A `[units.NAME]` table, or `[plant]`.
 
+use std::collections::HashMap;
+
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{
     Bus, BusKind, Declaration, ModelType, ParamSpec, Params, Period, Registry, Setting, Setup, SignalId,
@@ -9,10 +11,71 @@ use flatbridge_models::{
 use super::real;
 use super::source::Report;
 use super::table::Table;
+use crate::device;
 use crate::engine::{Mode, UnitPlan};
 
 /// The signal that a unit's `real_power` line follows.
 pub const REAL_POWER: &str = "real_power";
+
+/// Those that a unit with a port has whatever its model, and so that no parameter of a device file can be.
+pub const KEYS: [&str; 20] = [
+    "model",
+    "port",
+    "address",
+    "csp_version",
+    "power",
+    "boot_time",
+    "reply_delay",
+    "idle_power",
+    "step_every",
+    "mode",
+    "backup_port",
+    "real_port",
+    "on_release",
+    "real_timeout",
+    "break_time",
+    "real_poll",
+    "failover",
+    "allow_real_faults",
+    "real_power",
+    "tolerance",
+];
+
+/// The models that a bench can name. Each file is read once, however many units play it.
+pub struct Models<'a> {
+    registry: &'a Registry,
+    files: HashMap<String, Option<ModelType>>,
+}
+
+impl<'a> Models<'a> {
+    pub fn new(registry: &'a Registry) -> Self {
+        Self { registry, files: HashMap::new() }
+    }
+
+    fn find(&mut self, name: &str, params: &mut Params, report: &mut Report) -> Option<ModelType> {
+        if !device::is_path(name) {
+            let model = self.registry.find(name).cloned();
+            let cause =
+                if name.is_empty() { "`model` is missing".into() } else { format!("unknown model `{name}`") };
+            if model.is_none() {
+                params.reject("model", cause, advice(name, self.registry.iter().map(ModelType::name)));
+            }
+            return model;
+        }
+        let load = || match report.source.include(name) {
+            Err(_) if !report.source.resolve(name).is_file() => {
+                let cause = format!("there is no file {}", report.source.resolve(name).display());
+                params.reject("model", cause, "a path begins at the bench file's folder");
+                None
+            }
+            source => source
+                .and_then(|source| device::load(&source))
+                .map_err(|invalid| report.include(invalid))
+                .ok(),
+        };
+        self.files.entry(name.into()).or_insert_with(load).clone()
+    }
+}
 
 /// What a unit must know of its bench.
 #[derive(Clone, Copy)]
@@ -32,16 +95,13 @@ pub struct Unit {
 pub fn read(
     table: &Table,
     default_model: &str,
-    registry: &Registry,
+    models: &mut Models,
     site: Site,
     report: &mut Report,
 ) -> Option<Unit> {
     let mut params = table.params();
     let name = params.text_or("model", default_model, "The kind of device");
-    let Some(model) = registry.find(&name) else {
-        let cause =
-            if name.is_empty() { "`model` is missing".into() } else { format!("unknown model `{name}`") };
-        params.reject("model", cause, advice(&name, registry.iter().map(ModelType::name)));
+    let Some(model) = &models.find(&name, &mut params, report) else {
         table.report(params.abandon(), report);
         return None;
     };

@@ -52,7 +52,7 @@ impl Finding {
         let frame = evidence
             .frame
             .as_ref()
-            .map(|frame| dump::describe(layout, frame).text.trim().to_owned())
+            .map(|frame| dump::describe(layout, frame, &[]).text.trim().to_owned())
             .unwrap_or_default();
         let actual = match (&probe.test, evidence.reading) {
             (Test::Signals(clauses), Some((clause, place, value))) => {

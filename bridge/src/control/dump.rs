@@ -1,9 +1,10 @@
 //! `dump`: a port's traffic, decoded.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use flatbridge_models::suggest::advice;
-use flatbridge_models::{Direction, Field, Fields, Protocol, Value as FieldValue};
+use flatbridge_models::{Direction, Field, Fields, Value as FieldValue};
 use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
@@ -54,12 +55,22 @@ pub async fn dump(
         }
     };
     let stream = async {
-        let mut left = limit.count;
+        let (mut left, mut requests) = (limit.count, HashMap::new());
         while left > 0 {
             let reply = match feed.recv().await {
                 Ok(traffic) if is_wanted(&traffic) => {
                     left -= 1;
-                    describe(&bench.layout, &traffic)
+                    let unit = match &traffic.content {
+                        Content::Frame { member: Some(member), bytes, .. } => {
+                            if traffic.direction == Direction::ToUnit && !bytes.is_empty() {
+                                requests.insert(member.unit, bytes.to_vec());
+                            }
+                            Some(member.unit)
+                        }
+                        _ => None,
+                    };
+                    let request = unit.and_then(|unit| requests.get(&unit));
+                    describe(&bench.layout, &traffic, request.map_or(&[], Vec::as_slice))
                 }
                 Ok(_) => continue,
                 Err(RecvError::Lagged(missed)) => Reply::new(
@@ -86,7 +97,8 @@ pub fn find_source(layout: &Layout, name: &str) -> Result<(usize, Option<usize>)
     })
 }
 
-pub fn describe(layout: &Layout, traffic: &Traffic) -> Reply {
+/// `request` is the latest to the same unit, if that is known.
+pub fn describe(layout: &Layout, traffic: &Traffic, request: &[u8]) -> Reply {
     let port = &layout.ports[traffic.port];
     let (arrow, direction) = if traffic.direction == Direction::ToUnit { ('>', "in") } else { ('<', "out") };
     let mut data = json!({"time": traffic.time.seconds(), "port": port.name, "direction": direction});
@@ -107,7 +119,10 @@ pub fn describe(layout: &Layout, traffic: &Traffic) -> Reply {
             let unit = member.map(|member| layout.units[member.unit].name.as_str());
             let protocol =
                 member.map_or(&port.channels[*channel].protocol, |member| &layout.link(member).protocol);
-            let (words, fields) = decode(&**protocol, bytes, traffic.direction);
+            let (words, fields) = decode(|fields| match traffic.direction {
+                Direction::ToUnit => protocol.decode(bytes, Direction::ToUnit, fields),
+                Direction::FromUnit => protocol.decode_reply(request, bytes, fields),
+            });
             (data["unit"], data["fields"], data["bytes"]) = (unit.into(), fields.into(), hex(bytes).into());
             format!("{}  {}  [{}]", unit.unwrap_or("(nobody)"), words.join(" "), hex(bytes))
         }
@@ -115,7 +130,7 @@ pub fn describe(layout: &Layout, traffic: &Traffic) -> Reply {
     Reply::new(format!("{:12.6} {arrow} {text}", traffic.time.seconds()), data)
 }
 
-fn decode(protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> (Vec<String>, Map<String, Value>) {
+fn decode(list: impl FnOnce(&mut Fields)) -> (Vec<String>, Map<String, Value>) {
     let (mut words, mut fields) = (Vec::new(), Map::new());
     let mut add = |Field { name, value, .. }: Field| {
         let (text, json): (String, Value) = match value {
@@ -133,6 +148,6 @@ fn decode(protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> (Vec<S
         words.push(if name == "command" { text } else { format!("{name}={text}") });
         fields.insert(name.into(), json);
     };
-    protocol.decode(frame, direction, &mut Fields(&mut add));
+    list(&mut Fields(&mut add));
     (words, fields)
 }

@@ -117,7 +117,10 @@ fn json_value(spec: &SignalSpec, value: f64) -> Value {
 
 pub fn shown(spec: &SignalSpec, value: f64) -> String {
     match json_value(spec, value) {
-        _ if spec.kind == SignalKind::Real => quantity(value, &spec.unit),
+        _ if spec.kind == SignalKind::Real => match spec.labels.iter().find(|label| label.1 == value) {
+            Some((label, _)) => format!("{} ({label})", quantity(value, &spec.unit)),
+            None => quantity(value, &spec.unit),
+        },
         Value::String(word) => word,
         other => other.to_string(),
     }
@@ -125,6 +128,9 @@ pub fn shown(spec: &SignalSpec, value: f64) -> String {
 
 pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, String> {
     let word = typed.to_lowercase();
+    if let Some(label) = spec.labels.iter().find(|label| label.0.to_lowercase() == word) {
+        return Ok(label.1);
+    }
     match &spec.kind {
         SignalKind::Bool if ["true", "on", "1"].contains(&word.as_str()) => Ok(1.0),
         SignalKind::Bool if ["false", "off", "0"].contains(&word.as_str()) => Ok(0.0),
@@ -140,9 +146,14 @@ pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, String> {
                 advice(typed, words.iter().map(String::as_str))
             )),
         },
-        _ => Dimension::of_symbol(&spec.unit)
-            .unwrap_or(RATIO)
-            .parse(typed)
-            .map_err(|error| format!("{}; {}", error.cause, error.fix)),
+        _ => match Dimension::of_symbol(&spec.unit) {
+            Some(dimension) => dimension.parse(typed),
+            // A unit of a device file's own, such as dBm.
+            None => RATIO.parse(typed.strip_suffix(&spec.unit).unwrap_or(typed)),
+        }
+        .map_err(|error| match spec.labels.as_slice() {
+            [] => format!("{}; {}", error.cause, error.fix),
+            labels => format!("{}; {}", error.cause, advice(typed, labels.iter().map(|label| &*label.0))),
+        }),
     }
 }

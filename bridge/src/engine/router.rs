@@ -26,8 +26,11 @@ impl Pass<'_> {
             (&layout.ports[port].channels[channel].protocol, &layout.ports[port].channels[channel].members);
         let (to, from) =
             (protocol.address(bytes, Direction::ToUnit), protocol.address(bytes, Direction::FromUnit));
-        let is_sender = |member: &Member| {
-            damage.is_none() && layout.link(*member).address.map(Address::Unit) == Some(from)
+        // Where requests and replies carry the same address, only an open request tells them apart.
+        let is_sender = |&member: &Member| {
+            damage.is_none()
+                && layout.link(member).address.map(Address::Unit) == Some(from)
+                && (from != to || self.is_awaited(member, bytes))
         };
         let sender = members.iter().copied().find(is_sender);
         let receiver = members.iter().copied().find(|&member| self.is_addressed(member, to));
@@ -121,7 +124,7 @@ impl Pass<'_> {
                 self.write_to_real(unit, frame)
             }
             (Voice::ToReal, ..) => self.queue_own_request(Member { unit, link }, frame),
-            (_, Some(original), _) => self.note_twin_said(original, frame),
+            (_, Some(original), _) => self.note_twin_said(original, frame, delay.is_some()),
             (Voice::Reply(via), _, Some(delay)) => self.hold(via, Purpose::ModelReply, frame, delay),
             _ if self.mode(unit) != Mode::Virtual => {}
             _ => {

@@ -68,7 +68,7 @@ impl WordPointer {
 
 /// The bus itself marks where a transaction begins and ends.
 #[derive(Serialize, Deserialize)]
-struct Whole;
+pub struct Whole;
 
 impl Framer for Whole {
     fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool {

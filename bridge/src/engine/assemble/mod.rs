@@ -207,6 +207,7 @@ impl<'a> Assembly<'a> {
     /// The quantity in `unit` that is called `name`, or without a unit the boolean. A line may go by its port's name.
     fn find_signal(&mut self, place: Place, key: &str, name: &str, unit: Option<&str>) -> Option<SignalId> {
         let fits = |signal: &SignalSpec| match unit {
+            Some(InputSpec::ANY_UNIT) => true,
             Some(symbol) => signal.kind == SignalKind::Real && signal.unit == symbol,
             None => signal.kind == SignalKind::Bool,
         };

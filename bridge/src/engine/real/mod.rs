@@ -21,6 +21,8 @@ use super::state::Mode;
 
 /// Requests that may be awaiting one real unit.
 const MOST_PENDING: usize = 32;
+/// Kinds of unprompted frame that can be compared with a twin's at once.
+const MOST_KINDS: usize = 32;
 
 /// A frame of a transaction that is followed. Longer ones are only forwarded.
 type Kept = heapless::Vec<u8, 320>;
@@ -102,6 +104,8 @@ pub struct RealState {
     released_at: Time,
     wake_at: Option<Time>,
     twin_said: Option<Kept>,
+    /// The twin's latest unprompted frame of each kind.
+    twin_streamed: Vec<Kept>,
     /// On SPI and I2C: whether it answered the last poll.
     pub answers_polls: bool,
     pub report: Box<ShadowReport>,
@@ -112,6 +116,7 @@ pub struct RealState {
 impl RealState {
     pub fn reserve(&mut self, signals: usize) {
         self.bands.resize(signals, [shadow::Band::at(0.0); 2]);
+        self.twin_streamed.reserve(MOST_KINDS - self.twin_streamed.len());
         self.pending.reserve(MOST_PENDING - self.pending.len());
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use flatbridge_models::{Direction, Field, Fields, Link, SignalKind, Time, Value, Wire};
 use serde::{Deserialize, Serialize};
 
-use super::{Kept, Pending, RealState};
+use super::{Kept, MOST_KINDS, Pending, RealState};
 use crate::engine::layout::Member;
 use crate::engine::state::{Life, Mode};
 use crate::engine::{Pass, Voice};
@@ -57,7 +57,7 @@ struct Suspect {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Comparison {
-    pub name: heapless::String<32>,
+    pub name: heapless::String<80>,
     pub unit: heapless::String<16>,
     pub samples: u64,
     pub departures: u64,
@@ -143,6 +143,7 @@ impl Pass<'_> {
     pub(in crate::engine) fn restart_shadow(&mut self, unit: usize) {
         let Some(twin) = self.twin_of(unit) else { return };
         let now = self.state.now;
+        self.state.reals[unit].twin_streamed.clear();
         *self.state.reals[unit].report =
             ShadowReport { since: now, band_since: now, ..ShadowReport::default() };
 
@@ -165,15 +166,22 @@ impl Pass<'_> {
         }
     }
 
-    pub(in crate::engine) fn note_twin_said(&mut self, unit: usize, bytes: &[u8]) {
-        self.state.reals[unit].twin_said = Kept::from_slice(bytes).ok();
+    pub(in crate::engine) fn note_twin_said(&mut self, unit: usize, bytes: &[u8], is_reply: bool) {
+        let (Ok(frame), state) = (Kept::from_slice(bytes), &mut self.state.reals[unit]) else { return };
+        if !is_reply {
+            let (said, protocol) = (&mut state.twin_streamed, &self.layout.units[unit].links[0].protocol);
+            said.retain(|earlier| !protocol.is_same_kind(earlier, bytes));
+            said.drain(..said.len().saturating_sub(MOST_KINDS - 1));
+            said.push(frame.clone());
+        }
+        state.twin_said = Some(frame);
     }
 
     pub(super) fn ask_twin(&mut self, unit: usize, request: &[u8]) -> Option<Kept> {
         let twin = self.twin_of(unit).filter(|&twin| self.is_running(twin))?;
-        let unprompted = self.state.reals[unit].twin_said.take();
+        self.state.reals[unit].twin_said = None;
         self.call(twin, |model, cx| model.receive(cx, Link(0), request));
-        std::mem::replace(&mut self.state.reals[unit].twin_said, unprompted)
+        self.state.reals[unit].twin_said.take()
     }
 
     pub(in crate::engine) fn write_to_twin(&mut self, unit: usize, written: &[u8], read: &mut [u8]) {
@@ -199,18 +207,18 @@ impl Pass<'_> {
                 .map_or((latency, latency), |(least, most)| (least.min(latency), most.max(latency))),
         );
         match &pending.expected {
-            Some(expected) => self.compare_frames(pending.via, reply, expected),
+            Some(expected) => self.compare_frames(pending.via, &pending.request, reply, expected),
             None => report.unexpected += 1,
         }
     }
 
     /// Against the twin's latest frame of the same kind.
     pub(super) fn compare_unprompted(&mut self, member: Member, frame: &[u8]) {
-        let expected =
-            self.twin_of(member.unit).and_then(|_| self.state.reals[member.unit].twin_said.clone());
-        let protocol = &self.layout.link(member).protocol;
-        if let Some(expected) = expected.filter(|expected| protocol.is_same_kind(expected, frame)) {
-            self.compare_frames(member, frame, &expected);
+        let (protocol, said) =
+            (&self.layout.link(member).protocol, &self.state.reals[member.unit].twin_streamed);
+        let expected = said.iter().find(|expected| protocol.is_same_kind(expected, frame)).cloned();
+        if let Some(expected) = self.twin_of(member.unit).and(expected) {
+            self.compare_frames(member, &[], frame, &expected);
         }
     }
 
@@ -236,7 +244,7 @@ impl Pass<'_> {
         self.models = models;
     }
 
-    fn compare_frames(&mut self, member: Member, real: &[u8], expected: &[u8]) {
+    fn compare_frames(&mut self, member: Member, request: &[u8], real: &[u8], expected: &[u8]) {
         let protocol = &self.layout.link(member).protocol;
         self.state.reals[member.unit].report.frames += 1;
         let mut compare = |field: Field| {
@@ -247,11 +255,11 @@ impl Pass<'_> {
                 }
             };
             if !field.is_incidental {
-                protocol.decode(expected, Direction::FromUnit, &mut Fields(&mut find));
+                protocol.decode_reply(request, expected, &mut Fields(&mut find));
                 self.compare_field(member.unit, field, model);
             }
         };
-        protocol.decode(real, Direction::FromUnit, &mut Fields(&mut compare));
+        protocol.decode_reply(request, real, &mut Fields(&mut compare));
     }
 
     fn compare_field(&mut self, unit: usize, field: Field, model: Reading) {

@@ -201,6 +201,13 @@ impl Pass<'_> {
         }
     }
 
+    /// Whether this frame answers a request that a real unit has been sent.
+    pub(in crate::engine) fn is_awaited(&self, member: Member, bytes: &[u8]) -> bool {
+        let protocol = &self.layout.link(member).protocol;
+        let mut pending = self.state.reals[member.unit].pending.iter();
+        pending.any(|pending| pending.sent_at().is_some() && protocol.answers(&pending.request, bytes))
+    }
+
     /// Something other than the model has spoken with a unit's address.
     pub(in crate::engine) fn hear_real(&mut self, member: Member, port: usize, bytes: &[u8]) {
         let (unit, now, protocol) = (member.unit, self.state.now, &self.layout.link(member).protocol);
@@ -221,18 +228,18 @@ impl Pass<'_> {
         }
         if state.owed.0 > 0 && now < state.owed.1 {
             state.owed.0 -= 1;
-            return self.forward_from_real(member, bytes, true);
+            return self.forward_from_real(member, Some(&[]), bytes);
         }
         match found.and_then(|index| state.pending.remove(index)) {
-            Some(Pending { own_attempts: Some(_), .. }) => {
+            Some(Pending { own_attempts: Some(_), request, .. }) => {
                 self.state.units[unit].status.is_unconfirmed = false;
                 let is_playing = is_real && !state.phase.is_handing_over();
-                self.learn(member, bytes, is_playing);
+                self.learn(member, &request, bytes, is_playing);
             }
             Some(pending) => {
-                self.forward_from_real(pending.via, bytes, true);
+                self.forward_from_real(pending.via, Some(&pending.request), bytes);
                 self.compare_reply(&pending, bytes);
-                self.learn(member, bytes, is_real);
+                self.learn(member, &pending.request, bytes, is_real);
                 if !protocol.is_refusal(bytes) {
                     self.tell_model(Voice::Muted, pending.via, &pending.request);
                 }
@@ -263,11 +270,11 @@ impl Pass<'_> {
         }
         if is_real {
             for link in (0..self.layout.units[unit].links.len()).map(Link) {
-                self.forward_from_real(Member { unit, link }, bytes, false);
+                self.forward_from_real(Member { unit, link }, None, bytes);
             }
             self.compare_unprompted(member, bytes);
         }
-        self.learn(member, bytes, is_real);
+        self.learn(member, &[], bytes, is_real);
     }
 
     fn report_two_responders(&mut self, unit: usize, port: usize) {
@@ -279,9 +286,10 @@ impl Pass<'_> {
         }
     }
 
-    /// Passes a frame on to the flight computer, with any faulty signals written into it.
-    fn forward_from_real(&mut self, via: Member, bytes: &[u8], is_reply: bool) {
-        let (layout, unit) = (self.layout, via.unit);
+    /// Passes a frame on to the flight computer, with any faulty signals written into it. A reply comes with
+    /// its request, which is empty if that was not kept.
+    fn forward_from_real(&mut self, via: Member, request: Option<&[u8]>, bytes: &[u8]) {
+        let (layout, unit, is_reply) = (self.layout, via.unit, request.is_some());
         if self.real_side(unit).is_none_or(|real| real.port.is_none()) {
             return;
         }
@@ -296,7 +304,7 @@ impl Pass<'_> {
                 stored.rewrite(signals.distorted(signal, stored.read()), bytes, &mut copy);
             }
         };
-        protocol.decode(bytes, Direction::FromUnit, &mut Fields(&mut distort));
+        protocol.decode_reply(request.unwrap_or_default(), bytes, &mut Fields(&mut distort));
         if *copy != *bytes {
             protocol.repair(&mut copy, Direction::FromUnit);
         }
@@ -304,11 +312,11 @@ impl Pass<'_> {
         self.speak(via, &copy, is_reply);
     }
 
-    fn learn(&mut self, member: Member, bytes: &[u8], is_playing: bool) {
+    fn learn(&mut self, member: Member, request: &[u8], bytes: &[u8], is_playing: bool) {
         let protocol = &self.layout.link(member).protocol;
-        protocol.decode(
+        protocol.decode_reply(
+            request,
             bytes,
-            Direction::FromUnit,
             &mut Fields(&mut |field| self.learn_field(member.unit, field, is_playing)),
         );
         if is_playing {
@@ -327,6 +335,7 @@ impl Pass<'_> {
             (Value::Word(word), SignalKind::Choice(words)) => {
                 words.iter().position(|known| known == word).map(|index| index as f64)
             }
+            (Value::Word(word), _) => spec.labels.iter().find(|label| label.0 == word).map(|label| label.1),
             _ => None,
         };
         let is_possible = |value: &f64| {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flatbridge_models::{BusKind, Declaration, Direction, Fields, Rng};
+use flatbridge_models::{BusKind, Declaration, Direction, Fields, ModelType, Rng};
 
 use super::*;
 use crate::config::describe_model;
@@ -13,6 +13,18 @@ use crate::sys::heap_calls;
 const PORT: usize = 0;
 const CSP_REQUESTS: &str =
     "82206000 01020304, 82222000 00, 82226000 0F, 82222001 02 00000000, 8222A000 01 01 0001, 82252000";
+const ANTENNA_REQUESTS: &str = "82706000 0102, 8272A000 41524D, 8272E000 01, 82732000, 82712000 80078007";
+/// One for each way of framing.
+const DEVICE_FILES: [&str; 8] = [
+    "config/devices/antenna.toml",
+    "config/devices/gyro.toml",
+    "config/devices/pressure-sensor.toml",
+    "config/devices/radio.toml",
+    "config/devices/thermometer.toml",
+    "tests/data/devices/cobs.toml",
+    "tests/data/devices/ina226.toml",
+    "tests/data/devices/nsp-wheel.toml",
+];
 
 /// Frames that each model understands, with their checksums left to the protocol. The first is always answered alike.
 fn requests(model: &str, bus: BusKind) -> Vec<Vec<u8>> {
@@ -47,6 +59,18 @@ fn requests(model: &str, bus: BusKind) -> Vec<Vec<u8>> {
         ("w25q32", _) => {
             "9F 000000, 06, 06, 02 001000 A55A, 03 000FFF 000000, 05 00, 20 001000, D8 000000, 66, 99, B9, AB"
         }
+        ("antenna.toml", BusKind::Can) => ANTENNA_REQUESTS,
+        ("antenna.toml", _) => &(ANTENNA_REQUESTS.replace(',', " 00000000,") + " 00000000"),
+        ("gyro.toml", BusKind::Spi) => "8F 00, 20 31, A7 00000000000000, 27 01, 20 80",
+        ("gyro.toml", _) => "0F, 20 31, 27, 27 01, 20 80",
+        ("nsp-wheel.toml", _) => return requests("nsp-wheel", bus),
+        ("ina226.toml", _) => return requests("ina226", bus),
+        ("pressure-sensor.toml", _) => {
+            "01 03 0000 0006 0000, 01 04 0000 0004 0000, 01 06 0020 0003 0000, 01 10 0010 0002 04 0000 0005 0000, 00 06 0010 0001 0000"
+        }
+        ("radio.toml", _) => "AA55 0100 0000, AA55 0205 20A70600C8 0000, AA55 0302 C0DB 0000, AA55 0400 0000",
+        ("thermometer.toml", _) => "58, 54454D503F",
+        ("cobs.toml", _) => "01 0000, 02 03 000100 0000, 03 0000",
         _ => panic!("list some requests for {model}"),
     };
     let bytes = |frame: &str| {
@@ -66,7 +90,7 @@ struct Case {
 
 /// The unit is `u`, on port 0. The line `rail` powers it, and `line` is every other line that it has.
 fn cases() -> Vec<Case> {
-    let case = |model: &str, declaration: &Declaration, bus: Option<BusKind>| {
+    let case = |model: &str, written: &str, declaration: &Declaration, bus: Option<BusKind>| {
         let port = match bus.unwrap_or(BusKind::Can) {
             BusKind::Uart => "kind = 'uart', baud = 1843200".into(),
             other => format!("kind = '{}'", other.name()),
@@ -78,7 +102,7 @@ fn cases() -> Vec<Case> {
         let bench = format!(
             "[bench]\ntick = 100\n[plant]\naltitude = '500 km'\nrate = [0.01, 0, 0.02]\n[ports]\np = {{ {port}, pacing = false }}\n\
              rail = {{ kind = 'gpio', direction = 'in' }}\nline = {{ kind = 'gpio', direction = 'in' }}\n\
-             [units.tank]\nmodel = 'cold-gas-tank'\n[units.u]\nmodel = '{model}'\n{wiring}{}",
+             [units.tank]\nmodel = 'cold-gas-tank'\n[units.u]\nmodel = '{written}'\n{wiring}{}",
             bus.map_or("", |_| "port = 'p'")
         );
         let requests = bus.map(|bus| requests(model, bus)).unwrap_or_default();
@@ -90,15 +114,21 @@ fn cases() -> Vec<Case> {
             has_power: declaration.electrical.is_some(),
         }
     };
-    let of_model = |model| {
-        let declaration = describe_model(model, None).1;
+    let of_model = |(model, written): (ModelType, String)| {
+        let declaration = describe_model(&model, None).1;
         let buses = declaration
             .links
             .first()
             .map_or(vec![None], |link| link.kinds.iter().copied().map(Some).collect());
-        buses.into_iter().map(|bus| case(model.name(), &declaration, bus)).collect::<Vec<_>>()
+        buses.into_iter().map(|bus| case(model.name(), &written, &declaration, bus)).collect::<Vec<_>>()
     };
-    Registry::built_in().iter().flat_map(of_model).collect()
+    let from_file = |name| {
+        let path = format!("{}/../{name}", env!("CARGO_MANIFEST_DIR"));
+        (crate::device::load(&Source::read(path.as_ref()).unwrap()).unwrap(), path)
+    };
+    let registry = Registry::built_in();
+    let built_in = registry.iter().map(|model| (model.clone(), model.name().into()));
+    built_in.chain(DEVICE_FILES.map(from_file)).flat_map(of_model).collect()
 }
 
 #[derive(Clone)]
@@ -148,6 +178,10 @@ impl Case {
         let bytes: Vec<u8> = (0..rng.next_u64() % 300).map(|_| rng.next_u64() as u8).collect();
         match self.bus {
             None => Vec::new(),
+            // Nothing marks the start of a COBS frame, so its sender must end the noise.
+            Some(BusKind::Uart) if self.name.starts_with("cobs") => {
+                vec![Input::Bytes([bytes, vec![0]].concat())]
+            }
             Some(BusKind::Uart) => vec![Input::Bytes(bytes)],
             Some(BusKind::Can) => {
                 let (id, extended) = ((rng.next_u64() >> 35) as u32, bytes.len().is_multiple_of(2));

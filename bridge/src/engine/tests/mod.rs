@@ -1,6 +1,7 @@
 //! The engine in virtual time, built from bench files as users write them.
 
 mod conformance;
+mod device_files;
 mod drivers;
 mod environment;
 mod faults;

@@ -1,0 +1,90 @@
+//! Expressions, compiled to trees that are evaluated without allocating.
+
+/// Something that an expression reads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leaf {
+    Signal(usize),
+    /// Another unit's signal.
+    Outside(usize),
+    /// Of the request in hand.
+    Field(usize),
+    /// A counter.
+    Cell(usize),
+    /// Of an array's item.
+    Index,
+    Time,
+    Uptime,
+    Running,
+}
+
+pub type Reader<'a> = &'a dyn Fn(Leaf) -> f64;
+
+#[derive(Clone, Debug)]
+pub enum Expression {
+    Number(f64),
+    Leaf(Leaf),
+    One(fn(f64) -> f64, Box<Self>),
+    Two(fn(f64, f64) -> f64, Box<[Self; 2]>),
+    /// The first says which of the others, from 0. Past them it is zero.
+    Pick(Vec<Self>),
+    /// The first, along straight lines between the points that the others give in pairs.
+    Interpolate(Vec<Self>),
+}
+
+impl Expression {
+    pub fn evaluate(&self, read: Reader) -> f64 {
+        match self {
+            Self::Number(number) => *number,
+            Self::Leaf(leaf) => read(*leaf),
+            Self::One(function, a) => function(a.evaluate(read)),
+            Self::Two(function, both) => function(both[0].evaluate(read), both[1].evaluate(read)),
+            Self::Pick(parts) => index(parts[0].evaluate(read), parts.len() - 1)
+                .map_or(0.0, |chosen| parts[1 + chosen].evaluate(read)),
+            Self::Interpolate(parts) => {
+                let (x, mut before) = (parts[0].evaluate(read), None);
+                for [x1, y1] in
+                    parts[1..].as_chunks().0.iter().map(|[x, y]| [x, y].map(|it| it.evaluate(read)))
+                {
+                    if x <= x1 {
+                        return before.map_or(y1, |(x0, y0)| y0 + (y1 - y0) * (x - x0) / (x1 - x0));
+                    }
+                    before = Some((x1, y1));
+                }
+                before.map_or(0.0, |last| last.1)
+            }
+        }
+    }
+
+    pub fn constant(&self) -> Option<f64> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
+
+    fn parts(&self) -> &[Self] {
+        match self {
+            Self::Number(_) | Self::Leaf(_) => &[],
+            Self::One(_, part) => std::slice::from_ref(part),
+            Self::Two(_, parts) => &parts[..],
+            Self::Pick(parts) | Self::Interpolate(parts) => parts,
+        }
+    }
+
+    /// Works it out now, if its parts are all known.
+    pub fn folded(self) -> Self {
+        let is_known =
+            !matches!(self, Self::Leaf(_)) && self.parts().iter().all(|part| part.constant().is_some());
+        if is_known { Self::Number(self.evaluate(&|_| 0.0)) } else { self }
+    }
+
+    pub fn leaves(&self) -> Vec<Leaf> {
+        if let Self::Leaf(leaf) = self {
+            vec![*leaf]
+        } else {
+            self.parts().iter().flat_map(Self::leaves).collect()
+        }
+    }
+}
+
+/// `value` as a place among `count` things.
+pub fn index(value: f64, count: usize) -> Option<usize> {
+    (0.0..count as f64).contains(&value).then_some(value as usize)
+}

@@ -1,0 +1,76 @@
+//! Requests that cannot be told apart.
+
+use flatbridge_models::{Direction, Frame};
+
+use super::Compiler;
+use crate::device::frame::Framing;
+use crate::device::layout::Layout;
+use crate::device::slot::{Form, Source};
+use crate::text::hex;
+
+/// A frame of `base` that has the marks by which `other` is known. Each comes with a frame of its own.
+fn overlay(base: &Frame, (other, others): (&Layout, &Frame)) -> Frame {
+    let mut frame = base.clone();
+    frame.put(others.get(base.len()..).unwrap_or_default());
+    for slot in &other.slots {
+        match (&slot.form, &slot.source, slot.place) {
+            (Form::Literal(bytes), _, Some(place)) => {
+                frame[place / 8..][..bytes.len()].copy_from_slice(bytes)
+            }
+            (Form::Number(bits), Source::Constant(value), Some(place)) => {
+                bits.put(&mut frame, place, slot.raw(*bits, *value))
+            }
+            _ => {}
+        }
+    }
+    frame
+}
+
+impl Compiler<'_> {
+    /// The first message that fits is taken. That is meant if it has a `when`, or if the later one is a `fallback`.
+    pub(super) fn find_ambiguities(&mut self) {
+        let device = &self.scope.description;
+        // Where nothing marks the end of a frame, one must not even begin another.
+        let is_endless = device.format.framing == Framing::Fixed
+            && device.format.length_slot(Direction::ToUnit).is_none()
+            && !device.buses.iter().all(|bus| bus.is_clocked());
+        let fits = |layout: &Layout, frame: &[u8]| {
+            if is_endless { layout.walk(frame, |_, _| {}).is_ok() } else { layout.fits(frame) }
+        };
+        let requests =
+            device.messages.iter().filter_map(|message| Some((message, message.request.as_ref()?)));
+        let requests: Vec<_> =
+            requests.map(|(message, layout)| (message, layout, layout.write(&|_| 0.0, None))).collect();
+
+        for (place, (later, b, of_b)) in requests.iter().enumerate() {
+            let clash = requests[..place].iter().find_map(|(earlier, a, of_a)| {
+                let is_meant = earlier.guard.is_some() || (later.is_fallback && !earlier.is_fallback);
+                let differ_in_length = is_endless && a.length() != b.length() && !later.is_fallback;
+                let witnesses =
+                    [of_a.clone(), of_b.clone(), overlay(of_a, (b, of_b)), overlay(of_b, (a, of_a))];
+                let witness = witnesses.into_iter().find(|frame| fits(a, frame) && fits(b, frame));
+                Some((earlier, witness.filter(|_| !is_meant || differ_in_length)?))
+            });
+            if let Some((earlier, witness)) = clash {
+                let body = &witness[device.format.header_length(Direction::ToUnit)..];
+                let example = if body.is_empty() {
+                    String::new()
+                } else {
+                    format!(", as with {}", hex(&body[..body.len().min(16)]))
+                };
+                let cause = format!(
+                    "a request for `{}` could also be one for `{}`{example}",
+                    later.name, earlier.name
+                );
+                let fix = match earlier.is_fallback {
+                    true => format!("move `{}` after the others", earlier.name),
+                    false => format!(
+                        "give each a fixed field of its own, give `{}` a `when`, or make this one a `fallback`",
+                        earlier.name
+                    ),
+                };
+                self.report.add(later.span.clone(), cause, fix);
+            }
+        }
+    }
+}

@@ -1,0 +1,379 @@
+//! The protocol of a device that speaks in messages.
+
+use std::sync::Arc;
+
+use flatbridge_models::protocols::clocked::Whole;
+use flatbridge_models::protocols::csp::{Carrier, Csp, Packet, services};
+use flatbridge_models::protocols::slip;
+use flatbridge_models::{
+    Address, BusKind, CanFrame, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire,
+};
+
+use super::description::{Description, Message};
+use super::frame::{Format, Framing, can};
+use super::layout::{Heard, Layout, Miss};
+use super::slot::{Form, Slot, Source};
+use super::splitters::{self, Found, Ruler, Splitter};
+
+pub const NOBODY: Address = Address::Unit(u32::MAX);
+const BOTH_WAYS: [Direction; 2] = [Direction::ToUnit, Direction::FromUnit];
+/// Of checksum and fixed header together: with fewer, noise too often passes for a frame.
+const UNMISTAKABLE_BITS: usize = 16;
+
+#[derive(Clone)]
+pub struct Language {
+    description: Arc<Description>,
+    bus: BusKind,
+    name: String,
+    /// On CAN, where it has none of its own, the lowest identifier that it sends stands for it.
+    pub address: Option<u32>,
+    /// For each direction: the identifiers on CAN, and the longest frame of all and of the unmistakable ones.
+    keys: [Vec<u32>; 2],
+    longest: [usize; 2],
+    unmistakable: [usize; 2],
+}
+
+impl Message {
+    pub fn layout(&self, direction: Direction) -> Option<&Layout> {
+        if direction == Direction::ToUnit { self.request.as_ref() } else { self.answer.as_ref() }
+    }
+}
+
+impl Language {
+    pub fn new(description: &Arc<Description>, bus: BusKind) -> Self {
+        let Description { format, messages, name, .. } = &**description;
+        let layouts = |direction| {
+            messages.iter().filter_map(move |message| Some((message, message.layout(direction)?)))
+        };
+        let keys = BOTH_WAYS.map(|direction| {
+            let blanks = layouts(direction).filter(|_| format.framing == Framing::Can);
+            let mut keys: Vec<u32> =
+                blanks.filter_map(|(_, layout)| can::key(&layout.write(&|_| 0.0, None))).collect();
+            keys.sort_unstable();
+            keys
+        });
+        let longest = |direction, with_fallbacks: bool| {
+            let lengths = layouts(direction).filter(|(message, _)| with_fallbacks || !message.is_fallback);
+            let lengths = lengths.map(|(message, layout)| layout.length().filter(|_| !message.is_fallback));
+            lengths
+                .map(|length| length.map_or(Frame::CAPACITY, |it| it + format.tail_length()))
+                .max()
+                .unwrap_or(0)
+        };
+        let unmistakable = BOTH_WAYS.map(|direction| {
+            let is_fixed = |slot: &&Slot| {
+                matches!((&slot.form, &slot.source), (Form::Literal(_), _) | (_, Source::Constant(_)))
+            };
+            let fixed: usize =
+                format.header(direction).slots.iter().filter(is_fixed).filter_map(|slot| slot.width()).sum();
+            // A run of bytes may well hold a whole frame.
+            let mut slots =
+                layouts(direction).filter(|it| !it.0.is_fallback).flat_map(|(_, layout)| &layout.slots);
+            let is_safe = !slots.any(|slot| matches!(slot.form, Form::Run { is_text: false, .. }))
+                && format
+                    .checksum
+                    .as_ref()
+                    .is_some_and(|checksum| checksum.strength() + fixed >= UNMISTAKABLE_BITS);
+            if is_safe { longest(direction, false).min(128) } else { 0 }
+        });
+        let (address, name) = match (&format.framing, keys[1].first()) {
+            (Framing::Can, Some(&key)) => (Some(key), format!("can {key:X}")),
+            (Framing::Can, None) => (Some(0), format!("{name} {:X}", keys[0].first().unwrap_or(&0))),
+            _ if bus.is_clocked() => (description.address, bus.name().into()),
+            (Framing::Csp(_), _) => (description.address, String::new()),
+            _ => (
+                description.address.filter(|_| format.address_slot(Direction::ToUnit).is_some()),
+                name.clone(),
+            ),
+        };
+        let longest = BOTH_WAYS.map(|direction| longest(direction, true));
+        let mut language =
+            Self { description: description.clone(), bus, name, address, keys, longest, unmistakable };
+        if let Some(csp) = language.csp() {
+            language.name = csp.framing().into();
+        }
+        language
+    }
+
+    fn format(&self) -> &Format {
+        &self.description.format
+    }
+
+    pub fn csp(&self) -> Option<Csp> {
+        let Framing::Csp(version) = self.format().framing else { return None };
+        let carrier = if self.bus == BusKind::Can { Carrier::Can } else { Carrier::Kiss };
+        Some(Csp {
+            carrier,
+            version,
+            port_replies: |_| false,
+            decode_payload: |_, rest, _, fields| fields.rest(rest),
+        })
+    }
+
+    pub fn content<'a>(&self, frame: &'a [u8]) -> &'a [u8] {
+        let length = match self.csp() {
+            Some(csp) => Packet::parse(csp.version, csp.carrier.open(frame))
+                .filter(Packet::is_plain)
+                .map_or(0, |packet| self.format().header_length(Direction::ToUnit) + packet.payload.len()),
+            None => frame.len().saturating_sub(self.format().tail_length()),
+        };
+        &frame[..length]
+    }
+
+    /// The messages that a frame may be, in the order of the file.
+    pub fn readings<'a>(
+        &'a self,
+        frame: &'a [u8],
+        direction: Direction,
+    ) -> impl Iterator<Item = (&'a Message, Heard<'a>)> {
+        let content = self.content(frame);
+        self.description.messages.iter().filter_map(move |message| {
+            Some((message, Heard(message.layout(direction).filter(|layout| layout.fits(content))?, content)))
+        })
+    }
+
+    /// Makes a whole frame of its content.
+    pub fn seal(&self, mut frame: Frame, direction: Direction) -> Frame {
+        match self.csp() {
+            Some(csp) => {
+                let has_crc =
+                    frame.get(self.format().header_length(direction) - 1).is_some_and(|flags| flags & 1 == 1);
+                frame.truncate(Frame::CAPACITY - 16);
+                frame.put(&[0; 4][..4 * usize::from(has_crc)]);
+                frame = csp.carrier.wrap(csp.version, frame);
+            }
+            None => self.format().close(&mut frame, direction),
+        }
+        self.repair(&mut frame, direction);
+        frame
+    }
+
+    /// Returns whether there was nothing to mend.
+    fn mend(&self, frame: &mut [u8], direction: Direction) -> bool {
+        let (format, length) = (self.format(), self.content(frame).len());
+        let layouts = self.description.messages.iter().filter_map(|message| message.layout(direction));
+        let has_checksum =
+            |layout: &&Layout| layout.slots.iter().any(|slot| matches!(slot.source, Source::Checksum(_)));
+        let layout = layouts.filter(has_checksum).find(|layout| layout.fits(&frame[..length]));
+        let were_right = layout.is_none_or(|layout| layout.repair(&mut frame[..length]));
+        let end = frame.len().saturating_sub(format.trailer.len());
+        format.checksum.as_ref().is_none_or(|checksum| checksum.repair(&mut frame[..end])) && were_right
+    }
+
+    /// Whether others may be on its wire, whose replies it then hears too.
+    fn shares_a_wire(&self) -> bool {
+        self.address.is_some() && self.unmistakable[Direction::ToUnit as usize] > 0
+    }
+
+    fn is_known(&self, frame: &[u8], direction: Direction) -> bool {
+        self.readings(frame, direction).any(|(message, _)| !message.is_fallback)
+    }
+
+    fn reply_to<'a>(&'a self, request: &'a [u8], reply: &'a [u8]) -> Option<(&'a Message, Heard<'a>)> {
+        let content = self.content(reply);
+        self.readings(request, Direction::ToUnit).find_map(|(message, _)| {
+            Some((message, Heard(message.answer.as_ref().filter(|layout| layout.fits(content))?, content)))
+        })
+    }
+}
+
+impl Ruler for Language {
+    fn lengths(&self, front: &[u8], own: Direction, each: &mut dyn FnMut(Option<usize>) -> bool) {
+        let (format, others) = (
+            self.format(),
+            (own == Direction::ToUnit && self.shares_a_wire()).then_some(Direction::FromUnit),
+        );
+        for direction in [own].into_iter().chain(others) {
+            let mut offer = |walked: Result<usize, Miss>| {
+                let length = walked.map(|length| length.saturating_add(format.tail_length()));
+                length != Err(Miss::Wrong)
+                    && length.ok().is_none_or(|it| it <= self.longest[direction as usize])
+                    && each(length.ok())
+            };
+            let mut layouts =
+                self.description.messages.iter().filter_map(|message| message.layout(direction));
+            let is_done = match format.length_slot(direction) {
+                // With no checksum, only a message that it knows can vouch for a length.
+                Some(_)
+                    if format.checksum.is_none()
+                        && layouts.all(|it| it.walk(front, |_, _| {}) == Err(Miss::Wrong)) =>
+                {
+                    false
+                }
+                Some(slot) => offer(format.header(direction).walk(front, |_, _| {}).and_then(|header| {
+                    let body = slot.value_in(front).filter(|body| *body >= 0.0).ok_or(Miss::Wrong)?;
+                    Ok(header.saturating_add(body as usize))
+                })),
+                None => layouts.any(|layout| offer(layout.walk(front, |_, _| {}))),
+            };
+            if is_done {
+                return;
+            }
+        }
+    }
+
+    fn damage(&self, frame: &[u8], direction: Direction) -> Option<Damage> {
+        if frame.len() < self.format().tail_length() || !frame.ends_with(&self.format().trailer) {
+            return Some(Damage::Malformed);
+        }
+        (!self.mend(&mut Frame::from(frame), direction)).then_some(Damage::Checksum)
+    }
+
+    fn longest_unmistakable(&self, direction: Direction) -> usize {
+        self.unmistakable[direction as usize]
+    }
+}
+
+impl Protocol for Language {
+    fn framing(&self) -> &str {
+        &self.name
+    }
+
+    fn framer(&self, direction: Direction) -> Box<dyn Framer> {
+        let language = self.clone();
+        let judge = move |frame: &[u8]| language.damage(frame, direction);
+        match (&self.format().framing, self.csp()) {
+            _ if self.bus.is_clocked() => Box::new(Whole),
+            (_, Some(csp)) => csp.framer(direction),
+            (Framing::Delimited { end, is_line }, _) => splitters::delimited(end.clone(), *is_line, judge),
+            (Framing::Slip, _) => splitters::slip(judge),
+            (Framing::Cobs, _) => splitters::cobs(judge),
+            (Framing::Can, _) => {
+                let keys = self.keys.concat();
+                Box::new(Splitter((), move |_: &mut (), wire: Wire, found: Found| {
+                    let Wire::Can(frame @ CanFrame { remote: false, .. }) = wire else { return false };
+                    let frame = can::flatten(frame);
+                    let is_its = can::key(&frame).is_some_and(|key| keys.contains(&key));
+                    is_its.then(|| found(&frame, judge(&frame))).is_some()
+                }))
+            }
+            _ => splitters::measured(self.clone(), direction),
+        }
+    }
+
+    fn encode(&self, frame: &[u8], direction: Direction, sequence: u64, wire: &mut dyn FnMut(Wire)) {
+        match (&self.format().framing, self.csp()) {
+            (_, Some(csp)) => csp.encode(frame, direction, sequence, wire),
+            (Framing::Delimited { end, .. }, _) => {
+                let line: heapless::Vec<u8, { 2 * Frame::CAPACITY }> =
+                    frame.iter().chain(end).copied().collect();
+                wire(Wire::Bytes(&line));
+            }
+            (Framing::Slip, _) => slip::encode(frame, wire),
+            (Framing::Cobs, _) => splitters::stuff(frame, wire),
+            (Framing::Can, _) => can::unflatten(frame).iter().for_each(|frame| wire(Wire::Can(frame))),
+            _ => wire(Wire::Bytes(frame)),
+        }
+    }
+
+    fn address(&self, frame: &[u8], direction: Direction) -> Address {
+        let (Some(own), false) = (self.address, self.bus.is_clocked()) else { return Address::Everyone };
+        if let Some(csp) = self.csp() {
+            return csp.address(frame, direction);
+        } else if self.format().framing == Framing::Can {
+            let is_its =
+                can::key(frame).is_some_and(|key| self.keys[direction as usize].binary_search(&key).is_ok());
+            return if is_its { Address::Unit(own) } else { NOBODY };
+        }
+        let other_way = BOTH_WAYS[usize::from(direction == Direction::ToUnit)];
+        if !self.is_known(frame, direction) && self.is_known(frame, other_way) {
+            return NOBODY;
+        }
+        match self.format().address_slot(direction).map_or(Some(own.into()), |slot| slot.value_in(frame)) {
+            Some(address) if Some(address as u32) == self.description.broadcast => Address::Everyone,
+            address => address.map_or(NOBODY, |address| Address::Unit(address as u32)),
+        }
+    }
+
+    fn expects_reply(&self, request: &[u8]) -> bool {
+        let is_broadcast =
+            self.address.is_some() && self.address(request, Direction::ToUnit) == Address::Everyone;
+        self.csp().is_some_and(|csp| csp.expects_reply(request))
+            || (!is_broadcast && self.readings(request, Direction::ToUnit).any(|it| it.0.answer.is_some()))
+    }
+
+    /// A frame that it does not know is likelier a reply than news.
+    fn answers(&self, request: &[u8], reply: &[u8]) -> bool {
+        match self.csp() {
+            Some(csp) => csp.answers(request, reply),
+            None => {
+                self.reply_to(request, reply).is_some()
+                    || self.readings(reply, Direction::FromUnit).next().is_none()
+            }
+        }
+    }
+
+    fn is_refusal(&self, reply: &[u8]) -> bool {
+        let mut readings = self.readings(reply, Direction::FromUnit).peekable();
+        readings.peek().is_some() && readings.all(|(message, _)| message.is_refusal)
+    }
+
+    fn is_same_kind(&self, one: &[u8], other: &[u8]) -> bool {
+        match [one, other].map(|frame| self.readings(frame, Direction::FromUnit).next()) {
+            [Some((a, Heard(layout, _))), Some((b, _))] => {
+                std::ptr::eq(a, b) && layout.is_same_page(one, other)
+            }
+            _ => false,
+        }
+    }
+
+    fn repair(&self, frame: &mut [u8], direction: Direction) {
+        match self.csp() {
+            Some(csp) => csp.repair(frame, direction),
+            None => _ = self.mend(frame, direction),
+        }
+    }
+
+    fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+        let signals = |layout: &Layout, nth| {
+            let mut signals = layout.slots.iter().filter_map(|slot| {
+                if let Source::Signal(signal) = slot.source { Some(signal) } else { None }
+            });
+            signals.nth(nth)
+        };
+        let mut readings = self.readings(frame, direction);
+        // Replies that look alike and carry different signals cannot be told apart without their request.
+        let reading = readings.next().filter(|(_, Heard(layout, _))| {
+            direction == Direction::ToUnit
+                || readings
+                    .all(|(message, other)| message.is_refusal || signals(other.0, 0) == signals(layout, 0))
+        });
+        match (reading, self.csp()) {
+            (Some((message, heard)), _) => {
+                fields.add("command", Value::Word(&message.name));
+                heard.decode(fields);
+            }
+            (None, Some(csp)) => csp.decode(frame, direction, fields),
+            _ if matches!(self.format().framing, Framing::Delimited { is_line: true, .. }) => {
+                fields.add("text", Value::Text(frame));
+            }
+            _ => fields.rest(frame),
+        }
+    }
+
+    fn decode_reply(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
+        let Some((message, heard)) = self.reply_to(request, reply).filter(|_| !request.is_empty()) else {
+            return self.decode(reply, Direction::FromUnit, fields);
+        };
+        fields.add("command", Value::Word(&message.name));
+        heard.decode(fields);
+    }
+}
+
+/// What a CSP node says to a request for one of its services. `Err` is an order to reboot.
+pub fn serve_csp(csp: &Csp, node: u16, uptime: f64, frame: &[u8]) -> Result<Option<Frame>, ()> {
+    let Some(packet) = Packet::parse(csp.version, csp.carrier.open(frame)).filter(Packet::is_plain) else {
+        return Ok(None);
+    };
+    let identity = ["flatbridge", "device file", "1", "", ""];
+    let facts =
+        services::Node { identity, free_memory: 1 << 16, free_buffers: 16, uptime_seconds: uptime as u32 };
+    let mut payload = Frame::new();
+    match services::serve(&facts, packet.header.destination_port, packet.payload, &mut payload) {
+        Some(services::Served::Replied) => {
+            Ok(Some(csp.carrier.wrap(csp.version, packet.reply(node, &payload))))
+        }
+        Some(services::Served::Reboot) => Err(()),
+        None => Ok(None),
+    }
+}

@@ -1,0 +1,308 @@
+//! The fields of one frame: finding, reading and writing them.
+
+use std::fmt::Write;
+use std::ops::{Range, RangeInclusive};
+
+use flatbridge_models::{Bits, Fields, Frame};
+
+use super::expression::{Leaf, Reader};
+use super::slot::{Count, Form, Slot, Source};
+
+#[derive(Clone, Default)]
+pub struct Layout {
+    pub slots: Vec<Slot>,
+    /// In bytes, even if its fields end sooner.
+    pub least: usize,
+    /// Whether more may follow its fields.
+    pub is_open: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Miss {
+    Short,
+    Wrong,
+}
+
+/// A frame without its tail, and the layout that it fits.
+#[derive(Clone, Copy)]
+pub struct Heard<'a>(pub &'a Layout, pub &'a [u8]);
+
+impl<'a> Heard<'a> {
+    fn find(self, slot: usize) -> Option<Range<usize>> {
+        let mut found = None;
+        self.0.walk(self.1, |index, bits| found = found.take().or((index == slot).then_some(bits))).ok();
+        found
+    }
+
+    /// Of a run, how many items it has.
+    pub fn value(self, slot: usize) -> f64 {
+        self.find(slot).and_then(|bits| self.0.slots[slot].read(self.1, bits)).unwrap_or(0.0)
+    }
+
+    /// Each signal that it carries, with its value.
+    pub fn signals(self, mut each: impl FnMut(usize, f64)) {
+        let Self(layout, frame) = self;
+        let look = |index: usize, bits: Range<usize>| {
+            let slot = &layout.slots[index];
+            if let (&Source::Signal(signal), Some(value)) = (&slot.source, slot.read(frame, bits)) {
+                each(signal, value);
+            }
+        };
+        layout.walk(frame, look).ok();
+    }
+
+    pub fn decode(self, fields: &mut Fields) {
+        let Self(layout, frame) = self;
+        if let Ok(length) = layout.walk(frame, |index, bits| layout.slots[index].decode(frame, bits, fields))
+        {
+            fields.rest(
+                frame.get(length..).filter(|rest| rest.iter().any(|&byte| byte != 0)).unwrap_or_default(),
+            );
+        }
+    }
+}
+
+impl Layout {
+    fn has(&self, mut slot: usize, frame: &[u8]) -> bool {
+        while let Some((parent, values)) = &self.slots[slot].gate {
+            if !self.slots[*parent]
+                .raw_in(frame)
+                .is_some_and(|raw| values.iter().any(|range| range.contains(&raw)))
+            {
+                return false;
+            }
+            slot = *parent;
+        }
+        true
+    }
+
+    /// The cells of the counters that this frame has.
+    pub fn counters(&self, frame: &[u8]) -> impl Iterator<Item = usize> {
+        self.slots.iter().enumerate().filter_map(|(index, slot)| match slot.source {
+            Source::Counter { cell, .. } if self.has(index, frame) => Some(cell),
+            _ => None,
+        })
+    }
+
+    /// Whether two frames that fit it have the same fields.
+    pub fn is_same_page(&self, one: &[u8], other: &[u8]) -> bool {
+        (0..self.slots.len()).all(|slot| self.has(slot, one) == self.has(slot, other))
+    }
+
+    /// In bytes, if it is always the same.
+    pub fn length(&self) -> Option<usize> {
+        let end = |end: usize, slot: &Slot| Some(end.max(slot.place? + slot.width()?));
+        self.slots.iter().try_fold(0, end).map(|bits| bits.div_ceil(8).max(self.least))
+    }
+
+    fn width_in(&self, index: usize, frame: &[u8], start: usize) -> Result<usize, Miss> {
+        let (slot, later) = (&self.slots[index], &self.slots[index + 1..]);
+        let rest = frame.get(start / 8..).unwrap_or_default();
+        let leading = |most: usize, is_in: &dyn Fn(&u8) -> bool| {
+            8 * rest
+                .iter()
+                .take(if most == 0 { usize::MAX } else { most })
+                .take_while(|byte| is_in(byte))
+                .count()
+        };
+        Ok(match (&slot.form, later.first().map(|next| &next.form)) {
+            (Form::Literal(bytes), _) if rest.iter().zip(bytes).any(|(a, b)| a != b) => {
+                return Err(Miss::Wrong);
+            }
+            (Form::Literal(_) | Form::Number(_) | Form::Run { count: Count::Fixed(_), .. }, _) => {
+                slot.width().unwrap_or(0)
+            }
+            (Form::Run { item, count: Count::Slot(counter), .. }, _) => {
+                let count = self.slots[*counter].value_in(frame).ok_or(Miss::Short)?;
+                item.width * (count as usize).min(8 * Frame::CAPACITY + 1)
+            }
+            (Form::Run { is_text: true, .. }, Some(Form::Literal(next))) => {
+                8 * rest.windows(next.len()).position(|window| window == next).ok_or(Miss::Short)?
+            }
+            (Form::Run { item, .. }, _) => {
+                let taken = start + later.iter().filter_map(Slot::width).sum::<usize>();
+                (8 * frame.len()).saturating_sub(taken) / item.width * item.width
+            }
+            (Form::Decimal { width, .. }, _) => {
+                let spaces = leading(*width, &|&byte| byte == b' ') / 8;
+                let is_in = |(at, byte): &(usize, &u8)| match byte {
+                    b'e' | b'E' => rest.get(at + 1).is_some_and(|next| b"+-0123456789".contains(next)),
+                    _ => *at < spaces || b"+-.0123456789".contains(byte),
+                };
+                8 * rest
+                    .iter()
+                    .enumerate()
+                    .take(if *width == 0 { 40 } else { *width })
+                    .take_while(is_in)
+                    .count()
+            }
+            (Form::Hex { width }, _) => leading(*width, &u8::is_ascii_hexdigit),
+            (Form::Word, _) => {
+                let begins = |word: &&[u8]| {
+                    rest.get(..word.len()).is_some_and(|front| front.eq_ignore_ascii_case(word))
+                };
+                8 * slot
+                    .kind
+                    .words()
+                    .iter()
+                    .map(|word| word.0.as_bytes())
+                    .filter(begins)
+                    .map(<[u8]>::len)
+                    .max()
+                    .unwrap_or(0)
+            }
+        })
+    }
+
+    /// Tells of each slot's bits for as long as `frame` fits, and returns the length that it should have.
+    pub fn walk(&self, frame: &[u8], mut each: impl FnMut(usize, Range<usize>)) -> Result<usize, Miss> {
+        let (mut cursor, mut end) = (0, 0);
+        for (index, slot) in self.slots.iter().enumerate().filter(|&(index, _)| self.has(index, frame)) {
+            let start = slot.place.unwrap_or(cursor);
+            cursor = start + self.width_in(index, frame, start)?;
+            if cursor > 8 * frame.len() {
+                return Err(Miss::Short);
+            } else if !slot.accepts(frame, start..cursor) {
+                return Err(Miss::Wrong);
+            }
+            each(index, start..cursor);
+            end = end.max(cursor);
+        }
+        Ok(end.div_ceil(8).max(self.least))
+    }
+
+    pub fn fits(&self, frame: &[u8]) -> bool {
+        self.walk(frame, |_, _| {})
+            .is_ok_and(|length| length == frame.len() || (self.is_open && length < frame.len()))
+    }
+
+    /// A frame without its tail. Lengths and checksums are left at zero.
+    pub fn write(&self, read: Reader, request: Option<Heard>) -> Frame {
+        let mut pen = Pen { frame: Frame::new(), cursor: 0 };
+        pen.reach(8 * self.least);
+        for (index, slot) in self.slots.iter().enumerate() {
+            if self.has(index, &pen.frame) {
+                pen.cursor = slot.place.unwrap_or(pen.cursor);
+                self.write_slot(slot, &mut pen, read, request);
+            }
+        }
+        pen.frame
+    }
+
+    fn write_slot(&self, slot: &Slot, pen: &mut Pen, read: Reader, request: Option<Heard>) {
+        let echoed = match (&slot.source, request) {
+            (&Source::Echo(other), Some(heard)) => {
+                heard.find(other).map(|at| (&heard.0.slots[other], heard.1, at))
+            }
+            _ => None,
+        };
+        let value = |item: usize| match &slot.source {
+            Source::Free(value) | Source::Constant(value) => *value,
+            Source::Signal(signal) => read(Leaf::Signal(*signal)),
+            Source::Formula(formula) => {
+                formula.evaluate(&|leaf| if leaf == Leaf::Index { item as f64 } else { read(leaf) })
+            }
+            Source::Echo(_) => {
+                echoed.clone().and_then(|(other, frame, at)| other.read(frame, at)).unwrap_or(0.0)
+            }
+            Source::Counter { cell, values } => {
+                nth(values, read(Leaf::Cell(*cell)) as u64) as f64 * slot.scale + slot.offset
+            }
+            Source::Address(address) => (*address).into(),
+            Source::Checksum(_) | Source::Length => slot.offset,
+        };
+        // An echo keeps its very bits, of which a float would hold only 53.
+        let raw = |bits: Bits, item: usize| match &echoed {
+            Some((other, frame, at)) if matches!(slot.form, Form::Run { .. }) || other.is_like(slot) => {
+                bits.get(&frame[..at.end.div_ceil(8)], at.start + item * bits.width).unwrap_or(0)
+            }
+            _ => slot.raw(bits, value(item)),
+        };
+        match &slot.form {
+            Form::Literal(bytes) => bytes.iter().for_each(|&byte| pen.put(Bits::BYTE, byte.into())),
+            Form::Number(bits) => pen.put(*bits, raw(*bits, 0)),
+            Form::Run { item, count, .. } => {
+                let count = match count {
+                    Count::Fixed(count) => *count,
+                    Count::Slot(counter) => self.slots[*counter].value_in(&pen.frame).unwrap_or(0.0) as usize,
+                    Count::Computed(count) => count.evaluate(read) as usize,
+                    Count::Rest => echoed.as_ref().map_or(0, |found| found.2.len() / item.width),
+                };
+                (0..count.min(8 * Frame::CAPACITY / item.width))
+                    .for_each(|nth| pen.put(*item, raw(*item, nth)));
+            }
+            &Form::Decimal { width, places } => {
+                let step = libm::pow(10.0, places as f64);
+                let rounded = libm::round(slot.counts(value(0)) * step) / step + 0.0;
+                write!(pen, "{rounded:0width$.places$}").unwrap_or_default();
+            }
+            &Form::Hex { width } => {
+                let bits = Bits { width: if width == 0 { 64 } else { 4 * width }, ..Bits::BYTE };
+                write!(pen, "{:0width$X}", slot.raw(bits, value(0))).unwrap_or_default();
+            }
+            Form::Word => {
+                let word = slot.kind.words().get(value(0) as usize);
+                pen.write_str(word.map_or("", |word| &word.0)).unwrap_or_default();
+            }
+        }
+    }
+
+    /// Rewrites each checksum that is one of its fields. Returns whether they were all right.
+    pub fn repair(&self, frame: &mut [u8]) -> bool {
+        let mut was_right = true;
+        for (index, slot) in self.slots.iter().enumerate() {
+            let (Source::Checksum(checksum), Some((bits, place))) = (&slot.source, slot.fixed()) else {
+                continue;
+            };
+            let (Some(stated), true) = (bits.get(frame, place), self.has(index, frame)) else { continue };
+            bits.put(frame, place, 0);
+            let own = place.div_ceil(8)..(place + bits.width) / 8;
+            let parts =
+                if own.is_empty() { [&*frame, &[]] } else { [&frame[..own.start], &frame[own.end..]] };
+            let right = checksum.of(parts) & bits.mask();
+            bits.put(frame, place, right);
+            was_right &= stated == right;
+        }
+        was_right
+    }
+}
+
+/// The values of these ranges, over and over.
+fn nth(ranges: &[RangeInclusive<u64>], count: u64) -> u64 {
+    let size = |range: &RangeInclusive<u64>| u128::from(range.end() - range.start()) + 1;
+    let mut left = u128::from(count) % ranges.iter().map(size).sum::<u128>().max(1);
+    for range in ranges {
+        match left.checked_sub(size(range)) {
+            Some(rest) => left = rest,
+            None => return range.start() + left as u64,
+        }
+    }
+    0
+}
+
+struct Pen {
+    frame: Frame,
+    cursor: usize,
+}
+
+impl Pen {
+    fn reach(&mut self, bit: usize) {
+        let missing = bit.div_ceil(8).min(Frame::CAPACITY).saturating_sub(self.frame.len());
+        self.frame.put(&[0; Frame::CAPACITY][..missing]);
+    }
+
+    /// Where fields overlap, as they may in a DBC file, a bit is set if either sets it.
+    fn put(&mut self, bits: Bits, raw: u64) {
+        self.reach(self.cursor + bits.width);
+        let before = bits.get(&self.frame, self.cursor).unwrap_or(0);
+        bits.put(&mut self.frame, self.cursor, before | raw);
+        self.cursor += bits.width;
+    }
+}
+
+impl Write for Pen {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        text.bytes().for_each(|byte| self.put(Bits::BYTE, byte.into()));
+        Ok(())
+    }
+}

@@ -1,0 +1,197 @@
+//! Modbus RTU. A frame is an address, a function, data and a CRC.
+//!
+//! The standard ends a frame with a silence, which no pseudo-terminal or USB adapter keeps. So its length is worked
+//! out from its function.
+
+use std::sync::Arc;
+
+use crc::{CRC_16_MODBUS, Crc};
+use flatbridge_models::{Address, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
+
+use super::description::Description;
+use super::language::NOBODY;
+use super::splitters::{self, Ruler};
+
+/// Input registers have addresses of their own. In the map they are this far up.
+pub const INPUTS: usize = 1 << 17;
+pub const MOST_READ: usize = 125;
+
+const READ_HOLDING: u8 = 3;
+const READ_INPUT: u8 = 4;
+const WRITE_ONE: u8 = 6;
+const WRITE_SEVERAL: u8 = 16;
+const REFUSED: u8 = 0x80;
+
+static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_MODBUS);
+
+#[derive(Clone, Copy)]
+pub enum Exception {
+    Function = 1,
+    Address = 2,
+    Value = 3,
+}
+
+pub enum Request<'a> {
+    Read { at: usize, length: usize },
+    Write { at: usize, data: &'a [u8] },
+}
+
+impl<'a> Request<'a> {
+    pub fn parse(frame: &'a [u8]) -> Result<Self, Exception> {
+        let &[_, function, a, b, c, d, ref rest @ .., _, _] = frame else { return Err(Exception::Function) };
+        let [at, count] = [[a, b], [c, d]].map(|word| usize::from(u16::from_be_bytes(word)));
+        match (function, count, rest) {
+            (READ_HOLDING, 1..=MOST_READ, []) => Ok(Self::Read { at, length: 2 * count }),
+            (READ_INPUT, 1..=MOST_READ, []) => Ok(Self::Read { at: at + INPUTS, length: 2 * count }),
+            (WRITE_ONE, _, []) => Ok(Self::Write { at, data: &frame[4..6] }),
+            (WRITE_SEVERAL, 1..=123, [_, data @ ..]) if data.len() == 2 * count => {
+                Ok(Self::Write { at, data })
+            }
+            (READ_HOLDING | READ_INPUT | WRITE_ONE | WRITE_SEVERAL, ..) => Err(Exception::Value),
+            _ => Err(Exception::Function),
+        }
+    }
+}
+
+fn seal(frame: &mut [u8]) {
+    if let Some((covered, crc)) = frame.split_last_chunk_mut() {
+        *crc = CRC.checksum(covered).to_le_bytes();
+    }
+}
+
+/// `outcome` is what was read, which is nothing for a write.
+pub fn reply(request: &[u8], outcome: Result<Frame, Exception>) -> Frame {
+    let mut frame = Frame::new();
+    match outcome {
+        Ok(data) if data.is_empty() => frame.put(&request[..6]),
+        Ok(data) => frame.put(&request[..2]).put(&[data.len() as u8]).put(&data),
+        Err(exception) => frame.put(&[request[0], request[1] | REFUSED, exception as u8]),
+    };
+    seal(frame.put(&[0; 2]));
+    frame
+}
+
+pub fn write_request(address: u8, at: usize, data: &[u8]) -> Frame {
+    let mut frame = Frame::from(&[address, WRITE_SEVERAL][..]);
+    frame.put(&(at as u16).to_be_bytes()).put(&[0, data.len() as u8 / 2, data.len() as u8]).put(data);
+    seal(frame.put(&[0; 2]));
+    frame
+}
+
+/// Of a frame that begins so, for every function in the standard whose length can be told. The outer `None` is no
+/// frame, and the inner one is too early to say.
+fn length(front: &[u8], direction: Direction) -> Option<Option<usize>> {
+    let Some(&function) = front.get(1) else { return Some(None) };
+    let counted_at = |place: usize| front.get(place).map(|&count| place + 3 + usize::from(count));
+    Some(match (direction, function) {
+        (Direction::ToUnit, 1..=6 | 8) | (Direction::FromUnit, 5 | 6 | 8 | 11 | 15 | 16) => Some(8),
+        (Direction::ToUnit, 7 | 11 | 12 | 17) => Some(4),
+        (Direction::ToUnit, 15 | 16) => counted_at(6),
+        (Direction::ToUnit, 23) => counted_at(10),
+        (Direction::ToUnit, 24) => Some(6),
+        (Direction::ToUnit, 43) => Some(7),
+        (Direction::FromUnit, 7 | 0x81..=0xAB) => Some(5),
+        (Direction::FromUnit, 1..=4 | 12 | 17 | 23) | (_, 20 | 21) => counted_at(2),
+        (_, 22) => Some(10),
+        _ => return None,
+    })
+}
+
+#[derive(Clone)]
+pub struct Modbus(pub Arc<Description>);
+
+impl Ruler for Modbus {
+    /// On the flight computer's wire there may also be the replies of real units.
+    fn lengths(&self, front: &[u8], direction: Direction, each: &mut dyn FnMut(Option<usize>) -> bool) {
+        let request = length(front, Direction::ToUnit).filter(|_| direction == Direction::ToUnit);
+        let reply = length(front, Direction::FromUnit);
+        // The shorter comes first. But a short reply and a zero also pass for a request, so a sensible request wins.
+        let is_sensible = matches!(front, [_, READ_HOLDING | READ_INPUT, _, _, 0, 1..=125, ..])
+            || matches!(front, [_, WRITE_SEVERAL, _, _, 0, count, bytes, ..] if count.checked_mul(2) == Some(*bytes));
+        let is_reply_first =
+            !is_sensible && reply.flatten().is_some_and(|it| it > 5 && Some(it) < request.flatten());
+        let order = if is_reply_first { [reply, request] } else { [request, reply] };
+        order.into_iter().flatten().any(each);
+    }
+
+    fn damage(&self, frame: &[u8], _: Direction) -> Option<Damage> {
+        (CRC.checksum(frame) != 0).then_some(Damage::Checksum)
+    }
+
+    fn longest_unmistakable(&self, _: Direction) -> usize {
+        32
+    }
+}
+
+impl Protocol for Modbus {
+    fn framing(&self) -> &str {
+        "modbus"
+    }
+
+    fn framer(&self, direction: Direction) -> Box<dyn Framer> {
+        splitters::measured(self.clone(), direction)
+    }
+
+    fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {
+        wire(Wire::Bytes(frame));
+    }
+
+    fn address(&self, frame: &[u8], direction: Direction) -> Address {
+        match (length(frame, direction) == Some(Some(frame.len())), frame) {
+            (true, [0, ..]) => Address::Everyone,
+            (true, &[address, ..]) => Address::Unit(address.into()),
+            _ => NOBODY,
+        }
+    }
+
+    fn expects_reply(&self, request: &[u8]) -> bool {
+        request.first() != Some(&0)
+    }
+
+    fn answers(&self, request: &[u8], reply: &[u8]) -> bool {
+        matches!((request, reply), ([to, asked, ..], [from, done, ..]) if to == from && *asked == done & !REFUSED)
+    }
+
+    fn is_refusal(&self, reply: &[u8]) -> bool {
+        reply.get(1).is_some_and(|function| function & REFUSED != 0)
+    }
+
+    fn repair(&self, frame: &mut [u8], _: Direction) {
+        seal(frame);
+    }
+
+    fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+        let (map, [_, function, data @ .., _, _]) = (&self.0.registers, frame) else {
+            return fields.rest(frame);
+        };
+        let command = match function & !REFUSED {
+            READ_HOLDING => Value::Word("READ"),
+            READ_INPUT => Value::Word("READ_INPUT"),
+            WRITE_ONE | WRITE_SEVERAL => Value::Word("WRITE"),
+            other => Value::Code(other.into()),
+        };
+        fields.add("command", command);
+        match (Request::parse(frame), direction, data) {
+            (Ok(Request::Read { at, length }), Direction::ToUnit, _) => {
+                fields.add("register", map.name_at(at));
+                fields.add("count", Value::Integer(length as u32 / 2));
+            }
+            (Ok(Request::Write { at, data }), Direction::ToUnit, _) => {
+                fields.add("register", map.name_at(at));
+                map.decode(at, data, fields);
+            }
+            (.., &[code]) if self.is_refusal(frame) => fields.add("exception", Value::Integer(code.into())),
+            _ => fields.rest(data),
+        }
+    }
+
+    fn decode_reply(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
+        match (Request::parse(request), reply) {
+            (Ok(Request::Read { at, length }), [_, _, _, data @ .., _, _]) if data.len() == length => {
+                self.decode(&reply[..4], Direction::FromUnit, fields);
+                self.0.registers.decode(at, data, fields);
+            }
+            _ => self.decode(reply, Direction::FromUnit, fields),
+        }
+    }
+}

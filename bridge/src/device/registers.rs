@@ -1,0 +1,178 @@
+//! A map of registers, and the protocol that reaches it over SPI and I2C.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use flatbridge_models::protocols::clocked::Whole;
+use flatbridge_models::{Address, BusKind, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
+
+use super::description::{Description, Statement};
+use super::layout::{Heard, Layout};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    ReadWrite,
+    ReadOnly,
+    WriteOnly,
+    WriteOneToClear,
+    ReadToClear,
+}
+
+impl Access {
+    pub fn takes_writes(self) -> bool {
+        !matches!(self, Self::ReadOnly | Self::ReadToClear)
+    }
+}
+
+pub struct Register {
+    pub name: String,
+    /// As if all registers' bytes were in one row.
+    pub bytes: Range<usize>,
+    pub access: Access,
+    pub layout: Layout,
+    pub on_write: Vec<Statement>,
+    pub on_read: Vec<Statement>,
+}
+
+#[derive(Default)]
+pub struct RegisterMap {
+    /// In the order of their addresses.
+    pub all: Vec<Register>,
+    /// Bytes at each address, and bytes in an address.
+    pub width: usize,
+    pub pointer: usize,
+    /// Whether a transaction goes on to the next register, and does not repeat the first.
+    pub increments: bool,
+    /// In the first byte: on SPI the bit that marks a read or else a write, and on either bus those with no meaning.
+    pub read_bit: u8,
+    pub write_bit: u8,
+    pub ignored_bits: u8,
+}
+
+/// The part of a transaction that falls on one register, or between two.
+pub struct Piece<'a> {
+    pub register: Option<&'a Register>,
+    /// Of the register, and of the transaction's data.
+    pub own: Range<usize>,
+    pub data: Range<usize>,
+}
+
+/// The start of a transaction.
+pub struct Head<'a> {
+    pub at: usize,
+    pub is_read: bool,
+    pub data: &'a [u8],
+}
+
+impl RegisterMap {
+    pub fn pieces(&self, at: usize, length: usize) -> impl Iterator<Item = Piece<'_>> {
+        let (mut byte, mut done) = (at * self.width, 0);
+        std::iter::from_fn(move || {
+            let next = self.all.get(self.all.partition_point(|register| register.bytes.end <= byte));
+            let register = next.filter(|register| register.bytes.contains(&byte));
+            let (from, left) = match (register, next) {
+                (Some(register), _) => (byte - register.bytes.start, register.bytes.end - byte),
+                (None, Some(next)) if self.increments => (0, next.bytes.start - byte),
+                (None, _) => (0, length),
+            };
+            let count = Some(left.min(length - done)).filter(|&count| count > 0)?;
+            byte += if self.increments { count } else { 0 };
+            done += count;
+            Some(Piece { register, own: from..from + count, data: done - count..done })
+        })
+    }
+
+    pub fn name_at(&self, at: usize) -> Value<'_> {
+        let first =
+            self.pieces(at, 1).next().filter(|piece| piece.own.start == 0).and_then(|piece| piece.register);
+        first.map_or(Value::Code(at as u16 as u32), |register| Value::Word(&register.name))
+    }
+
+    /// What `data` says, if it begins at the address `at`.
+    pub fn decode(&self, at: usize, data: &[u8], fields: &mut Fields) {
+        for piece in self.pieces(at, data.len()).take(if self.increments { usize::MAX } else { 1 }) {
+            match piece.register.filter(|register| register.bytes.len() == piece.own.len()) {
+                Some(register) => Heard(&register.layout, &data[piece.data]).decode(fields),
+                None => fields.rest(&data[piece.data]),
+            }
+        }
+    }
+
+    pub fn head<'a>(&self, bus: BusKind, written: &'a [u8]) -> Option<Head<'a>> {
+        let (address, data) = written.split_at_checked(self.pointer)?;
+        let (flags, is_read) = match (bus, self.write_bit) {
+            (BusKind::Spi, 0) => (self.read_bit, address[0] & self.read_bit != 0),
+            (BusKind::Spi, bit) => (bit, address[0] & bit == 0),
+            _ => (0, data.is_empty()),
+        };
+        let first = usize::from(address[0] & !(flags | self.ignored_bits));
+        Some(Head {
+            at: address[1..].iter().fold(first, |at, &byte| at << 8 | usize::from(byte)),
+            is_read,
+            data,
+        })
+    }
+
+    /// What a controller sends to reach this register.
+    pub fn select(&self, bus: BusKind, register: &Register, is_read: bool) -> Frame {
+        let at = (register.bytes.start / self.width) as u32;
+        let mut frame = Frame::from(&at.to_be_bytes()[4 - self.pointer..]);
+        frame[0] |= match (bus, is_read) {
+            (BusKind::Spi, true) if self.write_bit == 0 => self.read_bit,
+            (BusKind::Spi, false) => self.write_bit,
+            _ => 0,
+        };
+        // Such a bit is most often the one that asks for several bytes.
+        frame[0] |= if register.bytes.len() > self.width { self.ignored_bits } else { 0 };
+        frame
+    }
+}
+
+pub struct RegisterBus(pub Arc<Description>, pub BusKind);
+
+impl Protocol for RegisterBus {
+    fn framing(&self) -> &str {
+        self.1.name()
+    }
+
+    fn framer(&self, _: Direction) -> Box<dyn Framer> {
+        Box::new(Whole)
+    }
+
+    fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {
+        wire(Wire::Bytes(frame));
+    }
+
+    fn address(&self, _: &[u8], _: Direction) -> Address {
+        Address::Everyone
+    }
+
+    fn expects_reply(&self, written: &[u8]) -> bool {
+        self.0.registers.head(self.1, written).is_none_or(|head| head.is_read)
+    }
+
+    fn answers(&self, _: &[u8], _: &[u8]) -> bool {
+        true
+    }
+
+    fn repair(&self, _: &mut [u8], _: Direction) {}
+
+    fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+        let map = &self.0.registers;
+        let Some(head) = map.head(self.1, frame).filter(|_| direction == Direction::ToUnit) else {
+            return fields.rest(frame);
+        };
+        fields.add("command", Value::Word(if head.is_read { "READ" } else { "WRITE" }));
+        fields.add("register", map.name_at(head.at));
+        map.decode(head.at, if head.is_read { &[] } else { head.data }, fields);
+    }
+
+    fn decode_reply(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
+        let map = &self.0.registers;
+        let skipped = if self.1 == BusKind::Spi { map.pointer } else { 0 };
+        match map.head(self.1, request).filter(|head| head.is_read).zip(reply.get(skipped..)) {
+            Some((head, data)) => map.decode(head.at, data, fields),
+            None => fields.rest(reply),
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The words, numbers, units and bytes that a device file's texts are made of.
+
+use std::ops::RangeInclusive;
+
+use flatbridge_models::quantity::ALL as DIMENSIONS;
+
+const LONGEST_UNIT: usize = 16;
+
+/// A cause and a fix. The caller knows the line.
+#[derive(Debug)]
+pub struct Mistake(pub String, pub String);
+
+pub type Parsed<T> = Result<T, Mistake>;
+
+pub fn mistake<T>(cause: impl Into<String>, fix: impl Into<String>) -> Parsed<T> {
+    Err(Mistake(cause.into(), fix.into()))
+}
+
+/// A unit of measure. A value in it is `value * size + zero` in the unit `si`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Measure {
+    pub si: String,
+    pub size: f64,
+    pub zero: f64,
+}
+
+impl Measure {
+    /// One that is never converted, such as dBm.
+    pub fn own(symbol: &str) -> Self {
+        Self { si: symbol.into(), size: 1.0, zero: 0.0 }
+    }
+
+    /// Case counts, or `MW` would pass for `mW`. A symbol with two meanings, as `g` has, goes by the `wanted` unit.
+    pub fn known(typed: &str, wanted: &str) -> Option<Self> {
+        let plain = |symbol: &str| {
+            let spellings = [
+                ("µ", "u"),
+                ("μ", "u"),
+                ("°", "deg"),
+                ("²", "2"),
+                ("Ω", "ohm"),
+                ("Ohm", "ohm"),
+                ("RPM", "rpm"),
+            ];
+            spellings
+                .iter()
+                .fold(symbol.replace([' ', '^', '·'], ""), |text, (from, to)| text.replace(from, to))
+        };
+        let typed = plain(typed);
+        let found = DIMENSIONS.iter().filter_map(|dimension| {
+            let symbol = dimension.symbols().find(|symbol| plain(symbol) == typed)?;
+            let [zero, one] = [0, 1].map(|number| dimension.parse(&format!("{number} {symbol}")).ok());
+            Some(Self { si: dimension.si().into(), size: if zero? == 0.0 { one? } else { 1.0 }, zero: zero? })
+        });
+        let mut found: Vec<Self> = found.collect();
+        if found.len() > 1 {
+            found.retain(|measure| measure.si == wanted);
+        }
+        found.pop()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Scanner<'a>(&'a str);
+
+fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '.'
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self(text.trim())
+    }
+
+    pub fn rest(&self) -> &'a str {
+        self.0
+    }
+
+    fn take(&mut self, length: usize) -> &'a str {
+        let (taken, rest) = self.0.split_at(length);
+        self.0 = rest.trim_start();
+        taken
+    }
+
+    /// Takes a sign, or a whole word in any case.
+    pub fn eat(&mut self, token: &str) -> bool {
+        let is_next = self.0.split_at_checked(token.len()).is_some_and(|(front, rest)| {
+            front.eq_ignore_ascii_case(token)
+                && !(token.ends_with(is_in_name) && rest.starts_with(is_in_name))
+        });
+        self.take(if is_next { token.len() } else { 0 });
+        is_next
+    }
+
+    /// `FIRST..LAST`, or else all from zero to `most`.
+    pub fn range(&mut self, most: u64) -> Parsed<RangeInclusive<u64>> {
+        let Some(first) = self.whole() else { return Ok(0..=most) };
+        let last = self.0.starts_with("..").then(|| self.take(2)).and_then(|_| self.whole());
+        match last.filter(|last| (first..=most).contains(last)) {
+            Some(last) => Ok(first..=last),
+            None => mistake(
+                "it cannot count like that",
+                format!("write its first and last value, within 0..{most}"),
+            ),
+        }
+    }
+
+    pub fn expect(&mut self, token: &str) -> Parsed<()> {
+        if self.eat(token) { Ok(()) } else { self.unexpected(format!("put `{token}` there")) }
+    }
+
+    pub fn finish(&self, fix: &str) -> Parsed<()> {
+        if self.0.is_empty() { Ok(()) } else { self.unexpected(fix) }
+    }
+
+    pub fn unexpected<T>(&self, fix: impl Into<String>) -> Parsed<T> {
+        match self.0 {
+            "" => mistake("it ends too soon", fix),
+            rest => mistake(format!("`{}` cannot be read", rest.chars().take(30).collect::<String>()), fix),
+        }
+    }
+
+    /// A name with a `-` in it goes between backticks.
+    pub fn name(&mut self) -> Option<&'a str> {
+        let length = self.0.find(|c| !is_in_name(c)).unwrap_or(self.0.len());
+        let is_name = self.0.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+        is_name.then(|| self.take(length)).or_else(|| self.between('`', '`'))
+    }
+
+    pub fn quoted(&mut self) -> Option<&'a str> {
+        self.between('\'', '\'').or_else(|| self.between('"', '"'))
+    }
+
+    pub fn between(&mut self, open: char, close: char) -> Option<&'a str> {
+        let inside = self.0.strip_prefix(open)?.split_once(close)?.0;
+        self.take(inside.len() + 2);
+        Some(inside)
+    }
+
+    /// In decimal, `0x` or `0b`.
+    pub fn whole(&mut self) -> Option<u64> {
+        let prefix = self.0.get(..2).unwrap_or_default().to_ascii_lowercase();
+        let (skip, radix) = match prefix.as_str() {
+            "0x" => (2, 16),
+            "0b" => (2, 2),
+            _ => (0, 10),
+        };
+        let digits = self.0[skip..].split(|c: char| !c.is_digit(radix) && c != '_').next()?;
+        let number =
+            u64::from_str_radix(&digits.replace('_', ""), radix).ok().filter(|_| !digits.starts_with('_'))?;
+        self.take(skip + digits.len());
+        Some(number)
+    }
+
+    pub fn number(&mut self) -> Option<f64> {
+        if ["0x", "0X", "0b", "0B"].iter().any(|prefix| self.0.starts_with(prefix)) {
+            return self.whole().map(|number| number as f64);
+        }
+        if !self.0.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
+            return None;
+        }
+        let longest = self.0.bytes().take(40).take_while(|byte| b"0123456789._eE+-".contains(byte)).count();
+        let read = |length: usize| Some((self.0[..length].replace('_', "").parse::<f64>().ok()?, length));
+        let (number, length) = (1..=longest).rev().find_map(read).filter(|found| found.0.is_finite())?;
+        self.take(length);
+        Some(number)
+    }
+
+    /// The unit that follows a number, if there is one. `own` are those that the file has brought in.
+    pub fn measure(&mut self, wanted: &str, own: &[String]) -> Option<Measure> {
+        let is_remainder = |rest: &str| rest.trim_start().starts_with(|c: char| is_in_name(c) || c == '(');
+        if !self.0.starts_with(|c: char| c.is_alphabetic() || "%°".contains(c)) {
+            return None;
+        }
+        let (measure, length) = (1..=LONGEST_UNIT).rev().find_map(|length| {
+            let (symbol, rest) = self.0.split_at_checked(length)?;
+            if rest.starts_with(is_in_name) || (symbol.starts_with('%') && is_remainder(rest)) {
+                return None;
+            }
+            let own = own.iter().find(|own| *own == symbol).map(|own| Measure::own(own));
+            Some((own.or_else(|| Measure::known(symbol, wanted))?, length))
+        })?;
+        self.take(length);
+        Some(measure)
+    }
+}
+
+/// What follows the number that `text` begins with.
+pub fn after_number(text: &str) -> Option<Scanner<'_>> {
+    let mut scanner = Scanner::new(text);
+    _ = scanner.eat("-") || scanner.eat("+");
+    scanner.number().map(|_| scanner)
+}
+
+/// The unit of a text that is only a number and a unit.
+pub fn lone_measure(text: &str, wanted: &str, own: &[String]) -> Option<Measure> {
+    let mut scanner = after_number(text)?;
+    scanner.measure(wanted, own).filter(|_| scanner.0.is_empty())
+}
+
+/// Pairs of hexadecimal digits and quoted text, in any mix. `??` is any byte.
+pub fn byte_pattern(text: &str) -> Option<Vec<Option<u8>>> {
+    let (mut scanner, mut bytes) = (Scanner::new(text), Vec::new());
+    while !scanner.0.is_empty() {
+        if let Some(quoted) = scanner.quoted() {
+            bytes.extend(quoted.bytes().map(Some));
+        } else if scanner.eat("??") {
+            bytes.push(None);
+        } else if !scanner.eat(",") {
+            let skip = if scanner.0.starts_with("0x") { 2 } else { 0 };
+            let pair =
+                scanner.0.get(skip..skip + 2).filter(|pair| pair.bytes().all(|c| c.is_ascii_hexdigit()))?;
+            bytes.push(u8::from_str_radix(pair, 16).ok());
+            scanner.take(skip + 2);
+        }
+    }
+    Some(bytes)
+}
+
+pub fn bytes(text: &str) -> Parsed<Vec<u8>> {
+    match byte_pattern(text).and_then(|pattern| pattern.into_iter().collect()) {
+        Some(bytes) => Ok(bytes),
+        None => {
+            mistake(format!("`{text}` is not bytes"), "write them like \"AA 55\", and text like \"'OK'\"")
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! One field of a frame: its form on the wire, and what it means.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use flatbridge_models::{Bits, Encoding, Fields, Stored, Value};
+
+use super::checksum::Checksum;
+use super::description::Kind;
+use super::expression::{Expression, index};
+
+#[derive(Clone)]
+pub struct Slot {
+    pub name: String,
+    pub form: Form,
+    /// Its first bit, unless that depends on what comes before.
+    pub place: Option<usize>,
+    pub scale: f64,
+    pub offset: f64,
+    pub kind: Kind,
+    pub source: Source,
+    /// It is there only while the slot at this place has one of these raw values.
+    pub gate: Option<(usize, Vec<RangeInclusive<u64>>)>,
+    /// Whether what does not fit rolls over, and does not stop at the limit.
+    pub wraps: bool,
+    pub is_shown: bool,
+    pub is_incidental: bool,
+}
+
+#[derive(Clone)]
+pub enum Form {
+    Literal(Vec<u8>),
+    Number(Bits),
+    Run {
+        item: Bits,
+        count: Count,
+        is_text: bool,
+    },
+    /// As text: at least so many characters, and so many after the point.
+    Decimal {
+        width: usize,
+        places: usize,
+    },
+    Hex {
+        width: usize,
+    },
+    Word,
+}
+
+#[derive(Clone)]
+pub enum Count {
+    Fixed(usize),
+    /// What an earlier slot says.
+    Slot(usize),
+    /// Read as the rest.
+    Computed(Expression),
+    Rest,
+}
+
+/// Where a field's value comes from when it is written, and so what it means when it is read.
+#[derive(Clone)]
+pub enum Source {
+    /// Anything; this is what is written.
+    Free(f64),
+    /// It tells this frame from others.
+    Constant(f64),
+    Signal(usize),
+    Formula(Expression),
+    /// That slot of the request.
+    Echo(usize),
+    /// It steps through these raw values.
+    Counter {
+        cell: usize,
+        values: Vec<RangeInclusive<u64>>,
+    },
+    Checksum(Arc<Checksum>),
+    Length,
+    Address(u32),
+}
+
+impl Slot {
+    pub fn new(name: &str, form: Form, source: Source) -> Self {
+        Self {
+            name: name.into(),
+            form,
+            place: None,
+            scale: 1.0,
+            offset: 0.0,
+            kind: Kind::default(),
+            source,
+            gate: None,
+            wraps: false,
+            is_shown: !name.is_empty() && !name.starts_with('_'),
+            is_incidental: false,
+        }
+    }
+
+    /// In bits, if it is always the same.
+    pub fn width(&self) -> Option<usize> {
+        match &self.form {
+            Form::Literal(bytes) => Some(8 * bytes.len()),
+            Form::Number(bits) => Some(bits.width),
+            Form::Run { item, count: Count::Fixed(count), .. } => Some(item.width * count),
+            _ => None,
+        }
+    }
+
+    /// The form and place of a number that is always in one place.
+    pub fn fixed(&self) -> Option<(Bits, usize)> {
+        if let Form::Number(bits) = self.form { Some((bits, self.place?)) } else { None }
+    }
+
+    pub fn raw_in(&self, frame: &[u8]) -> Option<u64> {
+        self.fixed().and_then(|(bits, place)| bits.get(frame, place))
+    }
+
+    pub fn value_in(&self, frame: &[u8]) -> Option<f64> {
+        self.fixed().and_then(|(bits, place)| self.read(frame, place..place + bits.width))
+    }
+
+    /// The number on the wire that stands for `value`.
+    pub fn counts(&self, value: f64) -> f64 {
+        let code = match &self.kind {
+            Kind::Words(words) => index(value, words.len()).map_or(0.0, |word| words[word].1),
+            _ => value,
+        };
+        (code - self.offset) / self.scale
+    }
+
+    pub fn raw(&self, bits: Bits, value: f64) -> u64 {
+        match self.wraps && bits.encoding != Encoding::Float {
+            true => libm::round(self.counts(value)) as i64 as u64 & bits.mask(),
+            false => bits.raw(self.counts(value)),
+        }
+    }
+
+    /// `None` if these bits are no value of its.
+    pub fn read(&self, frame: &[u8], at: Range<usize>) -> Option<f64> {
+        let text = || str::from_utf8(frame.get(at.start / 8..at.end / 8)?).ok();
+        let counts = match self.form {
+            Form::Literal(_) => return Some(0.0),
+            Form::Run { item, .. } => return Some((at.len() / item.width) as f64),
+            Form::Word => return self.kind.value_of(text()?),
+            Form::Number(bits) => bits.value(bits.get(frame, at.start)?),
+            Form::Decimal { .. } => text()?.trim_start().parse().ok()?,
+            Form::Hex { .. } => u64::from_str_radix(text()?, 16).ok()? as f64,
+        };
+        let value = counts * self.scale + self.offset;
+        match &self.kind {
+            Kind::Words(words) => words.iter().position(|word| word.1 == value).map(|word| word as f64),
+            _ => Some(value),
+        }
+    }
+
+    pub fn accepts(&self, frame: &[u8], at: Range<usize>) -> bool {
+        match (&self.source, &self.form) {
+            (&Source::Constant(value), &Form::Number(bits)) => {
+                bits.get(frame, at.start) == Some(self.raw(bits, value))
+            }
+            (&Source::Constant(value), _) => self.read(frame, at) == Some(value),
+            _ => self.read(frame, at).is_some(),
+        }
+    }
+
+    pub fn decode(&self, frame: &[u8], at: Range<usize>, fields: &mut Fields) {
+        let (Some(number), true) = (self.read(frame, at.clone()), self.is_shown) else { return };
+        let bytes = &frame[at.start / 8..at.end.div_ceil(8)];
+        let is_count =
+            matches!(self.form, Form::Number(Bits { width: ..=32, encoding: Encoding::Unsigned, .. }))
+                && (self.scale, self.offset, self.kind.unit()) == (1.0, 0.0, "")
+                && !matches!(self.source, Source::Signal(_));
+        let label = self.kind.words().iter().find(|label| label.1 == number);
+        let value = match (&self.form, &self.kind, label) {
+            (Form::Literal(_) | Form::Run { is_text: true, .. }, ..) => {
+                Value::Text(&bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)])
+            }
+            (Form::Run { .. }, ..) => Value::Bytes(bytes),
+            (_, Kind::Words(words), _) => Value::Word(&words[number as usize].0),
+            (_, Kind::Flag, _) => Value::Flag(number != 0.0),
+            (_, _, Some(label)) => Value::Word(&label.0),
+            _ if is_count && matches!(self.source, Source::Address(_)) => Value::Code(number as u32),
+            _ if is_count || self.kind == Kind::Count => Value::Integer(number as u32),
+            _ => Value::Real(number, self.kind.unit()),
+        };
+        match (self.is_incidental, &self.form, &self.kind) {
+            (true, ..) => fields.incidental(&self.name, value),
+            (_, &Form::Number(bits), Kind::Real { .. } | Kind::Count | Kind::Flag) => {
+                fields.located(&self.name, value, Stored::at(frame, at.start, bits, self.scale, self.offset));
+            }
+            _ => fields.add(&self.name, value),
+        }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        matches!((&self.form, &other.form), (Form::Number(a), Form::Number(b)) if a == b)
+            && (self.scale, self.offset) == (other.scale, other.offset)
+    }
+}

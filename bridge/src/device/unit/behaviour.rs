@@ -1,0 +1,200 @@
+//! Signals, statements, modes and timers.
+
+use std::time::Duration;
+
+use flatbridge_models::Period;
+
+use super::{Call, NO_REQUEST, Request, Values};
+use crate::device::description::{Action, Law, PERIODS, Statement, Trigger};
+use crate::device::expression::{Expression, index};
+use crate::device::slot::Source;
+
+/// Modes that hand over to each other at once carry on at the next tick.
+const MOST_MODES_AT_ONCE: usize = 4;
+
+/// A rate in whole hertz is kept exactly.
+pub fn period(seconds: f64) -> Period {
+    let (seconds, hertz) = (seconds.clamp(*PERIODS.start(), *PERIODS.end()), libm::round(1.0 / seconds));
+    match (hertz * seconds - 1.0).abs() < 1e-12 {
+        true => Period::from_hertz(hertz),
+        false => Period::from_duration(span(seconds)),
+    }
+}
+
+pub fn span(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.min(*PERIODS.end())).unwrap_or_default()
+}
+
+impl Call<'_, '_> {
+    pub fn evaluate(&self, expression: &Expression, request: Request) -> f64 {
+        expression.evaluate(&|leaf| self.plan.read(self.state, self.cx, Values::True, request, leaf))
+    }
+
+    pub fn holds(&self, guard: &Option<Expression>, request: Request) -> bool {
+        guard.as_ref().is_none_or(|guard| self.evaluate(guard, request) != 0.0)
+    }
+
+    fn get(&self, signal: usize) -> f64 {
+        self.cx.get(self.plan.signals[signal])
+    }
+
+    /// What is no finite number leaves it as it was.
+    pub fn set(&mut self, signal: usize, value: f64) {
+        let variable = &self.device.variables[signal];
+        if value.is_finite() {
+            let error = if variable.noise > 0.0 { variable.noise * self.cx.rng().normal() } else { 0.0 };
+            self.cx.set_measured(self.plan.signals[signal], variable.fit(value), error);
+        }
+    }
+
+    pub fn start(&mut self) {
+        for (signal, variable) in self.device.variables.iter().enumerate() {
+            self.set(signal, variable.at_rest());
+        }
+        self.settle();
+        for &signal in &self.plan.moving {
+            let variable = &self.device.variables[signal];
+            if let (Some(Law::Follows { goal, .. }), None) = (&variable.law, variable.initial) {
+                self.set(signal, self.evaluate(goal, NO_REQUEST));
+            }
+        }
+        self.settle();
+    }
+
+    pub fn boot(&mut self) {
+        self.settle();
+        for &message in &self.plan.triggered {
+            if let Some(Trigger::SignalsChange(cell)) = self.device.messages[message].trigger {
+                self.state.cells[cell] = self.digest(message);
+            }
+        }
+        self.review();
+    }
+
+    pub fn restore_defaults(&mut self, even_retained: bool) {
+        for (signal, variable) in self.device.variables.iter().enumerate() {
+            if variable.is_written && (even_retained || !variable.is_retained) {
+                self.set(signal, variable.at_rest());
+            }
+        }
+    }
+
+    pub fn integrate(&mut self, dt: f64) {
+        for &signal in &self.plan.moving {
+            let (before, value) = (self.get(signal), |it: &Expression| self.evaluate(it, NO_REQUEST));
+            let change = match &self.device.variables[signal].law {
+                Some(Law::ChangesBy(rate)) => value(rate) * dt,
+                Some(Law::Follows { goal, lag, slew }) => {
+                    let share = lag.as_ref().map_or(1.0, |lag| -libm::expm1(-dt / value(lag).max(0.0)));
+                    let most = slew.as_ref().map_or(f64::INFINITY, |slew| value(slew).abs() * dt);
+                    let change = (value(goal) - before) * share;
+                    if change.abs() > most { most.copysign(change) } else { change }
+                }
+                _ => 0.0,
+            };
+            self.set(signal, before + change);
+        }
+    }
+
+    /// Brings the signals up to date that follow at once from others.
+    pub fn settle(&mut self) {
+        for &signal in &self.device.order {
+            if let Some(Law::Equals(value)) = &self.device.variables[signal].law {
+                self.set(signal, self.evaluate(value, NO_REQUEST));
+            }
+        }
+    }
+
+    /// Each statement sees what those before it did.
+    pub fn run(&mut self, statements: &[Statement], request: Request) {
+        self.settle();
+        for statement in statements {
+            match &statement.action {
+                _ if !self.holds(&statement.guard, request) => continue,
+                Action::Set { targets, index: place, value } => {
+                    let Some(place) = index(self.evaluate(place, request), targets.len()) else { continue };
+                    self.set(targets.start + place, self.evaluate(value, request));
+                }
+                Action::Defaults => self.restore_defaults(true),
+                Action::Reboot => self.state.progress.is_rebooting = true,
+            }
+            self.settle();
+        }
+    }
+
+    /// Does whatever follows from the signals as they now are.
+    pub fn review(&mut self) {
+        self.settle();
+        if !self.cx.is_running() {
+            return;
+        }
+        self.enter_modes();
+        for &message in &self.plan.triggered {
+            self.watch(message);
+        }
+        for (cycle, &timer) in self.device.cycles.iter().zip(&self.plan.timers) {
+            let seconds =
+                Some(self.evaluate(&cycle.seconds, NO_REQUEST)).filter(|it| it.is_finite() && *it > 0.0);
+            let noted = seconds.map_or(0, f64::to_bits);
+            match seconds {
+                _ if std::mem::replace(&mut self.state.cells[cycle.cell], noted) == noted => {}
+                Some(seconds) => self.cx.every(timer, period(seconds)),
+                None => self.cx.cancel(timer),
+            }
+        }
+        let watts =
+            self.device.draw.as_ref().map_or(0.0, |draw| self.evaluate(draw, NO_REQUEST).clamp(0.0, 1e6));
+        if watts.is_finite() && std::mem::replace(&mut self.state.progress.drawn, watts) != watts {
+            self.cx.draw(watts);
+        }
+        if std::mem::take(&mut self.state.progress.is_rebooting) {
+            self.cx.reboot_after_replying();
+        }
+    }
+
+    fn enter_modes(&mut self) {
+        let (Some(signal), Some(&timer)) = (self.device.mode, self.plan.timers.last()) else { return };
+        for _ in 0..MOST_MODES_AT_ONCE {
+            let wanted = index(self.get(signal), self.device.modes.len());
+            let Some(entered) = wanted.filter(|_| wanted != self.state.progress.mode) else { return };
+            let mode = &self.device.modes[entered];
+            self.state.progress.mode = wanted;
+            self.run(&mode.on_entry, NO_REQUEST);
+            match &mode.next {
+                Some((after, _)) => self.cx.after(timer, span(self.evaluate(after, NO_REQUEST))),
+                None => self.cx.cancel(timer),
+            }
+        }
+    }
+
+    pub fn leave_mode(&mut self) {
+        let next =
+            self.state.progress.mode.take().and_then(|mode| self.device.modes.get(mode)?.next.as_ref());
+        if let Some((signal, &(_, next))) = self.device.mode.zip(next) {
+            self.set(signal, next as f64);
+        }
+    }
+
+    fn watch(&mut self, place: usize) {
+        let message = &self.device.messages[place];
+        let (cell, now) = match message.trigger {
+            Some(Trigger::GuardRises(cell)) => (cell, self.holds(&message.guard, NO_REQUEST).into()),
+            Some(Trigger::SignalsChange(cell)) => (cell, self.digest(place)),
+            None => return,
+        };
+        if std::mem::replace(&mut self.state.cells[cell], now) != now {
+            self.volunteer(place);
+        }
+    }
+
+    /// Of the signals that a message carries.
+    fn digest(&self, message: usize) -> u64 {
+        let slots = self.device.messages[message].answer.iter().flat_map(|layout| &layout.slots);
+        slots.fold(0, |digest: u64, slot| match slot.source {
+            Source::Signal(signal) => {
+                (digest.rotate_left(29) ^ self.get(signal).to_bits()).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+            }
+            _ => digest,
+        })
+    }
+}

@@ -1,0 +1,183 @@
+//! Declaring a unit to its bench, and what the bridge itself may ask of the real one.
+
+use std::sync::Arc;
+
+use flatbridge_models::{Bus, BusKind, Direction, Fields, Frame, Link, Protocol, Setup};
+
+use super::behaviour::{period, span};
+use super::{Plan, Progress, State, Unit};
+use crate::device::description::{Description, Law};
+use crate::device::expression::Reader;
+use crate::device::frame::{Framing, can};
+use crate::device::language::Language;
+use crate::device::layout::Layout;
+use crate::device::modbus::{self, Modbus};
+use crate::device::registers::RegisterBus;
+use crate::device::splitters::Ruler;
+
+impl Unit {
+    pub fn build(device: Description, setup: &mut Setup) -> Self {
+        let (device, mut spoken) = (Arc::new(device), None);
+        let link = setup.link("port", &device.buses, |params, bus| {
+            // One that goes on both buses has its address for I2C.
+            let is_selected = bus.kind == BusKind::Spi && device.buses.len() > 1 && !params.has("address");
+            let address = if is_selected { Some(0) } else { device.address };
+            let language = spoken.insert(Language::new(&device, bus.kind));
+            match device.format.framing {
+                Framing::Registers => (Arc::new(RegisterBus(device.clone(), bus.kind)), address),
+                Framing::Modbus => (Arc::new(Modbus(device.clone())), device.address),
+                _ => (Arc::new(language.clone()), language.address),
+            }
+        });
+        let [boot_time, reply_delay, idle_power] = &device.electrical;
+        setup.electrical(boot_time, reply_delay, idle_power);
+
+        let signals: Vec<_> =
+            device.variables.iter().map(|variable| setup.declare(variable.spec())).collect();
+        for (variable, &signal) in device.variables.iter().zip(&signals) {
+            variable.adds_to.iter().for_each(|sum| setup.feed(signal, sum, 1.0));
+        }
+        let moves = |&signal: &usize| match &device.variables[signal].law {
+            None => device.variables[signal].noise > 0.0,
+            Some(law) => !matches!(law, Law::Equals(_)),
+        };
+        let plan = Plan {
+            language: spoken.expect("a link always speaks"),
+            bus: setup.bus(link).map_or(device.buses[0], |bus| bus.kind),
+            link,
+            signals,
+            inputs: device
+                .outside
+                .iter()
+                .map(|input| setup.any_input(input.key(), &input.name, !input.is_ordered))
+                .collect(),
+            timers: (0..=device.cycles.len()).map(|_| setup.timer()).collect(),
+            moving: (0..device.variables.len()).filter(moves).collect(),
+            triggered: (0..device.messages.len())
+                .filter(|&it| device.messages[it].trigger.is_some())
+                .collect(),
+            device,
+        };
+        match setup.bus(link) {
+            _ if plan.bus.is_clocked() => plan.declare_clocked(setup, link),
+            Some(bus) => plan.declare_traffic(setup, link, bus),
+            None => {}
+        }
+        Self { state: State { progress: Progress::default(), cells: vec![0; plan.device.cells] }, plan }
+    }
+}
+
+impl Plan {
+    fn declare_traffic(&self, setup: &mut Setup, link: Link, bus: Bus) {
+        let Description { messages, cycles, format, .. } = &*self.device;
+        let delays = messages.iter().filter_map(|message| message.delay.as_ref()?.constant());
+        setup.works_for(span(delays.fold(0.0, f64::max)));
+
+        // Only what it is sure to send counts.
+        let (mut bytes_per_second, mut shortest) = (0.0, f64::INFINITY);
+        for (cycle, seconds) in cycles.iter().filter_map(|cycle| Some((cycle, cycle.seconds.constant()?))) {
+            let certain =
+                cycle.messages.iter().map(|&message| &messages[message]).filter(|it| it.guard.is_none());
+            for layout in certain.filter_map(|message| message.answer.as_ref()) {
+                bytes_per_second += (layout.length().unwrap_or(0) + format.tail_length()) as f64 / seconds;
+                shortest = shortest.min(seconds);
+            }
+        }
+        if shortest.is_finite() {
+            setup.streams(link, "port", 0, period(shortest));
+        }
+        let needed = bytes_per_second * bus.bits_per_byte() as f64;
+        if bus.kind == BusKind::Uart && needed > f64::from(bus.bit_rate) {
+            let cause =
+                format!("what it streams needs {needed:.0} baud, but its port runs at {}", bus.bit_rate);
+            setup.params.reject("port", cause, "raise the port's `baud`, or have it send less often");
+        }
+
+        let is_fd =
+            |layout: &Layout| can::unflatten(&layout.write(&|_| 0.0, None)).is_some_and(|frame| frame.fd);
+        let mut sent =
+            messages.iter().filter(|_| format.framing == Framing::Can && bus.data_bit_rate.is_none());
+        if let Some(message) = sent.find(|message| message.answer.as_ref().is_some_and(is_fd)) {
+            let cause = format!("`{}` is a CAN FD frame, and this port is classic CAN", message.name);
+            setup.params.reject("port", cause, "give the port a `data_bitrate`");
+        }
+    }
+
+    fn declare_clocked(&self, setup: &mut Setup, link: Link) {
+        let (device, map) = (&self.device, &self.device.registers);
+        for &item in &device.poll {
+            let (request, length) = self.poll(item);
+            let delay = device
+                .messages
+                .get(item)
+                .filter(|_| !self.has_registers())
+                .and_then(|it| it.delay.as_ref()?.constant());
+            match delay {
+                Some(delay) => {
+                    setup.polls(link, &request, 0, span(delay));
+                    setup.polls(link, &[], length, span(0.0));
+                }
+                None => setup.polls(
+                    link,
+                    &request,
+                    length - if self.bus == BusKind::Spi { request.len() } else { 0 },
+                    span(0.0),
+                ),
+            }
+        }
+        let polled = || device.poll.iter().map(|&register| &map.all[register]);
+        match (self.bus, map.all.last()) {
+            _ if !self.has_registers() || !map.increments => {}
+            (BusKind::I2c, Some(last)) if (map.width, map.pointer, map.ignored_bits) == (1, 1, 0) => {
+                setup.publishes(
+                    link,
+                    last.bytes.end,
+                    "reading a register has no effect, and a write acts a moment late",
+                );
+            }
+            (BusKind::Spi, _) if let Some(first) = polled().next() => {
+                let end = polled().map(|register| register.bytes.end).fold(first.bytes.end, usize::max);
+                let lacks = format!("every transfer is answered as a read from `{}`", first.name);
+                setup.publishes(link, (map.pointer + end - first.bytes.start).min(Frame::CAPACITY), &lacks);
+            }
+            _ => {}
+        }
+    }
+
+    /// The request that sends this message, or writes this register.
+    pub fn command(&self, item: usize, read: Reader) -> Frame {
+        let (device, map) = (&self.device, &self.device.registers);
+        if !self.has_registers() {
+            let content = device.messages[item].request.as_ref().map(|layout| layout.write(read, None));
+            return self.language.seal(content.unwrap_or_default(), Direction::ToUnit);
+        }
+        let register = &map.all[item];
+        let contents = register.layout.write(read, None);
+        match device.format.framing {
+            Framing::Modbus => {
+                modbus::write_request(device.address.unwrap_or(0) as u8, register.bytes.start / 2, &contents)
+            }
+            _ => map.select(self.bus, register, false).put(&contents).clone(),
+        }
+    }
+
+    /// The request that reads this message or register, and the length of what comes back.
+    pub fn poll(&self, item: usize) -> (Frame, usize) {
+        let (device, map) = (&self.device, &self.device.registers);
+        if !self.has_registers() {
+            let length = device.messages[item].answer.as_ref().and_then(|layout| layout.length());
+            return (self.command(item, &|_| 0.0), length.unwrap_or(0) + device.format.tail_length());
+        }
+        let request = map.select(self.bus, &map.all[item], true);
+        let length = map.all[item].bytes.len() + if self.bus == BusKind::Spi { request.len() } else { 0 };
+        (request, length)
+    }
+
+    pub fn interpret(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
+        if self.has_registers() {
+            RegisterBus(self.device.clone(), self.bus).decode_reply(request, reply, fields);
+        } else if self.language.damage(reply, Direction::FromUnit).is_none() {
+            self.language.decode_reply(request, reply, fields);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Answering requests, and speaking unprompted.
+
+use flatbridge_models::{Address, BusKind, Direction, Frame, Protocol};
+
+use super::behaviour::span;
+use super::{Call, NO_REQUEST, Values};
+use crate::device::description::Message;
+use crate::device::language::serve_csp;
+use crate::device::layout::Heard;
+use crate::device::splitters::Ruler;
+
+impl Call<'_, '_> {
+    pub fn take_request(&mut self, frame: &[u8]) {
+        let language = &self.plan.language;
+        let mut readings = language.readings(frame, Direction::ToUnit);
+        let Some((message, heard)) =
+            readings.find(|(it, heard)| self.holds(&it.guard, &|field| heard.value(field)))
+        else {
+            return self.offer_services(frame);
+        };
+        heard.signals(|signal, value| self.set(signal, value));
+        self.run(&message.actions, &|field| heard.value(field));
+
+        let is_broadcast = self.device.broadcast.is_some()
+            && language.address(frame, Direction::ToUnit) == Address::Everyone;
+        let Some(reply) = self.compose(message, Some(heard)).filter(|_| !is_broadcast) else { return };
+        let work =
+            message.delay.as_ref().map_or(0.0, |delay| self.evaluate(delay, &|field| heard.value(field)));
+        match self.plan.bus {
+            BusKind::I2c => self.state.progress.reply = reply,
+            _ => self.cx.reply_later(self.plan.link, &reply, span(work)),
+        }
+    }
+
+    fn offer_services(&mut self, frame: &[u8]) {
+        let Some((csp, node)) = self.plan.language.csp().zip(self.device.address) else { return };
+        let uptime = (self.cx.now() - self.state.progress.booted_at).as_secs_f64();
+        match serve_csp(&csp, node as u16, uptime, frame) {
+            Ok(Some(reply)) => self.cx.reply(self.plan.link, &reply),
+            Ok(None) => {}
+            Err(()) => self.cx.reboot(None),
+        }
+    }
+
+    /// On I2C a write is a request, and each read until the next one gets its reply.
+    pub fn serve_command(&mut self, written: &[u8], read: &mut [u8]) {
+        if !written.is_empty() {
+            self.state.progress.reply.clear();
+            if self.plan.language.damage(written, Direction::ToUnit).is_none() {
+                self.take_request(written);
+            }
+        }
+        read.iter_mut().zip(self.state.progress.reply.iter()).for_each(|(byte, &replied)| *byte = replied);
+    }
+
+    pub fn volunteer(&mut self, message: usize) {
+        let message = &self.device.messages[message];
+        if self.holds(&message.guard, NO_REQUEST) {
+            if let Some(frame) = self.compose(message, None) {
+                self.cx.send(self.plan.link, &frame);
+            }
+            if !message.actions.is_empty() {
+                self.run(&message.actions, NO_REQUEST);
+            }
+        }
+    }
+
+    fn compose(&mut self, message: &Message, request: Option<Heard>) -> Option<Frame> {
+        let (layout, field) =
+            (message.answer.as_ref()?, |field| request.map_or(0.0, |heard| heard.value(field)));
+        let content = layout
+            .write(&|leaf| self.plan.read(self.state, self.cx, Values::Reported, &field, leaf), request);
+        layout
+            .counters(&content)
+            .for_each(|cell| self.state.cells[cell] = self.state.cells[cell].wrapping_add(1));
+        Some(self.plan.language.seal(content, Direction::FromUnit))
+    }
+}

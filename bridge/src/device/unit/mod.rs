@@ -1,0 +1,206 @@
+//! The model that plays a description.
+
+mod behaviour;
+mod declare;
+mod messages;
+mod registers;
+
+use std::sync::Arc;
+
+use flatbridge_models::{
+    BusKind, Context, Fields, Frame, Input, Intent, Link, Model, Signal, Snapshot, SnapshotError, Time, Timer,
+};
+use serde::{Deserialize, Serialize};
+
+use super::description::Description;
+use super::expression::Leaf;
+use super::frame::Framing;
+use super::language::Language;
+
+pub struct Unit {
+    plan: Plan,
+    state: State,
+}
+
+/// All that never changes.
+struct Plan {
+    device: Arc<Description>,
+    language: Language,
+    bus: BusKind,
+    link: Link,
+    signals: Vec<Signal>,
+    inputs: Vec<Input>,
+    /// One for each cycle, and then the mode's.
+    timers: Vec<Timer>,
+    /// The signals that change with time by themselves, and the messages with a trigger.
+    moving: Vec<usize>,
+    triggered: Vec<usize>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    booted_at: Time,
+    /// The one that it last entered.
+    mode: Option<usize>,
+    drawn: f64,
+    is_rebooting: bool,
+    /// On I2C: the register, or else the reply, that a read gets.
+    pointer: usize,
+    reply: Frame,
+}
+
+struct State {
+    progress: Progress,
+    cells: Vec<u64>,
+}
+
+/// The cells are restored in place, since a twin is restored on the real-time thread.
+impl Snapshot for State {
+    fn save<'a>(&self, buffer: &'a mut [u8]) -> Result<&'a mut [u8], SnapshotError> {
+        let rest = self.cells.len().save(self.progress.save(buffer)?)?;
+        self.cells.iter().try_fold(rest, |rest, cell| cell.save(rest))
+    }
+
+    fn restore<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8], SnapshotError> {
+        let mut count = 0usize;
+        let rest = count.restore(self.progress.restore(bytes)?)?;
+        if count != self.cells.len() {
+            return Err(SnapshotError::Mismatch);
+        }
+        self.cells.iter_mut().try_fold(rest, |rest, cell| cell.restore(rest))
+    }
+}
+
+/// The value of each field of the request in hand.
+type Request<'a> = &'a dyn Fn(usize) -> f64;
+const NO_REQUEST: Request = &|_| 0.0;
+
+#[derive(Clone, Copy)]
+enum Values {
+    True,
+    /// With noise and faults.
+    Reported,
+    AtRest,
+}
+
+impl Plan {
+    fn read(&self, state: &State, cx: &Context, values: Values, request: Request, leaf: Leaf) -> f64 {
+        match (leaf, values) {
+            (Leaf::Signal(signal), Values::True) => cx.get(self.signals[signal]),
+            (Leaf::Signal(signal), Values::Reported) => cx.reported(self.signals[signal]),
+            (Leaf::Signal(signal), Values::AtRest) => self.device.variables[signal].at_rest(),
+            (Leaf::Outside(input), _) => cx.read(self.inputs[input]),
+            (Leaf::Field(field), _) => request(field),
+            (Leaf::Cell(cell), _) => state.cells[cell] as f64,
+            (Leaf::Time, _) => cx.now().seconds(),
+            (Leaf::Uptime, _) if cx.is_running() => (cx.now() - state.progress.booted_at).as_secs_f64(),
+            (Leaf::Running, _) => cx.is_running().into(),
+            (Leaf::Uptime | Leaf::Index, _) => 0.0,
+        }
+    }
+
+    fn has_registers(&self) -> bool {
+        matches!(self.device.format.framing, Framing::Registers | Framing::Modbus)
+    }
+}
+
+/// A unit during one call.
+struct Call<'a, 'c> {
+    plan: &'a Plan,
+    device: &'a Description,
+    state: &'a mut State,
+    cx: &'a mut Context<'c>,
+}
+
+impl Unit {
+    fn call<'a, 'c>(&'a mut self, cx: &'a mut Context<'c>) -> Call<'a, 'c> {
+        Call { plan: &self.plan, device: &self.plan.device, state: &mut self.state, cx }
+    }
+}
+
+impl Model for Unit {
+    fn state(&mut self) -> &mut dyn Snapshot {
+        &mut self.state
+    }
+
+    fn start(&mut self, cx: &mut Context) {
+        self.call(cx).start();
+    }
+
+    fn boot(&mut self, cx: &mut Context) {
+        self.state.progress.booted_at = cx.now();
+        self.call(cx).boot();
+    }
+
+    fn halt(&mut self, cx: &mut Context) {
+        self.state.progress = Progress::default();
+        self.state.cells.fill(0);
+        let mut call = self.call(cx);
+        call.restore_defaults(false);
+        call.settle();
+    }
+
+    fn step(&mut self, cx: &mut Context, dt: f64) {
+        let mut call = self.call(cx);
+        call.integrate(dt);
+        call.review();
+    }
+
+    fn receive(&mut self, cx: &mut Context, _: Link, frame: &[u8]) {
+        let mut call = self.call(cx);
+        if call.plan.has_registers() {
+            call.serve_modbus(frame)
+        } else {
+            call.take_request(frame)
+        }
+        call.review();
+    }
+
+    fn transact(&mut self, cx: &mut Context, _: Link, written: &[u8], read: &mut [u8]) {
+        let mut call = self.call(cx);
+        if call.plan.has_registers() {
+            call.serve_registers(written, read)
+        } else {
+            call.serve_command(written, read)
+        }
+        call.review();
+    }
+
+    fn image(&self, cx: &Context, _: Link, image: &mut [u8]) {
+        self.plan.image(&|leaf| self.plan.read(&self.state, cx, Values::Reported, NO_REQUEST, leaf), image);
+    }
+
+    fn timer(&mut self, cx: &mut Context, timer: Timer) {
+        let mut call = self.call(cx);
+        match call.device.cycles.get(timer.0) {
+            Some(cycle) => cycle.messages.iter().for_each(|&message| call.volunteer(message)),
+            None => call.leave_mode(),
+        }
+        call.review();
+    }
+
+    fn adopt(&mut self, cx: &mut Context) {
+        self.call(cx).review();
+    }
+
+    fn command_real(&self, cx: &mut Context, link: Link, intent: Intent) {
+        let Self { plan, state } = self;
+        let (list, values) = match intent {
+            Intent::Match => (&plan.device.sync, Values::True),
+            _ => (&plan.device.safe, Values::AtRest),
+        };
+        for &item in list {
+            let frame = plan.command(item, &|leaf| plan.read(state, cx, values, NO_REQUEST, leaf));
+            cx.send(link, &frame);
+        }
+    }
+
+    fn interpret(&self, mut answer: &[u8], fields: &mut Fields) {
+        for &item in &self.plan.device.poll {
+            let (request, length) = self.plan.poll(item);
+            let Some((reply, rest)) = answer.split_at_checked(length) else { return };
+            self.plan.interpret(&request, reply, fields);
+            answer = rest;
+        }
+    }
+}

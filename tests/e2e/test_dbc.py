@@ -1,0 +1,168 @@
+"""DBC nodes against cantools. FLATBRIDGE_DBC names a folder of other files to try."""
+
+import functools
+import math
+import operator
+import os
+import random
+import struct
+from pathlib import Path
+
+import can
+import cantools
+import pytest
+from harness import PATIENCE, ROOT, flatbridge, wait_until
+from wire import can_message
+
+from flatbridge import Control
+
+FOLDER = Path(os.environ.get("FLATBRIDGE_DBC", ROOT / "tests/data/dbc"))
+FILES = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.dbc")), ids=lambda path: path.name)
+BATTERY = ROOT / "config/devices/battery.dbc"
+# The size and zero of each unit in these files that is not SI.
+UNITS = {"rpm": (math.pi / 30, 0), "mV": (1e-3, 0), "mA": (1e-3, 0), "%": (0.01, 0), "K": (1, -273.15)}
+UNITS |= {"bar": (1e5, 0), "ms": (1e-3, 0), "°/s": (math.pi / 180, 0), "°": (math.pi / 180, 0)}
+
+
+def node(path, lines):
+    port = '[ports.bus]\nkind = "can"\ndata_bitrate = 2e6\npacing = false\n'
+    return f'{port}[units.u]\nmodel = "{path}"\nport = "bus"\n{lines}'
+
+
+def random_counts(message, rng):
+    """For one page. A double holds 53 bits."""
+    counts = {}
+
+    def fill(tree):
+        for entry in tree:
+            if isinstance(entry, dict):
+                for name, pages in entry.items():
+                    counts[name] = rng.choice(sorted(pages))
+                    fill(pages[counts[name]])
+            elif (signal := message.get_signal_by_name(entry)).is_float:
+                counts[entry] = struct.unpack("f", struct.pack("f", rng.gauss(0, 1e3)))[0]
+            else:
+                bits = min(signal.length, 50)
+                counts[entry] = rng.getrandbits(bits) - signal.is_signed * 2 ** (bits - 1)
+
+    fill(message.signal_tree)
+    return counts
+
+
+def in_si(message, counts):
+    def value(signal):
+        size, zero = UNITS.get(signal.unit, (1, 0))
+        return (counts[signal.name] * signal.scale + signal.offset) * size + zero
+
+    return {f"u.{message.name}.{name}": value(message.get_signal_by_name(name)) for name in counts}
+
+
+def parts(message):
+    """cantools cannot pack signals that overlap, so it gets those one at a time."""
+
+    def holding(signals):
+        return cantools.database.Message(1, "part", message.length, signals)
+
+    try:
+        return [holding(message.signals)]
+    except cantools.database.Error:
+        return [holding([signal]) for signal in message.signals]
+
+
+def encode(message, counts):
+    frames = [part.encode(counts, scaling=False, strict=False) for part in parts(message)]
+    return functools.reduce(operator.or_, map(int.from_bytes, frames)).to_bytes(message.length)
+
+
+def decode(message, data):
+    decoded = [part.decode(data, decode_choices=False, scaling=False) for part in parts(message)]
+    return functools.reduce(operator.or_, decoded)
+
+
+@FILES
+def test_it_sends_what_cantools_would(start, path):
+    messages, rng = cantools.database.load_file(path, strict=False).messages, random.Random(1)
+    switches = [f"{it.name}.{signal.name} = 0" for it in messages for signal in it.signals if signal.is_multiplexer]
+    cycles = [f"{message.name} = 10 ms" for message in messages]
+    bench = start(node(path, f'sends = "*"\nbind = {switches}\ncycle = {cycles}'), "--paused")
+    bus = bench.can("bus")
+    with Control(bench.folder) as control:
+        for _ in range(20):
+            expected = {}
+            for message in messages:
+                counts = random_counts(message, rng)
+                for name, value in in_si(message, counts).items():
+                    control.set(name, value)
+                expected[message.frame_id, message.is_extended_frame] = encode(message, counts), message.is_fd
+            control.step(10)
+            frames = [bus.recv(PATIENCE) for _ in messages]
+            assert {(it.arbitration_id, it.is_extended_id): (it.data, it.is_fd) for it in frames} == expected
+
+
+@FILES
+def test_it_hears_what_cantools_would(start, path):
+    messages, rng = cantools.database.load_file(path, strict=False).messages, random.Random(2)
+    bench = start(node(path, 'hears = "*"'))
+    bus = bench.can("bus")
+    with Control(bench.folder) as control:
+        for number, message in enumerate(messages * 20, 1):
+            data = encode(message, random_counts(message, rng))
+            form = {"is_extended_id": message.is_extended_frame, "is_fd": message.is_fd}
+            bus.send(can.Message(arbitration_id=message.frame_id, data=data, **form))
+            wait_until(lambda number=number: control.command("units")["u"]["frames_in"] == number)
+            expected = in_si(message, decode(message, data))
+            assert not expected or control.signals(*expected) == pytest.approx(expected, rel=1e-12)
+
+
+def test_cycles_pages_counters_checksums_and_bindings(start):
+    lines = 'node = "battery"\ncounters = "PackStatus.Alive = 1..3"\nchecksums = "PackStatus.Crc = xor"\n'
+    lines += 'bind = ["PackStatus.Current = -0.5 A * PackCommand.Heater", "Cells.Upper = 4 V"]'
+    bench, database = start(node(BATTERY, lines), "--paused"), cantools.database.load_file(BATTERY)
+    bus = bench.can("bus")
+    bus.send(can_message("200#01"))
+    wait_until(lambda: bench.get("u.PackCommand.Heater") == 1)
+    bench.json("set", "u.PackStatus.State", "charging")
+    bench.json("step", "1000")
+    frames = [bus.recv(PATIENCE) for _ in range(14)]
+    status, cells = ([it for it in frames if it.arbitration_id == key] for key in (0x300, 0x301))
+    decoded = [database.decode_message(0x300, frame.data) for frame in status]
+    assert [fields["Alive"] for fields in decoded] == [1, 2, 3] * 3 + [1]
+    assert [decoded[0][name] for name in ("Voltage", "Current", "Charge", "State")] == [7.8, -500, 80, "Charging"]
+    assert {fields["Crc"] ^ fields["Alive"] for fields in decoded} == {0x78 ^ 0x1E ^ 0x0C ^ 0xFE ^ 0xA0 ^ 1}
+    assert [frame.data.hex() for frame in cells] == ["000000", "010fa0"] * 2
+
+
+def test_a_message_with_no_cycle_goes_out_when_it_changes(start):
+    bench = start(node(BATTERY, 'node = "OBC"')).booted()
+    bus = bench.can("bus")
+    for level in [1, 1, 0]:
+        bench.json("set", "u.PackCommand.Heater", level)
+    assert [bus.recv(PATIENCE).data for _ in range(2)] == [b"\1", b"\0"]
+
+
+def test_check_lists_it_and_points_at_a_broken_line(tmp_path):
+    listing = " ".join(flatbridge("check", BATTERY).stdout.split())
+    assert "Battery 2 1" in listing
+    assert "Cells 301 3 250.00 ms 3 Battery" in listing
+    (tmp_path / "a.dbc").write_text(BATTERY.read_text().replace("16|16@1-", "16|16@2-"))
+    assert "a.dbc:11:1: error" in flatbridge("check", tmp_path / "a.dbc").stderr
+    (tmp_path / "a.dbc").write_text(BATTERY.read_text().replace("Cells: 3", "Cells: 2"))
+    assert "note: `Cells.Lower` is left out" in flatbridge("check", tmp_path / "a.dbc").stdout
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("", "`node` is missing"),
+        ('node = "Batery"', "did you mean `Battery`"),
+        ('node = "Battery"\nbind = "PackStatus.Voltag = 1"', "did you mean `PackStatus.Voltage`"),
+        ('node = "Battery"\nbind = "PackStatus.Voltage = plant.rat.x"', "9:1: error: there is no signal"),
+        ('node = "Battery"\nbind = { a = 1 }', "write a list"),
+        ('node = "Battery"\ncycle = "Cells = 100"', "is no period"),
+        ('node = "Battery"\ncounters = "PackStatus.Alive = 0..16"', "within 0..15"),
+    ],
+)
+def test_mistakes_in_the_bench(tmp_path, lines, expected):
+    (tmp_path / "bench.toml").write_text(node(BATTERY, lines))
+    result = flatbridge("check", tmp_path)
+    assert (result.returncode, expected in result.stderr) == (2, True), result.stderr
