@@ -7,7 +7,7 @@ use core::time::Duration;
 use glam::DVec3;
 
 use crate::rng::Rng;
-use crate::setup::{Input, Link, Timer};
+use crate::setup::{Control, Input, Link, Timer};
 use crate::signal::{Scalar, Signal, SignalId, Signals};
 use crate::time::{Period, Time};
 
@@ -31,6 +31,8 @@ pub enum Action {
     RebootAfterReplying,
     /// Draw this many watts above idle.
     Draw(f64),
+    /// Put these bytes of the outbox on a port that the unit controls.
+    Command(Control, Range<usize>),
 }
 
 /// The bounded list of actions that one call may take.
@@ -195,6 +197,11 @@ impl<'a> Context<'a> {
     /// Sends a frame unprompted.
     pub fn send(&mut self, link: Link, frame: &[u8]) {
         self.outbox.push_frame(frame, |bytes| Action::Send(link, bytes));
+    }
+
+    /// Sends a frame to the units on a port that it controls.
+    pub fn command(&mut self, control: Control, frame: &[u8]) {
+        self.outbox.push_frame(frame, |bytes| Action::Command(control, bytes));
     }
 
     /// Sends a frame once the unit's reply delay has passed.

@@ -18,6 +18,7 @@
 extern crate alloc;
 
 mod bits;
+mod boards;
 mod context;
 mod devices;
 mod field;
@@ -56,7 +57,8 @@ pub use protocol::{Address, Damage, Direction, Framer, Protocol};
 pub use registry::{ModelType, Registry};
 pub use rng::Rng;
 pub use setup::{
-    Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, PollStep, Setup, Timer,
+    Control, ControlSpec, Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, PollStep,
+    Setup, Timer,
 };
 pub use signal::{Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};
 pub use snapshot::{Snapshot, SnapshotError};

@@ -3,8 +3,9 @@
 use crate::context::Context;
 use crate::field::Fields;
 use crate::memory::Memory;
-use crate::setup::{Input, Link, Timer};
+use crate::setup::{Control, Input, Link, Timer};
 use crate::snapshot::Snapshot;
+use crate::wire::Wire;
 
 /// What the bridge wants of the real unit that a model stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +62,9 @@ pub trait Model: Send {
     /// SPI the bytes of the next transfer, and on I2C the registers from 0 up. Writes arrive afterwards,
     /// through [`transact`](Self::transact). See [`Setup::publishes`](crate::Setup::publishes).
     fn image(&self, cx: &Context, link: Link, image: &mut [u8]) {}
+
+    /// Traffic from the units on a port that it [controls](crate::Setup::controls).
+    fn overhear(&mut self, cx: &mut Context, control: Control, wire: Wire) {}
 
     /// A timer is due.
     fn timer(&mut self, cx: &mut Context, timer: Timer) {}

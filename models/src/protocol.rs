@@ -1,6 +1,7 @@
 //! A device's language, apart from its behaviour. It works on real traffic with no model running.
 
 use alloc::boxed::Box;
+use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +57,9 @@ pub trait Framer: Snapshot + Send {
     /// Calls `found` for each frame or stretch of damage that `wire` completes.
     /// Returns false if `wire` belongs to some other protocol.
     fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool;
+
+    /// The line has been silent for this long, which may end a frame that was cut short.
+    fn rest(&mut self, _silence: Duration, _found: &mut dyn FnMut(&[u8], Option<Damage>)) {}
 }
 
 /// How to read and write a device's frames. No method panics or allocates, whatever the bytes.
@@ -80,6 +84,11 @@ pub trait Protocol: Send + Sync {
 
     /// Whether `reply` says that its request was not carried out.
     fn is_refusal(&self, _reply: &[u8]) -> bool {
+        false
+    }
+
+    /// Whether a frame from a unit is for the other units on its wire too.
+    fn is_for_peers(&self, _frame: &[u8]) -> bool {
         false
     }
 

@@ -5,6 +5,7 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use crate::boards;
 use crate::devices::*;
 use crate::model::Model;
 use crate::plant::{face, spacecraft, thermal};
@@ -72,6 +73,16 @@ impl Registry {
         all.add("ina226", 1, "Power monitor with the registers of the TI INA226", ina226::build);
         all.add("nsp-wheel", 1, "Reaction wheel that speaks NSP, as the RW4-12 does", nsp_wheel::build);
         all.add("p31u", 1, "Power system with the P31u command set", p31u::build);
+        all.add("pci-1553", 1, "PCI board: a 1553 bus controller", boards::bus_controller::build);
+        all.add("pci-memory", 1, "PCI board: non-volatile memory", boards::memory::build);
+        all.add("pci-serial", 1, "PCI board: a serial line", boards::serial::build);
+        all.add("pci-timer", 1, "PCI board: a 64 Hz interrupt, and the time", boards::timer::build);
+        all.add(
+            "propulsion-terminal",
+            1,
+            "1553 terminal that times thrusters' valves",
+            propulsion_terminal::build,
+        );
         all.add("rm3100", 1, "Magnetometer with the registers of the PNI RM3100", rm3100::build);
         all.add("spacecraft", 1, "The built-in plant: a rigid body in orbit", spacecraft::build);
         all.add("st16", 1, "Star tracker that speaks NSP, as the ST-16 does", st16::build);

@@ -25,6 +25,10 @@ pub(crate) const AXES: [&str; 3] = ["x", "y", "z"];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link(pub usize);
 
+/// A model's handle on a port where it stands in the flight computer's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Control(pub usize);
+
 /// A model's handle on one of its timers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Timer(pub usize);
@@ -75,6 +79,8 @@ pub struct FeedSpec {
     pub into: String,
     /// What the signal is multiplied by.
     pub gain: f64,
+    /// Whether the two must have one unit of measure.
+    pub is_alike: bool,
 }
 
 /// A declared port.
@@ -98,6 +104,19 @@ pub struct LinkSpec {
     pub image_lacks: String,
     /// The transactions that read a real unit.
     pub poll: Vec<PollStep>,
+    /// On PCI: its interrupt, and its request for DMA.
+    pub requests: Option<[Signal<bool>; 2]>,
+}
+
+/// A declared port that the unit controls.
+#[non_exhaustive]
+pub struct ControlSpec {
+    /// The parameter that names the port.
+    pub key: String,
+    /// The port's place in the bench, unless the settings were wrong.
+    pub port: Option<usize>,
+    /// What encodes its frames, unless they are plain bytes.
+    pub protocol: Option<Arc<dyn Protocol>>,
 }
 
 /// One transaction of a poll.
@@ -142,6 +161,8 @@ pub struct Declaration {
     pub feeds: Vec<FeedSpec>,
     /// Its ports.
     pub links: Vec<LinkSpec>,
+    /// The ports behind it.
+    pub controls: Vec<ControlSpec>,
     /// How many timers it has.
     pub timers: usize,
     /// None for pure physics, which is always running.
@@ -218,9 +239,29 @@ impl<'a> Setup<'a> {
             image: None,
             image_lacks: String::new(),
             poll: Vec::new(),
+            requests: None,
         };
         self.declaration.links.push(link);
         Link(self.declaration.links.len() - 1)
+    }
+
+    /// Declares a port on which the unit stands in the flight computer's place, as a board does for the units behind
+    /// it. `speak` is told which bus it is, and may return a protocol to encode what the unit sends there.
+    pub fn controls(
+        &mut self,
+        key: &str,
+        kinds: &[BusKind],
+        speak: impl FnOnce(&Bus) -> Option<Arc<dyn Protocol>>,
+    ) -> (Control, Bus) {
+        let port = self.find_port(key, kinds);
+        let bus = port.map_or(Bus::new(kinds[0], 1_000_000), |port| self.ports[port].1);
+        self.declaration.controls.push(ControlSpec { key: key.into(), port, protocol: speak(&bus) });
+        (Control(self.declaration.controls.len() - 1), bus)
+    }
+
+    /// Declares the signals with which a PCI board asks for service: its interrupt, and its request for DMA.
+    pub fn asks_for_service(&mut self, link: Link, requests: [Signal<bool>; 2]) {
+        self.declaration.links[link.0].requests = Some(requests);
     }
 
     /// The bus behind a link, unless its settings were wrong.
@@ -312,6 +353,11 @@ impl<'a> Setup<'a> {
         Signal(self.declaration.signals.len() - 1, PhantomData)
     }
 
+    /// Whether a signal of this name is declared so far.
+    pub fn has_signal(&self, name: &str) -> bool {
+        self.declaration.signals.iter().any(|signal| signal.name.eq_ignore_ascii_case(name))
+    }
+
     /// Declares a signal of any kind and unit, whose values the model handles as plain numbers.
     pub fn declare(&mut self, spec: SignalSpec) -> Signal {
         self.signal(spec)
@@ -374,7 +420,24 @@ impl<'a> Setup<'a> {
 
     /// Like [`feed`](Self::feed), for a sum that the user chose with the parameter `key`.
     pub fn feed_chosen(&mut self, key: &str, from: Signal, into: &str, gain: f64) {
-        self.declaration.feeds.push(FeedSpec { key: key.into(), from, into: into.into(), gain });
+        self.declaration.feeds.push(FeedSpec {
+            key: key.into(),
+            from,
+            into: into.into(),
+            gain,
+            is_alike: false,
+        });
+    }
+
+    /// Adds `from` as it is to a sum, which must have its unit of measure.
+    pub fn feed_alike(&mut self, from: Signal, into: &str) {
+        self.declaration.feeds.push(FeedSpec {
+            key: "model".into(),
+            from,
+            into: into.into(),
+            gain: 1.0,
+            is_alike: true,
+        });
     }
 
     /// Adds `from`, acting along `axis`, to the vector sum called `into`.

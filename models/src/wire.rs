@@ -21,12 +21,14 @@ pub enum BusKind {
     Gpio,
     /// A square wave from a hardware timer.
     Pwm,
+    /// Accesses to boards, carried over SPI or shared memory.
+    Pci,
 }
 
 impl BusKind {
     /// Whether a controller clocks whole transactions on it, which a unit must answer as they happen.
     pub const fn is_clocked(self) -> bool {
-        matches!(self, Self::Spi | Self::I2c)
+        matches!(self, Self::Spi | Self::I2c | Self::Pci)
     }
 
     /// Its word in a bench file.
@@ -38,6 +40,7 @@ impl BusKind {
             Self::I2c => "i2c",
             Self::Gpio => "gpio",
             Self::Pwm => "pwm",
+            Self::Pci => "pci",
         }
     }
 }
@@ -120,6 +123,17 @@ pub struct CanFrame {
     pub fast_data: bool,
     /// The payload.
     pub data: heapless::Vec<u8, 64>,
+}
+
+impl CanFrame {
+    /// The shortest length that a frame can have and that holds so many bytes, up to FD's 64.
+    pub fn length_for(bytes: usize) -> usize {
+        match bytes.min(64) {
+            length @ ..=8 => length,
+            length @ ..=24 => length.next_multiple_of(4),
+            length => length.next_multiple_of(16),
+        }
+    }
 }
 
 /// A piece of traffic as a port carries it.

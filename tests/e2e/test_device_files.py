@@ -112,6 +112,27 @@ def test_faults_dump_checkpoints_and_replay(start, tmp_path):
     assert flatbridge("replay", bench.folder).returncode == 0
 
 
+def test_half_a_frame_is_forgotten_after_a_silence(start):
+    bench = start(PAYLOADS).booted()
+    port = bench.serial("radio")
+    port.write(h("AA55 03 C8 01 02"))
+    wait_until(lambda: bench.counters("radio")["bytes_in"] == 6)
+    bench.let_pass(0.6)
+    assert (ask_radio(port, 1), bench.counters("radio")["damaged"]) == (b"UHF-1", 1)
+
+
+def test_a_wheel_turns_the_plant_only_through_a_sum_in_its_unit(start, tmp_path):
+    text = (DEVICES / "thermometer.toml").read_text().replace("[signals]", "[signals]\nSPIN")
+    bench = '[plant]\ninertia = [2, 2, 2]\n[ports.p]\nkind = "uart"\n[units.u]\nport = "p"\nmodel = "{}"'
+    spin = 'spin = { unit = "UNIT", parts = 3, value = [0, 0, "time > 0.01"], adds_to = "plant.wheel_momentum" }'
+    for unit in ["N m", "N m s"]:
+        (tmp_path / f"{unit}.toml").write_text(text.replace("SPIN", spin.replace("UNIT", unit)))
+    (tmp_path / "bench.toml").write_text(bench.format("N m.toml"))
+    assert "which is in N m s" in flatbridge("check", tmp_path).stderr
+    running = start(bench.format("../N m s.toml"))
+    wait_until(lambda: running.get("plant.rate.z") == pytest.approx(-0.5))
+
+
 def test_a_real_radio_is_shadowed_faulted_and_swapped(start):
     real, bench = pair(start, "uart", DEVICES / "radio.toml")
     port = bench.serial("bus")
@@ -168,6 +189,11 @@ def test_a_real_heater_is_made_safe_and_a_real_gyro_is_polled(start):
         ('after = "10 s"', 'after = "10 V"', 2, "cannot be turned into s"),
         ("command = 0x03", "command = 0x103", 2, "259 does not fit"),
         ("command = 0x03", "comand = 3", 2, "did you mean `command`?"),
+        ("frequency: u32 * 1 kHz", "frequency: u32", 2, "which unit `frequency` has on the wire"),
+        ('max = "438 MHz"', "max = 438", 2, "`438` has no unit"),
+        ("mode == transmitting ? 4", "0 < tx_power < 1 ? 4", 2, "cannot be chained"),
+        ('summary = "UHF radio"', "broadcast = 0", 2, "its header has no `address` field"),
+        ("mode: u8", "u8 checksum 'crc-16/modbus'", 2, "this checksum has 16 bits"),
         ("crc-16/ccitt-false", "crc-16", 2, "several CRCs go by the name"),
         ("mode: u8", "mode: uint8", 2, "there is no type `uint8`"),
         ('summary = "UHF radio"', "format = 2", 2, "upgrade flatbridge"),

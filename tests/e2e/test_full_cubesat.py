@@ -16,8 +16,9 @@ FULL = (ROOT / "config/full.toml").read_text()
 MODELS = [line.split()[0] for line in flatbridge("models").stdout.split("\n\n")[0].splitlines()[1:]]
 
 
-def test_it_has_every_model():
-    assert {unit["model"] for unit in tomllib.loads(FULL)["units"].values()} | {"spacecraft"} == set(MODELS)
+def test_it_has_every_model_but_those_of_a_larger_spacecraft():
+    larger = {name for name in MODELS if name.startswith("pci-")} | {"propulsion-terminal"}
+    assert {unit["model"] for unit in tomllib.loads(FULL)["units"].values()} | {"spacecraft"} == set(MODELS) - larger
 
 
 def test_the_example_flies_from_a_tumble_to_the_sun(start):

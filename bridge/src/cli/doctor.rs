@@ -162,7 +162,7 @@ impl Examination<'_> {
                 let adapter = device.rsplit('/').next().unwrap_or_default();
                 self.device(name, &format!("/sys/bus/i2c/devices/{adapter}/new_device"), "i2c");
             }
-            kind => _ = self.device(name, device, kind.name()),
+            kind => _ = self.device(name, device, crate::config::wires_of(kind).name()),
         }
     }
 

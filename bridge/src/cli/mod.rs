@@ -56,7 +56,7 @@ enum Cli {
     Test(test::Options),
     /// Run a recording again, and check every output against it
     Replay(recordings::ReplayOptions),
-    /// Turn a recording into CSV, a candump log, pcapng or a web page
+    /// Turn a recording into CSV, a candump log, pcapng, Chapter 10 or a web page
     Export(recordings::ExportOptions),
     /// Print the XTCE dictionary of a bench's ground telemetry
     Xtce(BenchFile),

@@ -34,6 +34,7 @@ fn reaches(model: &ModelType) -> Vec<Reach> {
         let link = first_link(Some(bus))?;
         let verdict = match link.image {
             _ if !bus.is_clocked() => ("complete", "complete".into()),
+            _ if bus == BusKind::Pci => ("over spi", "a stand-in, over SPI".into()),
             Some(_) => ("image", format!("an image: {}", link.image_lacks)),
             None if bus == BusKind::Spi => {
                 ("cannot run", "cannot run: it must answer within the transfer".into())

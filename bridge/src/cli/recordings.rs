@@ -123,6 +123,15 @@ pub struct ExportOptions {
 }
 
 pub fn export(options: ExportOptions) -> Result<(), Failure> {
+    let has_signals = matches!(options.to, Format::Csv | Format::Html);
+    let misfits = [
+        ("--signals", !options.signals.is_empty() && !has_signals),
+        ("--ports", !options.ports.is_empty() && has_signals),
+        ("--reported", options.reported && options.to != Format::Csv),
+    ];
+    if let Some((option, _)) = misfits.into_iter().find(|misfit| misfit.1) {
+        return Err(Failure::usage(format!("this format has no use for {option}; leave it out")));
+    }
     let paths = find_parts(&options.paths).map_err(Failure::usage)?;
     let mut export = Export::new(paths, &options.signals, &options.ports).map_err(Failure::usage)?;
     export.wants_reported = options.reported;
@@ -135,7 +144,9 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
             File::create(path)
                 .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?,
         ),
-        None if io::stdout().is_terminal() && matches!(options.to, Format::Pcapng | Format::Html) => {
+        None if io::stdout().is_terminal()
+            && matches!(options.to, Format::Pcapng | Format::Html | Format::Ch10) =>
+        {
             return Err(Failure::usage("that format is not for a terminal; add --out FILE"));
         }
         None => Box::new(io::stdout().lock()),

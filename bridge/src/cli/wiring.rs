@@ -96,7 +96,8 @@ fn destination(port: &PortConfig, signal: &str) -> (&'static str, String) {
         }
         (Options::Tachometer { speed, .. }, _) => return ("out", format!("tachometer input for {speed}")),
         (options, _) => {
-            let is_controller = matches!(options, Options::SpiController { .. } | Options::I2cController);
+            let faces_a_unit = matches!(options, Options::SpiController { .. } | Options::I2cController);
+            let is_controller = faces_a_unit || matches!(options, Options::Pci(pci) if pci.is_controller);
             let direction = if signal == "SDA" {
                 "both"
             } else if is_from_controller == is_controller {
@@ -106,7 +107,7 @@ fn destination(port: &PortConfig, signal: &str) -> (&'static str, String) {
             };
             return (
                 direction,
-                format!("{} {signal}", if is_controller { "real unit" } else { "flight computer" }),
+                format!("{} {signal}", if faces_a_unit { "real unit" } else { "flight computer" }),
             );
         }
     };
@@ -126,7 +127,7 @@ fn advice(port: &PortConfig) -> String {
         Options::Can { .. } => {
             "a CAN transceiver, with 120 ohm termination at both ends of the bus and nowhere else."
         }
-        Options::SpiTarget(_) | Options::SpiController { .. } => {
+        Options::SpiTarget(_) | Options::SpiController { .. } | Options::Pci(_) => {
             "short wires with a ground beside them, and a 10k pull-up on CS."
         }
         Options::I2cTarget { .. } | Options::I2cController => {

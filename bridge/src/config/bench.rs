@@ -65,8 +65,12 @@ impl Settings {
 
     /// Whether every port towards the flight computer is real, so that no program on this machine could stand for it.
     pub fn is_flight_wired(&self, layout: &Layout) -> bool {
-        let mut ports =
-            self.ports.iter().zip(&layout.ports).filter(|port| !port.1.faces_real_units).peekable();
+        let mut ports = self
+            .ports
+            .iter()
+            .zip(&layout.ports)
+            .filter(|port| !port.1.faces_real_units && port.1.board.is_none())
+            .peekable();
         ports.peek().is_some() && ports.all(|port| port.0.backing.device().is_some())
     }
 

@@ -10,12 +10,21 @@ use super::port::{Backing, Line, Options, PortConfig};
 use super::source::Report;
 use super::table::Table;
 
-/// Makes each `enable` and `ready` line follow the port that names it.
+/// Makes each `enable`, `ready` and `interrupt` line follow the port that names it.
 pub fn bind_lines(ports: &mut [PortConfig], tables: &[Table], report: &mut Report) {
     for (index, table) in tables.iter().enumerate() {
         let port = ports[index].clone();
-        let ready = if let Options::SpiTarget(target) = port.options { target.ready } else { None };
-        for (key, name, signal) in [("enable", port.enable, "active"), ("ready", ready, "ready")] {
+        let (ready, interrupt) = match port.options {
+            Options::SpiTarget(target) => (target.ready, None),
+            Options::Pci(pci) => (pci.spi.ready, pci.interrupt),
+            _ => (None, None),
+        };
+        let lines = [
+            ("enable", port.enable, "active"),
+            ("ready", ready, "ready"),
+            ("interrupt", interrupt, "interrupt"),
+        ];
+        for (key, name, signal) in lines {
             let Some(name) = name else { continue };
             if let Err((cause, fix)) =
                 bind_line(ports, Some(index), &name, format!("port.{}.{signal}", port.name))

@@ -17,7 +17,7 @@ mod unit;
 pub use bench::{Bench, Settings, ShellPort};
 pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board};
 pub use partners::{parse_address, parse_partner};
-pub use port::{Backing, Bias, Line, Options, PortConfig, SpiTarget};
+pub use port::{Backing, Bias, Line, Options, Pci, PortConfig, SpiTarget, wires_of};
 pub use recipe::{Overrides, Recipe};
 pub use source::{Invalid, Report, Source, Span, has_extension};
 pub use table::{Table, Written};

@@ -14,8 +14,8 @@ use super::table::Table;
 use crate::engine::{Drive, Duty, PortPlan};
 use crate::ports::slcan_setup;
 
-const KINDS: [BusKind; 6] =
-    [BusKind::Uart, BusKind::Can, BusKind::Spi, BusKind::I2c, BusKind::Gpio, BusKind::Pwm];
+const KINDS: [BusKind; 7] =
+    [BusKind::Uart, BusKind::Can, BusKind::Spi, BusKind::I2c, BusKind::Gpio, BusKind::Pwm, BusKind::Pci];
 
 #[derive(Clone, Debug)]
 pub struct PortConfig {
@@ -48,6 +48,17 @@ pub enum Options {
     I2cController,
     Gpio(Line),
     Tachometer { speed: String, pulses_per_turn: f64 },
+    Pci(Pci),
+}
+
+#[derive(Clone, Debug)]
+pub struct Pci {
+    /// Its `ready` is the bridge's output if the bridge is the target, and else its `ready_when` is the input.
+    pub spi: SpiTarget,
+    pub is_controller: bool,
+    pub is_spi_on_a_desk: bool,
+    /// The output line that is active while a board asks for service.
+    pub interrupt: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -94,7 +105,9 @@ impl Options {
     pub fn variant(&self) -> Variant {
         match self {
             Self::Uart { rs485: true, .. } => Variant::Rs485,
-            Self::SpiTarget(_) | Self::I2cTarget { .. } => Variant::Target,
+            Self::SpiTarget(_) | Self::I2cTarget { .. } | Self::Pci(Pci { is_controller: false, .. }) => {
+                Variant::Target
+            }
             _ => Variant::Plain,
         }
     }
@@ -109,7 +122,9 @@ impl PortConfig {
     pub fn plan(&self) -> PortPlan {
         let duty = match self.options.clone() {
             Options::Uart { .. } | Options::Can { .. } => Duty::Traffic,
-            Options::SpiTarget(target) => Duty::Target { ready_when: target.ready_when },
+            Options::SpiTarget(target) | Options::Pci(Pci { spi: target, .. }) => {
+                Duty::Target { ready_when: target.ready_when }
+            }
             Options::I2cTarget { .. } => Duty::Target { ready_when: None },
             Options::SpiController { .. } | Options::I2cController => Duty::Controller,
             Options::Gpio(Line { is_output: true, signal, pulse, .. }) => {
@@ -140,10 +155,11 @@ pub fn read(table: &Table, board: &Board, report: &mut Report) -> Option<PortCon
         BusKind::Can => read_can(&mut params),
         BusKind::Spi => read_spi(&mut params),
         BusKind::I2c => read_i2c(&mut params),
+        BusKind::Pci => read_pci(&mut params),
         BusKind::Gpio => (Bus::new(kind, 0), Options::Gpio(read_line(&mut params))),
         _ => (Bus::new(kind, 0), read_tachometer(&mut params)),
     };
-    let (connector, device) = read_place(&mut params, kind, board);
+    let (connector, device) = read_place(&mut params, wires_of(kind), board);
     let paced = params.flag("pacing", true, "Whether a virtual port takes the wire time of its bit rate");
     let port = PortConfig {
         name: table.name.clone(),
@@ -167,6 +183,11 @@ pub fn read(table: &Table, board: &Board, report: &mut Report) -> Option<PortCon
     }
     table.report(params.finish().1, report);
     Some(port)
+}
+
+/// The bus that carries a kind of port on a board.
+pub fn wires_of(kind: BusKind) -> BusKind {
+    if kind == BusKind::Pci { BusKind::Spi } else { kind }
 }
 
 pub fn read_kind(params: &mut Params) -> Option<BusKind> {
@@ -234,25 +255,49 @@ fn is_controller(params: &mut Params) -> bool {
     params.choice("role", &[("target", false), ("controller", true)], "The bridge's side of the bus")
 }
 
+fn read_spi_clock(params: &mut Params, kind: BusKind) -> (Bus, u8) {
+    let bus = Bus::new(kind, read_rate(params, "clock", "1 MHz", FREQUENCY, 1e3..=200e6));
+    (bus, params.integer("mode", "0", 0..=3, "Clock polarity and phase") as u8)
+}
+
 fn read_spi(params: &mut Params) -> (Bus, Options) {
-    let bus = Bus::new(BusKind::Spi, read_rate(params, "clock", "1 MHz", FREQUENCY, 1e3..=200e6));
-    let mode = params.integer("mode", "0", 0..=3, "Clock polarity and phase") as u8;
+    let (bus, mode) = read_spi_clock(params, BusKind::Spi);
     if is_controller(params) {
         return (bus, Options::SpiController { mode });
     }
-    let target = SpiTarget {
+    let ready_when = params.text("ready_when", "A signal that must be true as well");
+    (bus, Options::SpiTarget(SpiTarget { ready_when, ..read_handshake(params, mode) }))
+}
+
+fn read_handshake(params: &mut Params, mode: u8) -> SpiTarget {
+    SpiTarget {
         mode,
         guard: read_span(
             params,
             "guard",
             "200 us",
-            "How long the controller is given to load a reply, or to finish",
+            "How long a target is given to load a frame, or to finish",
         ),
         realign: read_span(params, "realign", "1 s", "A reply that has waited this long is loaded afresh"),
-        ready: params.text("ready", "The output line that is active while a reply is loaded"),
-        ready_when: params.text("ready_when", "A signal that must be true as well"),
+        ready: params.text("ready", "The line that is active while the target has a frame loaded"),
+        ready_when: None,
+    }
+}
+
+fn read_pci(params: &mut Params) -> (Bus, Options) {
+    let (bus, mode) = read_spi_clock(params, BusKind::Pci);
+    let mut pci = Pci {
+        spi: read_handshake(params, mode),
+        is_controller: is_controller(params),
+        is_spi_on_a_desk: params.choice(
+            "desk",
+            &[("memory", false), ("spi", true)],
+            "What carries a virtual port",
+        ),
+        interrupt: params.text("interrupt", "The output line that is active while a board asks for service"),
     };
-    (bus, Options::SpiTarget(target))
+    pci.spi.ready_when = pci.spi.ready.take_if(|_| pci.is_controller);
+    (bus, Options::Pci(pci))
 }
 
 fn read_i2c(params: &mut Params) -> (Bus, Options) {
@@ -326,7 +371,15 @@ fn check_abilities(port: &PortConfig, board: &Board, params: &mut Params) {
     if port.backing.device().is_none() {
         return;
     }
+    if matches!(port.options, Options::Pci(_)) && !params.has("ready") {
+        params.reject(
+            "ready",
+            "PCI over SPI needs a ready line",
+            "name a gpio port: an output, or an input if role = \"controller\"",
+        );
+    }
     let (needed, key) = match port.options {
+        Options::Pci(Pci { is_controller: false, .. }) => ("spi_target", "role"),
         Options::SpiTarget(_) => ("spi_target", "kind"),
         Options::I2cTarget { .. } => ("i2c_target", "kind"),
         Options::Can { .. } if port.bus.data_bit_rate.is_some() && port.connector.is_some() => {

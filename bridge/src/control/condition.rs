@@ -217,10 +217,17 @@ fn read_frames(
     let (mut patterns, mut fields) = (Vec::new(), Vec::new());
     for term in join_terms(words.0) {
         let Some((name, holds_if, typed)) = split_comparison(&term) else {
+            if term.eq_ignore_ascii_case("or") {
+                return Err(Refusal::usage("a check on frames has no `or`; write two checks"));
+            } else if !fields.is_empty() {
+                return Err(Refusal::usage(format!(
+                    "`{term}` is no unit of measure; a word to match goes before the fields"
+                )));
+            }
             patterns.push(read_pattern(&term)?);
             continue;
         };
-        let is_of_words = holds_if[0] == holds_if[2] && !typed.is_empty();
+        let is_of_words = holds_if[0] == holds_if[2] && typed.starts_with(|c: char| !c.is_ascii_digit());
         let bound = read_bound(holds_if, typed, read_any_quantity).or_else(|refusal| {
             is_of_words.then_some(Bound { holds_if, value: f64::NAN, tolerance: 0.0 }).ok_or(refusal)
         })?;

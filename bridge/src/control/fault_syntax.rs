@@ -330,11 +330,11 @@ impl Reader<'_> {
             FrameFault::Drop | FrameFault::Garbage | FrameFault::Bit { .. } | FrameFault::BitErrors { .. }
         );
         match port.bus.kind.is_clocked() {
-            true if port.backing.device().is_some() => Err(Refusal::failed(
+            true if port.backing.device().is_some() && port.bus.kind != BusKind::Pci => Err(Refusal::failed(
                 "on real SPI and I2C the kernel answers, and no frame passes the bridge; use a fault on a signal or on the unit",
             )),
             true if !is_in_place => Err(Refusal::failed(format!(
-                "`{}` cannot happen on SPI or I2C, where the controller decides when bytes move and how many",
+                "`{}` cannot happen on SPI, I2C or PCI, where the controller decides when bytes move and how many",
                 self.kind
             ))),
             _ => Ok(fault),

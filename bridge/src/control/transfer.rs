@@ -21,14 +21,13 @@ pub async fn transfer(
     bench: &Handle,
     Transfer { port: name, address, written, to_read }: Transfer,
 ) -> Result<Reply, Refusal> {
-    let layout = &bench.layout;
-    let port = layout.find_port(&name).filter(|&port| layout.ports[port].bus.kind.is_clocked()).ok_or_else(
-        || {
+    let (layout, is_usable) = (&bench.layout, |kind| matches!(kind, BusKind::Spi | BusKind::I2c));
+    let port =
+        layout.find_port(&name).filter(|&port| is_usable(layout.ports[port].bus.kind)).ok_or_else(|| {
             let clocked =
-                layout.ports.iter().filter(|port| port.bus.kind.is_clocked()).map(|port| port.name.as_str());
+                layout.ports.iter().filter(|port| is_usable(port.bus.kind)).map(|port| port.name.as_str());
             Refusal::failed(format!("there is no SPI or I2C port `{name}`; {}", advice(&name, clocked)))
-        },
-    )?;
+        })?;
     let config = bench.settings.ports[port].clone();
     let address = match (config.bus.kind, address) {
         (BusKind::I2c, None | Some(0x80..)) => {

@@ -118,6 +118,8 @@ pub struct Checksum {
     pub method: Method,
     /// The first byte that counts.
     pub from: usize,
+    /// The first that no longer does, if that is not the checksum itself or the end.
+    pub until: Option<usize>,
     /// Bytes that count but are not sent.
     pub prefix: Vec<u8>,
     pub suffix: Vec<u8>,
@@ -131,7 +133,18 @@ pub struct Checksum {
 impl Checksum {
     pub fn new(method: Method, is_big_endian: bool) -> Self {
         let (prefix, suffix, separator) = Default::default();
-        Self { method, from: 0, prefix, suffix, separator, is_big_endian, is_text: false }
+        Self { method, from: 0, until: None, prefix, suffix, separator, is_big_endian, is_text: false }
+    }
+
+    /// One that is a field of this width. A sum may be cut short to fit.
+    pub fn in_field(method: Method, width: usize, from: usize) -> Parsed<Self> {
+        match matches!(method, Method::Sum { .. } | Method::Xor(_)) || method.width() <= width {
+            true => Ok(Self { from, ..Self::new(method, true) }),
+            false => mistake(
+                format!("this checksum has {} bits, and its field {width}", method.width()),
+                "use one that fits",
+            ),
+        }
     }
 
     fn bits(&self) -> Bits {

@@ -101,6 +101,8 @@ pub struct Variable {
     /// Whether the device writes it, and whether it keeps that with no power.
     pub is_written: bool,
     pub is_retained: bool,
+    /// Whether the file gave it in a unit other than its own, so that a bare number could be meant in either.
+    pub is_converted: bool,
     pub failure: Option<f64>,
     pub adds_to: Option<String>,
     pub span: Span,
@@ -131,6 +133,7 @@ impl Variable {
             noise: 0.0,
             is_written: false,
             is_retained: false,
+            is_converted: false,
             failure: None,
             adds_to: None,
             span,

@@ -88,3 +88,8 @@ impl Expression {
 pub fn index(value: f64, count: usize) -> Option<usize> {
     (0.0..count as f64).contains(&value).then_some(value as usize)
 }
+
+/// Equal but for the rounding of a scale, as 3 × 0.1 and 0.3 are.
+pub fn is_near(a: f64, b: f64) -> bool {
+    a == b || (a - b).abs() < 4.0 * f64::EPSILON * a.abs().min(b.abs()).min(1e14)
+}

@@ -6,6 +6,7 @@
 //! ```
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use flatbridge_models::protocols::csp::Version;
 use flatbridge_models::{Bits, CanFrame, Direction, Frame};
@@ -32,6 +33,8 @@ pub enum Framing {
     Can,
     Registers,
     Modbus,
+    /// On 1553. A frame here is a subaddress, in a request whether to transmit, and then the data words.
+    Terminal,
 }
 
 #[derive(Default)]
@@ -41,6 +44,8 @@ pub struct Format {
     pub headers: [Layout; 2],
     pub checksum: Option<Arc<Checksum>>,
     pub trailer: Vec<u8>,
+    /// The silence after which half a frame is forgotten.
+    pub gap: Duration,
 }
 
 impl Format {
@@ -70,6 +75,8 @@ impl Format {
         if let Some((slot, (bits, place))) =
             self.length_slot(direction).and_then(|slot| Some((slot, slot.fixed()?)))
         {
+            let most = bits.value(bits.raw(f64::MAX)) * slot.scale + slot.offset;
+            frame.truncate(self.header_length(direction).saturating_add(most as usize));
             let body = frame.len().saturating_sub(self.header_length(direction));
             bits.put(frame, place, slot.raw(bits, body as f64));
         }
@@ -113,11 +120,7 @@ pub mod can {
     pub fn unflatten(frame: &[u8]) -> Option<CanFrame> {
         let (head, data) = frame.split_first_chunk().map(|(head, data)| (u32::from_be_bytes(*head), data))?;
         let (extended, fd) = (head & EXTENDED != 0, head & FD != 0);
-        let length = match data.len().min(if fd { 64 } else { 8 }) {
-            length @ ..=8 => length,
-            length @ ..=24 => length.next_multiple_of(4),
-            length => length.next_multiple_of(16),
-        };
+        let length = if fd { CanFrame::length_for(data.len()) } else { data.len().min(8) };
         let data = data.iter().copied().chain([0; 16]).take(length).collect();
         let id = head & if extended { ID.mask() as u32 } else { 0x7FF };
         Some(CanFrame { id, extended, remote: false, fd, fast_data: fd && head & FAST != 0, data })

@@ -5,8 +5,8 @@ use std::ops::Range;
 use flatbridge_models::suggest::advice;
 
 use super::description::{Action, Description, Kind, Outside, Statement, Variable};
-use super::expression::{Expression, Leaf};
-use super::scanner::{Mistake, Parsed, Scanner, lone_measure, mistake};
+use super::expression::{Expression, Leaf, is_near};
+use super::scanner::{Measure, Mistake, Parsed, Scanner, lone_measure, mistake};
 use super::slot::Slot;
 use crate::config::Span;
 
@@ -24,13 +24,13 @@ const OPERATORS: [(&str, u8, Binary); 21] = [
     ("&&", 2, |a, b| (a != 0.0 && b != 0.0).into()),
     ("<<", 7, |a, b| (a as i64).checked_shl(b as u32).unwrap_or(0) as f64),
     (">>", 7, |a, b| (a as i64 >> (b as u32).min(63)) as f64),
-    ("==", COMPARISON, |a, b| (a == b).into()),
-    ("!=", COMPARISON, |a, b| (a != b).into()),
-    ("<=", COMPARISON, |a, b| (a <= b).into()),
-    (">=", COMPARISON, |a, b| (a >= b).into()),
-    ("<", COMPARISON, |a, b| (a < b).into()),
-    (">", COMPARISON, |a, b| (a > b).into()),
-    ("=", COMPARISON, |a, b| (a == b).into()),
+    ("==", COMPARISON, |a, b| is_near(a, b).into()),
+    ("!=", COMPARISON, |a, b| (!is_near(a, b)).into()),
+    ("<=", COMPARISON, |a, b| (a < b || is_near(a, b)).into()),
+    (">=", COMPARISON, |a, b| (a > b || is_near(a, b)).into()),
+    ("<", COMPARISON, |a, b| (a < b && !is_near(a, b)).into()),
+    (">", COMPARISON, |a, b| (a > b && !is_near(a, b)).into()),
+    ("=", COMPARISON, |a, b| is_near(a, b).into()),
     ("|", 4, |a, b| (a as i64 | b as i64) as f64),
     ("xor", 5, |a, b| (a as i64 ^ b as i64) as f64),
     ("&", 6, |a, b| (a as i64 & b as i64) as f64),
@@ -99,6 +99,7 @@ pub struct Scope {
     /// Of the signal whose words and unit are the likeliest.
     pub hint: Option<Kind>,
     pub depth: usize,
+    pub is_in_arithmetic: bool,
 }
 
 fn two(function: Binary, a: Expression, b: Expression) -> Expression {
@@ -169,15 +170,18 @@ impl Scope {
 
     fn target(&mut self, name: &str, scanner: &mut Scanner) -> Parsed<(Range<usize>, Expression)> {
         match (self.description.array(name), self.description.find(name)) {
-            (Some(parts), _) => Ok((parts, self.subscript(scanner)?)),
+            (Some(parts), _) => Ok((parts.clone(), self.subscript(scanner, parts.len())?)),
             (_, Some(signal)) => Ok((signal..signal + 1, Expression::Number(0.0))),
             _ => Err(self.unknown(name)),
         }
     }
 
-    fn subscript(&mut self, scanner: &mut Scanner) -> Parsed<Expression> {
+    fn subscript(&mut self, scanner: &mut Scanner, count: usize) -> Parsed<Expression> {
         scanner.expect("[")?;
         let index = self.whole(scanner)?;
+        if index.constant().is_some_and(|index| !(0.0..count as f64).contains(&index)) {
+            return mistake(format!("it has only {count} parts"), "count them from 0");
+        }
         scanner.expect("]").map(|()| index)
     }
 
@@ -215,7 +219,8 @@ impl Scope {
     }
 
     fn binary(&mut self, scanner: &mut Scanner, above: u8) -> Parsed<Expression> {
-        let mut left = self.operand(scanner)?;
+        self.is_in_arithmetic = above > COMPARISON;
+        let (mut left, mut has_compared) = (self.operand(scanner)?, false);
         loop {
             let mut ahead = *scanner;
             let Some(&(_, level, function)) =
@@ -223,6 +228,9 @@ impl Scope {
             else {
                 return Ok(left);
             };
+            if level == COMPARISON && std::mem::replace(&mut has_compared, true) {
+                return mistake("comparisons cannot be chained", "join them with `and`");
+            }
             *scanner = ahead;
             let compared = match left {
                 Expression::Leaf(Leaf::Signal(signal)) => Some(&self.description.variables[signal].kind),
@@ -253,7 +261,10 @@ impl Scope {
         }
         if let Some(number) = scanner.number() {
             let measure = scanner.measure(self.hint.as_ref().map_or("", Kind::unit), &self.own_units);
-            return Ok(Expression::Number(measure.map_or(number, |unit| number * unit.size + unit.zero)));
+            // Kelvins that are added or multiplied are a difference.
+            let is_difference = self.is_in_arithmetic || scanner.rest().starts_with(['*', '/']);
+            let convert = |unit: Measure| number * unit.size + if is_difference { 0.0 } else { unit.zero };
+            return Ok(Expression::Number(measure.map_or(number, convert)));
         }
         if scanner.eat("(") {
             let inside = self.whole(scanner)?;
@@ -319,7 +330,7 @@ impl Scope {
         }
         if let Some(parts) = self.description.array(name) {
             let parts = parts.map(|part| Expression::Leaf(Leaf::Signal(part)));
-            let mut all: Vec<_> = [self.subscript(scanner)?].into_iter().chain(parts).collect();
+            let mut all: Vec<_> = [self.subscript(scanner, parts.len())?].into_iter().chain(parts).collect();
             let fixed = all[0].constant().and_then(|chosen| super::expression::index(chosen, all.len() - 1));
             return Ok(match fixed {
                 Some(chosen) => all.swap_remove(1 + chosen),
@@ -386,6 +397,11 @@ impl Scope {
             || "add it under [signals] or [params]".into(),
             |near| format!("did you mean `{near}`?"),
         );
+        let fix = if Measure::known(name, "").is_some() {
+            "if it is part of a unit, that unit is not known: write the value in SI".into()
+        } else {
+            fix
+        };
         Mistake(format!("nothing is called `{name}`"), fix)
     }
 }

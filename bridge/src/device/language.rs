@@ -247,7 +247,7 @@ impl Protocol for Language {
                     is_its.then(|| found(&frame, judge(&frame))).is_some()
                 }))
             }
-            _ => splitters::measured(self.clone(), direction),
+            _ => splitters::measured(self.clone(), direction, self.format().gap),
         }
     }
 

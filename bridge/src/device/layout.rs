@@ -136,7 +136,8 @@ impl Layout {
                     .take_while(is_in)
                     .count()
             }
-            (Form::Hex { width }, _) => leading(*width, &u8::is_ascii_hexdigit),
+            (Form::Hex { width: 0 }, _) => leading(0, &u8::is_ascii_hexdigit),
+            (Form::Hex { width }, _) => 8 * width,
             (Form::Word, _) => {
                 let begins = |word: &&[u8]| {
                     rest.get(..word.len()).is_some_and(|front| front.eq_ignore_ascii_case(word))
@@ -257,8 +258,11 @@ impl Layout {
             let (Some(stated), true) = (bits.get(frame, place), self.has(index, frame)) else { continue };
             bits.put(frame, place, 0);
             let own = place.div_ceil(8)..(place + bits.width) / 8;
-            let parts =
-                if own.is_empty() { [&*frame, &[]] } else { [&frame[..own.start], &frame[own.end..]] };
+            let parts = match checksum.until {
+                Some(until) => [&frame[..until.min(frame.len())], &[]],
+                None if own.is_empty() => [&*frame, &[]],
+                None => [&frame[..own.start], &frame[own.end..]],
+            };
             let right = checksum.of(parts) & bits.mask();
             bits.put(frame, place, right);
             was_right &= stated == right;

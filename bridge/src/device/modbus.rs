@@ -129,7 +129,7 @@ impl Protocol for Modbus {
     }
 
     fn framer(&self, direction: Direction) -> Box<dyn Framer> {
-        splitters::measured(self.clone(), direction)
+        splitters::measured(self.clone(), direction, self.0.format.gap)
     }
 
     fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {

@@ -106,17 +106,22 @@ impl RegisterMap {
             _ => (0, data.is_empty()),
         };
         let first = usize::from(address[0] & !(flags | self.ignored_bits));
-        Some(Head {
-            at: address[1..].iter().fold(first, |at, &byte| at << 8 | usize::from(byte)),
-            is_read,
-            data,
-        })
+        let at = address[1..].iter().fold(first, |at, &byte| at << 8 | usize::from(byte));
+        // Some data sheets give each address with that bit set.
+        let is_there = |&at: &usize| self.pieces(at, 1).any(|piece| piece.register.is_some());
+        let flagged = at | usize::from(flags) << (8 * (self.pointer - 1));
+        Some(Head { at: [at, flagged].into_iter().find(is_there).unwrap_or(at), is_read, data })
     }
 
     /// What a controller sends to reach this register.
     pub fn select(&self, bus: BusKind, register: &Register, is_read: bool) -> Frame {
         let at = (register.bytes.start / self.width) as u32;
         let mut frame = Frame::from(&at.to_be_bytes()[4 - self.pointer..]);
+        frame[0] &= if bus == BusKind::Spi {
+            !if self.write_bit == 0 { self.read_bit } else { self.write_bit }
+        } else {
+            0xFF
+        };
         frame[0] |= match (bus, is_read) {
             (BusKind::Spi, true) if self.write_bit == 0 => self.read_bit,
             (BusKind::Spi, false) => self.write_bit,

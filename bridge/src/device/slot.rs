@@ -7,7 +7,7 @@ use flatbridge_models::{Bits, Encoding, Fields, Stored, Value};
 
 use super::checksum::Checksum;
 use super::description::Kind;
-use super::expression::{Expression, index};
+use super::expression::{Expression, index, is_near};
 
 #[derive(Clone)]
 pub struct Slot {
@@ -100,6 +100,7 @@ impl Slot {
         match &self.form {
             Form::Literal(bytes) => Some(8 * bytes.len()),
             Form::Number(bits) => Some(bits.width),
+            Form::Hex { width: digits @ 1.. } => Some(8 * digits),
             Form::Run { item, count: Count::Fixed(count), .. } => Some(item.width * count),
             _ => None,
         }
@@ -115,7 +116,7 @@ impl Slot {
     }
 
     pub fn value_in(&self, frame: &[u8]) -> Option<f64> {
-        self.fixed().and_then(|(bits, place)| self.read(frame, place..place + bits.width))
+        self.read(frame, self.place?..self.place? + self.width()?)
     }
 
     /// The number on the wire that stands for `value`.
@@ -157,7 +158,7 @@ impl Slot {
             (&Source::Constant(value), &Form::Number(bits)) => {
                 bits.get(frame, at.start) == Some(self.raw(bits, value))
             }
-            (&Source::Constant(value), _) => self.read(frame, at) == Some(value),
+            (&Source::Constant(value), _) => self.read(frame, at).is_some_and(|read| is_near(read, value)),
             _ => self.read(frame, at).is_some(),
         }
     }

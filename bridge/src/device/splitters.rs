@@ -1,5 +1,7 @@
 //! Finding frames in a stream of bytes.
 
+use std::time::Duration;
+
 use flatbridge_models::protocols::slip;
 use flatbridge_models::{Damage, Direction, Frame, Framer, Snapshot, SnapshotError, Wire};
 use serde::de::DeserializeOwned;
@@ -228,11 +230,37 @@ impl Window {
     }
 }
 
-pub fn measured(ruler: impl Ruler, direction: Direction) -> Box<dyn Framer> {
-    of_bytes(move |window: &mut Window, bytes, found| {
-        bytes.iter().for_each(|&byte| window.take(byte, &ruler, direction, found));
+/// It gives up on a frame after a silence of this long.
+struct Measured<R>(Window, R, Direction, Duration);
+
+impl<R> Snapshot for Measured<R> {
+    fn save<'a>(&self, buffer: &'a mut [u8]) -> Result<&'a mut [u8], SnapshotError> {
+        self.0.save(buffer)
+    }
+
+    fn restore<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8], SnapshotError> {
+        self.0.restore(bytes)
+    }
+}
+
+impl<R: Ruler> Framer for Measured<R> {
+    fn feed(&mut self, wire: Wire, found: Found) -> bool {
+        let (Self(window, ruler, direction, _), Wire::Bytes(bytes)) = (self, wire) else { return false };
+        bytes.iter().for_each(|&byte| window.take(byte, ruler, *direction, found));
         window.drop_noise(0, found);
-    })
+        true
+    }
+
+    fn rest(&mut self, silence: Duration, found: Found) {
+        if silence >= self.3 {
+            self.0.start = self.0.bytes.len();
+            self.0.drop_noise(0, found);
+        }
+    }
+}
+
+pub fn measured(ruler: impl Ruler, direction: Direction, gap: Duration) -> Box<dyn Framer> {
+    Box::new(Measured(Window::default(), ruler, direction, gap))
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flatbridge_models::protocols::mil1553::{Burst, words};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, Direction, Frame, Params, Protocol, Registry, Setup, SignalId, Time, Wire};
 
@@ -281,8 +282,9 @@ impl<'a> Trial<'a> {
     }
 
     /// `??` stands for a checksum.
-    fn request(&self, pattern: &Pattern) -> Frame {
-        let mut frame = Frame::from(&*pattern.bytes.iter().map(|byte| byte.unwrap_or(0)).collect::<Vec<_>>());
+    fn request(&self, pattern: &Pattern, unwrapped: Option<Frame>) -> Frame {
+        let bytes: Vec<_> = pattern.bytes.iter().map(|byte| byte.unwrap_or(0)).collect();
+        let mut frame = unwrapped.unwrap_or_else(|| Frame::from(&*bytes));
         if pattern.bytes.contains(&None) {
             self.protocol.repair(&mut frame, Direction::ToUnit);
         }
@@ -290,7 +292,8 @@ impl<'a> Trial<'a> {
     }
 
     fn transact(&mut self, test: &Test) -> Parsed<()> {
-        let mut written = test.send.as_ref().map(|send| self.request(send).to_vec()).unwrap_or_default();
+        let mut written =
+            test.send.as_ref().map(|send| self.request(send, None).to_vec()).unwrap_or_default();
         let skipped = if self.device.buses[0] == BusKind::Spi { written.len() } else { 0 };
         let mut read = vec![0; skipped + test.expect.as_ref().map_or(0, |expect| expect.bytes.len())];
         written.resize(if self.device.buses[0] == BusKind::Spi { read.len() } else { written.len() }, 0);
@@ -308,21 +311,28 @@ impl<'a> Trial<'a> {
 
     fn exchange(&mut self, test: &Test, mut frames: Frames) -> Parsed<()> {
         if let Some(send) = &test.send {
-            let (mut request, mut is_escaped) = (self.request(send), false);
+            // Bytes that end with a delimiter are as the wire has them.
+            let (mut framer, mut unwrapped) = (self.protocol.framer(Direction::ToUnit), None);
+            for byte in &send.bytes {
+                unwrapped = None;
+                framer.feed(Wire::Bytes(&[byte.unwrap_or(1)]), &mut |frame, _| {
+                    unwrapped = Some(Frame::from(frame))
+                });
+            }
+            let is_delimited = matches!(
+                self.device.format.framing,
+                Framing::Slip | Framing::Cobs | Framing::Delimited { .. } | Framing::Csp(_)
+            );
+            let mut request = self.request(send, unwrapped.filter(|_| is_delimited));
+            if self.device.format.framing == Framing::Terminal {
+                request = Burst::write(0, words(&request));
+            }
             if let (Framing::Can, 13..) = (&self.device.format.framing, request.len()) {
                 request[0] |= (can::FD >> 24) as u8;
             }
-            // Bytes that end with a delimiter are as the wire has them.
-            let mut framer = self.protocol.framer(Direction::ToUnit);
-            for byte in request.chunks(1) {
-                is_escaped = false;
-                framer.feed(Wire::Bytes(byte), &mut |_, _| is_escaped = true);
-            }
-            let mut deliver = |wire: Wire| self.engine.receive(PORT, wire, &mut frames);
-            match is_escaped {
-                true => deliver(Wire::Bytes(&request)),
-                false => self.protocol.encode(&request, Direction::ToUnit, 0, &mut deliver),
-            }
+            self.protocol.encode(&request, Direction::ToUnit, 0, &mut |wire| {
+                self.engine.receive(PORT, wire, &mut frames)
+            });
         }
         let Some(expect) = &test.expect else { return Ok(()) };
         let (deadline, mut judged) = (self.engine.now() + test.within, 0);
@@ -347,6 +357,7 @@ impl<'a> Trial<'a> {
     fn is_match(&self, expect: &Pattern, frame: &Frame) -> bool {
         let mut other_form = Vec::new();
         match (&self.device.format.framing, can::key(frame)) {
+            (Framing::Terminal, _) => other_form.extend(frame.get(2..frame.len() - 2).unwrap_or_default()),
             (Framing::Can, Some(key)) => other_form = [&key.to_be_bytes(), &frame[can::HEADER..]].concat(),
             _ => self
                 .protocol
@@ -361,6 +372,7 @@ impl<'a> Trial<'a> {
                 can::unflatten(frame).map(|frame| crate::text::candump_form(&frame)).unwrap_or_default()
             }
             Framing::Delimited { is_line: true, .. } => format!("'{}'", frame.escape_ascii()),
+            Framing::Terminal => hex(frame.get(2..frame.len() - 2).unwrap_or_default()),
             _ if frame.len() > 64 => hex(&frame[..64]) + " ...",
             _ => hex(frame),
         }

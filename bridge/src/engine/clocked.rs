@@ -92,7 +92,7 @@ impl Pass<'_> {
 
     /// Returns false if that changed nothing.
     pub(super) fn publish_armed(&mut self, port: usize, is_armed: bool) -> bool {
-        let Role::Target { ready, ready_when } = self.layout.ports[port].role else { return false };
+        let Role::Target { ready, ready_when, .. } = self.layout.ports[port].role else { return false };
         let has_data = ready_when.is_none_or(|signal| self.state.signals.get(signal) != 0.0);
         let level = f64::from(is_armed && has_data);
         let is_news = self.state.signals.get(ready) != level;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flatbridge_models::{
-    Bus, BusKind, Direction, Electrical, Input, Link, Period, PollStep, Protocol, SignalId, SignalSpec, Time,
-    Wiring,
+    Bus, BusKind, Control, Direction, Electrical, Input, Link, Period, PollStep, Protocol, SignalId,
+    SignalSpec, Time, Wiring,
 };
 
 use super::host::HostLayout;
@@ -45,6 +45,8 @@ pub struct UnitLayout {
     pub twin_of: Option<usize>,
     /// Where the bench file says that its memories are kept.
     pub memory_file: Option<String>,
+    /// The ports behind it, each with what encodes its frames there.
+    pub(super) controls: Vec<(usize, Option<Arc<dyn Protocol>>)>,
     pub(super) sums: Vec<Sum>,
     pub(super) timers: usize,
     /// Its rate group: it steps on every so many ticks.
@@ -71,6 +73,10 @@ pub struct PortLayout {
     pub role: Role,
     /// Whether real units are on it, and not the flight computer.
     pub faces_real_units: bool,
+    /// The board that stands in the flight computer's place here.
+    pub board: Option<(usize, Control)>,
+    /// On PCI: each board's slot, with its interrupt and its request for DMA.
+    pub(super) boards: Vec<(u32, [SignalId; 2])>,
     /// Published: whether the bridge drives it.
     pub active: SignalId,
     /// It is active only while this is true...
@@ -87,10 +93,11 @@ pub enum Role {
         errors: SignalId,
         state: SignalId,
     },
-    /// SPI or I2C, towards the flight computer.
+    /// SPI, I2C or PCI, towards the flight computer.
     Target {
         ready: SignalId,
         ready_when: Option<SignalId>,
+        interrupt: Option<SignalId>,
     },
     /// SPI or I2C, towards a real unit.
     Controller,
@@ -140,6 +147,10 @@ pub(super) enum Listener {
     },
     /// Something that decides whether a port is active.
     Activity {
+        port: usize,
+    },
+    /// A board's interrupt, or its request for DMA.
+    Request {
         port: usize,
     },
     /// The signal that an output line follows, and the line's own level.

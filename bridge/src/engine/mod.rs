@@ -11,6 +11,7 @@
 mod assemble;
 mod capture;
 mod clocked;
+mod conduits;
 mod faults;
 mod host;
 mod input;

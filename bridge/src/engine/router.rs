@@ -155,6 +155,7 @@ impl Pass<'_> {
         let is_sent =
             self.put_on_wire(self.layout.link(member).port, member, Direction::FromUnit, frame, is_reply);
         self.state.units[member.unit].status.frames_out += u64::from(is_sent);
+        self.tell_peers(member, frame);
     }
 
     pub(super) fn finish_frame(&mut self, member: Member, purpose: Purpose, frame: &[u8]) {

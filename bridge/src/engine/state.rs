@@ -120,6 +120,7 @@ pub struct UnitState {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct PortState {
+    pub heard_at: Time,
     pub inbound: Lane,
     pub outbound: Lane,
     pub counters: PortCounters,

@@ -84,6 +84,7 @@ impl Pass<'_> {
                     }
                     Listener::Line { .. } => {}
                     Listener::Activity { port } => self.review_activity(port),
+                    Listener::Request { port } => self.review_requests(port),
                     Listener::Source { port } => self.follow_source(port, level),
                     Listener::Level { port } => self.follow_level(port, level),
                 }
@@ -276,6 +277,9 @@ impl Pass<'_> {
                         now + self.layout.units[unit].reply_delay,
                         Event::Reboot { unit, is_sent: false },
                     );
+                }
+                Action::Command(control, ref bytes) => {
+                    self.command(unit, control, outbox.frame(bytes.clone()))
                 }
                 Action::Reboot(time) => return Some(time),
                 _ => {}

@@ -54,14 +54,19 @@ impl Pass<'_> {
 
     fn split(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
         self.state.ports[port].counters.bytes_in += wire.payload().len() as u64;
-        self.state.ports[port].busy[0] += self.layout.ports[port].bus.wire_time(wire);
+        let wire_time = self.layout.ports[port].bus.wire_time(wire);
+        self.state.ports[port].busy[0] += wire_time;
         let (direction, mut claimed) = (self.layout.ports[port].inward(), false);
         self.out.saw(self.state.now, port, direction, Seen::Wire(wire));
+        let heard_at = std::mem::replace(&mut self.state.ports[port].heard_at, self.state.now);
+        let silence = self.state.now - (heard_at + wire_time);
         for (channel, framer) in framers.iter_mut().enumerate() {
-            claimed |= framer.feed(wire, &mut |bytes, damage| match direction {
+            let mut found = |bytes: &[u8], damage| match direction {
                 Direction::ToUnit => self.route(port, channel, bytes, damage),
                 Direction::FromUnit => self.route_from_real(port, channel, bytes, damage),
-            });
+            };
+            framer.rest(silence, &mut found);
+            claimed |= framer.feed(wire, &mut found);
         }
         if !claimed {
             self.out.saw(self.state.now, port, direction, Seen::Foreign(wire));
@@ -139,12 +144,15 @@ impl Pass<'_> {
             self.state.ports[port].counters.muted += 1;
             return;
         }
-        self.out.transmit(port, wire);
+        if self.layout.ports[port].board.is_none() {
+            self.out.transmit(port, wire);
+        }
         self.state.ports[port].busy[1] += self.layout.ports[port].bus.wire_time(wire);
         self.state.ports[port].counters.bytes_out += wire.payload().len() as u64;
         let direction =
             if self.layout.ports[port].faces_real_units { Direction::ToUnit } else { Direction::FromUnit };
         self.out.saw(self.state.now, port, direction, Seen::Wire(wire));
+        self.tell_board(port, wire);
     }
 
     /// Takes back all that a unit has not finished sending.

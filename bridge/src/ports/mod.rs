@@ -7,6 +7,7 @@ mod can;
 mod clients;
 mod clocked;
 mod gpio;
+mod pci;
 mod pty;
 mod stream;
 #[cfg(feature = "rpi")]
@@ -77,13 +78,22 @@ pub trait Driver: Send {
     }
 }
 
-/// The units on one SPI or I2C port. Both questions return false if nobody answers at `address`.
+/// The units on one SPI, I2C or PCI port. Both questions return false if nobody answers at `address`.
 pub trait Units {
     fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool;
     fn image(&mut self, address: u32, image: &mut [u8]) -> bool;
     fn report_armed(&mut self, is_armed: bool);
     /// If not, time may be standing still, and no reply can wait for it.
     fn is_real_time(&self) -> bool;
+
+    /// On PCI, a bit for each slot: those that assert their interrupt, and those that ask for DMA.
+    fn requests(&self) -> [u16; 2] {
+        [0; 2]
+    }
+
+    fn is_other_end_ready(&self) -> bool {
+        false
+    }
 }
 
 /// For a port that the real-time thread has nothing to do with.
@@ -173,6 +183,8 @@ pub fn open(settings: &Settings, layout: &Layout, port: usize, folder: &Path) ->
         (Options::SpiController { .. } | Options::I2cController | Options::Tachometer { .. }, _) => {
             Box::new(Elsewhere)
         }
+        _ if layout.ports[port].board.is_some() => Box::new(Elsewhere),
+        (Options::Pci(options), backing) => pci::open(options, backing, bus, &path, priority)?,
 
         (Options::Uart { .. }, Backing::Virtual { .. }) => Box::new(uart::VirtualUart(Pty::create(&path)?)),
         (Options::Can { .. }, Backing::Virtual { .. }) => {

@@ -161,6 +161,14 @@ impl Units for Served<'_> {
         !self.outlet.clock.is_held()
     }
 
+    fn requests(&self) -> [u16; 2] {
+        self.engine.requests(self.port)
+    }
+
+    fn is_other_end_ready(&self) -> bool {
+        self.engine.is_other_end_ready(self.port)
+    }
+
     fn report_armed(&mut self, is_armed: bool) {
         self.engine.report_armed(self.port, is_armed, self.outlet);
     }

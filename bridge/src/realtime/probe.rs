@@ -217,7 +217,7 @@ impl Probe {
         let judge = |all: bool, field: &FieldTest| Some(field.judge(protocol, bytes, direction)? && all);
         let verdict = if is_picked { test.fields.iter().try_fold(true, judge) } else { None };
 
-        let (evidence, is_periodic) = (&mut self.evidence, test.every.is_some());
+        let evidence = &mut self.evidence;
         evidence.frames_seen += 1;
         evidence.frames_judged += u64::from(verdict.is_some());
         if verdict.is_some() || evidence.frames_judged == 0 {
@@ -226,8 +226,7 @@ impl Probe {
         match (self.aim, verdict) {
             (Aim::Expect, Some(true)) => self.decide(Fate::Met, time),
             (Aim::Always, Some(true)) => evidence.streak = 0,
-            (Aim::Always, Some(false)) if !is_periodic => self.decide(Fate::Failed, time),
-            (Aim::Never, Some(true)) => self.decide(Fate::Failed, time),
+            (Aim::Always, Some(false)) | (Aim::Never, Some(true)) => self.decide(Fate::Failed, time),
             _ => {}
         }
     }

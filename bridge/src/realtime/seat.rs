@@ -56,6 +56,8 @@ pub struct Seat {
     since: Instant,
     /// The time that the client was told at the start of its turn. A restore may since have moved the bench's.
     told: Time,
+    /// Whether an interrupt brings its next turn forward.
+    is_wakeful: bool,
 }
 
 impl Seat {
@@ -68,6 +70,7 @@ impl Seat {
             turn: Turn::Vacant,
             since: Instant::now(),
             told: Time::ZERO,
+            is_wakeful: false,
         }
     }
 
@@ -99,6 +102,10 @@ impl Seat {
     /// The bench time of its next turn.
     pub fn due(&self) -> Time {
         if let Turn::Idle { until } = self.turn { until } else { NEVER }
+    }
+
+    pub fn awaits_interrupt(&self) -> bool {
+        self.is_wakeful && matches!(self.turn, Turn::Idle { .. })
     }
 
     pub fn is_holding(&self) -> bool {
@@ -149,7 +156,8 @@ impl Seat {
     }
 
     fn obey(&mut self, line: &[u8], now: Time) -> Result<(), Departure> {
-        let until = match (line, line.strip_prefix(b"done ")) {
+        self.is_wakeful = line.starts_with(b"idle ");
+        let until = match (line, line.strip_prefix(b"done ").or(line.strip_prefix(b"idle "))) {
             (b"leave", _) => return Err(Departure::Left),
             _ if self.turn != Turn::Running => None,
             (b"done", _) => {

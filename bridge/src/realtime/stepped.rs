@@ -85,7 +85,9 @@ impl Loop {
         if let Some(sleep) = self.await_host()? {
             return Ok(sleep);
         }
-        if let Some(seat) = self.plan.seat.as_mut().filter(|seat| seat.due() <= now) {
+        let is_wakeful = self.plan.seat.as_ref().is_some_and(Seat::awaits_interrupt);
+        let is_woken = is_wakeful && self.engine.is_interrupting();
+        if let Some(seat) = self.plan.seat.as_mut().filter(|seat| is_woken || seat.due() <= now) {
             seat.enter(Turn::Ready);
             return Ok(self.await_flight()?.unwrap_or_default());
         }
@@ -95,7 +97,8 @@ impl Loop {
         }
         // A probe that drives the bench may stop it on any tick.
         let tick = self.outlet.probes.iter().any(|probe| probe.drives).then(|| self.engine.next_tick());
-        let barrier = self.outside_deadlines().chain(tick).fold(stop, Time::min).max(now);
+        let event = is_wakeful.then(|| self.engine.next_deadline());
+        let barrier = self.outside_deadlines().chain(tick).chain(event).fold(stop, Time::min).max(now);
         let allowed = self.plan.pace.allowance(self.engine.next_deadline().min(barrier));
         self.engine.advance_within(barrier.min(allowed), EVENTS_PER_PASS, &mut self.outlet);
         Ok(self.plan.pace.sleep_before(self.engine.next_deadline().min(barrier)))

@@ -30,6 +30,49 @@ pub fn find_parts(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
     Ok(parts)
 }
 
+/// Those of some files that can be read, and what a user should know of the others.
+#[derive(Default)]
+pub struct Survey {
+    pub paths: Vec<PathBuf>,
+    pub caveats: Vec<String>,
+    pub is_damaged: bool,
+}
+
+impl Survey {
+    /// With no sound file at all, the first stays in, for its own error.
+    pub fn of(paths: &[PathBuf]) -> Self {
+        let (mut survey, mut before) = (Self::default(), None);
+        for (place, path) in paths.iter().enumerate() {
+            let opened = Part::open(path).and_then(|part| match part.checkpoint.is_empty() {
+                true => Err(format!("{} is cut short or damaged within its checkpoint", path.display())),
+                false => Ok((part.manifest.began, part.manifest.part)),
+            });
+            match (&opened, before) {
+                (Ok((run, number)), Some((earlier_run, earlier)))
+                    if *run == earlier_run && number.saturating_sub(earlier) > 1 =>
+                {
+                    survey.caveats.push(format!(
+                        "the run's files between number {earlier} and {} are missing",
+                        path.display()
+                    ));
+                }
+                (Err(cause), _) => {
+                    survey.caveats.push(format!("{cause}, so it is left out"));
+                    survey.is_damaged |= place + 1 < paths.len();
+                }
+                _ => {}
+            }
+            before = opened.ok();
+            survey.paths.extend(before.map(|_| path.clone()));
+        }
+        if survey.paths.is_empty() {
+            Self { paths: paths.iter().take(1).cloned().collect(), ..Self::default() }
+        } else {
+            survey
+        }
+    }
+}
+
 pub struct Message {
     pub topic: Rc<str>,
     pub time: Time,

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Checkpoint;
 use super::manifest::{Manifest, Opening, WRITTEN_BY};
-use super::part::{Ending, Message, Part};
+use super::part::{Ending, Message, Part, Survey};
 use super::tape::{Effect, Entry, Sink, Witness, digest};
 use super::topics::{COMMANDS, CommandNote, REPORTED, SIGNALS, TAPE, Topics, read_signals, unpack_tape};
 use crate::config::{Bench, Source};
@@ -70,7 +70,8 @@ pub fn replay(paths: &[PathBuf], options: &Options) -> Result<Replay, String> {
     let mut replay: Option<Replay> = None;
     // The run and the number of the file that would follow on from where the engine is.
     let mut sequel = None;
-    for path in paths {
+    let mut survey = Survey::of(paths);
+    for path in &survey.paths {
         let mut part = Part::open(path)?;
         let Manifest { began, part: number, .. } = part.manifest;
         let follows_on = sequel == Some((began, number)) && part.manifest.opening == Opening::Rotation;
@@ -80,6 +81,8 @@ pub fn replay(paths: &[PathBuf], options: &Options) -> Result<Replay, String> {
             Some(earlier) => Replay { bench: set_up(&part, options).map_err(refuse)?, ..earlier },
             None => Replay::new(set_up(&part, options).map_err(refuse)?, options.until),
         };
+        current.caveats.append(&mut survey.caveats);
+        current.is_damaged |= survey.is_damaged;
         if let Opening::Gap { since, cause } = &part.manifest.opening {
             let (since, now) = (since.seconds(), current.bench.engine.now().seconds());
             current.caveats.push(format!("nothing was recorded from {since:.3} s to {now:.3} s: {cause}"));

@@ -157,6 +157,19 @@ impl Scenario {
         report.checkpoint()?;
         let bench = Bench::parse(&scenario.bench, overrides, registry)?;
         steps.iter().for_each(|line| scenario.read_step(line, &bench, report));
+        let is_standing = |line: &&Line| {
+            ["always", "never"].contains(&&*line.word) && !line.text.to_lowercase().contains(" for")
+        };
+        let passes_time = |line: &&Line| {
+            ["wait", "expect", "step", "always", "never"].contains(&&*line.word) && !is_standing(line)
+        };
+        if let Some(line) = steps.iter().rev().take_while(|line| !passes_time(line)).find(is_standing) {
+            report.add(
+                line.span.clone(),
+                "no time passes after this, so it could never fail",
+                "add `for TIME`, or a `wait` after it",
+            );
+        }
         if steps.is_empty() {
             report.add(0..0, "this scenario does nothing", "add commands, like `expect eps.out0 within 5 s`");
         }
@@ -207,6 +220,13 @@ impl Scenario {
                 line.span.clone(),
                 format!("a command is at most {LONGEST_LINE} characters"),
                 "split it",
+            );
+        }
+        if ["resume", "speed"].contains(&&*line.word) {
+            return report.add(
+                line.span.clone(),
+                "a scenario sets its own pace",
+                "use `wait`, or `pace real-time`",
             );
         }
         match vet(&bench.settings, bench.engine.layout(), command) {

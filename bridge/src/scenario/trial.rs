@@ -17,6 +17,8 @@ use crate::control::{self, Handle, conclude_checks};
 use crate::realtime::{Pace, Partner, Speed, WhenLost};
 use crate::text::shell_word;
 
+/// For a program that gives no sign of having started.
+const TIME_TO_FAIL: Duration = Duration::from_secs(1);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Trial<'a> {
@@ -114,12 +116,16 @@ impl Trial<'_> {
     }
 
     async fn judge(&self, bench: &Handle, processes: &[Process], outcome: &mut Outcome) -> Verdict {
-        let reached = Cell::new(0);
+        let (reached, began) = (Cell::new(0), Instant::now());
         let failure = tokio::select! {
             biased;
             failure = self.play(bench, &reached, &mut outcome.transcript) => failure,
             failure = watch(bench, processes) => Some(failure),
         };
+        let is_joined = bench.settings.lockstep.is_some_and(|lockstep| lockstep.with_flight);
+        if processes.len() > usize::from(is_joined) {
+            tokio::time::sleep(TIME_TO_FAIL.saturating_sub(began.elapsed())).await;
+        }
         // What became of the flight software is the likeliest cause of any other failure.
         let failure = match (failure, trouble(bench, processes).await) {
             (Some(failure), Some(trouble)) if failure.contains("expected:") => {
@@ -153,6 +159,10 @@ impl Trial<'_> {
 
     /// Returns the first failure.
     async fn play(&self, bench: &Handle, reached: &Cell<usize>, transcript: &mut String) -> Option<String> {
+        // Or a short scenario could be over before a program has had the time to fail.
+        while bench.observe().await.is_ok_and(|seen| seen.motion.waiting_for == Some(Partner::Flight)) {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
         for (index, Step { command, .. }) in self.scenario.steps.iter().enumerate() {
             reached.set(index);
             *transcript += &format!("{:9.3}  {command}\n", bench.now().seconds());

@@ -256,7 +256,7 @@ impl Rig {
                     self.schedule(delay.max(Duration::from_micros(1)), Event::Timer(timer, None))
                 }
                 Action::Every(timer, period) => self.repeat(timer, period, self.now, 1),
-                Action::Cancel(_) => {}
+                Action::Cancel(_) | Action::Command(..) => {}
                 Action::Reboot(time) => self.restart(time),
                 Action::RebootAfterReplying => self.schedule(reply_delay, Event::Reboot),
                 Action::Draw(watts) => self.draw(watts),

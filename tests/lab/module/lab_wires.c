@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Wires for the lab: an SPI controller (bus 10) joined to an SPI target (bus 11), two I2C adapters joined
- * likewise, a GPIO output joined to an input, and a PWM channel that goes nowhere. Linux's own spidev, i2c-dev,
+ * likewise, three GPIO outputs, each joined to the next line, and a PWM channel that goes nowhere. Linux's own spidev, i2c-dev,
  * EEPROM backend, GPIO character device and PWM sysfs run on top.
  *
  * Unlike the rest of flatbridge this file is under the GPL, version 2, since it is a kernel module. It is
@@ -11,6 +11,7 @@
 #include <linux/gpio/driver.h>
 #include <linux/i2c.h>
 #include <linux/interrupt.h>
+#include <linux/irq.h>
 #include <linux/irq_sim.h>
 #include <linux/module.h>
 #include <linux/platform_device.h>
@@ -19,6 +20,7 @@
 
 #define CONTROLLER_BUS 10
 #define TARGET_BUS 11
+#define JUMPERS 3
 
 static DEFINE_MUTEX(wires);
 
@@ -153,18 +155,19 @@ static struct i2c_adapter i2c_controller = { .name = "lab controller", .nr = CON
 static struct i2c_adapter i2c_target = { .name = "lab target", .nr = TARGET_BUS, .algo = &as_target };
 
 static struct irq_domain *jumper_interrupts;
-static int jumper_level;
+static int jumper_levels[JUMPERS];
 
 static int jumper_get(struct gpio_chip *chip, unsigned int line)
 {
-	return READ_ONCE(jumper_level);
+	return READ_ONCE(jumper_levels[line / 2]);
 }
 
 static void jumper_set(struct gpio_chip *chip, unsigned int line, int level)
 {
-	unsigned int irq = irq_find_mapping(jumper_interrupts, 0);
+	unsigned int irq = irq_find_mapping(jumper_interrupts, line / 2);
 
-	if (xchg(&jumper_level, level) != level && irq)
+	if (xchg(&jumper_levels[line / 2], level) != level && irq &&
+	    irq_get_trigger_type(irq) & (level ? IRQ_TYPE_EDGE_RISING : IRQ_TYPE_EDGE_FALLING))
 		irq_set_irqchip_state(irq, IRQCHIP_STATE_PENDING, true);
 }
 
@@ -181,13 +184,13 @@ static int jumper_input(struct gpio_chip *chip, unsigned int line)
 
 static int jumper_irq(struct gpio_chip *chip, unsigned int line)
 {
-	return irq_create_mapping(jumper_interrupts, 0);
+	return irq_create_mapping(jumper_interrupts, line / 2);
 }
 
 static struct gpio_chip jumper = {
 	.label = "jumper",
 	.base = -1,
-	.ngpio = 2,
+	.ngpio = 2 * JUMPERS,
 	.can_sleep = true,
 	.get = jumper_get,
 	.set = jumper_set,
@@ -215,7 +218,7 @@ static int __init lab_wires_init(void)
 	controller = spi_alloc_host(&parent->dev, 0);
 	spi_target = spi_alloc_target(&parent->dev, 0);
 	pwm = pwmchip_alloc(&parent->dev, 1, 0);
-	jumper_interrupts = irq_domain_create_sim(NULL, 1);
+	jumper_interrupts = irq_domain_create_sim(NULL, JUMPERS);
 	if (!controller || !spi_target || IS_ERR(pwm) || IS_ERR(jumper_interrupts))
 		return -ENOMEM;
 

@@ -29,7 +29,13 @@ impl Rules {
             let (name, value) = line.split_once('=').unwrap_or((&line, ""));
             (name.trim().to_lowercase(), (name.trim().into(), value.trim().into()))
         };
-        Self { key, lines: params.texts(key, doc).into_iter().map(split).collect() }
+        let mut lines = HashMap::new();
+        for (folded, line) in params.texts(key, doc).into_iter().map(split) {
+            if let Some((name, _)) = lines.insert(folded, line) {
+                params.reject(key, format!("`{name}` is here twice"), "remove one");
+            }
+        }
+        Self { key, lines }
     }
 
     fn take(&mut self, name: &str) -> Option<String> {
@@ -40,6 +46,9 @@ impl Rules {
         if let Some((name, _)) = self.lines.into_values().min() {
             let fix = match name.starts_with('{') {
                 true => format!("write a list, like {} = [\"NAME = VALUE\"]", self.key),
+                _ if known.iter().any(|known| known.eq_ignore_ascii_case(&name)) => {
+                    "this node only hears that message".into()
+                }
                 false => advice(&name, known.iter().map(String::as_str)),
             };
             params.reject(
@@ -239,15 +248,20 @@ impl Node<'_> {
             // A cyclic message goes through its pages, unless its multiplexor is bound.
             let counter = counter.or(Some(pages.clone())
                 .filter(|pages| !pages.is_empty() && is_cyclic == Some(true) && binding.is_none()));
-            let method = self
-                .checksums
-                .take(&name)
-                .and_then(|method| self.note("checksums", &name, Method::named(&method)));
+            let read =
+                |method: String| Checksum::in_field(Method::named(&method)?, signal.bits.width, can::HEADER);
+            let method =
+                self.checksums.take(&name).and_then(|method| self.note("checksums", &name, read(method)));
+            if binding.is_some() && (counter.is_some() || method.is_some()) {
+                self.note::<()>(
+                    "bind",
+                    &name,
+                    mistake("it is a counter or a checksum", "keep one of the two"),
+                );
+            }
             slot.is_incidental = counter.is_some() || method.is_some();
             slot.source = match (method, counter) {
-                (Some(method), _) => {
-                    Source::Checksum(Arc::new(Checksum { from: can::HEADER, ..Checksum::new(method, true) }))
-                }
+                (Some(checksum), _) => Source::Checksum(Arc::new(checksum)),
                 (_, Some(values)) => Source::Counter { cell: self.scope.description.cell(), values },
                 _ => {
                     let has_page =
@@ -285,7 +299,12 @@ impl Node<'_> {
         for (signal, text) in std::mem::take(&mut self.bound) {
             let Variable { name, kind, .. } = &self.scope.description.variables[signal];
             let (name, kind) = (name.clone(), kind.clone());
-            let value = self.scope.expression(&text, Some(kind));
+            let value = self.scope.expression(&text, Some(kind)).and_then(|value| match value.constant() {
+                Some(fixed) if !self.scope.description.variables[signal].allows(fixed) => {
+                    mistake("its bits cannot hold this", "check the unit")
+                }
+                _ => Ok(value),
+            });
             match self.note("bind", &name, value) {
                 Some(Expression::Number(initial)) => {
                     self.scope.description.variables[signal].initial = Some(initial)

@@ -20,6 +20,8 @@ const MOST_BITS: u64 = 8 * Frame::CAPACITY as u64;
 struct Field<'t> {
     slot: Slot,
     measure: Option<Measure>,
+    /// Whether its scale is a parameter, which is in SI.
+    has_named_scale: bool,
     /// Its first bit.
     place: Option<usize>,
     default: Option<&'t str>,
@@ -45,7 +47,15 @@ impl Compiler<'_> {
             _ => "",
         };
         let slot = Slot::new(name, self.form(&mut scanner, draft)?, Source::Free(0.0));
-        let mut field = Field { slot, measure: None, place: None, default: None, value: None, special: None };
+        let mut field = Field {
+            slot,
+            measure: None,
+            has_named_scale: false,
+            place: None,
+            default: None,
+            value: None,
+            special: None,
+        };
         self.read_modifiers(&mut field, &mut scanner, draft)?;
 
         let Some(parts) = self.scope.description.array(name).filter(|_| field.value.is_none()) else {
@@ -145,7 +155,10 @@ impl Compiler<'_> {
                 break;
             } else if scanner.eat("default") {
                 field.default = Some(scanner.rest());
-                break;
+                return match scanner.rest().contains(" at ") {
+                    true => mistake("`default` comes last", "move `at` before it"),
+                    false => check_scale(&field.slot),
+                };
             } else if scanner.eat("wrap") {
                 field.slot.wraps = true;
             } else if scanner.eat("at") {
@@ -160,16 +173,22 @@ impl Compiler<'_> {
                 let Some(name) = scanner.quoted() else {
                     return scanner.unexpected("name it, as in checksum 'crc-8/smbus'");
                 };
-                let checksum = Checksum { from: draft.body / 8, ..Checksum::new(Method::named(name)?, true) };
+                let mut checksum = Checksum::in_field(
+                    Method::named(name)?,
+                    field.slot.width().unwrap_or(64),
+                    draft.body / 8,
+                )?;
+                if scanner.eat("over") {
+                    let (first, last) = scanner.range(Frame::CAPACITY as u64)?.into_inner();
+                    checksum.until = Some(checksum.from + last as usize + 1);
+                    checksum.from += first as usize;
+                }
                 field.special = Some(Source::Checksum(Arc::new(checksum)));
             } else {
                 return scanner.unexpected("after the type come `* SCALE`, `+ OFFSET`, `at`, `wrap`, `counter`, `checksum`, `default` or `=`");
             }
         }
-        match field.slot.scale.is_normal() && field.slot.offset.is_finite() {
-            true => Ok(()),
-            false => mistake("this scale cannot be used", "give the value of one count, which is not zero"),
-        }
+        check_scale(&field.slot)
     }
 
     fn read_scale(&mut self, field: &mut Field, sign: &str, scanner: &mut Scanner) -> Parsed<()> {
@@ -185,6 +204,7 @@ impl Compiler<'_> {
                 (negation * number, scanner.measure(wanted, &self.scope.own_units))
             }
             None => {
+                field.has_named_scale = true;
                 let fixed = self.scope.operand(scanner)?.constant();
                 (
                     fixed.ok_or_else(|| {
@@ -219,7 +239,15 @@ impl Compiler<'_> {
         if matches!(slot.source, Source::Length | Source::Address(_)) {
             return mistake(format!("`{}` is filled in for you", slot.name), "remove this");
         }
-        let mut field = Field { slot, measure: None, place: None, default: None, value: None, special: None };
+        let mut field = Field {
+            slot,
+            measure: None,
+            has_named_scale: false,
+            place: None,
+            default: None,
+            value: None,
+            special: None,
+        };
         self.give_value(&mut field, value, draft.role)?;
         field.slot.is_shown &= !matches!(field.slot.source, Source::Constant(_));
         draft.layout.slots[place] = field.slot;
@@ -252,6 +280,9 @@ impl Compiler<'_> {
             (_, Some(value), ..) => self.give_value(field, value, role)?,
             (.., Some(signal)) => self.carry(field, signal, role)?,
             _ if draft.is_header && name.eq_ignore_ascii_case("length") => {
+                if !matches!(field.slot.form, Form::Number(_)) {
+                    return mistake("a length must be a binary number", "use a type such as u8");
+                }
                 (field.slot.source, field.slot.is_shown) = (Source::Length, false);
             }
             _ if draft.is_header && name.eq_ignore_ascii_case("address") => {
@@ -263,7 +294,7 @@ impl Compiler<'_> {
             }
             (_, _, Some(default), _) => {
                 let default = self.scope.constant(default, Some(field.slot.kind.clone()))?;
-                field.slot.source = Source::Free(default);
+                field.slot.source = fits(&field.slot, default).map(|()| Source::Free(default))?;
                 if matches!(role, Role::Register { is_written: true, .. }) && field.slot.is_shown {
                     self.declare_setting(field, default, role)?;
                 } else if is_echo && draft.is_header {
@@ -316,6 +347,11 @@ impl Compiler<'_> {
                 Some(&*measure.si).filter(|si| !si.is_empty()).unwrap_or("%")
             );
             return mistake(cause, "give the signal and its scale units of one kind");
+        } else if variable.is_converted && field.measure.is_none() && !field.has_named_scale {
+            return mistake(
+                format!("nothing says which unit `{name}` has on the wire"),
+                format!("give its scale a unit, as in `* 1 {unit}`"),
+            );
         } else if matches!(field.slot.form, Form::Run { .. }) {
             return mistake(
                 format!("`{name}` is a single number"),
@@ -376,12 +412,20 @@ impl Compiler<'_> {
                 Source::Echo(echoed)
             }
             (formula, _) => {
+                formula.constant().map_or(Ok(()), |value| fits(slot, value))?;
                 slot.is_incidental |=
                     formula.leaves().iter().any(|leaf| matches!(leaf, Leaf::Time | Leaf::Uptime));
                 Source::Formula(formula)
             }
         };
         Ok(())
+    }
+}
+
+fn check_scale(slot: &Slot) -> Parsed<()> {
+    match slot.scale.is_normal() && slot.offset.is_finite() {
+        true => Ok(()),
+        false => mistake("this scale cannot be used", "give the value of one count, which is not zero"),
     }
 }
 

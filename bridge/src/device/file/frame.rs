@@ -1,6 +1,7 @@
 //! `[frame]`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crc::Algorithm;
 use flatbridge_models::protocols::csp::Version;
@@ -11,6 +12,7 @@ use super::draft::{Draft, Role};
 use super::head::BYTE_ORDERS;
 use crate::config::{Table, Written};
 use crate::device::checksum::{Checksum, Method};
+use crate::device::description::Kind;
 use crate::device::frame::{Framing, can};
 use crate::device::layout::Layout;
 use crate::device::registers::RegisterMap;
@@ -56,6 +58,7 @@ impl Compiler<'_> {
             ("can", Framing::Can),
             ("registers", Framing::Registers),
             ("modbus", Framing::Modbus),
+            ("1553", Framing::Terminal),
         ];
         if !table.has("kind") && registers.name.is_empty() {
             let fix = format!(
@@ -66,7 +69,7 @@ impl Compiler<'_> {
         }
         let mut framing = self.choice(table, "kind", &kinds).unwrap_or(Framing::Registers);
         let (has_common_keys, own_keys): (bool, &[&str]) = match &mut framing {
-            Framing::Fixed => (true, &["size", "reply_size"]),
+            Framing::Fixed => (true, &["size", "reply_size", "gap"]),
             Framing::Delimited { end, .. } => {
                 *end = self.bytes(table, "end").unwrap_or(end.clone());
                 if end.is_empty() {
@@ -85,15 +88,19 @@ impl Compiler<'_> {
                     [params.integer("csp_version", &usual, 1..=2, "CSP version") as usize - 1];
                 (false, &["kind", "version"])
             }
-            Framing::Can | Framing::Modbus => (false, &["kind"]),
+            Framing::Can | Framing::Terminal => (false, &["kind"]),
+            Framing::Modbus => (false, &["kind", "gap"]),
             Framing::Registers => {
                 (false, &["kind", "width", "pointer", "increment", "read_bit", "write_bit", "ignored_bits"])
             }
-            Framing::Length | Framing::Slip | Framing::Cobs => (true, &[]),
+            Framing::Length => (true, &["gap"]),
+            Framing::Slip | Framing::Cobs => (true, &[]),
         };
         if self.report.first().is_none() {
             self.allow(table, &[own_keys, if has_common_keys { &COMMON_KEYS } else { &[] }].concat());
         }
+        let gap = self.constant(table, "gap", &Kind::real("s")).unwrap_or(0.5);
+        self.scope.description.format.gap = Duration::from_secs_f64(gap.clamp(1e-6, 1e6));
         self.scope.description.format.framing = framing;
     }
 
@@ -110,6 +117,7 @@ impl Compiler<'_> {
                     [(); 2].map(|()| Layout { slots: slots.to_vec(), ..Layout::default() });
                 return;
             }
+            Framing::Terminal => ["subaddress: u8, _transmit: u8", "subaddress: u8"],
             Framing::Csp(Version::V1) => CSP_1,
             Framing::Csp(Version::V2) => CSP_2,
             _ if self.kind_is("ccsds") => CCSDS,
@@ -229,6 +237,7 @@ impl Compiler<'_> {
             is_big_endian: self
                 .choice(table, "byte_order", &BYTE_ORDERS)
                 .unwrap_or(self.is_big_endian || is_text),
+            until: None,
             method,
             prefix,
             suffix,

@@ -62,7 +62,7 @@ impl Compiler<'_> {
     fn read_buses(&mut self, table: &Table) {
         let possible: &[BusKind] = match self.scope.description.format.framing {
             Framing::Fixed => &[BusKind::Uart, BusKind::I2c],
-            Framing::Csp(_) => &[BusKind::Can, BusKind::Uart],
+            Framing::Csp(_) | Framing::Terminal => &[BusKind::Can, BusKind::Uart],
             Framing::Can => &[BusKind::Can],
             Framing::Registers => &[BusKind::I2c, BusKind::Spi],
             _ => &[BusKind::Uart],
@@ -95,6 +95,7 @@ impl Compiler<'_> {
         let device = &self.scope.description;
         let range = match device.format.framing {
             Framing::Modbus => 1..=247,
+            Framing::Terminal => 0..=30,
             Framing::Csp(version) => 0..=u64::from(version.broadcast()) - 1,
             _ if device.buses.contains(&BusKind::Spi) => 0..=0xFF,
             _ if device.buses.contains(&BusKind::I2c) => 0x01..=0x77,
@@ -102,7 +103,7 @@ impl Compiler<'_> {
         };
         let usual = match device.format.framing {
             _ if device.buses == [BusKind::Spi] => Some(0),
-            Framing::Modbus => Some(1),
+            Framing::Modbus | Framing::Terminal => Some(1),
             _ => None,
         };
         let is_needed =

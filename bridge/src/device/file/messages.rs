@@ -28,7 +28,8 @@ const RULES: [(&str, &str, bool); 7] = [
 impl Compiler<'_> {
     pub(super) fn read_messages(&mut self, all: &Table) {
         let device = &self.scope.description;
-        let is_clocked = device.buses.iter().any(|bus| bus.is_clocked());
+        let is_asked =
+            device.buses.iter().any(|bus| bus.is_clocked()) || device.format.framing == Framing::Terminal;
         if matches!(device.format.framing, Framing::Registers | Framing::Modbus) {
             // Rules that say nothing are of use here too.
             let speaks = |name: &&str| ["request", "send"].iter().any(|key| all.section(name).has(key));
@@ -62,8 +63,8 @@ impl Compiler<'_> {
                     format!("`{key}` cannot go with `{other}`"),
                     "a `request` has a `reply`; a `send` goes out by itself",
                 ),
-                None if table.has("send") && is_clocked => {
-                    self.refuse(table, "send", "nothing is sent unprompted on I2C", "make it a `reply`")
+                None if table.has("send") && is_asked => {
+                    self.refuse(table, "send", "nothing is sent unprompted on this bus", "make it a `reply`")
                 }
                 None if !["request", "send", "do"].iter().any(|key| table.has(key)) => {
                     self.refuse(all, name, "this message is empty", "give it a `request`, a `send` or a `do`")
@@ -79,6 +80,11 @@ impl Compiler<'_> {
         let (mut request, spans) =
             table.has("request").then(|| self.read_layout(table, "request", None)).unzip();
         request.iter_mut().for_each(|layout| layout.is_open |= is_fallback);
+        if let Some(layout) =
+            request.as_mut().filter(|_| self.scope.description.format.framing == Framing::Terminal)
+        {
+            self.attempt(&table.locate("request"), |_| finish_command(layout, table.has("reply")));
+        }
         if self.report.count() > mistakes {
             return;
         }
@@ -118,9 +124,13 @@ impl Compiler<'_> {
     /// A time, or a rate if it is plainly one.
     fn period(&mut self, text: &str) -> Parsed<Expression> {
         let device = &self.scope.description;
-        let is_rate = text.ends_with("Hz")
-            || self.rates.iter().any(|rate| rate.eq_ignore_ascii_case(text))
-            || device.find(text).is_some_and(|signal| device.variables[signal].kind.unit() == "Hz");
+        let is_in_hertz = |word: &str| {
+            word.ends_with("Hz")
+                || self.rates.iter().any(|rate| rate.eq_ignore_ascii_case(word))
+                || device.find(word).is_some_and(|signal| device.variables[signal].kind.unit() == "Hz")
+        };
+        let numerator = text.split('/').next().unwrap_or(text);
+        let is_rate = numerator.split(|c: char| !c.is_alphanumeric() && c != '_').any(is_in_hertz);
         let value = self.scope.expression(text, Some(Kind::real(if is_rate { "Hz" } else { "s" })))?;
         Ok(if is_rate { Expression::One(f64::recip, value.into()).folded() } else { value })
     }
@@ -177,7 +187,7 @@ impl Compiler<'_> {
         let body = length.map(|length| length - format.header_length(direction));
         let most = match format.length_slot(direction).and_then(|slot| Some((slot, slot.fixed()?.0))) {
             Some((slot, bits)) => (bits.value(bits.raw(f64::MAX)) * slot.scale + slot.offset) as usize,
-            None if format.framing == Framing::Can => 64,
+            None if matches!(format.framing, Framing::Can | Framing::Terminal) => 64,
             None if matches!(format.framing, Framing::Csp(_)) => 256,
             None => usize::MAX,
         };
@@ -264,6 +274,21 @@ impl Compiler<'_> {
             }
         }
     }
+}
+
+/// On 1553 a message with a reply is a command to transmit, and any other is one to receive.
+fn finish_command(layout: &mut Layout, transmits: bool) -> Parsed<()> {
+    if !matches!(layout.slots[0].source, Source::Constant(1.0..=30.0)) {
+        return mistake("this message has no subaddress", "begin it with \"subaddress = N\", from 1 to 30");
+    } else if transmits == (layout.slots.len() > 2) {
+        return mistake(
+            "data go one way on 1553",
+            "give it fields in `request` to receive, or a `reply` to transmit",
+        );
+    }
+    layout.slots[1].source = Source::Constant(transmits.into());
+    layout.least = layout.length().unwrap_or(0).next_multiple_of(2);
+    Ok(())
 }
 
 fn finish_can(layout: &mut Layout) -> Parsed<()> {

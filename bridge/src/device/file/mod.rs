@@ -10,7 +10,7 @@ mod messages;
 mod registers;
 mod signals;
 
-use flatbridge_models::{ModelType, Params};
+use flatbridge_models::{Direction, ModelType, Params};
 
 use super::description::Description;
 use super::grammar::Scope;
@@ -96,6 +96,15 @@ impl<'a> Compiler<'a> {
             return;
         }
         self.read_frame(frame);
+        let Description { broadcast, format, .. } = &self.scope.description;
+        if broadcast.is_some() && format.address_slot(Direction::ToUnit).is_none() {
+            self.refuse(
+                device,
+                "broadcast",
+                "its header has no `address` field",
+                "remove `broadcast`; Modbus, CSP and 1553 have their own",
+            );
+        }
         // Their fields may declare signals.
         let registers = self.declare_registers(registers);
         if self.report.first().is_some() {

@@ -7,7 +7,7 @@ use super::keys::{check_name, choose};
 use crate::config::{Table, Written};
 use crate::device::description::{Kind, Law, Mode, Variable};
 use crate::device::expression::Expression;
-use crate::device::scanner::{Measure, Parsed, after_number, mistake};
+use crate::device::scanner::{Measure, Parsed, after_number, lone_measure, mistake};
 
 const MOST_SIGNALS: usize = 4096;
 const KEYS: [&str; 15] = [
@@ -153,15 +153,18 @@ impl Compiler<'_> {
                     "split the device",
                 );
             }
+            let measure =
+                example.and_then(|example| lone_measure(&example.text, kind.unit(), &self.scope.own_units));
+            let is_converted = measure.is_some_and(|measure| (measure.size, measure.zero) != (1.0, 0.0));
+            let variable =
+                |name: &str| Variable { is_converted, ..Variable::new(name, kind.clone(), all.locate(name)) };
             let device = &mut self.scope.description;
             if parts.is_empty() {
-                device.add(Variable::new(name, kind, all.locate(name)));
+                device.add(variable(name));
                 continue;
             }
             device.arrays.push((name.into(), first..first + parts.len()));
-            parts.iter().for_each(|part| {
-                _ = device.add(Variable::new(&format!("{name}.{part}"), kind.clone(), all.locate(name)))
-            });
+            parts.iter().for_each(|part| _ = device.add(variable(&format!("{name}.{part}"))));
         }
     }
 
@@ -224,10 +227,18 @@ impl Compiler<'_> {
         };
         let [initial, least, most, noise] = ["initial", "min", "max", "noise"].map(&mut of_part);
         let [value, lag, slew, rate, adds_to] = ["value", "lag", "slew", "rate", "adds_to"].map(&mut of_part);
-        let [initial, least, most, noise] = [initial, least, most, noise].map(|written| {
-            let written = written?;
-            self.attempt(&written.span, |compiler| compiler.scope.constant(&written.text, Some(kind.clone())))
-        });
+        let is_converted = self.scope.description.variables[signal].is_converted;
+        let [initial, least, most, noise] =
+            [(initial, ""), (least, ""), (most, ""), (noise, "+")].map(|(written, sign)| {
+                let Written { text, span } = written?;
+                self.attempt(span, |compiler| match text.trim().parse::<f64>() {
+                    Ok(bare) if is_converted && bare != 0.0 => {
+                        mistake(format!("`{text}` has no unit"), "give one, as its other values have")
+                    }
+                    // With a sign, kelvins are a difference.
+                    _ => compiler.scope.constant(&format!("{sign}{text}"), Some(kind.clone())),
+                })
+            });
         let hints = [kind.clone(), Kind::real("s"), Kind::default(), Kind::default()];
         let mut hints = hints.into_iter();
         let [value, lag, slew, rate] = [value, lag, slew, rate].map(|written| {
@@ -264,7 +275,10 @@ impl Compiler<'_> {
         (variable.initial, variable.noise) = (initial, noise.unwrap_or(0.0));
         (variable.about, variable.is_retained) = (about.unwrap_or_default(), is_retained.unwrap_or(false));
         variable.adds_to = adds_to.filter(|_| !is_alone).map(|sum| match variable.name.split_once('.') {
-            Some((_, part)) if table.list("adds_to").len() == 1 => format!("{}.{part}", sum.text.trim()),
+            Some((_, part)) if table.list("adds_to").len() == 1 => {
+                let axis = part.parse().ok().and_then(|part: usize| ["x", "y", "z"].get(part).copied());
+                format!("{}.{}", sum.text.trim(), axis.unwrap_or(part))
+            }
             _ => sum.text.trim().into(),
         });
         variable.law = match (value, lag.is_some() || slew.is_some()) {

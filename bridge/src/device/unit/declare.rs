@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use flatbridge_models::protocols::mil1553::Terminal;
 use flatbridge_models::{Bus, BusKind, Direction, Fields, Frame, Link, Protocol, Setup};
 
 use super::behaviour::{period, span};
-use super::{Plan, Progress, State, Unit};
+use super::{Plan, Progress, State, Unit, terminal};
 use crate::device::description::{Description, Law};
 use crate::device::expression::Reader;
 use crate::device::frame::{Framing, can};
@@ -18,24 +19,41 @@ use crate::device::splitters::Ruler;
 impl Unit {
     pub fn build(device: Description, setup: &mut Setup) -> Self {
         let (device, mut spoken) = (Arc::new(device), None);
-        let link = setup.link("port", &device.buses, |params, bus| {
-            // One that goes on both buses has its address for I2C.
-            let is_selected = bus.kind == BusKind::Spi && device.buses.len() > 1 && !params.has("address");
-            let address = if is_selected { Some(0) } else { device.address };
-            let language = spoken.insert(Language::new(&device, bus.kind));
-            match device.format.framing {
-                Framing::Registers => (Arc::new(RegisterBus(device.clone(), bus.kind)), address),
-                Framing::Modbus => (Arc::new(Modbus(device.clone())), device.address),
-                _ => (Arc::new(language.clone()), language.address),
+        let (terminal, link) = if device.format.framing == Framing::Terminal {
+            let decoder = terminal::decoder(spoken.insert(Language::new(&device, BusKind::Uart)).clone());
+            let (terminal, link) =
+                Terminal::declare(setup, &device.buses, device.address.unwrap_or(0) as u8, decoder);
+            if let Some(variable) = device.variables.iter().find(|variable| setup.has_signal(&variable.name))
+            {
+                setup.params.reject(
+                    "model",
+                    format!("every terminal has a signal `{}`", variable.name),
+                    "rename the file's",
+                );
             }
-        });
+            (Some(terminal), link)
+        } else {
+            let link = setup.link("port", &device.buses, |params, bus| {
+                // One that goes on both buses has its address for I2C.
+                let is_selected =
+                    bus.kind == BusKind::Spi && device.buses.len() > 1 && !params.has("address");
+                let address = if is_selected { Some(0) } else { device.address };
+                let language = spoken.insert(Language::new(&device, bus.kind));
+                match device.format.framing {
+                    Framing::Registers => (Arc::new(RegisterBus(device.clone(), bus.kind)), address),
+                    Framing::Modbus => (Arc::new(Modbus(device.clone())), address),
+                    _ => (Arc::new(language.clone()), language.address),
+                }
+            });
+            (None, link)
+        };
         let [boot_time, reply_delay, idle_power] = &device.electrical;
         setup.electrical(boot_time, reply_delay, idle_power);
 
         let signals: Vec<_> =
             device.variables.iter().map(|variable| setup.declare(variable.spec())).collect();
         for (variable, &signal) in device.variables.iter().zip(&signals) {
-            variable.adds_to.iter().for_each(|sum| setup.feed(signal, sum, 1.0));
+            variable.adds_to.iter().for_each(|sum| setup.feed_alike(signal, sum));
         }
         let moves = |&signal: &usize| match &device.variables[signal].law {
             None => device.variables[signal].noise > 0.0,
@@ -45,6 +63,7 @@ impl Unit {
             language: spoken.expect("a link always speaks"),
             bus: setup.bus(link).map_or(device.buses[0], |bus| bus.kind),
             link,
+            terminal,
             signals,
             inputs: device
                 .outside
@@ -149,7 +168,12 @@ impl Plan {
         let (device, map) = (&self.device, &self.device.registers);
         if !self.has_registers() {
             let content = device.messages[item].request.as_ref().map(|layout| layout.write(read, None));
-            return self.language.seal(content.unwrap_or_default(), Direction::ToUnit);
+            let request = self.language.seal(content.unwrap_or_default(), Direction::ToUnit);
+            return if self.terminal.is_some() {
+                terminal::command(device.address.unwrap_or(0) as u8, &request)
+            } else {
+                request
+            };
         }
         let register = &map.all[item];
         let contents = register.layout.write(read, None);

@@ -1,5 +1,7 @@
 //! Answering requests, and speaking unprompted.
 
+use std::time::Duration;
+
 use flatbridge_models::{Address, BusKind, Direction, Frame, Protocol};
 
 use super::behaviour::span;
@@ -10,25 +12,29 @@ use crate::device::layout::Heard;
 use crate::device::splitters::Ruler;
 
 impl Call<'_, '_> {
-    pub fn take_request(&mut self, frame: &[u8]) {
-        let language = &self.plan.language;
-        let mut readings = language.readings(frame, Direction::ToUnit);
-        let Some((message, heard)) =
-            readings.find(|(it, heard)| self.holds(&it.guard, &|field| heard.value(field)))
-        else {
-            return self.offer_services(frame);
-        };
+    /// `None` if no message takes it. Otherwise any reply, and how long that takes.
+    pub fn obey(&mut self, frame: &[u8]) -> Option<Option<(Frame, Duration)>> {
+        let mut readings = self.plan.language.readings(frame, Direction::ToUnit);
+        let (message, heard) =
+            readings.find(|(it, heard)| self.holds(&it.guard, &|field| heard.value(field)))?;
         heard.signals(|signal, value| self.set(signal, value));
         self.run(&message.actions, &|field| heard.value(field));
-
-        let is_broadcast = self.device.broadcast.is_some()
-            && language.address(frame, Direction::ToUnit) == Address::Everyone;
-        let Some(reply) = self.compose(message, Some(heard)).filter(|_| !is_broadcast) else { return };
         let work =
             message.delay.as_ref().map_or(0.0, |delay| self.evaluate(delay, &|field| heard.value(field)));
-        match self.plan.bus {
-            BusKind::I2c => self.state.progress.reply = reply,
-            _ => self.cx.reply_later(self.plan.link, &reply, span(work)),
+        Some(self.compose(message, Some(heard)).map(|reply| (reply, span(work))))
+    }
+
+    pub fn take_request(&mut self, frame: &[u8]) {
+        let is_broadcast = self.device.broadcast.is_some()
+            && self.plan.language.address(frame, Direction::ToUnit) == Address::Everyone;
+        match self.obey(frame) {
+            None => self.offer_services(frame),
+            Some(Some((reply, work))) if self.plan.bus == BusKind::I2c => {
+                self.state.progress.reply_from = self.cx.now() + self.cx.blocking_time(work);
+                self.state.progress.reply = reply;
+            }
+            Some(Some((reply, work))) if !is_broadcast => self.cx.reply_later(self.plan.link, &reply, work),
+            Some(_) => {}
         }
     }
 
@@ -50,7 +56,11 @@ impl Call<'_, '_> {
                 self.take_request(written);
             }
         }
-        read.iter_mut().zip(self.state.progress.reply.iter()).for_each(|(byte, &replied)| *byte = replied);
+        if self.cx.now() >= self.state.progress.reply_from {
+            read.iter_mut()
+                .zip(self.state.progress.reply.iter())
+                .for_each(|(byte, &replied)| *byte = replied);
+        }
     }
 
     pub fn volunteer(&mut self, message: usize) {

@@ -4,9 +4,11 @@ mod behaviour;
 mod declare;
 mod messages;
 mod registers;
+mod terminal;
 
 use std::sync::Arc;
 
+use flatbridge_models::protocols::mil1553::{Terminal, TerminalState};
 use flatbridge_models::{
     BusKind, Context, Fields, Frame, Input, Intent, Link, Model, Signal, Snapshot, SnapshotError, Time, Timer,
 };
@@ -28,6 +30,7 @@ struct Plan {
     language: Language,
     bus: BusKind,
     link: Link,
+    terminal: Option<Terminal>,
     signals: Vec<Signal>,
     inputs: Vec<Input>,
     /// One for each cycle, and then the mode's.
@@ -47,6 +50,8 @@ struct Progress {
     /// On I2C: the register, or else the reply, that a read gets.
     pointer: usize,
     reply: Frame,
+    reply_from: Time,
+    terminal: TerminalState,
 }
 
 struct State {
@@ -148,10 +153,10 @@ impl Model for Unit {
 
     fn receive(&mut self, cx: &mut Context, _: Link, frame: &[u8]) {
         let mut call = self.call(cx);
-        if call.plan.has_registers() {
-            call.serve_modbus(frame)
-        } else {
-            call.take_request(frame)
+        match &call.plan.terminal {
+            Some(terminal) => call.serve_terminal(terminal, frame),
+            None if call.plan.has_registers() => call.serve_modbus(frame),
+            None => call.take_request(frame),
         }
         call.review();
     }

@@ -1,5 +1,6 @@
 //! Joining built units into an engine, and finding what cannot be joined.
 
+mod conduits;
 mod host;
 mod ports;
 
@@ -139,6 +140,7 @@ impl<'a> Assembly<'a> {
         blueprint.host.iter().for_each(|plan| self.declare_host(plan.policy));
         for (unit, plan) in blueprint.units.iter().enumerate() {
             self.attach_links(unit);
+            self.attach_board(unit);
             for (index, input) in plan.declaration.inputs.iter().enumerate() {
                 let source = self.connect(unit, Input::at(index), input);
                 self.layout.units[unit].wiring.inputs.push(source);
@@ -184,6 +186,7 @@ impl<'a> Assembly<'a> {
             electrical: plan.declaration.electrical,
             reply_delay: electrical.map(|electrical| electrical.reply_delay).unwrap_or_default(),
             links: Vec::new(),
+            controls: Vec::new(),
             sums: Vec::new(),
             memory_file: plan.declaration.memory_file.clone(),
             timers: plan.declaration.timers,
@@ -251,7 +254,14 @@ impl<'a> Assembly<'a> {
     fn feed_sums(&mut self, unit: usize) {
         let first = self.layout.units[unit].wiring.first_signal;
         for feed in &self.blueprint.units[unit].declaration.feeds {
-            if !self.add_term(unit, feed.from.id(first), &feed.into, feed.gain) {
+            let (signals, sum) = (&self.layout.signals, self.by_name.get(&feed.into.to_lowercase()));
+            let term = &signals[feed.from.id(first).0];
+            if let Some(sum) =
+                sum.map(|id| &signals[id.0]).filter(|sum| feed.is_alike && sum.unit != term.unit)
+            {
+                let cause = format!("`{}` cannot add to `{}`, which is in {}", term.name, sum.name, sum.unit);
+                self.flaw(Place::Unit(unit), &feed.key, cause, "give it that unit, or name another sum");
+            } else if !self.add_term(unit, feed.from.id(first), &feed.into, feed.gain) {
                 let (owner, part) = feed.into.split_once('.').unwrap_or_default();
                 let has_part = |unit: &&UnitPlan| {
                     unit.declaration.signals.iter().any(|signal| signal.is_sum && signal.name == part)

@@ -58,6 +58,9 @@ impl Assembly<'_> {
             Duty::Target { .. } => Role::Target {
                 ready: add(".ready", SignalKind::Bool, "", false, "Whether a reply is loaded"),
                 ready_when: None,
+                interrupt: (plan.bus.kind == BusKind::Pci).then(|| {
+                    add(".interrupt", SignalKind::Bool, "", false, "Whether a board asks for service")
+                }),
             },
             Duty::Controller => Role::Controller,
             Duty::Input { .. } => Role::Input {
@@ -86,6 +89,8 @@ impl Assembly<'_> {
             sense: None,
             host: None,
             faces_real_units: false,
+            board: None,
+            boards: Vec::new(),
         });
     }
 
@@ -94,6 +99,7 @@ impl Assembly<'_> {
         let mut line = |key, name: &Option<String>| self.find_signal(place, key, name.as_ref()?, None);
         let sense = line("sense", &plan.sense);
         let followed = match &plan.duty {
+            Duty::Target { ready_when } if plan.bus.kind == BusKind::Pci => line("ready", ready_when),
             Duty::Target { ready_when } => line("ready_when", ready_when),
             Duty::Input { drives } => line("drives", drives),
             Duty::Output { source, .. } => line("signal", source),
@@ -281,7 +287,7 @@ impl Assembly<'_> {
                 format!("the bridge is the controller on port `{name}`, so no model can answer there"),
                 "put the unit on a port with role = \"target\"",
             ),
-            Duty::Target { .. } if plan.is_virtual => return None,
+            Duty::Target { .. } if plan.is_virtual || plan.bus.kind == BusKind::Pci => return None,
             Duty::Target { .. } if spec.image.is_none_or(|length| length > largest_image) => (
                 "Linux must hold a reply before the controller asks, and this model has no image that would do".into(),
                 "keep the port virtual, or put a microcontroller in front",

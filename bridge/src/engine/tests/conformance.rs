@@ -15,11 +15,12 @@ const CSP_REQUESTS: &str =
     "82206000 01020304, 82222000 00, 82226000 0F, 82222001 02 00000000, 8222A000 01 01 0001, 82252000";
 const ANTENNA_REQUESTS: &str = "82706000 0102, 8272A000 41524D, 8272E000 01, 82732000, 82712000 80078007";
 /// One for each way of framing.
-const DEVICE_FILES: [&str; 8] = [
+const DEVICE_FILES: [&str; 9] = [
     "config/devices/antenna.toml",
     "config/devices/gyro.toml",
     "config/devices/pressure-sensor.toml",
     "config/devices/radio.toml",
+    "config/devices/sun-sensor.toml",
     "config/devices/thermometer.toml",
     "tests/data/devices/cobs.toml",
     "tests/data/devices/ina226.toml",
@@ -58,6 +59,14 @@ fn requests(model: &str, bus: BusKind) -> Vec<Vec<u8>> {
         }
         ("w25q32", _) => {
             "9F 000000, 06, 06, 02 001000 A55A, 03 000FFF 000000, 05 00, 20 001000, D8 000000, 66, 99, B9, AB"
+        }
+        ("propulsion-terminal", _) => {
+            "00 01 2C13 0000, 00 02 2821 A55A 0000, 00 03 2842 0005 0100 0000, 02 01 2C24 0000, 04 02 2BC1 FFC1 0000, 05 02 F800 1234 0000, 00 01 FC08 0000"
+        }
+        ("sun-sensor.toml", _) => "00 01 4C13 0000, 00 01 4C23 0000, 00 02 4841 0BB8 0000, 00 01 4C20 0000",
+        ("pci-timer" | "pci-serial" | "pci-1553" | "pci-memory", _) => {
+            "01 00000000, 02 04000000 06000000, 04 04000000 07000000, 04 20000000 012C0000, 04 24000000 01010000, 04 28000000 01000000, \
+             04 28000000 574D564E, 04 2C000000 01000000, 04 0C000000 41000000, 04 14000000 02000000, 05, 06 0102, 03 24000000, 03 20000000"
         }
         ("antenna.toml", BusKind::Can) => ANTENNA_REQUESTS,
         ("antenna.toml", _) => &(ANTENNA_REQUESTS.replace(',', " 00000000,") + " 00000000"),
@@ -99,9 +108,11 @@ fn cases() -> Vec<Case> {
         let wiring: String = lines
             .map(|line| format!("{} = '{}'\n", line.key, if line.key == "power" { "rail" } else { "line" }))
             .collect();
+        let behind = declaration.controls.iter().map(|control| format!("{} = 'behind'\n", control.key));
+        let wiring = wiring + &behind.collect::<String>();
         let bench = format!(
             "[bench]\ntick = 100\n[plant]\naltitude = '500 km'\nrate = [0.01, 0, 0.02]\n[ports]\np = {{ {port}, pacing = false }}\n\
-             rail = {{ kind = 'gpio', direction = 'in' }}\nline = {{ kind = 'gpio', direction = 'in' }}\n\
+             behind = {{ kind = 'uart' }}\nrail = {{ kind = 'gpio', direction = 'in' }}\nline = {{ kind = 'gpio', direction = 'in' }}\n\
              [units.tank]\nmodel = 'cold-gas-tank'\n[units.u]\nmodel = '{written}'\n{wiring}{}",
             bus.map_or("", |_| "port = 'p'")
         );
@@ -153,6 +164,7 @@ impl Case {
         let (mut frame, mut inputs) = (frame.to_vec(), Vec::new());
         match self.bus {
             Some(BusKind::Spi) => inputs.push(Input::Transaction(0, frame.clone(), frame.len())),
+            Some(BusKind::Pci) => inputs.push(Input::Transaction(0, frame, 70)),
             Some(BusKind::I2c) => {
                 let address = link.address.unwrap();
                 inputs.extend([

@@ -18,6 +18,7 @@ pub use controller::Controller;
 pub use i2c_target::{I2cTarget, remove_backends};
 pub use spi_target::SpiTarget;
 pub use virtual_target::VirtualTarget;
+pub use worker::{Desk, Worker};
 
 use crate::engine::Layout;
 
@@ -27,8 +28,8 @@ pub const MOST_BYTES: usize = Frame::CAPACITY;
 /// A unit's published image.
 #[derive(Clone, Copy)]
 pub struct Image {
-    address: u32,
-    length: usize,
+    pub address: u32,
+    pub length: usize,
 }
 
 pub fn images(layout: &Layout, port: usize) -> Vec<Image> {
@@ -38,7 +39,7 @@ pub fn images(layout: &Layout, port: usize) -> Vec<Image> {
         .collect()
 }
 
-fn open_spidev(node: &str, bus: &Bus, mode: u8) -> io::Result<Spidev> {
+pub fn open_spidev(node: &str, bus: &Bus, mode: u8) -> io::Result<Spidev> {
     let mut device = Spidev::open(node)?;
     let mode = SpiModeFlags::from_bits_truncate(mode.into());
     device.configure(&SpidevOptions::new().bits_per_word(8).max_speed_hz(bus.bit_rate).mode(mode).build())?;

@@ -1,5 +1,6 @@
 //! A recording in the formats of other tools. It goes by the topics alone, and needs no models.
 
+mod ch10;
 mod csv;
 mod html;
 mod pcapng;
@@ -14,7 +15,7 @@ use flatbridge_models::suggest::advice;
 use serde_json::Value;
 
 use super::manifest::{Manifest, Opening, SignalInfo};
-use super::part::{Ending, Message, Part};
+use super::part::{Ending, Message, Part, Survey};
 use super::topics::{Crossing, REPORTED, SIGNALS, TRAFFIC, read_signals};
 use crate::engine::select_names;
 use crate::text::candump_form;
@@ -29,6 +30,8 @@ pub enum Format {
     Pcapng,
     /// One page with plots, events and the timing verdict
     Html,
+    /// 1553 messages, as IRIG 106 Chapter 10
+    Ch10,
 }
 
 /// The files of one run, and what is wanted of them.
@@ -40,6 +43,7 @@ pub struct Export {
     ports: Vec<usize>,
     /// What a user should know of gaps and of files that are not whole.
     pub caveats: Vec<String>,
+    left_out: Vec<String>,
     pub is_damaged: bool,
     /// For CSV: what the flight computer was told, in place of the truth.
     pub wants_reported: bool,
@@ -48,6 +52,7 @@ pub struct Export {
 impl Export {
     /// With no patterns it takes every signal, and with no names every port.
     pub fn new(paths: Vec<PathBuf>, patterns: &[String], port_names: &[String]) -> Result<Self, String> {
+        let Survey { paths, caveats: left_out, is_damaged } = Survey::of(&paths);
         let manifest = Part::open(paths.first().ok_or("name a recording")?)?.manifest;
         for path in &paths[1..] {
             if Part::open(path)?.manifest.began != manifest.began {
@@ -85,7 +90,8 @@ impl Export {
             signals,
             ports,
             caveats: Vec::new(),
-            is_damaged: false,
+            left_out,
+            is_damaged,
             wants_reported: false,
         })
     }
@@ -107,6 +113,7 @@ impl Export {
             Format::Candump => self.write_candump(out),
             Format::Pcapng => pcapng::write(self, out),
             Format::Html => html::write(self, out),
+            Format::Ch10 => ch10::write(self, out),
         }?;
         out.flush()
     }
@@ -114,7 +121,7 @@ impl Export {
     /// `take` also gets how many restores lie before the message, since bench time jumps at each.
     fn each_message(&mut self, mut take: impl FnMut(&Message, usize) -> io::Result<()>) -> io::Result<()> {
         let mut restores = 0;
-        self.caveats.clear();
+        self.caveats.clone_from(&self.left_out);
         for (index, path) in self.paths.iter().enumerate() {
             let (mut part, mut latest) = (Part::open(path).map_err(io::Error::other)?, Time::ZERO);
             match &part.manifest.opening {

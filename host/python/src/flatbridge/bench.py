@@ -41,6 +41,7 @@ class Bench(Control):
         folder: Folder,
         *,
         flight: str | None = None,
+        flies_when_wired: bool = False,
         seed: int | None = None,
         board: str | None = None,
         real_time: bool = False,
@@ -55,7 +56,7 @@ class Bench(Control):
         if checked.returncode != 0:
             raise FlatbridgeError(checked.stderr.strip())
         facts = json.loads(checked.stdout)
-        flight = None if facts["flight_is_wired"] else flight
+        flight = None if facts["flight_is_wired"] and not flies_when_wired else flight
         self.seed: int = facts["seed"] if seed is None else seed
         self.is_real_time: bool = real_time or facts["needs_real_time"]
         if not self.is_real_time:

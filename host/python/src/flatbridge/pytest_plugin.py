@@ -40,7 +40,7 @@ def _settings(node: pytest.Item) -> dict[str, Any]:
     for marker in reversed(list(node.iter_markers("bench"))):
         if unknown := marker.kwargs.keys() - _OPTIONS - {"file"}:
             raise pytest.UsageError(f"{node.nodeid}: the bench marker takes {sorted(_OPTIONS)}, not {sorted(unknown)}")
-        settings |= dict(zip(["file"], marker.args, strict=False)) | dict(marker.kwargs)
+        settings |= dict(zip(["file", "flight", "seeds", "real_time"], marker.args, strict=False)) | dict(marker.kwargs)
     return settings
 
 
@@ -48,7 +48,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "bench_seed" in metafunc.fixturenames and (
         seeds := metafunc.config.getoption("bench_seeds") or _settings(metafunc.definition).get("seeds")
     ):
-        metafunc.parametrize("bench_seed", list(seeds), ids=lambda seed: f"seed-{seed}")
+        seeds = _parse_seeds(seeds) if isinstance(seeds, str) else list(seeds)
+        metafunc.parametrize("bench_seed", seeds, ids=lambda seed: f"seed-{seed}")
 
 
 @pytest.fixture
@@ -67,6 +68,7 @@ def bench(request: pytest.FixtureRequest, tmp_path: Path, bench_seed: int | None
         option("bench_file") or here / settings["file"],
         tmp_path / "run",
         flight=settings.get("flight") if option("bench_flight") is None else option("bench_flight"),
+        flies_when_wired=option("bench_flight") is not None,
         seed=bench_seed,
         board=option("bench_board"),
         real_time=option("bench_real_time") or settings.get("real_time", False),
@@ -81,13 +83,12 @@ def bench(request: pytest.FixtureRequest, tmp_path: Path, bench_seed: int | None
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """The verdict is given here and not in the teardown, where it would leave the test itself shown as passed."""
     __tracebackhide__ = True
-    running = item.stash.get(_BENCH, None)
     try:
         yield
-        if running is not None:
+        if running := item.stash.get(_BENCH, None):
             running.conclude()
     except Exception as error:
-        if running is not None:
+        if running := item.stash.get(_BENCH, None):
             if (failure := running.flight_failure(patience=0.1)) and failure not in str(error):
                 error.add_note(failure)
             error.add_note(f"recording: {running.folder} (seed {running.seed})")

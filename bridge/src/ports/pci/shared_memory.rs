@@ -1,0 +1,88 @@
+//! PCI on a desk. Each client of the port's socket is handed a page of memory for its request and the reply, and the
+//! socket itself is the doorbell both ways.
+//!
+//! The page is sealed and on no disk, so no client can take it away and no write to it can wait.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use flatbridge_models::Time;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, ftruncate, memfd_create};
+use rustix::io::{pread, pwrite};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+use super::tunnel::{FRAME, Tunnel};
+use crate::ports::clients::Clients;
+use crate::ports::{Driver, Health, Inbox, Lost, Stream, Units, Waits};
+
+const PAGE: u64 = 4096;
+const REPLY_AT: u64 = 128;
+
+#[derive(Default)]
+struct Client {
+    memory: Option<OwnedFd>,
+    tunnel: Tunnel,
+    has_rung: bool,
+    /// Whether it knows that a board asks for service.
+    is_told: bool,
+}
+
+pub struct SharedMemory(Clients<Client>);
+
+impl SharedMemory {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        Clients::listen(path).map(Self)
+    }
+}
+
+fn hand_over_memory(stream: &Stream) -> Result<OwnedFd, Lost> {
+    let memory = memfd_create(c"flatbridge-pci", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    ftruncate(&memory, PAGE)?;
+    fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    let (mut space, rights) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [memory.as_fd()]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&rights));
+    sendmsg(&stream.fd, &[IoSlice::new(b"M")], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(memory)
+}
+
+impl Driver for SharedMemory {
+    fn waits<'a>(&'a self, _: bool, waits: &mut Waits<'a>) {
+        self.0.waits(|_, _| true, waits);
+    }
+
+    fn service(&mut self, _: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
+        self.0.accept();
+        self.0.visit(health, |stream, client, _| {
+            if client.memory.is_none() {
+                client.memory = Some(hand_over_memory(stream)?);
+            }
+            client.has_rung |= stream.read(&mut [0; 64])? > 0;
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn serve(&mut self, boards: &mut dyn Units, _: Time, health: &mut Health) -> Result<(), Lost> {
+        self.0.visit(health, |stream, client, health| {
+            let rang = client.memory.as_ref().filter(|_| std::mem::take(&mut client.has_rung));
+            if let Some(memory) = rang {
+                let mut request = [0; FRAME];
+                pread(memory, &mut request, 0)?;
+                client.tunnel.take(&request, boards);
+                health.errors += std::mem::take(&mut client.tunnel.spoiled);
+                pwrite(memory, &client.tunnel.reply, REPLY_AT)?;
+                stream.offer(b"R")?;
+            }
+            let is_asked = boards.requests() != [0; 2];
+            if !std::mem::replace(&mut client.is_told, is_asked) && is_asked && rang.is_none() {
+                stream.offer(b"I")?;
+            }
+            Ok(())
+        });
+        boards.report_armed(true);
+        Ok(())
+    }
+}

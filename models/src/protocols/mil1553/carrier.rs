@@ -1,0 +1,94 @@
+//! A burst on a UART, in SLIP, or on CAN, in numbered pieces.
+
+use serde::{Deserialize, Serialize};
+
+use super::{BROADCAST, Burst, CRC, MOST_WORDS, flag};
+use crate::protocols::slip;
+use crate::{Bus, BusKind, CanFrame, Damage, Frame, Framer, Wire};
+
+/// Each talker adds its address to this. The controller's is that of a broadcast.
+const FIRST_ID: u32 = 0x500;
+
+#[derive(Clone, Copy)]
+pub enum Carrier {
+    Uart,
+    Can,
+    CanFd,
+}
+
+impl Carrier {
+    pub fn of(bus: &Bus) -> Self {
+        match (bus.kind, bus.data_bit_rate) {
+            (BusKind::Can, None) => Self::Can,
+            (BusKind::Can, Some(_)) => Self::CanFd,
+            _ => Self::Uart,
+        }
+    }
+
+    pub fn encode(self, frame: &[u8], wire: &mut dyn FnMut(Wire)) {
+        let fd = match self {
+            Self::Uart => return slip::encode(frame, wire),
+            Self::Can => false,
+            Self::CanFd => true,
+        };
+        let talker = match frame {
+            &[flags, _, status, ..] if flags & flag::FROM_TERMINAL != 0 => status >> 3,
+            _ => BROADCAST,
+        };
+        for (index, piece) in frame.chunks(if fd { 63 } else { 7 }).enumerate() {
+            let padded = [index as u8].into_iter().chain(piece.iter().copied()).chain([0; 16]);
+            let data = padded.take(CanFrame::length_for(1 + piece.len())).collect();
+            wire(Wire::Can(&CanFrame {
+                id: FIRST_ID + u32::from(talker),
+                fd,
+                fast_data: fd,
+                data,
+                ..CanFrame::default()
+            }));
+        }
+    }
+}
+
+/// It takes either carrier. As on the real bus, two talkers at once spoil each other.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Receiver {
+    serial: slip::Decoder,
+    pieces: Frame,
+    /// The identifier and the number of the next piece.
+    awaited: (u32, u8),
+}
+
+fn damage(frame: &[u8]) -> Option<Damage> {
+    match Burst::parse(frame) {
+        None => Some(Damage::Malformed),
+        Some(_) => (CRC.checksum(frame) != 0).then_some(Damage::Checksum),
+    }
+}
+
+impl Framer for Receiver {
+    fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool {
+        let frame = match wire {
+            Wire::Bytes(bytes) => {
+                self.serial.feed(bytes, |frame, broken| found(frame, broken.or_else(|| damage(frame))));
+                return true;
+            }
+            Wire::Can(frame) if !frame.extended && !frame.remote && frame.id & !31 == FIRST_ID => frame,
+            Wire::Can(_) => return false,
+        };
+        let (&index, piece) = frame.data.split_first().unwrap_or((&u8::MAX, &[]));
+        if !self.pieces.is_empty() && self.awaited != (frame.id, index) {
+            found(&core::mem::take(&mut self.pieces), Some(Damage::Malformed));
+        }
+        if self.pieces.is_empty() && index != 0 {
+            found(piece, Some(Damage::Malformed));
+            return true;
+        }
+        self.awaited = (frame.id, index.wrapping_add(1));
+        let length = self.pieces.put(piece).get(1).map(|&count| 4 + 2 * usize::from(count).min(MOST_WORDS));
+        if let Some(whole) = length.and_then(|length| self.pieces.get(..length)) {
+            found(whole, damage(whole));
+            self.pieces.clear();
+        }
+        true
+    }
+}

@@ -1,0 +1,114 @@
+//! One access to a PCI board, as a transaction. Numbers are little endian.
+//!
+//! | Access | Written | Read |
+//! |---|---|---|
+//! | configuration or memory read | operation, address | value |
+//! | configuration or memory write | operation, address, value | |
+//! | fetching its next DMA burst | operation | [`Burst`], and data if they are for the host |
+//! | giving it a burst that it asked for | operation, data | |
+
+use alloc::boxed::Box;
+
+use super::clocked::Whole;
+use crate::{Address, Direction, Fields, Framer, Protocol, Value, Wire};
+
+pub const CONFIG_READ: u8 = 1;
+pub const CONFIG_WRITE: u8 = 2;
+pub const READ: u8 = 3;
+pub const WRITE: u8 = 4;
+pub const DMA_FETCH: u8 = 5;
+pub const DMA_GIVE: u8 = 6;
+
+pub const SLOTS: u64 = 16;
+pub const LONGEST_BURST: usize = 64;
+
+/// What a board wants moved.
+#[derive(Clone, Copy, Default)]
+pub struct Burst {
+    pub is_to_host: bool,
+    /// Zero if it wants nothing.
+    pub length: usize,
+    pub address: u32,
+}
+
+impl Burst {
+    pub const SIZE: usize = 6;
+
+    pub fn to_bytes(self) -> [u8; Self::SIZE] {
+        let [a, b, c, d] = self.address.to_le_bytes();
+        [self.is_to_host.into(), self.length as u8, a, b, c, d]
+    }
+
+    /// With what follows it.
+    pub fn parse(read: &[u8]) -> Option<(Self, &[u8])> {
+        let &[to_host @ 0..=1, length, a, b, c, d, ref rest @ ..] = read else { return None };
+        let burst = Self {
+            is_to_host: to_host == 1,
+            length: length.into(),
+            address: u32::from_le_bytes([a, b, c, d]),
+        };
+        Some((burst, rest.get(..if burst.is_to_host { burst.length } else { 0 })?))
+    }
+}
+
+pub fn word(bytes: &[u8]) -> Option<u32> {
+    bytes.first_chunk().copied().map(u32::from_le_bytes)
+}
+
+/// With the names of a board's registers, by their offsets.
+pub struct Pci(pub fn(u32) -> Option<&'static str>);
+
+impl Protocol for Pci {
+    fn framing(&self) -> &str {
+        "pci"
+    }
+
+    fn framer(&self, _: Direction) -> Box<dyn Framer> {
+        Box::new(Whole)
+    }
+
+    fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {
+        wire(Wire::Bytes(frame));
+    }
+
+    fn address(&self, _: &[u8], _: Direction) -> Address {
+        Address::Everyone
+    }
+
+    fn expects_reply(&self, written: &[u8]) -> bool {
+        matches!(written.first(), Some(&(CONFIG_READ | READ | DMA_FETCH)))
+    }
+
+    fn answers(&self, _: &[u8], _: &[u8]) -> bool {
+        true
+    }
+
+    fn repair(&self, _: &mut [u8], _: Direction) {}
+
+    fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+        let names = ["CONFIG_READ", "CONFIG_WRITE", "READ", "WRITE", "DMA_FETCH", "DMA_GIVE"];
+        match (direction, frame, Burst::parse(frame)) {
+            (Direction::ToUnit, &[operation @ CONFIG_READ..=DMA_GIVE, ref rest @ ..], _) => {
+                fields.add("command", Value::Word(names[usize::from(operation - 1)]));
+                let Some(address) = word(rest).filter(|_| operation <= WRITE) else {
+                    return fields.rest(rest);
+                };
+                let name = self.0(address).filter(|_| operation >= READ);
+                fields.add("register", name.map_or(Value::Code(address), Value::Word));
+                word(&rest[4..]).into_iter().for_each(|value| fields.add("value", Value::Code(value)));
+            }
+            (Direction::FromUnit, &[a, b, c, d], _) => {
+                fields.add("value", Value::Code(u32::from_le_bytes([a, b, c, d])))
+            }
+            (Direction::FromUnit, _, Some((burst, data))) => {
+                fields.add("address", Value::Code(burst.address));
+                fields.add(
+                    if burst.is_to_host { "gives" } else { "wants" },
+                    Value::Integer(burst.length as u32),
+                );
+                fields.rest(data);
+            }
+            _ => fields.rest(frame),
+        }
+    }
+}
