@@ -24,6 +24,8 @@ mod stored_modes;
 mod sync;
 mod sys;
 mod text;
+mod token;
+mod web;
 
 pub use cli::main;
 pub use device::protocol;

@@ -20,8 +20,8 @@ thruster = {{ model = "cold-gas-thruster", valve = "rt.valve1" }}
 CLEAR, MESSAGE_ERROR, BROADCAST_RECEIVED = 5 << 11, 0x400, 0x10
 READ_STATE = command(5, 1, 1, 4)
 # Each mode code: its transmit bit, whether it has a data word, and whether it may be broadcast.
-MODES = {code: (1, False, False) for code in (0, 2)} | {code: (1, False, True) for code in (1, 3, 4, 5, 6, 7, 8)}
-MODES |= {code: (1, True, False) for code in (16, 18, 19)} | {code: (0, True, True) for code in (17, 20, 21)}
+MODES = dict.fromkeys((0, 2), (1, False, False)) | dict.fromkeys((1, 3, 4, 5, 6, 7, 8), (1, False, True))
+MODES |= dict.fromkeys((16, 18, 19), (1, True, False)) | dict.fromkeys((17, 20, 21), (0, True, True))
 
 
 def mode(code, terminal=5, transmits=None, subaddress=0):

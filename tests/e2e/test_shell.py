@@ -1,34 +1,15 @@
 import json
 import math
-import os
-import select
 import socket
 import subprocess
 import termios
 
-import pyte
 import pytest
 from harness import BINARY, CUBESAT, PATIENCE, flatbridge, read_until, wait_until
+from terminal import Terminal
 from wire import INIT, PING, PING_REPLY, WHEEL, Csp, can_message, exchange, h, nsp
 
 PROMPT = "flatbridge>"
-
-
-class Terminal:
-    """An 80 by 24 screen, drawn by an independent terminal emulator."""
-
-    def __init__(self, port):
-        self.port, self.screen = port, pyte.Screen(80, 24)
-        self.stream = pyte.ByteStream(self.screen)
-
-    def lines(self):
-        while select.select([self.port], [], [], 0)[0]:
-            self.stream.feed(os.read(self.port.fileno(), 4096))
-        return [line.rstrip() for line in self.screen.display if line.strip()]
-
-    def type(self, keys, *last_lines):
-        self.port.write(keys)
-        wait_until(lambda: self.lines()[-len(last_lines) :] == list(last_lines))
 
 
 @pytest.fixture

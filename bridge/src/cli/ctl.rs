@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use super::Failure;
+use crate::control::LEAVE_TOP;
 use crate::control::client::Client;
 use crate::run_folder;
 use crate::text::say;
@@ -58,7 +59,7 @@ fn ascii_json(value: &serde_json::Value) -> String {
 pub fn shell(folder: Option<&Path>) -> Result<(), Failure> {
     let mut client = connect(folder)?;
     if io::stdin().is_terminal() {
-        return Ok(client.interact()?);
+        return Ok(client.interact("")?);
     }
     for line in io::stdin().lines() {
         for command in line?.trim_start_matches('\u{feff}').split('\r').map(str::trim) {
@@ -68,6 +69,32 @@ pub fn shell(folder: Option<&Path>) -> Result<(), Failure> {
                 _ => client.run(command, |reply| say(&reply.text))?,
             }
         }
+    }
+    Ok(())
+}
+
+#[derive(clap::Args)]
+pub struct TopOptions {
+    /// The bench's run folder, if more than one is running
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Draw with plain characters, for a terminal without UTF-8
+    #[arg(long)]
+    ascii: bool,
+    /// The signals to draw, as `get` takes them
+    signals: Vec<String>,
+}
+
+/// With no terminal it prints one screen.
+pub fn top(TopOptions { dir, ascii, signals }: TopOptions) -> Result<(), Failure> {
+    let command = format!("top {} {}", signals.join(" "), if ascii { "--ascii" } else { "" });
+    let (mut client, is_live) =
+        (connect(dir.as_deref())?, io::stdin().is_terminal() && io::stdout().is_terminal());
+    client.run(&command, |reply| is_live || say(&reply.text))?;
+    if is_live {
+        client.interact(&command)?;
+        // The bench may have stopped before it could put the screen back.
+        print!("{LEAVE_TOP}");
     }
     Ok(())
 }

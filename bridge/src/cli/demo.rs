@@ -20,6 +20,7 @@ use crate::engine::View;
 use crate::realtime::{Pace, Partner, Speed, TimeOrder};
 use crate::run_folder::RunFolder;
 use crate::text::{duration, say, shell_word};
+use crate::web::{Web, WebConfig};
 
 const TIME_LIMIT: f64 = 30.0;
 /// The tumble counts as stopped once it has stayed under this many °/s for [`SETTLING_TIME`].
@@ -67,9 +68,15 @@ async fn fly(bench: Bench, folder: &Path, stay: bool) -> Result<(), Failure> {
     say("A cubesat is tumbling. Its power system, IMU and three wheels are played by\n\
          flatbridge. A flight computer, in another process, sees only the ports.\n");
     say(&format!(
-        "To look inside while it runs:  flatbridge shell --dir {}\n",
+        "To look inside while it runs:  flatbridge shell --dir {}",
         shell_word(&bridge.folder.path.to_string_lossy())
     ));
+
+    if let Ok(web) = Web::open(&WebConfig::default()).await {
+        let hint = if stay { "" } else { "  (`demo --stay` keeps it up)" };
+        say(&format!("Or in a browser:               {}{hint}\n", web.url()));
+        tokio::spawn(web.serve(bridge.handle.clone()));
+    }
 
     if let Some(mirror) = &bridge.handle.settings.mirror {
         say(&format!("The plant is the host simulator's, at {}.\n", mirror.peer));

@@ -52,6 +52,8 @@ enum Cli {
         #[arg(long)]
         dir: Option<PathBuf>,
     },
+    /// Watch a running bench on one live screen
+    Top(ctl::TopOptions),
     /// Run scenarios, and say which pass
     Test(test::Options),
     /// Run a recording again, and check every output against it
@@ -167,6 +169,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Xtce(file) => files::xtce(&file.load(registry)?),
         Cli::Run(options) => on_control_thread(run::run(options, registry)),
         Cli::Ctl(options) => ctl::ctl(options),
+        Cli::Top(options) => ctl::top(options),
         Cli::Shell { dir } => ctl::shell(dir.as_deref()),
         Cli::Models(options) => models::show(&options, registry),
         Cli::Boards { name } => hardware::boards(name.as_deref()),

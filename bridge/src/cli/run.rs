@@ -1,5 +1,6 @@
 //! `flatbridge run`.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use crate::config::{Bench, Overrides, parse_address, parse_partner};
 use crate::control::{Handle, hardware_objection, parse_duration};
 use crate::realtime::{Pace, Partner, Speed};
 use crate::text::{say, warn};
+use crate::web::{Web, WebConfig, parse_listen};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -44,6 +46,38 @@ pub struct Options {
     /// Leave the wall clock even though the bench has real ports
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    web: WebOptions,
+}
+
+#[derive(clap::Args)]
+struct WebOptions {
+    /// Serve the dashboard, as any of the next three also does
+    #[arg(long)]
+    web: bool,
+    /// Where, in place of 127.0.0.1:8642. Beyond this machine it needs a token
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_listen)]
+    web_listen: Option<SocketAddr>,
+    /// A file that holds the token
+    #[arg(long, value_name = "FILE")]
+    web_token_file: Option<PathBuf>,
+    /// Let it look, but change nothing
+    #[arg(long)]
+    web_read_only: bool,
+}
+
+impl WebOptions {
+    fn applied_to(self, written: Option<WebConfig>) -> Option<WebConfig> {
+        let is_wanted =
+            self.web || self.web_listen.is_some() || self.web_token_file.is_some() || self.web_read_only;
+        let config = written.or_else(|| is_wanted.then(WebConfig::default))?;
+        Some(WebConfig {
+            listen: self.web_listen.or(config.listen),
+            token_file: self.web_token_file.or(config.token_file),
+            is_read_only: self.web_read_only || config.is_read_only,
+            hosts: config.hosts,
+        })
+    }
 }
 
 pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
@@ -65,6 +99,10 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     {
         warn("note: at this speed the host may fall behind; with `--lockstep host` time waits for it");
     }
+    let web = match options.web.applied_to(bench.settings.web.take()) {
+        Some(config) => Some(Web::open(&config).await.map_err(Failure::usage)?),
+        None => None,
+    };
     let mut bridge = Bridge::start(bench, options.dir.as_deref(), options.limit, pace).await?;
     if lockstep.is_some() {
         warn(
@@ -72,10 +110,12 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
         );
     }
     say(&format!(
-        "ready: bench {} in {}",
+        "ready: bench {} in {}{}",
         bridge.handle.settings.name.replace('\n', " "),
-        bridge.folder.path.display()
+        bridge.folder.path.display(),
+        web.as_ref().map_or(String::new(), |web| format!(", with its dashboard at {}", web.url()))
     ));
+    web.map(|web| tokio::spawn(web.serve(bridge.handle.clone())));
     sd_notify::notify(&[NotifyState::Ready]).ok();
     if let Some(timeout) = sd_notify::watchdog_enabled() {
         tokio::spawn(feed_watchdog(bridge.handle.clone(), timeout));

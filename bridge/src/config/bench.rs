@@ -18,6 +18,7 @@ use crate::ground::GroundConfig;
 use crate::mirror::MirrorConfig;
 use crate::realtime::{Lockstep, MOST_PORTS, Overrun, Scheduling};
 use crate::record::RecordConfig;
+use crate::web::WebConfig;
 
 const MOST_UNITS: usize = 4096;
 
@@ -44,6 +45,7 @@ pub struct Settings {
     pub budget: Budget,
     pub record: Option<RecordConfig>,
     pub ground: Option<GroundConfig>,
+    pub web: Option<WebConfig>,
     /// Whether units' modes and memories are kept in files.
     pub is_persistent: bool,
     pub recipe: Recipe,
@@ -114,9 +116,9 @@ impl Bench {
         let report = &mut Report::new(source);
         let names = [
             "bench", "realtime", "shell", "ports", "units", "plant", "host", "lockstep", "budget", "record",
-            "ground",
+            "ground", "web",
         ];
-        let [head, realtime, shell, ports, units, mut plant, host, turns, budget, record, ground] =
+        let [head, realtime, shell, ports, units, mut plant, host, turns, budget, record, ground, web] =
             Table::parse(report)?.sections(names, report);
         head.check_format(report)?;
         let (name, tick, seed, overrun, board_name, faults) = head.read(report, |params| {
@@ -233,6 +235,8 @@ impl Bench {
         let record = record.read(report, |params| telemetry::read_record(params, layout));
         let ground = (!ground.name.is_empty())
             .then(|| ground.read(report, |params| telemetry::read_ground(params, layout, source)));
+        let web =
+            (!web.name.is_empty()).then(|| web.read(report, |params| telemetry::read_web(params, source)));
         report.checkpoint()?;
         let recipe = Recipe {
             file_name: source.path.file_name().unwrap_or_default().to_string_lossy().into(),
@@ -250,6 +254,7 @@ impl Bench {
                 budget,
                 record,
                 ground,
+                web,
                 recipe,
                 name,
                 board,

@@ -10,6 +10,7 @@ use super::partners::read_address;
 use crate::engine::Layout;
 use crate::ground::{GroundConfig, LARGEST_APID};
 use crate::record::RecordConfig;
+use crate::web::{WebConfig, parse_listen};
 
 fn read_signals(params: &mut Params, layout: &Layout, doc: &str) -> Vec<SignalId> {
     let patterns = params.texts("signals", doc);
@@ -69,5 +70,21 @@ pub fn read_ground(params: &mut Params, layout: &Layout, source: &Source) -> Gro
         period: params.period("rate", "1 Hz", 0.01..=100.0, "How often telemetry goes out"),
         apid: params.integer("apid", "2000", 0..=LARGEST_APID.into(), "The APID of all its packets") as u16,
         signals: read_signals(params, layout, "Signals to send"),
+    }
+}
+
+pub fn read_web(params: &mut Params, source: &Source) -> WebConfig {
+    let listen = params
+        .has("listen")
+        .then(|| parse_listen(&params.written("listen", "", "Where the dashboard is served")));
+    WebConfig {
+        listen: listen.and_then(|listen| {
+            listen.map_err(|fix| params.reject("listen", "this is no address to listen at", fix)).ok()
+        }),
+        token_file: params
+            .text("token_file", "A file that holds its token")
+            .map(|file| source.resolve(&file)),
+        is_read_only: params.flag("read_only", false, "Whether it may only look"),
+        hosts: params.texts("hosts", "Other names by which browsers reach this machine"),
     }
 }

@@ -19,7 +19,7 @@ impl Client {
 
     /// Runs a command and passes on each reply, until it ends or `take` returns false.
     pub fn run(&mut self, command: &str, mut take: impl FnMut(Reply) -> bool) -> Result<(), Refusal> {
-        if command.trim() == TERMINAL {
+        if command.split_whitespace().next() == Some(TERMINAL) {
             return Err(Refusal::usage("`terminal` is not a command; try `flatbridge shell`"));
         }
         // If this fails, the bench may still have left its reason to be read.
@@ -39,16 +39,17 @@ impl Client {
         Err(Refusal::failed("the bench has stopped"))
     }
 
-    /// Joins this process's terminal to a session, until the user leaves or the bench stops.
-    pub fn interact(self) -> io::Result<()> {
+    /// Joins this process's terminal to a session, or to one command, until that ends or the bench stops.
+    pub fn interact(self, command: &str) -> io::Result<()> {
         let mut socket = self.0.into_inner();
-        socket.write_all(format!("{TERMINAL}\n").as_bytes())?;
+        socket.write_all(format!("{TERMINAL} {}\n", command.replace(['\r', '\n'], " ")).as_bytes())?;
         let saved = termios::tcgetattr(io::stdin())?;
         let mut raw = saved.clone();
         raw.make_raw();
         termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
         let outcome = relay(&socket);
-        termios::tcsetattr(io::stdin(), OptionalActions::Now, &saved)?;
+        // A report of the terminal's size may be on its way, and is not for the next program.
+        termios::tcsetattr(io::stdin(), OptionalActions::Flush, &saved)?;
         outcome
     }
 }

@@ -47,6 +47,9 @@ pub enum Command {
     /// The fault as it was written.
     FaultAdd(String),
     FaultList,
+    FaultKinds(String),
+    Signals(Vec<String>),
+    Top(super::top::Options),
     /// One, or all.
     FaultClear(Option<u32>),
     Time {
@@ -72,6 +75,8 @@ pub struct Selection {
     pub patterns: Vec<String>,
     /// What the flight computer is told, in place of the truth.
     pub reported: bool,
+    /// For `watch`: both, and what a real unit and its twin say.
+    pub compares: bool,
 }
 
 /// When a stream ends by itself.
@@ -112,7 +117,11 @@ impl Words {
 
     fn selection(&mut self) -> Option<Selection> {
         let reported = self.flag("--reported");
-        (!self.0.is_empty()).then(|| Selection { patterns: std::mem::take(&mut self.0), reported })
+        (!self.0.is_empty()).then(|| Selection {
+            patterns: std::mem::take(&mut self.0),
+            reported,
+            compares: false,
+        })
     }
 }
 
@@ -138,6 +147,9 @@ impl Command {
                 | Dump { .. }
                 | ShadowReport(_)
                 | FaultList
+                | FaultKinds(_)
+                | Signals(_)
+                | Top(_)
                 | Checks { is_ending: false }
                 | Events
                 | Help(_)
@@ -165,6 +177,7 @@ impl Command {
                     .map(|word| if word.contains(' ') { format!("\"{word}\"") } else { word });
                 Some(Self::FaultAdd(quoted.collect::<Vec<_>>().join(" ")))
             }
+            "kinds" => words.next().map(Self::FaultKinds),
             "list" => Some(Self::FaultList),
             "clear" if words.flag("all") => Some(Self::FaultClear(None)),
             "clear" => words.next()?.parse().ok().map(|id| Self::FaultClear(Some(id))),
@@ -218,6 +231,11 @@ impl Command {
                 _ => None,
             },
             "fault" => Self::read_fault(words),
+            "signals" => Some(Self::Signals(std::mem::take(&mut words.0))),
+            "top" => Some(Self::Top(super::top::Options {
+                is_ascii: words.flag("--ascii"),
+                patterns: std::mem::take(&mut words.0),
+            })),
             "units" => Some(Self::Units),
             "ports" => Some(Self::Ports),
             "timing" => Some(Self::Timing { reset: words.flag("reset") }),
@@ -227,10 +245,11 @@ impl Command {
                 .filter(|_| !words.0.is_empty())
                 .map(|signal| Self::Set { signal, value: std::mem::take(&mut words.0).join(" ") }),
             "watch" => {
-                let (limit, reported) = (words.limit()?, words.flag("--reported"));
+                let (limit, reported, compares) =
+                    (words.limit()?, words.flag("--reported"), words.flag("--compare"));
                 let rate = words.rate()?;
                 words.selection().map(|selection| Self::Watch {
-                    selection: Selection { reported, ..selection },
+                    selection: Selection { reported, compares, ..selection },
                     rate,
                     limit,
                 })
@@ -259,7 +278,7 @@ mod tests {
     #[test]
     fn a_rate_may_be_written_in_many_ways() {
         for line in ["watch a.* 10 for=2s", "WATCH a.* 10 Hz for='2 s'", "  watch for=2s a.*   100ms"] {
-            let selection = Selection { patterns: vec!["a.*".into()], reported: false };
+            let selection = Selection { patterns: vec!["a.*".into()], reported: false, compares: false };
             let limit = Limit { count: u64::MAX, time: Some(Duration::from_secs(2)) };
             assert_eq!(
                 Command::parse(line),

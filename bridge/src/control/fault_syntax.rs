@@ -32,7 +32,7 @@ const FRAME_KINDS: [&str; 12] = [
     "clear",
     "ber",
 ];
-const PORT_KINDS: [&str; 4] = ["cut", "stuck-high", "stuck-low", "glitch"];
+pub const PORT_KINDS: [&str; 4] = ["cut", "stuck-high", "stuck-low", "glitch"];
 const LARGEST_VALUE: f64 = 1e12;
 
 /// The kinds of fault that `target` can have, for advice and for Tab.

@@ -24,6 +24,13 @@ const fn topic(
 
 pub const TOPICS: &[Topic] = &[
     topic("status", "", "the bench at a glance", ""),
+    topic(
+        "top",
+        "[GLOB...] [--ascii]",
+        "all of it on one live screen",
+        "The signals that you name are drawn. `--ascii` is for a terminal without UTF-8.",
+    ),
+    topic("signals", "[GLOB...]", "each signal's unit and meaning", ""),
     topic("units", "", "each unit's mode, power and traffic", ""),
     topic("ports", "", "each port's place, traffic and losses", ""),
     topic(
@@ -52,7 +59,8 @@ pub const TOPICS: &[Topic] = &[
         "GLOB... [RATE]",
         "follow signals until a key is pressed",
         "RATE is 2 Hz unless given, and at most 100 Hz. `count=N` or `for=TIME` ends it.\n\
-         It takes `--reported` as `get` does. Example: watch plant.rate 10Hz for=5s",
+         It takes `--reported` as `get` does, and `--compare` for both at once.\n\
+         Example: watch plant.rate 10Hz for=5s",
     ),
     topic(
         "dump",
@@ -85,6 +93,7 @@ pub const TOPICS: &[Topic] = &[
         "add|list|clear ...",
         "break things on purpose",
         "fault add TARGET KIND [OPTION=VALUE...] | fault list | fault clear ID|all\n\
+         fault kinds TARGET lists those that it can have\n\
          unit:    dead hang reset brownout overcurrent, and its model's own\n\
          signal:  stuck bias drift scale noise spike dropout          value=\n\
          frame:   drop delay jitter duplicate reorder truncate garbage babble\n\

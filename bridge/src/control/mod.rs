@@ -2,6 +2,7 @@
 //!
 //! All of it runs on the control thread, where it may wait, allocate and format as it likes.
 
+mod catalogue;
 mod checkpoints;
 mod checks;
 pub mod client;
@@ -23,6 +24,7 @@ mod socket;
 mod swap;
 mod terminal;
 mod time;
+mod top;
 mod transfer;
 mod words;
 
@@ -40,6 +42,7 @@ pub use journal::{Journal, departure, describe_news, explain};
 pub use serial::SerialShell;
 pub use socket::serve_socket;
 pub use time::hardware_objection;
+pub use top::RESTORE as LEAVE_TOP;
 pub use words::parse_duration;
 
 use crate::config::Settings;
@@ -73,11 +76,11 @@ impl Reply {
 }
 
 impl Refusal {
-    fn usage(error: impl AsRef<str>) -> Self {
+    pub fn usage(error: impl AsRef<str>) -> Self {
         Self { error: printable(error.as_ref()), usage: true }
     }
 
-    fn failed(error: impl AsRef<str>) -> Self {
+    pub fn failed(error: impl AsRef<str>) -> Self {
         Self { error: printable(error.as_ref()), usage: false }
     }
 
@@ -89,8 +92,8 @@ impl Refusal {
 type Results = mpsc::Sender<Result<Reply, Refusal>>;
 
 /// A command at work. Dropping it ends the command.
-struct Running {
-    results: mpsc::Receiver<Result<Reply, Refusal>>,
+pub struct Running {
+    pub results: mpsc::Receiver<Result<Reply, Refusal>>,
     span: Span,
 }
 
@@ -148,12 +151,18 @@ pub enum Vetted {
     Other,
 }
 
+/// Whether a line changes nothing, as one that is no command does not.
+pub fn only_looks(line: &str) -> bool {
+    Command::parse(line)
+        .map_or(true, |command| command.is_passive() && command != Command::Timing { reset: true })
+}
+
 /// Runs a command that has one result.
 pub async fn run(bench: &Handle, line: &str) -> Result<Reply, Refusal> {
     start(bench, line).results.recv().await.unwrap_or_else(|| Err(Refusal::stopped()))
 }
 
-fn start(bench: &Handle, line: &str) -> Running {
+pub fn start(bench: &Handle, line: &str) -> Running {
     let (sender, results) = mpsc::channel(16);
     let (bench, command) = (bench.clone(), Command::parse(line));
     let span = command.as_ref().map_or(Span::Instant, Span::of);
@@ -188,6 +197,9 @@ async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<
         Command::ShadowReport(unit) => swap::shadow_report(bench, &unit).await?,
         Command::ShadowReset(unit) => swap::restart_shadow(bench, &unit).await?,
         Command::FaultAdd(text) => faults::add(bench, &text).await?,
+        Command::Signals(patterns) => catalogue::signals(&bench.layout, &patterns)?,
+        Command::FaultKinds(target) => catalogue::fault_kinds(&bench.layout, &target)?,
+        Command::Top(options) => Box::pin(top::snapshot(bench, options)).await?,
         Command::FaultList => faults::list(bench).await?,
         Command::FaultClear(id) => faults::clear(bench, id).await?,
         Command::Time { order, is_forced } => time::steer(bench, order, is_forced).await?,

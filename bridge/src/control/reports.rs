@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Handle, Refusal, Reply, faults, time};
 
-use crate::engine::{BusState, FaultPhase, HostPhase, Life, UnitStatus, View};
+use crate::engine::{BusState, FaultPhase, HostPhase, Life, Role, UnitStatus, View};
 use crate::ports::location;
 use crate::realtime::Partner;
 use crate::record::{self, Recorder};
@@ -152,7 +152,15 @@ pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
             status.frames_in.to_string(),
             status.frames_out.to_string(),
         ]);
+        let name_of = |port: usize| &layout.ports[port].name;
+        let behind = layout
+            .ports
+            .iter()
+            .filter(|port| port.board.is_some_and(|board| layout.units[board.0].name == unit.name));
         let entry = json!({
+            "ports": unit.links.iter().map(|link| name_of(link.port)).collect::<Vec<_>>(),
+            "real_port": unit.real.as_ref().and_then(|real| real.port).map(name_of),
+            "behind": behind.map(|port| &port.name).collect::<Vec<_>>(),
             "model": unit.model, "port": port, "address": address, "mode": status.mode.name(), "state": status.life.name(),
             "power": unit.supply().map(|supply| &layout.signals[supply.0].name), "power_draw": draw,
             "frames_in": status.frames_in, "frames_out": status.frames_out, "overflows": status.overflows, "conflicts": status.conflicts,
@@ -189,7 +197,10 @@ pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
             (counters.late + counters.overflows + health.dropped + health.stale).to_string(),
             place.clone(),
         ]);
+        let load =
+            if let Role::Traffic { load, .. } = layout.role { Some(seen.view.truth[load.0]) } else { None };
         let entry = json!({
+            "load": load,
             "kind": config.bus.kind.name(), "bit_rate": rate, "path": place, "virtual": config.backing.device().is_none(),
             "state": state, "clients": health.clients, "losses": health.losses, "active": is_active,
             "frames_in": counters.frames_in, "frames_out": counters.frames_out,
@@ -222,7 +233,7 @@ pub async fn timing(bench: &Handle, reset: bool) -> Result<Reply, Refusal> {
         let [p50, p99, p999, max] = figures.map(|figure| figure.map(|span| span.as_secs_f64()));
         data.insert(
             name.replace(' ', "_"),
-            json!({"p50": p50, "p99": p99, "p99.9": p999, "max": max, "count": histogram.len()}),
+            json!({"p50": p50, "p99": p99, "p99.9": p999, "max": max, "count": histogram.len(), "histogram": buckets(histogram)}),
         );
     }
     data.insert("overruns".into(), timing.overruns.into());
@@ -231,6 +242,16 @@ pub async fn timing(bench: &Handle, reset: bool) -> Result<Reply, Refusal> {
     let text =
         format!("{figures}\noverruns: {} at {tick} ({})", timing.overruns, bench.settings.overrun.name());
     Ok(Reply::new(text, Value::Object(data)))
+}
+
+/// How many are below 1 µs, from there to 2 µs, to 4 µs, and so on. The last has all that are left.
+fn buckets(histogram: &Histogram<u64>) -> [u64; 18] {
+    let mut buckets = [0; 18];
+    for step in histogram.iter_recorded() {
+        let doublings = (step.value_iterated_to() / 1000).checked_ilog2().map_or(0, |log| log as usize + 1);
+        buckets[doublings.min(17)] += step.count_at_value();
+    }
+    buckets
 }
 
 fn percentiles(histogram: &Histogram<u64>) -> [Option<Duration>; 4] {

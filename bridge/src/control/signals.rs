@@ -8,7 +8,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::command::{Limit, Selection};
 use super::{Handle, Refusal, Reply, Results};
-use crate::engine::{Layout, Order, View};
+use crate::engine::{Layout, Mode, Order, View};
 use crate::text::{number, quantity, table};
 
 pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal> {
@@ -70,14 +70,38 @@ pub async fn watch(
             for id in &chosen {
                 let spec = &bench.layout.signals[id.0];
                 text += &format!("  {}={}", spec.name, shown(spec, values(&view, selection)[id.0]));
+                let others = versions(&bench.layout, &view, *id).skip(1).filter(|_| selection.compares);
+                text.extend(others.map(|(whose, value)| format!(" ({whose} {})", shown(spec, value))));
             }
             let mut data = Map::from_iter([("time".into(), view.now.seconds().into())]);
             data.append(&mut as_json(&bench.layout, &chosen, values(&view, selection)));
+            for &id in chosen.iter().filter(|_| selection.compares) {
+                let all =
+                    versions(&bench.layout, &view, id).map(|(whose, value)| (whose.into(), value.into()));
+                data.insert(bench.layout.signals[id.0].name.clone(), Value::Object(all.collect()));
+            }
             results.send(Ok(Reply::new(text, data.into()))).await.ok();
         }
         Ok(())
     };
     limit.bound(stream).await
+}
+
+/// The truth, and each other value that a signal now has.
+fn versions(layout: &Layout, view: &View, id: SignalId) -> impl Iterator<Item = (&'static str, f64)> + use<> {
+    let owner = layout.owner(id).map(|unit| (&layout.units[unit], view.units[unit].mode));
+    let real = view.observed[id.0].filter(|_| owner.is_some_and(|owner| owner.1.is_real()));
+    let model = owner.filter(|owner| owner.1 == Mode::Shadow).and_then(|(unit, _)| {
+        let twin = &layout.units[unit.real.as_ref()?.twin];
+        Some(view.truth[twin.wiring.first_signal.0 + id.0 - unit.wiring.first_signal.0])
+    });
+    let all = [
+        ("truth", Some(view.truth[id.0])),
+        ("reported", Some(view.reported[id.0])),
+        ("real", real),
+        ("model", model),
+    ];
+    all.into_iter().filter_map(|(whose, value)| Some((whose, value?)))
 }
 
 fn values<'a>(view: &'a View, selection: &Selection) -> &'a [f64] {

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
-use super::terminal::converse;
+use super::terminal::{converse, run_alone};
 use super::{Handle, LONGEST_LINE, Refusal, Reply, start};
 
 const MOST_CLIENTS: usize = 64;
@@ -60,6 +60,9 @@ async fn serve_client(bench: &Handle, stream: &mut BufReader<UnixStream>) -> io:
         match String::from_utf8_lossy(&line).trim() {
             "" => {}
             TERMINAL => return converse(bench, stream).await,
+            line if let Some((TERMINAL, command)) = line.split_once(' ') => {
+                return run_alone(bench, command, stream).await;
+            }
             command => run(bench, command, stream).await?,
         }
     }

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::MissedTickBehavior;
 
 use super::editor::{Editor, Entered, PROMPT};
-use super::{Handle, LONGEST_LINE, Span, complete, start};
+use super::top::{self, Top};
+use super::{Command, Handle, LONGEST_LINE, Span, complete, start};
 use crate::text::printable;
 
 pub const CTRL_C: u8 = 0x03;
@@ -17,6 +19,15 @@ struct Session<'a, S> {
     stream: S,
     typed: VecDeque<u8>,
     editor: Editor,
+}
+
+/// One command, with the terminal to itself.
+pub async fn run_alone(
+    bench: &Handle,
+    command: &str,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<()> {
+    Session { bench, stream, typed: VecDeque::new(), editor: Editor::default() }.run(command).await
 }
 
 /// Returns when the user leaves, and fails when the stream ends.
@@ -69,7 +80,37 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
         }
     }
 
+    async fn show_top(&mut self, options: top::Options) -> io::Result<()> {
+        let mut top = match Top::new(self.bench, options) {
+            Ok(top) => top,
+            Err(refusal) => return self.print(&format!("error: {}", refusal.error)).await,
+        };
+        let mut refreshes = tokio::time::interval(top::REFRESH);
+        refreshes.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.stream.write_all(top::ENTER.as_bytes()).await?;
+        loop {
+            let has_keys = !self.typed.is_empty();
+            if !top.take_keys(&mut self.typed) {
+                break;
+            } else if has_keys {
+                self.stream.write_all(top.changes().as_bytes()).await?;
+            }
+            tokio::select! {
+                biased;
+                _ = refreshes.tick() => match top.refresh().await {
+                    Ok(()) => self.stream.write_all((top.changes() + top::WHERE_IS_THE_CORNER).as_bytes()).await?,
+                    Err(_) => break,
+                },
+                more = self.read_more() => more?,
+            }
+        }
+        self.stream.write_all(top::LEAVE.as_bytes()).await
+    }
+
     async fn run(&mut self, command: &str) -> io::Result<()> {
+        if let Ok(Command::Top(options)) = Command::parse(command) {
+            return self.show_top(options).await;
+        }
         let mut running = start(self.bench, command);
         while !self.is_told_to_stop(running.span) {
             let listens = running.span != Span::Instant && self.typed.len() < MOST_TYPED_AHEAD;

@@ -331,7 +331,8 @@ impl Protocol for Language {
             });
             signals.nth(nth)
         };
-        let mut readings = self.readings(frame, direction);
+        let is_line = matches!(self.format().framing, Framing::Delimited { is_line: true, .. });
+        let mut readings = self.readings(frame, direction).filter(|it| !(is_line && it.0.is_fallback));
         // Replies that look alike and carry different signals cannot be told apart without their request.
         let reading = readings.next().filter(|(_, Heard(layout, _))| {
             direction == Direction::ToUnit
@@ -344,9 +345,7 @@ impl Protocol for Language {
                 heard.decode(fields);
             }
             (None, Some(csp)) => csp.decode(frame, direction, fields),
-            _ if matches!(self.format().framing, Framing::Delimited { is_line: true, .. }) => {
-                fields.add("text", Value::Text(frame));
-            }
+            _ if is_line => fields.add("text", Value::Text(frame)),
             _ => fields.rest(frame),
         }
     }

@@ -3,7 +3,6 @@
 mod packets;
 mod xtce;
 
-use std::io;
 use std::net::UdpSocket;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,14 +11,14 @@ use flatbridge_models::{Period, SignalId};
 use tokio::time::MissedTickBehavior;
 
 pub use packets::LARGEST_APID;
-use packets::{Outcome, Packer, TOKEN_BYTES, Telecommand};
+use packets::{Outcome, Packer, Telecommand};
 pub use xtce::dictionary;
 
 use crate::control::{self, Handle, Vetted};
 use crate::mirror::{connect, resolve};
 use crate::text::warn;
+use crate::token::Token;
 
-const SHORTEST_TOKEN: usize = 16;
 /// A `step` that takes longer is broken off, so that the next command is heard.
 const COMMAND_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -38,7 +37,7 @@ pub struct Ground {
     config: GroundConfig,
     downlink: UdpSocket,
     uplink: Option<tokio::net::UdpSocket>,
-    token: Option<[u8; TOKEN_BYTES]>,
+    token: Option<Token>,
 }
 
 impl Ground {
@@ -49,11 +48,8 @@ impl Ground {
                 bound.and_then(|socket| socket.set_nonblocking(true).and_then(|()| socket.try_into()));
             socket.map_err(|error| format!("cannot listen for ground commands at {address}: {error}"))
         };
-        let token = |path: &PathBuf| {
-            read_token(path).map_err(|error| format!("cannot use the token in {}: {error}", path.display()))
-        };
         Ok(Self {
-            token: config.token_file.as_ref().map(token).transpose()?,
+            token: config.token_file.as_deref().map(Token::read).transpose()?,
             downlink: connect(&config.peer, None)
                 .map_err(|error| format!("cannot send telemetry to {}: {error}", config.peer))?,
             uplink: config.commands.as_ref().map(listen).transpose()?,
@@ -118,17 +114,4 @@ async fn obey(bench: &Handle, line: &str) -> (Outcome, String) {
         Ok(Err(refusal)) => (if refusal.usage { Outcome::Malformed } else { Outcome::Failed }, refusal.error),
         Err(_) => (Outcome::Failed, "it took too long".into()),
     }
-}
-
-fn read_token(path: &PathBuf) -> io::Result<[u8; TOKEN_BYTES]> {
-    let text = io::read_to_string(io::Read::take(std::fs::File::open(path)?, 1024))?;
-    let (word, mut token) = (text.trim_start_matches('\u{feff}').trim().as_bytes(), [0; TOKEN_BYTES]);
-    if !(SHORTEST_TOKEN..TOKEN_BYTES).contains(&word.len()) {
-        let most = TOKEN_BYTES - 1;
-        return Err(io::Error::other(format!(
-            "it must be {SHORTEST_TOKEN} to {most} characters; try `openssl rand -hex 16`"
-        )));
-    }
-    token[..word.len()].copy_from_slice(word);
-    Ok(token)
 }

@@ -7,10 +7,10 @@ use flatbridge_models::{SignalId, SignalKind, Time};
 
 use super::GroundConfig;
 use crate::engine::{Layout, View};
+use crate::token::{TOKEN_BYTES, Token};
 
 /// The next is for idle packets.
 pub const LARGEST_APID: u16 = 2046;
-pub const TOKEN_BYTES: usize = 72;
 pub const TEXT_BYTES: usize = 200;
 pub const OUTCOME_KIND: u16 = 0;
 /// With eight bytes each, a packet still fits in one Ethernet frame.
@@ -102,16 +102,13 @@ impl<'a> Telecommand<'a> {
         (identity == IS_COMMAND | apid).then_some(Self { sequence: sequence & !UNSEGMENTED, is_whole, data })
     }
 
-    pub fn line(&self, token: Option<&[u8; TOKEN_BYTES]>) -> Result<&'a str, (Outcome, &'static str)> {
+    pub fn line(&self, token: Option<&Token>) -> Result<&'a str, (Outcome, &'static str)> {
         let mut data = Some(self.data)
             .filter(|_| self.is_whole)
             .ok_or((Outcome::Malformed, "its length is wrong, or it is a segment"))?;
         if let Some(token) = token {
-            // Every byte is looked at, so that the time taken tells nothing.
-            let differences =
-                |given: &[u8]| given.iter().zip(token).fold(0, |all, (one, other)| all | (one ^ other));
             data.split_off(..TOKEN_BYTES)
-                .filter(|given| differences(given) == 0)
+                .filter(|given| token.admits(given))
                 .ok_or((Outcome::Denied, "its token is wrong"))?;
         }
         let line =
@@ -133,7 +130,7 @@ mod tests {
         fn nothing_gets_past_the_token(length in 0u8..120, data in prop::collection::vec(any::<u8>(), 0..120)) {
             let datagram = [&[0x17, 0xD0, 0xC0, 0x01, 0, length], &data[..]].concat();
             let command = Telecommand::parse(&datagram, 2000).unwrap();
-            prop_assert!(command.line(Some(&[7; TOKEN_BYTES])).is_err());
+            prop_assert!(command.line(Token::new(&[7; 16]).as_ref()).is_err());
             prop_assert!(command.line(None).is_err() || usize::from(length) + 1 == data.len());
         }
     }

@@ -101,7 +101,7 @@ impl Packets<'_> {
 
     /// Bench time begins on day 1.
     fn write_time(&mut self, second: u64) -> io::Result<()> {
-        let decimal = |number: u64| (number / 100 << 8 | number / 10 % 10 << 4 | number % 10) as u16;
+        let decimal = |number: u64| (number / 100 * 256 + number / 10 % 10 * 16 + number % 10) as u16;
         let words = [
             decimal(second % 60) << 8,
             decimal(second / 3600 % 24) << 8 | decimal(second / 60 % 60),

@@ -1,0 +1,36 @@
+//! The secret that control from beyond this machine must show.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+const SHORTEST: usize = 16;
+/// With the zeros that fill it up, of which there is at least one.
+pub const TOKEN_BYTES: usize = 72;
+
+pub struct Token([u8; TOKEN_BYTES]);
+
+impl Token {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let refuse =
+            |cause: &dyn std::fmt::Display| format!("cannot use the token in {}: {cause}", path.display());
+        let text = File::open(path)
+            .and_then(|file| io::read_to_string(file.take(1024)))
+            .map_err(|error| refuse(&error))?;
+        let fix =
+            format!("it must be {SHORTEST} to {} characters; try `openssl rand -hex 16`", TOKEN_BYTES - 1);
+        Self::new(text.trim_start_matches('\u{feff}').trim().as_bytes()).ok_or_else(|| refuse(&fix))
+    }
+
+    pub fn new(word: &[u8]) -> Option<Self> {
+        (SHORTEST..TOKEN_BYTES)
+            .contains(&word.len())
+            .then(|| Self(std::array::from_fn(|place| word.get(place).copied().unwrap_or(0))))
+    }
+
+    /// It takes as long wherever the two differ.
+    pub fn admits(&self, offered: &[u8]) -> bool {
+        let padded = offered.iter().chain(&[0; TOKEN_BYTES]);
+        offered.len() <= TOKEN_BYTES && self.0.iter().zip(padded).fold(0, |all, (a, b)| all | (a ^ b)) == 0
+    }
+}

@@ -1,0 +1,112 @@
+//! Who may use the site. The Host and the Origin keep other sites' pages out, and a token keeps other people out.
+
+use std::net::{IpAddr, SocketAddr};
+
+use hyper::StatusCode;
+use hyper::header::{self, HeaderName};
+
+use super::{Request, Response, WebConfig, reject, respond};
+use crate::token::Token;
+
+const ASK_FOR_TOKEN: &str = "<!doctype html><title>flatbridge</title><meta name=viewport content='width=device-width'>\
+    <link rel=icon href=data:,><form action=/><p><label>This bench needs its token: <input name=token type=password autofocus></label> <button>Open</button></form>";
+
+pub struct Access {
+    token: Option<Token>,
+    names: Vec<String>,
+}
+
+pub fn own_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().to_lowercase()
+}
+
+fn value(request: &Request, name: HeaderName) -> Option<&str> {
+    request.headers().get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+fn percent_decoded(text: &str) -> Vec<u8> {
+    let mut parts = text.split('%');
+    let first = parts.next().unwrap_or_default().bytes();
+    let decode = |part: &'_ str| {
+        crate::text::parse_hex(part.get(..2).unwrap_or(""))
+            .into_iter()
+            .flatten()
+            .chain(part.bytes().skip(2))
+            .collect::<Vec<_>>()
+    };
+    first.chain(parts.flat_map(decode)).collect()
+}
+
+impl Access {
+    pub fn new(config: &WebConfig, address: SocketAddr) -> Result<Self, String> {
+        let token = config.token_file.as_deref().map(Token::read).transpose()?;
+        if token.is_none() && (!address.ip().is_loopback() || !config.hosts.is_empty()) {
+            return Err("a dashboard beyond this machine needs a token\n  \
+                fix: run `openssl rand -hex 16 >web.token`, and add `--web-token-file web.token` or `token_file` under [web]"
+                .into());
+        }
+        let own = token.iter().flat_map(|_| [own_name(), own_name() + ".local"]);
+        Ok(Self { names: own.chain(config.hosts.iter().map(|name| name.to_lowercase())).collect(), token })
+    }
+
+    /// Any name could be made to lead here, but an address cannot.
+    fn is_own(&self, host: &str) -> bool {
+        let name =
+            host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |pair| pair.0);
+        match name.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(address) => address.is_loopback() || self.token.is_some(),
+            Err(_) => name == "localhost" || self.names.iter().any(|known| known == name),
+        }
+    }
+
+    pub fn turn_away(&self, request: &Request) -> Option<Response> {
+        let host = value(request, header::HOST).unwrap_or_default().to_lowercase();
+        let is_same_site = |origin: &str| {
+            origin.split_once("://").is_some_and(|(_, origin)| origin.eq_ignore_ascii_case(&host))
+        };
+        if !self.is_own(&host) {
+            return Some(reject(
+                StatusCode::FORBIDDEN,
+                "this Host is not known; use the address, or add the name to `hosts` under [web]",
+            ));
+        } else if !value(request, header::ORIGIN).is_none_or(is_same_site) {
+            return Some(reject(StatusCode::FORBIDDEN, "a page of another site may not use this one"));
+        }
+        let token = self.token.as_ref()?;
+        // Cookies know no ports, and each bench on a machine has its own token.
+        let cookie = format!(
+            "flatbridge{}=",
+            host.rsplit_once(':').map_or("", |pair| pair.1).replace(|c: char| !c.is_ascii_digit(), "")
+        );
+        let typed = request.uri().query().and_then(|query| query.strip_prefix("token="));
+        if let Some(typed) =
+            typed.filter(|typed| token.admits(&percent_decoded(typed)) && !typed.contains([';', ',']))
+        {
+            let kept = format!("{cookie}{typed}; Path=/; HttpOnly; SameSite=Strict");
+            return Some(respond(
+                StatusCode::SEE_OTHER,
+                "text/plain",
+                "",
+                &[(header::SET_COOKIE, &kept), (header::LOCATION, "/")],
+            ));
+        }
+        let cookies = value(request, header::COOKIE).unwrap_or_default().split(';');
+        let bearer = value(request, header::AUTHORIZATION)
+            .and_then(|value| Some(value.strip_prefix("Bearer ")?.trim().into()));
+        let mut offered =
+            cookies.filter_map(|it| it.trim().strip_prefix(&cookie)).map(percent_decoded).chain(bearer);
+        match request.uri().path() {
+            _ if offered.any(|offered| token.admits(&offered)) => None,
+            "/" => Some(respond(
+                StatusCode::UNAUTHORIZED,
+                "text/html",
+                ASK_FOR_TOKEN,
+                &[(header::WWW_AUTHENTICATE, "Bearer")],
+            )),
+            _ => Some(reject(
+                StatusCode::UNAUTHORIZED,
+                "this needs the bench's token, as `Authorization: Bearer TOKEN`",
+            )),
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! The dashboard, its HTTP and WebSocket interface, and metrics. docs/dashboard.md describes them.
+//!
+//! It runs on the control thread and speaks the shell's commands, so no browser can reach the tick.
+
+mod access;
+mod metrics;
+mod socket;
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{self, HeaderName, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use self::access::Access;
+use crate::control::{self, Handle, LONGEST_LINE, Refusal};
+
+const USUAL_PORT: u16 = 8642;
+const MOST_CONNECTIONS: usize = 64;
+const PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_HEAD: usize = 16 * 1024;
+
+macro_rules! page {
+    ($($name:literal $kind:literal,)+) => { [$((concat!("/", $name), $kind, include_str!(concat!("page/", $name)))),+] };
+}
+
+const PAGE: &[(&str, &str, &str)] = &page! {
+    "index.html" "text/html",
+    "style.css" "text/css",
+    "icon.svg" "image/svg+xml",
+    "land.svg" "image/svg+xml",
+    "main.js" "text/javascript",
+    "attitude.js" "text/javascript",
+    "console.js" "text/javascript",
+    "diagram.js" "text/javascript",
+    "dom.js" "text/javascript",
+    "faults.js" "text/javascript",
+    "link.js" "text/javascript",
+    "monitor.js" "text/javascript",
+    "plots.js" "text/javascript",
+    "timing.js" "text/javascript",
+};
+
+type Request = hyper::Request<Incoming>;
+type Response = hyper::Response<Full<Bytes>>;
+
+#[derive(Clone, Default)]
+pub struct WebConfig {
+    pub listen: Option<SocketAddr>,
+    pub token_file: Option<PathBuf>,
+    pub is_read_only: bool,
+    /// Names for this machine, besides its own and its addresses.
+    pub hosts: Vec<String>,
+}
+
+/// An address and a port, or only one of the two.
+pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim().to_lowercase().replace("localhost", "127.0.0.1");
+    let with_usual_port = || text.parse().map(|address| SocketAddr::new(address, USUAL_PORT)).ok();
+    let on_loopback = || text.parse().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)).ok();
+    text.parse()
+        .ok()
+        .or_else(with_usual_port)
+        .or_else(on_loopback)
+        .ok_or("write an IP address and a port, like 127.0.0.1:8642".into())
+}
+
+pub struct Web {
+    listener: TcpListener,
+    access: Access,
+    is_read_only: bool,
+}
+
+struct Site {
+    bench: Handle,
+    access: Access,
+    is_read_only: bool,
+}
+
+impl Web {
+    pub async fn open(config: &WebConfig) -> Result<Self, String> {
+        let wanted = config.listen.unwrap_or((Ipv4Addr::LOCALHOST, USUAL_PORT).into());
+        let access = Access::new(config, wanted)?;
+        let listener = match TcpListener::bind(wanted).await {
+            // Another bench has it.
+            Err(_) if config.listen.is_none() => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await,
+            other => other,
+        };
+        let listener =
+            listener.map_err(|error| format!("cannot serve the dashboard at {wanted}: {error}"))?;
+        Ok(Self { listener, access, is_read_only: config.is_read_only })
+    }
+
+    /// It leaves the token out, since this goes into logs.
+    pub fn url(&self) -> String {
+        match self.listener.local_addr() {
+            Ok(address) if address.ip().is_unspecified() => {
+                format!("http://{}:{}/", access::own_name(), address.port())
+            }
+            address => address.map(|address| format!("http://{address}/")).unwrap_or_default(),
+        }
+    }
+
+    pub async fn serve(self, bench: Handle) {
+        let site = Arc::new(Site { bench, access: self.access, is_read_only: self.is_read_only });
+        let seats = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        // One too many waits in the kernel until another has left.
+        while let Ok(seat) = seats.clone().acquire_owned().await {
+            let Ok((stream, _)) = self.listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            stream.set_nodelay(true).ok();
+            rustix::net::sockopt::set_tcp_user_timeout(&stream, 3 * PATIENCE.as_millis() as u32).ok();
+            let (site, seat) = (site.clone(), Arc::new(seat));
+            let service = service_fn(move |request| {
+                let (site, seat) = (site.clone(), seat.clone());
+                async move { Ok::<_, Infallible>(site.answer(request, seat).await) }
+            });
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(LONGEST_HEAD);
+            tokio::spawn(server.serve_connection(TokioIo::new(stream), service).with_upgrades());
+        }
+    }
+}
+
+fn respond(status: StatusCode, kind: &str, body: impl Into<Bytes>, extra: &[(HeaderName, &str)]) -> Response {
+    let kind = format!("{kind}; charset=utf-8");
+    let usual = [
+        (header::CONTENT_TYPE, &*kind),
+        (
+            header::CONTENT_SECURITY_POLICY,
+            "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
+        ),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    let headers = usual
+        .iter()
+        .chain(extra)
+        .filter_map(|(name, value)| Some((name.clone(), HeaderValue::from_str(value).ok()?)));
+    response.headers_mut().extend(headers);
+    response
+}
+
+fn refuse(status: StatusCode, refusal: &Refusal) -> Response {
+    respond(status, "application/json", serde_json::to_string(refusal).unwrap_or_default() + "\n", &[])
+}
+
+fn reject(status: StatusCode, why: impl AsRef<str>) -> Response {
+    refuse(status, &Refusal::usage(why))
+}
+
+impl Site {
+    async fn answer(self: Arc<Self>, request: Request, seat: Arc<OwnedSemaphorePermit>) -> Response {
+        if let Some(response) = self.access.turn_away(&request) {
+            return response;
+        }
+        let path = Some(request.uri().path()).filter(|&path| path != "/").unwrap_or("/index.html");
+        match (request.method(), path, PAGE.iter().find(|file| file.0 == path)) {
+            (&Method::GET | &Method::HEAD, _, Some(&(_, kind, text))) => {
+                respond(StatusCode::OK, kind, text, &[])
+            }
+            (&Method::GET, "/metrics", _) => match metrics::gather(&self.bench).await {
+                Ok(text) => respond(StatusCode::OK, "text/plain; version=0.0.4", text, &[]),
+                Err(refusal) => refuse(StatusCode::SERVICE_UNAVAILABLE, &refusal),
+            },
+            (&Method::GET, "/api/v1/socket", _) => socket::accept(self, request, seat),
+            (&Method::POST, "/api/v1/command", _) => self.obey(request).await,
+            (_, "/metrics" | "/api/v1/socket" | "/api/v1/command", _) | (.., Some(_)) => {
+                reject(StatusCode::METHOD_NOT_ALLOWED, "POST a command, and GET all else")
+            }
+            _ => reject(StatusCode::NOT_FOUND, "there is no such page"),
+        }
+    }
+
+    /// Refuses what a read-only site may not do.
+    fn permit(&self, line: &str) -> Result<(), Refusal> {
+        match self.is_read_only && !control::only_looks(line) {
+            true => Err(Refusal::failed("this dashboard is read-only")),
+            false => Ok(()),
+        }
+    }
+
+    async fn obey(&self, request: Request) -> Response {
+        let body =
+            match tokio::time::timeout(PATIENCE, Limited::new(request.into_body(), LONGEST_LINE).collect())
+                .await
+            {
+                Ok(Ok(body)) => body.to_bytes(),
+                Ok(Err(_)) => {
+                    return reject(
+                        StatusCode::PAYLOAD_TOO_LARGE,
+                        format!("a command is at most {LONGEST_LINE} bytes"),
+                    );
+                }
+                Err(_) => return reject(StatusCode::REQUEST_TIMEOUT, "the command did not arrive in time"),
+            };
+        let line = String::from_utf8_lossy(&body);
+        if let Err(refusal) = self.permit(&line) {
+            return refuse(StatusCode::FORBIDDEN, &refusal);
+        } else if control::vet(&self.bench.settings, &self.bench.layout, &line) == Ok(control::Vetted::Stream)
+        {
+            return reject(StatusCode::BAD_REQUEST, "a stream needs the WebSocket at /api/v1/socket");
+        }
+        match control::run(&self.bench, line.trim()).await {
+            Ok(reply) => respond(
+                StatusCode::OK,
+                "application/json",
+                serde_json::to_string(&reply).unwrap_or_default() + "\n",
+                &[],
+            ),
+            Err(refusal) => {
+                refuse(if refusal.usage { StatusCode::BAD_REQUEST } else { StatusCode::CONFLICT }, &refusal)
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+// The flight computer, its buses and the units on them.
+
+import { $, make, number, rebuild } from "./dom.js";
+import { link } from "./link.js";
+
+const dialog = $("#swap");
+let units = {};
+
+function choose(name) {
+  const unit = units[name];
+  Object.assign(dialog, { unit: name, returnValue: "" });
+  dialog.querySelector("h2").textContent = name;
+  dialog.querySelector("p").textContent = `${unit.model} · ${unit.frames_in} frames in, ${unit.frames_out} out`;
+  for (const button of dialog.querySelectorAll("fieldset button")) button.disabled = button.value === unit.mode;
+  dialog.showModal();
+}
+dialog.onclose = () => dialog.returnValue && link.order(`swap ${dialog.unit} ${dialog.returnValue}`);
+
+function row(port, title, names, isApart) {
+  const chip = (name) => make("button", { name, onclick: () => choose(name) });
+  const label = make("div", {}, make("b", {}, title), make("small"));
+  return make("div", { port, isApart }, label, make("div", { className: "units" }, ...names.map(chip)));
+}
+
+function bitRate(rate) {
+  return !rate ? "" : rate >= 1e6 ? `${number(rate / 1e6)} M` : `${number(rate / 1e3)} k`;
+}
+
+export function showDiagram(latestUnits, ports, faults) {
+  units = latestUnits;
+  const those = (test) => Object.keys(units).filter((name) => test(units[name]));
+  const rows = Object.keys(ports).map((port) => {
+    const [board] = those((unit) => unit.behind.includes(port));
+    const real = those((unit) => unit.real_port === port);
+    const title = board ? `${board} ▸ ${port}` : real.length ? `${port} (real side)` : port;
+    return [port, title, [...those((unit) => unit.ports.includes(port)), ...real], false];
+  });
+  const portless = those((unit) => !unit.port);
+  if (portless.length) rows.push([null, "on no bus", portless, true]);
+  // The elements stay while their text changes, so that a click or the focus is never lost.
+  rebuild($("#diagram"), rows, () => [
+    make("div", { className: "computer" }, "Flight computer"),
+    make("div", { className: "buses" }, ...rows.map((parts) => row(...parts))),
+  ]);
+
+  const active = faults.filter(({ state }) => state === "active").map(({ fault }) => fault.toLowerCase().split(/\s+/));
+  // A unit and its port may have one name.
+  const faultsOn = (name, isPort) => active
+    .filter(([target]) => target.replace(/^port\./, "").split(".")[0] === name?.toLowerCase())
+    .map((words) => words[1])
+    .filter((kind) => /^(cut|glitch|stuck[-_].*)$/.test(kind) === isPort);
+  for (const element of $(".buses").children) {
+    const [port, kinds] = [ports[element.port], faultsOn(element.port, true)];
+    const isSound = !port || ["open", "unused"].includes(port.state);
+    element.className = `bus ${element.isApart ? "apart" : ""} ${kinds.length || !isSound ? "bad cut" : ""}`;
+    if (!port) continue;
+    const bad = port.damaged + port.errors;
+    const trouble = [!isSound && port.state, ...kinds, bad && `${bad} bad`].filter(Boolean).join(" · ");
+    const facts = [`${port.kind} ${bitRate(port.bit_rate)}`, port.load !== null && `${number(100 * port.load, 2)} %`];
+    const troubleNote = trouble && make("span", { className: "bad" }, `${trouble} · `);
+    element.querySelector("small").replaceChildren(troubleNote, facts.filter(Boolean).join(" · "));
+  }
+  for (const chip of $(".buses").querySelectorAll("button")) {
+    const [unit, kinds] = [units[chip.name], faultsOn(chip.name, false)];
+    const isIdle = unit.state !== "running" && !["real", "shadow"].includes(unit.mode);
+    chip.className = `unit ${unit.mode} ${isIdle ? "idle" : ""} ${kinds.length ? "faulted" : ""}`;
+    const state = isIdle ? unit.state : `${unit.model} · ${unit.power_draw.toFixed(1)} W`;
+    chip.replaceChildren(
+      make("b", {}, make("i", {}, unit.mode), chip.name),
+      make("small", {}, kinds.length ? make("span", { className: "bad" }, kinds.join(", ")) : state),
+    );
+  }
+}

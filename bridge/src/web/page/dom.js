@@ -1,0 +1,62 @@
+// Building the page. Text only ever goes in as text nodes, so nothing from the bench can become markup.
+
+export const $ = (selector) => document.querySelector(selector);
+
+export function make(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+// Replaces an element's children, unless they would be made from the same data as before.
+export function rebuild(element, data, build) {
+  const key = JSON.stringify(data);
+  if (element.builtFrom !== key) element.replaceChildren(...build());
+  element.builtFrom = key;
+}
+
+// Changes a log, and keeps to its end if it was there.
+export function following(log, change) {
+  const wasAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
+  change();
+  if (wasAtEnd) log.scrollTop = log.scrollHeight;
+}
+
+export const tone = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+
+export function number(value, digits = 4) {
+  const size = Math.abs(value);
+  if (size !== 0 && (size < 1e-3 || size >= 1e6)) return value.toExponential(digits - 2).replace("e+", "e");
+  return String(Number(value.toPrecision(digits)));
+}
+
+export function duration(seconds) {
+  if (seconds === null) return "–";
+  const [scale, unit] = seconds < 1e-3 ? [1e6, "µs"] : seconds < 1 ? [1e3, "ms"] : [1, "s"];
+  return `${number(seconds * scale, 3)} ${unit}`;
+}
+
+// A clean canvas whose coordinates are CSS pixels.
+export function sheet(canvas) {
+  const { clientWidth: width, clientHeight: height } = canvas;
+  [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", lineJoin: "round" });
+  return { pen, width, height };
+}
+
+export function stroke(pen, points, colour, width = 1, dashes = []) {
+  pen.beginPath();
+  for (const [x, y] of points) pen.lineTo(x, y);
+  Object.assign(pen, { strokeStyle: colour, lineWidth: width });
+  pen.setLineDash(dashes);
+  pen.stroke();
+}
+
+let toastTimer;
+export function toast(text, kind) {
+  clearTimeout(toastTimer);
+  Object.assign($("#toast"), { textContent: text, className: kind, hidden: false });
+  toastTimer = setTimeout(() => ($("#toast").hidden = true), kind === "bad" ? 8000 : 2500);
+}

@@ -1,0 +1,64 @@
+// The faults in force, a form that is built from what its target declares, and the events.
+
+import { $, following, make, rebuild } from "./dom.js";
+import { link } from "./link.js";
+
+const CHOICES = { dir: ["out", "in"], crc: ["keep", "fix"] };
+const HINTS = { time: "10 ms", rate: "always", for: "until cleared", after: "now", byte: "0", bit: "0 to 7", length: "half" };
+const form = $("#add-fault");
+const { target, kind } = form.elements;
+let [kinds, signals] = [[], {}];
+
+export function offerTargets(allSignals, units, ports) {
+  signals = allSignals;
+  const isReading = (name) => Object.hasOwn(units, name.split(".")[0]) && !name.includes(".fault.");
+  const names = [...Object.keys(units), ...Object.keys(ports), ...Object.keys(signals).filter(isReading)];
+  $("#fault-targets").replaceChildren(...[...new Set(names)].map((value) => make("option", { value })));
+  target.value ||= names[0] ?? "";
+  target.oninput();
+}
+
+target.oninput = async () => {
+  const typed = target.value;
+  const { data } = await link.ask(`fault kinds ${typed}`);
+  if (typed !== target.value) return;
+  kinds = data ?? [];
+  rebuild(kind, kinds, () => kinds.map((known) => make("option", {}, known.kind)));
+  kind.onchange();
+};
+
+kind.onchange = () => {
+  const { about = "", options = [], usual_value: usual } = kinds[kind.selectedIndex] ?? {};
+  const common = ["rate", "after", "for"].filter((name) => !options.some((option) => option.name === name));
+  const hint = (name) => (name === "value" ? (usual ?? signals[target.value]?.unit) : HINTS[name]) ?? "";
+  const field = ({ name, needed = false }) => make("label", {}, name, name in CHOICES
+    ? make("select", { name }, ...CHOICES[name].map((word, place) => make("option", { value: place ? word : "" }, word)))
+    : make("input", { name, required: needed, placeholder: needed && name === "rate" ? "0.001" : hint(name), autocomplete: "off" }));
+  $("#fault-about").textContent = about ? about[0].toUpperCase() + about.slice(1) : "Name a unit, a port or a signal";
+  $("#fault-options").replaceChildren(...[...options, ...common.map((name) => ({ name }))].map(field));
+};
+
+form.onsubmit = (event) => {
+  event.preventDefault();
+  const given = [...$("#fault-options").querySelectorAll("[name]")].filter(({ value }) => value.trim());
+  const options = given.map(({ name, value }) => `${name}=${value.replace(/[\s"]/g, "")}`);
+  link.order(["fault add", target.value, kind.value, ...options].join(" "));
+};
+$("#clear-faults").onclick = () => link.order("fault clear all");
+
+export function showFaults(faults) {
+  const live = faults.filter(({ state }) => state !== "done");
+  rebuild($("#faults"), live.map(({ id, state, fault }) => [id, state, fault]), () => live.map(({ id, state, fault }) => {
+    const clear = make("button", { disabled: link.isReadOnly, onclick: () => link.order(`fault clear ${id}`) }, "Clear");
+    return make("li", { className: state === "active" ? "bad" : "warn" }, make("code", {}, fault), make("small"), clear);
+  }));
+  live.forEach(({ state, fired }, place) => {
+    $("#faults").children[place].querySelector("small").textContent = state === "active" ? `fired ${fired}×` : state;
+  });
+}
+
+export function showEvents(events) {
+  const className = (event) => ({ fault: "bad", swap: "shadow" })[event.kind] ?? "";
+  const line = (event) => make("li", {}, make("time", {}, event.time.toFixed(3)), make("span", { className: className(event) }, event.text));
+  following($("#events"), () => rebuild($("#events"), events, () => events.map(line)));
+}

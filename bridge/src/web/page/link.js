@@ -1,0 +1,68 @@
+// The WebSocket to the bench. It reconnects by itself, and fires `open` and `close`.
+
+import { toast } from "./dom.js";
+
+const RETRY_MS = 1000;
+// The page asks twice a second, so this much silence means a dead link that has not closed.
+const SILENCE_MS = 8000;
+
+class Link extends EventTarget {
+  isOpen = false;
+  #socket;
+  #listeners = new Map();
+  #lastId = 0;
+  #watchdog;
+
+  connect() {
+    this.#socket = new WebSocket(new URL("api/v1/socket", location.href.replace(/^http/, "ws")));
+    this.#socket.onclose = () => this.#lose();
+    this.#socket.onmessage = ({ data }) => {
+      clearTimeout(this.#watchdog);
+      this.#watchdog = setTimeout(() => this.#lose(), SILENCE_MS);
+      const message = JSON.parse(data);
+      if (message.hello) {
+        Object.assign(this, { isOpen: true, isReadOnly: message.read_only });
+        return this.dispatchEvent(new Event("open"));
+      }
+      const listener = this.#listeners.get(message.id);
+      if (!("text" in message)) this.#listeners.delete(message.id);
+      listener?.(message);
+    };
+  }
+
+  #lose() {
+    clearTimeout(this.#watchdog);
+    this.#socket.onclose = this.#socket.onmessage = null;
+    this.#socket.close();
+    this.isOpen = false;
+    for (const listener of this.#listeners.values()) listener({ error: "the link to the bench is down" });
+    this.#listeners.clear();
+    this.dispatchEvent(new Event("close"));
+    setTimeout(() => this.connect(), RETRY_MS);
+  }
+
+  // Passes on each message of a command, and returns the function that ends it.
+  start(command, listener) {
+    const id = ++this.#lastId;
+    if (!this.isOpen) {
+      listener({ error: "the link to the bench is down" });
+      return () => {};
+    }
+    this.#listeners.set(id, listener);
+    this.#socket.send(JSON.stringify({ id, command }));
+    return () => this.#listeners.delete(id) && this.#socket.send(JSON.stringify({ id }));
+  }
+
+  // A command's first message, which has either `data` or `error`.
+  ask(command) {
+    return new Promise((resolve) => this.start(command, resolve));
+  }
+
+  // For a command that the user has asked for.
+  async order(command) {
+    const { text, error } = await this.ask(command);
+    toast(error ?? text.split("\n")[0], error ? "bad" : "virtual");
+  }
+}
+
+export const link = new Link();

@@ -1,0 +1,86 @@
+// Asks the bench how it stands, and hands that to each panel.
+
+import "./attitude.js";
+import "./console.js";
+import { showDiagram } from "./diagram.js";
+import { $, make, number, rebuild } from "./dom.js";
+import { offerTargets, showEvents, showFaults } from "./faults.js";
+import { link } from "./link.js";
+import { offerPorts } from "./monitor.js";
+import { offerSignals, showMarks } from "./plots.js";
+import { showTiming } from "./timing.js";
+
+const POLL_MS = 500;
+let isPaused = false;
+
+function showLamps(lamps) {
+  rebuild($("#lamps"), lamps, () => lamps.filter(Boolean).map(([text, className]) => make("span", { className }, text)));
+}
+
+function showStatus(status) {
+  const count = (amount, noun) => `${amount} ${noun}${amount === 1 ? "" : "s"}`;
+  isPaused = status.paused;
+  $("#name").textContent = status.bench;
+  document.title = `${status.bench} · flatbridge`;
+  $("#clock").textContent = `${status.time.toFixed(isPaused ? 3 : 1)} s`;
+  $("#pause").textContent = isPaused ? "Resume" : "Pause";
+  if (document.activeElement !== $("#speed")) $("#speed").value = status.speed;
+  showLamps([
+    isPaused && ["paused", "warn"],
+    status.waiting_for && status.ticks === 0 && [`waiting for the ${status.waiting_for}`, "warn"],
+    [`${number(status.tick_rate)} Hz · ${count(status.overruns, "overrun")}`, status.overruns ? "warn" : "good"],
+    status.faults_active && [count(status.faults_active, "fault"), "bad"],
+    status.real.length && [`${status.real.length} real`, "real"],
+    status.host && [`host ${status.host}`, status.host === "connected" ? "good" : "warn"],
+    status.recording && !status.recording.problem && ["recording", ""],
+    [`board ${status.board}`, ""],
+    link.isReadOnly && ["read-only", ""],
+  ]);
+  const alarms = [
+    ...status.conflicts.map((unit) => `Two responders have been heard as ${unit}`),
+    ...status.unconfirmed.map((unit) => `The real ${unit} did not answer the bridge, and may be running`),
+    ...status.ports_lost.map((port) => `Port ${port} is lost`),
+    ...(status.recording?.problem ? [`Not recording: ${status.recording.problem}`] : []),
+  ];
+  rebuild($("#alarms"), alarms, () => alarms.map((text) => make("p", {}, text)));
+}
+
+// Null if the link went down meanwhile.
+async function askAll(...commands) {
+  const replies = await Promise.all(commands.map((command) => link.ask(command)));
+  return replies.some((reply) => reply.error) ? null : replies.map((reply) => reply.data);
+}
+
+async function poll() {
+  const answers = await askAll("status", "units", "ports", "timing", "fault list", "events");
+  setTimeout(poll, POLL_MS);
+  if (!answers) return;
+  const [status, units, ports, timing, faults, events] = answers;
+  showStatus(status);
+  showDiagram(units, ports, faults);
+  showTiming(timing, 1 / status.tick_rate);
+  showFaults(faults);
+  showEvents(events);
+  showMarks(events);
+}
+
+link.addEventListener("open", async () => {
+  document.body.classList.remove("offline");
+  for (const controls of document.querySelectorAll(".changes")) controls.disabled = link.isReadOnly;
+  const answers = await askAll("signals", "units", "ports");
+  if (!answers) return;
+  const [signals, units, ports] = answers;
+  offerSignals(signals);
+  offerTargets(signals, units, ports);
+  offerPorts(units, ports);
+});
+link.addEventListener("close", () => {
+  document.body.classList.add("offline");
+  showLamps([["no link to the bench; trying again", "bad"]]);
+});
+
+$("#pause").onclick = () => link.order(isPaused ? "resume" : "pause");
+$("#step").onclick = () => link.order("step");
+$("#speed").onchange = ({ target }) => link.order(`speed ${target.value}`).then(() => target.blur());
+link.connect();
+link.addEventListener("open", poll, { once: true });

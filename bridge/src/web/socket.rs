@@ -1,0 +1,116 @@
+//! Commands over a WebSocket. Each has an id, so that several streams can run at once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::{SinkExt, StreamExt};
+use hyper::StatusCode;
+use hyper::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, UPGRADE};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+
+use super::{PATIENCE, Request, Response, Site, reject, respond};
+use crate::control::{self, LONGEST_LINE, Refusal};
+
+const MOST_COMMANDS: usize = 32;
+const LONGEST_MESSAGE: usize = 2 * LONGEST_LINE;
+
+/// Without a command it ends the one that has this id.
+#[derive(Deserialize)]
+struct Order {
+    id: u64,
+    command: Option<String>,
+}
+
+pub fn accept(site: Arc<Site>, request: Request, seat: Arc<OwnedSemaphorePermit>) -> Response {
+    let Some(key) = request.headers().get(SEC_WEBSOCKET_KEY).map(|key| derive_accept_key(key.as_bytes()))
+    else {
+        return reject(StatusCode::UPGRADE_REQUIRED, "this is a WebSocket");
+    };
+    tokio::spawn(async move {
+        let (_seat, stream) = (seat, TokioIo::new(hyper::upgrade::on(request).await.ok()?));
+        let limits = WebSocketConfig::default().read_buffer_size(LONGEST_MESSAGE).write_buffer_size(0);
+        let limits = limits.max_message_size(Some(LONGEST_MESSAGE)).max_frame_size(Some(LONGEST_MESSAGE));
+        converse(&site, WebSocketStream::from_raw_socket(stream, Role::Server, Some(limits)).await).await
+    });
+    respond(
+        StatusCode::SWITCHING_PROTOCOLS,
+        "text/plain",
+        "",
+        &[(UPGRADE, "websocket"), (CONNECTION, "Upgrade"), (SEC_WEBSOCKET_ACCEPT, &key)],
+    )
+}
+
+fn labelled(id: Option<u64>, mut message: Value) -> Message {
+    message["id"] = id.into();
+    Message::text(message.to_string())
+}
+
+/// A client that stops reading holds up only its own commands, and is soon hung up on.
+async fn converse(site: &Site, mut socket: WebSocketStream<TokioIo<Upgraded>>) -> Option<()> {
+    let (sender, mut results) = mpsc::channel(16);
+    let (mut tasks, mut running) = (JoinSet::new(), HashMap::<u64, AbortHandle>::new());
+    let mut pings = tokio::time::interval_at(tokio::time::Instant::now() + PATIENCE, PATIENCE);
+    let mut next = Some(Message::text(json!({"hello": 1, "read_only": site.is_read_only}).to_string()));
+    loop {
+        if let Some(message) = next {
+            tokio::time::timeout(PATIENCE, socket.send(message)).await.ok()?.ok()?;
+        }
+        next = tokio::select! {
+            message = results.recv() => message,
+            Some(_) = tasks.join_next() => None,
+            _ = pings.tick() => Some(Message::Ping(Default::default())),
+            received = socket.next() => match received?.ok()? {
+                Message::Text(text) => {
+                    running.retain(|_, task| !task.is_finished());
+                    obey(site, &text, &mut running, |id, mut command| {
+                        let sender = sender.clone();
+                        tasks.spawn(async move {
+                            while let Some(result) = command.results.recv().await {
+                                match result {
+                                    Ok(reply) => sender.send(labelled(Some(id), json!(reply))).await.ok()?,
+                                    Err(refusal) => return sender.send(labelled(Some(id), json!(refusal))).await.ok(),
+                                }
+                            }
+                            sender.send(labelled(Some(id), json!({"done": true}))).await.ok()
+                        })
+                    })
+                }
+                _ => None,
+            },
+        };
+    }
+}
+
+/// Returns any refusal.
+fn obey(
+    site: &Site,
+    text: &str,
+    running: &mut HashMap<u64, AbortHandle>,
+    relay: impl FnOnce(u64, control::Running) -> AbortHandle,
+) -> Option<Message> {
+    let Ok(Order { id, command }) = serde_json::from_str(text) else {
+        return Some(labelled(None, json!(Refusal::usage(r#"send {"id": NUMBER, "command": "TEXT"}"#))));
+    };
+    running.remove(&id).inspect(AbortHandle::abort);
+    let command = command?;
+    let refusal = match site.permit(&command) {
+        Err(refusal) => refusal,
+        Ok(()) if command.len() > LONGEST_LINE => {
+            Refusal::usage(format!("a command is at most {LONGEST_LINE} bytes"))
+        }
+        Ok(()) if running.len() >= MOST_COMMANDS => {
+            Refusal::failed(format!("{MOST_COMMANDS} commands are running already"))
+        }
+        Ok(()) => return running.insert(id, relay(id, control::start(&site.bench, &command))).and(None),
+    };
+    Some(labelled(Some(id), json!(refusal)))
+}
