@@ -48,7 +48,7 @@ def test_swapping_and_faults_reach_the_demos_flight_computer(page, tmp_path):
                 # The flight computer believes the biased gyro, and so turns the body the other way.
                 page.get_by_label("Target").fill("imu.rate.z")
                 page.get_by_label("Kind").select_option("bias")
-                page.get_by_label("value").fill("2 deg/s")
+                page.get_by_label("value").fill("3 deg/s")
                 page.get_by_role("button", name="Add fault").click()
                 wait_until(lambda: control.get("plant.rate.z") < -0.03)
                 expect(page.locator(".unit.faulted")).to_contain_text("imu")

@@ -146,9 +146,8 @@ def test_browsers_that_never_read_hold_up_nothing(start, closing):
     host, port = address(bench).split(":")
     closing(socket.create_connection((host, port))).sendall(b"GET / HTTP/1.1\r\n")
     deaf = closing(socket.create_connection((host, port)))
-    deaf.sendall(
-        b"GET /api/v1/socket HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: a\r\n\r\n"
-    )
+    deaf.sendall(b"GET /api/v1/socket HTTP/1.1\r\nHost: localhost\r\n")
+    deaf.sendall(b"Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: a\r\n\r\n")
     assert b" 101 " in deaf.recv(4096)
     for number in range(30):
         text = json.dumps({"id": number, "command": "watch * 100Hz"}).encode()

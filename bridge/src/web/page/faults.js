@@ -7,6 +7,7 @@ const CHOICES = { dir: ["out", "in"], crc: ["keep", "fix"] };
 const HINTS = { time: "10 ms", rate: "always", for: "until cleared", after: "now", byte: "0", bit: "0 to 7", length: "half" };
 const form = $("#add-fault");
 const { target, kind } = form.elements;
+const optionFields = () => [...$("#fault-options").querySelectorAll("[name]")];
 let [kinds, signals] = [[], {}];
 
 export function offerTargets(allSignals, units, ports) {
@@ -23,8 +24,12 @@ target.oninput = async () => {
   const { data } = await link.ask(`fault kinds ${typed}`);
   if (typed !== target.value) return;
   kinds = data ?? [];
-  rebuild(kind, kinds, () => kinds.map((known) => make("option", {}, known.kind)));
+  // The answer may come after the user has gone on to the next field, whose choice must survive it.
+  const chosen = kind.value;
+  rebuild(kind, kinds, () => kinds.map((known) => make("option", { selected: known.kind === chosen }, known.kind)));
+  const typedOptions = kind.value === chosen ? optionFields() : [];
   kind.onchange();
+  for (const field of optionFields()) field.value = typedOptions.find(({ name }) => name === field.name)?.value ?? "";
 };
 
 kind.onchange = () => {
@@ -40,7 +45,7 @@ kind.onchange = () => {
 
 form.onsubmit = (event) => {
   event.preventDefault();
-  const given = [...$("#fault-options").querySelectorAll("[name]")].filter(({ value }) => value.trim());
+  const given = optionFields().filter(({ value }) => value.trim());
   const options = given.map(({ name, value }) => `${name}=${value.replace(/[\s"]/g, "")}`);
   link.order(["fault add", target.value, kind.value, ...options].join(" "));
 };
