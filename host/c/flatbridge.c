@@ -69,6 +69,15 @@ static int ask(fb_bus *bus, uint8_t operation, uint8_t slot, uint32_t address, c
     return FB_LINK;
 }
 
+/* The channel stops, as after a master abort. The call that came upon it has done nothing wrong, so it does not fail. */
+static int abort_dma(fb_bus *bus, uint8_t slot, uint32_t length_register)
+{
+    uint8_t zero[4] = {0}, reply[FB_FRAME];
+    bus->dma_aborts++;
+    TRY(ask(bus, CONFIG_READ, slot, BAR, NULL, 0, reply));
+    return ask(bus, WRITE, slot, (get(reply + HEADER) & ~0xFu) + length_register, zero, sizeof zero, reply);
+}
+
 static int move_burst(fb_bus *bus, uint8_t slot)
 {
     uint8_t reply[FB_FRAME];
@@ -78,7 +87,7 @@ static int move_burst(fb_bus *bus, uint8_t slot)
     uint32_t address = get(reply + 8);
     uint8_t length = reply[3];
     if (length > BURST || address > bus->memory_size || length > bus->memory_size - address)
-        return FB_RANGE;
+        return abort_dma(bus, slot, status == FOR_HOST ? FB_IN_LENGTH : FB_OUT_LENGTH);
     if (status == FROM_HOST)
         return ask(bus, DMA_GIVE, slot, 0, bus->memory + address, length, reply);
     memcpy(bus->memory + address, reply + HEADER, length);
@@ -210,10 +219,10 @@ static int call_handlers(fb_bus *bus, const fb_board *awaited)
     for (fb_board *board = bus->boards; board < bus->boards + bus->count; board++) {
         if (!(bus->interrupts >> board->slot & 1))
             continue;
-        if (board != awaited && board->handler && !bus->is_in_handler) {
-            bus->is_in_handler = true;
+        if (board != awaited && board->handler && !bus->holds_handlers) {
+            bus->holds_handlers = true;
             int outcome = board->handler(board, board->context);
-            bus->is_in_handler = false;
+            bus->holds_handlers = false;
             TRY(outcome);
             called++;
         }
@@ -277,7 +286,7 @@ int fb_dma_out(fb_board *board, const void *data, uint32_t length)
     return start_dma(board, FB_OUT_ADDRESS, data, length);
 }
 
-int fb_1553(fb_board *controller, fb_message *message)
+static int send_message(fb_board *controller, fb_message *message)
 {
     enum { GO = 1, BUS_B = 2, BETWEEN_TERMINALS = 4, NO_RESPONSE = 2, INVALID = 4 | 8 | 16, PATIENCE = 10000000 };
     uint32_t command = message->commands[0], result, word;
@@ -302,4 +311,14 @@ int fb_1553(fb_board *controller, fb_message *message)
         message->data[message->received] = (uint16_t)word;
     }
     return result & NO_RESPONSE ? FB_1553_NO_RESPONSE : result & INVALID ? FB_1553_INVALID : 0;
+}
+
+/* A handler that sent a message of its own in the middle of this one would get this one's result. */
+int fb_1553(fb_board *controller, fb_message *message)
+{
+    bool were_held = controller->bus->holds_handlers;
+    controller->bus->holds_handlers = true;
+    int outcome = send_message(controller, message);
+    controller->bus->holds_handlers = were_held;
+    return outcome;
 }

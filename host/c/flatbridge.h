@@ -22,7 +22,7 @@ enum {
     FB_LINK = -1,     /* the bridge does not answer */
     FB_NO_BOARD = -2, /* nothing answers in that slot */
     FB_TIMEOUT = -3,
-    FB_RANGE = -4, /* an argument, or a DMA address, is out of range */
+    FB_RANGE = -4, /* an argument is out of range */
     FB_1553_NO_RESPONSE = -5,
     FB_1553_INVALID = -6 /* parity, the word count or the terminal's address was wrong */
 };
@@ -60,6 +60,8 @@ struct fb_bus {
     int count;
     /* How many frames came back spoiled. */
     uint32_t spoiled;
+    /* How many transfers were stopped because they went outside `memory`. */
+    uint32_t dma_aborts;
 
     /* The rest is the library's own. */
     fb_transport transport;
@@ -67,7 +69,7 @@ struct fb_bus {
     uint32_t memory_size;
     uint16_t interrupts, dma_requests;
     uint8_t sequence;
-    bool is_in_handler;
+    bool holds_handlers;
 };
 
 /* `memory` is all that boards can reach by DMA, at bus addresses from 0. */
@@ -133,7 +135,8 @@ typedef struct {
     uint16_t statuses[2];
 } fb_message;
 
-/* Carries out one message on a bus controller. A busy or refusing terminal is no error: look at its status. */
+/* Carries out one message on a bus controller. A busy or refusing terminal is no error: look at its status.
+ * Handlers wait until it is over, and so may call it themselves. */
 int fb_1553(fb_board *controller, fb_message *message);
 
 #ifdef __cplusplus

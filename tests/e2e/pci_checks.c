@@ -33,6 +33,16 @@ static fb_board *board(uint16_t device)
     return fb_find(&bus, FB_VENDOR, device);
 }
 
+enum { TRANSMIT_STATUS = 1 << 10 | 2 };
+
+static int poll_propulsion(fb_board *timer, void *polls)
+{
+    fb_message message = {.commands = {5 << 11 | TRANSMIT_STATUS}};
+    MUST(fb_1553(board(FB_1553), &message) == 0 && message.statuses[0] >> 11 == 5);
+    ++*(int *)polls;
+    return fb_write(timer, FB_CAUSES, FB_OWN_CAUSE);
+}
+
 static void registers(void)
 {
     fb_board *timer = board(FB_TIMER), *memory = board(FB_MEMORY);
@@ -62,7 +72,16 @@ static void registers(void)
     MUST(fb_dma_in(memory, shared + 4096, 3001) == 0 && memcmp(shared, shared + 4096, 4096) == 0);
     MUST(fb_dma_in(memory, shared + 8190, 3) == FB_RANGE);
     fb_write(memory, FB_IN_ADDRESS, 8190);
-    MUST(fb_write(memory, FB_IN_LENGTH, 3) == FB_RANGE);
+    MUST(fb_write(memory, FB_IN_LENGTH, 100) == 0 && peek(memory, FB_IN_LENGTH) == 0);
+    fb_write(memory, FB_OUT_ADDRESS, 9000);
+    MUST(fb_write(memory, FB_OUT_LENGTH, 4) == 0 && peek(memory, FB_OUT_LENGTH) == 0 && bus.dma_aborts == 2);
+
+    int polls = 0;
+    fb_on_interrupt(timer, FB_OWN_CAUSE, poll_propulsion, &polls);
+    while (polls < 5) {
+        fb_message message = {.commands = {9 << 11 | TRANSMIT_STATUS}};
+        MUST(fb_1553(board(FB_1553), &message) == 0 && message.statuses[0] >> 11 == 9 && fb_wait(&bus, 0) >= 0);
+    }
 }
 
 /* The IMU answers `N` with its part number, in a datagram that begins with B1. */

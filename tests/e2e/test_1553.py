@@ -120,6 +120,25 @@ def test_transfers_between_terminals_and_broadcasts(bus):
     assert a.ask(command(13, 1, 30, 2)) == [13 << 11, 1, 2]
 
 
+def test_data_that_never_came_are_not_taken_from_a_later_transfer(bus):
+    _, a, b = bus
+    b.send(command(5, 0, 30, 1), command(13, 1, 30, 1), flags=BETWEEN_TERMINALS)
+    assert b.ask(*mode(2)) == [CLEAR | MESSAGE_ERROR]
+    b.send(command(5, 0, 30, 1), command(13, 1, 30, 1), flags=BETWEEN_TERMINALS)
+    b.ask(*mode(2, 25))
+    a.send(command(25, 0, 30, 1), command(13, 1, 30, 1), flags=BETWEEN_TERMINALS)
+    assert [a.receive()[1][0] >> 11 for _ in range(2)] == [13, 25]
+    assert a.ask(*mode(2)) == [CLEAR | MESSAGE_ERROR]
+
+
+def test_a_busy_terminal_keeps_its_service_request_and_takes_no_word(bus):
+    bench, a, _ = bus
+    bench.json("set", "rt.service_request", "1")
+    bench.json("fault", "add", "rt", "busy")
+    assert a.ask(*mode(16)) == a.ask(*mode(17)) == [CLEAR | 0x108]
+    assert bench.get("rt.sync_word") == 0
+
+
 def test_it_fires_only_when_armed_and_for_as_long_as_it_is_told(bus):
     bench, a, _ = bus
     fire = command(5, 0, 2, 2), 0, 37

@@ -43,7 +43,7 @@ def test_swapping_and_faults_reach_the_demos_flight_computer(page, tmp_path):
             page.goto(read_until(demo.stdout, b"\n").split()[0].decode())
             read_until(demo.stdout, b"Still running")
             expect(page.locator("#frames")).to_contain_text("WRITE_FILE")
-            assert all(map(is_drawn_on, page.locator("canvas").all()))
+            assert all(map(is_drawn_on, page.locator("canvas:visible").all()))
             with Control(tmp_path) as control:
                 # The flight computer believes the biased gyro, and so turns the body the other way.
                 page.get_by_label("Target").fill("imu.rate.z")
@@ -67,6 +67,12 @@ def test_swapping_and_faults_reach_the_demos_flight_computer(page, tmp_path):
             assert page.problems == []
         finally:
             demo.terminate()
+
+
+def test_an_orbit_has_a_ground_track(page, start):
+    page.goto(start((ROOT / "config/orbit.toml").read_text(), "--web-listen", "0").ready.split()[-1])
+    expect(page.locator("#place")).to_contain_text(" km")
+    assert is_drawn_on(page.locator("#track"))
 
 
 def test_time_the_console_the_monitor_and_plots(page, start):
@@ -100,15 +106,17 @@ def test_markup_stays_text_and_the_page_comes_back_with_the_bench(page, tmp_path
     thermometer = (
         f'[ports.line]\nkind = "uart"\n[units.u]\nport = "line"\nmodel = "{ROOT}/config/devices/thermometer.toml"'
     )
-    (tmp_path / "token").write_text("a" * 20)
+    (tmp_path / "token").write_text("a token + its spaces")
     file, token = tmp_path / "bench.toml", ["--web-token-file", tmp_path / "token"]
     file.write_text('[bench]\nname = "' + MARKUP.replace("\x1b", "\\u001b") + '"\n[ports.other]\nkind = "uart"\n')
     file.write_text(file.read_text() + thermometer.replace("thermometer", "radio"))
     bench = closing(Bench(file, tmp_path / "run", "--web-listen", "0", *token))
     url = bench.ready.split()[-1]
     page.goto(url)
-    page.get_by_label("token").fill("a" * 20)
-    page.get_by_role("button", name="Open").click()
+    for typed in ["wrong", "a token + its spaces"]:
+        expect(page.get_by_text("That was not the token")).to_have_count(int(typed != "wrong"))
+        page.get_by_label("token").fill(typed)
+        page.get_by_role("button", name="Open").click()
     expect(page.locator("h1")).to_have_text(MARKUP)
     page.get_by_label("Command").fill("status")
     page.get_by_label("Command").press("Enter")

@@ -62,3 +62,9 @@ def test_escape_codes_in_a_name_stay_text(start):
     once = flatbridge("top", "--dir", bench.folder).stdout
     assert ("\x1b" not in once, "SIGNALS" in once, bool(BARS & set(once))) == (True, True, True)
     assert flatbridge("top", "nosuch", "--dir", bench.folder).returncode == 1
+
+
+def test_piped_it_shows_every_unit_and_says_how_many_signals_are_left_out(start):
+    bench = start("\n".join(f'units.sensor{number}.model = "sun-sensor"' for number in range(40)))
+    text = flatbridge("top", "*", "--dir", bench.folder).stdout
+    assert ("sensor39 " in text, "SIGNALS 64/" in text) == (True, True)

@@ -195,13 +195,13 @@ pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
             counters.frames_out.to_string(),
             (counters.damaged + health.errors).to_string(),
             (counters.late + counters.overflows + health.dropped + health.stale).to_string(),
-            place.clone(),
+            layout.board.map_or(place.clone(), |board| format!("behind {}", bench.layout.units[board.0].name)),
         ]);
         let load =
             if let Role::Traffic { load, .. } = layout.role { Some(seen.view.truth[load.0]) } else { None };
         let entry = json!({
             "load": load,
-            "kind": config.bus.kind.name(), "bit_rate": rate, "path": place, "virtual": config.backing.device().is_none(),
+            "kind": config.bus.kind.name(), "bit_rate": rate, "path": layout.board.is_none().then_some(place), "virtual": config.backing.device().is_none(),
             "state": state, "clients": health.clients, "losses": health.losses, "active": is_active,
             "frames_in": counters.frames_in, "frames_out": counters.frames_out,
             "bytes_in": counters.bytes_in, "bytes_out": counters.bytes_out,

@@ -79,9 +79,9 @@ impl Access {
             host.rsplit_once(':').map_or("", |pair| pair.1).replace(|c: char| !c.is_ascii_digit(), "")
         );
         let typed = request.uri().query().and_then(|query| query.strip_prefix("token="));
-        if let Some(typed) =
-            typed.filter(|typed| token.admits(&percent_decoded(typed)) && !typed.contains([';', ',']))
-        {
+        // A form sends a space as `+`, but in an address that was pasted a `+` is itself.
+        let mut readings = typed.into_iter().flat_map(|typed| [typed.into(), typed.replace('+', "%20")]);
+        if let Some(typed) = readings.find(|typed| token.admits(&percent_decoded(typed)) && !typed.contains([';', ','])) {
             let kept = format!("{cookie}{typed}; Path=/; HttpOnly; SameSite=Strict");
             return Some(respond(
                 StatusCode::SEE_OTHER,
@@ -100,7 +100,7 @@ impl Access {
             "/" => Some(respond(
                 StatusCode::UNAUTHORIZED,
                 "text/html",
-                ASK_FOR_TOKEN,
+                [ASK_FOR_TOKEN, typed.map_or("", |_| "<p>That was not the token.")].concat(),
                 &[(header::WWW_AUTHENTICATE, "Bearer")],
             )),
             _ => Some(reject(

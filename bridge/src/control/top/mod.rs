@@ -16,7 +16,7 @@ use super::signals::{select, shown};
 use super::{Handle, Refusal, Reply, run};
 
 pub const REFRESH: Duration = Duration::from_millis(500);
-const MOST_TRACES: usize = 12;
+const MOST_TRACES: usize = 64;
 const LONGEST_TRACE: usize = 240;
 const USUAL_SIZE: Rect = Rect::new(0, 0, 80, 24);
 
@@ -49,6 +49,8 @@ pub struct Top<'a> {
     bench: &'a Handle,
     is_ascii: bool,
     traces: Vec<Trace>,
+    /// How many signals were asked for.
+    chosen: usize,
     figures: Figures,
     /// How many rows of units and ports are above the screen.
     scrolled: usize,
@@ -66,11 +68,12 @@ impl<'a> Top<'a> {
             latest: String::new(),
             values: VecDeque::new(),
         };
-        let traces = chosen.into_iter().take(MOST_TRACES).map(trace).collect();
+        let traces = chosen.iter().copied().take(MOST_TRACES).map(trace).collect();
         Ok(Self {
             bench,
             is_ascii,
             traces,
+            chosen: chosen.len(),
             figures: Figures::default(),
             scrolled: 0,
             area: USUAL_SIZE,
@@ -124,6 +127,8 @@ impl<'a> Top<'a> {
 pub async fn snapshot(bench: &Handle, options: Options) -> Result<Reply, Refusal> {
     let mut top = Top::new(bench, options)?;
     top.refresh().await?;
+    // Text cannot be scrolled, so there is room for every row.
+    top.area.height += (bench.layout.units.len() + 3 * bench.layout.ports.len() + 4 * top.traces.len()) as u16;
     let screen = screen::draw(&mut top);
     let line = |row: &[ratatui::buffer::Cell]| {
         row.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned()

@@ -252,7 +252,8 @@ pub fn draw(top: &mut Top) -> Buffer {
         ),
     ];
 
-    "SIGNALS".bold().render(take(1), &mut screen);
+    let share = if traces < top.chosen { format!(" {traces}/{}", top.chosen) } else { String::new() };
+    format!("SIGNALS{share}").bold().render(take(1), &mut screen);
     for one in &top.traces[..traces] {
         Some(take(1))
             .filter(|row| !row.is_empty())

@@ -67,6 +67,8 @@ function drawAttitude(plant) {
 }
 
 function drawTrack(plant) {
+  $("#track").hidden = plant["plant.altitude"] === 0;
+  if ($("#track").hidden) return void ($("#place").textContent = "not in orbit");
   const [latitude, longitude] = [plant["plant.latitude"] / DEGREE, plant["plant.longitude"] / DEGREE];
   const last = track.at(-1);
   if (last?.time > plant.time) track = [];

@@ -10,8 +10,9 @@ function choose(name) {
   const unit = units[name];
   Object.assign(dialog, { unit: name, returnValue: "" });
   dialog.querySelector("h2").textContent = name;
-  dialog.querySelector("p").textContent = `${unit.model} · ${unit.frames_in} frames in, ${unit.frames_out} out`;
-  for (const button of dialog.querySelectorAll("fieldset button")) button.disabled = button.value === unit.mode;
+  const traffic = unit.port ? `${unit.frames_in} frames in, ${unit.frames_out} out` : "on no bus, so always the model";
+  dialog.querySelector("p").textContent = `${unit.model} · ${traffic}`;
+  for (const button of dialog.querySelectorAll("fieldset button")) button.disabled = !unit.port || button.value === unit.mode;
   dialog.showModal();
 }
 dialog.onclose = () => dialog.returnValue && link.order(`swap ${dialog.unit} ${dialog.returnValue}`);

@@ -24,6 +24,8 @@ function showStatus(status) {
   document.title = `${status.bench} · flatbridge`;
   $("#clock").textContent = `${status.time.toFixed(isPaused ? 3 : 1)} s`;
   $("#pause").textContent = isPaused ? "Resume" : "Pause";
+  const isOffered = [...$("#speed").options].some(({ value }) => value === String(status.speed));
+  if (!isOffered) $("#speed").append(make("option", { value: status.speed }, `${status.speed} ×`));
   if (document.activeElement !== $("#speed")) $("#speed").value = status.speed;
   showLamps([
     isPaused && ["paused", "warn"],

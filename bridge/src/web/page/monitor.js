@@ -11,7 +11,8 @@ let isStale = false;
 
 function listen() {
   stop();
-  [frames, isStale] = [[], true];
+  [frames, held, isStale] = [[], null, true];
+  $("#hold").setAttribute("aria-pressed", false);
   if (!$("#source").value) return;
   stop = link.start(`dump ${$("#source").value}`, (message) => {
     if (!message.data) return;

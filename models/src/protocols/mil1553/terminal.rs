@@ -144,8 +144,9 @@ impl Terminal {
             // A command with the wrong parity is no command.
             let commands = burst.commands().take(burst.words().len() - usize::from(has_bad_parity));
             let mut commands = commands.enumerate().filter(|(_, command)| command.reaches(self.address));
-            let (first, second) = (commands.next()?, commands.next());
+            // The controller has moved on, even if it is to another terminal.
             state.awaited = None;
+            let (first, second) = (commands.next()?, commands.next());
             match (second.unwrap_or(first), burst.commands().nth(1)) {
                 ((0, command), Some(sender)) if !command.transmits() => {
                     state.begin(command);
@@ -185,6 +186,7 @@ impl Terminal {
             (words(transfer.data).next().unwrap_or(0), usize::from(transfer.flags & flag::BUS_B != 0));
         let mut word = None;
         match code {
+            16 | 17 | 19 if cx.get(self.busy) != 0.0 => {}
             1 | 17 => {
                 cx.set(self.synchronizations, cx.get(self.synchronizations).wrapping_add(1));
                 cx.set(self.sync_word, if code == 17 { given.into() } else { cx.get(self.sync_word) });
@@ -200,7 +202,7 @@ impl Terminal {
             19 => word = Some(cx.get(self.self_test) as u16),
             _ => {}
         }
-        let word = word.filter(|_| code == 18 || cx.get(self.busy) == 0.0).map(u16::to_be_bytes);
+        let word = word.map(u16::to_be_bytes);
         self.finish(state, cx, transfer, Some(word.as_ref().map_or(&[], |word| word)));
         if code == 8 {
             (state.is_shut_down, state.is_flag_inhibited) = Default::default();
