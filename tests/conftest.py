@@ -6,6 +6,12 @@ import pytest
 from harness import Bench
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full-length", action="store_true", help="run the endurance tests for as long as the manual says"
+    )
+
+
 @pytest.fixture(autouse=True)
 def private_runtime_folder(monkeypatch):
     """Keeps the tests' benches apart from any that the user is running."""

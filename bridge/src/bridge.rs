@@ -24,7 +24,7 @@ use crate::run_folder::{self, LOCKSTEP_SOCKET, RunFolder};
 use crate::stored_modes::StoredModes;
 use crate::text::{duration, warn};
 
-const REALTIME_STACK: usize = 1 << 20;
+const REALTIME_STACK: usize = 512 << 10;
 
 pub struct Bridge {
     pub handle: Handle,
@@ -45,6 +45,7 @@ impl Bridge {
         pace: Pace,
     ) -> Result<Self, Failure> {
         let Bench { settings, mut engine } = bench;
+        crate::sys::give_back_large_blocks();
         let stop_signals = [
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,

@@ -8,10 +8,13 @@ mod cli;
 mod config;
 mod control;
 mod device;
-/// For benchmarks and fuzzers. It is no stable interface.
+/// It is no stable interface.
 #[doc(hidden)]
 pub mod engine;
 mod flight;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod ground;
 mod memory_files;
 mod mirror;

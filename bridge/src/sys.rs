@@ -23,6 +23,15 @@ pub fn set_fifo_priority(priority: u8) -> io::Result<()> {
     }
 }
 
+/// Left to itself, glibc keeps every large block that it has once handed out, such as a checkpoint's.
+pub fn give_back_large_blocks() {
+    // SAFETY: it only sets a parameter, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}
+
 /// Takes over the descriptor of a type that predates `OwnedFd`.
 pub fn take_descriptor(owner: impl IntoRawFd) -> OwnedFd {
     // SAFETY: `into_raw_fd` hands over sole ownership of an open descriptor.

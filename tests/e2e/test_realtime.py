@@ -43,7 +43,8 @@ def test_timing_counts_ticks_and_replies(start):
         figures = timing[name]
         assert 0 < figures["p50"] <= figures["p99"] <= figures["p99.9"] <= figures["max"]
     assert timing["reply_latency"]["count"] == 5
-    assert bench.json("timing")["reply_latency"] == {"p50": None, "p99": None, "p99.9": None, "max": None, "count": 0}
+    nothing = dict.fromkeys(["p50", "p99", "p99.9", "max"]) | {"count": 0, "histogram": [0] * 18}
+    assert bench.json("timing")["reply_latency"] == nothing
 
 
 def test_catching_up_keeps_time_and_drops_late_output(start):

@@ -158,6 +158,8 @@ def test_an_interrupt_ends_the_programs_and_is_no_pass(tmp_path):
         ("fault add wheel_x dorp", "did you mean `drop`"),
         ("swap wheel_w off", "there is no unit"),
         ("dump wheels count=1", "cannot follow a stream"),
+        ("speed max", "sets its own pace"),
+        ("never eps.out0", "could never fail"),
         ("wait soon", "is not a time"),
         ("format 2", "upgrade flatbridge"),
         ("seeds 5..1", "seeds 1..20"),

@@ -9,6 +9,7 @@ mod models;
 mod recordings;
 mod run;
 mod test;
+mod timing;
 mod wiring;
 
 use std::path::PathBuf;
@@ -70,6 +71,8 @@ enum Cli {
     Wiring(BenchFile),
     /// Check this machine for a bench, and say how to fix what is wrong
     Doctor(BenchFile),
+    /// Run a bench for a while, and judge how well this machine keeps its time
+    Timing(timing::Options),
     /// Put a bench's outputs into their safe states, after a bridge was killed
     Safe {
         #[command(flatten)]
@@ -168,6 +171,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Export(options) => recordings::export(options),
         Cli::Xtce(file) => files::xtce(&file.load(registry)?),
         Cli::Run(options) => on_control_thread(run::run(options, registry)),
+        Cli::Timing(options) => on_control_thread(timing::timing(options, registry)),
         Cli::Ctl(options) => ctl::ctl(options),
         Cli::Top(options) => ctl::top(options),
         Cli::Shell { dir } => ctl::shell(dir.as_deref()),

@@ -145,8 +145,10 @@ fn deep_nesting_is_refused() {
 fn every_model_works_with_its_defaults() {
     for model in Registry::built_in().iter() {
         let (_, declaration) = describe_model(model, None);
+        let behind = declaration.controls.iter().map(|control| format!("{} = 'behind'\n", control.key));
         let port = declaration.links.first().map_or(String::new(), |link| {
-            format!("port = 'p'\n[ports.p]\nkind = '{}'", link.kinds[0].name())
+            let behind: String = behind.take(1).collect();
+            format!("{behind}port = 'p'\n[ports]\nbehind.kind = 'uart'\np.kind = '{}'", link.kinds[0].name())
         });
         parse(&format!(
             "[units.tank]\nmodel = 'cold-gas-tank'\n[units.u]\nmodel = '{}'\n{port}",

@@ -39,6 +39,7 @@ use command::Command;
 pub use fault_syntax::parse_fault;
 pub use hub::{Handle, Hub, Surroundings};
 pub use journal::{Journal, departure, describe_news, explain};
+pub use reports::timing as report_timing;
 pub use serial::SerialShell;
 pub use socket::serve_socket;
 pub use time::hardware_objection;
@@ -70,7 +71,7 @@ pub struct Refusal {
 }
 
 impl Reply {
-    fn new(text: impl AsRef<str>, data: Value) -> Self {
+    pub fn new(text: impl AsRef<str>, data: Value) -> Self {
         Self { text: printable(text.as_ref()), data }
     }
 }
@@ -219,4 +220,17 @@ async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<
         }
     };
     Ok(Some(reply))
+}
+
+/// Gives these bytes to each parser of what users type.
+#[cfg(feature = "fuzzing")]
+pub fn parse_as_anything(layout: &Arc<crate::engine::Layout>, typed: &[u8]) {
+    let (text, mut editor, mut keys) =
+        (String::from_utf8_lossy(typed), editor::Editor::default(), typed.to_vec().into());
+    Command::parse(&text).ok();
+    condition::compile(layout, crate::realtime::probe::Aim::Expect, &text).ok();
+    typed
+        .iter()
+        .for_each(|&byte| _ = editor.feed(byte, &|line| vec![format!("{line}é")], &mut String::new()));
+    while top::ansi::next_key(&mut keys).is_some() {}
 }

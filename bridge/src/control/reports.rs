@@ -195,7 +195,9 @@ pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
             counters.frames_out.to_string(),
             (counters.damaged + health.errors).to_string(),
             (counters.late + counters.overflows + health.dropped + health.stale).to_string(),
-            layout.board.map_or(place.clone(), |board| format!("behind {}", bench.layout.units[board.0].name)),
+            layout
+                .board
+                .map_or(place.clone(), |board| format!("behind {}", bench.layout.units[board.0].name)),
         ]);
         let load =
             if let Role::Traffic { load, .. } = layout.role { Some(seen.view.truth[load.0]) } else { None };

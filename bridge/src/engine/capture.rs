@@ -45,12 +45,22 @@ impl Capture {
 
     /// What was captured. If the state did not fit, this makes more room for the next try.
     pub fn take(&mut self) -> Option<Moment> {
+        let mut copy = None;
+        self.lend(|moment| {
+            copy = Some(moment.clone());
+            moment
+        });
+        copy
+    }
+
+    /// The same with no second copy of the memories. The borrower gives them back as they were.
+    pub fn lend(&mut self, borrower: impl FnOnce(Moment) -> Moment) {
         let Some(length) = self.state_length.take() else {
-            self.make_room(4 * self.moment.state.len());
-            return None;
+            return self.make_room(4 * self.moment.state.len());
         };
-        let Moment { time, state, memories } = &self.moment;
-        Some(Moment { time: *time, state: state[..length].into(), memories: memories.clone() })
+        let Moment { time, state, memories } = &mut self.moment;
+        let lent = Moment { time: *time, state: state[..length].into(), memories: std::mem::take(memories) };
+        *memories = borrower(lent).memories;
     }
 }
 

@@ -18,6 +18,7 @@ mod input;
 mod lane;
 mod layout;
 mod lines;
+mod meter;
 mod orders;
 mod queue;
 mod real;
@@ -162,6 +163,7 @@ struct Pass<'a> {
     is_late: bool,
     /// Whether the horizon has made any difference.
     was_behind: bool,
+    meter: Option<meter::Meter<'a>>,
 }
 
 impl Engine {
@@ -380,7 +382,20 @@ impl Engine {
         out: &'a mut dyn Output,
     ) -> (Pass<'a>, &'a mut [Vec<Box<dyn Framer>>]) {
         let Self { layout, state, models, framers, outbox } = self;
-        (Pass { layout, state, models, outbox, out, horizon, is_late: false, was_behind: false }, framers)
+        (
+            Pass {
+                layout,
+                state,
+                models,
+                outbox,
+                out,
+                horizon,
+                is_late: false,
+                was_behind: false,
+                meter: None,
+            },
+            framers,
+        )
     }
 }
 

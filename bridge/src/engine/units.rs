@@ -218,6 +218,7 @@ impl Pass<'_> {
         method: impl FnOnce(&mut dyn Model, &mut Context),
     ) {
         let running = self.is_running(unit);
+        self.meter.iter_mut().for_each(|meter| meter(None));
         let state = &mut *self.state;
         let mut outbox = self.outbox.take().expect("calls to models never nest");
         let (wiring, rng) = (&self.layout.units[unit].wiring, &mut state.units[unit].rng);
@@ -232,6 +233,7 @@ impl Pass<'_> {
         let reboot = if running || voice == Voice::ToReal { self.act(voice, unit, &outbox) } else { None };
         self.state.units[unit].status.overflows += outbox.clear();
         *self.outbox = Some(outbox);
+        self.meter.iter_mut().for_each(|meter| meter(Some(unit)));
         if let Some(time) = reboot {
             self.reboot(unit, time);
         }

@@ -10,8 +10,8 @@ use std::time::Duration;
 use flatbridge_models::{Period, SignalId};
 use tokio::time::MissedTickBehavior;
 
-pub use packets::LARGEST_APID;
-use packets::{Outcome, Packer, Telecommand};
+pub use packets::{LARGEST_APID, Telecommand};
+use packets::{Outcome, Packer};
 pub use xtce::dictionary;
 
 use crate::control::{self, Handle, Vetted};

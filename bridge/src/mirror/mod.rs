@@ -15,7 +15,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use flatbridge_models::{Period, SignalId, Time};
-use packet::{HEADER, Header, Kind, Unreadable};
+pub use packet::Header;
+use packet::{HEADER, Kind, Unreadable};
 
 use crate::engine::{Engine, Layout, LinkFigures, MOST_MIRRORED, Output, Truth};
 use crate::realtime::Alarm;

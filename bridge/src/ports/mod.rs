@@ -7,6 +7,7 @@ mod can;
 mod clients;
 mod clocked;
 mod gpio;
+mod loopback;
 mod pci;
 mod pty;
 mod stream;
@@ -22,9 +23,12 @@ use flatbridge_models::{CanFrame, Time, Wire};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
+#[cfg(feature = "fuzzing")]
+pub use can::slcan::Parser as SlcanParser;
 pub use can::{inspect_interface, slcan_setup};
 pub use clocked::{Controller, MOST_BYTES as MOST_TRANSFER_BYTES};
 pub use gpio::find_line;
+pub use loopback::Loopback;
 pub use pty::Pty;
 pub use stream::Stream;
 pub use uart::serial_builder;
@@ -106,7 +110,11 @@ pub fn unused() -> Box<dyn Driver> {
 }
 
 #[derive(Default)]
-pub struct Waits<'a>(pub heapless::Vec<PollFd<'a>, MOST_DESCRIPTORS>);
+pub struct Waits<'a> {
+    pub list: heapless::Vec<PollFd<'a>, MOST_DESCRIPTORS>,
+    /// Whether to find even the input that is still on its way through the kernel, however long that takes.
+    pub is_thorough: bool,
+}
 
 impl<'a> Waits<'a> {
     pub fn add(&mut self, fd: BorrowedFd<'a>, readable: bool, writable: bool) {
@@ -115,7 +123,7 @@ impl<'a> Waits<'a> {
         flags.set(PollFlags::OUT, writable);
         // Even with no flags a hang-up would wake the loop, which could then not read to learn of it.
         if !flags.is_empty() {
-            self.0.push(PollFd::from_borrowed_fd(fd, flags)).ok();
+            self.list.push(PollFd::from_borrowed_fd(fd, flags)).ok();
         }
     }
 }

@@ -73,15 +73,15 @@ impl Pty {
         // The kernel merges equal events that follow each other. Watching the folder too keeps them apart.
         inotify::add_watch(&doorbell, device.parent().unwrap_or(device), events)?;
 
+        let stream = Stream::on_terminal(master)?;
         std::os::unix::fs::symlink(device, link)?;
-        let (stream, link) = (Stream::new(master), link.into());
         Ok(Self {
             stream,
             client_end,
             raw_mode,
             doorbell,
             own_watch,
-            link,
+            link: link.into(),
             clients: 0,
             visits: 0,
             delivery: Delivery::default(),

@@ -33,7 +33,7 @@ pub fn open_tty(device: &str, bus: &Bus) -> io::Result<Stream> {
     termios::tcflush(&fd, QueueSelector::IOFlush)?;
     // An FTDI adapter would otherwise sit on received bytes for 16 ms. Other ports ignore or refuse this.
     sys::request_low_latency(&fd).ok();
-    Ok(Stream::new(fd))
+    Ok(Stream::on_terminal(fd)?)
 }
 
 pub struct VirtualUart(pub Pty);

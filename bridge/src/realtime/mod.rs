@@ -203,17 +203,17 @@ impl Loop {
 
     /// Sleeps until a port, a partner or a request is ready, or a deadline comes.
     fn wait(&self) -> Ready {
-        let mut waits = Waits::default();
+        let mut waits = Waits { is_thorough: self.sleep.is_some(), ..Waits::default() };
         waits.add(self.outlet.link.bell(), true, false);
         self.plan.mirror.iter().for_each(|mirror| waits.add(mirror.descriptor(), true, false));
-        let first_of_seat = waits.0.len();
+        let first_of_seat = waits.list.len();
         self.plan.seat.iter().for_each(|seat| seat.waits(&mut waits));
-        let (first_of_ports, mut ends) = (waits.0.len(), heapless::Vec::<usize, MOST_PORTS>::new());
+        let (first_of_ports, mut ends) = (waits.list.len(), heapless::Vec::<usize, MOST_PORTS>::new());
         for (port, slot) in self.outlet.ports.iter().enumerate() {
             if let Some(driver) = &slot.driver {
                 driver.waits(self.engine.wants_input(port), &mut waits);
             }
-            ends.push(waits.0.len()).ok();
+            ends.push(waits.list.len()).ok();
         }
         let timeout = match self.sleep {
             _ if self.outlet.link.has_requests() || self.is_capturing => Duration::ZERO,
@@ -225,13 +225,13 @@ impl Loop {
         };
         // A signal only cuts the wait short, and then anything may be ready.
         let is_cut_short =
-            poll(&mut waits.0, Some(&Timespec::try_from(timeout).unwrap_or_default())).is_err();
+            poll(&mut waits.list, Some(&Timespec::try_from(timeout).unwrap_or_default())).is_err();
 
-        let is_ready = |index: &usize| is_cut_short || !waits.0[*index].revents().is_empty();
+        let is_ready = |index: &usize| is_cut_short || !waits.list[*index].revents().is_empty();
         if is_ready(&0) {
             self.outlet.link.silence_bell();
         }
-        let ports = (first_of_ports..waits.0.len()).filter(is_ready);
+        let ports = (first_of_ports..waits.list.len()).filter(is_ready);
         Ready {
             ports: ports.fold(0, |ports, index| ports | 1 << ends.partition_point(|&end| end <= index)),
             mirror: (1..first_of_seat).any(|index| is_ready(&index)),

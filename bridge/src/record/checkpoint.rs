@@ -49,7 +49,10 @@ impl Checkpoint {
             lengths: pieces.iter().map(|piece| piece.len()).collect(),
         };
         let mut bytes = format!("{MAGIC}{FORMAT}\n{}\n", serde_json::json!(label)).into_bytes();
-        bytes.extend(lz4_flex::compress(&pieces.concat()));
+        for block in pieces.into_iter().map(lz4_flex::compress) {
+            bytes.extend((block.len() as u32).to_le_bytes());
+            bytes.extend(block);
+        }
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
@@ -74,12 +77,16 @@ impl Checkpoint {
         let mut lines = covered.splitn(3, |&byte| byte == b'\n').skip(1);
         let Label { nanoseconds, outline, faults, lengths, .. } =
             serde_json::from_slice(lines.next()?).ok()?;
-        let size = lengths
+        lengths
             .iter()
             .try_fold(0, |sum: usize, &length| sum.checked_add(length).filter(|&sum| sum <= LARGEST))?;
-        let unpacked = lz4_flex::decompress(lines.next()?, size).ok()?;
-        let mut rest = &unpacked[..];
-        let mut pieces = lengths.iter().map(|&length| rest.split_off(..length).map(Vec::from));
+        let mut rest = lines.next()?;
+        let mut pieces = lengths.iter().map(|&length| {
+            let packed = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
+            lz4_flex::decompress(rest.split_off(..packed as usize)?, length)
+                .ok()
+                .filter(|piece| piece.len() == length)
+        });
         let (state, memories) = (pieces.next()??, pieces.collect::<Option<_>>()?);
         Some(Self { moment: Moment { time: Time(nanoseconds), state, memories }, faults, outline })
     }

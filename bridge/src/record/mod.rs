@@ -42,6 +42,8 @@ use crate::realtime::link::Shared;
 use crate::sync::lock;
 use crate::text::warn;
 
+/// All of it is locked into memory.
+const STACK: usize = 512 << 10;
 const NOTE_BACKLOG: usize = 4096;
 /// A disk that takes longer than this does not keep the bridge from ending.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(10);
@@ -101,7 +103,7 @@ impl Recorder {
         let is_tape_broken = feed.is_broken.clone();
         let inlets = scribe::Inlets { feed, notes: notes.1, restores: restores.1, journal, link };
         let scribe = scribe::Scribe::begin(config, settings, engine, folder, inlets, board.clone());
-        std::thread::Builder::new().name("recorder".into()).spawn(move || {
+        std::thread::Builder::new().name("recorder".into()).stack_size(STACK).spawn(move || {
             scribe.run();
             drop(done.0);
         })?;

@@ -175,13 +175,13 @@ impl Scribe {
                 .into_iter()
                 .for_each(|(_, checkpoint)| self.open(&checkpoint, Opening::Restore));
         }
-        self.capture = self.inlets.feed.filled.pop().ok();
-        if let Some(moment) = self.capture.as_mut().and_then(|capture| capture.take()) {
-            self.open(
-                &Checkpoint::new(&self.layout, moment, self.inlets.journal.fault_texts()),
-                Opening::Rotation,
-            );
-        }
+        let Ok(mut capture) = self.inlets.feed.filled.pop() else { return };
+        capture.lend(|moment| {
+            let checkpoint = Checkpoint::new(&self.layout, moment, self.inlets.journal.fault_texts());
+            self.open(&checkpoint, Opening::Rotation);
+            checkpoint.moment
+        });
+        self.capture = Some(capture);
     }
 
     fn ask_for_state_if_due(&mut self) {

@@ -81,7 +81,9 @@ impl Access {
         let typed = request.uri().query().and_then(|query| query.strip_prefix("token="));
         // A form sends a space as `+`, but in an address that was pasted a `+` is itself.
         let mut readings = typed.into_iter().flat_map(|typed| [typed.into(), typed.replace('+', "%20")]);
-        if let Some(typed) = readings.find(|typed| token.admits(&percent_decoded(typed)) && !typed.contains([';', ','])) {
+        if let Some(typed) =
+            readings.find(|typed| token.admits(&percent_decoded(typed)) && !typed.contains([';', ',']))
+        {
             let kept = format!("{cookie}{typed}; Path=/; HttpOnly; SameSite=Strict");
             return Some(respond(
                 StatusCode::SEE_OTHER,

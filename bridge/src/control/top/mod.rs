@@ -1,6 +1,6 @@
 //! `top`: the bench on one screen. It asks by the same commands as any client.
 
-mod ansi;
+pub mod ansi;
 mod screen;
 
 use std::collections::VecDeque;
@@ -128,7 +128,8 @@ pub async fn snapshot(bench: &Handle, options: Options) -> Result<Reply, Refusal
     let mut top = Top::new(bench, options)?;
     top.refresh().await?;
     // Text cannot be scrolled, so there is room for every row.
-    top.area.height += (bench.layout.units.len() + 3 * bench.layout.ports.len() + 4 * top.traces.len()) as u16;
+    top.area.height +=
+        (bench.layout.units.len() + 3 * bench.layout.ports.len() + 4 * top.traces.len()) as u16;
     let screen = screen::draw(&mut top);
     let line = |row: &[ratatui::buffer::Cell]| {
         row.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned()

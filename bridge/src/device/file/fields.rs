@@ -30,6 +30,20 @@ struct Field<'t> {
     special: Option<Source>,
 }
 
+impl Field<'_> {
+    fn plain(slot: Slot) -> Self {
+        Self {
+            slot,
+            measure: None,
+            has_named_scale: false,
+            place: None,
+            default: None,
+            value: None,
+            special: None,
+        }
+    }
+}
+
 impl Compiler<'_> {
     pub(super) fn add_field(&mut self, draft: &mut Draft, text: &str) -> Parsed<()> {
         if let Some(literal) = bytes(text).ok().filter(|literal| !literal.is_empty()) {
@@ -47,15 +61,7 @@ impl Compiler<'_> {
             _ => "",
         };
         let slot = Slot::new(name, self.form(&mut scanner, draft)?, Source::Free(0.0));
-        let mut field = Field {
-            slot,
-            measure: None,
-            has_named_scale: false,
-            place: None,
-            default: None,
-            value: None,
-            special: None,
-        };
+        let mut field = Field::plain(slot);
         self.read_modifiers(&mut field, &mut scanner, draft)?;
 
         let Some(parts) = self.scope.description.array(name).filter(|_| field.value.is_none()) else {
@@ -239,15 +245,7 @@ impl Compiler<'_> {
         if matches!(slot.source, Source::Length | Source::Address(_)) {
             return mistake(format!("`{}` is filled in for you", slot.name), "remove this");
         }
-        let mut field = Field {
-            slot,
-            measure: None,
-            has_named_scale: false,
-            place: None,
-            default: None,
-            value: None,
-            special: None,
-        };
+        let mut field = Field::plain(slot);
         self.give_value(&mut field, value, draft.role)?;
         field.slot.is_shown &= !matches!(field.slot.source, Source::Constant(_));
         draft.layout.slots[place] = field.slot;

@@ -3,7 +3,7 @@
 mod adapter;
 mod interface;
 mod netlink;
-mod slcan;
+pub mod slcan;
 mod virtual_adapter;
 
 use std::collections::VecDeque;

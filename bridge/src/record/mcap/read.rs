@@ -44,6 +44,11 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// A fuzzer would never get past the checksum to what is behind it.
+fn is_sound(covered: &[u8], checksum: u64) -> bool {
+    cfg!(fuzzing) || u64::from(crc32fast::hash(covered)) == checksum
+}
+
 pub struct Reader {
     file: BufReader<File>,
     offset: u64,
@@ -100,7 +105,7 @@ impl Reader {
             "lz4" => _ = FrameDecoder::new(packed).take(size).read_to_end(&mut plain).ok()?,
             _ => plain.extend(packed),
         }
-        let mut records = Some(Fields(&plain)).filter(|_| u64::from(crc32fast::hash(&plain)) == checksum)?;
+        let mut records = Some(Fields(&plain)).filter(|_| is_sound(&plain, checksum))?;
         while let Some(opcode) = records.number(1) {
             self.take(opcode as u8, records.counted(8)?)?;
         }
@@ -121,7 +126,7 @@ impl Reader {
             }
             ATTACHMENT => {
                 let (covered, checksum) = body.split_last_chunk()?;
-                fields.bytes(16).filter(|_| crc32fast::hash(covered) == u32::from_le_bytes(*checksum))?;
+                fields.bytes(16).filter(|_| is_sound(covered, u32::from_le_bytes(*checksum).into()))?;
                 let (name, _media_type) = (fields.text()?.into(), fields.text()?);
                 self.ready.push_back(Item::Attachment { name, data: fields.counted(8)?.into() });
             }

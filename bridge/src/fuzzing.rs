@@ -1,0 +1,188 @@
+//! What the targets in fuzz/ do with their input. Each must return, whatever it is given.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use flatbridge_models::{BusKind, CanFrame, Direction, Fields, Frame, Registry, Rng, Time, Wire};
+
+use crate::config::{Bench, Settings, Source};
+use crate::engine::{Engine, Moment, Order, Truth};
+use crate::record::export::{Export, Format};
+use crate::record::{Checkpoint, replay};
+use crate::scenario::Scenario;
+use crate::sys::heap_calls;
+
+const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config");
+const BENCHES: [&str; 3] = ["full.toml", "payloads.toml", "pci.toml"];
+
+/// An example bench, with every unit running.
+struct Booted {
+    settings: Settings,
+    engine: Engine,
+    moment: Moment,
+}
+
+thread_local! {
+    static BOOTED: RefCell<[Option<Booted>; BENCHES.len()]> = RefCell::default();
+}
+
+fn boot(file: &str) -> Booted {
+    let path = format!("{CONFIG}/{file}");
+    let source = Source::read(path.as_ref()).expect("the example is there");
+    let Bench { settings, mut engine } = parse(&source).expect("the example is sound");
+    engine.force_power();
+    engine.advance(Time::ZERO + Duration::from_secs(3), &mut ());
+    // Putting the flash back would take most of each run.
+    Booted { moment: Moment { memories: Vec::new(), ..engine.moment() }, settings, engine }
+}
+
+fn parse(source: &Source) -> Option<Bench> {
+    Bench::parse(source, &Default::default(), &Registry::built_in()).ok()
+}
+
+fn with_bench(choice: u8, work: impl FnOnce(&Settings, &mut Engine)) {
+    let which = usize::from(choice) % BENCHES.len();
+    BOOTED.with_borrow_mut(|all| {
+        let Booted { settings, mut engine, moment } =
+            all[which].take().unwrap_or_else(|| boot(BENCHES[which]));
+        work(&settings, &mut engine);
+        all[which] =
+            Some(Booted { settings, engine: engine.restored(&moment).expect("it is its own"), moment });
+    });
+}
+
+/// Steps of a kind, a target, a length and that many bytes. Some get their checksum mended, to reach the models.
+fn play(engine: &mut Engine, mut steps: &[u8]) {
+    let layout = engine.layout().clone();
+    let links: Vec<_> = layout.units.iter().flat_map(|unit| &unit.links).collect();
+    while let (&[kind, target, length, ref rest @ ..], false) = (steps, links.is_empty()) {
+        let (link, bytes);
+        (link, (bytes, steps)) =
+            (links[usize::from(target) % links.len()], rest.split_at(rest.len().min(length.into())));
+        for direction in [Direction::ToUnit, Direction::FromUnit] {
+            link.protocol.decode(bytes, direction, &mut Fields(&mut |_| {}));
+        }
+        link.protocol.decode_reply(&bytes[bytes.len() / 2..], bytes, &mut Fields(&mut |_| {}));
+
+        let (before, bus) = (heap_calls(), layout.ports[link.port].bus.kind);
+        match (kind % 4, bytes.split_first_chunk()) {
+            _ if bus.is_clocked() => {
+                let read = &mut [0; 256][..if bus == BusKind::Spi { bytes.len() } else { kind.into() }];
+                engine.transact(link.port, link.address.unwrap_or(0), bytes, read, &mut ());
+            }
+            (0, Some((&id, data))) if bus == BusKind::Can => {
+                let (id, data) = (u32::from_le_bytes(id) >> 3, data.iter().copied().take(8).collect());
+                let frame = CanFrame { id, extended: id > 0x7FF, data, ..CanFrame::default() };
+                engine.receive(link.port, Wire::Can(&frame), &mut ());
+            }
+            (0, _) if bus == BusKind::Uart => engine.receive(link.port, Wire::Bytes(bytes), &mut ()),
+            _ => {
+                let mut frame = Frame::from(bytes);
+                link.protocol.repair(&mut frame, Direction::ToUnit);
+                link.protocol.encode(&frame, Direction::ToUnit, 0, &mut |wire| {
+                    engine.receive(link.port, wire, &mut ())
+                });
+            }
+        }
+        engine.advance(engine.now() + Duration::from_millis(1 << (kind >> 5)), &mut ());
+        assert_eq!(heap_calls(), before, "the engine used the heap");
+    }
+}
+
+/// Every protocol's framer and decoder, and the model behind it.
+pub fn wires(input: &[u8]) {
+    if let Some((&choice, steps)) = input.split_first() {
+        with_bench(choice, |_, engine| play(engine, steps));
+    }
+}
+
+/// Keys, commands, conditions and faults. A fault that is accepted is put to work.
+pub fn commands(input: &[u8]) {
+    with_bench(input.len() as u8, |settings, engine| {
+        crate::control::parse_as_anything(engine.layout(), input);
+        let text = String::from_utf8_lossy(input);
+        if let Ok(fault) = crate::control::parse_fault(engine.layout(), &settings.ports, &text) {
+            engine.obey(Order::AddFault(fault), &mut ()).ok();
+            play(engine, &noise(300));
+        }
+    });
+}
+
+/// The mirror, the ground link and slcan.
+pub fn packets(input: &[u8]) {
+    if let Ok((header, values)) = crate::mirror::Header::parse(input) {
+        let mut engine =
+            parse(&Source::new("bench.toml", "host.peer = 'host:1'")).expect("it is sound").engine;
+        let values: Vec<f64> = values.chain([0.0; 7]).take(7).collect();
+        let truth = Truth { time: header.time, idle_until: header.until, values: &values };
+        engine.take_truth(truth, &mut ()).ok();
+        engine.advance(Time::ZERO + Duration::from_millis(3), &mut ());
+    }
+    if let Some(command) = crate::ground::Telecommand::parse(input, 2000) {
+        command.line(None).ok();
+        command.line(crate::token::Token::new(&[7; 16]).as_ref()).ok();
+    }
+    crate::ports::SlcanParser::default().feed(input, |_| {});
+}
+
+fn noise(length: usize) -> Vec<u8> {
+    let mut rng = Rng::new(1, "noise");
+    (0..length).map(|_| rng.next_u64() as u8 % 24).collect()
+}
+
+/// A device file, or a DBC file whose node is `Battery`, on each bus that takes it.
+pub fn devices(input: &[u8]) {
+    let text = String::from_utf8_lossy(input).into_owned();
+    let (name, node) = if text.contains("BO_") { ("a.dbc", "node = 'Battery'") } else { ("a.toml", "") };
+    for bus in ["uart", "can", "spi", "i2c"] {
+        let bench = format!(
+            "bench.tick = 10\nports.p.kind = '{bus}'\n[units.u]\nport = 'p'\nmodel = '{name}'\n{node}"
+        );
+        if let Some(mut bench) =
+            parse(&Source::new("bench.toml", &bench).with_files([(name.into(), text.clone())].into()))
+        {
+            bench.engine.advance(Time::ZERO + Duration::from_millis(600), &mut ());
+            play(&mut bench.engine, &noise(200));
+        }
+    }
+}
+
+/// A bench file, or a scenario.
+pub fn benches(input: &[u8]) {
+    let source = Source::new(format!("{CONFIG}/a.toml"), &String::from_utf8_lossy(input));
+    if let Some(mut bench) = parse(&source) {
+        bench.engine.advance_within(Time::ZERO + Duration::from_secs(1), 100, &mut ());
+    } else if Scenario::is_one(&source) {
+        let bench = format!("{CONFIG}/cubesat.toml");
+        Scenario::parse(&source, Some(bench.as_ref()), &Default::default(), &Registry::built_in()).ok();
+    }
+}
+
+/// A recording, or a checkpoint.
+pub fn recordings(input: &[u8]) {
+    Checkpoint::decode(input).ok();
+    let path = std::env::temp_dir().join(format!("flatbridge-fuzz-{}.mcap", std::process::id()));
+    std::fs::write(&path, input).expect("the temporary folder has room");
+    let until = Some(Time::ZERO + Duration::from_secs(3));
+    let paths = vec![path.clone()];
+    replay::replay(&paths, &replay::Options { registry: &Registry::built_in(), bench: None, until }).ok();
+    for format in [Format::Csv, Format::Candump, Format::Pcapng, Format::Html, Format::Ch10] {
+        Export::new(paths.clone(), &[], &[])
+            .map(|mut export| export.write(format, &mut Vec::new()).ok())
+            .ok();
+    }
+    std::fs::remove_file(path).ok();
+}
+
+#[test]
+fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
+    let folders = ["devices", "scenarios", "../tests/data/format1", "../fuzz/finds"];
+    let files =
+        folders.iter().flat_map(|folder| std::fs::read_dir(format!("{CONFIG}/{folder}"))).flatten().flatten();
+    let inputs: Vec<_> = files.map(|file| std::fs::read(file.path()).unwrap()).chain([noise(3000)]).collect();
+    assert!(inputs.len() > 15);
+    for input in &inputs {
+        wires(&input[..input.len().min(4096)]);
+        [commands, packets, devices, benches, recordings].iter().for_each(|target| target(input));
+    }
+}

@@ -1,0 +1,101 @@
+//! A round trip between two real ports that are wired to each other, through the drivers that a bench uses.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use flatbridge_models::{BusKind, CanFrame, Time, Wire};
+use rustix::event::{Timespec, poll};
+
+use super::{Driver, Health, Inbox, Lost, Waits, explain, open};
+use crate::config::Settings;
+use crate::engine::Layout;
+
+const MOST_TRIPS: usize = 1000;
+const LONGEST_TRIAL: Duration = Duration::from_secs(3);
+/// Besides the wire time.
+const PATIENCE: Duration = Duration::from_secs(2);
+const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const PROBE: [u8; 8] = *b"loopback";
+/// It gives way to all other traffic.
+const PROBE_ID: u32 = 0x1FFF_FFFF;
+
+pub struct Loopback {
+    ends: [(Box<dyn Driver>, Health); 2],
+    /// The probe, if it goes on CAN.
+    frame: Option<CanFrame>,
+    /// There and back.
+    pub wire_time: Duration,
+    opened: Instant,
+}
+
+impl Loopback {
+    pub fn open(settings: &Settings, layout: &Layout, names: [&str; 2]) -> Result<Self, String> {
+        let is_fit = |&port: &usize| {
+            let config = &settings.ports[port];
+            config.backing.device().is_some() && matches!(config.bus.kind, BusKind::Uart | BusKind::Can)
+        };
+        let [near, far] = names.map(|name| {
+            let port = settings.ports.iter().position(|port| port.name == name);
+            port.filter(is_fit).ok_or_else(|| format!("this bench has no real UART or CAN port `{name}`"))
+        });
+        let (near, far) = (near?, far?);
+        let bus = settings.ports[near].bus;
+        if near == far || bus != settings.ports[far].bus {
+            return Err("a loopback needs two ports of one kind, with the same rate and framing".into());
+        }
+        let end = |port: usize| match open(settings, layout, port, Path::new("")) {
+            Ok(driver) => Ok((driver, Health::default())),
+            Err(error) => {
+                Err(format!("cannot open port `{}`: {}", settings.ports[port].name, explain(&error)))
+            }
+        };
+        let frame = CanFrame { id: PROBE_ID, extended: true, data: PROBE.into(), ..CanFrame::default() };
+        let frame = (bus.kind == BusKind::Can).then_some(frame);
+        let wire_time = 2 * bus.wire_time(probe(&frame));
+        Ok(Self { ends: [end(near)?, end(far)?], frame, wire_time, opened: Instant::now() })
+    }
+
+    pub fn round_trips(&mut self) -> Result<Vec<Duration>, String> {
+        let mut trips = Vec::with_capacity(MOST_TRIPS);
+        while trips.is_empty() || (trips.len() < MOST_TRIPS && self.opened.elapsed() < LONGEST_TRIAL) {
+            let began = Instant::now();
+            for from in [0, 1] {
+                if !self.cross(from).map_err(|cause| format!("a port was lost: {cause}"))? {
+                    return Err(
+                        "what was sent did not arrive; check the wires both ways, and the ground".into()
+                    );
+                }
+            }
+            trips.push(began.elapsed());
+        }
+        Ok(trips)
+    }
+
+    /// Returns whether the probe reached the other end.
+    fn cross(&mut self, from: usize) -> Result<bool, Lost> {
+        let now = || Time::ZERO + self.opened.elapsed();
+        let (mut inbox, mut heard, deadline) =
+            (Inbox::default(), Vec::new(), now() + self.wire_time + PATIENCE);
+        let (driver, health) = &mut self.ends[from];
+        driver.transmit(probe(&self.frame), now(), health)?;
+        while !heard.ends_with(&PROBE) && now() < deadline {
+            let mut waits = Waits::default();
+            self.ends.iter().for_each(|end| end.0.waits(true, &mut waits));
+            poll(&mut waits.list, Some(&POLL)).ok();
+            drop(waits);
+            for (end, (driver, health)) in self.ends.iter_mut().enumerate() {
+                driver.service(Some(&mut inbox), now(), health)?;
+                inbox.drain(|wire| {
+                    if end != from && !heard.ends_with(&PROBE) {
+                        heard.extend(wire.payload());
+                    }
+                });
+            }
+        }
+        Ok(heard.ends_with(&PROBE))
+    }
+}
+
+fn probe(frame: &Option<CanFrame>) -> Wire<'_> {
+    frame.as_ref().map_or(Wire::Bytes(&PROBE), Wire::Can)
+}
