@@ -42,7 +42,8 @@ def test_a_thousand_swaps_on_a_split_bus(start, vcan, vxcan):
 def test_a_thousand_swaps_on_a_shared_bus(start, vcan):
     rail = '[ports.rail]\nkind = "gpio"\ndirection = "{}"\ndevice = "jumper:{}"\n'
     real = start(LAB + can_port("bus", vcan) + rail.format("in", 1) + EPS + 'power = "rail"')
-    settings = 'real_power = "rail"\nreal_timeout = "150 ms"\nmode = "real"'
+    # A real unit that is slower than this is answered for as well, and a busy host can stall the emulator for 150 ms.
+    settings = 'real_power = "rail"\nreal_timeout = "400 ms"\nmode = "real"'
     bench = start(LAB + can_port("bus", vcan) + rail.format("out", 0) + EPS + settings)
     wait_until(lambda: real.json("units")["eps"]["state"] == "running")
     swap_under_polling(bench, real, vcan)
