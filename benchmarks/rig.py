@@ -28,6 +28,14 @@ class Bench(NamedTuple):
     control: Control
     pid: int
 
+    @contextlib.contextmanager
+    def port(self, name: str) -> Iterator[int]:
+        line = os.open(self.folder / "ports" / name, os.O_RDWR | os.O_NOCTTY)
+        try:
+            yield line
+        finally:
+            os.close(line)
+
 
 def full_bench(tick: str = "1 kHz") -> str:
     """The full cubesat with every unit switched on, and with the recorder's default rate."""

@@ -7,19 +7,20 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-import latency
+import replies
 import rig
 import throughput
+import ticking
 from rows import Row
 
 MEASURES = {
-    "reply": latency.reply,
-    "forwarding": latency.forwarding,
-    "tick": latency.tick,
+    "reply": replies.reply,
+    "forwarding": replies.forwarding,
+    "tick": ticking.tick,
     "engine": throughput.engine,
     "plant": throughput.plant,
     "scale": throughput.scale,
-    "memory": latency.memory,
+    "memory": ticking.memory,
 }
 
 

@@ -110,7 +110,7 @@ impl Bridge {
             )
         };
         let (recorder, tape) = settings.record.as_ref().map(record).transpose()?.unzip();
-        let mut realtime = Loop::new(engine, drivers, engine_end, plan);
+        let mut realtime = Loop::new(engine, drivers, engine_end, plan)?;
         tape.into_iter().for_each(|tape| realtime.record_on(tape));
         let ((grant, granted), (finish, end)) = (oneshot::channel(), oneshot::channel());
         let last_writer = memory_files.clone();

@@ -75,6 +75,6 @@ fn rest_real_units(settings: &Settings, mut engine: Engine) -> std::io::Result<(
     };
     let drivers = (0..layout.ports.len()).map(open).collect::<Result<_, _>>()?;
     engine.obey(Order::ClearFault(None), &mut ()).ok();
-    Loop::new(engine, drivers, link::pair()?.1, Plan::default()).release(|_, unit| port_of(unit).is_some());
+    Loop::new(engine, drivers, link::pair()?.1, Plan::default())?.release(|_, unit| port_of(unit).is_some());
     Ok(())
 }

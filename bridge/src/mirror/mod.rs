@@ -11,7 +11,6 @@ mod packet;
 use std::hash::BuildHasher;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use flatbridge_models::{Period, SignalId, Time};
@@ -19,6 +18,7 @@ pub use packet::Header;
 use packet::{HEADER, Kind, Unreadable};
 
 use crate::engine::{Engine, Layout, LinkFigures, MOST_MIRRORED, Output, Truth};
+use crate::ports::{Waits, Watched};
 use crate::realtime::Alarm;
 
 const DATAGRAMS_PER_PASS: usize = 8;
@@ -47,7 +47,7 @@ pub enum Rejection {
 }
 
 pub struct Mirror {
-    socket: UdpSocket,
+    socket: Watched<UdpSocket>,
     period: Period,
     is_in_lockstep: bool,
     /// Whether a host in lockstep has been given up on, until it is heard again.
@@ -104,7 +104,7 @@ impl Mirror {
         let name: String = bench_name.chars().filter(|c| !c.is_control()).take(200).collect();
         let text = format!("bench {name}\n{signals}");
         Ok(Self {
-            socket,
+            socket: Watched::new(socket),
             period: config.period,
             is_in_lockstep: config.is_in_lockstep,
             is_abandoned: false,
@@ -120,8 +120,8 @@ impl Mirror {
         })
     }
 
-    pub fn descriptor(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+    pub fn waits(&self, waits: &mut Waits) {
+        waits.add(&self.socket, true, false);
     }
 
     /// When the next packet is to go out.

@@ -1,31 +1,30 @@
 //! A Unix socket in the run folder, and the few clients on it.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use rustix::net::{SocketFlags, accept_with};
 
 use super::stream::Stream;
-use super::{Health, Lost, Waits};
+use super::{Health, Lost, Waits, Watched};
 use crate::run_folder;
 
 const MOST_CLIENTS: usize = 4;
 
 pub struct Clients<T> {
-    listener: UnixListener,
+    listener: Watched<UnixListener>,
     pub connected: heapless::Vec<(Stream, T), MOST_CLIENTS>,
 }
 
 impl<T: Default> Clients<T> {
     pub fn listen(path: &Path) -> io::Result<Self> {
-        Ok(Self { listener: run_folder::listen(path)?, connected: heapless::Vec::new() })
+        Ok(Self { listener: Watched::new(run_folder::listen(path)?), connected: heapless::Vec::new() })
     }
 
     /// One client too many waits in the kernel until another has left.
-    pub fn waits<'a>(&'a self, wants_input: impl Fn(&Stream, &T) -> bool, waits: &mut Waits<'a>) {
-        waits.add(self.listener.as_fd(), !self.connected.is_full(), false);
+    pub fn waits(&self, wants_input: impl Fn(&Stream, &T) -> bool, waits: &mut Waits) {
+        waits.add(&self.listener, !self.connected.is_full(), false);
         self.connected.iter().for_each(|(stream, state)| stream.waits(wants_input(stream, state), waits));
     }
 

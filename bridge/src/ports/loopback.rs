@@ -4,17 +4,17 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use flatbridge_models::{BusKind, CanFrame, Time, Wire};
-use rustix::event::{Timespec, poll};
 
 use super::{Driver, Health, Inbox, Lost, Waits, explain, open};
 use crate::config::Settings;
 use crate::engine::Layout;
+use crate::realtime::monotonic;
 
 const MOST_TRIPS: usize = 1000;
 const LONGEST_TRIAL: Duration = Duration::from_secs(3);
 /// Besides the wire time.
 const PATIENCE: Duration = Duration::from_secs(2);
-const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const POLL: Duration = Duration::from_millis(1);
 const PROBE: [u8; 8] = *b"loopback";
 /// It gives way to all other traffic.
 const PROBE_ID: u32 = 0x1FFF_FFFF;
@@ -26,6 +26,7 @@ pub struct Loopback {
     /// There and back.
     pub wire_time: Duration,
     opened: Instant,
+    waits: Waits,
 }
 
 impl Loopback {
@@ -52,7 +53,8 @@ impl Loopback {
         let frame = CanFrame { id: PROBE_ID, extended: true, data: PROBE.into(), ..CanFrame::default() };
         let frame = (bus.kind == BusKind::Can).then_some(frame);
         let wire_time = 2 * bus.wire_time(probe(&frame));
-        Ok(Self { ends: [end(near)?, end(far)?], frame, wire_time, opened: Instant::now() })
+        let waits = Waits::new().map_err(|error| error.to_string())?;
+        Ok(Self { ends: [end(near)?, end(far)?], frame, wire_time, opened: Instant::now(), waits })
     }
 
     pub fn round_trips(&mut self) -> Result<Vec<Duration>, String> {
@@ -79,10 +81,8 @@ impl Loopback {
         let (driver, health) = &mut self.ends[from];
         driver.transmit(probe(&self.frame), now(), health)?;
         while !heard.ends_with(&PROBE) && now() < deadline {
-            let mut waits = Waits::default();
-            self.ends.iter().for_each(|end| end.0.waits(true, &mut waits));
-            poll(&mut waits.list, Some(&POLL)).ok();
-            drop(waits);
+            self.ends.iter().for_each(|end| end.0.waits(true, &mut self.waits));
+            self.waits.sleep_until(monotonic() + POLL);
             for (end, (driver, health)) in self.ends.iter_mut().enumerate() {
                 driver.service(Some(&mut inbox), now(), health)?;
                 inbox.drain(|wire| {

@@ -14,13 +14,12 @@ mod stream;
 #[cfg(feature = "rpi")]
 pub mod tachometer;
 mod uart;
+mod waits;
 
 use std::io;
-use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
 use flatbridge_models::{CanFrame, Time, Wire};
-use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
 #[cfg(feature = "fuzzing")]
@@ -32,6 +31,7 @@ pub use loopback::Loopback;
 pub use pty::Pty;
 pub use stream::Stream;
 pub use uart::serial_builder;
+pub use waits::{Owners, Waits, Watched};
 
 use crate::config::{Backing, Options, PortConfig, Settings};
 use crate::engine::{BusState, Drive, Layout};
@@ -41,15 +41,14 @@ const READ_BUDGET: usize = 256;
 /// The most frames or edges that one pass reads from one port; as many frames as [`READ_BUDGET`] bytes of
 /// slcan can hold.
 const FRAME_BUDGET: usize = 48;
-const MOST_DESCRIPTORS: usize = 512;
 
 /// An error that ends a driver. The port is then opened again by its name.
 pub type Lost = Errno;
 
 #[expect(unused_variables, reason = "the defaults ignore their arguments")]
 pub trait Driver: Send {
-    /// Lists the descriptors to wait on.
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {}
+    /// Lists all of its descriptors, and what to wait for on each.
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {}
 
     /// When to be called even if none of them is ready. A new driver is called once in any case.
     fn deadline(&self) -> Option<Time> {
@@ -109,25 +108,6 @@ pub fn unused() -> Box<dyn Driver> {
     Box::new(Elsewhere)
 }
 
-#[derive(Default)]
-pub struct Waits<'a> {
-    pub list: heapless::Vec<PollFd<'a>, MOST_DESCRIPTORS>,
-    /// Whether to find even the input that is still on its way through the kernel, however long that takes.
-    pub is_thorough: bool,
-}
-
-impl<'a> Waits<'a> {
-    pub fn add(&mut self, fd: BorrowedFd<'a>, readable: bool, writable: bool) {
-        let mut flags = PollFlags::empty();
-        flags.set(PollFlags::IN, readable);
-        flags.set(PollFlags::OUT, writable);
-        // Even with no flags a hang-up would wake the loop, which could then not read to learn of it.
-        if !flags.is_empty() {
-            self.list.push(PollFd::from_borrowed_fd(fd, flags)).ok();
-        }
-    }
-}
-
 pub struct Edge {
     pub is_active: bool,
     /// Nanoseconds of the monotonic clock, if the kernel stamped it.
@@ -143,6 +123,11 @@ pub struct Inbox {
 }
 
 impl Inbox {
+    /// The part of `buffer` to read into: none of it, if no input is wanted.
+    fn room<'a>(inbox: &Option<&mut Self>, buffer: &'a mut [u8; READ_BUDGET]) -> &'a mut [u8] {
+        if inbox.is_some() { buffer } else { &mut [] }
+    }
+
     pub fn has_traffic(&self) -> bool {
         !self.bytes.is_empty() || !self.frames.is_empty()
     }

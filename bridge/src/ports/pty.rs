@@ -18,14 +18,14 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, QueueSelector};
 
 use super::stream::Stream;
-use super::{Health, Lost, Waits};
+use super::{Health, Lost, Waits, Watched};
 use crate::sys::RawMode;
 
 pub struct Pty {
     stream: Stream,
     client_end: OwnedFd,
     raw_mode: RawMode,
-    doorbell: OwnedFd,
+    doorbell: Watched<OwnedFd>,
     own_watch: i32,
     link: PathBuf,
     clients: u32,
@@ -73,13 +73,13 @@ impl Pty {
         // The kernel merges equal events that follow each other. Watching the folder too keeps them apart.
         inotify::add_watch(&doorbell, device.parent().unwrap_or(device), events)?;
 
-        let stream = Stream::on_terminal(master)?;
+        let stream = Stream::on_terminal(master);
         std::os::unix::fs::symlink(device, link)?;
         Ok(Self {
             stream,
             client_end,
             raw_mode,
-            doorbell,
+            doorbell: Watched::new(doorbell),
             own_watch,
             link: link.into(),
             clients: 0,
@@ -130,9 +130,9 @@ impl Pty {
         Ok(())
     }
 
-    pub fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+    pub fn waits(&self, wants_input: bool, waits: &mut Waits) {
         self.stream.waits(wants_input, waits);
-        waits.add(self.doorbell.as_fd(), true, false);
+        waits.add(&self.doorbell, true, false);
     }
 
     /// Moves pending output, then reads into `buffer`, which may be empty. Returns how much was read.

@@ -1,14 +1,11 @@
 //! A non-blocking byte stream that never tears a message.
 
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use flatbridge_models::Frame;
-use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::{Errno, read, write};
 
-use super::{Lost, Waits};
+use super::{Lost, Waits, Watched};
 
 /// A frame with every byte escaped.
 const LONGEST_MESSAGE: usize = 2 * Frame::CAPACITY + 2;
@@ -16,14 +13,10 @@ const LONGEST_MESSAGE: usize = 2 * Frame::CAPACITY + 2;
 /// It holds back no more than the rest of one message. Anything further would be stale by the time that it
 /// was read, and would outlive the reader's own flush.
 pub struct Stream {
-    pub fd: OwnedFd,
+    pub fd: Watched<OwnedFd>,
     backlog: heapless::Vec<u8, LONGEST_MESSAGE>,
-    /// For a terminal: readable each time that input has come.
-    ///
-    /// Linux hands input to a terminal from a worker thread of ordinary priority, and polling an empty terminal
-    /// waits for that thread. On a busy machine this would cost a tick milliseconds.
-    arrivals: Option<OwnedFd>,
-    /// Whether the last read filled its buffer. What it left behind is no new arrival.
+    is_terminal: bool,
+    /// Whether the last read filled its buffer. On a terminal, nothing announces what it left behind.
     may_have_more: bool,
 }
 
@@ -37,19 +30,19 @@ fn patiently(result: Result<usize, Errno>) -> Result<usize, Lost> {
 
 impl Stream {
     pub fn new(fd: OwnedFd) -> Self {
-        Self { fd, backlog: heapless::Vec::new(), arrivals: None, may_have_more: false }
+        Self { fd: Watched::new(fd), backlog: heapless::Vec::new(), is_terminal: false, may_have_more: false }
     }
 
-    pub fn on_terminal(fd: OwnedFd) -> Result<Self, Errno> {
-        let arrivals = epoll::create(CreateFlags::CLOEXEC)?;
-        epoll::add(&arrivals, &fd, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
-        Ok(Self { arrivals: Some(arrivals), ..Self::new(fd) })
+    /// Whenever its owner is ready it must call [`read`](Self::read), if only with an empty buffer.
+    pub fn on_terminal(fd: OwnedFd) -> Self {
+        Self { is_terminal: true, ..Self::new(fd) }
     }
 
-    pub fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
-        let arrivals = self.arrivals.as_ref().filter(|_| !self.may_have_more && !waits.is_thorough);
-        arrivals.into_iter().for_each(|arrivals| waits.add(arrivals.as_fd(), wants_input, false));
-        waits.add(self.fd.as_fd(), wants_input && arrivals.is_none(), self.has_backlog());
+    pub fn waits(&self, wants_input: bool, waits: &mut Waits) {
+        match self.is_terminal {
+            true => waits.add_terminal(&self.fd, wants_input, self.has_backlog(), self.may_have_more),
+            false => waits.add(&self.fd, wants_input, self.has_backlog()),
+        }
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -70,15 +63,10 @@ impl Stream {
 
     /// Reads into `buffer`, which may be empty, and returns how much.
     pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Lost> {
-        if buffer.is_empty() {
-            return Ok(0);
-        }
-        if let Some(arrivals) = &self.arrivals {
-            epoll::wait(arrivals, &mut [MaybeUninit::uninit(); 1], Some(&Timespec::default())).ok();
-        }
-        let length = match read(&self.fd, &mut *buffer) {
-            Ok(0) => return Err(Errno::NODEV),
-            result => patiently(result)?,
+        let length = match (!buffer.is_empty()).then(|| read(&self.fd, &mut *buffer)) {
+            None => 0,
+            Some(Ok(0)) => return Err(Errno::NODEV),
+            Some(result) => patiently(result)?,
         };
         self.may_have_more = length == buffer.len();
         Ok(length)

@@ -33,7 +33,7 @@ pub fn open_tty(device: &str, bus: &Bus) -> io::Result<Stream> {
     termios::tcflush(&fd, QueueSelector::IOFlush)?;
     // An FTDI adapter would otherwise sit on received bytes for 16 ms. Other ports ignore or refuse this.
     sys::request_low_latency(&fd).ok();
-    Ok(Stream::on_terminal(fd)?)
+    Ok(Stream::on_terminal(fd))
 }
 
 pub struct VirtualUart(pub Pty);
@@ -43,15 +43,16 @@ impl Driver for VirtualUart {
         Some(&mut self.0)
     }
 
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {
         self.0.waits(wants_input, waits);
     }
 
     fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
-        let Some(inbox) = inbox else { return self.0.exchange(&mut [], health).map(drop) };
         let mut buffer = [0; READ_BUDGET];
-        let length = self.0.exchange(&mut buffer, health)?;
-        inbox.bytes.extend(buffer[..length].iter().copied());
+        let length = self.0.exchange(Inbox::room(&inbox, &mut buffer), health)?;
+        if let Some(inbox) = inbox {
+            inbox.bytes.extend_from_slice(&buffer[..length]).ok();
+        }
         Ok(())
     }
 
@@ -82,7 +83,7 @@ impl RealUart {
 }
 
 impl Driver for RealUart {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {
         self.stream.waits(wants_input, waits);
     }
 
@@ -92,9 +93,9 @@ impl Driver for RealUart {
 
     fn service(&mut self, inbox: Option<&mut Inbox>, now: Time, health: &mut Health) -> Result<(), Lost> {
         self.stream.flush()?;
+        let mut buffer = [0; READ_BUDGET];
+        let length = self.stream.read(Inbox::room(&inbox, &mut buffer))?;
         if let Some(inbox) = inbox {
-            let mut buffer = [0; READ_BUDGET];
-            let length = self.stream.read(&mut buffer)?;
             let is_news =
                 |byte: &u8| !self.echo.as_mut().is_some_and(|echo| echo.explains(*byte, now, health));
             inbox.bytes.extend(buffer[..length].iter().copied().filter(is_news));

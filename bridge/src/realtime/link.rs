@@ -4,7 +4,7 @@
 //! out, and a port is lost only once before it is attached again, so only the rings of traffic and happenings can overflow.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
@@ -15,7 +15,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::{Alarm, MOST_PORTS, Motion, Probe, Speed, TimeOrder, Timing};
 use crate::engine::{Capture, Engine, Happening, Layout, Member, Order, Outcome, Seen, ShadowReport, View};
 use crate::memory_files::Page;
-use crate::ports::{Driver, Health, Lost};
+use crate::ports::{Driver, Health, Lost, Watched};
 
 pub const MOST_IN_FLIGHT: usize = 32;
 pub const MOST_PROBES: usize = 128;
@@ -144,11 +144,11 @@ pub struct Shared {
 }
 
 /// Wakes the other thread.
-pub struct Bell(pub OwnedFd);
+pub struct Bell(pub Watched<OwnedFd>);
 
 impl Bell {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?))
+        Ok(Self(Watched::new(eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?)))
     }
 
     pub fn ring(&self) {
@@ -211,14 +211,6 @@ pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
 }
 
 impl EngineEnd {
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.shared.engine_bell.0.as_fd()
-    }
-
-    pub fn silence_bell(&self) {
-        self.shared.engine_bell.silence();
-    }
-
     pub fn has_requests(&self) -> bool {
         !self.requests.is_empty()
     }

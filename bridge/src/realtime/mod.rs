@@ -15,11 +15,11 @@ mod stepped;
 mod tests;
 mod timing;
 
+use std::io;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use flatbridge_models::{BusKind, Time};
-use rustix::event::{Timespec, poll};
 
 pub use grants::{Grants, Scheduling};
 use link::{EngineEnd, News, Notice};
@@ -28,16 +28,19 @@ pub use pace::{Motion, Pace, Speed, TimeOrder};
 use probe::{Fate, Probe};
 pub use seat::{Departure, Seat};
 pub use stepped::{Lockstep, Partner, WhenLost};
-pub use timing::{Clock, Timing};
+pub use timing::{Clock, Timing, monotonic};
 
 use crate::engine::{Engine, HostPhase, Order, WhenQuiet};
 use crate::mirror::{Mirror, Rejection};
-use crate::ports::{Driver, Inbox, Waits};
+use crate::ports::{Driver, Inbox, Owners, Waits};
 use crate::record::Tape;
 use crate::sys;
 
-/// Each has a bit in a `u64` of ready ports.
 pub const MOST_PORTS: usize = 64;
+/// Who else may be ready. The ports have the numbers below these.
+const BELL: usize = MOST_PORTS;
+const MIRROR: usize = BELL + 1;
+const SEAT: usize = BELL + 2;
 /// While it catches up, the loop looks at its ports and requests after this many events.
 const EVENTS_PER_PASS: usize = 256;
 const REQUESTS_PER_PASS: usize = 2;
@@ -93,15 +96,15 @@ pub struct Plan {
 
 /// What a wait found.
 #[derive(Clone, Copy)]
-struct Ready {
-    ports: u64,
-    mirror: bool,
-    seat: bool,
-}
+struct Ready(Owners);
 
 impl Ready {
-    fn has_port(self, port: usize) -> bool {
-        self.ports >> port & 1 == 1
+    fn has(self, owner: usize) -> bool {
+        self.0 >> owner & 1 == 1
+    }
+
+    fn has_any_port(self) -> bool {
+        self.0.trailing_zeros() < MOST_PORTS as u32
     }
 }
 
@@ -121,10 +124,15 @@ pub struct Loop {
 }
 
 impl Loop {
-    pub fn new(engine: Engine, drivers: Vec<Box<dyn Driver>>, link: EngineEnd, plan: Plan) -> Self {
-        let (mut outlet, inbox) = (Outlet::new(drivers.len(), link), Box::default());
+    pub fn new(
+        engine: Engine,
+        drivers: Vec<Box<dyn Driver>>,
+        link: EngineEnd,
+        plan: Plan,
+    ) -> io::Result<Self> {
+        let (mut outlet, inbox) = (Outlet::new(drivers.len(), Waits::new()?, link), Box::default());
         drivers.into_iter().enumerate().for_each(|(port, driver)| outlet.attach(port, driver));
-        Self {
+        Ok(Self {
             engine,
             outlet,
             inbox,
@@ -134,7 +142,7 @@ impl Loop {
             ticks_due: 0,
             is_capturing: false,
             heap_calls_at_start: 0,
-        }
+        })
     }
 
     pub fn record_on(&mut self, tape: Tape) {
@@ -174,7 +182,8 @@ impl Loop {
             if is_chosen(&self.engine, unit) {
                 self.engine.obey(Order::Release { unit }, &mut self.outlet).ok();
                 while self.engine.is_commanding(unit) {
-                    self.pass(self.wait()).ok();
+                    let ready = self.wait();
+                    self.pass(ready).ok();
                 }
             }
         }
@@ -202,41 +211,28 @@ impl Loop {
     }
 
     /// Sleeps until a port, a partner or a request is ready, or a deadline comes.
-    fn wait(&self) -> Ready {
-        let mut waits = Waits { is_thorough: self.sleep.is_some(), ..Waits::default() };
-        waits.add(self.outlet.link.bell(), true, false);
-        self.plan.mirror.iter().for_each(|mirror| waits.add(mirror.descriptor(), true, false));
-        let first_of_seat = waits.list.len();
-        self.plan.seat.iter().for_each(|seat| seat.waits(&mut waits));
-        let (first_of_ports, mut ends) = (waits.list.len(), heapless::Vec::<usize, MOST_PORTS>::new());
-        for (port, slot) in self.outlet.ports.iter().enumerate() {
-            if let Some(driver) = &slot.driver {
-                driver.waits(self.engine.wants_input(port), &mut waits);
-            }
-            ends.push(waits.list.len()).ok();
+    fn wait(&mut self) -> Ready {
+        let Outlet { waits, ports, link, .. } = &mut self.outlet;
+        waits.is_thorough = self.sleep.is_some();
+        waits.of(BELL).add(&link.shared.engine_bell.0, true, false);
+        self.plan.mirror.iter().for_each(|mirror| mirror.waits(waits.of(MIRROR)));
+        self.plan.seat.iter().for_each(|seat| seat.waits(waits.of(SEAT)));
+        for (port, slot) in ports.iter().enumerate() {
+            slot.driver.iter().for_each(|driver| driver.waits(self.engine.wants_input(port), waits.of(port)));
         }
-        let timeout = match self.sleep {
-            _ if self.outlet.link.has_requests() || self.is_capturing => Duration::ZERO,
-            Some(sleep) => sleep,
+        let deadline = match self.sleep {
+            _ if self.outlet.link.has_requests() || self.is_capturing => Time::ZERO,
+            Some(sleep) => monotonic() + sleep,
             None => {
-                self.outside_deadlines().fold(self.engine.next_deadline(), Time::min)
-                    - self.outlet.clock.now()
+                let next = self.outside_deadlines().fold(self.engine.next_deadline(), Time::min);
+                self.outlet.clock.monotonic_at(next)
             }
         };
-        // A signal only cuts the wait short, and then anything may be ready.
-        let is_cut_short =
-            poll(&mut waits.list, Some(&Timespec::try_from(timeout).unwrap_or_default())).is_err();
-
-        let is_ready = |index: &usize| is_cut_short || !waits.list[*index].revents().is_empty();
-        if is_ready(&0) {
-            self.outlet.link.silence_bell();
+        let ready = Ready(self.outlet.waits.sleep_until(deadline));
+        if ready.has(BELL) {
+            self.outlet.link.shared.engine_bell.silence();
         }
-        let ports = (first_of_ports..waits.list.len()).filter(is_ready);
-        Ready {
-            ports: ports.fold(0, |ports, index| ports | 1 << ends.partition_point(|&end| end <= index)),
-            mirror: (1..first_of_seat).any(|index| is_ready(&index)),
-            seat: (first_of_seat..first_of_ports).any(|index| is_ready(&index)),
-        }
+        ready
     }
 
     fn pass(&mut self, ready: Ready) -> Result<(), End> {
@@ -263,7 +259,7 @@ impl Loop {
         self.outlet.link.ring_if_needed();
 
         if let Some(woke) = woke.filter(|_| has_ticked) {
-            self.outlet.timing.record_cycle(timing::monotonic() - woke);
+            self.outlet.timing.record_cycle(monotonic() - woke);
         }
         if self.outlet.link.shared.stop.load(Ordering::Acquire) {
             Err(End::Asked)
@@ -284,13 +280,13 @@ impl Loop {
         // Edges carry their own times, so they go into the queue before the engine passes those.
         for port in ports.clone() {
             if self.kind_of(port) == BusKind::Gpio {
-                self.attend(port, ready.has_port(port), woke);
+                self.attend(port, ready.has(port), woke);
             }
         }
         self.engine.catch_up(target, EVENTS_PER_PASS, &mut self.outlet);
         for port in ports {
             if self.kind_of(port) != BusKind::Gpio {
-                self.attend(port, ready.has_port(port), woke);
+                self.attend(port, ready.has(port), woke);
             }
         }
         self.hear_host(ready);
@@ -299,7 +295,7 @@ impl Loop {
     }
 
     fn hear_host(&mut self, ready: Ready) {
-        let mirror = self.plan.mirror.as_mut().filter(|_| ready.mirror);
+        let mirror = self.plan.mirror.as_mut().filter(|_| ready.has(MIRROR));
         if let Some(alarm) = mirror.and_then(|mirror| mirror.receive(&mut self.engine, &mut self.outlet)) {
             self.raise(alarm);
         }

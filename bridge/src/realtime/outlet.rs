@@ -8,7 +8,7 @@ use super::link::{EngineEnd, MOST_PROBES, News, Notice};
 use super::probe::Probe;
 use super::timing::{Clock, Timing};
 use crate::engine::{BusState, Drive, Engine, Happening, Input, Output, Seen};
-use crate::ports::{Driver, Health, Lost, Pty, Units};
+use crate::ports::{Driver, Health, Lost, Pty, Units, Waits};
 use crate::record::Tape;
 
 #[derive(Default)]
@@ -24,6 +24,7 @@ pub struct Slot {
 
 pub struct Outlet {
     pub ports: Vec<Slot>,
+    pub waits: Waits,
     pub link: EngineEnd,
     pub clock: Clock,
     pub timing: Box<Timing>,
@@ -34,9 +35,10 @@ pub struct Outlet {
 }
 
 impl Outlet {
-    pub fn new(ports: usize, link: EngineEnd) -> Self {
+    pub fn new(ports: usize, waits: Waits, link: EngineEnd) -> Self {
         Self {
             ports: (0..ports).map(|_| Slot::default()).collect(),
+            waits,
             link,
             clock: Clock::start(Time::ZERO),
             timing: Box::default(),
@@ -89,6 +91,7 @@ impl Outlet {
             Err(cause) => {
                 (health.is_lost, health.state) = (true, BusState::Down);
                 health.losses += 1;
+                self.waits.forget(|waits| driver.waits(false, waits));
                 self.link.notify(Notice::PortLost { port, cause, driver });
             }
         }

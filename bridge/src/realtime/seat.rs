@@ -6,7 +6,6 @@
 //!                       └──replies delivered── settling ◄──ports read dry──── finishing
 //! ```
 
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
@@ -14,7 +13,7 @@ use flatbridge_models::{Period, Time};
 use rustix::net::{SocketFlags, accept_with};
 
 use super::pace::NEVER;
-use crate::ports::{Stream, Waits};
+use crate::ports::{Stream, Waits, Watched};
 use crate::text::digits;
 
 const LONGEST_LINE: usize = 32;
@@ -48,7 +47,7 @@ pub enum Turn {
 }
 
 pub struct Seat {
-    listener: UnixListener,
+    listener: Watched<UnixListener>,
     client: Option<Stream>,
     line: heapless::Vec<u8, LONGEST_LINE>,
     slice: Period,
@@ -63,7 +62,7 @@ pub struct Seat {
 impl Seat {
     pub fn new(listener: UnixListener, slice: Period) -> Self {
         Self {
-            listener,
+            listener: Watched::new(listener),
             client: None,
             line: heapless::Vec::new(),
             slice,
@@ -74,8 +73,8 @@ impl Seat {
         }
     }
 
-    pub fn waits<'a>(&'a self, waits: &mut Waits<'a>) {
-        waits.add(self.listener.as_fd(), true, false);
+    pub fn waits(&self, waits: &mut Waits) {
+        waits.add(&self.listener, true, false);
         self.client.iter().for_each(|client| client.waits(true, waits));
     }
 

@@ -13,7 +13,7 @@ use flatbridge_models::{Period, Time};
 
 use super::pace::{Motion, NEVER};
 use super::seat::{Departure, Seat, Turn};
-use super::{Alarm, EVENTS_PER_PASS, End, Loop, Ready};
+use super::{Alarm, EVENTS_PER_PASS, End, Loop, Ready, SEAT};
 use crate::engine::WhenQuiet;
 use crate::mirror::Mirror;
 
@@ -65,7 +65,7 @@ impl Loop {
     pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, End> {
         let now = self.engine.now();
         self.outlet.clock.hold(now);
-        (0..self.outlet.ports.len()).for_each(|port| self.attend(port, ready.has_port(port), now));
+        (0..self.outlet.ports.len()).for_each(|port| self.attend(port, ready.has(port), now));
         self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outlet);
         self.settle_probes();
         self.hear_flight(ready)?;
@@ -166,7 +166,7 @@ impl Loop {
     fn hear_flight(&mut self, ready: Ready) -> Result<(), End> {
         let (Some(seat), now) = (&mut self.plan.seat, self.engine.now()) else { return Ok(()) };
         // This wait began after `done` was read and found every port dry, so all that it wrote has arrived.
-        if let (Turn::Finishing { until }, 0) = (seat.turn(), ready.ports) {
+        if let (Turn::Finishing { until }, false) = (seat.turn(), ready.has_any_port()) {
             seat.enter(Turn::Settling { until });
         }
         if let Turn::Settling { until } = seat.turn()
@@ -175,7 +175,7 @@ impl Loop {
             seat.enter(Turn::Idle { until });
             self.outlet.track_delivery(false);
         }
-        if ready.seat {
+        if ready.has(SEAT) {
             if let Err(departure) = seat.read(now) {
                 return self.lose_flight(departure);
             }

@@ -31,7 +31,8 @@ const BUSY_SLEEP: Duration = Duration::from_millis(1);
 /// With the sleep and the sync itself, this leaves at most a second unwritten.
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-const LARGEST_CHUNK: u64 = 1 << 20;
+/// Writing one takes about three times its size in memory.
+const LARGEST_CHUNK: u64 = 256 << 10;
 pub const TOO_SLOW: &str = "the disk did not keep up";
 
 pub struct Inlets {

@@ -45,15 +45,15 @@ impl Adapter {
 }
 
 impl Transceiver for Adapter {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {
         self.stream.waits(wants_input, waits);
     }
 
     fn receive(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost> {
         self.stream.flush()?;
-        let Some(inbox) = inbox else { return Ok(()) };
         let mut buffer = [0; READ_BUDGET];
-        let length = self.stream.read(&mut buffer)?;
+        let length = self.stream.read(Inbox::room(&inbox, &mut buffer))?;
+        let Some(inbox) = inbox else { return Ok(()) };
         for &byte in &buffer[..length] {
             let has_answered = std::mem::replace(&mut self.has_answered, true);
             if byte == REFUSED {

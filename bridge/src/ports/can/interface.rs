@@ -10,13 +10,13 @@ use socketcan::{CanFdSocket, Socket, SocketOptions};
 
 use super::{Transceiver, netlink};
 use crate::engine::BusState;
-use crate::ports::{FRAME_BUDGET, Health, Inbox, Lost, Waits};
+use crate::ports::{FRAME_BUDGET, Health, Inbox, Lost, Waits, Watched};
 
 /// The sizes of the kernel's `can_frame` and `canfd_frame`.
 const CLASSIC_SIZE: usize = 16;
 const FD_SIZE: usize = 72;
 
-pub struct Interface(OwnedFd);
+pub struct Interface(Watched<OwnedFd>);
 
 impl Interface {
     pub fn open(name: &str, bus: &Bus) -> io::Result<Self> {
@@ -26,7 +26,7 @@ impl Interface {
         socket.set_error_filter_accept_all()?;
         // The kernel retries an unacknowledged frame for ever. Leave it as few as it allows, and age the rest here.
         rustix::net::sockopt::set_socket_send_buffer_size(&socket, 0)?;
-        Ok(Self(socket.as_fd().try_clone_to_owned()?))
+        Ok(Self(Watched::new(socket.as_fd().try_clone_to_owned()?)))
     }
 }
 
@@ -89,8 +89,8 @@ fn format(frame: &CanFrame) -> heapless::Vec<u8, FD_SIZE> {
 }
 
 impl Transceiver for Interface {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
-        waits.add(self.0.as_fd(), wants_input, false);
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+        waits.add(&self.0, wants_input, false);
     }
 
     fn receive(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost> {
@@ -152,7 +152,7 @@ mod tests {
             kernel.set_nonblocking(true).unwrap();
             rustix::net::sockopt::set_socket_send_buffer_size(&ours, 0).unwrap();
             Self {
-                driver: Queued::new(Interface(ours.into()), Duration::from_millis(100)),
+                driver: Queued::new(Interface(Watched::new(ours.into())), Duration::from_millis(100)),
                 kernel,
                 health: Health::default(),
             }

@@ -24,7 +24,7 @@ const RETRY_INTERVAL: Duration = Duration::from_micros(250);
 
 /// A real way onto a bus.
 pub trait Transceiver: Send {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>);
+    fn waits(&self, wants_input: bool, waits: &mut Waits);
 
     fn receive(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost>;
 
@@ -60,7 +60,7 @@ impl<T: Transceiver> Queued<T> {
 }
 
 impl<T: Transceiver> Driver for Queued<T> {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {
         self.transceiver.waits(wants_input, waits);
     }
 

@@ -48,13 +48,13 @@ impl Driver for VirtualAdapter {
         Some(&mut self.pty)
     }
 
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {
         self.pty.waits(wants_input, waits);
     }
 
     fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
         let mut buffer = [0; READ_BUDGET];
-        let length = self.pty.exchange(if inbox.is_some() { &mut buffer } else { &mut [] }, health)?;
+        let length = self.pty.exchange(Inbox::room(&inbox, &mut buffer), health)?;
         if std::mem::replace(&mut self.visit, self.pty.visits()) != self.visit {
             (self.parser, self.channel) = (Parser::default(), Channel::Open);
         }

@@ -154,8 +154,8 @@ impl I2cTarget {
 }
 
 impl Driver for I2cTarget {
-    fn waits<'a>(&'a self, _: bool, waits: &mut Waits<'a>) {
-        waits.add(self.0.bell(), true, false);
+    fn waits(&self, _: bool, waits: &mut Waits) {
+        self.0.waits(waits);
     }
 
     fn service(&mut self, _: Option<&mut Inbox>, _: Time, _: &mut Health) -> Result<(), Lost> {

@@ -106,8 +106,8 @@ fn is_target(node: &str) -> bool {
 }
 
 impl Driver for SpiTarget {
-    fn waits<'a>(&'a self, _: bool, waits: &mut Waits<'a>) {
-        waits.add(self.worker.bell(), true, false);
+    fn waits(&self, _: bool, waits: &mut Waits) {
+        self.worker.waits(waits);
     }
 
     fn deadline(&self) -> Option<Time> {

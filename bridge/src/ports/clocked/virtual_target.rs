@@ -80,7 +80,7 @@ impl VirtualTarget {
 }
 
 impl Driver for VirtualTarget {
-    fn waits<'a>(&'a self, _: bool, waits: &mut Waits<'a>) {
+    fn waits(&self, _: bool, waits: &mut Waits) {
         self.clients.waits(|stream, client| client.is_listening(stream), waits);
     }
 

@@ -1,7 +1,6 @@
 //! A thread for a device that can only block, which trades fixed-size messages with the real-time thread.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::thread::JoinHandle;
@@ -11,7 +10,7 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
-use crate::ports::Lost;
+use crate::ports::{Lost, Waits};
 use crate::realtime::link::Bell;
 use crate::sys;
 
@@ -72,8 +71,8 @@ impl<Order: Send + 'static, Report: Send + 'static> Worker<Order, Report> {
 }
 
 impl<Order, Report> Worker<Order, Report> {
-    pub fn bell(&self) -> BorrowedFd<'_> {
-        self.shared.to_driver.0.as_fd()
+    pub fn waits(&self, waits: &mut Waits) {
+        waits.add(&self.shared.to_driver.0, true, false);
     }
 
     /// Call it when the bell has rung, before taking reports.

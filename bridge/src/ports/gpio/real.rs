@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use crate::config::{Bias, Line};
 use crate::engine::Drive;
-use crate::ports::{Driver, Edge, FRAME_BUDGET, Health, Inbox, Lost, Waits};
+use crate::ports::{Driver, Edge, FRAME_BUDGET, Health, Inbox, Lost, Waits, Watched};
 
 /// A line by its name, or as `CHIP:OFFSET`, where the chip goes by its name or label.
 pub fn find_line(device: &str) -> io::Result<(PathBuf, u32)> {
@@ -44,7 +44,7 @@ pub fn find_line(device: &str) -> io::Result<(PathBuf, u32)> {
 pub struct RealLine {
     request: Request,
     /// The same request. gpiocdev allocates to change a line's direction, and its lower layer does not.
-    file: File,
+    file: Watched<File>,
     line: Line,
     /// None until the engine first drives it.
     driven: Option<Drive>,
@@ -69,7 +69,7 @@ impl RealLine {
                 _ => io::Error::other(error),
             }
         })?;
-        let file = File::from(request.as_fd().try_clone_to_owned()?);
+        let file = Watched::new(File::from(request.as_fd().try_clone_to_owned()?));
         rustix::io::ioctl_fionbio(&file, true)?;
         let opened = Self { request, file, line: line.clone(), driven: None, last_sequence: None };
         if line.is_output {
@@ -140,8 +140,8 @@ fn request(chip: &Path, offset: u32, line: &Line) -> gpiocdev::Result<Request> {
 }
 
 impl Driver for RealLine {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
-        waits.add(self.file.as_fd(), wants_input && !self.line.is_output, false);
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+        waits.add(&self.file, wants_input && !self.line.is_output, false);
     }
 
     fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {

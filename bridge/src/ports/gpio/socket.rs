@@ -62,7 +62,7 @@ impl VirtualLine {
 }
 
 impl Driver for VirtualLine {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {
         self.clients.waits(|_, _| wants_input, waits);
     }
 

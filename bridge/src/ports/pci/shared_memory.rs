@@ -49,7 +49,7 @@ fn hand_over_memory(stream: &Stream) -> Result<OwnedFd, Lost> {
 }
 
 impl Driver for SharedMemory {
-    fn waits<'a>(&'a self, _: bool, waits: &mut Waits<'a>) {
+    fn waits(&self, _: bool, waits: &mut Waits) {
         self.0.waits(|_, _| true, waits);
     }
 

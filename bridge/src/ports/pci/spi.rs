@@ -45,7 +45,7 @@ impl Units for Mouth<'_> {
 }
 
 impl<D: Driver> Driver for OverSpi<D> {
-    fn waits<'a>(&'a self, wants_input: bool, waits: &mut Waits<'a>) {
+    fn waits(&self, wants_input: bool, waits: &mut Waits) {
         self.0.waits(wants_input, waits);
     }
 
@@ -89,8 +89,8 @@ impl Clocking {
 }
 
 impl Driver for Clocking {
-    fn waits<'a>(&'a self, _: bool, waits: &mut Waits<'a>) {
-        waits.add(self.worker.bell(), true, false);
+    fn waits(&self, _: bool, waits: &mut Waits) {
+        self.worker.waits(waits);
     }
 
     fn deadline(&self) -> Option<Time> {

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use flatbridge_models::Time;
-use lz4_flex::frame::FrameEncoder;
+use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 
 use super::*;
 
@@ -187,7 +187,9 @@ impl Writer {
 
     pub fn flush(&mut self) -> io::Result<()> {
         let Some((first, last)) = self.chunk_times.take() else { return Ok(()) };
-        let (plain, mut packer) = (std::mem::take(&mut self.chunk), FrameEncoder::new(Vec::new()));
+        let plain = std::mem::take(&mut self.chunk);
+        let mut packer =
+            FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), Vec::new());
         packer.write_all(&plain.0)?;
         let (packed, mut records, mut places) = (Bytes(packer.finish()?), Bytes::default(), Bytes::default());
         records.record(CHUNK, |body| {

@@ -1,0 +1,97 @@
+"""Round trips on a pseudo-terminal: to a unit that the bridge plays, and through the bridge to a real one."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import rig
+from rig import AS_CLIENT, AS_CONTENDER, PEERS
+from rows import Row, compare, percentile
+
+# The machine's speed drifts within seconds, so a round is many short turns.
+TURNS, REQUESTS_IN_A_TURN = 20, 100
+SECONDS_TO_CATCH_UP = 0.03
+
+
+class Contender(NamedTuple):
+    line: int
+    processes: list[int]
+
+    def send(self, number: signal.Signals) -> None:
+        for process in self.processes:
+            os.kill(process, number)
+
+    def take_turn(self) -> list[float]:
+        self.send(signal.SIGCONT)
+        time.sleep(SECONDS_TO_CATCH_UP)
+        trips = rig.output(*AS_CLIENT, PEERS, "ask", REQUESTS_IN_A_TURN, stdin=self.line)
+        self.send(signal.SIGSTOP)
+        return list(map(float, trips.split()))
+
+
+def round_trips(rounds: int, contenders: Mapping[str, Contender]) -> dict[str, list[list[float]]]:
+    """Each round's trips. While one contender has its turn, the others are stopped."""
+    try:
+        for contender in contenders.values():
+            contender.take_turn()
+        turns = rig.alternate(rounds * TURNS, {name: one.take_turn for name, one in contenders.items()})
+    finally:
+        for contender in contenders.values():
+            contender.send(signal.SIGCONT)
+    return {
+        name: [[trip for turn in own[first : first + TURNS] for trip in turn] for first in range(0, len(own), TURNS)]
+        for name, own in turns.items()
+    }
+
+
+def peer(stack: contextlib.ExitStack, kind: str, place: Sequence[object], far_line: int | None = None) -> Contender:
+    unit, client = stack.enter_context(rig.terminal())
+    return Contender(client, [stack.enter_context(rig.running(*place, PEERS, kind, stdin=unit, stdout=far_line)).pid])
+
+
+def bridge(stack: contextlib.ExitStack, wheel: str, port: str = "", is_flooded: bool = False) -> Contender:
+    text = rig.full_bench().replace("address = 0x20", f"address = 0x20, {wheel}")
+    text = text.replace("baud = 115200", "baud = 115200, pacing = false").replace("[ports]", f"[ports]\n{port}")
+    bench = stack.enter_context(rig.bench(text))
+    processes = [bench.pid]
+    if is_flooded:
+        processes.append(stack.enter_context(rig.running("cp", "/dev/urandom", bench.folder / "ports/imu")).pid)
+    return Contender(stack.enter_context(bench.port("nsp")), processes)
+
+
+def reply(rounds: int) -> Iterator[Row]:
+    with contextlib.ExitStack() as stack:
+        contenders = {
+            "bare": peer(stack, "respond", AS_CONTENDER),
+            "ours": bridge(stack, "reply_delay = 0"),
+            "flooded": bridge(stack, "reply_delay = 0", is_flooded=True),
+            "nexosim": peer(stack, "nexosim-respond", AS_CONTENDER),
+        }
+        trips = round_trips(rounds, contenders)
+    for percent, most in [(50, 1.2), (99, 1.5)]:
+        of = {name: [percentile(one, percent) for one in trips[name]] for name in trips}
+        yield compare(f"request to reply, p{percent}", of["ours"], "bare responder", of["bare"], at_most=most)
+        yield compare("the same", of["ours"], "NeXosim", of["nexosim"], at_most=0.1)
+        yield compare("the same, with another port flooded", of["flooded"], "no flood", of["ours"])
+
+
+def forwarding(rounds: int) -> Iterator[Row]:
+    with contextlib.ExitStack() as stack:
+        # A real unit does not wait for the bridge's core, so it has the client's.
+        real_unit = partial(peer, stack, "respond", AS_CLIENT)
+        port = f'real = {{ kind = "uart", device = "{os.ttyname(real_unit().line)}" }}'
+        contenders = {
+            "direct": real_unit(),
+            "copy": peer(stack, "copy", AS_CONTENDER, real_unit().line),
+            "ours": bridge(stack, 'real_port = "real", mode = "real", on_release = "none"', port),
+        }
+        trips = round_trips(rounds, contenders)
+    ours, copy = (
+        [percentile(one, 50) - percentile(direct, 50) for one, direct in zip(trips[name], trips["direct"], strict=True)]
+        for name in ("ours", "copy")
+    )
+    yield compare("added by forwarding, p50", ours, "copy loop", copy, at_most=1.3)

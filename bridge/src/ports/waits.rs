@@ -1,0 +1,267 @@
+//! One epoll set for all that a thread waits on, so that a wait costs the same however many ports there are.
+//!
+//! Before each wait, drivers say what they want of their descriptors. Only a change takes a system call.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::ops::Deref;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use flatbridge_models::Time;
+use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
+};
+
+use crate::realtime::monotonic;
+
+/// Enough for every port to have all of its clients.
+const MOST_EVENTS: usize = 512;
+
+/// A descriptor, and what its set has been told of it. Closing it takes it out of the set.
+pub struct Watched<T> {
+    inner: T,
+    /// Atomic only so that a bell can be shared with the thread that rings it.
+    interest: AtomicU32,
+}
+
+impl<T> Watched<T> {
+    pub fn new(inner: T) -> Self {
+        Self { inner, interest: AtomicU32::new(0) }
+    }
+}
+
+impl<T> Deref for Watched<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.inner
+    }
+}
+
+impl<T: AsFd> AsFd for Watched<T> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inner.as_fd()
+    }
+}
+
+/// A bit for each owner that has something to attend to.
+pub type Owners = u128;
+/// The owner of the alarm.
+const NOBODY: u64 = Owners::BITS as u64 - 1;
+
+pub struct Waits {
+    set: OwnedFd,
+    /// A timer in the set, and the time that it is set for.
+    ///
+    /// Input leaves it running, whereas a timeout is cancelled, which reprograms the hardware before the reply can
+    /// go. PREEMPT_RT gets none, because there it would expire in a thread of low priority and a timeout does not.
+    alarm: Option<(OwnedFd, Time)>,
+    owner: usize,
+    /// Those that need no wait.
+    ready: Owners,
+    /// Those with a descriptor that the kernel had no room for. They are attended to after every wait.
+    unwatched: Owners,
+    is_forgetting: bool,
+    /// Whether to find even the input that is still on its way through the kernel, however long that takes.
+    pub is_thorough: bool,
+}
+
+impl Waits {
+    pub fn new() -> io::Result<Self> {
+        let is_preempt_rt = rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT");
+        Self::with_alarm(!is_preempt_rt)
+    }
+
+    fn with_alarm(has_alarm: bool) -> io::Result<Self> {
+        let (set, mut alarm) = (epoll::create(CreateFlags::CLOEXEC)?, None);
+        if has_alarm {
+            let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+            epoll::add(&set, &timer, EventData::new_u64(NOBODY), EventFlags::IN)?;
+            alarm = Some((timer, Time::ZERO));
+        }
+        Ok(Self { set, alarm, owner: 0, ready: 0, unwatched: 0, is_forgetting: false, is_thorough: false })
+    }
+
+    /// Says whose the descriptors are that follow.
+    pub fn of(&mut self, owner: usize) -> &mut Self {
+        self.owner = owner;
+        self
+    }
+
+    pub fn add(&mut self, fd: &Watched<impl AsFd>, readable: bool, writable: bool) {
+        self.watch(fd, flag(EventFlags::IN, readable) | flag(EventFlags::OUT, writable));
+    }
+
+    /// Linux hands input to a terminal from a worker thread of ordinary priority, and polling an empty terminal
+    /// waits for that thread: milliseconds, on a busy machine. So a terminal is watched for arrivals alone, wanted
+    /// or not, and its owner keeps track of what it has left unread.
+    pub fn add_terminal(
+        &mut self,
+        fd: &Watched<impl AsFd>,
+        readable: bool,
+        writable: bool,
+        has_unread: bool,
+    ) {
+        self.watch(fd, EventFlags::IN | EventFlags::ET | flag(EventFlags::OUT, writable));
+        if readable && !self.is_forgetting && (has_unread || self.is_thorough) {
+            // In a thorough wait only a terminal that really has input may count, or it would never be dry.
+            let has_input = !self.is_thorough || is_readable(fd.as_fd(), Duration::ZERO);
+            self.ready |= Owners::from(has_input) << self.owner;
+        }
+    }
+
+    /// Takes out what `list` adds, for descriptors that will be closed later or by another thread.
+    pub fn forget(&mut self, list: impl FnOnce(&mut Self)) {
+        self.is_forgetting = true;
+        list(self);
+        self.is_forgetting = false;
+    }
+
+    fn watch(&mut self, fd: &Watched<impl AsFd>, wanted: EventFlags) {
+        let (wanted, owner) = (flag(wanted, !self.is_forgetting), EventData::new_u64(self.owner as u64));
+        let outcome = match fd.interest.load(Ordering::Relaxed) {
+            interest if interest == wanted.bits() => return,
+            0 => epoll::add(&self.set, fd, owner, wanted),
+            // Even with no flags a hang-up would wake the loop, which could then not read to learn of it.
+            _ if wanted.is_empty() => epoll::delete(&self.set, fd),
+            _ => epoll::modify(&self.set, fd, owner, wanted),
+        };
+        match outcome {
+            Ok(()) => fd.interest.store(wanted.bits(), Ordering::Relaxed),
+            Err(_) => self.unwatched |= 1 << self.owner,
+        }
+    }
+
+    /// Sleeps until someone is ready, or until `deadline` on the monotonic clock. A signal may cut it short.
+    pub fn sleep_until(&mut self, deadline: Time) -> Owners {
+        let left = if self.ready == 0 { deadline - monotonic() } else { Duration::ZERO };
+        let mut ready = std::mem::take(&mut self.ready) | std::mem::take(&mut self.unwatched);
+        let is_alarm_set = !left.is_zero() && self.set_alarm(deadline);
+        // epoll's own timeout is in milliseconds before Linux 5.11.
+        if is_alarm_set || left.is_zero() || is_readable(self.set.as_fd(), left) {
+            let (mut room, timeout) = ([MaybeUninit::uninit(); MOST_EVENTS], Timespec::default());
+            if let Ok((events, _)) = epoll::wait(&self.set, &mut room, (!is_alarm_set).then_some(&timeout)) {
+                events.iter().for_each(|event| ready |= 1 << event.data.u64());
+            }
+        }
+        ready & !(1 << NOBODY)
+    }
+
+    fn set_alarm(&mut self, deadline: Time) -> bool {
+        let Some((timer, set_for)) = &mut self.alarm else { return false };
+        let once = Itimerspec { it_interval: Timespec::default(), it_value: timespec(deadline - Time::ZERO) };
+        if *set_for != deadline && timerfd_settime(timer, TimerfdTimerFlags::ABSTIME, &once).is_ok() {
+            *set_for = deadline;
+        }
+        *set_for == deadline
+    }
+}
+
+fn timespec(span: Duration) -> Timespec {
+    Timespec::try_from(span).unwrap_or_default()
+}
+
+fn flag(flags: EventFlags, is_set: bool) -> EventFlags {
+    if is_set { flags } else { EventFlags::empty() }
+}
+
+fn is_readable(fd: BorrowedFd, timeout: Duration) -> bool {
+    poll(&mut [PollFd::from_borrowed_fd(fd, PollFlags::IN)], Some(&timespec(timeout))) != Ok(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+    use crate::ports::{Health, Pty};
+
+    const NEVER: Time = Time(u64::MAX);
+
+    fn both_kinds() -> [Waits; 2] {
+        [true, false].map(|has_alarm| Waits::with_alarm(has_alarm).unwrap())
+    }
+
+    fn socket_with_input() -> (Watched<UnixStream>, UnixStream) {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        theirs.write_all(b"!").unwrap();
+        (Watched::new(ours), theirs)
+    }
+
+    #[test]
+    fn a_sleep_lasts_until_its_deadline_even_after_an_earlier_one_has_passed() {
+        for mut waits in both_kinds() {
+            for _ in 0..3 {
+                let deadline = monotonic() + Duration::from_millis(2);
+                assert_eq!(waits.sleep_until(deadline), 0);
+                assert!(monotonic() >= deadline);
+            }
+        }
+    }
+
+    #[test]
+    fn an_owner_is_ready_only_while_it_wants_what_is_there() {
+        for mut waits in both_kinds() {
+            let (socket, peer) = socket_with_input();
+            waits.of(70).add(&socket, true, false);
+            assert_eq!(waits.sleep_until(NEVER), 1 << 70);
+            drop(peer);
+            waits.of(70).add(&socket, false, false);
+            assert_eq!(
+                waits.sleep_until(Time::ZERO),
+                0,
+                "a hang-up that it cannot read must not spin the loop"
+            );
+            waits.of(70).add(&socket, true, false);
+            assert_eq!(waits.sleep_until(NEVER), 1 << 70);
+            waits.forget(|waits| waits.add(&socket, true, false));
+            assert_eq!(waits.sleep_until(Time::ZERO), 0);
+        }
+    }
+
+    #[test]
+    fn a_new_descriptor_with_a_closed_ones_number_is_watched() {
+        for mut waits in both_kinds() {
+            for owner in 0..3 {
+                let (socket, _peer) = socket_with_input();
+                waits.of(owner).add(&socket, true, false);
+                assert_ne!(waits.sleep_until(Time::ZERO) & 1 << owner, 0);
+            }
+        }
+    }
+
+    #[test]
+    fn a_descriptor_that_the_kernel_refuses_is_attended_to_after_every_wait() {
+        let (mut waits, file) = (Waits::new().unwrap(), std::fs::File::open("/dev/null").unwrap());
+        waits.of(3).add(&Watched::new(file), true, false);
+        assert_eq!(waits.sleep_until(Time::ZERO), 1 << 3);
+    }
+
+    #[test]
+    fn a_terminal_gives_all_of_one_arrival_however_late_and_in_however_many_reads() {
+        let link = std::env::temp_dir().join(format!("flatbridge-waits-{}", std::process::id()));
+        for mut waits in both_kinds() {
+            let (mut pty, health) = (Pty::create(&link).unwrap(), &mut Health::default());
+            let mut client = std::fs::File::options().write(true).open(&link).unwrap();
+            client.write_all(&[7; 100]).unwrap();
+            // This makes the kernel hand over, and takes the one announcement while no input is wanted.
+            assert!(is_readable(pty.descriptors()[0], Duration::from_secs(60)));
+            pty.waits(false, waits.of(0));
+            assert_eq!(waits.sleep_until(NEVER), 1);
+            pty.exchange(&mut [], health).unwrap();
+
+            let mut read = 0;
+            for _ in 0..4 {
+                pty.waits(true, waits.of(0));
+                assert_eq!(waits.sleep_until(Time::ZERO), 1);
+                read += pty.exchange(&mut [0; 32], health).unwrap();
+            }
+            assert_eq!(read, 100);
+        }
+    }
+}
