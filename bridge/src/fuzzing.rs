@@ -1,16 +1,20 @@
 //! What the targets in fuzz/ do with their input. Each must return, whatever it is given.
 
 use std::cell::RefCell;
+use std::io::Write;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use flatbridge_models::{BusKind, CanFrame, Direction, Fields, Frame, Registry, Rng, Time, Wire};
 
 use crate::config::{Bench, Settings, Source};
 use crate::engine::{Engine, Moment, Order, Truth};
+use crate::realtime::{Loop, Plan, Seat, link};
 use crate::record::export::{Export, Format};
 use crate::record::{Checkpoint, replay};
 use crate::scenario::Scenario;
 use crate::sys::heap_calls;
+use crate::{ports, run_folder};
 
 const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config");
 const BENCHES: [&str; 3] = ["full.toml", "payloads.toml", "pci.toml"];
@@ -108,8 +112,9 @@ pub fn commands(input: &[u8]) {
     });
 }
 
-/// The mirror, the ground link and slcan.
+/// The mirror, the ground link, slcan and the head of an HTTP request.
 pub fn packets(input: &[u8]) {
+    crate::web::judge_as_request(input);
     if let Ok((header, values)) = crate::mirror::Header::parse(input) {
         let mut engine =
             parse(&Source::new("bench.toml", "host.peer = 'host:1'")).expect("it is sound").engine;
@@ -123,6 +128,60 @@ pub fn packets(input: &[u8]) {
         command.line(crate::token::Token::new(&[7; 16]).as_ref()).ok();
     }
     crate::ports::SlcanParser::default().feed(input, |_| {});
+}
+
+const SOCKET_BENCH: &str = "
+    lockstep = { with = ['flight'], when_lost = 'wait' }
+    [ports]
+    spi.kind = 'spi'
+    i2c.kind = 'i2c'
+    line = { kind = 'gpio', direction = 'in' }
+    pci = { kind = 'pci', desk = 'spi' }
+    bell.kind = 'pci'
+    [units]
+    mag = { model = 'rm3100', port = 'spi' }
+    adc = { model = 'ads1115', port = 'i2c' }
+    timer = { model = 'pci-timer', port = 'pci', address = 0 }
+    memory = { model = 'pci-memory', port = 'pci', address = 1 }";
+
+/// The loop itself and its sockets: steps of a socket, a length and that many bytes. No bytes is a new client.
+pub fn sockets(mut steps: &[u8]) {
+    let Bench { settings, engine } = parse(&Source::new("bench.toml", SOCKET_BENCH)).expect("it is sound");
+    let folder = scratch("sockets");
+    std::fs::create_dir(&folder).expect("the temporary folder has room");
+    let open = |port| ports::open(&settings, engine.layout(), port, &folder).expect("it is virtual");
+    let drivers = (0..settings.ports.len()).map(open).collect();
+    let listener = run_folder::listen(&folder.join("seat")).expect("the folder is ours");
+    let seat = settings.lockstep.map(|lockstep| Seat::new(listener, lockstep.slice));
+    let plan = Plan { lockstep: settings.lockstep, seat, ..Plan::default() };
+    let mut bench = link::pair().and_then(|link| Loop::new(engine, drivers, link.1, plan)).expect("it opens");
+
+    let names = ["pci", "spi", "i2c", "line", "bell", "seat"];
+    let connect = |name| {
+        let client = run_folder::connect_socket(&folder.join(name)).expect("it listens");
+        client.set_nonblocking(true).map(|()| client).expect("it is open")
+    };
+    let mut clients = names.map(connect);
+    // Fewer than a listener's queue holds, so that connecting never blocks.
+    for _ in 0..100 {
+        let &[choice, length, ref rest @ ..] = steps else { break };
+        let (which, bytes);
+        (which, (bytes, steps)) =
+            (usize::from(choice) % names.len(), rest.split_at(rest.len().min(length.into())));
+        match bytes {
+            [] => clients[which] = connect(names[which]),
+            _ if choice == 0 => _ = clients[which].write(&ports::seal_pci_request(bytes)),
+            _ => _ = clients[which].write(bytes),
+        }
+        let before = heap_calls();
+        (0..4).try_for_each(|_| bench.pass_at_once()).expect("nothing that a client sends ends this bench");
+        assert_eq!(heap_calls(), before, "the loop used the heap");
+    }
+    std::fs::remove_dir_all(folder).ok();
+}
+
+fn scratch(name: &str) -> PathBuf {
+    std::env::temp_dir().join(format!("flatbridge-fuzz-{}-{name}", std::process::id()))
 }
 
 fn noise(length: usize) -> Vec<u8> {
@@ -160,8 +219,9 @@ pub fn benches(input: &[u8]) {
 
 /// A recording, or a checkpoint.
 pub fn recordings(input: &[u8]) {
-    Checkpoint::decode(input).ok();
-    let path = std::env::temp_dir().join(format!("flatbridge-fuzz-{}.mcap", std::process::id()));
+    let covered = &input[..input.len().saturating_sub(4)];
+    Checkpoint::decode(&[covered, &crc32fast::hash(covered).to_le_bytes()].concat()).ok();
+    let path = scratch("run.mcap");
     std::fs::write(&path, input).expect("the temporary folder has room");
     let until = Some(Time::ZERO + Duration::from_secs(3));
     let paths = vec![path.clone()];
@@ -178,11 +238,11 @@ pub fn recordings(input: &[u8]) {
 fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
     let folders = ["devices", "scenarios", "../tests/data/format1", "../fuzz/finds"];
     let files =
-        folders.iter().flat_map(|folder| std::fs::read_dir(format!("{CONFIG}/{folder}"))).flatten().flatten();
+        folders.iter().flat_map(|folder| std::fs::read_dir(format!("{CONFIG}/{folder}")).unwrap()).flatten();
     let inputs: Vec<_> = files.map(|file| std::fs::read(file.path()).unwrap()).chain([noise(3000)]).collect();
     assert!(inputs.len() > 15);
     for input in &inputs {
         wires(&input[..input.len().min(4096)]);
-        [commands, packets, devices, benches, recordings].iter().for_each(|target| target(input));
+        [commands, packets, sockets, devices, benches, recordings].iter().for_each(|target| target(input));
     }
 }

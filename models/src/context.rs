@@ -6,8 +6,8 @@ use core::time::Duration;
 
 use glam::DVec3;
 
+use crate::declaration::{Control, Input, Link, Timer};
 use crate::rng::Rng;
-use crate::setup::{Control, Input, Link, Timer};
 use crate::signal::{Scalar, Signal, SignalId, Signals};
 use crate::time::{Period, Time};
 

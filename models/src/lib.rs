@@ -20,6 +20,7 @@ extern crate alloc;
 mod bits;
 mod boards;
 mod context;
+mod declaration;
 mod devices;
 mod field;
 #[cfg(feature = "hal")]
@@ -47,6 +48,10 @@ mod wire;
 
 pub use bits::{Bits, Encoding};
 pub use context::{Action, Context, Outbox, SpinWatch, Wiring};
+pub use declaration::{
+    Control, ControlSpec, Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, PollStep,
+    Timer,
+};
 pub use field::{Field, Fields, Number, Stored, Value};
 pub use memory::Memory;
 pub use model::{Intent, Model};
@@ -56,10 +61,7 @@ pub use plant::thermal::Thermometer;
 pub use protocol::{Address, Damage, Direction, Framer, Protocol};
 pub use registry::{ModelType, Registry};
 pub use rng::Rng;
-pub use setup::{
-    Control, ControlSpec, Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, PollStep,
-    Setup, Timer,
-};
+pub use setup::Setup;
 pub use signal::{Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};
 pub use snapshot::{Snapshot, SnapshotError};
 pub use time::{Period, Time};

@@ -1,9 +1,9 @@
 //! The behaviour of a device.
 
 use crate::context::Context;
+use crate::declaration::{Control, Input, Link, Timer};
 use crate::field::Fields;
 use crate::memory::Memory;
-use crate::setup::{Control, Input, Link, Timer};
 use crate::snapshot::Snapshot;
 use crate::wire::Wire;
 

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use flatbridge_models::{Bus, BusKind, Registry};
 
 use super::board::Board;
-use super::port::{self, Backing, PortConfig};
+use super::port::{Backing, PortConfig};
+use super::port_table;
 use super::source::{Invalid, Report, Source, Span};
 use super::table::{Table, read_format};
 use super::unit::{self, Models, REAL_POWER, Site, Unit};
@@ -153,8 +154,8 @@ impl Bench {
         let shell_port = shell.read(report, |params| {
             let is_placed = params.has("connector") || params.has("device");
             let (connector, device) =
-                if is_placed { port::read_place(params, BusKind::Uart, &board) } else { (None, None) };
-            ShellPort { bus: port::read_serial_format(params), connector, device }
+                if is_placed { port_table::read_place(params, BusKind::Uart, &board) } else { (None, None) };
+            ShellPort { bus: port_table::read_serial_format(params), connector, device }
         });
 
         let has_host = !host.name.is_empty() || overrides.host.is_some();
@@ -169,7 +170,7 @@ impl Bench {
 
         let port_tables = ports.named_children(MOST_PORTS, &["shell"], report);
         let mut ports: Vec<_> =
-            port_tables.iter().filter_map(|table| port::read(table, &board, report)).collect();
+            port_tables.iter().filter_map(|table| port_table::read(table, &board, report)).collect();
         if ports.len() < port_tables.len() {
             return Err(report.invalid());
         }

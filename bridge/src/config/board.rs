@@ -5,7 +5,7 @@ use std::path::Path;
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, Params};
 
-use super::port::read_kind;
+use super::port_table::read_kind;
 use super::source::{Invalid, Report, Source};
 use super::table::{Table, read_format};
 

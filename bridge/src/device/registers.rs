@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use flatbridge_models::protocols::clocked::Whole;
-use flatbridge_models::{Address, BusKind, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
+use flatbridge_models::protocols::clocked::Transactions;
+use flatbridge_models::{BusKind, Direction, Fields, Frame, Value};
 
 use super::description::{Description, Statement};
 use super::layout::{Heard, Layout};
@@ -135,34 +135,16 @@ impl RegisterMap {
 
 pub struct RegisterBus(pub Arc<Description>, pub BusKind);
 
-impl Protocol for RegisterBus {
-    fn framing(&self) -> &str {
-        self.1.name()
+impl Transactions for RegisterBus {
+    fn bus(&self) -> BusKind {
+        self.1
     }
 
-    fn framer(&self, _: Direction) -> Box<dyn Framer> {
-        Box::new(Whole)
-    }
-
-    fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {
-        wire(Wire::Bytes(frame));
-    }
-
-    fn address(&self, _: &[u8], _: Direction) -> Address {
-        Address::Everyone
-    }
-
-    fn expects_reply(&self, written: &[u8]) -> bool {
+    fn only_reads(&self, written: &[u8]) -> bool {
         self.0.registers.head(self.1, written).is_none_or(|head| head.is_read)
     }
 
-    fn answers(&self, _: &[u8], _: &[u8]) -> bool {
-        true
-    }
-
-    fn repair(&self, _: &mut [u8], _: Direction) {}
-
-    fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+    fn describe(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
         let map = &self.0.registers;
         let Some(head) = map.head(self.1, frame).filter(|_| direction == Direction::ToUnit) else {
             return fields.rest(frame);
@@ -172,7 +154,7 @@ impl Protocol for RegisterBus {
         map.decode(head.at, if head.is_read { &[] } else { head.data }, fields);
     }
 
-    fn decode_reply(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
+    fn describe_reply(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
         let map = &self.0.registers;
         let skipped = if self.1 == BusKind::Spi { map.pointer } else { 0 };
         match map.head(self.1, request).filter(|head| head.is_read).zip(reply.get(skipped..)) {

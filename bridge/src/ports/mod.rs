@@ -28,6 +28,8 @@ pub use can::{inspect_interface, slcan_setup};
 pub use clocked::{Controller, MOST_BYTES as MOST_TRANSFER_BYTES};
 pub use gpio::find_line;
 pub use loopback::Loopback;
+#[cfg(feature = "fuzzing")]
+pub use pci::seal_request as seal_pci_request;
 pub use pty::Pty;
 pub use stream::Stream;
 pub use uart::serial_builder;

@@ -164,6 +164,14 @@ impl Loop {
         }
     }
 
+    /// One pass, with no sleep before it.
+    #[cfg(feature = "fuzzing")]
+    pub fn pass_at_once(&mut self) -> Result<(), End> {
+        self.sleep = Some(Duration::ZERO);
+        let ready = self.wait();
+        self.pass(ready)
+    }
+
     pub fn engine(&mut self) -> &mut Engine {
         &mut self.engine
     }

@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use hyper::StatusCode;
 use hyper::header::{self, HeaderName};
+use hyper::{Request, StatusCode};
 
-use super::{Request, Response, WebConfig, reject, respond};
+use super::{Response, WebConfig, reject, respond};
 use crate::token::Token;
 
 const ASK_FOR_TOKEN: &str = "<!doctype html><title>flatbridge</title><meta name=viewport content='width=device-width'>\
@@ -20,7 +20,7 @@ pub fn own_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().to_lowercase()
 }
 
-fn value(request: &Request, name: HeaderName) -> Option<&str> {
+fn value<B>(request: &Request<B>, name: HeaderName) -> Option<&str> {
     request.headers().get(name).map(|value| value.to_str().unwrap_or("?"))
 }
 
@@ -59,7 +59,7 @@ impl Access {
         }
     }
 
-    pub fn turn_away(&self, request: &Request) -> Option<Response> {
+    pub fn turn_away<B>(&self, request: &Request<B>) -> Option<Response> {
         let host = value(request, header::HOST).unwrap_or_default().to_lowercase();
         let is_same_site = |origin: &str| {
             origin.split_once("://").is_some_and(|(_, origin)| origin.eq_ignore_ascii_case(&host))
@@ -111,4 +111,19 @@ impl Access {
             )),
         }
     }
+}
+
+/// Takes lines as an address, and then as each header that we read.
+#[cfg(feature = "fuzzing")]
+pub fn judge_as_request(lines: &[u8]) {
+    let mut lines = lines.split(|&byte| byte == b'\n');
+    let request = Request::get(lines.next().unwrap_or_default());
+    let headers =
+        [header::HOST, header::ORIGIN, header::COOKIE, header::AUTHORIZATION].into_iter().zip(lines);
+    let Ok(request) = headers.fold(request, |request, (name, value)| request.header(name, value)).body(())
+    else {
+        return;
+    };
+    let access = Access { token: Token::new(&[0xF7; 16]), names: Vec::new() };
+    access.turn_away(&request);
 }

@@ -23,6 +23,8 @@ use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::access::Access;
+#[cfg(feature = "fuzzing")]
+pub use self::access::judge_as_request;
 use crate::control::{self, Handle, LONGEST_LINE, Refusal};
 
 const USUAL_PORT: u16 = 8642;

@@ -132,12 +132,7 @@ impl Model for NspWheel {
         let Some(request) = Message::parse(frame) else { return };
         let mut data = Frame::new();
         let outcome = self.execute(cx, &request, &mut data);
-        if request.polls() {
-            cx.reply(link, &request.reply(outcome.map(|()| &*data)));
-        }
-        if request.is_reset() {
-            cx.reboot_after_replying();
-        }
+        request.conclude(cx, link, outcome.map(|()| &*data));
     }
 
     fn adopt(&mut self, cx: &mut Context) {

@@ -261,12 +261,7 @@ impl Model for St16 {
         }
         let mut data = Frame::new();
         let outcome = self.execute(cx, &request, &mut data);
-        if request.polls() {
-            cx.reply(link, &request.reply(outcome.map(|()| &*data)));
-        }
-        if request.is_reset() {
-            cx.reboot_after_replying();
-        }
+        request.conclude(cx, link, outcome.map(|()| &*data));
     }
 
     fn timer(&mut self, cx: &mut Context, _: Timer) {

@@ -78,9 +78,23 @@ impl Framer for Whole {
     }
 }
 
-impl Protocol for Clocked {
+/// What is left to say of a [`Protocol`] when the bus itself frames, addresses and pairs, and there is no checksum.
+pub trait Transactions: Send + Sync {
+    fn bus(&self) -> BusKind;
+
+    /// Whether writing this changes nothing in the unit.
+    fn only_reads(&self, written: &[u8]) -> bool;
+
+    fn describe(&self, frame: &[u8], direction: Direction, fields: &mut Fields);
+
+    fn describe_reply(&self, _request: &[u8], reply: &[u8], fields: &mut Fields) {
+        self.describe(reply, Direction::FromUnit, fields);
+    }
+}
+
+impl<T: Transactions> Protocol for T {
     fn framing(&self) -> &str {
-        self.bus.name()
+        self.bus().name()
     }
 
     fn framer(&self, _: Direction) -> Box<dyn Framer> {
@@ -96,11 +110,7 @@ impl Protocol for Clocked {
     }
 
     fn expects_reply(&self, written: &[u8]) -> bool {
-        match (self.layout, written) {
-            (_, []) | (Layout::Registers(_), [_]) | (Layout::PolledRegisters(_), _) => true,
-            (Layout::Registers(_), [first, ..]) => self.bus == BusKind::Spi && first & READ != 0,
-            (Layout::Commands { changes, .. }, &[command, ..]) => !changes(command),
-        }
+        self.only_reads(written)
     }
 
     fn answers(&self, _: &[u8], _: &[u8]) -> bool {
@@ -110,6 +120,28 @@ impl Protocol for Clocked {
     fn repair(&self, _: &mut [u8], _: Direction) {}
 
     fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+        self.describe(frame, direction, fields);
+    }
+
+    fn decode_reply(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
+        self.describe_reply(request, reply, fields);
+    }
+}
+
+impl Transactions for Clocked {
+    fn bus(&self) -> BusKind {
+        self.bus
+    }
+
+    fn only_reads(&self, written: &[u8]) -> bool {
+        match (self.layout, written) {
+            (_, []) | (Layout::Registers(_), [_]) | (Layout::PolledRegisters(_), _) => true,
+            (Layout::Registers(_), [first, ..]) => self.bus == BusKind::Spi && first & READ != 0,
+            (Layout::Commands { changes, .. }, &[command, ..]) => !changes(command),
+        }
+    }
+
+    fn describe(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
         match (self.layout, direction, frame) {
             (Layout::Commands { decode, .. }, ..) => decode(frame, direction, fields),
             (

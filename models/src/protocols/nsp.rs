@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clocked::{Names, name_of};
 use super::slip;
-use crate::{Address, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
+use crate::{Address, Context, Damage, Direction, Fields, Frame, Framer, Link, Protocol, Value, Wire};
 
 pub const PING: u8 = 0x00;
 pub const INIT: u8 = 0x01;
@@ -79,6 +79,16 @@ impl<'a> Message<'a> {
     /// The reply that carries `data`, or a refusal, which echoes the request's data.
     pub fn reply(&self, data: Option<&[u8]>) -> Frame {
         self.reply_part(data, true)
+    }
+
+    /// Does what a unit does once it has carried this request out, or with no `data` has refused it.
+    pub(crate) fn conclude(&self, cx: &mut Context, link: Link, data: Option<&[u8]>) {
+        if self.polls() {
+            cx.reply(link, &self.reply(data));
+        }
+        if self.is_reset() {
+            cx.reboot_after_replying();
+        }
     }
 
     /// One message of a reply that may have several.

@@ -7,10 +7,8 @@
 //! | fetching its next DMA burst | operation | [`Burst`], and data if they are for the host |
 //! | giving it a burst that it asked for | operation, data | |
 
-use alloc::boxed::Box;
-
-use super::clocked::Whole;
-use crate::{Address, Direction, Fields, Framer, Protocol, Value, Wire};
+use super::clocked::Transactions;
+use crate::{BusKind, Direction, Fields, Value};
 
 pub const CONFIG_READ: u8 = 1;
 pub const CONFIG_WRITE: u8 = 2;
@@ -58,34 +56,16 @@ pub fn word(bytes: &[u8]) -> Option<u32> {
 /// With the names of a board's registers, by their offsets.
 pub struct Pci(pub fn(u32) -> Option<&'static str>);
 
-impl Protocol for Pci {
-    fn framing(&self) -> &str {
-        "pci"
+impl Transactions for Pci {
+    fn bus(&self) -> BusKind {
+        BusKind::Pci
     }
 
-    fn framer(&self, _: Direction) -> Box<dyn Framer> {
-        Box::new(Whole)
-    }
-
-    fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {
-        wire(Wire::Bytes(frame));
-    }
-
-    fn address(&self, _: &[u8], _: Direction) -> Address {
-        Address::Everyone
-    }
-
-    fn expects_reply(&self, written: &[u8]) -> bool {
+    fn only_reads(&self, written: &[u8]) -> bool {
         matches!(written.first(), Some(&(CONFIG_READ | READ | DMA_FETCH)))
     }
 
-    fn answers(&self, _: &[u8], _: &[u8]) -> bool {
-        true
-    }
-
-    fn repair(&self, _: &mut [u8], _: Direction) {}
-
-    fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+    fn describe(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
         let names = ["CONFIG_READ", "CONFIG_WRITE", "READ", "WRITE", "DMA_FETCH", "DMA_GIVE"];
         match (direction, frame, Burst::parse(frame)) {
             (Direction::ToUnit, &[operation @ CONFIG_READ..=DMA_GIVE, ref rest @ ..], _) => {

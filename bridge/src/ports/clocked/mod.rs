@@ -18,6 +18,8 @@ pub use controller::Controller;
 pub use i2c_target::{I2cTarget, remove_backends};
 pub use spi_target::SpiTarget;
 pub use virtual_target::VirtualTarget;
+#[cfg(feature = "fuzzing")]
+pub use virtual_target::encode_request;
 pub use worker::{Desk, Worker};
 
 use crate::engine::Layout;

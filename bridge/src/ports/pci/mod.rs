@@ -36,3 +36,12 @@ pub fn open(
         }
     })
 }
+
+/// What a client of a virtual SPI port sends for a request that begins with `start`, and passes its check.
+#[cfg(feature = "fuzzing")]
+pub fn seal_request(start: &[u8]) -> Vec<u8> {
+    let mut frame = start.to_vec();
+    frame.resize(tunnel::FRAME - 4, 0);
+    frame.extend(crc32fast::hash(&frame).to_le_bytes());
+    super::clocked::encode_request(0, &frame, 0)
+}
