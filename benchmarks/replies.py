@@ -14,7 +14,8 @@ from rows import Row, compare, percentile
 
 # The machine's speed drifts within seconds, so a round is many short turns.
 TURNS, REQUESTS_IN_A_TURN = 20, 100
-SECONDS_TO_CATCH_UP = 0.03
+# These come first in each turn, and are not counted.
+SECONDS_TO_CATCH_UP, REQUESTS_TO_WARM_UP = 0.03, 5
 
 
 class Contender(NamedTuple):
@@ -28,16 +29,16 @@ class Contender(NamedTuple):
     def take_turn(self) -> list[float]:
         self.send(signal.SIGCONT)
         time.sleep(SECONDS_TO_CATCH_UP)
-        trips = rig.output(*AS_CLIENT, PEERS, "ask", REQUESTS_IN_A_TURN, stdin=self.line)
+        trips = rig.output(*AS_CLIENT, PEERS, "ask", REQUESTS_TO_WARM_UP + REQUESTS_IN_A_TURN, stdin=self.line)
         self.send(signal.SIGSTOP)
-        return list(map(float, trips.split()))
+        return list(map(float, trips.split()[REQUESTS_TO_WARM_UP:]))
 
 
 def round_trips(rounds: int, contenders: Mapping[str, Contender]) -> dict[str, list[list[float]]]:
     """Each round's trips. While one contender has its turn, the others are stopped."""
     try:
         for contender in contenders.values():
-            contender.take_turn()
+            contender.send(signal.SIGSTOP)
         turns = rig.alternate(rounds * TURNS, {name: one.take_turn for name, one in contenders.items()})
     finally:
         for contender in contenders.values():

@@ -1,4 +1,4 @@
-"""Starts the contenders, all with the same priority and on the same core."""
+"""Starts the contenders. Those that go by the wall clock get the same priority and the same core."""
 
 import contextlib
 import os

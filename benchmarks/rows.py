@@ -1,5 +1,6 @@
 """A line of the table."""
 
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -32,7 +33,9 @@ def compare(
     at_least: float | None = None,
 ) -> Row:
     """Takes a figure from each round. The ratio is the median of the rounds' own, and is shown with their range."""
-    ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
+    # Noise can take a difference to zero or below, and such a round must not count in our favour.
+    worst = math.inf if at_least is None else 0
+    ratios = [one / other if min(one, other) > 0 else worst for one, other in zip(ours, theirs, strict=True)]
     ratio, goal, verdict = statistics.median(ratios), "", ""
     if at_most is not None:
         goal, verdict = f"≤ {at_most}", judge(ratio <= at_most)

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+import memory
 import replies
 import rig
 import throughput
@@ -20,7 +21,7 @@ MEASURES = {
     "engine": throughput.engine,
     "plant": throughput.plant,
     "scale": throughput.scale,
-    "memory": ticking.memory,
+    "memory": memory.resident,
 }
 
 

@@ -52,12 +52,15 @@ def read_some(port):
 
 def converse(port, is_over, request, answer, window):
     """Returns once every request has had its answer."""
-    asked, answered, rest = 0, 0, b""
+    asked, answered, rest, answered_at = 0, 0, b"", time.monotonic()
     while not is_over.is_set() or answered < asked:
         more = 0 if is_over.is_set() else window - (asked - answered)
         asked += port.write(request * more) // len(request)
         *before_answers, rest = (rest + read_some(port)).split(answer)
         answered, rest = answered + len(before_answers), rest[-len(answer) :]
+        answered_at = time.monotonic() if before_answers else answered_at
+        assert answered <= asked, "an answer came twice"
+        assert time.monotonic() < answered_at + PATIENCE, f"{asked - answered} requests have no answer"
         time.sleep(0.002)
     return answered
 
@@ -89,7 +92,8 @@ def visit_dashboard(bench, _):
 def visit_as_host(bench, address):
     with Mirror(address) as mirror, Control(bench.folder) as control:
         truth = {"plant.rate.x": 0.01, "plant.rate.y": 0, "plant.rate.z": 0}
-        wait_until(lambda: mirror.answer(mirror.receive(PATIENCE), truth) or control.status()["host"] == "connected")
+        before = control.get("host.received")
+        wait_until(lambda: mirror.answer(mirror.receive(PATIENCE), truth) or control.get("host.received") > before)
 
 
 def clock_offset(control):
@@ -134,7 +138,7 @@ def test_saturated_buses_and_visitors_lose_no_request_time_memory_or_descriptor(
 
     wait_until(lambda: descriptors(bench) <= open_files)
     wait_until(lambda: abs(clock_offset(control) - offset) < 0.005)
-    assert (min(answers.values()) > 0, growth < 4 * MEGABYTE) == (True, True)
+    assert growth < 2 * MEGABYTE
     assert [ports[name]["unanswered"] + ports[name]["overflows"] for name in DIALOGUES] == [0, 0, 0]
     loads = {name: round(port["load"], 2) for name, port in ports.items() if port["load"] is not None}
     print(f"\n{answers=} {loads=} {visits=} {memory=} {growth=} drift={clock_offset(control) - offset:.6f}")
@@ -177,8 +181,11 @@ def test_a_flood_clients_that_never_read_and_a_stop_cost_another_port_no_answer(
     wheels, flooded = bench.open("nsp"), bench.open("gnss")
     os.set_blocking(flooded.fileno(), False)
     bench.open("imu")
-    bench.open("shell").write(b"dump imu\r")
-    bench.socket("control.sock").sendall(b"dump imu\n")
+    shell, socket = bench.open("shell"), bench.socket("control.sock")
+    shell.write(b"dump imu\r")
+    socket.sendall(b"dump imu\n")
+    for deaf_from_now in (shell, socket):
+        read_until(deaf_from_now, b"rate.x")
     for turn in range(5000 if is_full_length else 300):
         flooded.write(chance.randbytes(8192))
         assert exchange(wheels, PING) == PING_REPLY

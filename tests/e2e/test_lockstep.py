@@ -1,6 +1,7 @@
 """Taking turns with flight software and with a host."""
 
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -130,6 +131,16 @@ def test_lost_flight_software_ends_the_run_and_is_named(start, last_words, messa
     turns.close() if last_words is None else turns.sendall(last_words)
     assert bench.process.wait(PATIENCE) == 1
     assert re.search(f"error: at 0.000 s the flight software .*{message}", bench.errors())
+
+
+def test_a_turn_that_ended_while_the_bridge_was_stopped_is_not_taken_for_silence(start):
+    bench = start("[lockstep]\nwith = 'flight'\npatience = '5 s'" + WHEEL)
+    turns = bench.socket("lockstep.sock")
+    read_until(turns, b"go 0\n")
+    with bench.frozen():
+        turns.sendall(b"done\n")
+        time.sleep(5.1)
+    assert read_until(turns, b"\n") == b"go 10000000\n"
 
 
 @pytest.mark.parametrize("policy", ["wait", "continue"])

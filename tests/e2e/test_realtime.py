@@ -1,5 +1,6 @@
 import os
 import resource
+import select
 import shutil
 import signal
 import socket
@@ -7,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import BINARY, PATIENCE, wait_until
+from harness import BINARY, PATIENCE, read_until, wait_until
 from wire import PING, PING_REPLY, WHEEL, exchange
 
 IMU = '[ports.imu]\nkind = "uart"\n[units.imu]\nmodel = "stim300"\nport = "imu"\nboot_time = 0\n'
@@ -95,6 +96,23 @@ def test_without_privileges_it_runs_and_says_once_what_is_missing(start):
     bench = start("[realtime]\ncpu = 1000\n" + WHEEL, launcher=[*drop_root, BINARY], preexec_fn=forbid).booted()
     assert exchange(bench.serial("wheels"), PING) == PING_REPLY
     assert [bench.errors().count(advice) for advice in ("rtprio 60", "memlock unlimited", "CPU 1000")] == [1, 1, 1]
+
+
+def test_with_no_descriptor_to_spare_the_loop_still_sleeps_and_takes_a_client_later(start):
+    bench = start('[ports.line]\nkind = "gpio"\ndirection = "out"')
+    pid = bench.process.pid
+    thread = next(task for task in Path(f"/proc/{pid}/task").iterdir() if (task / "comm").read_text() == "realtime\n")
+
+    def sleeps():
+        return int((thread / "status").read_text().split("\nvoluntary_ctxt_switches:")[1].split()[0])
+
+    _, hard_limit = limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, hard_limit))
+    client, before = bench.socket("ports/line"), sleeps()
+    wait_until(lambda: sleeps() > before + 100)
+    assert select.select([client], [], [], 0)[0] == []
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+    assert read_until(client, b"\n") == b"0 0\n"
 
 
 def test_systemd_is_told_of_readiness_and_progress(start):

@@ -28,7 +28,6 @@ const REMEMBERED: usize = 256;
 const LOSS_MEMORY: u64 = 100;
 const RESEND_INTERVAL: Duration = Duration::from_millis(10);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
-const LIST_CHECKSUM: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
 
 pub struct MirrorConfig {
     pub peer: String,
@@ -94,7 +93,7 @@ impl Mirror {
             kind: Kind::Values,
             awaits_answer: false,
             count: outs.len() as u16,
-            list: LIST_CHECKSUM.checksum(signals.as_bytes()),
+            list: crc32fast::hash(signals.as_bytes()),
             session: std::hash::RandomState::new().hash_one(std::process::id()) as u32,
             sequence: 0,
             echo: 0,

@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
+use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 
 use super::stream::Stream;
@@ -12,27 +13,52 @@ use crate::run_folder;
 
 const MOST_CLIENTS: usize = 4;
 
+pub struct Listener {
+    socket: Watched<UnixListener>,
+    /// With no descriptor to spare it stays readable, and waiting on it would spin the loop.
+    is_failing: bool,
+}
+
+impl Listener {
+    pub fn new(socket: UnixListener) -> Self {
+        Self { socket: Watched::new(socket), is_failing: false }
+    }
+
+    pub fn waits(&self, has_room: bool, waits: &mut Waits) {
+        waits.add(&self.socket, has_room && !self.is_failing, false);
+        if self.is_failing {
+            waits.retry();
+        }
+    }
+
+    pub fn accept(&mut self) -> Option<Stream> {
+        let accepted = accept_with(&self.socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC);
+        self.is_failing = !matches!(accepted, Ok(_) | Err(Errno::AGAIN));
+        accepted.ok().map(Stream::new)
+    }
+}
+
 pub struct Clients<T> {
-    listener: Watched<UnixListener>,
+    listener: Listener,
     pub connected: heapless::Vec<(Stream, T), MOST_CLIENTS>,
 }
 
 impl<T: Default> Clients<T> {
     pub fn listen(path: &Path) -> io::Result<Self> {
-        Ok(Self { listener: Watched::new(run_folder::listen(path)?), connected: heapless::Vec::new() })
+        Ok(Self { listener: Listener::new(run_folder::listen(path)?), connected: heapless::Vec::new() })
     }
 
     /// One client too many waits in the kernel until another has left.
     pub fn waits(&self, wants_input: impl Fn(&Stream, &T) -> bool, waits: &mut Waits) {
-        waits.add(&self.listener, !self.connected.is_full(), false);
+        self.listener.waits(!self.connected.is_full(), waits);
         self.connected.iter().for_each(|(stream, state)| stream.waits(wants_input(stream, state), waits));
     }
 
     pub fn accept(&mut self) {
         if !self.connected.is_full()
-            && let Ok(fd) = accept_with(&self.listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)
+            && let Some(stream) = self.listener.accept()
         {
-            self.connected.push((Stream::new(fd), T::default())).ok();
+            self.connected.push((stream, T::default())).ok();
         }
     }
 

@@ -25,6 +25,7 @@ use rustix::io::Errno;
 #[cfg(feature = "fuzzing")]
 pub use can::slcan::Parser as SlcanParser;
 pub use can::{inspect_interface, slcan_setup};
+pub use clients::Listener;
 pub use clocked::{Controller, MOST_BYTES as MOST_TRANSFER_BYTES};
 pub use gpio::find_line;
 pub use loopback::Loopback;

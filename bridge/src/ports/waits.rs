@@ -1,17 +1,18 @@
-//! One epoll set for all that a thread waits on, so that a wait costs the same however many ports there are.
-//!
-//! Before each wait, drivers say what they want of their descriptors. Only a change takes a system call.
+//! One epoll set for all that a thread waits on, so that a wait by the wall clock costs the same however many ports
+//! there are. Before each wait, drivers say what they want of their descriptors, and the kernel is told of changes.
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use flatbridge_models::Time;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
@@ -20,21 +21,30 @@ use crate::realtime::monotonic;
 
 /// Enough for every port to have all of its clients.
 const MOST_EVENTS: usize = 512;
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
-/// A descriptor, and what its set has been told of it. Closing it takes it out of the set.
-pub struct Watched<T> {
+/// A descriptor, and what its set has been told of it.
+pub struct Watched<T: AsFd> {
     inner: T,
-    /// Atomic only so that a bell can be shared with the thread that rings it.
+    /// These are thread-safe only so that a bell can be shared with the thread that rings it.
     interest: AtomicU32,
+    set: OnceLock<Arc<OwnedFd>>,
 }
 
-impl<T> Watched<T> {
+impl<T: AsFd> Watched<T> {
     pub fn new(inner: T) -> Self {
-        Self { inner, interest: AtomicU32::new(0) }
+        Self { inner, interest: AtomicU32::new(0), set: OnceLock::new() }
     }
 }
 
-impl<T> Deref for Watched<T> {
+impl<T: AsFd> Drop for Watched<T> {
+    /// Closing alone would leave it in the set while a child that is being started has a copy.
+    fn drop(&mut self) {
+        self.set.get().map(|set| epoll::delete(set, &self.inner));
+    }
+}
+
+impl<T: AsFd> Deref for Watched<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -54,7 +64,7 @@ pub type Owners = u128;
 const NOBODY: u64 = Owners::BITS as u64 - 1;
 
 pub struct Waits {
-    set: OwnedFd,
+    set: Arc<OwnedFd>,
     /// A timer in the set, and the time that it is set for.
     ///
     /// Input leaves it running, whereas a timeout is cancelled, which reprograms the hardware before the reply can
@@ -63,8 +73,9 @@ pub struct Waits {
     owner: usize,
     /// Those that need no wait.
     ready: Owners,
-    /// Those with a descriptor that the kernel had no room for. They are attended to after every wait.
-    unwatched: Owners,
+    /// Those that have failed at something that gives no event when it may work again, and their next turn.
+    retrying: Owners,
+    retry_at: Time,
     is_forgetting: bool,
     /// Whether to find even the input that is still on its way through the kernel, however long that takes.
     pub is_thorough: bool,
@@ -72,8 +83,7 @@ pub struct Waits {
 
 impl Waits {
     pub fn new() -> io::Result<Self> {
-        let is_preempt_rt = rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT");
-        Self::with_alarm(!is_preempt_rt)
+        Self::with_alarm(!rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT"))
     }
 
     fn with_alarm(has_alarm: bool) -> io::Result<Self> {
@@ -83,7 +93,16 @@ impl Waits {
             epoll::add(&set, &timer, EventData::new_u64(NOBODY), EventFlags::IN)?;
             alarm = Some((timer, Time::ZERO));
         }
-        Ok(Self { set, alarm, owner: 0, ready: 0, unwatched: 0, is_forgetting: false, is_thorough: false })
+        Ok(Self {
+            set: set.into(),
+            alarm,
+            owner: 0,
+            ready: 0,
+            retrying: 0,
+            retry_at: Time::ZERO,
+            is_forgetting: false,
+            is_thorough: false,
+        })
     }
 
     /// Says whose the descriptors are that follow.
@@ -114,7 +133,12 @@ impl Waits {
         }
     }
 
-    /// Takes out what `list` adds, for descriptors that will be closed later or by another thread.
+    /// Makes the owner ready before long, whatever its descriptors do.
+    pub fn retry(&mut self) {
+        self.retrying |= 1 << self.owner;
+    }
+
+    /// Takes out what `list` adds, for descriptors that will be dropped later or by another thread.
     pub fn forget(&mut self, list: impl FnOnce(&mut Self)) {
         self.is_forgetting = true;
         list(self);
@@ -125,28 +149,37 @@ impl Waits {
         let (wanted, owner) = (flag(wanted, !self.is_forgetting), EventData::new_u64(self.owner as u64));
         let outcome = match fd.interest.load(Ordering::Relaxed) {
             interest if interest == wanted.bits() => return,
-            0 => epoll::add(&self.set, fd, owner, wanted),
+            0 => epoll::add(fd.set.get_or_init(|| self.set.clone()), fd, owner, wanted),
             // Even with no flags a hang-up would wake the loop, which could then not read to learn of it.
             _ if wanted.is_empty() => epoll::delete(&self.set, fd),
             _ => epoll::modify(&self.set, fd, owner, wanted),
         };
         match outcome {
             Ok(()) => fd.interest.store(wanted.bits(), Ordering::Relaxed),
-            Err(_) => self.unwatched |= 1 << self.owner,
+            Err(_) => self.retry(),
         }
     }
 
     /// Sleeps until someone is ready, or until `deadline` on the monotonic clock. A signal may cut it short.
-    pub fn sleep_until(&mut self, deadline: Time) -> Owners {
-        let left = if self.ready == 0 { deadline - monotonic() } else { Duration::ZERO };
-        let mut ready = std::mem::take(&mut self.ready) | std::mem::take(&mut self.unwatched);
+    pub fn sleep_until(&mut self, mut deadline: Time) -> Owners {
+        let (now, mut ready) = (monotonic(), std::mem::take(&mut self.ready));
+        match std::mem::take(&mut self.retrying) {
+            0 => {}
+            _ if now < self.retry_at => deadline = deadline.min(self.retry_at),
+            retrying => (ready, self.retry_at) = (ready | retrying, now + RETRY_INTERVAL),
+        }
+        let left = if ready == 0 { deadline - now } else { Duration::ZERO };
         let is_alarm_set = !left.is_zero() && self.set_alarm(deadline);
         // epoll's own timeout is in milliseconds before Linux 5.11.
         if is_alarm_set || left.is_zero() || is_readable(self.set.as_fd(), left) {
             let (mut room, timeout) = ([MaybeUninit::uninit(); MOST_EVENTS], Timespec::default());
-            if let Ok((events, _)) = epoll::wait(&self.set, &mut room, (!is_alarm_set).then_some(&timeout)) {
+            // SIGSTOP fails the call, and what came meanwhile must be known before anyone is judged late.
+            retry_on_intr(|| {
+                let (events, _) = epoll::wait(&self.set, &mut room, (!is_alarm_set).then_some(&timeout))?;
                 events.iter().for_each(|event| ready |= 1 << event.data.u64());
-            }
+                Ok(())
+            })
+            .ok();
         }
         ready & !(1 << NOBODY)
     }
@@ -225,21 +258,26 @@ mod tests {
     }
 
     #[test]
-    fn a_new_descriptor_with_a_closed_ones_number_is_watched() {
+    fn a_dropped_descriptor_is_not_watched_even_if_a_copy_lives_on() {
         for mut waits in both_kinds() {
-            for owner in 0..3 {
-                let (socket, _peer) = socket_with_input();
-                waits.of(owner).add(&socket, true, false);
-                assert_ne!(waits.sleep_until(Time::ZERO) & 1 << owner, 0);
-            }
+            let (socket, _peer) = socket_with_input();
+            let _copy = socket.try_clone().unwrap();
+            waits.add(&socket, true, false);
+            drop(socket);
+            assert_eq!(waits.sleep_until(Time::ZERO), 0);
         }
     }
 
     #[test]
-    fn a_descriptor_that_the_kernel_refuses_is_attended_to_after_every_wait() {
-        let (mut waits, file) = (Waits::new().unwrap(), std::fs::File::open("/dev/null").unwrap());
-        waits.of(3).add(&Watched::new(file), true, false);
-        assert_eq!(waits.sleep_until(Time::ZERO), 1 << 3);
+    fn a_descriptor_that_the_kernel_refuses_is_attended_to_at_intervals() {
+        let (mut waits, file) =
+            (Waits::new().unwrap(), Watched::new(std::fs::File::open("/dev/null").unwrap()));
+        let (began, mut turns) = (monotonic(), 0);
+        while turns < 3 {
+            waits.of(3).add(&file, true, false);
+            turns += waits.sleep_until(NEVER) >> 3;
+        }
+        assert!(monotonic() - began >= 2 * RETRY_INTERVAL);
     }
 
     #[test]

@@ -10,10 +10,9 @@ use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
 use flatbridge_models::{Period, Time};
-use rustix::net::{SocketFlags, accept_with};
 
 use super::pace::NEVER;
-use crate::ports::{Stream, Waits, Watched};
+use crate::ports::{Listener, Stream, Waits};
 use crate::text::digits;
 
 const LONGEST_LINE: usize = 32;
@@ -47,7 +46,7 @@ pub enum Turn {
 }
 
 pub struct Seat {
-    listener: Watched<UnixListener>,
+    listener: Listener,
     client: Option<Stream>,
     line: heapless::Vec<u8, LONGEST_LINE>,
     slice: Period,
@@ -62,7 +61,7 @@ pub struct Seat {
 impl Seat {
     pub fn new(listener: UnixListener, slice: Period) -> Self {
         Self {
-            listener: Watched::new(listener),
+            listener: Listener::new(listener),
             client: None,
             line: heapless::Vec::new(),
             slice,
@@ -74,7 +73,7 @@ impl Seat {
     }
 
     pub fn waits(&self, waits: &mut Waits) {
-        waits.add(&self.listener, true, false);
+        self.listener.waits(true, waits);
         self.client.iter().for_each(|client| client.waits(true, waits));
     }
 
@@ -113,10 +112,7 @@ impl Seat {
 
     /// Returns whether someone has taken the seat. Anyone else is told that it is taken.
     pub fn accept(&mut self, now: Time) -> bool {
-        let Ok(fd) = accept_with(&self.listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) else {
-            return false;
-        };
-        let mut client = Stream::new(fd);
+        let Some(mut client) = self.listener.accept() else { return false };
         if self.client.is_some() {
             client.offer(b"busy\n").ok();
             return false;
