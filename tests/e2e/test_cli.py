@@ -120,3 +120,12 @@ def test_models_shows_what_each_declares():
     assert re.search(r"^max_speed +6000 rpm", page, re.MULTILINE)
     assert re.search(r"^speed +rad/s +yes", page, re.MULTILINE)
     assert flatbridge("models", "wheel").returncode == 2
+
+
+def test_the_flight_computer_says_when_its_bench_has_stopped(start):
+    bench = start(CUBESAT)
+    command = [BINARY, "flight-computer", "--dir", bench.folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as flight:
+        read_until(flight.stdout, b"stopping the tumble")
+        bench.stop()
+        assert (flight.wait(PATIENCE), flight.stderr.read()) == (1, b"error: the bench has stopped\n")

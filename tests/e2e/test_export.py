@@ -128,3 +128,14 @@ def test_the_page_stands_alone_and_keeps_text_as_text(run):
         assert words in page.text
     lines = [it for tag, it in Page(export(run, "html", "--signals", "imu.rate")).tags if tag == "polyline"]
     assert [len(line["points"].split()) for line in lines if "reported" not in line["class"]] == [21] * 3
+
+
+def test_an_export_that_fails_leaves_the_file_that_was_there(run, tmp_path):
+    (folder := tmp_path / "exports").mkdir()
+    (kept := folder / "kept").write_text("precious")
+    (folder / "link").symlink_to(kept)
+    result = flatbridge("export", run, "--to", "ch10", "--out", kept)
+    assert (result.returncode, "no 1553 traffic" in result.stderr, kept.read_text()) == (1, True, "precious")
+    assert flatbridge("export", run, "--to", "candump", "--out", folder / "link").returncode == 0
+    assert kept.read_text() == flatbridge("export", run, "--to", "candump", "--out", "/dev/stdout").stdout != ""
+    assert sorted(path.name for path in folder.iterdir()) == ["kept", "link"]

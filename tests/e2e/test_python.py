@@ -7,7 +7,7 @@ import pytest
 from harness import PATIENCE, ROOT, wait_until
 from wire import WHEEL
 
-from flatbridge import BenchStoppedError, Clock, CommandError, Control, Gpio, I2c, NoAnswerError, Spi
+from flatbridge import BenchStoppedError, Clock, CommandError, Control, FlatbridgeError, Gpio, I2c, NoAnswerError, Spi
 
 PORTS = """
 [ports]
@@ -82,3 +82,10 @@ def test_the_manuals_example_runs(start, monkeypatch, capsys):
     exec(program, {})
     assert len(capsys.readouterr().out.splitlines()) == 100
     assert bench.process.wait(PATIENCE) == 0
+
+
+def test_a_wrong_port_is_not_taken_for_a_stopped_bench(start):
+    bench = start('ports.sensors.kind = "i2c"\nports.radio.kind = "uart"')
+    for name in ("sensor", "radio"):
+        with pytest.raises(FlatbridgeError, match=f"port `{name}`; its sockets are: sensors"):
+            I2c(bench.folder, name)

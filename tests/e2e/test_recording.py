@@ -77,10 +77,13 @@ def test_files_rotate_under_the_cap_and_an_earlier_run_is_left_alone(start, clos
     assert bench.stop() == 0
     kept = parts(bench.folder)[1:]
     assert 1e6 < sum(path.stat().st_size for path in kept) <= 2e6
+    too_early = flatbridge("replay", bench.folder, "--until", "10ms")
+    assert (too_early.returncode, "0.010 s is not in it" in too_early.stderr) == (2, True)
     assert (earlier.read_bytes(), kept[0].name > "run0002-002.mcap") == (contents, True)
     for path in kept:
         assert_replays(path)
-    assert "to 10.000 s" in assert_replays(bench.folder)
+    replayed = assert_replays(bench.folder)
+    assert ("to 10.000 s" in replayed, "removed to keep to `max_size`" in replayed) == (True, True)
 
 
 def test_it_can_be_switched_off_and_a_failed_start_leaves_nothing(start, tmp_path):

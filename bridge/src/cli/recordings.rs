@@ -43,6 +43,13 @@ pub async fn replay(options: ReplayOptions, registry: &Registry) -> Result<(), F
     let paths = find_parts(&options.paths).map_err(Failure::usage)?;
     let replay =
         replay::replay(&paths, &replay::Options { registry, bench, until }).map_err(Failure::usage)?;
+    if let Some(until) = until.filter(|&until| until < replay.began && replay.bench.engine.now() > until) {
+        return Err(Failure::usage(format!(
+            "this recording begins at {:.3} s, so {:.3} s is not in it; a larger `max_size` under [record] keeps more of a run",
+            replay.began.seconds(),
+            until.seconds()
+        )));
+    }
     let verdict = report(&replay, until);
     if options.shell {
         inspect(replay.bench, options.dir.as_deref()).await?;
@@ -117,7 +124,7 @@ pub struct ExportOptions {
     /// For csv: what the flight computer was told, in place of the truth
     #[arg(long)]
     reported: bool,
-    /// For candump and pcapng: only these
+    /// For candump, pcapng and ch10: only these
     #[arg(long, value_name = "PORT", value_delimiter = ',')]
     ports: Vec<String>,
 }
@@ -136,22 +143,20 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
     let mut export = Export::new(paths, &options.signals, &options.ports).map_err(Failure::usage)?;
     export.wants_reported = options.reported;
     export.check(options.to).map_err(Failure::usage)?;
-    let out: Box<dyn Write> = match &options.out {
+    let mut write = |out: &mut dyn Write| export.write(options.to, &mut BufWriter::new(out));
+    let written = match &options.out {
         Some(path) if path.extension().is_some_and(|extension| extension == "mcap") => {
             return Err(Failure::usage("that is a recording's name; give --out another"));
         }
-        Some(path) => Box::new(
-            File::create(path)
-                .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?,
-        ),
+        Some(path) => replace(path, write),
         None if io::stdout().is_terminal()
             && matches!(options.to, Format::Pcapng | Format::Html | Format::Ch10) =>
         {
             return Err(Failure::usage("that format is not for a terminal; add --out FILE"));
         }
-        None => Box::new(io::stdout().lock()),
+        None => write(&mut io::stdout().lock()),
     };
-    match export.write(options.to, &mut BufWriter::new(out)) {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
         written => written.map_err(|error| Failure::failed(format!("cannot export: {error}")))?,
     }
@@ -161,4 +166,22 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
     } else {
         Ok(())
     }
+}
+
+/// Leaves a file as it was unless all of its successor could be written. A pipe or a device is written to directly.
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let named = |error| io::Error::other(format!("cannot write {}: {error}", path.display()));
+    // What /dev/stdout leads to is the shell's, even when that is a file.
+    let is_stream = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    let existing = fs::metadata(path).ok();
+    if is_stream || existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        return write(&mut File::create(path).map_err(named)?);
+    }
+    let path = &path.canonicalize().unwrap_or(path.into());
+    let draft = path.with_added_extension(format!("{}.part", std::process::id()));
+    let mut file = File::create_new(&draft).map_err(named)?;
+    existing.map(|existing| file.set_permissions(existing.permissions()));
+    write(&mut file)
+        .and_then(|()| fs::rename(&draft, path).map_err(named))
+        .inspect_err(|_| _ = fs::remove_file(&draft))
 }

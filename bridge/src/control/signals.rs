@@ -158,10 +158,11 @@ pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, String> {
     match &spec.kind {
         SignalKind::Bool if ["true", "on", "1"].contains(&word.as_str()) => Ok(1.0),
         SignalKind::Bool if ["false", "off", "0"].contains(&word.as_str()) => Ok(0.0),
-        SignalKind::Bool => Err(format!("`{typed}` is not true or false")),
-        SignalKind::Integer => {
-            word.parse::<u32>().map(f64::from).map_err(|_| format!("`{typed}` is not a whole number"))
-        }
+        SignalKind::Bool => Err(format!("`{typed}` is not true or false, as `{}` is", spec.name)),
+        SignalKind::Integer => word
+            .parse::<u32>()
+            .map(f64::from)
+            .map_err(|_| format!("`{typed}` is not a whole number, as `{}` is", spec.name)),
         SignalKind::Choice(words) => match words.iter().position(|known| known.eq_ignore_ascii_case(typed)) {
             Some(index) => Ok(index as f64),
             None => Err(format!(

@@ -132,14 +132,18 @@ impl Computer {
 
 /// Tries again after silence or a garbled answer, but not after a port has gone.
 fn attempt<T>(times: usize, mut work: impl FnMut() -> io::Result<T>) -> io::Result<Option<T>> {
-    use io::ErrorKind::{Interrupted, InvalidData, TimedOut, WouldBlock};
     for _ in 0..times {
         match work() {
-            Err(error) if [Interrupted, InvalidData, TimedOut, WouldBlock].contains(&error.kind()) => {}
+            Err(error) if is_passing(&error) => {}
             outcome => return outcome.map(Some),
         }
     }
     Ok(None)
+}
+
+fn is_passing(error: &io::Error) -> bool {
+    use io::ErrorKind::{Interrupted, InvalidData, TimedOut, WouldBlock};
+    [Interrupted, InvalidData, TimedOut, WouldBlock].contains(&error.kind())
 }
 
 fn persist<T>(who: &str, work: impl FnMut() -> io::Result<T>) -> io::Result<T> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio_serial::{ClearBuffer, SerialPort};
 
 use super::clock::Clock;
-use super::{REPLY_TIMEOUT, garbled};
+use super::{REPLY_TIMEOUT, garbled, is_passing};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Far more than any reply.
@@ -28,15 +28,15 @@ impl Uart {
     }
 
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.port.write_all(bytes)
+        self.port.write_all(bytes).map_err(explain)
     }
 
     pub fn waiting(&self) -> io::Result<usize> {
-        Ok(self.port.bytes_to_read()? as usize)
+        Ok(self.port.bytes_to_read().map_err(explain)? as usize)
     }
 
     pub fn discard_input(&mut self) -> io::Result<()> {
-        Ok(self.port.clear(ClearBuffer::Input)?)
+        self.port.clear(ClearBuffer::Input).map_err(explain)
     }
 
     /// Reads up to `end`, which is left out.
@@ -68,6 +68,12 @@ impl Read for Uart {
         if let Clock::Lockstep(_) = *self.clock {
             self.await_input()?;
         }
-        self.port.read(buffer)
+        self.port.read(buffer).map_err(explain)
     }
+}
+
+/// A virtual port fails for good only by being closed at the far end.
+fn explain(error: impl Into<io::Error>) -> io::Error {
+    let error = error.into();
+    if is_passing(&error) { error } else { io::Error::other("the bench has stopped") }
 }

@@ -56,6 +56,9 @@ impl Survey {
                         path.display()
                     ));
                 }
+                (Ok((_, number @ 2..)), None) if place == 0 => {
+                    survey.caveats.push(format!("this begins with file {number} of its run; the earlier ones were not given, or were removed to keep to `max_size`"));
+                }
                 (Err(cause), _) => {
                     survey.caveats.push(format!("{cause}, so it is left out"));
                     survey.is_damaged |= place + 1 < paths.len();

@@ -1,5 +1,6 @@
 """The source of an example FMU: a rigid body that is told its wheels' torque.
 
+pip install './host/python[fmi]' pythonfmu
 pythonfmu build -f host/examples/fmu/rigid_body.py
 python -m flatbridge.fmi RigidBody.fmu host/examples/fmu/map.toml
 flatbridge demo --host 127.0.0.1:5555

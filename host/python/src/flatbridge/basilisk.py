@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from Basilisk.architecture import messaging
-from Basilisk.simulation import GravityGradientEffector, extForceTorque, reactionWheelStateEffector, spacecraft
-from Basilisk.utilities import RigidBodyKinematics, SimulationBaseClass, simIncludeGravBody, simIncludeRW
+try:
+    from Basilisk.architecture import messaging
+    from Basilisk.simulation import GravityGradientEffector, extForceTorque, reactionWheelStateEffector, spacecraft
+    from Basilisk.utilities import RigidBodyKinematics, SimulationBaseClass, simIncludeGravBody, simIncludeRW
+except ModuleNotFoundError as missing:
+    missing.add_note("Install this package with its extra `basilisk`: pip install './host/python[basilisk]'")
+    raise
 
 from . import host
 from .mirror import Frame

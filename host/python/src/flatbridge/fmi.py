@@ -6,7 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import fmpy
+try:
+    import fmpy
+except ModuleNotFoundError as missing:
+    missing.add_note("Install this package with its extra `fmi`: pip install './host/python[fmi]'")
+    raise
 
 from . import fmi_map, host
 from ._connection import Closing

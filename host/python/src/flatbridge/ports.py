@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ._connection import Closing, Connection, Folder
-from .errors import NoAnswerError
+from .errors import FlatbridgeError, NoAnswerError
 
 MOST_BYTES = 1024
 _LEVELS = {"0": False, "1": True, "z": None}
@@ -13,7 +13,12 @@ _LEVELS = {"0": False, "1": True, "z": None}
 
 class _Port(Closing):
     def __init__(self, folder: Folder, port: str, timeout: float | None = 10) -> None:
-        self._connection = Connection(Path(folder) / "ports" / port, timeout)
+        path = Path(folder) / "ports" / port
+        # A bench opens its control socket after its ports.
+        if Path(folder, "control.sock").exists() and not path.is_socket():
+            known = ", ".join(sorted(other.name for other in path.parent.glob("*") if other.is_socket())) or "none"
+            raise FlatbridgeError(f"the bench has no virtual SPI, I2C or GPIO port `{port}`; its sockets are: {known}")
+        self._connection = Connection(path, timeout)
 
     def close(self) -> None:
         self._connection.close()
