@@ -141,6 +141,8 @@ def test_a_turn_that_ended_while_the_bridge_was_stopped_is_not_taken_for_silence
         turns.sendall(b"done\n")
         time.sleep(5.1)
     assert read_until(turns, b"\n") == b"go 10000000\n"
+    turns.sendall(b"leave\n")
+    assert bench.process.wait(PATIENCE) == 0
 
 
 @pytest.mark.parametrize("policy", ["wait", "continue"])
