@@ -22,27 +22,18 @@ class Contender(NamedTuple):
     line: int
     processes: list[int]
 
-    def send(self, number: signal.Signals) -> None:
-        for process in self.processes:
-            os.kill(process, number)
-
     def take_turn(self) -> list[float]:
-        self.send(signal.SIGCONT)
+        rig.send(signal.SIGCONT, self.processes)
         time.sleep(SECONDS_TO_CATCH_UP)
         trips = rig.output(*AS_CLIENT, PEERS, "ask", REQUESTS_TO_WARM_UP + REQUESTS_IN_A_TURN, stdin=self.line)
-        self.send(signal.SIGSTOP)
+        rig.send(signal.SIGSTOP, self.processes)
         return list(map(float, trips.split()[REQUESTS_TO_WARM_UP:]))
 
 
 def round_trips(rounds: int, contenders: Mapping[str, Contender]) -> dict[str, list[list[float]]]:
     """Each round's trips. While one contender has its turn, the others are stopped."""
-    try:
-        for contender in contenders.values():
-            contender.send(signal.SIGSTOP)
+    with rig.stopped([process for one in contenders.values() for process in one.processes]):
         turns = rig.alternate(rounds * TURNS, {name: one.take_turn for name, one in contenders.items()})
-    finally:
-        for contender in contenders.values():
-            contender.send(signal.SIGCONT)
     return {
         name: [[trip for turn in own[first : first + TURNS] for trip in turn] for first in range(0, len(own), TURNS)]
         for name, own in turns.items()

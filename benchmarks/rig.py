@@ -3,11 +3,12 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import tempfile
 import time
 import tty
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -64,6 +65,20 @@ def running(*command: object, **options: Any) -> Iterator[subprocess.Popen[bytes
             yield process
         finally:
             process.terminate()
+
+
+def send(number: signal.Signals, processes: Sequence[int]) -> None:
+    for process in processes:
+        os.kill(process, number)
+
+
+@contextlib.contextmanager
+def stopped(processes: Sequence[int]) -> Iterator[None]:
+    send(signal.SIGSTOP, processes)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT, processes)
 
 
 @contextlib.contextmanager
