@@ -200,11 +200,14 @@ impl Editor {
             word.push(' ');
         }
         let start = self.word_start(self.cursor);
-        if start + word.len() > self.cursor {
-            let end = std::mem::replace(&mut self.cursor, start + word.len());
-            self.line.splice(start..end, word);
-        } else {
+        let growth = (start + word.len()).saturating_sub(self.cursor);
+        if growth == 0 {
             screen.push_str(&format!("\r\n{}\r\n", candidates.join("  ")));
+        } else if self.line.len() + growth > LONGEST_LINE {
+            self.overflowed = true;
+        } else {
+            self.line.splice(start..self.cursor, word);
+            self.cursor += growth;
         }
     }
 
@@ -265,6 +268,13 @@ mod tests {
     #[test]
     fn an_overlong_line_is_refused_whole() {
         assert_eq!(lines(&[&[b'x'; 5000][..], b"\rok\r"].concat()), ["TooLong", "ok"]);
+    }
+
+    #[test]
+    fn completion_keeps_to_the_limit_as_typing_does() {
+        let with_room = |room| lines(&[&[b'x'; LONGEST_LINE][room..], b"\x01\t\r"].concat()).remove(0);
+        assert_eq!(with_room("wheel_".len()).len(), LONGEST_LINE);
+        assert_eq!(with_room("wheel_".len() - 1), "TooLong");
     }
 
     proptest! {

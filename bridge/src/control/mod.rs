@@ -229,8 +229,8 @@ pub fn parse_as_anything(layout: &Arc<crate::engine::Layout>, typed: &[u8]) {
         (String::from_utf8_lossy(typed), editor::Editor::default(), typed.to_vec().into());
     Command::parse(&text).ok();
     condition::compile(layout, crate::realtime::probe::Aim::Expect, &text).ok();
-    typed
-        .iter()
-        .for_each(|&byte| _ = editor.feed(byte, &|line| vec![format!("{line}é")], &mut String::new()));
+    for &byte in typed {
+        editor.feed(byte, &|line| complete::candidates(layout, line), &mut String::new());
+    }
     while top::ansi::next_key(&mut keys).is_some() {}
 }
