@@ -81,7 +81,10 @@ fn noise_floods_and_stalls_replay_to_the_same_state_across_files() {
         assert!(parts.len() > 3);
         for from in [0, parts.len() - 2] {
             let mut replay = replay(&parts[from..]).unwrap();
-            assert!(is_clean(&replay) && replay.caveats.is_empty() && replay.bytes > 1000, "seed {seed}");
+            assert!(is_clean(&replay) && replay.bytes > 1000, "seed {seed}");
+            let lacks_its_start = format!("this begins with file {} of its run", from + 1);
+            assert_eq!(replay.caveats.len(), usize::from(from > 0));
+            assert!(replay.caveats.iter().all(|caveat| caveat.starts_with(&lacks_its_start)));
             assert!(replay.bench.engine.moment() == run.engine.moment(), "seed {seed}");
         }
     }
