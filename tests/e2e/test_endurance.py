@@ -142,6 +142,7 @@ def test_saturated_buses_and_visitors_lose_no_request_time_memory_or_descriptor(
     assert [ports[name]["unanswered"] + ports[name]["overflows"] for name in DIALOGUES] == [0, 0, 0]
     loads = {name: round(port["load"], 2) for name, port in ports.items() if port["load"] is not None}
     print(f"\n{answers=} {loads=} {visits=} {memory=} {growth=} drift={clock_offset(control) - offset:.6f}")
+    print(re.findall(r"VmHWM.*", Path(f"/proc/{bench.process.pid}/status").read_text())[0])
     print(bench.ctl("status").stdout, bench.ctl("timing").stdout)
 
 
