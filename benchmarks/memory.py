@@ -15,4 +15,6 @@ def resident(rounds: int) -> Iterator[Row]:
             time.sleep(0.1)
         status = Path(f"/proc/{bench.pid}/status").read_text()
     now, peak = (int(status.split(key)[1].split()[0]) * 1024 / 1e6 for key in ("VmRSS:", "VmHWM:"))
-    yield Row("resident memory", f"{now:.1f} MB", f"its peak: {peak:.1f} MB", "", "< 32 MB", judge(peak < 32))
+    yield Row(
+        "resident memory, no traffic", f"{now:.1f} MB", f"its peak: {peak:.1f} MB", "", "< 32 MB", judge(peak < 32)
+    )
