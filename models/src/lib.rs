@@ -37,6 +37,9 @@ pub mod protocols;
 pub mod quantity;
 mod registry;
 mod rng;
+/// For the bridge's engine. It is no stable interface.
+#[doc(hidden)]
+pub mod scheduler;
 mod setup;
 mod signal;
 mod snapshot;

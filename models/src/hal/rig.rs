@@ -1,27 +1,35 @@
-//! The least that a host must do for one model: power, boot, ticks, timers and replies.
+//! A host for one model: its signals, its bus and its simulated time.
 
 use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::VecDeque;
 use alloc::format;
 use alloc::string::String;
+use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use crate::scheduler::{Host, Life, Queue, QueueEvent, TimerState, UnitMut};
 use crate::suggest::advice;
 use crate::*;
 
 pub const UNUSED: &str = "unused";
 const TICK: Duration = Duration::from_millis(1);
 /// Output that nobody reads is dropped past this, as in an overrun.
-const MOST_UNREAD: usize = 1 << 16;
+const MAX_UNREAD: usize = 1 << 16;
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
     Tick,
     Booted,
     Reboot,
-    /// A repeating one has its period, when it began, and its cycle.
-    Timer(Timer, Option<(Period, Time, u64)>),
+    Timer(usize),
     Send(Vec<u8>),
+}
+
+impl QueueEvent for Event {
+    fn is_tick(&self) -> bool {
+        *self == Self::Tick
+    }
 }
 
 pub struct Rig {
@@ -32,15 +40,16 @@ pub struct Rig {
     model: Box<dyn Model>,
     declaration: Declaration,
     framer: Option<Box<dyn Framer>>,
-    /// Its own signals, and then one for each input.
+    /// The names of the model's own signals, and then one for each input.
     names: Vec<String>,
     wiring: Wiring,
     signals: Signals,
     rng: Rng,
-    is_running: bool,
-    /// By time, and then in the order scheduled.
-    queue: BTreeMap<(Time, u64), Event>,
-    scheduled: u64,
+    life: Life,
+    timers: Vec<TimerState>,
+    /// Watts that the model draws above idle.
+    load: f64,
+    queue: Queue<Event>,
     frames_sent: u64,
 }
 
@@ -71,7 +80,9 @@ impl Rig {
         if let Some(problem) = params.finish().1.into_iter().find(is_wrong) {
             return Err(format!("{}; {}", problem.cause, problem.fix));
         }
-        model.memories().iter_mut().for_each(|memory| memory.load(&[]));
+        for memory in model.memories() {
+            memory.load(&[]);
+        }
 
         let mut names: Vec<String> = declaration.signals.iter().map(|signal| signal.name.clone()).collect();
         let mut connect = |input: &InputSpec| {
@@ -88,21 +99,22 @@ impl Rig {
             frames: VecDeque::new(),
             model,
             framer: declaration.links.first().map(|link| link.protocol.framer(Direction::ToUnit)),
+            timers: vec![TimerState::Idle; declaration.timers],
             declaration,
             signals: Signals::new(names.len()),
             names,
             wiring: Wiring { first_signal: SignalId(0), inputs, is_in_lockstep: false },
             rng: Rng::new(1, name),
-            is_running: false,
-            queue: BTreeMap::new(),
-            scheduled: 0,
+            life: Life::Unpowered,
+            load: 0.0,
+            queue: Queue::default(),
             frames_sent: 0,
         };
-        rig.call(|model, cx| model.start(cx));
+        rig.call((), |model, cx| model.start(cx));
         rig.schedule(TICK, Event::Tick);
         match rig.declaration.electrical {
             Some(_) => rig.set("power", 1.0),
-            None => rig.schedule(Duration::ZERO, Event::Booted),
+            None => rig.reboot((), None),
         }
         Ok(rig)
     }
@@ -123,144 +135,145 @@ impl Rig {
         self.signals.set(id, value);
         let input = self.wiring.inputs.iter().position(|&source| source == Some(id));
         match input.map(|index| (Input::at(index), self.declaration.inputs[index].unit)) {
-            None => self.call(|model, cx| model.adopt(cx)),
+            None => self.call((), |model, cx| model.adopt(cx)),
             Some((line, None))
                 if has_changed && self.declaration.electrical.is_some_and(|own| own.supply == line) =>
             {
-                self.restart(None)
+                self.switch_power((), value != 0.0);
             }
-            Some((line, None)) if has_changed && self.is_running => {
-                self.call(|model, cx| model.event(cx, line, value != 0.0))
+            Some((line, None)) if has_changed && self.is_running() => {
+                self.call((), |model, cx| model.event(cx, line, value != 0.0))
             }
             Some(_) => {}
         }
     }
 
     fn schedule(&mut self, delay: Duration, event: Event) {
-        self.scheduled += 1;
-        self.queue.insert((self.now + delay, self.scheduled), event);
+        self.queue.schedule(self.now + delay, event);
     }
 
-    /// Stops it, and boots it again if it has power.
-    fn restart(&mut self, boot_time: Option<Duration>) {
-        if core::mem::take(&mut self.is_running) {
-            self.call(|model, cx| model.halt(cx));
-        }
-        self.queue.retain(|_, event| matches!(event, Event::Tick));
-        let electrical = self.declaration.electrical;
-        if electrical.is_none() || self.get("power") != 0.0 {
-            self.schedule(
-                boot_time.or(electrical.map(|own| own.boot_time)).unwrap_or_default(),
-                Event::Booted,
-            );
-        }
-        self.draw(0.0);
-    }
-
-    fn draw(&mut self, watts: f64) {
-        if let Some(electrical) = self.declaration.electrical {
-            let (has_power, first) = (self.get("power").min(1.0), SignalId(0));
-            self.signals.set(electrical.powered.id(first), has_power);
-            self.signals.set(electrical.power_draw.id(first), has_power * (electrical.idle_power + watts));
-        }
+    fn is_running(&self) -> bool {
+        self.life == Life::Running
     }
 
     pub fn wait(&mut self, span: Duration) {
         let until = self.now + span;
-        while let Some(entry) = self.queue.first_entry().filter(|entry| entry.key().0 <= until) {
-            let ((time, _), event) = entry.remove_entry();
+        while let Some((time, event)) = self.queue.pop_due(until) {
             self.now = time;
             match event {
                 Event::Tick => {
                     self.schedule(TICK, Event::Tick);
-                    self.call(|model, cx| model.step(cx, TICK.as_secs_f64()));
+                    self.call((), |model, cx| model.step(cx, TICK.as_secs_f64()));
                 }
-                Event::Booted => {
-                    self.is_running = true;
-                    self.call(|model, cx| model.boot(cx));
-                }
-                Event::Reboot => self.restart(None),
-                Event::Timer(timer, repeat) => {
-                    repeat.inspect(|&(period, since, cycle)| self.repeat(timer, period, since, cycle + 1));
-                    self.call(|model, cx| model.timer(cx, timer));
-                }
+                Event::Booted => self.boot(()),
+                Event::Reboot => self.reboot((), None),
+                Event::Timer(timer) => self.fire((), timer),
                 Event::Send(frame) => self.emit(&frame),
             }
         }
         self.now = until;
     }
 
-    fn repeat(&mut self, timer: Timer, period: Period, since: Time, cycle: u64) {
-        self.schedule(
-            since + period.times(cycle) - self.now,
-            Event::Timer(timer, Some((period, since, cycle))),
-        );
-    }
-
     fn emit(&mut self, frame: &[u8]) {
         let Some(link) = self.declaration.links.first() else { return };
         link.protocol.encode(frame, Direction::FromUnit, self.frames_sent, &mut |wire| match wire {
-            _ if self.bytes.len() + self.frames.len() >= MOST_UNREAD => {}
+            _ if self.bytes.len() + self.frames.len() >= MAX_UNREAD => {}
             Wire::Bytes(bytes) => self.bytes.extend(bytes),
             Wire::Can(frame) => self.frames.push_back(frame.clone()),
         });
         self.frames_sent += 1;
     }
 
-    /// Traffic from the driver, which takes its wire time.
+    /// Takes traffic from the driver, once its wire time has passed.
     pub fn receive(&mut self, wire: Wire) {
         self.wait(self.bus.wire_time(wire));
         let (Some(framer), Some(link)) = (&mut self.framer, self.declaration.links.first()) else { return };
         let mut requests = Vec::new();
         framer.feed(wire, &mut |frame, damage| {
             let is_for_another = matches!((link.protocol.address(frame, Direction::ToUnit), link.address), (Address::Unit(to), Some(own)) if to != own);
-            requests.extend((damage.is_none() && !is_for_another).then(|| frame.to_vec()));
+            if damage.is_none() && !is_for_another {
+                requests.push(frame.to_vec());
+            }
         });
         for request in requests {
-            if self.is_running {
-                self.call(|model, cx| model.receive(cx, Link(0), &request));
+            if self.is_running() {
+                self.call((), |model, cx| model.receive(cx, Link(0), &request));
             }
         }
     }
 
-    /// Returns whether it answered. SPI has no address.
+    /// Runs an SPI or I2C transaction, and returns whether the unit answered. SPI has no address.
     pub fn transact(&mut self, address: Option<u32>, written: &[u8], read: &mut [u8]) -> bool {
         let clocked = if address.is_some() { 1 + written.len() + read.len() } else { written.len() };
         self.wait(self.bus.wire_time(Wire::Bytes(&[0])) * clocked as u32);
         read.fill(0xFF);
         let is_selected =
             self.declaration.links.first().is_some_and(|link| address.is_none() || address == link.address);
-        let answers = self.is_running && is_selected;
+        let answers = self.is_running() && is_selected;
         if answers {
-            self.call(|model, cx| model.transact(cx, Link(0), written, read));
+            self.call((), |model, cx| model.transact(cx, Link(0), written, read));
         }
         answers
     }
+}
 
-    fn call(&mut self, method: impl FnOnce(&mut dyn Model, &mut Context)) {
-        let mut outbox = Outbox::default();
-        let Self { now, is_running, wiring, signals, rng, .. } = self;
-        method(&mut *self.model, &mut Context::new(*now, *is_running, wiring, signals, rng, &mut outbox));
+impl Host for Rig {
+    type Unit = ();
+
+    fn now(&self) -> Time {
+        self.now
+    }
+
+    fn signals_mut(&mut self) -> &mut Signals {
+        &mut self.signals
+    }
+
+    fn unit_mut(&mut self, _: ()) -> UnitMut<'_> {
+        UnitMut { life: &mut self.life, timers: &mut self.timers, load: &mut self.load }
+    }
+
+    fn electrical(&self, _: ()) -> Option<(&Electrical, SignalId)> {
+        Some((self.declaration.electrical.as_ref()?, self.wiring.first_signal))
+    }
+
+    fn call(&mut self, _: (), method: impl FnOnce(&mut dyn Model, &mut Context)) {
+        let (mut outbox, is_running) = (Outbox::default(), self.is_running());
+        let Self { now, wiring, signals, rng, .. } = self;
+        method(&mut *self.model, &mut Context::new(*now, is_running, wiring, signals, rng, &mut outbox));
+        if !is_running {
+            return;
+        }
         let reply_delay = self.declaration.electrical.map(|own| own.reply_delay).unwrap_or_default();
         for action in outbox.actions() {
-            if let Action::After(timer, _) | Action::Every(timer, _) | Action::Cancel(timer) = *action {
-                self.queue.retain(|_, event| !matches!(event, Event::Timer(known, _) if *known == timer));
-            }
             match action.clone() {
-                _ if !self.is_running => {}
                 Action::Send(_, bytes) => self.emit(outbox.frame(bytes)),
                 Action::Reply(_, bytes, work) => {
                     self.schedule(reply_delay + work, Event::Send(outbox.frame(bytes).into()))
                 }
-                Action::After(timer, delay) => {
-                    self.schedule(delay.max(Duration::from_micros(1)), Event::Timer(timer, None))
+                Action::After(..) | Action::Every(..) | Action::Cancel(_) | Action::Draw(_) => {
+                    self.apply((), action)
                 }
-                Action::Every(timer, period) => self.repeat(timer, period, self.now, 1),
-                Action::Cancel(_) | Action::Command(..) => {}
-                Action::Reboot(time) => self.restart(time),
+                Action::Reboot(boot_time) => return self.reboot((), boot_time),
                 Action::RebootAfterReplying => self.schedule(reply_delay, Event::Reboot),
-                Action::Draw(watts) => self.draw(watts),
+                // A rig has no ports behind its unit.
+                Action::Command(..) => {}
             }
         }
+    }
+
+    fn schedule_boot(&mut self, _: (), due: Time) {
+        self.queue.schedule(due, Event::Booted);
+    }
+
+    fn schedule_timer(&mut self, _: (), timer: usize, due: Time) {
+        self.queue.schedule(due, Event::Timer(timer));
+    }
+
+    fn cancel_timer(&mut self, _: (), timer: usize) {
+        self.queue.cancel(|event| *event == Event::Timer(timer));
+    }
+
+    fn cancel_pending(&mut self, _: ()) {
+        self.queue.cancel(|event| !event.is_tick());
     }
 }
