@@ -18,17 +18,17 @@ ROOT = Path(__file__).resolve().parents[1]
 CUBESAT = (ROOT / "config/cubesat.toml").read_text()
 POWERED_CUBESAT = CUBESAT.replace("# outputs_on", "outputs_on")
 
-# Only a failing test waits this long.
-PATIENCE = int(os.environ.get("FLATBRIDGE_PATIENCE", "30"))
+# Seconds that any wait may take. It is generous, since only a failing test reaches it.
+TIMEOUT = int(os.environ.get("FLATBRIDGE_TIMEOUT", "30"))
 
 
-def flatbridge(*arguments, timeout=PATIENCE, **options):
+def flatbridge(*arguments, timeout=TIMEOUT, **options):
     command = [BINARY, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, **options)
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
@@ -39,7 +39,7 @@ def read_until(file, ending):
     """Reads from anything with a descriptor, up to and including `ending`."""
     data = b""
     while not data.endswith(ending):
-        assert select.select([file], [], [], PATIENCE)[0], f"no {ending!r} in {data!r}"
+        assert select.select([file], [], [], TIMEOUT)[0], f"no {ending!r} in {data!r}"
         byte = os.read(file.fileno(), 1)
         assert byte, f"it ended before {ending!r}: {data!r}"
         data += byte
@@ -93,7 +93,7 @@ class Bench:
         return client
 
     def serial(self, port, baud=115200):
-        return self.keep(serial.Serial(self.path(port), baud, timeout=PATIENCE))
+        return self.keep(serial.Serial(self.path(port), baud, timeout=TIMEOUT))
 
     def open(self, port):
         """Opens a port with none of the flushing and setting up that pyserial does."""
@@ -105,7 +105,7 @@ class Bench:
     def socket(self, path):
         """Connects to a socket in the run folder, however long the folder's name is."""
         client, folder = self.keep(socket.socket(socket.AF_UNIX)), os.open(self.folder, os.O_PATH)
-        client.settimeout(PATIENCE)
+        client.settimeout(TIMEOUT)
         client.connect(f"/proc/self/fd/{folder}/{path}")
         os.close(folder)
         return client
@@ -135,7 +135,7 @@ class Bench:
     def stop(self, how=signal.SIGTERM):
         self.close_clients()
         self.process.send_signal(how)
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def close(self):
         self.process.kill()

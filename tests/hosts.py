@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 
-from harness import BINARY, PATIENCE, ROOT, read_until
+from harness import BINARY, ROOT, TIMEOUT, read_until
 
 EXAMPLES = ROOT / "host/examples"
 ANY_PORT = "127.0.0.1:0"
@@ -42,12 +42,12 @@ def tumble(bench):
 def udp_socket():
     udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
     udp.bind(("127.0.0.1", 0))
-    udp.settimeout(PATIENCE)
+    udp.settimeout(TIMEOUT)
     return udp, f"127.0.0.1:{udp.getsockname()[1]}"
 
 
 class Relay(threading.Thread):
-    """Each way it loses a fifth of the datagrams, doubles a tenth, and holds a fifth back past their followers."""
+    """A UDP relay that, in each direction, drops a fifth of the datagrams, duplicates a tenth and reorders a fifth."""
 
     def __init__(self, host_address):
         super().__init__()

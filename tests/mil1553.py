@@ -4,7 +4,7 @@ import binascii
 import struct
 
 import can
-from harness import PATIENCE
+from harness import TIMEOUT
 from wire import read_slip, unescape
 
 FROM_TERMINAL, BUS_B, BETWEEN_TERMINALS, BAD_PARITY = 1, 2, 4, 8
@@ -37,7 +37,7 @@ class Controller:
         if isinstance(self.port, can.BusABC):
             burst = b""
             while len(burst) < 2 or len(burst) < 4 + 2 * burst[1]:
-                frame = self.port.recv(PATIENCE)
+                frame = self.port.recv(TIMEOUT)
                 burst += frame.data[1:]
                 assert (frame.arbitration_id, frame.is_fd) == (0x500 + (burst[2] >> 3), self.is_fd)
             burst = burst[: 4 + 2 * burst[1]]

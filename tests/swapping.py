@@ -5,7 +5,7 @@ import itertools
 import json
 import threading
 
-from harness import PATIENCE, wait_until
+from harness import TIMEOUT, wait_until
 
 
 def assert_one_reply_each(bench, unit, ask, swaps=1000):
@@ -18,10 +18,10 @@ def assert_one_reply_each(bench, unit, ask, swaps=1000):
     def swap_to_and_fro():
         with bench.socket("control.sock").makefile("rw") as control:
             for mode in ["virtual", "real"] * (swaps // 2):
-                # So that each responder gets a whole request of its own.
+                # Waits for two replies, so that each responder serves a whole request between swaps.
                 for _ in range(2):
                     answered.clear()
-                    assert answered.wait(PATIENCE)
+                    assert answered.wait(TIMEOUT)
                 print("swap", unit, mode, file=control, flush=True)
                 result, _ = json.loads(control.readline())["data"], control.readline()
                 assert result["from"] != result["mode"] == mode

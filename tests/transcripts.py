@@ -2,7 +2,7 @@
 
 import json
 
-from harness import PATIENCE
+from harness import TIMEOUT
 from mcap.reader import make_reader
 
 from flatbridge import Control, Spi
@@ -12,7 +12,7 @@ class Player:
     """A step is `write PORT HEX` to a UART, `can PORT SLCAN_FRAME`, `pci PORT HEX`, or a command of the shell."""
 
     def __init__(self, bench):
-        self.bench, self.control = bench, bench.keep(Control(bench.folder, PATIENCE))
+        self.bench, self.control = bench, bench.keep(Control(bench.folder, TIMEOUT))
         self.clients = {}
 
     def play(self, step):
@@ -24,7 +24,7 @@ class Player:
                 self.write(port, frame.encode() + b"\r")
             case ["pci", port, request]:
                 if port not in self.clients:
-                    self.clients[port] = self.bench.keep(Spi(self.bench.folder, port, PATIENCE))
+                    self.clients[port] = self.bench.keep(Spi(self.bench.folder, port, TIMEOUT))
                 # The reply comes with the next transfer.
                 self.clients[port].transfer(bytes.fromhex(request))
                 return self.clients[port].transfer(bytes(80)).hex()

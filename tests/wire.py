@@ -3,7 +3,7 @@
 import struct
 
 import can
-from harness import PATIENCE, read_until
+from harness import TIMEOUT, read_until
 
 h = bytes.fromhex
 
@@ -113,7 +113,7 @@ class Csp:
         """The reply's source port, flags and payload."""
         stream = b""
         while True:
-            frame = self.bus.recv(PATIENCE)
+            frame = self.bus.recv(TIMEOUT)
             assert frame, "no reply"
             stream += frame.data
             if frame.arbitration_id >> 10 & 0xFF == 0 if self.version == 1 else frame.arbitration_id & 1:

@@ -1,4 +1,4 @@
-"""Remote terminals. That a command got no answer shows in the next reply being the next command's."""
+"""1553 remote terminals. To show that a command got no reply, a test sends another and reads that one's reply."""
 
 import pytest
 from chapter10 import C10

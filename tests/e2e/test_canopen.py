@@ -5,7 +5,7 @@ import queue
 
 import canopen
 import pytest
-from harness import PATIENCE, flatbridge, wait_until
+from harness import TIMEOUT, flatbridge, wait_until
 
 WHEEL = """
 [ports.bus]
@@ -24,7 +24,7 @@ def wheel(start, tmp_path):
         network.NOTIFIER_CYCLE = 0.05
         network.connect(interface="slcan", channel=bench.path("bus"), bitrate=1000000, sleep_after_open=0)
         node = network.add_node(0x3C, str(tmp_path / "wheel.eds"))
-        node.sdo.RESPONSE_TIMEOUT, node.bench = PATIENCE, bench
+        node.sdo.RESPONSE_TIMEOUT, node.bench = TIMEOUT, bench
         yield node
 
 
@@ -51,7 +51,7 @@ def test_mistakes_get_the_standard_abort_codes(wheel):
 
 def test_nmt_heartbeat_and_pdos(wheel):
     wheel.sdo["producer_heartbeat_time"].raw = 20
-    assert wheel.nmt.wait_for_heartbeat(PATIENCE) == "PRE-OPERATIONAL"
+    assert wheel.nmt.wait_for_heartbeat(TIMEOUT) == "PRE-OPERATIONAL"
     wheel.tpdo.read()
     wheel.tpdo[3].event_timer, wheel.tpdo[4].trans_type = 20, 2
     wheel.tpdo.save()
@@ -60,15 +60,15 @@ def test_nmt_heartbeat_and_pdos(wheel):
         wheel.tpdo[number].add_callback(lambda pdo, values=values: values.put([variable.raw for variable in pdo]))
 
     wheel.nmt.state = "OPERATIONAL"
-    wait_until(lambda: wheel.nmt.wait_for_heartbeat(PATIENCE) == "OPERATIONAL")
-    assert heard[3].get(timeout=PATIENCE) == pytest.approx([5, 0.3 / 5])
+    wait_until(lambda: wheel.nmt.wait_for_heartbeat(TIMEOUT) == "OPERATIONAL")
+    assert heard[3].get(timeout=TIMEOUT) == pytest.approx([5, 0.3 / 5])
     assert heard[4].empty()
     wheel.network.sync.transmit()
     wheel.network.sync.transmit()
-    assert heard[4].get(timeout=PATIENCE) == [3125] * 3
+    assert heard[4].get(timeout=TIMEOUT) == [3125] * 3
 
     wheel.nmt.state = "STOPPED"
-    wait_until(lambda: wheel.nmt.wait_for_heartbeat(PATIENCE) == "STOPPED")
+    wait_until(lambda: wheel.nmt.wait_for_heartbeat(TIMEOUT) == "STOPPED")
     wheel.nmt.state = "RESET"
     wait_until(lambda: wheel.bench.get("wheel.network") == "pre-operational")
     wheel.bench.booted()

@@ -4,12 +4,12 @@ import signal
 import subprocess
 
 import pytest
-from harness import BINARY, CUBESAT, PATIENCE, ROOT, Bench, flatbridge, read_until, wait_until
+from harness import BINARY, CUBESAT, ROOT, TIMEOUT, Bench, flatbridge, read_until, wait_until
 from wire import PING, PING_REPLY, WHEEL, exchange
 
 
 def test_the_demo_stops_the_tumble():
-    result = flatbridge("demo", timeout=2 * PATIENCE)
+    result = flatbridge("demo", timeout=2 * TIMEOUT)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "flatbridge shell --dir" in result.stdout
     before, after = map(float, re.search(r"converged: the tumble fell from (\S+) to (\S+)", result.stdout).groups())
@@ -22,7 +22,7 @@ def test_the_demo_fails_when_it_is_cut_short_and_a_shell_can_attach():
         read_until(demo.stdout, b"flatbridge shell")
         assert "wheel_z" in flatbridge("ctl", "units").stdout
         demo.terminate()
-        assert demo.wait(PATIENCE) == 1
+        assert demo.wait(TIMEOUT) == 1
 
 
 def test_init_then_run_from_a_binary_outside_the_checkout(tmp_path):
@@ -128,4 +128,4 @@ def test_the_flight_computer_says_when_its_bench_has_stopped(start):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as flight:
         read_until(flight.stdout, b"stopping the tumble")
         bench.stop()
-        assert (flight.wait(PATIENCE), flight.stderr.read()) == (1, b"error: the bench has stopped\n")
+        assert (flight.wait(TIMEOUT), flight.stderr.read()) == (1, b"error: the bench has stopped\n")

@@ -8,7 +8,7 @@ import pytest
 from csp_py import CspAddress, CspNode, CspPacketFlags, ping
 from csp_py.interfaces.can import CspCanInterface
 from csp_py.interfaces.can_v1 import CspCanV1Interface
-from harness import PATIENCE, ROOT
+from harness import ROOT, TIMEOUT
 from wire import crc32c, h, read_slip, unescape
 
 EPS = """
@@ -67,7 +67,7 @@ async def converse(bus, version, flags, talk=talk_to_eps):
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_stack_pings_switches_and_reads_the_battery(start, version, flags):
     bench = start(EPS.format("can", version)).booted()
-    block = asyncio.run(asyncio.wait_for(converse(bench.can("bus"), version, flags), PATIENCE))
+    block = asyncio.run(asyncio.wait_for(converse(bench.can("bus"), version, flags), TIMEOUT))
     assert (len(block), block[32:36], bench.get("eps.out2")) == (131, b"\x01\x00\x01\x00", True)
     assert struct.unpack_from(">H", block, 6)[0] == round(1000 * bench.get("eps.battery.voltage"))
 
@@ -91,4 +91,4 @@ def test_the_stack_talks_to_a_device_file_beside_the_power_system(start, version
     antenna = f'[units.antenna]\nmodel = "{ROOT}/config/devices/antenna.toml"\nport = "bus"\ncsp_version = {version}'
     bench = start(EPS.format("can", version) + antenna).booted()
     conversation = converse(bench.can("bus"), version, flags, talk_to_antenna)
-    assert asyncio.run(asyncio.wait_for(conversation, PATIENCE)) == ["01", "00", "00", "0200"]
+    assert asyncio.run(asyncio.wait_for(conversation, TIMEOUT)) == ["01", "00", "00", "0200"]

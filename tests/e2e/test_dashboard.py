@@ -5,12 +5,12 @@ import shutil
 import subprocess
 
 import pytest
-from harness import BINARY, PATIENCE, ROOT, Bench, read_until, wait_until
+from harness import BINARY, ROOT, TIMEOUT, Bench, read_until, wait_until
 from playwright.sync_api import expect, sync_playwright
 
 from flatbridge import Control
 
-expect.set_options(timeout=1000 * PATIENCE)
+expect.set_options(timeout=1000 * TIMEOUT)
 MARKUP = "<img src=x onerror=alert(1)>\x1b[2J"
 
 
@@ -22,7 +22,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """It must have had no error, and must have asked for nothing from elsewhere."""
+    """The page must log no error, and must request nothing from another server."""
     page = browser.new_page()
     page.problems = []
     page.on("console", lambda message: message.type in ("error", "warning") and page.problems.append(message.text))

@@ -11,7 +11,7 @@ from pathlib import Path
 import can
 import cantools
 import pytest
-from harness import PATIENCE, ROOT, flatbridge, wait_until
+from harness import ROOT, TIMEOUT, flatbridge, wait_until
 from wire import can_message
 
 from flatbridge import Control
@@ -30,7 +30,7 @@ def node(path, lines):
 
 
 def random_counts(message, rng):
-    """For one page. A double holds 53 bits."""
+    """Signal values for one multiplexer page, kept within the 53 bits that a double holds."""
     counts = {}
 
     def fill(tree):
@@ -95,7 +95,7 @@ def test_it_sends_what_cantools_would(start, path):
                     control.set(name, value)
                 expected[message.frame_id, message.is_extended_frame] = encode(message, counts), message.is_fd
             control.step(10)
-            frames = [bus.recv(PATIENCE) for _ in messages]
+            frames = [bus.recv(TIMEOUT) for _ in messages]
             assert {(it.arbitration_id, it.is_extended_id): (it.data, it.is_fd) for it in frames} == expected
 
 
@@ -123,7 +123,7 @@ def test_cycles_pages_counters_checksums_and_bindings(start):
     wait_until(lambda: bench.get("u.PackCommand.Heater") == 1)
     bench.json("set", "u.PackStatus.State", "charging")
     bench.json("step", "1000")
-    frames = [bus.recv(PATIENCE) for _ in range(14)]
+    frames = [bus.recv(TIMEOUT) for _ in range(14)]
     status, cells = ([it for it in frames if it.arbitration_id == key] for key in (0x300, 0x301))
     decoded = [database.decode_message(0x300, frame.data) for frame in status]
     assert [fields["Alive"] for fields in decoded] == [1, 2, 3] * 3 + [1]
@@ -137,7 +137,7 @@ def test_a_message_with_no_cycle_goes_out_when_it_changes(start):
     bus = bench.can("bus")
     for level in [1, 1, 0]:
         bench.json("set", "u.PackCommand.Heater", level)
-    assert [bus.recv(PATIENCE).data for _ in range(2)] == [b"\1", b"\0"]
+    assert [bus.recv(TIMEOUT).data for _ in range(2)] == [b"\1", b"\0"]
 
 
 def test_check_lists_it_and_points_at_a_broken_line(tmp_path):

@@ -7,7 +7,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness import BINARY, PATIENCE, ROOT, Bench, flatbridge, wait_until
+from harness import BINARY, ROOT, TIMEOUT, Bench, flatbridge, wait_until
 from pymodbus.client import ModbusSerialClient
 from space_packet_parser import ccsds_generator
 from swapping import assert_one_reply_each, departures, pair, report
@@ -33,7 +33,7 @@ def ask_radio(port, command, data=b""):
 
 
 def modbus(bench, closing, port="rs485"):
-    client = closing(ModbusSerialClient(bench.path(port), baudrate=115200, timeout=PATIENCE, retries=0))
+    client = closing(ModbusSerialClient(bench.path(port), baudrate=115200, timeout=TIMEOUT, retries=0))
     assert client.connect()
     return client
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from harness import PATIENCE, ROOT, read_until, wait_until
+from harness import ROOT, TIMEOUT, read_until, wait_until
 from websockets.sync.client import connect
 from wire import PING, PING_REPLY, exchange
 
@@ -46,7 +46,7 @@ def descriptors(bench):
 
 
 def read_some(port):
-    assert select.select([port], [], [], PATIENCE)[0], "nothing came"
+    assert select.select([port], [], [], TIMEOUT)[0], "nothing came"
     return port.read(65536)
 
 
@@ -60,7 +60,7 @@ def converse(port, is_over, request, answer, window):
         answered, rest = answered + len(before_answers), rest[-len(answer) :]
         answered_at = time.monotonic() if before_answers else answered_at
         assert answered <= asked, "an answer came twice"
-        assert time.monotonic() < answered_at + PATIENCE, f"{asked - answered} requests have no answer"
+        assert time.monotonic() < answered_at + TIMEOUT, f"{asked - answered} requests have no answer"
         time.sleep(0.002)
     return answered
 
@@ -86,18 +86,18 @@ def visit_socket(bench, _):
 def visit_dashboard(bench, _):
     with connect(f"ws://{urlsplit(bench.ready.split()[-1]).netloc}/api/v1/socket", proxy=None) as link:
         link.send('{"id": 1, "command": "watch plant 100Hz"}')
-        wait_until(lambda: "plant.rate.x" in link.recv(PATIENCE))
+        wait_until(lambda: "plant.rate.x" in link.recv(TIMEOUT))
 
 
 def visit_as_host(bench, address):
     with Mirror(address) as mirror, Control(bench.folder) as control:
         truth = {"plant.rate.x": 0.01, "plant.rate.y": 0, "plant.rate.z": 0}
         before = control.get("host.received")
-        wait_until(lambda: mirror.answer(mirror.receive(PATIENCE), truth) or control.get("host.received") > before)
+        wait_until(lambda: mirror.answer(mirror.receive(TIMEOUT), truth) or control.get("host.received") > before)
 
 
 def clock_offset(control):
-    """A late answer can only make it look larger."""
+    """Delay in a reply can only make the measured drift larger, never hide it."""
     return min(-(control.status()["time"] - time.monotonic()) for _ in range(50))
 
 
@@ -199,4 +199,4 @@ def test_a_flood_clients_that_never_read_and_a_stop_cost_another_port_no_answer(
     assert bench.json("status")["heap_calls"] == 0
     with bench.frozen():
         bench.process.send_signal(signal.SIGTERM)
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0

@@ -55,7 +55,7 @@ class Wheel:
         return self.bench.json("fault", "list")[-1]["fired"]
 
     def send_unanswered(self):
-        """Returns once the request is in. That it stays unanswered shows in whatever is read next."""
+        """Returns once the bench has the request. A reply that should not come would spoil the test's next read."""
         before = self.bench.counters("wheels")["frames_in"]
         self.port.write(tagged(b"lost"))
         wait_until(lambda: self.bench.counters("wheels")["frames_in"] > before)

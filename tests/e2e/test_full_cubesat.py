@@ -7,7 +7,7 @@ import sys
 import tomllib
 
 import pytest
-from harness import PATIENCE, ROOT, flatbridge
+from harness import ROOT, TIMEOUT, flatbridge
 from hosts import EXAMPLES
 
 from flatbridge import Clock, Control, Gpio
@@ -68,7 +68,7 @@ def test_the_thruster_fires_twice_within_one_tick(start):
             clock.sleep(0.3)
             assert control.get("thruster.thrust") == pytest.approx(share * 1.2345e-6 * control.get("tank.pressure"))
             control.clear_fault(number)
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -9,7 +9,7 @@ import subprocess
 from datetime import UTC, datetime
 
 import pytest
-from harness import PATIENCE, wait_until
+from harness import TIMEOUT, wait_until
 from pyubx2 import POLL, SET, UBXMessage, UBXReader
 
 from flatbridge import Clock, Control, Gpio
@@ -32,7 +32,7 @@ NMEA = ["GPRMC", "GPVTG", "GPGGA", "GPGSA", "GPGSV", "GPGSV", "GPGLL"]
 
 
 class Flight:
-    """Takes its turns on the whole seconds, where the epochs are."""
+    """Flight software in lockstep, whose turns fall on whole seconds, as the receiver's epochs do."""
 
     def __init__(self, bench):
         self.bench, self.clock, self.control = bench, Clock(bench.folder), Control(bench.folder)
@@ -64,7 +64,7 @@ class Flight:
     def close(self):
         self.control.close()
         self.clock.close()
-        assert self.bench.process.wait(PATIENCE) == 0
+        assert self.bench.process.wait(TIMEOUT) == 0
 
 
 @pytest.fixture
@@ -148,13 +148,13 @@ def test_gpsd_finds_it_switches_it_to_ubx_and_reports_the_orbit(start):
     bench = start(RECEIVER + "cold_start = '1 s'")
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
-    # It is kept away from the system's message bus, and from any other gpsd's shared memory.
+    # This gpsd is kept away from the system's message bus, and from any other gpsd's shared memory.
     apart = os.environ | {"DBUS_SYSTEM_BUS_ADDRESS": f"unix:path={bench.folder}/none", "GPSD_SHM_KEY": "0x46424731"}
     command = ["gpsd", "-N", "-n", "-S", str(port), bench.path("gnss")]
     with subprocess.Popen(command, env=apart) as daemon, socket.socket() as client:
         try:
             wait_until(lambda: client.connect_ex(("127.0.0.1", port)) == 0)
-            client.settimeout(PATIENCE)
+            client.settimeout(TIMEOUT)
             client.sendall(b'?WATCH={"enable":true,"json":true};')
             reports = map(json.loads, client.makefile())
             fix = wait_until(lambda: (report := next(reports)).get("mode") == 3 and "ecefvx" in report and report)

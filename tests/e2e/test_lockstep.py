@@ -5,14 +5,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import PATIENCE, POWERED_CUBESAT, flatbridge, read_until, wait_until
+from harness import POWERED_CUBESAT, TIMEOUT, flatbridge, read_until, wait_until
 from hosts import Relay
 from wire import INIT, PING, PING_REPLY, WHEEL, Csp, command_wheel, exchange, read_file
 
 from flatbridge import BenchStoppedError, Clock, Control, FlatbridgeError, Mirror, serve
 from flatbridge.host import named
 
-LOCKSTEP = f"[lockstep]\nwith = 'flight'\npatience = {PATIENCE}\n"
+LOCKSTEP = f"[lockstep]\nwith = 'flight'\npatience = {TIMEOUT}\n"
 NOISY = POWERED_CUBESAT.replace("seed = 1", "seed = 1\nfaults = ['imu ber rate=1e-3', 'wheel_x.speed noise value=1']")
 
 
@@ -29,7 +29,7 @@ def fly(bench):
             clock.next_slice()
         assert bench.json("status")["heap_calls"] == 0
         bench.close_clients()
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
     return log
 
 
@@ -73,7 +73,7 @@ def test_nobody_runs_ahead_and_the_idle_give_up_their_slices(start, closing):
     assert read_until(turns, b"\n") == b"hello 1 15625000\n"
 
     def host_turn(time, idle_until=0):
-        frame = mirror.receive(PATIENCE)
+        frame = mirror.receive(TIMEOUT)
         assert (frame.is_lockstep, control.status()["waiting_for"], control.status()["time"]) == (True, "host", time)
         mirror.answer(frame, {"plant.rate.x": time}, idle_until)
 
@@ -91,7 +91,7 @@ def test_nobody_runs_ahead_and_the_idle_give_up_their_slices(start, closing):
     flight_turn(6, b"")
     assert control.signals("plant.rate.x", "host.state") == {"plant.rate.x": 5, "host.state": "connected"}
     turns.sendall(b"leave\n")
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 def test_bytes_written_in_a_slice_arrive_in_it(start):
@@ -104,7 +104,7 @@ def test_bytes_written_in_a_slice_arrive_in_it(start):
             clock.next_slice()
             assert wheel.read(wheel.in_waiting) == PING_REPLY * 50
             assert bench.counters("wheels")["frames_in"] == 50 * turn
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 def test_pause_and_step_hold_the_turns(start):
@@ -117,7 +117,7 @@ def test_pause_and_step_hold_the_turns(start):
         turns.sendall(b"done\n")
         assert stepping.stdout.read() == "0.015 s, tick 15: paused, in lockstep\n"
     turns.sendall(b"leave\n")
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_lost_flight_software_ends_the_run_and_is_named(start, last_words, messa
     turns = bench.socket("lockstep.sock")
     read_until(turns, b"go 0\n")
     turns.close() if last_words is None else turns.sendall(last_words)
-    assert bench.process.wait(PATIENCE) == 1
+    assert bench.process.wait(TIMEOUT) == 1
     assert re.search(f"error: at 0.000 s the flight software .*{message}", bench.errors())
 
 
@@ -142,7 +142,7 @@ def test_a_turn_that_ended_while_the_bridge_was_stopped_is_not_taken_for_silence
         time.sleep(5.1)
     assert read_until(turns, b"\n") == b"go 10000000\n"
     turns.sendall(b"leave\n")
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 @pytest.mark.parametrize("policy", ["wait", "continue"])
@@ -165,10 +165,10 @@ def test_a_dead_host_is_not_waited_on_for_ever(start, closing, policy):
     mirror = closing(Mirror("127.0.0.1:0"))
     text = f"[lockstep]\nwith = 'host'\npatience = '100 ms'\n[host]\nin = 'plant.rate'\nwhen_quiet = '{policy}'"
     bench = start(text + WHEEL, "--host", mirror.address)
-    mirror.answer(mirror.receive(PATIENCE), named("plant.rate", [0, 0, 0]))
+    mirror.answer(mirror.receive(TIMEOUT), named("plant.rate", [0, 0, 0]))
     wait_until(lambda: "the host simulator did not end its turn" in bench.errors())
     if policy == "stop":
-        assert bench.process.wait(PATIENCE) == 1
+        assert bench.process.wait(TIMEOUT) == 1
         return
     bench.let_pass(0.1)
     with ThreadPoolExecutor() as pool:

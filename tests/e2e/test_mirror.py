@@ -7,7 +7,7 @@ import zlib
 from functools import partial
 
 import pytest
-from harness import PATIENCE, flatbridge, wait_until
+from harness import TIMEOUT, flatbridge, wait_until
 from hosts import EXAMPLES, Host, udp_socket
 from wire import WHEEL
 
@@ -61,7 +61,7 @@ class Rig:
         return self.peer.receive()
 
     def deliver(self, datagram):
-        """Returns which counter it went to."""
+        """Returns the name of the link counter that counted the packet."""
         counts = partial(self.control.signals, "host.received", "host.stale", "host.rejected")
         before = counts()
         self.peer.send(datagram)
@@ -175,7 +175,7 @@ def test_the_stop_policy_ends_the_run_but_not_while_the_host_is_idle(rig):
     rig.tell(1, 0.1, until=10 * 10**9)
     rig.control.step(8000)
     rig.bench.ctl("step", "1000")
-    assert rig.bench.process.wait(PATIENCE) == 1
+    assert rig.bench.process.wait(TIMEOUT) == 1
     assert "the host was quiet, and the bench says to stop" in rig.bench.errors()
 
 
@@ -187,7 +187,7 @@ def test_a_host_in_c_serves_it(start, closing, tmp_path):
     bench = start(text, "--paused", "--host", host.address, "--lockstep", "host")
     bench.json("step", 1)
     assert bench.get("plant.rate.z") == -100 * 5e-5 / 0.02
-    assert (bench.stop(), host.process.wait(PATIENCE)) == (0, 0)
+    assert (bench.stop(), host.process.wait(TIMEOUT)) == (0, 0)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from harness import PATIENCE, ROOT
+from harness import ROOT, TIMEOUT
 from hosts import EXAMPLES, Host, python_host
 from wire import INIT, command_wheel, exchange
 
@@ -25,7 +25,7 @@ class FortyTwo(threading.Thread):
         super().__init__()
         self.dialect, self.commands = dialect, {}
         self.listener = socket.create_server(("127.0.0.1", 0))
-        self.listener.settimeout(PATIENCE)
+        self.listener.settimeout(TIMEOUT)
         self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
         self.start()
 
@@ -77,7 +77,7 @@ def test_a_wheel_turns_42s_body(start, closing, dialect):
         assert control.get("plant.rate.x") == pytest.approx(-40 * 5e-5 / INERTIA)
         began = datetime(2016, 3, 21, 12, tzinfo=UTC).timestamp()
         assert control.get("plant.utc") - began == pytest.approx(2 + STEP, abs=1e-5)
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 def test_a_thruster_pulse_reaches_42_whole(start, closing):
@@ -102,7 +102,7 @@ def test_the_wrong_dialect_is_named(start, closing, capfd):
         Host(*python_host("-m", "flatbridge.nasa42", "--connect", peer.address, "--dialect=nos3", "--benches=1"))
     )
     start("[plant]", "--host", host.address)
-    assert host.process.wait(PATIENCE) == 1
+    assert host.process.wait(TIMEOUT) == 1
     assert "as another dialect does" in capfd.readouterr().err
 
 

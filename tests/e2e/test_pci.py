@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import PATIENCE, ROOT, flatbridge
+from harness import ROOT, TIMEOUT, flatbridge
 from mil1553 import command
 from recordings import assert_replays
 
@@ -24,7 +24,7 @@ def programs(tmp_path_factory):
 
 
 def run(*command):
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=PATIENCE, check=True).stdout
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT, check=True).stdout
 
 
 def test_the_core_of_the_library_needs_no_heap_and_no_system(tmp_path):
@@ -37,7 +37,7 @@ def test_the_example_flies_in_lockstep_and_repeats_exactly(start, programs):
     for _ in range(3):
         bench = start(BENCH, *LOCKSTEP)
         output = run(programs / "flight", "640", "desk", bench.folder)
-        assert bench.process.wait(PATIENCE) == 0
+        assert bench.process.wait(TIMEOUT) == 0
         runs.append(
             (output, flatbridge("export", bench.folder, "--to", "pcapng", "-o", bench.folder / "all").returncode)
         )
@@ -70,14 +70,14 @@ def test_the_example_flies_by_the_wall_clock_and_again_after_a_restart(start, pr
 def test_registers_interrupts_and_dma(start, programs):
     bench = start(BENCH, *LOCKSTEP)
     assert run(programs / "pci_checks", "registers", bench.folder) == ""
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 def test_the_serial_board_carries_a_command_and_its_answer(start, programs):
     bench = start(BENCH, *LOCKSTEP)
     stream = bytes.fromhex(run(programs / "pci_checks", "serial", bench.folder))
     assert (len(stream) % 28, b"\xb1" in stream) == (20, True)
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 def test_the_bus_controller_reports_each_fault(start, programs):

@@ -5,7 +5,7 @@ import termios
 import time
 
 import pytest
-from harness import CUBESAT, PATIENCE, flatbridge, read_until, wait_until
+from harness import CUBESAT, TIMEOUT, flatbridge, read_until, wait_until
 from wire import INIT, PING, PING_REPLY, WHEEL, Csp, ask_wheel, exchange, nsp, stim_crc
 
 IMU = """
@@ -117,7 +117,7 @@ def test_the_virtual_can_port_is_an_slcan_adapter(start):
             assert read_until(port, answer) == answer
         port.write(b"\x00\xffnoise" + ping)
         assert read_until(port, b"42\r") == b"Z\rT02080000784180100000142\r"
-    assert bench.can("bus").get_version(PATIENCE) == (10, 13)
+    assert bench.can("bus").get_version(TIMEOUT) == (10, 13)
 
 
 def test_a_real_tty_is_configured_and_served(start, tty):

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import PATIENCE, ROOT, wait_until
+from harness import ROOT, TIMEOUT, wait_until
 from wire import WHEEL
 
 from flatbridge import BenchStoppedError, Clock, CommandError, Control, FlatbridgeError, Gpio, I2c, NoAnswerError, Spi
@@ -81,7 +81,7 @@ def test_the_manuals_example_runs(start, monkeypatch, capsys):
     monkeypatch.chdir(bench.folder.parent)
     exec(program, {})
     assert len(capsys.readouterr().out.splitlines()) == 100
-    assert bench.process.wait(PATIENCE) == 0
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 def test_a_wrong_port_is_not_taken_for_a_stopped_bench(start):

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import BINARY, PATIENCE, read_until, wait_until
+from harness import BINARY, TIMEOUT, read_until, wait_until
 from wire import PING, PING_REPLY, WHEEL, exchange
 
 IMU = '[ports.imu]\nkind = "uart"\n[units.imu]\nmodel = "stim300"\nport = "imu"\nboot_time = 0\n'
@@ -23,7 +23,7 @@ def test_a_signal_ends_it_cleanly(start, how):
 
 
 def test_for_ends_it(start):
-    assert start(WHEEL, "--for", "200ms").process.wait(PATIENCE) == 0
+    assert start(WHEEL, "--for", "200ms").process.wait(TIMEOUT) == 0
 
 
 def test_a_request_is_answered_between_ticks(start):
@@ -71,7 +71,7 @@ def test_skipping_lets_bench_time_fall_behind(start):
 def test_stop_ends_the_run_at_an_overrun(start):
     bench = start('[bench]\noverrun = "stop"\ntick = "1 Hz"\n' + IMU)
     bench.freeze(2.1)
-    assert bench.process.wait(PATIENCE) == 1
+    assert bench.process.wait(TIMEOUT) == 1
     assert "overrun: the tick at" in bench.errors()
 
 
@@ -119,7 +119,7 @@ def test_systemd_is_told_of_readiness_and_progress(start):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         name = f"flatbridge-test-{os.getpid()}"
         systemd.bind(path := os.path.join(os.environ["XDG_RUNTIME_DIR"], name))
-        systemd.settimeout(PATIENCE)
+        systemd.settimeout(TIMEOUT)
         launcher = ["sh", "-c", 'WATCHDOG_PID=$$ exec "$@"', "sh", BINARY]
         start(WHEEL, launcher=launcher, env=os.environ | {"NOTIFY_SOCKET": path, "WATCHDOG_USEC": "100000"})
         assert [systemd.recv(100).strip() for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]

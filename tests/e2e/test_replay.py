@@ -177,7 +177,7 @@ def test_in_real_time_the_ports_and_the_host_carry_on(start, closing):
         control.speed(1)
         assert i2c.write_read(0x20, b"\x36", 1) == b"\x22"
         assert control.restore("early") < 100
-        # A reply that waited for the old time to come round again would outlast the test's patience.
+        # A reply that waited for the old time to come round again would outlast the test's timeout.
         assert i2c.write_read(0x20, b"\x36", 1) == b"\x22"
         assert exchange(bench.serial("wheels"), PING) == PING_REPLY
         received = control.get("host.received")
@@ -212,7 +212,7 @@ def test_what_cannot_be_restored_leaves_the_bench_as_it_is(start):
 
 
 def test_files_of_format_1_still_open(start):
-    """They were stored once and must never be written again. A change that breaks them needs a migration."""
+    """These files were stored once and must never be written again. A change that breaks them needs a migration."""
     assert "to 3.000 s" in assert_replays(STORED)
     assert len(flatbridge("export", STORED, "--to", "csv").stdout.splitlines()) == 5
     bench = start((STORED / "bench.toml").read_text(), "--paused")

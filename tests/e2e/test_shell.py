@@ -5,7 +5,7 @@ import subprocess
 import termios
 
 import pytest
-from harness import BINARY, CUBESAT, PATIENCE, flatbridge, read_until, wait_until
+from harness import BINARY, CUBESAT, TIMEOUT, flatbridge, read_until, wait_until
 from terminal import Terminal
 from wire import INIT, PING, PING_REPLY, WHEEL, Csp, can_message, exchange, h, nsp
 
@@ -145,7 +145,7 @@ def test_the_shell_command_on_a_terminal_and_from_a_script(bench, tty):
         read_until(far_end, PROMPT.encode())
         Terminal(far_end).type(b"get wheel.mod\t\r", "wheel.mode  idle", PROMPT)
         far_end.write(b"\x04")
-        assert shell.wait(PATIENCE) == 0
+        assert shell.wait(TIMEOUT) == 0
 
     result = flatbridge("shell", input="# comment\r\nset wheel.voltage 6\r\nbad\r\nset wheel.voltage 7\r\n")
     assert (result.returncode, bench.get("wheel.voltage")) == (2, 6)

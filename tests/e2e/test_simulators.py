@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BINARY, CUBESAT, PATIENCE, ROOT, flatbridge, wait_until
+from harness import BINARY, CUBESAT, ROOT, TIMEOUT, flatbridge, wait_until
 from hosts import ANY_PORT, EXAMPLES, Host, Relay, flight_computer, python_host, tumble
 
 from flatbridge import FlatbridgeError
@@ -41,7 +41,7 @@ def test_the_demo_stops_the_tumble(closing, simulator):
     assert f"host:      {ticks // 10} packets of truth" in demo.stdout
     rpm = [float(word) for word in demo.stdout.split("wheels ")[-2].split()[:3]]
     assert math.hypot(*rpm) * math.tau / 60 * 5e-5 == pytest.approx(MOMENTUM, rel=0.01)
-    assert host.process.wait(PATIENCE) == 0
+    assert host.process.wait(TIMEOUT) == 0
 
 
 def test_the_loop_converges_in_real_time_through_loss_and_reordering(start, closing):
@@ -108,7 +108,7 @@ def test_the_nexosim_example_exchanges_signals(start, closing):
     bench = start((EXAMPLES / "nexosim/bench.toml").read_text(), "--paused", "--lockstep=host", "--host", host.address)
     bench.json("step", 30001)
     assert bench.get("imu.temperature") == pytest.approx(20 + 8 * 1.5 * (1 - 1 / math.e))
-    assert (bench.stop(), host.process.wait(PATIENCE)) == (0, 0)
+    assert (bench.stop(), host.process.wait(TIMEOUT)) == (0, 0)
 
 
 FMI3 = """

@@ -4,7 +4,7 @@ import os
 import time
 
 import pytest
-from harness import CUBESAT, PATIENCE, flatbridge, wait_until
+from harness import CUBESAT, TIMEOUT, flatbridge, wait_until
 from wire import PING, PING_REPLY, WHEEL, exchange, read_slip
 
 SENSOR = "[ports.i2c]\nkind = 'i2c'\n[units.mag]\nmodel = 'rm3100'\nport = 'i2c'\n"
@@ -61,7 +61,7 @@ def test_a_speed_is_never_exceeded_and_nothing_is_dropped(start):
 
 def test_for_counts_bench_time(tmp_path):
     (tmp_path / "bench.toml").write_text("[bench]\ntick = '10 Hz'\n[plant]\naltitude = '500 km'")
-    assert flatbridge("run", tmp_path, "--speed", "max", "--for", "2h", timeout=PATIENCE).returncode == 0
+    assert flatbridge("run", tmp_path, "--speed", "max", "--for", "2h", timeout=TIMEOUT).returncode == 0
 
 
 def test_real_ports_need_force(start, tty):
@@ -90,7 +90,7 @@ def test_the_longest_step_can_be_cut_short(start):
     with bench.stream("step", str(2**64 - 1)) as stepping:
         wait_until(lambda: bench.time() > 1)
         bench.json("pause")
-        assert stepping.wait(PATIENCE) == 0
+        assert stepping.wait(TIMEOUT) == 0
     with bench.stream("step", str(2**64 - 1)) as stepping:
         bench.let_pass(1)
         stepping.kill()

@@ -6,7 +6,7 @@ import select
 import subprocess
 
 import pytest
-from harness import BINARY, CUBESAT, PATIENCE, flatbridge
+from harness import BINARY, CUBESAT, TIMEOUT, flatbridge
 
 LENIENT = "\n[budget]\noverruns = 1000000\n"
 
@@ -42,7 +42,7 @@ def test_a_loopback_crosses_the_wire_both_ways(tmp_path, tty):
     held, carried = [os.open(device, os.O_RDWR | os.O_NOCTTY) for device in devices], [0, 0]
     command = [BINARY, "timing", tmp_path, "--for", "200ms", "--loopback", "a", "b", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        while (ready := select.select([*ends, process.stdout], [], [], PATIENCE)[0][0]) in ends:
+        while (ready := select.select([*ends, process.stdout], [], [], TIMEOUT)[0][0]) in ends:
             carried[ends.index(ready)] += ends[1 - ends.index(ready)].write(ready.read(100))
         trips = json.load(process.stdout)["loopback"]
     assert (carried, trips["wire_time"]) == ([8 * trips["count"]] * 2, pytest.approx(160 / 115200, rel=1e-4))

@@ -2,7 +2,7 @@ import os
 import subprocess
 import termios
 
-from harness import BINARY, PATIENCE, POWERED_CUBESAT, ROOT, flatbridge, wait_until
+from harness import BINARY, POWERED_CUBESAT, ROOT, TIMEOUT, flatbridge, wait_until
 from terminal import Terminal
 
 BARS = set("▁▂▃▄▅▆▇█")
@@ -49,7 +49,7 @@ def test_top_fits_its_terminal_scrolls_and_puts_the_terminal_back(start, tty):
         terminal.row("UNIT", "PORT")
         far_end.write(b"\x03")
         wait_until(lambda: terminal.lines() is None or top.poll() is not None)
-        assert (top.wait(PATIENCE), terminal.lines()) == (0, [])
+        assert (top.wait(TIMEOUT), terminal.lines()) == (0, [])
     assert (termios.tcgetattr(device), terminal.screen.cursor.hidden) == (settings, False)
     os.close(device)
 

@@ -6,7 +6,7 @@ import socket
 from urllib.parse import urlsplit
 
 import pytest
-from harness import PATIENCE, POWERED_CUBESAT, flatbridge, wait_until
+from harness import POWERED_CUBESAT, TIMEOUT, flatbridge, wait_until
 from prometheus_client.parser import text_string_to_metric_families
 from swapping import pair
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -22,7 +22,7 @@ def address(bench):
 
 
 def fetch(bench, path, body=None, **headers):
-    connection = http.client.HTTPConnection(address(bench), timeout=PATIENCE)
+    connection = http.client.HTTPConnection(address(bench), timeout=TIMEOUT)
     connection.request("GET" if body is None else "POST", path, body, headers)
     response = connection.getresponse()
     response.text = response.read().decode()
@@ -36,11 +36,11 @@ def order(bench, command, **headers):
 
 
 def open_socket(bench, **options):
-    return connect(f"ws://{address(bench)}/api/v1/socket", proxy=None, open_timeout=PATIENCE, **options)
+    return connect(f"ws://{address(bench)}/api/v1/socket", proxy=None, open_timeout=TIMEOUT, **options)
 
 
 def hear(link):
-    return json.loads(link.recv(PATIENCE))
+    return json.loads(link.recv(TIMEOUT))
 
 
 def test_commands_over_http(start):

@@ -3,14 +3,14 @@
 import subprocess
 from pathlib import Path
 
-from harness import PATIENCE
+from harness import TIMEOUT
 
 # Emulation is far too slow for 1 kHz.
 LAB = '[bench]\nboard = "lab"\ntick = "64 Hz"\n'
 
 
 def sh(command):
-    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True, timeout=PATIENCE).stdout
+    return subprocess.run(command, shell=True, check=True, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT).stdout
 
 
 class Line:

@@ -5,7 +5,7 @@ import subprocess
 import can
 import pytest
 from guest import LAB, sh
-from harness import BINARY, CUBESAT, PATIENCE, flatbridge, read_until, wait_until
+from harness import BINARY, CUBESAT, TIMEOUT, flatbridge, read_until, wait_until
 from wire import Csp
 
 PING = "01100000#82206000000142"
@@ -31,7 +31,7 @@ def ask_with_can_utils(interface, request, replies=1):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as candump:
         wait_until(lambda: listeners(interface) > before)
         sh(f"cansend {interface} {request}")
-        frames = [row.split()[2] for row in candump.communicate(timeout=PATIENCE)[0].splitlines()]
+        frames = [row.split()[2] for row in candump.communicate(timeout=TIMEOUT)[0].splitlines()]
     frames.remove(request)
     return frames
 

@@ -10,7 +10,7 @@ from wire import PING, PING_REPLY, WHEEL, exchange
 
 VIRTUAL_WHEEL = WHEEL.replace('"uart"', '"uart"\nconnector = "virtual"')
 
-# While it runs these are 1, 0, 0 and 1; their safe states are 0, 1, 1 and released.
+# While the bench runs these lines are 1, 0, 0 and 1; their safe states are 0, 1, 1 and released.
 OUTPUTS = (
     LAB
     + line("valve", "a", "out", signal='"wheel.powered"')
@@ -70,7 +70,7 @@ def test_a_timed_pulse_and_open_drain(start, lines):
         wait_until(lines[0].level)
     wait_until(lambda: not lines[0].level())
 
-    # Not driven, it follows the far side's pull; driven, it does not.
+    # A released line follows the far side's pull, and a driven line does not.
     for pull in (1, 0, 1):
         lines[1].pull(pull)
         assert lines[1].level() == pull

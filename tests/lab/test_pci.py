@@ -4,7 +4,7 @@ from pathlib import Path
 import can
 import pytest
 from guest import LAB
-from harness import PATIENCE, ROOT
+from harness import ROOT, TIMEOUT
 from mil1553 import Controller
 
 BENCH = (ROOT / "config/pci.toml").read_text().replace('"devices/', f'"{ROOT}/config/devices/')
@@ -24,7 +24,7 @@ def test_the_example_flies_over_spidev_and_gpio(start, flight_role):
     bench = start(BENCH.replace('kind = "pci"\n', f'kind = "pci"\n{port}'))
     chip = next(chip for chip in Path("/sys/bus/gpio/devices").iterdir() if "gpio-sim" not in str(chip.resolve()))
     command = ["/flight", "4", flight_role, device, f"/dev/{chip.name}", str(theirs), "5"]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=PATIENCE, check=True).stdout
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=TIMEOUT, check=True).stdout
     assert all(part in output for part in ["frame 1: fired on bus A", "frame 2: fired on bus B", "done: 2 pulses"]), (
         output
     )

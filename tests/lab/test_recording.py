@@ -7,7 +7,7 @@ import can
 import pytest
 import serial
 from guest import LAB, line, sh
-from harness import PATIENCE, ROOT, flatbridge, wait_until
+from harness import ROOT, TIMEOUT, flatbridge, wait_until
 from wire import INIT, Csp, command_wheel, exchange, read_file
 
 WIRED = f"""{LAB}
@@ -27,7 +27,7 @@ def test_recordings_of_real_wires_and_of_a_whole_cubesat(start, vcan, lines):
     wired = start(WIRED)
     lines[0].pull(1)
     wait_until(lambda: wired.json("units")["wheel"]["state"] == "running")
-    port = wired.keep(serial.Serial("/dev/ttyS1", 115200, timeout=PATIENCE))
+    port = wired.keep(serial.Serial("/dev/ttyS1", 115200, timeout=TIMEOUT))
     exchange(port, INIT)
     command_wheel(port, 0x03, 100)
     wired.json("fault add wheel.speed noise value=1")

@@ -4,7 +4,7 @@ import time
 import pytest
 import serial
 from guest import LAB
-from harness import PATIENCE, flatbridge
+from harness import TIMEOUT, flatbridge
 from wire import PING, PING_REPLY, WHEEL, exchange
 
 
@@ -14,7 +14,7 @@ def test_a_step_in_the_wall_clock_changes_nothing(start, step):
     time.clock_settime(time.CLOCK_REALTIME, 1e9)
     began = time.monotonic()
     bench = start(LAB + WHEEL.replace('"uart"', '"uart"\nconnector = "uart_a"')).booted()
-    port = bench.keep(serial.Serial("/dev/ttyS1", 115200, timeout=PATIENCE))
+    port = bench.keep(serial.Serial("/dev/ttyS1", 115200, timeout=TIMEOUT))
     time.clock_settime(time.CLOCK_REALTIME, time.time() + step)
     bench.let_pass(0.5)
     assert exchange(port, PING) == PING_REPLY

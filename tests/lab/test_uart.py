@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import serial
 from guest import LAB, line
-from harness import PATIENCE, flatbridge, wait_until
+from harness import TIMEOUT, flatbridge, wait_until
 from wire import PING, PING_REPLY, WHEEL, exchange
 
 TCGETS2, TIOCGRS485 = 0x802C542A, 0x542E
@@ -19,7 +19,7 @@ def wheel_on(settings):
 
 
 def far_end(bench, tty):
-    return bench.keep(serial.Serial(f"/dev/{tty}", 115200, timeout=PATIENCE))
+    return bench.keep(serial.Serial(f"/dev/{tty}", 115200, timeout=TIMEOUT))
 
 
 def ioctl(device, request, size):
