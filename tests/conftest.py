@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import os
 import tempfile
@@ -10,6 +11,19 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full-length", action="store_true", help="run the endurance tests for as long as the manual says"
     )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: part of `tests/run --quick`; it needs no chromium, gpsd or tshark")
+    config.addinivalue_line("markers", "slow: left out of `tests/run --quick`, though its file is marked quick")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Names the files whose tests were deselected, so that a partial run is not taken for a whole one."""
+    left_out = collections.Counter(item.path.stem for item in terminalreporter.stats.get("deselected", []))
+    if left_out:
+        counts = (f"{name.removeprefix('test_')} {count}" for name, count in sorted(left_out.items()))
+        terminalreporter.write_line(f"tests left out: {', '.join(counts)}")
 
 
 @pytest.fixture(autouse=True)

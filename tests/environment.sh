@@ -8,7 +8,10 @@ mkdir -p "$CACHE"
 
 step() { printf '\n== %s\n' "$*"; }
 
-# A short name for the contents of some files.
+# Writes a folder to standard output, in the form of an initramfs.
+cpio_archive() { (cd "$1" && find . | cpio --quiet -o -H newc -R 0:0); }
+
+# A short hash of the contents of some files.
 digest() { cat "$@" | sha256sum | cut -c1-12; }
 
 # Puts the test tools on PATH, in an environment that is rebuilt when the requirements change.

@@ -6,6 +6,8 @@ from harness import flatbridge, wait_until
 from mil1553 import BAD_PARITY, BETWEEN_TERMINALS, BUS_B, FROM_TERMINAL, Controller, command
 from swapping import departures, pair, report
 
+pytestmark = pytest.mark.quick
+
 BENCH = """
 [ports]
 a = {{ kind = "{0}" {1} }}

@@ -3,6 +3,8 @@ import re
 import pytest
 from harness import CUBESAT, ROOT, flatbridge
 
+pytestmark = pytest.mark.quick
+
 SENSOR = '[ports.sensors]\nkind = "{0}"\nconnector = "{0}_a"\n[units.mag]\nmodel = "rm3100"\nport = "sensors"\n'
 HARDWARE = ["rpi4", "rpi5", "beaglebone-black", "linux", "lab"]
 

@@ -7,6 +7,8 @@ import canopen
 import pytest
 from harness import TIMEOUT, flatbridge, wait_until
 
+pytestmark = pytest.mark.quick
+
 WHEEL = """
 [ports.bus]
 kind = "can"

@@ -7,7 +7,10 @@ import pytest
 from harness import BINARY, CUBESAT, ROOT, TIMEOUT, Bench, flatbridge, read_until, wait_until
 from wire import PING, PING_REPLY, WHEEL, exchange
 
+pytestmark = pytest.mark.quick
 
+
+@pytest.mark.slow
 def test_the_demo_stops_the_tumble():
     result = flatbridge("demo", timeout=2 * TIMEOUT)
     assert result.returncode == 0, result.stdout + result.stderr

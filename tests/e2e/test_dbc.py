@@ -114,6 +114,7 @@ def test_it_hears_what_cantools_would(start, path):
             assert not expected or control.signals(*expected) == pytest.approx(expected, rel=1e-12)
 
 
+@pytest.mark.quick
 def test_cycles_pages_counters_checksums_and_bindings(start):
     lines = 'node = "battery"\ncounters = "PackStatus.Alive = 1..3"\nchecksums = "PackStatus.Crc = xor"\n'
     lines += 'bind = ["PackStatus.Current = -0.5 A * PackCommand.Heater", "Cells.Upper = 4 V"]'
@@ -140,6 +141,7 @@ def test_a_message_with_no_cycle_goes_out_when_it_changes(start):
     assert [bus.recv(TIMEOUT).data for _ in range(2)] == [b"\1", b"\0"]
 
 
+@pytest.mark.quick
 def test_check_lists_it_and_points_at_a_broken_line(tmp_path):
     listing = " ".join(flatbridge("check", BATTERY).stdout.split())
     assert "Battery 2 1" in listing

@@ -38,6 +38,7 @@ def modbus(bench, closing, port="rs485"):
     return client
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("path", [*DEVICES.glob("*.toml"), *ROOT.glob("tests/data/devices/*")], ids=lambda it: it.name)
 def test_each_file_passes_its_own_tests(path):
     result = flatbridge("check", path)
@@ -45,6 +46,7 @@ def test_each_file_passes_its_own_tests(path):
     assert "reply_delay" in flatbridge("models", path).stdout
 
 
+@pytest.mark.quick
 def test_pymodbus_reads_and_writes_two_sensors_on_one_line(start, closing):
     bench = start(PAYLOADS).booted()
     client = modbus(bench, closing)
@@ -91,6 +93,7 @@ def test_registers_on_i2c_and_spi_read_the_plant(start):
         assert struct.unpack("<x3h", spi.transfer(h("A8") + bytes(6))) == pytest.approx((14, 0, 100), abs=1)
 
 
+@pytest.mark.quick
 def test_faults_dump_checkpoints_and_replay(start, tmp_path):
     (tmp_path / "radio.toml").write_text((DEVICES / "radio.toml").read_text())
     bench = start('[ports.uhf]\nkind = "uart"\n[units.radio]\nmodel = "../radio.toml"\nport = "uhf"').booted()
@@ -176,6 +179,7 @@ def test_a_real_heater_is_made_safe_and_a_real_gyro_is_polled(start):
     wait_until(lambda: "voltage" in departures(bench))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("old", "new", "status", "expected"),
     [
@@ -223,6 +227,7 @@ def test_the_tutorial(tmp_path, closing):
     assert ask_radio(bench.serial("uhf"), 4) == h("01 BA C800")
 
 
+@pytest.mark.quick
 def test_a_crate_with_its_own_model(start):
     text, binary = (ROOT / "examples/own-model/bench.toml").read_text(), Path(BINARY).with_name("own-model")
     bench = start(text, launcher=[binary]).booted()

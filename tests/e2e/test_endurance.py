@@ -97,7 +97,7 @@ def visit_as_host(bench, address):
 
 
 def clock_offset(control):
-    """Delay in a reply can only make the measured drift larger, never hide it."""
+    """The wall clock less bench time. A late reply can only enlarge that, so this takes the least of many."""
     return min(-(control.status()["time"] - time.monotonic()) for _ in range(50))
 
 

@@ -83,6 +83,7 @@ def wheel(request, start):
     return wheel
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("kind", ["dead", "hang"])
 def test_dead_and_hung_units_are_silent(wheel, kind):
     wheel.fault(f"wheel {kind}")
@@ -151,6 +152,7 @@ def test_signal_faults_leave_the_truth_readable(wheel, fault, volts):
     assert wheel.volts(1) == [5]
 
 
+@pytest.mark.quick
 def test_stuck_holds_the_last_value(model):
     model.fault("wheel.voltage stuck")
     model.bench.json("set", "wheel.voltage", "9")
@@ -171,6 +173,7 @@ def test_noise(wheel):
 
 @pytest.mark.parametrize("direction", ["out", "in"])
 class TestInEitherDirection:
+    @pytest.mark.quick
     def test_drop(self, wheel, direction):
         wheel.fault(f"wheel drop count=1 dir={direction}")
         wheel.port.write(tagged(b"lost"))
@@ -228,6 +231,7 @@ def test_the_bit_error_rate_is_per_bit(model):
     assert sum(int.from_bytes(tag_of(reply)).bit_count() for reply in replies) == pytest.approx(400, rel=0.2)
 
 
+@pytest.mark.quick
 def test_a_cut_bus(model):
     model.fault("wheels cut")
     model.port.write(tagged(b"lost"))
@@ -241,6 +245,7 @@ def test_a_cut_bus(model):
     ]
 
 
+@pytest.mark.quick
 def test_line_faults(start):
     lines = '[ports.pps]\nkind = "gpio"\ndirection = "out"\nactive_low = true\n'
     lines += '[ports.rail]\nkind = "gpio"\ndirection = "in"\n'
@@ -258,6 +263,7 @@ def test_line_faults(start):
     assert exchange(bench.booted().serial("wheels"), PING) == PING_REPLY
 
 
+@pytest.mark.quick
 def test_faults_on_can_and_i2c(start):
     bench = start(POWERED_CUBESAT + '[ports.i2c]\nkind = "i2c"\n[units.mag]\nmodel = "rm3100"\nport = "i2c"').booted()
     assert "bad CAN frame CRC" in bench.ctl("fault", "add", "eps", "flip", "byte=4", "bit=1").stdout
@@ -269,6 +275,7 @@ def test_faults_on_can_and_i2c(start):
     assert reads == ["A2\n", "", "22\n"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [

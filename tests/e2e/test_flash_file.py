@@ -7,6 +7,8 @@ from harness import Bench, flatbridge, wait_until
 
 from flatbridge import Clock, Spi
 
+pytestmark = pytest.mark.quick
+
 FLASH = '[ports.spi]\nkind = "spi"\n[units.flash]\nmodel = "w25q32"\nport = "spi"\n'
 
 

@@ -15,6 +15,8 @@ from mcap.reader import make_reader
 from recordings import assert_replays, parts
 from transcripts import Player, differences, recorded
 
+pytestmark = pytest.mark.quick
+
 STORED = ROOT / "tests/data/format1"
 WITH_CHECKPOINT = ["cubesat", "devices", "faults", "host", "pci", "swaps"]
 WITH_RECORDING = [*WITH_CHECKPOINT, "i2c-target", "lockstep", "realtime"]

@@ -9,6 +9,8 @@ from hosts import udp_socket
 from lxml import etree
 from space_packet_parser.xtce.validation import validate_xtce
 
+pytestmark = pytest.mark.quick
+
 TOKEN = "0123456789abcdef-token"
 
 

@@ -65,6 +65,7 @@ def test_eight_benches_and_one_host_never_meet_even_through_a_bad_network(start,
     assert logs[0] != logs[1]
 
 
+@pytest.mark.quick
 def test_nobody_runs_ahead_and_the_idle_give_up_their_slices(start, closing):
     mirror = closing(Mirror("127.0.0.1:0"))
     text = LOCKSTEP + "slice = '64 Hz'\n[host]\nin = 'plant.rate.x'\n" + WHEEL
@@ -94,6 +95,7 @@ def test_nobody_runs_ahead_and_the_idle_give_up_their_slices(start, closing):
     assert bench.process.wait(TIMEOUT) == 0
 
 
+@pytest.mark.quick
 def test_bytes_written_in_a_slice_arrive_in_it(start):
     bench = start(LOCKSTEP + WHEEL, "--speed", "max")
     with Clock(bench.folder) as clock:
@@ -120,6 +122,7 @@ def test_pause_and_step_hold_the_turns(start):
     assert bench.process.wait(TIMEOUT) == 0
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("last_words", "message"),
     [(None, "has died"), (b"", "did not end its turn"), (b"hello\n", "other than `done`"), (b"x" * 99, "other than")],
@@ -180,6 +183,7 @@ def test_a_dead_host_is_not_waited_on_for_ever(start, closing, policy):
     assert serving.result() == 0
 
 
+@pytest.mark.quick
 def test_the_fast_demo_repeats():
     runs = [flatbridge("demo", "--fast") for _ in range(2)]
     assert [run.returncode for run in runs] == [0, 0]

@@ -13,6 +13,8 @@ from wire import WHEEL
 
 from flatbridge import Control
 
+pytestmark = pytest.mark.quick
+
 HEADER = struct.Struct("<4sBBHIIQQQQ")
 VALUES, TRUTH, ASK, LIST, END = range(1, 6)
 BENCH = """

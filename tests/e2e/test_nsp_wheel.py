@@ -6,6 +6,8 @@ import pytest
 from harness import POWERED_CUBESAT, wait_until
 from wire import INIT, PING, PING_REPLY, WHEEL, ask_wheel, command_wheel, exchange, h, nsp, read_file, read_slip
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture
 def bench(start):

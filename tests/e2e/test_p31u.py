@@ -30,6 +30,7 @@ def outputs(eps):
     return list(eps.ask(8, b"\x00")[32:40])
 
 
+@pytest.mark.quick
 def test_the_vectors_of_an_independent_client(eps, version):
     ping, housekeeping = VECTORS[version]
     ours = [(frame.arbitration_id, frame.data) for frame in eps.frames(1, bytes(range(10)))]
@@ -83,6 +84,7 @@ def test_housekeeping_parts(eps):
     assert struct.unpack(">I6hBBB", eps.ask(8, b"\x00")[110:129]) == (1, *[20] * 6, 7, 3, 1)
 
 
+@pytest.mark.quick
 def test_outputs_power_units_and_show_their_draw(bench, eps):
     assert outputs(eps) == [0] * 8
     eps.send(9, bytes([0b1001]))

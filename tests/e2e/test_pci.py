@@ -67,6 +67,7 @@ def test_the_example_flies_by_the_wall_clock_and_again_after_a_restart(start, pr
     assert "done: 4 pulses" in run(programs / "flight", "32", "desk", bench.folder)
 
 
+@pytest.mark.quick
 def test_registers_interrupts_and_dma(start, programs):
     bench = start(BENCH, *LOCKSTEP)
     assert run(programs / "pci_checks", "registers", bench.folder) == ""

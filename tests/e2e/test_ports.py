@@ -153,6 +153,7 @@ def test_a_missing_device_is_named(tmp_path):
     assert "ttyNONE" in result.stderr
 
 
+@pytest.mark.quick
 def test_replies_to_a_client_that_has_left_never_reach_the_next(start):
     bench = start(WHEEL).booted()
     with bench.open("wheels") as port:
@@ -181,6 +182,7 @@ def test_a_two_wire_port_does_not_take_its_own_echo_for_input(start, tty):
     assert bench.counters("wheels")["bytes_in"] == 4 * len(PING) + 1
 
 
+@pytest.mark.quick
 def test_an_slcan_adapter_is_set_up_served_and_closed(start, tty):
     adapter, device = tty()
     bench = start(CUBESAT.replace('connector = "can_a"', f'device = "{device}"').replace("1000000", "500000")).booted()

@@ -9,6 +9,8 @@ from wire import WHEEL
 
 from flatbridge import BenchStoppedError, Clock, CommandError, Control, FlatbridgeError, Gpio, I2c, NoAnswerError, Spi
 
+pytestmark = pytest.mark.quick
+
 PORTS = """
 [ports]
 spi = { kind = "spi" }

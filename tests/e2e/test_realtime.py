@@ -14,6 +14,7 @@ from wire import PING, PING_REPLY, WHEEL, exchange
 IMU = '[ports.imu]\nkind = "uart"\n[units.imu]\nmodel = "stim300"\nport = "imu"\nboot_time = 0\n'
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT])
 def test_a_signal_ends_it_cleanly(start, how):
     bench = start(WHEEL)
@@ -35,6 +36,7 @@ def test_a_request_is_answered_between_ticks(start):
     assert bench.json("status")["ticks"] < 100
 
 
+@pytest.mark.quick
 def test_timing_counts_ticks_and_replies(start):
     bench = start(WHEEL).booted()
     for _ in range(5):

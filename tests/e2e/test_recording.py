@@ -23,6 +23,7 @@ def recording(bench):
     return bench.json("status")["recording"]
 
 
+@pytest.mark.quick
 def test_pypi_mcap_finds_the_bench_traffic_commands_events_and_signals(start):
     bench = start(POWERED_CUBESAT, "--seed", "7")
     wait_until(lambda: bench.json("status")["units_running"] == 5)
@@ -121,6 +122,7 @@ def test_what_was_written_before_a_kill_is_valid_mcap(start):
     assert "was cut short, and goes as far as 2.000 s" in assert_replays(bench.folder)
 
 
+@pytest.mark.quick
 def test_a_truncated_or_spoiled_file_goes_as_far_as_it_can(start, tmp_path):
     bench = start(DENSE, "--paused")
     bench.json("wait", "2")

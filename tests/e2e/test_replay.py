@@ -11,6 +11,8 @@ from wire import INIT, PING, PING_REPLY, WHEEL, command_wheel, exchange, read_fi
 
 from flatbridge import Clock, Control, Gpio, I2c, Spi
 
+pytestmark = pytest.mark.quick
+
 STORED = ROOT / "tests/data/format1"
 FLASH = '[ports.spi]\nkind = "spi"\n[units.flash]\nmodel = "w25q32"\nport = "spi"\n'
 SPINNER = """
@@ -24,6 +26,7 @@ host.main(host.arguments(None).parse_args(), Spinner)
 """
 
 
+@pytest.mark.slow
 def test_a_real_time_run_with_traffic_swaps_faults_stalls_and_a_host(start, closing):
     real = start(WHEEL).booted()
     host = closing(Host(*python_host("-c", SPINNER)))

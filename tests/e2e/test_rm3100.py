@@ -8,6 +8,8 @@ import pytest
 from harness import wait_until
 from wire import h
 
+pytestmark = pytest.mark.quick
+
 # (20, -10, 45) µT at 200 cycles, which is the plant's field unless told otherwise.
 FIELD = h("00 05 DC FF FD 12 00 0D 2F")
 

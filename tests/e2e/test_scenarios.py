@@ -44,6 +44,7 @@ def test_the_shipped_scenarios_pass_and_repeat_exactly(tmp_path):
     assert traffic("0001/noisy-bus-seed-1") == traffic("0002/noisy-bus-seed-1") != traffic("0002/noisy-bus-seed-2")
 
 
+@pytest.mark.quick
 def test_a_flight_computer_that_does_not_recover_fails_with_the_evidence(tmp_path):
     stubborn = 'flatbridge flight-computer --no-recovery --dir "$DIR"'
     result = flatbridge("test", SCENARIOS / "wheel-hang.scenario", "--dir", tmp_path, "--flight", stubborn)
@@ -57,6 +58,7 @@ def test_a_flight_computer_that_does_not_recover_fails_with_the_evidence(tmp_pat
         assert f"to {time} s" in assert_replays(recording)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("steps", "line", "actual", "time"),
     [
@@ -145,6 +147,7 @@ def test_an_interrupt_ends_the_programs_and_is_no_pass(tmp_path):
     wait_until(lambda: not os.path.exists(f"/proc/{pid}/cwd"))
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("line", "words"),
     [
@@ -177,6 +180,7 @@ def test_a_mistake_is_found_at_its_line_before_anything_runs(run, tmp_path, line
     assert not (tmp_path / "flatbridge-results").exists()
 
 
+@pytest.mark.quick
 def test_init_writes_a_scenario_that_passes(tmp_path):
     assert flatbridge("init", tmp_path / "my bench").returncode == 0
     assert flatbridge("test", "my bench", cwd=tmp_path).returncode == 0

@@ -24,6 +24,7 @@ def dump_while(bench, act, *words):
         return dump.stdout.read()
 
 
+@pytest.mark.quick
 def test_get_and_set(bench):
     assert bench.json("get", "wheel.speed") == {"wheel.speed": 0}
     assert bench.json("get", "WHEEL.mode", "wheel.pow*d") == {"wheel.mode": "idle", "wheel.powered": True}
@@ -61,6 +62,7 @@ def test_mistakes(bench, command, status, message):
     assert message in result.stderr
 
 
+@pytest.mark.quick
 def test_every_command_has_help_and_reports_fit_a_small_screen(start):
     bench = start(CUBESAT)
     commands = [entry["command"] for entry in bench.json("help")]
@@ -69,6 +71,7 @@ def test_every_command_has_help_and_reports_fit_a_small_screen(start):
         assert 0 < max(map(len, bench.ctl(*words).stdout.splitlines())) <= 80, words
 
 
+@pytest.mark.quick
 def test_watch(bench):
     rows = [
         json.loads(line)
@@ -79,6 +82,7 @@ def test_watch(bench):
     assert bench.ctl("watch", "wheel.speed", "for=100 ms").returncode == 0
 
 
+@pytest.mark.quick
 def test_dump_decodes_both_directions_and_names_damage(bench):
     port = bench.serial("wheels")
     exchange(port, INIT)
@@ -105,6 +109,7 @@ def test_dump_shows_csp_foreign_frames_and_raw_frames(start):
     assert "> 01100000#82222000000101" in dump_while(bench, act, "dump", "bus", "raw", "count=12")
 
 
+@pytest.mark.quick
 def test_line_editing_history_and_completion(bench):
     terminal = Terminal(bench.serial("shell"))
     terminal.type(b"ge\twh\tvo\t", f"{PROMPT} get wheel.voltage")
@@ -160,6 +165,7 @@ def test_stalled_terminals_hold_up_nothing_else(start):
     assert exchange(bench.serial("wheels"), PING) == PING_REPLY
 
 
+@pytest.mark.quick
 def test_the_socket_protocol(bench):
     client = bench.socket("control.sock")
     client.sendall(b"get wheel.mode\r\n\xff\x1b[2J\rget wheel.nothing")

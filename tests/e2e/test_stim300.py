@@ -50,6 +50,7 @@ def read_special(port):
     return next(datagram for datagram in iter(lambda: read_datagram(port), None) if datagram[0] not in MEASUREMENTS)
 
 
+@pytest.mark.quick
 def test_start_up_and_the_vectors(start):
     _, port = switch_on(start, "noise = false")
     part, serial_number, configuration, first = (read_datagram(port) for _ in range(4))

@@ -61,6 +61,7 @@ def test_a_thousand_swaps_of_the_eps_on_can(start):
     assert_one_reply_each(bench, "eps", ask)
 
 
+@pytest.mark.quick
 def test_other_units_on_the_bus_stay_virtual(start, real):
     bench = start(
         split(real, 'mode = "real"') + '\n[units.other]\nmodel = "nsp-wheel"\nport = "wheels"\naddress = 0x21'
@@ -123,6 +124,7 @@ def test_a_cut_or_a_lost_request_does_not_keep_the_wheel_spinning_past_the_end(s
     assert (bench.stop(), real.get("wheel.mode")) == (0, "idle")
 
 
+@pytest.mark.quick
 def test_stored_modes_of_format_1_open_and_broken_ones_stop_the_run(tmp_path):
     (tmp_path / "bench.toml").write_text(WHEEL)
     (tmp_path / "modes.json").write_text('{"format": 1, "units": {"wheel": {"mode": "off", "instead_of": "virtual"}}}')
@@ -149,6 +151,7 @@ def test_shadow_report(start, inertia):
         assert "N m s (+10.0 %)" in bench.ctl("shadow", "report", "wheel").stdout
 
 
+@pytest.mark.quick
 def test_failover_is_an_event(start, real):
     bench = start(split(real, 'mode = "real"\nfailover = 1').replace("20 s", "50 ms")).booted()
     real.json("swap", "wheel", "off")
@@ -193,6 +196,7 @@ def test_the_flight_computer_moves_to_the_backup_bus_and_recovers(start):
     assert bench.counters("wheels_backup")["frames_out"] > 100
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("setting", "message"),
     [

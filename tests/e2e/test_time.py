@@ -10,6 +10,7 @@ from wire import PING, PING_REPLY, WHEEL, exchange, read_slip
 SENSOR = "[ports.i2c]\nkind = 'i2c'\n[units.mag]\nmodel = 'rm3100'\nport = 'i2c'\n"
 
 
+@pytest.mark.quick
 def test_a_paused_bench_moves_only_by_its_steps(start):
     bench = start("[bench]\ntick = '64 Hz'\n[plant]\ninertia = [1, 1, 1]\ndisturbance = [0.001, 0, 0]", "--paused")
     assert bench.json("status")["paused"]
@@ -64,6 +65,7 @@ def test_for_counts_bench_time(tmp_path):
     assert flatbridge("run", tmp_path, "--speed", "max", "--for", "2h", timeout=TIMEOUT).returncode == 0
 
 
+@pytest.mark.quick
 def test_real_ports_need_force(start, tty):
     text = WHEEL.replace('kind = "uart"', f'kind = "uart"\ndevice = "{tty()[1]}"')
     bench = start(text)
@@ -80,6 +82,7 @@ def test_real_ports_need_force(start, tty):
     assert start(text, "--paused", "--force").time() == 0
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("command", ["step 0", "step -1", "step 1.5", "speed 0", "speed nan", "speed", "pause now"])
 def test_bad_arguments_are_usage_errors(start, command):
     assert start(WHEEL).ctl(command).returncode == 2

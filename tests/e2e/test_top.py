@@ -2,6 +2,7 @@ import os
 import subprocess
 import termios
 
+import pytest
 from harness import BINARY, POWERED_CUBESAT, ROOT, TIMEOUT, flatbridge, wait_until
 from terminal import Terminal
 
@@ -64,6 +65,7 @@ def test_escape_codes_in_a_name_stay_text(start):
     assert flatbridge("top", "nosuch", "--dir", bench.folder).returncode == 1
 
 
+@pytest.mark.quick
 def test_piped_it_shows_every_unit_and_says_how_many_signals_are_left_out(start):
     bench = start("\n".join(f'units.sensor{number}.model = "sun-sensor"' for number in range(40)))
     text = flatbridge("top", "*", "--dir", bench.folder).stdout

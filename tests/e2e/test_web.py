@@ -13,6 +13,8 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 from wire import WHEEL, ask_wheel, read_file
 
+pytestmark = pytest.mark.quick
+
 WEB = ["--web-listen", "127.0.0.1:0"]
 TOKEN = "0123456789abcdef+/="
 
@@ -141,6 +143,7 @@ def test_prometheus_reads_the_metrics(start):
     assert samples[0].labels["bench"] == name
 
 
+@pytest.mark.slow
 def test_browsers_that_never_read_hold_up_nothing(start, closing):
     bench = start(POWERED_CUBESAT, *WEB).booted()
     host, port = address(bench).split(":")
