@@ -13,12 +13,12 @@ use tokio::sync::oneshot;
 use crate::cli::Failure;
 use crate::config::{Bench, Options, PortConfig, Settings};
 use crate::control::{Handle, Hub, Journal, SerialShell, Surroundings, departure, explain, serve_socket};
-use crate::engine::{Engine, Layout, Order};
+use crate::engine::{Command, Engine, Layout};
 use crate::ground::Ground;
 use crate::memory_files::MemoryFiles;
 use crate::mirror::Mirror;
 use crate::ports::{self, Controller};
-use crate::realtime::{Departure, End, Loop, Pace, Plan, Seat, Speed, Timing, link};
+use crate::realtime::{Disconnect, LockstepServer, Loop, LoopConfig, Pace, Speed, StopReason, Timing, link};
 use crate::record::Recorder;
 use crate::run_folder::{self, LOCKSTEP_SOCKET, RunFolder};
 use crate::stored_modes::StoredModes;
@@ -29,7 +29,7 @@ const REALTIME_STACK: usize = 512 << 10;
 pub struct Bridge {
     pub handle: Handle,
     thread: Option<JoinHandle<()>>,
-    end: oneshot::Receiver<(End, Box<Timing>)>,
+    end: oneshot::Receiver<(StopReason, Box<Timing>)>,
     stop_signals: [Signal; 4],
     pub was_signalled: bool,
     /// Last, so that it is given up only when the ports have closed.
@@ -91,7 +91,7 @@ impl Bridge {
         let (layout, scheduling) = (engine.layout().clone(), settings.scheduling);
         let (control_end, engine_end) = link::pair()?;
         let is_timed = settings.lockstep.is_none() && pace.speed == Speed::REAL_TIME;
-        let plan = Plan {
+        let plan = LoopConfig {
             until: limit.map(|limit| Time::ZERO + limit),
             pace,
             ..meet_partners(&settings, &layout, &folder)?
@@ -167,15 +167,15 @@ impl Bridge {
         let (end, timing) = end.and_then(Result::ok).unzip();
         self.handle.finish(&timing.unwrap_or_default()).await;
         match end.ok_or_else(|| Failure::failed("the real-time thread panicked"))? {
-            End::Asked | End::TimeUp | End::Lost { how: Departure::Left, .. } => Ok(()),
-            End::Lost { at, who, how } => {
+            StopReason::Asked | StopReason::TimeUp | StopReason::Lost { how: Disconnect::Left, .. } => Ok(()),
+            StopReason::Lost { at, who, how } => {
                 Err(Failure::failed(format!("at {:.3} s {}", at.seconds(), departure(who, how))))
             }
-            End::HostQuiet { at } => Err(Failure::failed(format!(
+            StopReason::HostQuiet { at } => Err(Failure::failed(format!(
                 "at {:.3} s the host was quiet, and the bench says to stop",
                 at.seconds()
             ))),
-            End::Overrun { at, lateness } => Err(Failure::failed(format!(
+            StopReason::Overrun { at, lateness } => Err(Failure::failed(format!(
                 "overrun: the tick at {:.3} s was {} late, and the bench says to stop",
                 at.seconds(),
                 duration(lateness)
@@ -185,8 +185,9 @@ impl Bridge {
 }
 
 /// Opens the sockets of the host and of lockstep.
-fn meet_partners(settings: &Settings, layout: &Layout, folder: &RunFolder) -> Result<Plan, Failure> {
-    let mut plan = Plan { overrun: settings.overrun, lockstep: settings.lockstep, ..Plan::default() };
+fn meet_partners(settings: &Settings, layout: &Layout, folder: &RunFolder) -> Result<LoopConfig, Failure> {
+    let mut plan =
+        LoopConfig { overrun: settings.overrun, lockstep: settings.lockstep, ..LoopConfig::default() };
     if let Some(config) = &settings.mirror {
         let from = config.listen.as_ref().map_or(String::new(), |address| format!(" from {address}"));
         let refuse = |error| {
@@ -195,7 +196,10 @@ fn meet_partners(settings: &Settings, layout: &Layout, folder: &RunFolder) -> Re
         plan.mirror = Some(Mirror::open(config, &settings.name, layout).map_err(refuse)?);
     }
     if let Some(lockstep) = settings.lockstep.filter(|lockstep| lockstep.with_flight) {
-        plan.seat = Some(Seat::new(run_folder::listen(&folder.path.join(LOCKSTEP_SOCKET))?, lockstep.slice));
+        plan.lockstep_server = Some(LockstepServer::new(
+            run_folder::listen(&folder.path.join(LOCKSTEP_SOCKET))?,
+            lockstep.slice,
+        ));
     }
     Ok(plan)
 }
@@ -209,11 +213,11 @@ fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure
     };
     for (unit, mode) in stored.load(&layout).map_err(unreadable)? {
         let name = &layout.units[unit].name;
-        engine.obey(Order::Resume { unit, mode }, &mut ()).map_err(|objection| {
+        engine.execute(Command::Resume { unit, mode }, &mut ()).map_err(|error| {
             Failure::failed(format!(
                 "`{name}` was left {} in {path}, but {}",
                 mode.name(),
-                explain(&layout, objection)
+                explain(&layout, error)
             ))
         })?;
         warn(&format!(

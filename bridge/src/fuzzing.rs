@@ -8,8 +8,8 @@ use std::time::Duration;
 use flatbridge_models::{BusKind, CanFrame, Direction, Fields, Frame, Registry, Rng, Time, Wire};
 
 use crate::config::{Bench, Settings, Source};
-use crate::engine::{Engine, Moment, Order, Truth};
-use crate::realtime::{Loop, Plan, Seat, link};
+use crate::engine::{Command, Engine, EngineSnapshot, Truth};
+use crate::realtime::{LockstepServer, Loop, LoopConfig, link};
 use crate::record::export::{Export, Format};
 use crate::record::{Checkpoint, replay};
 use crate::scenario::Scenario;
@@ -23,7 +23,7 @@ const BENCHES: [&str; 3] = ["full.toml", "payloads.toml", "pci.toml"];
 struct Booted {
     settings: Settings,
     engine: Engine,
-    moment: Moment,
+    snapshot: EngineSnapshot,
 }
 
 thread_local! {
@@ -37,7 +37,7 @@ fn boot(file: &str) -> Booted {
     engine.force_power();
     engine.advance(Time::ZERO + Duration::from_secs(3), &mut ());
     // Putting the flash back would take most of each run.
-    Booted { moment: Moment { memories: Vec::new(), ..engine.moment() }, settings, engine }
+    Booted { snapshot: EngineSnapshot { memories: Vec::new(), ..engine.snapshot() }, settings, engine }
 }
 
 fn parse(source: &Source) -> Option<Bench> {
@@ -47,11 +47,11 @@ fn parse(source: &Source) -> Option<Bench> {
 fn with_bench(choice: u8, work: impl FnOnce(&Settings, &mut Engine)) {
     let which = usize::from(choice) % BENCHES.len();
     BOOTED.with_borrow_mut(|all| {
-        let Booted { settings, mut engine, moment } =
+        let Booted { settings, mut engine, snapshot } =
             all[which].take().unwrap_or_else(|| boot(BENCHES[which]));
         work(&settings, &mut engine);
         all[which] =
-            Some(Booted { settings, engine: engine.restored(&moment).expect("it is its own"), moment });
+            Some(Booted { settings, engine: engine.restored(&snapshot).expect("it is its own"), snapshot });
     });
 }
 
@@ -106,7 +106,7 @@ pub fn commands(input: &[u8]) {
         crate::control::parse_as_anything(engine.layout(), input);
         let text = String::from_utf8_lossy(input);
         if let Ok(fault) = crate::control::parse_fault(engine.layout(), &settings.ports, &text) {
-            engine.obey(Order::AddFault(fault), &mut ()).ok();
+            engine.execute(Command::AddFault(fault), &mut ()).ok();
             play(engine, &noise(300));
         }
     });
@@ -152,8 +152,8 @@ pub fn sockets(mut steps: &[u8]) {
     let open = |port| ports::open(&settings, engine.layout(), port, &folder).expect("it is virtual");
     let drivers = (0..settings.ports.len()).map(open).collect();
     let listener = run_folder::listen(&folder.join("seat")).expect("the folder is ours");
-    let seat = settings.lockstep.map(|lockstep| Seat::new(listener, lockstep.slice));
-    let plan = Plan { lockstep: settings.lockstep, seat, ..Plan::default() };
+    let lockstep_server = settings.lockstep.map(|lockstep| LockstepServer::new(listener, lockstep.slice));
+    let plan = LoopConfig { lockstep: settings.lockstep, lockstep_server, ..LoopConfig::default() };
     let mut bench = link::pair().and_then(|link| Loop::new(engine, drivers, link.1, plan)).expect("it opens");
 
     let names = ["pci", "spi", "i2c", "line", "bell", "seat"];

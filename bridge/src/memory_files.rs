@@ -36,7 +36,7 @@ impl Page {
     }
 }
 
-struct Kept {
+struct MemoryFile {
     file: File,
     path: PathBuf,
     header: usize,
@@ -45,7 +45,7 @@ struct Kept {
 
 /// It is empty once closed, so that no page which was on its way can overwrite a later one.
 #[derive(Clone, Default)]
-pub struct MemoryFiles(Arc<Mutex<Vec<Kept>>>);
+pub struct MemoryFiles(Arc<Mutex<Vec<MemoryFile>>>);
 
 impl MemoryFiles {
     /// Opens or creates each file, and loads it. One that the bench file names is found from `bench_folder`.
@@ -56,13 +56,13 @@ impl MemoryFiles {
             let usual = || state_folder.join(format!("{}.bin", unit.name));
             let mut path = unit.memory_file.as_ref().map_or_else(usual, |file| bench_folder.join(file));
             path.as_mut_os_string().push(memory.suffix);
-            Kept::open(&path, memory)
+            MemoryFile::open(&path, memory)
                 .map_err(|error| format!("cannot keep `{}` in {}: {error}", unit.name, path.display()))
         };
         Ok(Self(Arc::new(Mutex::new(engine.memories().map(open).collect::<Result<_, _>>()?))))
     }
 
-    fn with<T>(&self, act: impl FnOnce(&mut Vec<Kept>) -> T) -> T {
+    fn with<T>(&self, act: impl FnOnce(&mut Vec<MemoryFile>) -> T) -> T {
         act(&mut lock(&self.0))
     }
 
@@ -81,31 +81,31 @@ impl MemoryFiles {
 
     /// Once the loop has ended: writes whatever the files still lack.
     pub fn close(&self, engine: &mut Engine) {
-        for (mut kept, (_, memory)) in self.with(std::mem::take).into_iter().zip(engine.memories()) {
+        for (mut backing, (_, memory)) in self.with(std::mem::take).into_iter().zip(engine.memories()) {
             let (mut stored, mut outcome) = ([0; Memory::PAGE], Ok(()));
             for (index, page) in memory.bytes().chunks(Memory::PAGE).enumerate() {
-                if kept.file.read_exact_at(&mut stored, kept.offset(index)).is_err() || stored != page {
-                    outcome = outcome.and(kept.file.write_all_at(page, kept.offset(index)));
+                if backing.file.read_exact_at(&mut stored, backing.offset(index)).is_err() || stored != page {
+                    outcome = outcome.and(backing.file.write_all_at(page, backing.offset(index)));
                 }
             }
-            kept.has_warned = false;
-            kept.settle(outcome);
+            backing.has_warned = false;
+            backing.settle(outcome);
         }
     }
 }
 
-fn write_pages(files: &mut [Kept], pages: &[Page]) {
+fn write_pages(files: &mut [MemoryFile], pages: &[Page]) {
     for pages in pages.chunk_by(|a, b| a.memory == b.memory) {
-        if let Some(kept) = files.get_mut(pages[0].memory) {
+        if let Some(backing) = files.get_mut(pages[0].memory) {
             let written = pages
                 .iter()
-                .try_for_each(|page| kept.file.write_all_at(&page.bytes, kept.offset(page.index)));
-            kept.settle(written);
+                .try_for_each(|page| backing.file.write_all_at(&page.bytes, backing.offset(page.index)));
+            backing.settle(written);
         }
     }
 }
 
-impl Kept {
+impl MemoryFile {
     /// A short file, such as a firmware image, is filled out with blanks.
     fn open(path: &Path, memory: &mut Memory) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;

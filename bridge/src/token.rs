@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-const SHORTEST: usize = 16;
+const MIN_TOKEN_LEN: usize = 16;
 /// With the zeros that fill it up, of which there is at least one.
 pub const TOKEN_BYTES: usize = 72;
 
@@ -17,13 +17,15 @@ impl Token {
         let text = File::open(path)
             .and_then(|file| io::read_to_string(file.take(1024)))
             .map_err(|error| refuse(&error))?;
-        let fix =
-            format!("it must be {SHORTEST} to {} characters; try `openssl rand -hex 16`", TOKEN_BYTES - 1);
+        let fix = format!(
+            "it must be {MIN_TOKEN_LEN} to {} characters; try `openssl rand -hex 16`",
+            TOKEN_BYTES - 1
+        );
         Self::new(text.trim_start_matches('\u{feff}').trim().as_bytes()).ok_or_else(|| refuse(&fix))
     }
 
     pub fn new(word: &[u8]) -> Option<Self> {
-        (SHORTEST..TOKEN_BYTES)
+        (MIN_TOKEN_LEN..TOKEN_BYTES)
             .contains(&word.len())
             .then(|| Self(std::array::from_fn(|place| word.get(place).copied().unwrap_or(0))))
     }

@@ -17,7 +17,7 @@ use crate::bridge::Bridge;
 use crate::config::{Bench, Overrides, Source, parse_address};
 use crate::control::Handle;
 use crate::engine::View;
-use crate::realtime::{Pace, Partner, Speed, TimeOrder};
+use crate::realtime::{Pace, Partner, Speed, TimeCommand};
 use crate::run_folder::RunFolder;
 use crate::text::{duration, say, shell_word};
 use crate::web::{Web, WebConfig};
@@ -27,7 +27,7 @@ const TIME_LIMIT: f64 = 30.0;
 const STILL: f64 = 0.05;
 const SETTLING_TIME: f64 = 1.0;
 const REFRESH: Duration = Duration::from_millis(100);
-const HOST_PATIENCE: Duration = Duration::from_secs(30);
+const HOST_TIMEOUT: Duration = Duration::from_secs(30);
 const BAR_WIDTH: f64 = 10.0;
 
 #[derive(clap::Args)]
@@ -252,11 +252,11 @@ async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Fai
 }
 
 async fn step(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Failure> {
-    bench.steer(TimeOrder::Step { ticks: bench.layout.tick.cycles_in(REFRESH), is_hurried: true }).await?;
+    bench.steer(TimeCommand::Step { ticks: bench.layout.tick.cycles_in(REFRESH), is_hurried: true }).await?;
     let began = Instant::now();
     while bench.observe().await?.motion.is_stepping {
         computer.check()?;
-        if began.elapsed() > HOST_PATIENCE {
+        if began.elapsed() > HOST_TIMEOUT {
             return Err(Failure::failed("the host does not answer; start it first"));
         }
         tokio::time::sleep(Duration::from_millis(1)).await;

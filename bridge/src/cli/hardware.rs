@@ -4,9 +4,9 @@ use flatbridge_models::suggest::advice;
 
 use super::Failure;
 use crate::config::{BUILT_IN_BOARDS, Bench, Board, Settings, Source};
-use crate::engine::{Engine, Order};
+use crate::engine::{Command, Engine};
 use crate::ports;
-use crate::realtime::{Loop, Plan, link};
+use crate::realtime::{Loop, LoopConfig, link};
 use crate::text::{headed_table, say, warn};
 
 pub fn boards(name: Option<&str>) -> Result<(), Failure> {
@@ -74,7 +74,8 @@ fn rest_real_units(settings: &Settings, mut engine: Engine) -> std::io::Result<(
         false => Ok(ports::unused()),
     };
     let drivers = (0..layout.ports.len()).map(open).collect::<Result<_, _>>()?;
-    engine.obey(Order::ClearFault(None), &mut ()).ok();
-    Loop::new(engine, drivers, link::pair()?.1, Plan::default())?.release(|_, unit| port_of(unit).is_some());
+    engine.execute(Command::ClearFault(None), &mut ()).ok();
+    Loop::new(engine, drivers, link::pair()?.1, LoopConfig::default())?
+        .release(|_, unit| port_of(unit).is_some());
     Ok(())
 }

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser};
 use flatbridge_models::Registry;
 
-use crate::config::{Bench, Invalid, Overrides, Source};
+use crate::config::{Bench, FileError, Overrides, Source};
 use crate::control::Refusal;
 use crate::flight;
 use crate::run_folder::RunFolder;
@@ -99,7 +99,7 @@ impl BenchFile {
         Bench::file_at(&self.file)
     }
 
-    fn source(&self) -> Result<Source, Invalid> {
+    fn source(&self) -> Result<Source, FileError> {
         Source::read(&self.path())
     }
 
@@ -107,7 +107,7 @@ impl BenchFile {
         Overrides { board: self.board.clone(), ..Overrides::default() }
     }
 
-    fn load(&self, registry: &Registry) -> Result<Bench, Invalid> {
+    fn load(&self, registry: &Registry) -> Result<Bench, FileError> {
         Bench::parse(&self.source()?, &self.overrides(), registry)
     }
 }
@@ -132,8 +132,8 @@ impl Failure {
     }
 }
 
-impl From<Invalid> for Failure {
-    fn from(invalid: Invalid) -> Self {
+impl From<FileError> for Failure {
+    fn from(invalid: FileError) -> Self {
         Self { status: 2, message: invalid.0 }
     }
 }

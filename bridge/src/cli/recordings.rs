@@ -13,7 +13,7 @@ use crate::config::{Bench, Source};
 use crate::control::parse_duration;
 use crate::realtime::{Pace, Speed};
 use crate::record::export::{Export, Format};
-use crate::record::find_parts;
+use crate::record::find_segments;
 use crate::record::replay::{self, Divergence, Replay};
 use crate::run_folder::RunFolder;
 use crate::text::{say, warn};
@@ -40,7 +40,7 @@ pub struct ReplayOptions {
 pub async fn replay(options: ReplayOptions, registry: &Registry) -> Result<(), Failure> {
     let bench = options.bench.map(|path| Source::read(&Bench::file_at(&path))).transpose()?;
     let until = options.until.map(|until| Time::ZERO + until);
-    let paths = find_parts(&options.paths).map_err(Failure::usage)?;
+    let paths = find_segments(&options.paths).map_err(Failure::usage)?;
     let replay =
         replay::replay(&paths, &replay::Options { registry, bench, until }).map_err(Failure::usage)?;
     if let Some(until) = until.filter(|&until| until < replay.began && replay.bench.engine.now() > until) {
@@ -139,7 +139,7 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
     if let Some((option, _)) = misfits.into_iter().find(|misfit| misfit.1) {
         return Err(Failure::usage(format!("this format has no use for {option}; leave it out")));
     }
-    let paths = find_parts(&options.paths).map_err(Failure::usage)?;
+    let paths = find_segments(&options.paths).map_err(Failure::usage)?;
     let mut export = Export::new(paths, &options.signals, &options.ports).map_err(Failure::usage)?;
     export.wants_reported = options.reported;
     export.check(options.to).map_err(Failure::usage)?;

@@ -91,8 +91,8 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     bench.settings.record.take_if(|_| options.no_record);
     let (pace, lockstep) = (Pace::new(options.speed, options.paused), bench.settings.lockstep);
     let needs_force = (!pace.is_real_time() || lockstep.is_some()) && !options.force;
-    if let Some(objection) = hardware_objection(&bench.settings).filter(|_| needs_force) {
-        return Err(Failure::usage(objection));
+    if let Some(error) = hardware_objection(&bench.settings).filter(|_| needs_force) {
+        return Err(Failure::usage(error));
     }
     if options.speed != Speed::REAL_TIME
         && bench.settings.mirror.as_ref().is_some_and(|mirror| !mirror.is_in_lockstep)

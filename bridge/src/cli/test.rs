@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use flatbridge_models::Registry;
 
 use super::Failure;
-use crate::config::{Invalid, Overrides, Source};
+use crate::config::{FileError, Overrides, Source};
 use crate::scenario::{Outcome, Scenario, Seeds, Trial, Verdict, junit};
 use crate::text::{duration, say};
 
@@ -119,7 +119,7 @@ fn load(options: &Options, overrides: &Overrides, registry: &Registry) -> Result
         }
     }
     mistakes.dedup();
-    if mistakes.is_empty() { Ok(scenarios) } else { Err(Invalid(mistakes.join("\n\n")).into()) }
+    if mistakes.is_empty() { Ok(scenarios) } else { Err(FileError(mistakes.join("\n\n")).into()) }
 }
 
 fn fresh_folder(root: &Path) -> io::Result<PathBuf> {

@@ -8,20 +8,20 @@ use flatbridge_models::{Bus, BusKind, Registry};
 use super::board::Board;
 use super::port::{Backing, PortConfig};
 use super::port_table;
-use super::source::{Invalid, Report, Source, Span};
+use super::source::{Diagnostics, FileError, Source, Span};
 use super::table::{Table, read_format};
 use super::unit::{self, Models, REAL_POWER, Site, Unit};
-use super::{Overrides, Recipe, harness, partners, telemetry};
+use super::{BenchSources, Overrides, harness, partners, telemetry};
 use crate::budget::Budget;
 use crate::control::{explain, parse_fault};
-use crate::engine::{Blueprint, Engine, Layout, Order, Place, UnitPlan};
+use crate::engine::{BenchPlan, Command, Engine, Layout, Place, UnitPlan};
 use crate::ground::GroundConfig;
 use crate::mirror::MirrorConfig;
-use crate::realtime::{Lockstep, MOST_PORTS, Overrun, Scheduling};
+use crate::realtime::{Lockstep, MAX_PORTS, Overrun, Scheduling};
 use crate::record::RecordConfig;
 use crate::web::WebConfig;
 
-const MOST_UNITS: usize = 4096;
+const MAX_UNITS: usize = 4096;
 
 /// A bench that is ready to run.
 pub struct Bench {
@@ -49,7 +49,7 @@ pub struct Settings {
     pub web: Option<WebConfig>,
     /// Whether units' modes and memories are kept in files.
     pub is_persistent: bool,
-    pub recipe: Recipe,
+    pub recipe: BenchSources,
     pub registry: Registry,
 }
 
@@ -72,7 +72,7 @@ impl Settings {
             .ports
             .iter()
             .zip(&layout.ports)
-            .filter(|port| !port.1.faces_real_units && port.1.board.is_none())
+            .filter(|port| !port.1.faces_real_units && port.1.card.is_none())
             .peekable();
         ports.peek().is_some() && ports.all(|port| port.0.backing.device().is_some())
     }
@@ -103,7 +103,7 @@ impl Bench {
         if path.is_dir() { path.join(Self::FILE_NAME) } else { path.into() }
     }
 
-    pub fn parse(source: &Source, overrides: &Overrides, registry: &Registry) -> Result<Self, Invalid> {
+    pub fn parse(source: &Source, overrides: &Overrides, registry: &Registry) -> Result<Self, FileError> {
         Self::parse_on(source, None, overrides, registry)
     }
 
@@ -113,8 +113,8 @@ impl Bench {
         profile: Option<&str>,
         overrides: &Overrides,
         registry: &Registry,
-    ) -> Result<Self, Invalid> {
-        let report = &mut Report::new(source);
+    ) -> Result<Self, FileError> {
+        let report = &mut Diagnostics::new(source);
         let names = [
             "bench", "realtime", "shell", "ports", "units", "plant", "host", "lockstep", "budget", "record",
             "ground", "web",
@@ -168,7 +168,7 @@ impl Bench {
         // Time stands still in the flight software's turn, so nothing that it waits for may take any.
         let replies_at_once = lockstep.is_some_and(|lockstep| lockstep.with_flight);
 
-        let port_tables = ports.named_children(MOST_PORTS, &["shell"], report);
+        let port_tables = ports.named_children(MAX_PORTS, &["shell"], report);
         let mut ports: Vec<_> =
             port_tables.iter().filter_map(|table| port_table::read(table, &board, report)).collect();
         if ports.len() < port_tables.len() {
@@ -184,7 +184,7 @@ impl Bench {
 
         let buses: Vec<_> = ports.iter().map(|port| (port.name.clone(), port.bus)).collect();
         let (site, models) = (Site { buses: &buses, tick }, &mut Models::new(registry));
-        let mut unit_tables = units.named_children(MOST_UNITS, &["plant", "port", "host"], report);
+        let mut unit_tables = units.named_children(MAX_UNITS, &["plant", "port", "host"], report);
         if unit_tables.is_empty()
             && ports.is_empty()
             && [&head, &plant, &host].iter().all(|table| table.name.is_empty())
@@ -202,16 +202,16 @@ impl Bench {
         report.checkpoint()?;
 
         let plans = ports.iter().map(PortConfig::plan).collect();
-        let mut engine = Blueprint { tick, seed, ports: plans, units, host: host_plan, replies_at_once }
+        let mut engine = BenchPlan { tick, seed, ports: plans, units, host: host_plan, replies_at_once }
             .assemble()
-            .map_err(|flaws| {
-                for flaw in flaws {
-                    let table = match flaw.place {
+            .map_err(|diagnostics| {
+                for diagnostic in diagnostics {
+                    let table = match diagnostic.place {
                         Place::Unit(unit) => &unit_tables[unit],
                         Place::Port(port) => &port_tables[port],
                         Place::Host => &host,
                     };
-                    report.add(table.locate(&flaw.key), flaw.cause, flaw.fix);
+                    report.add(table.locate(&diagnostic.key), diagnostic.cause, diagnostic.fix);
                 }
                 report.invalid()
             })?;
@@ -219,8 +219,8 @@ impl Bench {
             let added = parse_fault(engine.layout(), &ports, text).map_err(|refusal| refusal.error).and_then(
                 |fault| {
                     engine
-                        .obey(Order::AddFault(fault), &mut ())
-                        .map_err(|objection| explain(engine.layout(), objection))
+                        .execute(Command::AddFault(fault), &mut ())
+                        .map_err(|error| explain(engine.layout(), error))
                 },
             );
             if let Err(cause) = added {
@@ -239,7 +239,7 @@ impl Bench {
         let web =
             (!web.name.is_empty()).then(|| web.read(report, |params| telemetry::read_web(params, source)));
         report.checkpoint()?;
-        let recipe = Recipe {
+        let recipe = BenchSources {
             file_name: source.path.file_name().unwrap_or_default().to_string_lossy().into(),
             text: source.text.clone(),
             overrides: overrides.clone(),
@@ -276,7 +276,7 @@ fn add_twins(
     units: Vec<Unit>,
     tables: &[Table],
     ports: &mut [PortConfig],
-    report: &mut Report,
+    report: &mut Diagnostics,
 ) -> Vec<UnitPlan> {
     let (first_twin, mut plans, mut twins) = (units.len(), Vec::new(), Vec::new());
     for (Unit { mut plan, twin, real_power }, table) in units.into_iter().zip(tables) {
@@ -299,11 +299,11 @@ fn find_board(
     chosen: Option<&str>,
     written: &str,
     span: Span,
-    report: &mut Report,
-) -> Result<Board, Invalid> {
+    report: &mut Diagnostics,
+) -> Result<Board, FileError> {
     match chosen {
         Some(name) => Board::find(name, Path::new(name)).map_err(|fix| {
-            Invalid(crate::text::printable(&format!("error: unknown board `{name}`\n  fix: {fix}")))
+            FileError(crate::text::printable(&format!("error: unknown board `{name}`\n  fix: {fix}")))
         })?,
         None => Board::find(written, &report.source.resolve(written)).map_err(|fix| {
             report.add(span, format!("unknown board `{written}`"), fix);

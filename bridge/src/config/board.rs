@@ -6,7 +6,7 @@ use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, Params};
 
 use super::port_table::read_kind;
-use super::source::{Invalid, Report, Source};
+use super::source::{Diagnostics, FileError, Source};
 use super::table::{Table, read_format};
 
 macro_rules! profiles {
@@ -143,7 +143,7 @@ fn read_pins(params: &mut Params, key: &str) -> Vec<Pin> {
 impl Board {
     /// The profile that `name` stands for: a built-in one, or the file at `path`.
     /// The outer error is advice for a name that is neither.
-    pub fn find(name: &str, path: &Path) -> Result<Result<Self, Invalid>, String> {
+    pub fn find(name: &str, path: &Path) -> Result<Result<Self, FileError>, String> {
         let name = if name.eq_ignore_ascii_case("auto") { detect()? } else { name };
         match BUILT_IN.iter().find(|board| board.0.eq_ignore_ascii_case(name)) {
             Some((name, text)) => Ok(Self::parse(&Source::new(format!("{name}.toml"), text))),
@@ -155,14 +155,14 @@ impl Board {
 
     /// Whether a file is meant as a board profile and not as a bench.
     pub fn is_profile(source: &Source) -> bool {
-        Table::parse(&mut Report::new(source)).is_ok_and(|root| {
+        Table::parse(&mut Diagnostics::new(source)).is_ok_and(|root| {
             root.has_section("board")
                 && !["bench", "ports", "units"].iter().any(|name| root.has_section(name))
         })
     }
 
-    pub fn parse(source: &Source) -> Result<Self, Invalid> {
-        let report = &mut Report::new(source);
+    pub fn parse(source: &Source) -> Result<Self, FileError> {
+        let report = &mut Diagnostics::new(source);
         let [head, cannot, connectors] =
             Table::parse(report)?.sections(["board", "cannot", "connectors"], report);
         head.check_format(report)?;

@@ -7,11 +7,11 @@ use flatbridge_models::suggest::advice;
 use super::bench::ShellPort;
 use super::board::{Board, Pin, Variant};
 use super::port::{Backing, Line, Options, PortConfig};
-use super::source::Report;
+use super::source::Diagnostics;
 use super::table::Table;
 
 /// Makes each `enable`, `ready` and `interrupt` line follow the port that names it.
-pub fn bind_lines(ports: &mut [PortConfig], tables: &[Table], report: &mut Report) {
+pub fn bind_lines(ports: &mut [PortConfig], tables: &[Table], report: &mut Diagnostics) {
     for (index, table) in tables.iter().enumerate() {
         let port = ports[index].clone();
         let (ready, interrupt) = match port.options {
@@ -84,7 +84,7 @@ pub fn check_places(
     ports: &[PortConfig],
     tables: &[Table],
     shell: (&ShellPort, &Table),
-    report: &mut Report,
+    report: &mut Diagnostics,
 ) {
     let claim = |table, connector, device, variant| {
         let by_label = |device: &PathBuf| {

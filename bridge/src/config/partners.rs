@@ -11,7 +11,7 @@ use crate::mirror::MirrorConfig;
 use crate::realtime::{Lockstep, Partner, WhenLost};
 
 /// All that a host needs to start from the bench's own state, and what the actuators have done since.
-const USUAL_OUT: [&str; 13] = [
+const DEFAULT_OUT: [&str; 13] = [
     "plant.rate",
     "plant.attitude",
     "plant.inertia",
@@ -26,8 +26,8 @@ const USUAL_OUT: [&str; 13] = [
     "plant.angular_impulse",
     "plant.magnetic_impulse",
 ];
-const USUAL_IN: [&str; 2] = ["plant.rate", "plant.attitude"];
-const USUAL_TIMEOUT: Duration = Duration::from_millis(500);
+const DEFAULT_IN: [&str; 2] = ["plant.rate", "plant.attitude"];
+const DEFAULT_TIMEOUT: Duration = Duration::from_millis(500);
 const RATES: std::ops::RangeInclusive<f64> = 0.01..=10e3;
 
 pub fn parse_partner(word: &str) -> Result<Partner, String> {
@@ -113,7 +113,7 @@ pub fn read_host(
     let mut timeout =
         params.duration("timeout", "500 ms", "After this long with no truth, the host is quiet");
     if !params.has("timeout") {
-        timeout = USUAL_TIMEOUT.max(period.times(5));
+        timeout = DEFAULT_TIMEOUT.max(period.times(5));
     } else if timeout <= period.times(1) {
         params.reject(
             "timeout",
@@ -130,7 +130,9 @@ pub fn read_host(
         let given = params.texts(key, doc);
         if params.has(key) { given } else { usual.iter().map(|&name| name.into()).collect() }
     };
-    let (outs, ins) =
-        (patterns("out", &USUAL_OUT, "Signals to send"), patterns("in", &USUAL_IN, "Signals that it sets"));
+    let (outs, ins) = (
+        patterns("out", &DEFAULT_OUT, "Signals to send"),
+        patterns("in", &DEFAULT_IN, "Signals that it sets"),
+    );
     (MirrorConfig { peer, listen, period, is_in_lockstep: slice.is_some() }, HostPlan { outs, ins, policy })
 }

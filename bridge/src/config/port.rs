@@ -6,7 +6,7 @@ use std::time::Duration;
 use flatbridge_models::{Bus, BusKind};
 
 use super::board::Variant;
-use crate::engine::{Drive, Duty, PortPlan};
+use crate::engine::{Drive, PortPlan, RolePlan};
 
 #[derive(Clone, Debug)]
 pub struct PortConfig {
@@ -111,26 +111,26 @@ impl PortConfig {
     }
 
     pub fn plan(&self) -> PortPlan {
-        let duty = match self.options.clone() {
-            Options::Uart { .. } | Options::Can { .. } => Duty::Traffic,
+        let role = match self.options.clone() {
+            Options::Uart { .. } | Options::Can { .. } => RolePlan::Traffic,
             Options::SpiTarget(target) | Options::Pci(Pci { spi: target, .. }) => {
-                Duty::Target { ready_when: target.ready_when }
+                RolePlan::Target { ready_when: target.ready_when }
             }
-            Options::I2cTarget { .. } => Duty::Target { ready_when: None },
-            Options::SpiController { .. } | Options::I2cController => Duty::Controller,
+            Options::I2cTarget { .. } => RolePlan::Target { ready_when: None },
+            Options::SpiController { .. } | Options::I2cController => RolePlan::Controller,
             Options::Gpio(Line { is_output: true, signal, pulse, .. }) => {
-                Duty::Output { source: signal, pulse }
+                RolePlan::Output { source: signal, pulse }
             }
-            Options::Gpio(line) => Duty::Input { drives: line.signal },
-            Options::Tachometer { speed, pulses_per_turn } => Duty::Tachometer { speed, pulses_per_turn },
+            Options::Gpio(line) => RolePlan::Input { drives: line.signal },
+            Options::Tachometer { speed, pulses_per_turn } => RolePlan::Tachometer { speed, pulses_per_turn },
         };
         PortPlan {
             name: self.name.clone(),
             bus: self.bus,
-            paced: matches!(duty, Duty::Traffic) && self.backing == Backing::Virtual { paced: true },
+            paced: matches!(role, RolePlan::Traffic) && self.backing == Backing::Virtual { paced: true },
             is_virtual: self.backing.device().is_none(),
             sense: self.sense.clone(),
-            duty,
+            role,
         }
     }
 }

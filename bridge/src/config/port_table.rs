@@ -9,7 +9,7 @@ use flatbridge_models::{Bus, BusKind, Params, Parity};
 
 use super::board::{Board, Variant};
 use super::port::{Backing, Bias, Line, Options, Pci, PortConfig, SpiTarget};
-use super::source::Report;
+use super::source::Diagnostics;
 use super::table::Table;
 use crate::engine::Drive;
 use crate::ports::slcan_setup;
@@ -17,7 +17,7 @@ use crate::ports::slcan_setup;
 const KINDS: [BusKind; 7] =
     [BusKind::Uart, BusKind::Can, BusKind::Spi, BusKind::I2c, BusKind::Gpio, BusKind::Pwm, BusKind::Pci];
 
-pub fn read(table: &Table, board: &Board, report: &mut Report) -> Option<PortConfig> {
+pub fn read(table: &Table, board: &Board, report: &mut Diagnostics) -> Option<PortConfig> {
     let mut params = table.params();
     let Some(kind) = read_kind(&mut params) else {
         table.report(params.abandon(), report);

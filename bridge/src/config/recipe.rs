@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flatbridge_models::Registry;
 use serde::{Deserialize, Serialize};
 
-use super::{Bench, Invalid, Source};
+use super::{Bench, FileError, Source};
 use crate::realtime::Partner;
 
 /// What the command line says in place of the file.
@@ -21,7 +21,7 @@ pub struct Overrides {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Recipe {
+pub struct BenchSources {
     pub file_name: String,
     pub text: String,
     pub overrides: Overrides,
@@ -31,13 +31,13 @@ pub struct Recipe {
     pub files: BTreeMap<String, String>,
 }
 
-impl Recipe {
-    pub fn build(&self, registry: &Registry) -> Result<Bench, Invalid> {
+impl BenchSources {
+    pub fn build(&self, registry: &Registry) -> Result<Bench, FileError> {
         self.build_from(&Source::new(&self.file_name, &self.text).with_files(self.files.clone()), registry)
     }
 
     /// Another bench file, on the same board and with the same overrides.
-    pub fn build_from(&self, source: &Source, registry: &Registry) -> Result<Bench, Invalid> {
+    pub fn build_from(&self, source: &Source, registry: &Registry) -> Result<Bench, FileError> {
         Bench::parse_on(source, Some(&self.board), &self.overrides, registry)
     }
 }

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use crate::text::printable;
 
-const LARGEST_FILE: u64 = 1 << 20;
-const LARGEST_DBC: u64 = 16 << 20;
-const MOST_SHOWN: usize = 20;
+const MAX_FILE_SIZE: u64 = 1 << 20;
+const MAX_DBC_SIZE: u64 = 16 << 20;
+const MAX_SHOWN: usize = 20;
 const EXCERPT_WIDTH: usize = 120;
 
 pub type Span = Range<usize>;
@@ -26,9 +26,9 @@ pub struct Source {
 
 /// Everything that is wrong with a file, ready to print.
 #[derive(Debug)]
-pub struct Invalid(pub String);
+pub struct FileError(pub String);
 
-impl fmt::Display for Invalid {
+impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -54,12 +54,12 @@ impl Source {
         self.files.borrow().clone()
     }
 
-    pub fn read(path: &Path) -> Result<Self, Invalid> {
+    pub fn read(path: &Path) -> Result<Self, FileError> {
         let refuse = |cause: &dyn fmt::Display, fix: &str| {
-            Invalid(printable(&format!("{}: error: {cause}\n  fix: {fix}", path.display())))
+            FileError(printable(&format!("{}: error: {cause}\n  fix: {fix}", path.display())))
         };
         let (mut bytes, largest) =
-            (Vec::new(), if has_extension(path, "dbc") { LARGEST_DBC } else { LARGEST_FILE });
+            (Vec::new(), if has_extension(path, "dbc") { MAX_DBC_SIZE } else { MAX_FILE_SIZE });
         File::open(path).and_then(|file| file.take(largest + 1).read_to_end(&mut bytes)).map_err(
             |error| {
                 refuse(&error, "name a text file that exists; `flatbridge init DIR` writes an example bench")
@@ -73,7 +73,7 @@ impl Source {
     }
 
     /// A file that this one names.
-    pub fn include(&self, written: &str) -> Result<Self, Invalid> {
+    pub fn include(&self, written: &str) -> Result<Self, FileError> {
         let path = self.resolve(written);
         if let Some(text) = self.files.borrow().get(written) {
             return Ok(Self::new(path, text));
@@ -116,14 +116,14 @@ fn decode(bytes: &[u8]) -> String {
 }
 
 /// Collects the mistakes in one file.
-pub struct Report<'a> {
+pub struct Diagnostics<'a> {
     pub source: &'a Source,
     mistakes: Vec<(Span, String, String)>,
     /// Those of the files that it names.
     included: Vec<String>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> Diagnostics<'a> {
     pub fn new(source: &'a Source) -> Self {
         Self { source, mistakes: Vec::new(), included: Vec::new() }
     }
@@ -132,7 +132,7 @@ impl<'a> Report<'a> {
         self.mistakes.push((span, cause.into(), fix.into()));
     }
 
-    pub fn include(&mut self, invalid: Invalid) {
+    pub fn include(&mut self, invalid: FileError) {
         if !self.included.contains(&invalid.0) {
             self.included.push(invalid.0);
         }
@@ -148,22 +148,22 @@ impl<'a> Report<'a> {
     }
 
     /// Stops here if anything is wrong so far, since later checks would only echo it.
-    pub fn checkpoint(&mut self) -> Result<(), Invalid> {
+    pub fn checkpoint(&mut self) -> Result<(), FileError> {
         if self.mistakes.is_empty() && self.included.is_empty() { Ok(()) } else { Err(self.invalid()) }
     }
 
-    pub fn invalid(&mut self) -> Invalid {
+    pub fn invalid(&mut self) -> FileError {
         self.mistakes.sort_by_key(|mistake| mistake.0.start);
         self.mistakes.dedup();
         let mut text: String =
-            self.included.iter().take(MOST_SHOWN).map(|text| format!("{text}\n\n")).collect();
-        for (span, cause, fix) in self.mistakes.iter().take(MOST_SHOWN) {
+            self.included.iter().take(MAX_SHOWN).map(|text| format!("{text}\n\n")).collect();
+        for (span, cause, fix) in self.mistakes.iter().take(MAX_SHOWN) {
             self.render(span, cause, fix, &mut text).ok();
         }
-        if self.mistakes.len() > MOST_SHOWN {
-            write!(text, "... and {} more", self.mistakes.len() - MOST_SHOWN).ok();
+        if self.mistakes.len() > MAX_SHOWN {
+            write!(text, "... and {} more", self.mistakes.len() - MAX_SHOWN).ok();
         }
-        Invalid(printable(text.trim_end()))
+        FileError(printable(text.trim_end()))
     }
 
     fn render(&self, span: &Span, cause: &str, fix: &str, out: &mut String) -> fmt::Result {

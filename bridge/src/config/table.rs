@@ -5,12 +5,12 @@ use flatbridge_models::{Params, Problem, Setting};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::source::{Invalid, Report, Span};
+use super::source::{Diagnostics, FileError, Span};
 
 /// The newest version of the bench, board and device formats.
 const FORMAT: u64 = 1;
-const LONGEST_NAME: usize = 48;
-const MOST_KEYS: usize = 8192;
+const MAX_NAME_LEN: usize = 48;
+const MAX_KEYS: usize = 8192;
 
 #[derive(Default)]
 pub struct Table {
@@ -41,7 +41,7 @@ pub struct Written {
 }
 
 impl Entry {
-    fn gather(&mut self, value: &Spanned<DeValue>, report: &mut Report) {
+    fn gather(&mut self, value: &Spanned<DeValue>, report: &mut Diagnostics) {
         let text = match (value.get_ref(), &self.setting) {
             (DeValue::Array(items), _) => return items.iter().for_each(|item| self.gather(item, report)),
             (DeValue::Table(row), Setting::List(_)) => {
@@ -56,7 +56,7 @@ impl Entry {
 }
 
 impl Table {
-    pub fn parse(report: &mut Report) -> Result<Self, Invalid> {
+    pub fn parse(report: &mut Diagnostics) -> Result<Self, FileError> {
         let source = report.source;
         let root = DeTable::parse(&source.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
@@ -69,12 +69,12 @@ impl Table {
         Ok(table)
     }
 
-    fn new(name: String, span: Span, toml: &DeTable, report: &mut Report) -> Self {
+    fn new(name: String, span: Span, toml: &DeTable, report: &mut Diagnostics) -> Self {
         let mut table = Self { name, span, ..Self::default() };
-        if toml.len() > MOST_KEYS {
+        if toml.len() > MAX_KEYS {
             report.add(
                 table.span.clone(),
-                format!("this table has more than {MOST_KEYS} entries"),
+                format!("this table has more than {MAX_KEYS} entries"),
                 "split the bench",
             );
             return table;
@@ -135,14 +135,14 @@ impl Table {
         self.entry(key).map_or(&self.span, |entry| &entry.span).clone()
     }
 
-    pub fn report(&self, problems: Vec<Problem>, report: &mut Report) {
+    pub fn report(&self, problems: Vec<Problem>, report: &mut Diagnostics) {
         for problem in problems {
             report.add(self.locate(&problem.key), problem.cause, problem.fix);
         }
     }
 
     /// Reads this table, and reports its problems and unknown keys.
-    pub fn read<T>(&self, report: &mut Report, read: impl FnOnce(&mut Params) -> T) -> T {
+    pub fn read<T>(&self, report: &mut Diagnostics, read: impl FnOnce(&mut Params) -> T) -> T {
         let mut params = self.params();
         let value = read(&mut params);
         self.report(params.finish().1, report);
@@ -161,7 +161,7 @@ impl Table {
     }
 
     /// Splits a file into its top-level tables, which are empty where the file has none.
-    pub fn sections<const N: usize>(mut self, names: [&str; N], report: &mut Report) -> [Self; N] {
+    pub fn sections<const N: usize>(mut self, names: [&str; N], report: &mut Diagnostics) -> [Self; N] {
         for entry in &self.entries {
             let key = &entry.key;
             match (names.contains(&key.as_str()), self.has_section(key)) {
@@ -186,7 +186,7 @@ impl Table {
     }
 
     /// The `[self.NAME]` tables. Their names end up in paths and commands, so they are plain.
-    pub fn named_children(self, most: usize, reserved: &[&str], report: &mut Report) -> Vec<Self> {
+    pub fn named_children(self, most: usize, reserved: &[&str], report: &mut Diagnostics) -> Vec<Self> {
         let section = &self.name;
         for entry in self.entries.iter().filter(|entry| entry.setting != TABLE) {
             let fix = format!("put it under a heading such as `[{section}.NAME]`");
@@ -202,8 +202,8 @@ impl Table {
         }
         for Self { name, span, .. } in &self.children {
             let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-            if !is_plain || name.starts_with('-') || !(1..=LONGEST_NAME).contains(&name.len()) {
-                let fix = format!("use up to {LONGEST_NAME} letters, digits, `_` and `-`");
+            if !is_plain || name.starts_with('-') || !(1..=MAX_NAME_LEN).contains(&name.len()) {
+                let fix = format!("use up to {MAX_NAME_LEN} letters, digits, `_` and `-`");
                 report.add(span.clone(), format!("`{name}` cannot be a name"), fix);
             } else if reserved.iter().any(|word| word.eq_ignore_ascii_case(name)) {
                 report.add(span.clone(), format!("the name `{name}` is reserved"), "choose another");
@@ -213,7 +213,7 @@ impl Table {
     }
 
     /// Refuses a file from a later release before its unknown keys can mislead.
-    pub fn check_format(&self, report: &mut Report) -> Result<(), Invalid> {
+    pub fn check_format(&self, report: &mut Diagnostics) -> Result<(), FileError> {
         let mut params = self.params();
         let format = read_format(&mut params);
         if format > FORMAT {

@@ -8,7 +8,7 @@ use flatbridge_models::{Params, SignalId};
 use super::Source;
 use super::partners::read_address;
 use crate::engine::Layout;
-use crate::ground::{GroundConfig, LARGEST_APID};
+use crate::ground::{GroundConfig, MAX_APID};
 use crate::record::RecordConfig;
 use crate::web::{WebConfig, parse_listen};
 
@@ -68,7 +68,7 @@ pub fn read_ground(params: &mut Params, layout: &Layout, source: &Source) -> Gro
         commands,
         token_file: token_file.map(|file| source.resolve(&file)),
         period: params.period("rate", "1 Hz", 0.01..=100.0, "How often telemetry goes out"),
-        apid: params.integer("apid", "2000", 0..=LARGEST_APID.into(), "The APID of all its packets") as u16,
+        apid: params.integer("apid", "2000", 0..=MAX_APID.into(), "The APID of all its packets") as u16,
         signals: read_signals(params, layout, "Signals to send"),
     }
 }

@@ -7,7 +7,7 @@ use super::*;
 
 const CUBESAT: &str = include_str!("../../../config/cubesat.toml");
 
-fn parse(text: &str) -> Result<Bench, Invalid> {
+fn parse(text: &str) -> Result<Bench, FileError> {
     Bench::parse(&Source::new("bench.toml", text), &Default::default(), &Registry::built_in())
 }
 

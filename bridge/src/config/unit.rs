@@ -9,7 +9,7 @@ use flatbridge_models::{
 };
 
 use super::real;
-use super::source::Report;
+use super::source::Diagnostics;
 use super::table::Table;
 use crate::device;
 use crate::engine::{Mode, UnitPlan};
@@ -52,7 +52,7 @@ impl<'a> Models<'a> {
         Self { registry, files: HashMap::new() }
     }
 
-    fn find(&mut self, name: &str, params: &mut Params, report: &mut Report) -> Option<ModelType> {
+    fn find(&mut self, name: &str, params: &mut Params, report: &mut Diagnostics) -> Option<ModelType> {
         if !device::is_path(name) {
             let model = self.registry.find(name).cloned();
             let cause =
@@ -97,7 +97,7 @@ pub fn read(
     default_model: &str,
     models: &mut Models,
     site: Site,
-    report: &mut Report,
+    report: &mut Diagnostics,
 ) -> Option<Unit> {
     let mut params = table.params();
     let name = params.text_or("model", default_model, "The kind of device");

@@ -9,15 +9,15 @@ use crate::engine::{Engine, View};
 use crate::record::{Checkpoint, EventNote};
 use crate::run_folder::write_whole;
 
-const LONGEST_NAME: usize = 64;
+const MAX_NAME_LEN: usize = 64;
 
 /// A name is kept to the run's own folder, since whoever reaches the shell chooses it.
 pub fn check_name(name: &str) -> Result<&str, Refusal> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
-    match is_plain && name.len() <= LONGEST_NAME && !name.starts_with(['.', '-']) {
+    match is_plain && name.len() <= MAX_NAME_LEN && !name.starts_with(['.', '-']) {
         true => Ok(name.strip_suffix(".checkpoint").unwrap_or(name)),
         false => Err(Refusal::usage(format!(
-            "`{name}` cannot be a name; use up to {LONGEST_NAME} letters, digits, `_`, `-` and `.`"
+            "`{name}` cannot be a name; use up to {MAX_NAME_LEN} letters, digits, `_`, `-` and `.`"
         ))),
     }
 }
@@ -36,7 +36,7 @@ pub async fn save(bench: &Handle, name: &str) -> Result<Reply, Refusal> {
     let (path, _turn) = (path_of(bench, name)?, bench.swaps.lock().await);
     let checkpoint = Checkpoint::new(&bench.layout, bench.capture().await?, bench.journal.fault_texts());
     let (seconds, target, verb) =
-        (checkpoint.moment.time.seconds(), path.clone(), if path.exists() { "replaced" } else { "saved" });
+        (checkpoint.snapshot.time.seconds(), path.clone(), if path.exists() { "replaced" } else { "saved" });
     let written =
         off_thread(move || write_whole(&target, &checkpoint.encode()).map_err(|error| error.to_string()))
             .await;

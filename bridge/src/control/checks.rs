@@ -9,13 +9,13 @@ use tokio::sync::oneshot;
 use super::signals::shown;
 use super::{Handle, Hub, Refusal, Reply, condition, dump, time};
 use crate::budget::Verdict;
-use crate::realtime::link::MOST_PROBES;
-use crate::realtime::probe::{Aim, Fate, Probe, Test};
+use crate::realtime::link::MAX_PROBES;
+use crate::realtime::probe::{CheckKind, Probe, ProbeVerdict, Test};
 use crate::record::EventNote;
 use crate::sync::lock;
 use crate::text::table;
 
-const MOST_KEPT: usize = 1024;
+const MAX_KEPT: usize = 1024;
 
 #[derive(Default)]
 pub struct Checks(Mutex<Book>);
@@ -47,8 +47,8 @@ struct Finding {
 impl Finding {
     fn of(probe: &Probe, text: String) -> Self {
         let (evidence, layout) = (&probe.evidence, &probe.layout);
-        let (fate, time) = evidence.fate.unwrap_or((Fate::Recalled, Default::default()));
-        let mut has_failed = fate == Fate::Failed;
+        let (fate, time) = evidence.fate.unwrap_or((ProbeVerdict::Recalled, Default::default()));
+        let mut has_failed = fate == ProbeVerdict::Failed;
         let frame = evidence
             .frame
             .as_ref()
@@ -70,7 +70,8 @@ impl Finding {
             }
             (Test::Frames(test), _) => {
                 // A check that met no frame to judge has shown nothing, and most likely has a misspelt word.
-                has_failed |= probe.aim == Aim::Always && test.every.is_none() && evidence.frames_judged == 0;
+                has_failed |=
+                    probe.aim == CheckKind::Always && test.every.is_none() && evidence.frames_judged == 0;
                 match (evidence.frames_seen, evidence.frames_judged) {
                     (0, _) => "no frame at all".into(),
                     (seen, 0) => {
@@ -79,7 +80,7 @@ impl Finding {
                     _ if test.every.is_some() && has_failed => {
                         format!("no such frame in time; the last: {frame}")
                     }
-                    (_, judged) if has_failed == (probe.aim == Aim::Expect) => {
+                    (_, judged) if has_failed == (probe.aim == CheckKind::Expect) => {
                         format!("{judged} frames were judged; the last: {frame}")
                     }
                     _ => frame,
@@ -119,9 +120,9 @@ impl Checks {
                 },
             );
         }
-        if open.is_standing && book.closed.len() < MOST_KEPT {
+        if open.is_standing && book.closed.len() < MAX_KEPT {
             book.closed.push(finding.clone());
-        } else if fate == Fate::Interrupted {
+        } else if fate == ProbeVerdict::Interrupted {
             let cause = book.closed.iter().rfind(|closed| closed.has_failed).cloned();
             finding = cause.unwrap_or(Finding { has_failed: true, ..finding });
         }
@@ -140,23 +141,23 @@ impl Checks {
 }
 
 /// Takes a probe back if its client leaves before it is decided.
-struct Leash(Option<(Handle, u32)>);
+struct CancelGuard(Option<(Handle, u32)>);
 
-impl Drop for Leash {
+impl Drop for CancelGuard {
     fn drop(&mut self) {
         self.0.take().map(|(bench, id)| tokio::spawn(async move { bench.recall(id).await }));
     }
 }
 
-pub async fn check(bench: &Handle, aim: Aim, condition: &str) -> Result<Reply, Refusal> {
+pub async fn check(bench: &Handle, aim: CheckKind, condition: &str) -> Result<Reply, Refusal> {
     let mut probe = Box::new(condition::compile(&bench.layout, aim, condition)?);
     let (text, is_standing) = (format!("{} {condition}", aim.name()), probe.span.is_none());
     let (waiter, mut decided) = oneshot::channel();
     probe.id = {
         let mut book = lock(&bench.checks.0);
-        if book.open.len() == MOST_PROBES {
+        if book.open.len() == MAX_PROBES {
             return Err(Refusal::failed(format!(
-                "there are {MOST_PROBES} checks already; `checks end` ends them"
+                "there are {MAX_PROBES} checks already; `checks end` ends them"
             )));
         }
         let id = book.latest_id.wrapping_add(1);
@@ -164,7 +165,7 @@ pub async fn check(bench: &Handle, aim: Aim, condition: &str) -> Result<Reply, R
         book.open.insert(id, Open { text: text.clone(), is_standing, waiter: Some(waiter) });
         id
     };
-    let mut leash = Leash(Some((bench.clone(), probe.id)).filter(|_| !is_standing));
+    let mut guard = CancelGuard(Some((bench.clone(), probe.id)).filter(|_| !is_standing));
     // On a task of its own, so that a probe which is in the book always gets to the loop.
     let hub = bench.clone();
     tokio::spawn(async move { hub.arm(probe).await }).await.unwrap_or(Ok(()))?;
@@ -172,14 +173,14 @@ pub async fn check(bench: &Handle, aim: Aim, condition: &str) -> Result<Reply, R
         true => decided.try_recv().ok(),
         false => Some(decided.await.map_err(|_| Refusal::stopped())?),
     };
-    leash.0.take();
+    guard.0.take();
     let Some(finding) = finding else {
         return Ok(Reply::new(format!("from now on: {text}"), json!({"check": text, "state": "holding"})));
     };
     time::come_to_rest(bench).await?;
     match (finding.has_failed, aim) {
         (true, _) => Err(Refusal::failed(finding.complaint())),
-        (false, Aim::Wait) => {
+        (false, CheckKind::Wait) => {
             Ok(Reply::new(format!("{:.3} s", finding.seconds), json!({"time": finding.seconds})))
         }
         (false, _) => Ok(Reply::new(format!("{:.3} s: {}", finding.seconds, finding.actual), finding.data())),

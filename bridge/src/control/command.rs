@@ -10,11 +10,11 @@ use super::help::Topic;
 use super::transfer::Transfer;
 use super::words::Words;
 use crate::engine::Mode;
-use crate::realtime::probe::Aim;
-use crate::realtime::{Speed, TimeOrder};
+use crate::realtime::probe::CheckKind;
+use crate::realtime::{Speed, TimeCommand};
 
 #[derive(Debug, PartialEq)]
-pub enum Command {
+pub enum ShellCommand {
     Status,
     Units,
     Ports,
@@ -53,11 +53,11 @@ pub enum Command {
     /// One, or all.
     FaultClear(Option<u32>),
     Time {
-        order: TimeOrder,
+        order: TimeCommand,
         is_forced: bool,
     },
     /// With the rest of the line.
-    Check(Aim, String),
+    Check(CheckKind, String),
     Checks {
         is_ending: bool,
     },
@@ -125,7 +125,7 @@ impl Words {
     }
 }
 
-impl Command {
+impl ShellCommand {
     pub fn parse(line: &str) -> Result<Self, Refusal> {
         let mut words = Words::split(line);
         let topic = Topic::find(&words.next().unwrap_or_else(|| "help".into()))?;
@@ -135,7 +135,7 @@ impl Command {
 
     /// Whether it only looks, and so has no place in a recording.
     pub fn is_passive(&self) -> bool {
-        use Command::*;
+        use ShellCommand::*;
         matches!(
             self,
             Status
@@ -188,28 +188,28 @@ impl Command {
     fn read_time(name: &str, words: &mut Words) -> Result<Option<Self>, Refusal> {
         let is_forced = words.flag("--force");
         let order = match name {
-            "pause" => Some(TimeOrder::Pause),
-            "resume" => Some(TimeOrder::Resume),
+            "pause" => Some(TimeCommand::Pause),
+            "resume" => Some(TimeCommand::Resume),
             "step" => {
                 let typed = words.next().unwrap_or_else(|| "1".into());
                 let ticks = typed.parse().ok().filter(|&ticks| ticks > 0).ok_or_else(|| {
                     Refusal::usage(format!("cannot step `{typed}`; give a whole number of ticks, from 1"))
                 })?;
-                Some(TimeOrder::Step { ticks, is_hurried: true })
+                Some(TimeCommand::Step { ticks, is_hurried: true })
             }
             _ => words
                 .next()
                 .map(|typed| Speed::parse(&typed))
                 .transpose()
                 .map_err(Refusal::usage)?
-                .map(TimeOrder::Speed),
+                .map(TimeCommand::Speed),
         };
         Ok(order.map(|order| Self::Time { order, is_forced }))
     }
 
     /// `None` if an argument is missing.
     fn read_arguments(name: &str, words: &mut Words) -> Result<Option<Self>, Refusal> {
-        if let Some((_, aim)) = Aim::NAMED.into_iter().find(|known| known.0 == name) {
+        if let Some((_, aim)) = CheckKind::NAMED.into_iter().find(|known| known.0 == name) {
             return Ok(
                 (!words.0.is_empty()).then(|| Self::Check(aim, std::mem::take(&mut words.0).join(" ")))
             );
@@ -281,15 +281,15 @@ mod tests {
             let selection = Selection { patterns: vec!["a.*".into()], reported: false, compares: false };
             let limit = Limit { count: u64::MAX, time: Some(Duration::from_secs(2)) };
             assert_eq!(
-                Command::parse(line),
-                Ok(Command::Watch { selection, rate: Period::from_hertz(10.0), limit })
+                ShellCommand::parse(line),
+                Ok(ShellCommand::Watch { selection, rate: Period::from_hertz(10.0), limit })
             );
         }
     }
 
     #[test]
     fn mistakes_get_the_usage_or_the_nearest_command() {
-        let error = |line| Command::parse(line).unwrap_err().error;
+        let error = |line| ShellCommand::parse(line).unwrap_err().error;
         assert_eq!(error("stauts"), "unknown command `stauts`; did you mean `status`?");
         assert_eq!(error("set a.b"), "usage: set SIGNAL VALUE");
         assert_eq!(error("status now"), "usage: status");
@@ -303,7 +303,7 @@ mod tests {
         fn any_line_is_a_command_or_a_printable_refusal(
             line in "(watch|step|speed|dump|transfer|set|get|help|)( (for=|count=|--reported|'|-1e99|5|Hz|.{0,4})){0,6}",
         ) {
-            if let Err(refusal) = Command::parse(&line) {
+            if let Err(refusal) = ShellCommand::parse(&line) {
                 prop_assert!(refusal.usage && !refusal.error.contains(|c: char| c.is_control()));
             }
         }

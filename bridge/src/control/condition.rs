@@ -12,7 +12,7 @@ use super::fault_syntax::read_pattern;
 use super::signals::{parse_value, select};
 use super::words::{Words, parse_duration};
 use crate::engine::{Layout, glob_matches};
-use crate::realtime::probe::{Aim, Bound, Comparison, Evidence, FieldTest, FrameTest, Probe, Test};
+use crate::realtime::probe::{Bound, CheckKind, Comparison, Evidence, FieldTest, FrameTest, Probe, Test};
 
 pub const IS_EQUAL: [bool; 3] = [false, true, false];
 /// Each with whether it holds below, at and above the value.
@@ -33,7 +33,7 @@ pub fn split_comparison(text: &str) -> Option<(&str, [bool; 3], &str)> {
     })
 }
 
-pub fn compile(layout: &Arc<Layout>, aim: Aim, text: &str) -> Result<Probe, Refusal> {
+pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe, Refusal> {
     let ticks = |span: Duration| {
         let whole = layout.tick.cycles_in(span);
         whole.saturating_add((layout.tick.times(whole) + Duration::from_nanos(1) < span).into())
@@ -48,7 +48,7 @@ pub fn compile(layout: &Arc<Layout>, aim: Aim, text: &str) -> Result<Probe, Refu
         drives: false,
         evidence: Evidence::default(),
     };
-    if aim == Aim::Wait {
+    if aim == CheckKind::Wait {
         return Ok(Probe { span: Some(ticks(parse_duration(text).map_err(Refusal::usage)?)), ..probe });
     }
     let mut words = Words::split(text);
@@ -58,23 +58,26 @@ pub fn compile(layout: &Arc<Layout>, aim: Aim, text: &str) -> Result<Probe, Refu
         _ if words.0.is_empty() => {
             Some("give a condition, like `wheel_x.speed > 100 rpm` or `frame wheel_x in`")
         }
-        _ if every.is_some() && !(aim == Aim::Always && is_of_frames) => {
+        _ if every.is_some() && !(aim == CheckKind::Always && is_of_frames) => {
             Some("`every` goes with `always frame`")
         }
-        Aim::Expect if is_of_frames && within.is_none() => {
+        CheckKind::Expect if is_of_frames && within.is_none() => {
             Some("say how long to wait for that frame, like `within 1 s`")
         }
-        Aim::Expect if is_of_frames && lasting.is_some() => {
+        CheckKind::Expect if is_of_frames && lasting.is_some() => {
             Some("a frame does not last; use `always frame ... every TIME for TIME`")
         }
-        Aim::Always | Aim::Never if within.is_some() => {
+        CheckKind::Always | CheckKind::Never if within.is_some() => {
             Some("`within` goes with `expect`; use `for TIME` to end this check")
         }
         _ => None,
     };
     misfit.map_or(Ok(()), |cause| Err(Refusal::usage(cause)))?;
-    (probe.span, probe.hold) =
-        if aim == Aim::Expect { (Some(within.unwrap_or(0)), lasting.unwrap_or(0)) } else { (lasting, 0) };
+    (probe.span, probe.hold) = if aim == CheckKind::Expect {
+        (Some(within.unwrap_or(0)), lasting.unwrap_or(0))
+    } else {
+        (lasting, 0)
+    };
     probe.test = if is_of_frames {
         Test::Frames(read_frames(layout, aim, Words(words.0.split_off(1)), every)?)
     } else {
@@ -190,7 +193,7 @@ fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, Ref
 
 fn read_frames(
     layout: &Layout,
-    aim: Aim,
+    aim: CheckKind,
     mut words: Words,
     every: Option<u64>,
 ) -> Result<FrameTest, Refusal> {
@@ -233,7 +236,7 @@ fn read_frames(
         })?;
         fields.push(FieldTest { name: name.into(), word: typed.into(), bound });
     }
-    if aim == Aim::Always && fields.is_empty() && every.is_none() {
+    if aim == CheckKind::Always && fields.is_empty() && every.is_none() {
         return Err(Refusal::usage("say what must always be so: `every TIME`, or a field like `speed<100`"));
     }
     Ok(FrameTest { port, unit, direction, is_damaged, patterns, fields, every })
@@ -287,7 +290,7 @@ mod tests {
     }
 
     fn comparisons(text: &str) -> Vec<(String, usize, f64, f64)> {
-        let Test::Signals(clauses) = compile(&layout(), Aim::Expect, text).unwrap().test else {
+        let Test::Signals(clauses) = compile(&layout(), CheckKind::Expect, text).unwrap().test else {
             panic!("not of signals")
         };
         let round = |value: f64| (value * 1e6).round() / 1e6;
@@ -322,7 +325,7 @@ mod tests {
 
     #[test]
     fn a_span_is_rounded_up_to_ticks() {
-        let probe = compile(&layout(), Aim::Expect, "eps.out0 within 1.5 ms for=2s").unwrap();
+        let probe = compile(&layout(), CheckKind::Expect, "eps.out0 within 1.5 ms for=2s").unwrap();
         assert_eq!((probe.span, probe.hold), (Some(2), 2000));
     }
 
@@ -331,7 +334,7 @@ mod tests {
         let layout = layout();
         let word = r"(frame|wheel_x|wheels|eps\.out0|\|plant.rate\||abs\(|and|not|within|for=|every|in|damaged|[<>=!]=?|\+-|1e30|-?5|ms|K|.{0,3})";
         proptest!(crate::seeded(), |(words in prop::collection::vec(word, 0..8), aim in 0..4usize)| {
-            if let Err(refusal) = compile(&layout, [Aim::Wait, Aim::Expect, Aim::Always, Aim::Never][aim], &words.join(" ")) {
+            if let Err(refusal) = compile(&layout, [CheckKind::Wait, CheckKind::Expect, CheckKind::Always, CheckKind::Never][aim], &words.join(" ")) {
                 prop_assert!(!refusal.error.is_empty());
             }
         });

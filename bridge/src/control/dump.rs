@@ -43,8 +43,8 @@ pub async fn dump(
     let _tap = Tap::new(if raw { &taps.raw } else { &taps.decoded });
     let is_wanted = |traffic: &Traffic| match &traffic.content {
         _ if traffic.port != port => false,
-        Content::Frame { member, .. } => {
-            !raw && unit.is_none_or(|unit| member.is_some_and(|member| member.unit == unit))
+        Content::Frame { endpoint, .. } => {
+            !raw && unit.is_none_or(|unit| endpoint.is_some_and(|endpoint| endpoint.unit == unit))
         }
         Content::Bytes { is_foreign, .. } | Content::Can { is_foreign, .. } => {
             if raw {
@@ -61,11 +61,11 @@ pub async fn dump(
                 Ok(traffic) if is_wanted(&traffic) => {
                     left -= 1;
                     let unit = match &traffic.content {
-                        Content::Frame { member: Some(member), bytes, .. } => {
+                        Content::Frame { endpoint: Some(endpoint), bytes, .. } => {
                             if traffic.direction == Direction::ToUnit && !bytes.is_empty() {
-                                requests.insert(member.unit, bytes.to_vec());
+                                requests.insert(endpoint.unit, bytes.to_vec());
                             }
-                            Some(member.unit)
+                            Some(endpoint.unit)
                         }
                         _ => None,
                     };
@@ -115,10 +115,10 @@ pub fn describe(layout: &Layout, traffic: &Traffic, request: &[u8]) -> Reply {
             (data["damage"], data["bytes"]) = (damage.describe().into(), hex(bytes).into());
             format!("! {}  [{}]", damage.describe(), hex(bytes))
         }
-        Content::Frame { channel, member, bytes, damage: None } => {
-            let unit = member.map(|member| layout.units[member.unit].name.as_str());
-            let protocol =
-                member.map_or(&port.channels[*channel].protocol, |member| &layout.link(member).protocol);
+        Content::Frame { channel, endpoint, bytes, damage: None } => {
+            let unit = endpoint.map(|endpoint| layout.units[endpoint.unit].name.as_str());
+            let protocol = endpoint
+                .map_or(&port.channels[*channel].protocol, |endpoint| &layout.link(endpoint).protocol);
             let (words, fields) = decode(|fields| match traffic.direction {
                 Direction::ToUnit => protocol.decode(bytes, Direction::ToUnit, fields),
                 Direction::FromUnit => protocol.decode_reply(request, bytes, fields),

@@ -2,12 +2,12 @@
 //!
 //! The usual libraries either insist on the process's own terminal or have no completion.
 
-use super::LONGEST_LINE;
+use super::MAX_LINE_LEN;
 
 pub const PROMPT: &str = "flatbridge> ";
 /// A longer line scrolls sideways, since a serial line does not tell how wide the terminal is.
 const VISIBLE: usize = 79 - PROMPT.len();
-const MOST_HISTORY: usize = 200;
+const MAX_HISTORY: usize = 200;
 
 #[derive(Debug, PartialEq)]
 pub enum Entered {
@@ -118,7 +118,7 @@ impl Editor {
         match self.keyboard.feed(byte)? {
             Key::Enter => return Some(self.enter(screen)),
             Key::Quit if self.line.is_empty() => return Some(Entered::End),
-            Key::Char(_) if self.line.len() >= LONGEST_LINE => {
+            Key::Char(_) if self.line.len() >= MAX_LINE_LEN => {
                 self.overflowed = true;
                 return None;
             }
@@ -166,7 +166,7 @@ impl Editor {
         let text: String = line.iter().collect();
         if !text.trim().is_empty() && self.history.last() != Some(&line) {
             self.history.push(line);
-            self.history.drain(..self.history.len().saturating_sub(MOST_HISTORY));
+            self.history.drain(..self.history.len().saturating_sub(MAX_HISTORY));
         }
         Entered::Line(text)
     }
@@ -203,7 +203,7 @@ impl Editor {
         let growth = (start + word.len()).saturating_sub(self.cursor);
         if growth == 0 {
             screen.push_str(&format!("\r\n{}\r\n", candidates.join("  ")));
-        } else if self.line.len() + growth > LONGEST_LINE {
+        } else if self.line.len() + growth > MAX_LINE_LEN {
             self.overflowed = true;
         } else {
             self.line.splice(start..self.cursor, word);
@@ -272,8 +272,8 @@ mod tests {
 
     #[test]
     fn completion_keeps_to_the_limit_as_typing_does() {
-        let with_room = |room| lines(&[&[b'x'; LONGEST_LINE][room..], b"\x01\t\r"].concat()).remove(0);
-        assert_eq!(with_room("wheel_".len()).len(), LONGEST_LINE);
+        let with_room = |room| lines(&[&[b'x'; MAX_LINE_LEN][room..], b"\x01\t\r"].concat()).remove(0);
+        assert_eq!(with_room("wheel_".len()).len(), MAX_LINE_LEN);
         assert_eq!(with_room("wheel_".len() - 1), "TooLong");
     }
 

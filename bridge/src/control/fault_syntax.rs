@@ -33,7 +33,7 @@ const FRAME_KINDS: [&str; 12] = [
     "ber",
 ];
 pub const PORT_KINDS: [&str; 4] = ["cut", "stuck-high", "stuck-low", "glitch"];
-const LARGEST_VALUE: f64 = 1e12;
+const MAX_VALUE: f64 = 1e12;
 
 /// The kinds of fault that `target` can have, for advice and for Tab.
 pub fn kinds_for<'a>(layout: &'a Layout, target: &str) -> Vec<&'a str> {
@@ -237,7 +237,7 @@ impl Reader<'_> {
 
     fn value(&mut self, dimension: &Dimension) -> Result<Option<f64>, Refusal> {
         match self.words.quantity("value", dimension)? {
-            Some(value) if value.abs() > LARGEST_VALUE => Err(Refusal::usage("`value` is at most 1e12")),
+            Some(value) if value.abs() > MAX_VALUE => Err(Refusal::usage("`value` is at most 1e12")),
             value => Ok(value),
         }
     }

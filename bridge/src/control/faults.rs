@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::fault_syntax::parse_fault;
 use super::{Handle, Refusal, Reply};
-use crate::engine::{Effect, FaultPhase, FaultStatus, FrameFault, Order};
+use crate::engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault};
 use crate::text::headed_table;
 
 pub async fn add(bench: &Handle, text: &str) -> Result<Reply, Refusal> {
@@ -24,7 +24,7 @@ pub async fn add(bench: &Handle, text: &str) -> Result<Reply, Refusal> {
     // Named first, since it may start before the answer is here.
     let _turn = bench.fault_turn.lock().await;
     bench.journal.name_fault(bench.observe().await?.view.faults_added + 1, text);
-    let id = bench.order(Order::AddFault(fault)).await?;
+    let id = bench.order(Command::AddFault(fault)).await?;
     Ok(Reply::new(format!("fault {id}: {text}{note}"), json!({"id": id})))
 }
 
@@ -52,7 +52,7 @@ pub async fn list(bench: &Handle) -> Result<Reply, Refusal> {
 }
 
 pub async fn clear(bench: &Handle, id: Option<u32>) -> Result<Reply, Refusal> {
-    bench.order(Order::ClearFault(id)).await?;
+    bench.order(Command::ClearFault(id)).await?;
     Ok(Reply::new(
         id.map_or("all faults are cleared".into(), |id| format!("fault {id} is cleared")),
         json!({"cleared": id}),

@@ -7,16 +7,16 @@ use flatbridge_models::Time;
 use serde_json::json;
 
 use super::{Handle, Reply};
-use crate::engine::{Happening, HostPhase, Layout, Objection};
+use crate::engine::{CommandError, Event, HostPhase, Layout};
 use crate::mirror::Rejection;
-use crate::realtime::link::News;
-use crate::realtime::{Alarm, Departure, Partner};
+use crate::realtime::link::BenchEvent;
+use crate::realtime::{Disconnect, LoopEvent, Partner};
 use crate::record::EventNote;
 use crate::sync::lock;
 use crate::text::table;
 
-const MOST_EVENTS: usize = 256;
-const MOST_FAULT_TEXTS: usize = 4096;
+const MAX_EVENTS: usize = 256;
+const MAX_FAULT_TEXTS: usize = 4096;
 
 pub struct Journal {
     events: Mutex<VecDeque<(Time, EventNote)>>,
@@ -31,7 +31,7 @@ impl Journal {
 
     pub fn record(&self, time: Time, event: EventNote) {
         let mut events = lock(&self.events);
-        if events.len() == MOST_EVENTS {
+        if events.len() == MAX_EVENTS {
             events.pop_front();
         }
         events.push_back((time, event));
@@ -40,7 +40,7 @@ impl Journal {
     pub fn name_fault(&self, id: u32, text: &str) {
         let mut texts = lock(&self.fault_texts);
         texts.insert(id, text.into());
-        if texts.len() > MOST_FAULT_TEXTS {
+        if texts.len() > MAX_FAULT_TEXTS {
             texts.pop_first();
         }
     }
@@ -57,31 +57,35 @@ impl Journal {
         *lock(&self.fault_texts) = texts;
     }
 
-    pub fn describe(&self, layout: &Layout, news: &News) -> EventNote {
-        describe_news(layout, news, &lock(&self.fault_texts))
+    pub fn describe(&self, layout: &Layout, news: &BenchEvent) -> EventNote {
+        describe_event(layout, news, &lock(&self.fault_texts))
     }
 }
 
-pub fn describe_news(layout: &Layout, news: &News, fault_texts: &BTreeMap<u32, String>) -> EventNote {
+pub fn describe_event(layout: &Layout, news: &BenchEvent, fault_texts: &BTreeMap<u32, String>) -> EventNote {
     let (kind, text) = put_in_words(layout, news, |id| fault_texts.get(id).cloned().unwrap_or_default());
     EventNote { kind: kind.into(), text }
 }
 
 /// A word for programs, and a sentence for people.
-fn put_in_words(layout: &Layout, news: &News, fault_text: impl Fn(&u32) -> String) -> (&'static str, String) {
-    let happening = match news {
-        News::Engine(happening) => happening,
-        News::Loop(Alarm::Joined) => return ("lockstep", "the flight software has joined".into()),
-        News::Loop(Alarm::Departed(who, how)) => return ("lockstep", departure(*who, *how)),
-        News::Loop(Alarm::HostRejected(why)) => return ("host", rejection(layout, *why)),
+fn put_in_words(
+    layout: &Layout,
+    news: &BenchEvent,
+    fault_text: impl Fn(&u32) -> String,
+) -> (&'static str, String) {
+    let event = match news {
+        BenchEvent::Engine(event) => event,
+        BenchEvent::Loop(LoopEvent::Joined) => return ("lockstep", "the flight software has joined".into()),
+        BenchEvent::Loop(LoopEvent::Departed(who, how)) => return ("lockstep", departure(*who, *how)),
+        BenchEvent::Loop(LoopEvent::HostRejected(why)) => return ("host", rejection(layout, *why)),
     };
     let name = |unit: &usize| &layout.units[*unit].name;
-    match happening {
-        Happening::Swapped { unit, mode } => ("swap", format!("{} is {}", name(unit), mode.name())),
-        Happening::FailedOver { unit } => {
+    match event {
+        Event::Swapped { unit, mode } => ("swap", format!("{} is {}", name(unit), mode.name())),
+        Event::FailedOver { unit } => {
             ("failover", format!("the real {} has gone silent, and its model takes over", name(unit)))
         }
-        Happening::TwoResponders { unit, port, times } => (
+        Event::TwoResponders { unit, port, times } => (
             "conflict",
             format!(
                 "two responders have the address of {} on port {} (frames so far: {times})",
@@ -89,31 +93,29 @@ fn put_in_words(layout: &Layout, news: &News, fault_text: impl Fn(&u32) -> Strin
                 layout.ports[*port].name
             ),
         ),
-        Happening::Unconfirmed { unit } => (
+        Event::Unconfirmed { unit } => (
             "unconfirmed",
             format!("the real {} did not answer the bridge's command, and may still be running", name(unit)),
         ),
-        Happening::FaultStarted { id } => ("fault", format!("fault {id} starts: {}", fault_text(id))),
-        Happening::FaultEnded { id } => ("fault", format!("fault {id} ends: {}", fault_text(id))),
-        Happening::Host(HostPhase::Quiet) => {
+        Event::FaultStarted { id } => ("fault", format!("fault {id} starts: {}", fault_text(id))),
+        Event::FaultEnded { id } => ("fault", format!("fault {id} ends: {}", fault_text(id))),
+        Event::Host(HostPhase::Quiet) => {
             let policy = layout.host.as_ref().map_or("", |host| host.policy.when_quiet.name());
             ("host", format!("the host has gone quiet; the policy is `{policy}`"))
         }
-        Happening::Host(_) => ("host", "the host is connected".into()),
-        Happening::WriteForReal { unit, .. } => {
-            ("write", format!("a write goes on to the real {}", name(unit)))
-        }
+        Event::Host(_) => ("host", "the host is connected".into()),
+        Event::WriteForReal { unit, .. } => ("write", format!("a write goes on to the real {}", name(unit))),
     }
 }
 
-pub fn departure(who: Partner, how: Departure) -> String {
+pub fn departure(who: Partner, how: Disconnect) -> String {
     let deed = match how {
-        Departure::Left => "has left the lockstep",
-        Departure::Died => "has died, or closed the lockstep socket without `leave`",
-        Departure::Silent => {
+        Disconnect::Left => "has left the lockstep",
+        Disconnect::Died => "has died, or closed the lockstep socket without `leave`",
+        Disconnect::Silent => {
             "did not end its turn within the `patience` under [lockstep]; is it waiting for something that takes bench time?"
         }
-        Departure::Garbled => "said something other than `done` in its turn, or spoke out of turn",
+        Disconnect::Garbled => "said something other than `done` in its turn, or spoke out of turn",
     };
     format!("{} {deed}", who.name())
 }
@@ -150,28 +152,28 @@ pub fn events(bench: &Handle) -> Reply {
     )
 }
 
-pub fn explain(layout: &Layout, objection: Objection) -> String {
-    match objection {
-        Objection::NotTaken => {
+pub fn explain(layout: &Layout, error: CommandError) -> String {
+    match error {
+        CommandError::ValueRejected => {
             "that value was not taken: it would be physically impossible, or its unit is not running, or its port is held by `sense` or a fault"
                 .into()
         }
-        Objection::HostsOwn => "the host simulator sets that signal; change it there".into(),
-        Objection::Busy => "a swap of that unit is still under way".into(),
-        Objection::NotAllowed { unit, fault } => {
+        CommandError::SetByHost => "the host simulator sets that signal; change it there".into(),
+        CommandError::Busy => "a swap of that unit is still under way".into(),
+        CommandError::NotAllowed { unit, fault } => {
             let (name, subject) =
                 (&layout.units[unit].name, fault.map_or("this fault".into(), |id| format!("fault {id}")));
             format!(
                 "{subject} could alter the commands or the power of the real {name}; to allow that, put allow_real_faults = true under [units.{name}]"
             )
         }
-        Objection::OutOfReach { unit } => format!(
+        CommandError::OutOfReach { unit } => format!(
             "the bridge cannot do that to the real {}: traffic is in reach only on a split bus, power only with `real_power`, and a reset or a failure mode only in the model",
             layout.units[unit].name
         ),
-        Objection::TooManyFaults => {
-            format!("there are {} faults already; clear some", crate::engine::MOST_FAULTS)
+        CommandError::TooManyFaults => {
+            format!("there are {} faults already; clear some", crate::engine::MAX_FAULTS)
         }
-        Objection::NoSuchFault => "there is no such fault; `fault list` shows them".into(),
+        CommandError::NoSuchFault => "there is no such fault; `fault list` shows them".into(),
     }
 }

@@ -35,10 +35,10 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 pub use checks::conclude as conclude_checks;
-use command::Command;
+use command::ShellCommand;
 pub use fault_syntax::parse_fault;
 pub use hub::{Handle, Hub, Surroundings};
-pub use journal::{Journal, departure, describe_news, explain};
+pub use journal::{Journal, departure, describe_event, explain};
 pub use reports::timing as report_timing;
 pub use serial::SerialShell;
 pub use socket::serve_socket;
@@ -48,13 +48,13 @@ pub use words::parse_duration;
 
 use crate::config::Settings;
 use crate::engine::Layout;
-use crate::realtime::TimeOrder;
-use crate::realtime::probe::Aim;
+use crate::realtime::TimeCommand;
+use crate::realtime::probe::CheckKind;
 use crate::record::{CommandNote, Note};
 use crate::text::printable;
 
 /// The longest command, in bytes.
-pub const LONGEST_LINE: usize = 4096;
+pub const MAX_LINE_LEN: usize = 4096;
 
 /// One result of a command, for people and for programs.
 #[derive(Debug, Serialize, Deserialize)]
@@ -107,11 +107,13 @@ enum Span {
 }
 
 impl Span {
-    fn of(command: &Command) -> Self {
+    fn of(command: &ShellCommand) -> Self {
         match command {
-            Command::Watch { limit, .. } | Command::Dump { limit, .. } if limit.is_endless() => Self::Endless,
-            Command::Watch { .. } | Command::Dump { .. } | Command::Check(..) => Self::Bounded,
-            Command::Time { order: TimeOrder::Step { .. }, .. } => Self::Bounded,
+            ShellCommand::Watch { limit, .. } | ShellCommand::Dump { limit, .. } if limit.is_endless() => {
+                Self::Endless
+            }
+            ShellCommand::Watch { .. } | ShellCommand::Dump { .. } | ShellCommand::Check(..) => Self::Bounded,
+            ShellCommand::Time { order: TimeCommand::Step { .. }, .. } => Self::Bounded,
             _ => Self::Instant,
         }
     }
@@ -119,25 +121,25 @@ impl Span {
 
 /// Finds what is wrong with a command without running it, as far as that can be known.
 pub fn vet(settings: &Settings, layout: &Arc<Layout>, line: &str) -> Result<Vetted, Refusal> {
-    let command = Command::parse(line)?;
+    let command = ShellCommand::parse(line)?;
     match &command {
-        Command::Get(selection) | Command::Watch { selection, .. } => {
+        ShellCommand::Get(selection) | ShellCommand::Watch { selection, .. } => {
             _ = signals::select(layout, &selection.patterns)?
         }
-        Command::Set { signal, value } => _ = signals::read_setting(layout, signal, value)?,
-        Command::Swap { unit, .. } | Command::ShadowReport(unit) | Command::ShadowReset(unit) => {
-            _ = swap::find_unit(layout, unit)?
-        }
-        Command::FaultAdd(text) => _ = parse_fault(layout, &settings.ports, text)?,
-        Command::Check(aim, text) => _ = condition::compile(layout, *aim, text)?,
-        Command::Save(name) => _ = checkpoints::check_name(name)?,
+        ShellCommand::Set { signal, value } => _ = signals::read_setting(layout, signal, value)?,
+        ShellCommand::Swap { unit, .. }
+        | ShellCommand::ShadowReport(unit)
+        | ShellCommand::ShadowReset(unit) => _ = swap::find_unit(layout, unit)?,
+        ShellCommand::FaultAdd(text) => _ = parse_fault(layout, &settings.ports, text)?,
+        ShellCommand::Check(aim, text) => _ = condition::compile(layout, *aim, text)?,
+        ShellCommand::Save(name) => _ = checkpoints::check_name(name)?,
         _ => {}
     }
     Ok(match command {
-        Command::Watch { .. } | Command::Dump { .. } => Vetted::Stream,
-        Command::Check(Aim::Wait, _) => Vetted::Wait,
-        Command::Check(..) => Vetted::Check,
-        Command::Time { .. } => Vetted::Pace,
+        ShellCommand::Watch { .. } | ShellCommand::Dump { .. } => Vetted::Stream,
+        ShellCommand::Check(CheckKind::Wait, _) => Vetted::Wait,
+        ShellCommand::Check(..) => Vetted::Check,
+        ShellCommand::Time { .. } => Vetted::Pace,
         _ => Vetted::Other,
     })
 }
@@ -154,8 +156,8 @@ pub enum Vetted {
 
 /// Whether a line changes nothing, as one that is no command does not.
 pub fn only_looks(line: &str) -> bool {
-    Command::parse(line)
-        .map_or(true, |command| command.is_passive() && command != Command::Timing { reset: true })
+    ShellCommand::parse(line)
+        .map_or(true, |command| command.is_passive() && command != ShellCommand::Timing { reset: true })
 }
 
 /// Runs a command that has one result.
@@ -165,7 +167,7 @@ pub async fn run(bench: &Handle, line: &str) -> Result<Reply, Refusal> {
 
 pub fn start(bench: &Handle, line: &str) -> Running {
     let (sender, results) = mpsc::channel(16);
-    let (bench, command) = (bench.clone(), Command::parse(line));
+    let (bench, command) = (bench.clone(), ShellCommand::parse(line));
     let span = command.as_ref().map_or(Span::Instant, Span::of);
     let recorded =
         command.as_ref().is_ok_and(|command| !command.is_passive()).then(|| (bench.now(), line.to_owned()));
@@ -186,36 +188,36 @@ pub fn start(bench: &Handle, line: &str) -> Running {
 }
 
 /// A stream sends its results itself.
-async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<Option<Reply>, Refusal> {
+async fn execute(bench: &Handle, command: ShellCommand, results: &Results) -> Result<Option<Reply>, Refusal> {
     let reply = match command {
-        Command::Status => reports::status(bench).await?,
-        Command::Units => reports::units(bench).await?,
-        Command::Ports => reports::ports(bench).await?,
-        Command::Timing { reset } => reports::timing(bench, reset).await?,
-        Command::Help(topic) => help::help(topic.as_deref())?,
-        Command::Transfer(transfer) => transfer::transfer(bench, transfer).await?,
-        Command::Swap { unit, to, sync } => swap::swap(bench, &unit, to, sync).await?,
-        Command::ShadowReport(unit) => swap::shadow_report(bench, &unit).await?,
-        Command::ShadowReset(unit) => swap::restart_shadow(bench, &unit).await?,
-        Command::FaultAdd(text) => faults::add(bench, &text).await?,
-        Command::Signals(patterns) => catalogue::signals(&bench.layout, &patterns)?,
-        Command::FaultKinds(target) => catalogue::fault_kinds(&bench.layout, &target)?,
-        Command::Top(options) => Box::pin(top::snapshot(bench, options)).await?,
-        Command::FaultList => faults::list(bench).await?,
-        Command::FaultClear(id) => faults::clear(bench, id).await?,
-        Command::Time { order, is_forced } => time::steer(bench, order, is_forced).await?,
-        Command::Check(aim, condition) => checks::check(bench, aim, &condition).await?,
-        Command::Checks { is_ending: false } => checks::list(bench).await?,
-        Command::Checks { is_ending: true } => checks::end(bench).await?,
-        Command::Save(name) => checkpoints::save(bench, &name).await?,
-        Command::Restore { name, is_forced } => checkpoints::restore(bench, &name, is_forced).await?,
-        Command::Events => journal::events(bench),
-        Command::Get(selection) => signals::get(bench, &selection).await?,
-        Command::Set { signal, value } => signals::set(bench, &signal, &value).await?,
-        Command::Watch { selection, rate, limit } => {
+        ShellCommand::Status => reports::status(bench).await?,
+        ShellCommand::Units => reports::units(bench).await?,
+        ShellCommand::Ports => reports::ports(bench).await?,
+        ShellCommand::Timing { reset } => reports::timing(bench, reset).await?,
+        ShellCommand::Help(topic) => help::help(topic.as_deref())?,
+        ShellCommand::Transfer(transfer) => transfer::transfer(bench, transfer).await?,
+        ShellCommand::Swap { unit, to, sync } => swap::swap(bench, &unit, to, sync).await?,
+        ShellCommand::ShadowReport(unit) => swap::shadow_report(bench, &unit).await?,
+        ShellCommand::ShadowReset(unit) => swap::restart_shadow(bench, &unit).await?,
+        ShellCommand::FaultAdd(text) => faults::add(bench, &text).await?,
+        ShellCommand::Signals(patterns) => catalogue::signals(&bench.layout, &patterns)?,
+        ShellCommand::FaultKinds(target) => catalogue::fault_kinds(&bench.layout, &target)?,
+        ShellCommand::Top(options) => Box::pin(top::snapshot(bench, options)).await?,
+        ShellCommand::FaultList => faults::list(bench).await?,
+        ShellCommand::FaultClear(id) => faults::clear(bench, id).await?,
+        ShellCommand::Time { order, is_forced } => time::steer(bench, order, is_forced).await?,
+        ShellCommand::Check(aim, condition) => checks::check(bench, aim, &condition).await?,
+        ShellCommand::Checks { is_ending: false } => checks::list(bench).await?,
+        ShellCommand::Checks { is_ending: true } => checks::end(bench).await?,
+        ShellCommand::Save(name) => checkpoints::save(bench, &name).await?,
+        ShellCommand::Restore { name, is_forced } => checkpoints::restore(bench, &name, is_forced).await?,
+        ShellCommand::Events => journal::events(bench),
+        ShellCommand::Get(selection) => signals::get(bench, &selection).await?,
+        ShellCommand::Set { signal, value } => signals::set(bench, &signal, &value).await?,
+        ShellCommand::Watch { selection, rate, limit } => {
             return signals::watch(bench, &selection, rate, limit, results).await.map(|()| None);
         }
-        Command::Dump { source, raw, limit } => {
+        ShellCommand::Dump { source, raw, limit } => {
             return dump::dump(bench, &source, raw, limit, results).await.map(|()| None);
         }
     };
@@ -227,8 +229,8 @@ async fn execute(bench: &Handle, command: Command, results: &Results) -> Result<
 pub fn parse_as_anything(layout: &Arc<crate::engine::Layout>, typed: &[u8]) {
     let (text, mut editor, mut keys) =
         (String::from_utf8_lossy(typed), editor::Editor::default(), typed.to_vec().into());
-    Command::parse(&text).ok();
-    condition::compile(layout, crate::realtime::probe::Aim::Expect, &text).ok();
+    ShellCommand::parse(&text).ok();
+    condition::compile(layout, crate::realtime::probe::CheckKind::Expect, &text).ok();
     for &byte in typed {
         editor.feed(byte, &|line| complete::candidates(layout, line), &mut String::new());
     }

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::Handle;
 use crate::config::PortConfig;
-use crate::engine::{Order, Transferred};
+use crate::engine::{Command, TransferData};
 use crate::ports::Controller;
 use crate::text::warn;
 
@@ -36,7 +36,7 @@ impl Bus {
     }
 
     /// Passes the writes on, and then polls if that is wanted.
-    fn cycle(&mut self, writes: &[Transferred], polls: bool) -> Option<Transferred> {
+    fn cycle(&mut self, writes: &[TransferData], polls: bool) -> Option<TransferData> {
         let pause = self.poll.iter().map(|step| step.pause).min_by_key(|pause| (pause.is_zero(), *pause));
         for written in writes {
             let is_taken = (0..WRITE_ATTEMPTS).any(|_| matches!(self.transfer(written, 0), Ok(Some(_))));
@@ -49,7 +49,7 @@ impl Bus {
             // A unit that needs time between the steps of a poll needs it between commands.
             std::thread::sleep(pause.unwrap_or_default());
         }
-        let mut answer = Transferred::new();
+        let mut answer = TransferData::new();
         for step in self.poll.clone().into_iter().filter(|_| polls) {
             answer.extend_from_slice(&self.transfer(&step.written, step.to_read).ok()??).ok()?;
             std::thread::sleep(step.pause);
@@ -62,7 +62,7 @@ impl Bus {
 pub async fn poll_real_unit(
     bench: Handle,
     unit: usize,
-    mut writes: mpsc::Receiver<Transferred>,
+    mut writes: mpsc::Receiver<TransferData>,
 ) -> Option<()> {
     let layout = &bench.layout.units[unit];
     let (real, link) = (layout.real.as_ref()?, layout.links.first()?);
@@ -84,7 +84,7 @@ pub async fn poll_real_unit(
             (answer, bus) =
                 tokio::task::spawn_blocking(move || (bus.cycle(&pending, polls), bus)).await.ok()?;
             if polls {
-                bench.order(Order::Polled { unit, answer }).await.ok();
+                bench.order(Command::Polled { unit, answer }).await.ok();
             }
         }
         tokio::select! {
@@ -97,6 +97,6 @@ pub async fn poll_real_unit(
     tokio::task::spawn_blocking(move || is_active.then(|| bus.cycle(&pending, false))).await.ok().map(drop)
 }
 
-fn take_all(writes: &mut mpsc::Receiver<Transferred>) -> Vec<Transferred> {
+fn take_all(writes: &mut mpsc::Receiver<TransferData>) -> Vec<TransferData> {
     std::iter::from_fn(|| writes.try_recv().ok()).collect()
 }

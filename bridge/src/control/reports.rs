@@ -34,7 +34,7 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
     let overflows =
         view.ports.iter().map(|port| port.overflows).chain(view.units.iter().map(|unit| unit.overflows));
     let overflows =
-        overflows.sum::<u64>() + view.lost_events + bench.shared.lost_happenings.load(Ordering::Relaxed);
+        overflows.sum::<u64>() + view.lost_events + bench.shared.lost_events.load(Ordering::Relaxed);
     let unmonitored = bench.shared.lost_traffic.load(Ordering::Relaxed);
 
     let named = |is_wanted: &dyn Fn(&UnitStatus) -> bool| {
@@ -156,7 +156,7 @@ pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
         let behind = layout
             .ports
             .iter()
-            .filter(|port| port.board.is_some_and(|board| layout.units[board.0].name == unit.name));
+            .filter(|port| port.card.is_some_and(|board| layout.units[board.0].name == unit.name));
         let entry = json!({
             "ports": unit.links.iter().map(|link| name_of(link.port)).collect::<Vec<_>>(),
             "real_port": unit.real.as_ref().and_then(|real| real.port).map(name_of),
@@ -195,15 +195,13 @@ pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
             counters.frames_out.to_string(),
             (counters.damaged + health.errors).to_string(),
             (counters.late + counters.overflows + health.dropped + health.stale).to_string(),
-            layout
-                .board
-                .map_or(place.clone(), |board| format!("behind {}", bench.layout.units[board.0].name)),
+            layout.card.map_or(place.clone(), |board| format!("behind {}", bench.layout.units[board.0].name)),
         ]);
         let load =
             if let Role::Traffic { load, .. } = layout.role { Some(seen.view.truth[load.0]) } else { None };
         let entry = json!({
             "load": load,
-            "kind": config.bus.kind.name(), "bit_rate": rate, "path": layout.board.is_none().then_some(place), "virtual": config.backing.device().is_none(),
+            "kind": config.bus.kind.name(), "bit_rate": rate, "path": layout.card.is_none().then_some(place), "virtual": config.backing.device().is_none(),
             "state": state, "clients": health.clients, "losses": health.losses, "active": is_active,
             "frames_in": counters.frames_in, "frames_out": counters.frames_out,
             "bytes_in": counters.bytes_in, "bytes_out": counters.bytes_out,

@@ -8,7 +8,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::command::{Limit, Selection};
 use super::{Handle, Refusal, Reply, Results};
-use crate::engine::{Layout, Mode, Order, View};
+use crate::engine::{Command, Layout, Mode, View};
 use crate::text::{number, quantity, table};
 
 pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal> {
@@ -27,7 +27,7 @@ pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal
 pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refusal> {
     let (id, value) = read_setting(&bench.layout, name, typed)?;
     let spec = &bench.layout.signals[id.0];
-    bench.order(Order::Set(id, value)).await?;
+    bench.order(Command::Set(id, value)).await?;
     let data = Map::from_iter([(spec.name.clone(), json_value(spec, value))]);
     Ok(Reply::new(format!("{} = {}", spec.name, shown(spec, value)), data.into()))
 }

@@ -11,9 +11,9 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
 use super::terminal::{converse, run_alone};
-use super::{Handle, LONGEST_LINE, Refusal, Reply, start};
+use super::{Handle, MAX_LINE_LEN, Refusal, Reply, start};
 
-const MOST_CLIENTS: usize = 64;
+const MAX_CLIENTS: usize = 64;
 /// The line that turns a connection into an interactive session.
 pub const TERMINAL: &str = "terminal";
 
@@ -27,7 +27,7 @@ pub enum Message {
 }
 
 pub async fn serve_socket(bench: Handle, listener: UnixListener) {
-    let seats = Arc::new(Semaphore::new(MOST_CLIENTS));
+    let seats = Arc::new(Semaphore::new(MAX_CLIENTS));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, most likely: let some clients leave.
@@ -42,7 +42,7 @@ pub async fn serve_socket(bench: Handle, listener: UnixListener) {
                 Err(_) => {
                     refuse(
                         &mut stream,
-                        Refusal::failed(format!("{MOST_CLIENTS} clients are connected already")),
+                        Refusal::failed(format!("{MAX_CLIENTS} clients are connected already")),
                     )
                     .await
                 }
@@ -54,7 +54,7 @@ pub async fn serve_socket(bench: Handle, listener: UnixListener) {
 async fn serve_client(bench: &Handle, stream: &mut BufReader<UnixStream>) -> io::Result<()> {
     loop {
         let Some(line) = read_line(stream).await? else {
-            return refuse(stream, Refusal::usage(format!("a command is at most {LONGEST_LINE} characters")))
+            return refuse(stream, Refusal::usage(format!("a command is at most {MAX_LINE_LEN} characters")))
                 .await;
         };
         match String::from_utf8_lossy(&line).trim() {
@@ -71,7 +71,7 @@ async fn serve_client(bench: &Handle, stream: &mut BufReader<UnixStream>) -> io:
 /// Reads up to a CR, an LF or the end. `None` if the line is too long.
 async fn read_line(stream: &mut BufReader<UnixStream>) -> io::Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
-    while line.len() <= LONGEST_LINE {
+    while line.len() <= MAX_LINE_LEN {
         if !line.is_empty() && stream.fill_buf().await?.is_empty() {
             return Ok(Some(line));
         }

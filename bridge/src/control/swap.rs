@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::signals::shown;
 use super::{Handle, Refusal, Reply};
-use crate::engine::{Layout, Mode, Order, Reading, RealSide, View};
+use crate::engine::{Command, Layout, Mode, Reading, RealSide, View};
 use crate::text::{duration, headed_table, hex, quantity};
 
 const SETTLING_POLL: Duration = Duration::from_millis(1);
@@ -41,7 +41,7 @@ pub async fn swap(bench: &Handle, name: &str, to: Mode, sync: bool) -> Result<Re
     if to.is_real() {
         bench.store_modes(&before, Some((unit, to)))?;
     }
-    let outcome = bench.order(Order::Swap { unit, to, sync }).await;
+    let outcome = bench.order(Command::Swap { unit, to, sync }).await;
     let after = settled(bench, unit).await?;
     if outcome.is_ok() && after.units[unit].is_swapping {
         let text = format!("{name}: {} -> {}, once time moves on", from.name(), to.name());
@@ -120,7 +120,7 @@ pub async fn restart_shadow(bench: &Handle, name: &str) -> Result<Reply, Refusal
             "`{name}` is not being shadowed; start with: swap {name} shadow"
         )));
     }
-    bench.order(Order::RestartShadow { unit }).await?;
+    bench.order(Command::RestartShadow { unit }).await?;
     Ok(Reply::new("the model starts afresh from the real unit's state", json!({"unit": name})))
 }
 
@@ -163,11 +163,11 @@ pub async fn shadow_report(bench: &Handle, name: &str) -> Result<Reply, Refusal>
             real,
             model,
             size,
-            format!("{} of {}", field.departures, field.samples),
+            format!("{} of {}", field.deviations, field.samples),
         ]);
         let entry = json!({
             "real": real_value, "model": model_value, "difference": worst.difference(), "unit": &*field.unit,
-            "time": worst.at.seconds(), "count": field.departures, "samples": field.samples,
+            "time": worst.at.seconds(), "count": field.deviations, "samples": field.samples,
         });
         departures.insert(field.name.to_string(), entry);
     }

@@ -8,11 +8,11 @@ use tokio::time::MissedTickBehavior;
 
 use super::editor::{Editor, Entered, PROMPT};
 use super::top::{self, Top};
-use super::{Command, Handle, LONGEST_LINE, Span, complete, start};
+use super::{Handle, MAX_LINE_LEN, ShellCommand, Span, complete, start};
 use crate::text::printable;
 
 pub const CTRL_C: u8 = 0x03;
-const MOST_TYPED_AHEAD: usize = 64 * 1024;
+const MAX_TYPED_AHEAD: usize = 64 * 1024;
 
 struct Session<'a, S> {
     bench: &'a Handle,
@@ -40,7 +40,7 @@ pub async fn converse(bench: &Handle, stream: impl AsyncRead + AsyncWrite + Unpi
         match session.read_line().await? {
             Entered::End => return session.print("").await,
             Entered::TooLong => {
-                session.print(&format!("error: a command is at most {LONGEST_LINE} characters")).await?
+                session.print(&format!("error: a command is at most {MAX_LINE_LEN} characters")).await?
             }
             Entered::Line(line) => match line.trim() {
                 "" => {}
@@ -108,12 +108,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
     }
 
     async fn run(&mut self, command: &str) -> io::Result<()> {
-        if let Ok(Command::Top(options)) = Command::parse(command) {
+        if let Ok(ShellCommand::Top(options)) = ShellCommand::parse(command) {
             return self.show_top(options).await;
         }
         let mut running = start(self.bench, command);
         while !self.is_told_to_stop(running.span) {
-            let listens = running.span != Span::Instant && self.typed.len() < MOST_TYPED_AHEAD;
+            let listens = running.span != Span::Instant && self.typed.len() < MAX_TYPED_AHEAD;
             tokio::select! {
                 more = self.read_more(), if listens => more?,
                 result = running.results.recv() => match result {

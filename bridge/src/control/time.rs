@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Handle, Refusal, Reply};
 use crate::config::Settings;
-use crate::realtime::{Motion, Speed, TimeOrder};
+use crate::realtime::{PaceStatus, Speed, TimeCommand};
 use crate::text::number;
 
 const STEP_POLL: Duration = Duration::from_millis(1);
@@ -24,26 +24,26 @@ struct Brake(Option<Handle>);
 impl Drop for Brake {
     fn drop(&mut self) {
         if let Some(bench) = self.0.take() {
-            tokio::spawn(async move { bench.steer(TimeOrder::Pause).await });
+            tokio::spawn(async move { bench.steer(TimeCommand::Pause).await });
         }
     }
 }
 
-pub async fn steer(bench: &Handle, mut order: TimeOrder, is_forced: bool) -> Result<Reply, Refusal> {
-    let objection = hardware_objection(&bench.settings);
-    if let TimeOrder::Step { is_hurried, .. } = &mut order {
+pub async fn steer(bench: &Handle, mut order: TimeCommand, is_forced: bool) -> Result<Reply, Refusal> {
+    let error = hardware_objection(&bench.settings);
+    if let TimeCommand::Step { is_hurried, .. } = &mut order {
         // A real wire could not take the burst, nor a host that time does not wait for.
         *is_hurried = !bench.settings.needs_real_time();
     }
-    let is_harmless = matches!(order, TimeOrder::Resume | TimeOrder::Speed(Speed::REAL_TIME));
-    if let Some(objection) = objection.filter(|_| !is_harmless && !is_forced) {
-        return Err(Refusal::failed(objection));
+    let is_harmless = matches!(order, TimeCommand::Resume | TimeCommand::Speed(Speed::REAL_TIME));
+    if let Some(error) = error.filter(|_| !is_harmless && !is_forced) {
+        return Err(Refusal::failed(error));
     }
-    let mut brake = Brake(matches!(order, TimeOrder::Step { .. }).then(|| bench.clone()));
+    let mut brake = Brake(matches!(order, TimeCommand::Step { .. }).then(|| bench.clone()));
     bench.steer(order).await?;
     loop {
         let seen = bench.observe().await?;
-        if !seen.motion.is_stepping || matches!(order, TimeOrder::Speed(_)) {
+        if !seen.motion.is_stepping || matches!(order, TimeCommand::Speed(_)) {
             brake.0.take();
             let (time, ticks) = (seen.view.now.seconds(), seen.view.ticks);
             let data = json!({
@@ -73,7 +73,7 @@ pub fn speed_value(speed: Speed) -> Value {
     if let Speed::Times(factor) = speed { factor.into() } else { "max".into() }
 }
 
-pub fn describe(settings: &Settings, motion: &Motion) -> String {
+pub fn describe(settings: &Settings, motion: &PaceStatus) -> String {
     let pace = match motion.speed {
         _ if motion.is_paused => "paused".into(),
         _ if motion.is_stepping => "stepping".into(),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Handle, Refusal, Reply};
 use crate::engine::Role;
-use crate::ports::{self, Controller, MOST_TRANSFER_BYTES};
+use crate::ports::{self, Controller, MAX_TRANSFER_BYTES};
 use crate::text::hex;
 
 #[derive(Debug, PartialEq)]
@@ -35,8 +35,8 @@ pub async fn transfer(
         }
         (_, address) => address.unwrap_or(0),
     };
-    if written.len().saturating_add(to_read) > MOST_TRANSFER_BYTES {
-        return Err(Refusal::usage(format!("a transfer is at most {MOST_TRANSFER_BYTES} bytes")));
+    if written.len().saturating_add(to_read) > MAX_TRANSFER_BYTES {
+        return Err(Refusal::usage(format!("a transfer is at most {MAX_TRANSFER_BYTES} bytes")));
     }
     let is_controller = matches!(layout.ports[port].role, Role::Controller);
     if is_controller && bench.observe().await?.view.truth[layout.ports[port].active.0] == 0.0 {

@@ -13,7 +13,7 @@ use super::scanner::{Parsed, mistake};
 use crate::config::Span;
 
 /// A model can do only so much in one call, and these all start when it boots.
-pub const MOST_CYCLES: usize = 48;
+pub const MAX_CYCLES: usize = 48;
 const MESSAGES_IN_A_CYCLE: usize = 48;
 /// In seconds.
 pub const PERIODS: RangeInclusive<f64> = 1e-4..=8.64e6;
@@ -291,12 +291,12 @@ impl Description {
             );
         } else if let Some(cycle) = self.cycles.iter_mut().find(is_like) {
             cycle.messages.push(message);
-        } else if self.cycles.len() < MOST_CYCLES {
+        } else if self.cycles.len() < MAX_CYCLES {
             let cell = self.cell();
             self.cycles.push(Cycle { seconds, messages: vec![message], cell });
         } else {
             return mistake(
-                format!("there are more than {MOST_CYCLES} different periods"),
+                format!("there are more than {MAX_CYCLES} different periods"),
                 "split the device",
             );
         }

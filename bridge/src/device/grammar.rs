@@ -10,8 +10,8 @@ use super::scanner::{Measure, Mistake, Parsed, Scanner, lone_measure, mistake};
 use super::slot::Slot;
 use crate::config::Span;
 
-const LONGEST: usize = 2000;
-const DEEPEST: usize = 32;
+const MAX_EXPRESSION_LEN: usize = 2000;
+const MAX_DEPTH: usize = 32;
 
 type Binary = fn(f64, f64) -> f64;
 type Unary = fn(f64) -> f64;
@@ -108,8 +108,11 @@ fn two(function: Binary, a: Expression, b: Expression) -> Expression {
 
 impl Scope {
     pub fn expression(&mut self, text: &str, hint: Option<Kind>) -> Parsed<Expression> {
-        if text.len() > LONGEST {
-            return mistake(format!("this is longer than {LONGEST} characters"), "split it among signals");
+        if text.len() > MAX_EXPRESSION_LEN {
+            return mistake(
+                format!("this is longer than {MAX_EXPRESSION_LEN} characters"),
+                "split it among signals",
+            );
         }
         let wanted = hint.as_ref().map_or("", Kind::unit);
         if let Some(given) = lone_measure(text, wanted, &self.own_units)
@@ -145,7 +148,7 @@ impl Scope {
     /// `[if CONDITION:] NAME = VALUE`, or `reboot` or `defaults` in place of the assignment.
     pub fn statement(&mut self, text: &str) -> Parsed<Statement> {
         let (mut scanner, mut guard) = (Scanner::new(text), None);
-        if text.len() <= LONGEST && scanner.eat("if") {
+        if text.len() <= MAX_EXPRESSION_LEN && scanner.eat("if") {
             guard = Some(self.whole(&mut scanner)?);
             scanner.expect(":")?;
         }
@@ -154,7 +157,7 @@ impl Scope {
             Some(word) if scanner.rest().is_empty() && word.eq_ignore_ascii_case("defaults") => {
                 Action::Defaults
             }
-            Some(name) if text.len() <= LONGEST => {
+            Some(name) if text.len() <= MAX_EXPRESSION_LEN => {
                 let (targets, index) = self.target(name, &mut scanner)?;
                 scanner.expect("=")?;
                 for target in targets.clone() {
@@ -194,8 +197,8 @@ impl Scope {
     }
 
     fn nested(&mut self, read: impl FnOnce(&mut Self) -> Parsed<Expression>) -> Parsed<Expression> {
-        if self.depth >= DEEPEST {
-            return mistake(format!("this is nested more than {DEEPEST} deep"), "split it among signals");
+        if self.depth >= MAX_DEPTH {
+            return mistake(format!("this is nested more than {MAX_DEPTH} deep"), "split it among signals");
         }
         self.depth += 1;
         let expression = read(self);

@@ -30,7 +30,7 @@ use std::sync::Arc;
 
 use flatbridge_models::{ModelType, Protocol, Registry};
 
-use crate::config::{Invalid, Report, Source, Table, describe_model, has_extension};
+use crate::config::{Diagnostics, FileError, Source, Table, describe_model, has_extension};
 
 /// Goes up when the same file and inputs would give other bytes, or the layout of a unit's state changes.
 const VERSION: u32 = 1;
@@ -43,10 +43,10 @@ pub fn is_path(model: &str) -> bool {
 pub fn is_one(source: &Source) -> bool {
     let is_device =
         |root: Table| ["device", "messages", "registers"].iter().any(|name| root.has_section(name));
-    has_extension(&source.path, "dbc") || Table::parse(&mut Report::new(source)).is_ok_and(is_device)
+    has_extension(&source.path, "dbc") || Table::parse(&mut Diagnostics::new(source)).is_ok_and(is_device)
 }
 
-pub fn load(source: &Source) -> Result<ModelType, Invalid> {
+pub fn load(source: &Source) -> Result<ModelType, FileError> {
     if has_extension(&source.path, "dbc") { dbc::load(source) } else { file::load(source) }
 }
 
@@ -65,10 +65,10 @@ pub enum Checked {
     /// With a summary.
     Sound(String),
     /// The file can be used, but these of its tests fail.
-    Failing(Invalid),
+    Failing(FileError),
 }
 
-pub fn check(source: &Source, registry: &Registry) -> Result<Checked, Invalid> {
+pub fn check(source: &Source, registry: &Registry) -> Result<Checked, FileError> {
     match has_extension(&source.path, "dbc") {
         true => dbc::list(source).map(Checked::Sound),
         false => trial::check(source, registry),

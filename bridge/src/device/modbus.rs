@@ -14,7 +14,7 @@ use super::splitters::{self, Ruler};
 
 /// Input registers have addresses of their own. In the map they are this far up.
 pub const INPUTS: usize = 1 << 17;
-pub const MOST_READ: usize = 125;
+pub const MAX_READ: usize = 125;
 
 const READ_HOLDING: u8 = 3;
 const READ_INPUT: u8 = 4;
@@ -41,8 +41,8 @@ impl<'a> Request<'a> {
         let &[_, function, a, b, c, d, ref rest @ .., _, _] = frame else { return Err(Exception::Function) };
         let [at, count] = [[a, b], [c, d]].map(|word| usize::from(u16::from_be_bytes(word)));
         match (function, count, rest) {
-            (READ_HOLDING, 1..=MOST_READ, []) => Ok(Self::Read { at, length: 2 * count }),
-            (READ_INPUT, 1..=MOST_READ, []) => Ok(Self::Read { at: at + INPUTS, length: 2 * count }),
+            (READ_HOLDING, 1..=MAX_READ, []) => Ok(Self::Read { at, length: 2 * count }),
+            (READ_INPUT, 1..=MAX_READ, []) => Ok(Self::Read { at: at + INPUTS, length: 2 * count }),
             (WRITE_ONE, _, []) => Ok(Self::Write { at, data: &frame[4..6] }),
             (WRITE_SEVERAL, 1..=123, [_, data @ ..]) if data.len() == 2 * count => {
                 Ok(Self::Write { at, data })

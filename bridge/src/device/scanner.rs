@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use flatbridge_models::quantity::ALL as DIMENSIONS;
 
-const LONGEST_UNIT: usize = 16;
+const MAX_UNIT_LEN: usize = 16;
 
 /// A cause and a fix. The caller knows the line.
 #[derive(Debug)]
@@ -172,7 +172,7 @@ impl<'a> Scanner<'a> {
         if !self.0.starts_with(|c: char| c.is_alphabetic() || "%°".contains(c)) {
             return None;
         }
-        let (measure, length) = (1..=LONGEST_UNIT).rev().find_map(|length| {
+        let (measure, length) = (1..=MAX_UNIT_LEN).rev().find_map(|length| {
             let (symbol, rest) = self.0.split_at_checked(length)?;
             if rest.starts_with(is_in_name) || (symbol.starts_with('%') && is_remainder(rest)) {
                 return None;

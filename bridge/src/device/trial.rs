@@ -13,16 +13,16 @@ use super::expression::{Expression, Leaf};
 use super::file::{self, Compiler};
 use super::frame::{Framing, can};
 use super::scanner::{Mistake, Parsed, byte_pattern, mistake};
-use crate::config::{Bench, Invalid, Overrides, Report, Source, Span, Table};
-use crate::engine::{Engine, Order, Output, Seen};
+use crate::config::{Bench, Diagnostics, FileError, Overrides, Source, Span, Table};
+use crate::engine::{Command, Engine, Monitored, Output};
 use crate::text::{hex, number};
 
 const FIX: &str = "correct the device, or the test";
 const PORT: usize = 0;
 const TICK: Duration = Duration::from_millis(1);
-const MOST_TESTS: usize = 1000;
+const MAX_TESTS: usize = 1000;
 /// Of all tests together, in seconds.
-const LONGEST: f64 = 7200.0;
+const MAX_TOTAL_SECONDS: f64 = 7200.0;
 
 struct Test {
     set: Vec<(usize, f64, Span)>,
@@ -67,8 +67,8 @@ impl Pattern {
     }
 }
 
-pub fn check(source: &Source, registry: &Registry) -> Result<Checked, Invalid> {
-    let parse = || Table::parse(&mut Report::new(source));
+pub fn check(source: &Source, registry: &Registry) -> Result<Checked, FileError> {
+    let parse = || Table::parse(&mut Diagnostics::new(source));
     let root = parse()?;
     check_plant_names(Compiler::run(source, &root, false)?, registry)?;
     let mut compiler = Compiler::run(source, &root, true)?;
@@ -96,7 +96,7 @@ pub fn check(source: &Source, registry: &Registry) -> Result<Checked, Invalid> {
 }
 
 /// Other units' names can only be checked in a bench.
-fn check_plant_names(mut compiler: Compiler, registry: &Registry) -> Result<(), Invalid> {
+fn check_plant_names(mut compiler: Compiler, registry: &Registry) -> Result<(), FileError> {
     let Some(plant) = registry.find("spacecraft") else { return Ok(()) };
     let mut params = Params::default();
     let mut setup = Setup::new(&mut params, &[]);
@@ -127,12 +127,12 @@ fn check_plant_names(mut compiler: Compiler, registry: &Registry) -> Result<(), 
 
 fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
     let (root, mut total) = (compiler.root, 0.0);
-    if root.has_section("tests") || !root.list("tests").is_empty() || root.rows("tests").len() > MOST_TESTS {
+    if root.has_section("tests") || !root.list("tests").is_empty() || root.rows("tests").len() > MAX_TESTS {
         compiler.refuse(
             root,
             "tests",
             "these tests cannot be read",
-            format!("begin each with `[[tests]]`, up to {MOST_TESTS} times"),
+            format!("begin each with `[[tests]]`, up to {MAX_TESTS} times"),
         );
     }
     let (is_can, known) = (
@@ -144,15 +144,15 @@ fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
         let [wait, within] = [("wait", 0.0), ("within", 1.0)].map(|(key, usual)| {
             let seconds = compiler.constant(table, key, &Kind::real("s")).unwrap_or(usual);
             total += seconds.abs();
-            if seconds < 0.0 || total > LONGEST {
+            if seconds < 0.0 || total > MAX_TOTAL_SECONDS {
                 compiler.refuse(
                     table,
                     key,
                     "a test cannot take this long",
-                    format!("keep all of them within {LONGEST} s"),
+                    format!("keep all of them within {MAX_TOTAL_SECONDS} s"),
                 );
             }
-            Duration::from_secs_f64(seconds.clamp(0.0, LONGEST))
+            Duration::from_secs_f64(seconds.clamp(0.0, MAX_TOTAL_SECONDS))
         });
         let [send, expect] = ["send", "expect"]
             .map(|key| compiler.read(table, key, |_, text| Pattern::parse(text, is_can, table.locate(key))));
@@ -202,8 +202,8 @@ struct Frames(Vec<Frame>);
 impl Output for Frames {
     fn transmit(&mut self, _: usize, _: Wire) {}
 
-    fn saw(&mut self, _: Time, _: usize, direction: Direction, seen: Seen) {
-        if let (Direction::FromUnit, Seen::Frame { bytes, .. }) = (direction, seen) {
+    fn on_traffic(&mut self, _: Time, _: usize, direction: Direction, seen: Monitored) {
+        if let (Direction::FromUnit, Monitored::Frame { bytes, .. }) = (direction, seen) {
             self.0.push(bytes.into());
         }
     }
@@ -216,7 +216,7 @@ struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    fn new(device: &'a Description, registry: &Registry) -> Result<Self, Invalid> {
+    fn new(device: &'a Description, registry: &Registry) -> Result<Self, FileError> {
         let port = match device.buses[0] {
             BusKind::Uart => "baud = 20e6",
             BusKind::Can => "data_bitrate = 8e6",
@@ -241,11 +241,11 @@ impl<'a> Trial<'a> {
         self.engine.layout().signal_of(0, name).expect("the unit has each signal of its description")
     }
 
-    fn run(&mut self, test: &Test, report: &mut Report) {
+    fn run(&mut self, test: &Test, report: &mut Diagnostics) {
         let mut frames = Frames::default();
         self.engine.advance(self.engine.now() + Duration::from_nanos(1), &mut frames);
         for (signal, value, span) in &test.set {
-            if self.engine.obey(Order::Set(self.signal(*signal), *value), &mut frames).is_err() {
+            if self.engine.execute(Command::Set(self.signal(*signal), *value), &mut frames).is_err() {
                 report.add(span.clone(), "the signal did not keep this value", "check its limits");
             }
         }

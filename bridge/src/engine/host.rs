@@ -14,10 +14,10 @@ use std::time::Duration;
 use flatbridge_models::{SignalId, SignalKind, SignalSpec, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Happening, Pass};
+use super::{Event, Pass};
 
 /// For a quantity with no range of its own. Products of such values still cannot overflow.
-const LARGEST_VALUE: f64 = 1e30;
+const MAX_VALUE: f64 = 1e30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WhenQuiet {
@@ -133,7 +133,7 @@ fn range_of(spec: &SignalSpec) -> (f64, f64) {
         (SignalKind::Choice(words), _) => (0.0, words.len() as f64 - 1.0),
         (_, Some(range)) => (*range.start(), *range.end()),
         (SignalKind::Integer, None) => (0.0, u32::MAX.into()),
-        _ => (-LARGEST_VALUE, LARGEST_VALUE),
+        _ => (-MAX_VALUE, MAX_VALUE),
     }
 }
 
@@ -248,7 +248,7 @@ impl Pass<'_> {
     fn enter_host_phase(&mut self, host: &HostLayout, phase: HostPhase) {
         if std::mem::replace(&mut self.state.host.phase, phase) != phase {
             self.state.signals.set(host.phase, f64::from(phase as u8));
-            self.out.happened(self.state.now, Happening::Host(phase));
+            self.out.on_event(self.state.now, Event::Host(phase));
         }
     }
 

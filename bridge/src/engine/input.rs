@@ -7,12 +7,12 @@ use std::borrow::Cow;
 use flatbridge_models::{CanFrame, Time, Wire};
 use serde::{Deserialize, Serialize};
 
-use super::{BusState, Engine, LinkFigures, Order, Output, Truth};
+use super::{BusState, Command, Engine, LinkFigures, Output, Truth};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Input<'a> {
-    Stride(Stride),
-    Receive { port: usize, piece: Piece<'a> },
+    Advance(Advance),
+    Receive { port: usize, wire: StoredWire<'a> },
     HangUp { port: usize },
     Edge { port: usize, level: bool, time: Time },
     Transact { port: usize, address: u32, written: Cow<'a, [u8]>, to_read: u16 },
@@ -22,12 +22,12 @@ pub enum Input<'a> {
     Truth { time: Time, idle_until: Time, values: Cow<'a, [f64]> },
     HostSilent,
     Link(LinkFigures),
-    Order(Cow<'a, Order>),
+    Command(Cow<'a, Command>),
 }
 
 /// Time passing.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stride {
+pub struct Advance {
     pub until: Time,
     /// The wall clock, if the engine was far enough behind it to do anything differently.
     pub horizon: Option<Time>,
@@ -35,7 +35,7 @@ pub struct Stride {
     pub cut_after: Option<usize>,
 }
 
-impl Stride {
+impl Advance {
     /// Whether this one alone has the effect of `earlier` and then this.
     pub fn covers(&self, earlier: &Self) -> bool {
         earlier.horizon.is_none() && self.horizon.is_none() && self.cut_after.is_none()
@@ -44,12 +44,12 @@ impl Stride {
 
 /// A [`Wire`] that can be stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Piece<'a> {
+pub enum StoredWire<'a> {
     Bytes(Cow<'a, [u8]>),
     Can(Cow<'a, CanFrame>),
 }
 
-impl<'a> From<Wire<'a>> for Piece<'a> {
+impl<'a> From<Wire<'a>> for StoredWire<'a> {
     fn from(wire: Wire<'a>) -> Self {
         match wire {
             Wire::Bytes(bytes) => Self::Bytes(Cow::Borrowed(bytes)),
@@ -58,7 +58,7 @@ impl<'a> From<Wire<'a>> for Piece<'a> {
     }
 }
 
-impl Piece<'_> {
+impl StoredWire<'_> {
     pub fn wire(&self) -> Wire<'_> {
         match self {
             Self::Bytes(bytes) => Wire::Bytes(bytes),
@@ -66,22 +66,22 @@ impl Piece<'_> {
         }
     }
 
-    pub fn into_owned(self) -> Piece<'static> {
+    pub fn into_owned(self) -> StoredWire<'static> {
         match self {
-            Self::Bytes(bytes) => Piece::Bytes(Cow::Owned(bytes.into_owned())),
-            Self::Can(frame) => Piece::Can(Cow::Owned(frame.into_owned())),
+            Self::Bytes(bytes) => StoredWire::Bytes(Cow::Owned(bytes.into_owned())),
+            Self::Can(frame) => StoredWire::Can(Cow::Owned(frame.into_owned())),
         }
     }
 }
 
 impl Engine {
-    /// Does again what [`Output::took`] was told of. Unlike the calls that it stands for, it may allocate.
+    /// Does again what [`Output::on_input`] was told of. Unlike the calls that it stands for, it may allocate.
     pub fn feed(&mut self, input: Input, out: &mut dyn Output) {
         match input {
-            Input::Stride(Stride { until, horizon, cut_after }) => {
+            Input::Advance(Advance { until, horizon, cut_after }) => {
                 self.run(until, horizon.unwrap_or_default(), cut_after.unwrap_or(usize::MAX), out)
             }
-            Input::Receive { port, piece } => self.receive(port, piece.wire(), out),
+            Input::Receive { port, wire } => self.receive(port, wire.wire(), out),
             Input::HangUp { port } => self.hang_up(port, out),
             Input::Edge { port, level, time } => self.receive_edge(port, level, time, out),
             Input::Transact { port, address, written, to_read } => {
@@ -97,7 +97,7 @@ impl Engine {
             }
             Input::HostSilent => self.give_up_on_host(out),
             Input::Link(figures) => self.report_link(&figures, out),
-            Input::Order(order) => _ = self.obey(order.into_owned(), out),
+            Input::Command(command) => _ = self.execute(command.into_owned(), out),
         }
     }
 }

@@ -74,9 +74,9 @@ pub struct PortLayout {
     /// Whether real units are on it, and not the flight computer.
     pub faces_real_units: bool,
     /// The board that stands in the flight computer's place here.
-    pub board: Option<(usize, Control)>,
+    pub card: Option<(usize, Control)>,
     /// On PCI: each board's slot, with its interrupt and its request for DMA.
-    pub(super) boards: Vec<(u32, [SignalId; 2])>,
+    pub(super) cards: Vec<(u32, [SignalId; 2])>,
     /// Published: whether the bridge drives it.
     pub active: SignalId,
     /// It is active only while this is true...
@@ -121,12 +121,12 @@ pub enum Role {
 /// The units on a port that speak one link layer.
 pub struct Channel {
     pub protocol: Arc<dyn Protocol>,
-    pub members: Vec<Member>,
+    pub endpoints: Vec<Endpoint>,
 }
 
 /// One port of one unit.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Member {
+pub struct Endpoint {
     pub unit: usize,
     pub link: Link,
 }
@@ -216,8 +216,8 @@ impl Layout {
         (self.units.get(unit)?.wiring.first_signal <= signal).then_some(unit)
     }
 
-    pub fn link(&self, member: Member) -> &LinkLayout {
-        &self.units[member.unit].links[member.link.0]
+    pub fn link(&self, endpoint: Endpoint) -> &LinkLayout {
+        &self.units[endpoint.unit].links[endpoint.link.0]
     }
 
     pub fn time_of_tick(&self, tick: u64) -> Time {
@@ -252,7 +252,7 @@ impl PortLayout {
         self.bus.kind == BusKind::Can
     }
 
-    pub fn members(&self) -> impl Iterator<Item = Member> {
-        self.channels.iter().flat_map(|channel| channel.members.iter().copied())
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+        self.channels.iter().flat_map(|channel| channel.endpoints.iter().copied())
     }
 }

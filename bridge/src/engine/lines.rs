@@ -6,13 +6,13 @@ use flatbridge_models::{SignalId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::Pass;
-use super::layout::{Member, Role};
-use super::queue::Event;
+use super::layout::{Endpoint, Role};
+use super::queue::QueueEvent;
 use super::state::Life;
 
 const LOAD_WINDOW: Duration = Duration::from_millis(250);
 /// Edges that may be waiting for the engine to reach their time, on one line.
-pub const MOST_PENDING_EDGES: usize = 128;
+pub const MAX_PENDING_EDGES: usize = 128;
 
 /// What an output line does. Which voltage is active is the driver's business.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,16 +51,16 @@ impl Pass<'_> {
         let layout = &self.layout.ports[port];
         // A real unit with no address talks straight to the flight computer on a shared bus, so we must let go of it.
         let needs_port =
-            |member: Member| match (self.mode(member.unit).is_real(), self.real_side(member.unit)) {
+            |endpoint: Endpoint| match (self.mode(endpoint.unit).is_real(), self.real_side(endpoint.unit)) {
                 (true, Some(real)) => {
                     real.port.is_some()
-                        || self.layout.link(member).address.is_some()
-                        || self.is_sending(member.unit)
+                        || self.layout.link(endpoint).address.is_some()
+                        || self.is_sending(endpoint.unit)
                 }
-                _ => self.state.units[member.unit].status.life != Life::Unpowered,
+                _ => self.state.units[endpoint.unit].status.life != Life::Unpowered,
             };
         let has_users =
-            layout.faces_real_units || layout.channels.is_empty() || layout.members().any(needs_port);
+            layout.faces_real_units || layout.channels.is_empty() || layout.endpoints().any(needs_port);
         let has_host = has_users && layout.host.is_none_or(|powered| self.is_true(powered));
         let is_active = has_host && layout.sense.is_none_or(|sense| self.is_true(sense));
         self.state.signals.set(layout.active, is_active.into());
@@ -73,13 +73,13 @@ impl Pass<'_> {
 
     pub(super) fn schedule_edge(&mut self, port: usize, level: bool, time: Time) {
         let state = &mut self.state.ports[port];
-        if state.pending_edges == MOST_PENDING_EDGES {
+        if state.pending_edges == MAX_PENDING_EDGES {
             state.counters.overflows += 1;
             return;
         }
         state.pending_edges += 1;
         state.last_edge = time.max(self.state.now).max(state.last_edge);
-        self.state.queue.schedule(state.last_edge, Event::Edge { port, level });
+        self.state.queue.schedule(state.last_edge, QueueEvent::Edge { port, level });
     }
 
     pub(super) fn reach_edge(&mut self, port: usize, level: bool) {
@@ -112,8 +112,8 @@ impl Pass<'_> {
 
     pub(super) fn follow_level(&mut self, port: usize, value: bool) {
         if let (Role::Output { pulse: Some(width), .. }, true) = (&self.layout.ports[port].role, value) {
-            self.state.queue.cancel(|event| event == Event::PulseEnd { port });
-            self.state.queue.schedule(self.state.now + *width, Event::PulseEnd { port });
+            self.state.queue.cancel(|event| event == QueueEvent::PulseEnd { port });
+            self.state.queue.schedule(self.state.now + *width, QueueEvent::PulseEnd { port });
         }
         self.drive(port, value);
     }

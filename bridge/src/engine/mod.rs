@@ -9,25 +9,25 @@
 //! ```
 
 mod assemble;
-mod capture;
+mod cards;
 mod clocked;
-mod conduits;
+mod commands;
 mod faults;
 mod host;
 mod input;
-mod lane;
 mod layout;
 mod lines;
-mod meter;
-mod orders;
+mod profile;
 mod queue;
 mod real;
 mod router;
 mod select;
+mod snapshot;
 mod state;
 #[cfg(test)]
 pub(crate) mod tests;
 mod units;
+mod wire_queue;
 mod wires;
 
 use std::borrow::Cow;
@@ -35,21 +35,21 @@ use std::sync::Arc;
 
 use flatbridge_models::{Damage, Direction, Framer, Model, Outbox, SignalId, Signals, Time, Wire};
 
-pub use assemble::{Blueprint, Duty, Flaw, HostPlan, MOST_MIRRORED, Place, PortPlan, UnitPlan};
-pub use capture::{Capture, Moment, PAGES_AT_ONCE};
+pub use assemble::{BenchPlan, Diagnostic, HostPlan, MAX_MIRRORED, Place, PortPlan, RolePlan, UnitPlan};
+pub use commands::{Command, CommandError, CommandResult, Event, TransferData};
 pub use faults::{
-    BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MOST_FAULTS, Pattern,
-    PortFault, SignalFault, Trigger, UnitFault,
+    BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MAX_FAULTS, Pattern, PortFault,
+    SignalFault, Trigger, UnitFault,
 };
 pub use host::{HostLayout, HostPhase, LinkFigures, QuietPolicy, Truth, WhenQuiet};
-pub use input::{Input, Piece, Stride};
-pub use layout::{Layout, Member, Role};
-use lines::MOST_PENDING_EDGES;
+pub use input::{Advance, Input, StoredWire};
+pub use layout::{Endpoint, Layout, Role};
+use lines::MAX_PENDING_EDGES;
 pub use lines::{BusState, Drive};
-pub use orders::{Happening, Objection, Order, Outcome, Transferred};
-use queue::Event;
+use queue::QueueEvent;
 pub use real::{Reading, RealSide, ShadowReport, Tolerances};
 pub use select::{matches as glob_matches, select_names};
+pub use snapshot::{EngineSnapshot, PAGES_AT_ONCE, SnapshotBuffer};
 use state::State;
 pub use state::{Life, Mode, PortCounters, UnitStatus};
 
@@ -62,20 +62,20 @@ pub trait Output {
     fn drive(&mut self, _port: usize, _drive: Drive, _time: Time) {}
 
     /// The last piece of a reply, which was due at `due`, has just been transmitted.
-    fn replied(&mut self, _due: Time) {}
+    fn on_reply(&mut self, _due: Time) {}
 
-    fn happened(&mut self, _time: Time, _happening: Happening) {}
+    fn on_event(&mut self, _time: Time, _happening: Event) {}
 
     /// For monitors: something crossed a port.
-    fn saw(&mut self, _time: Time, _port: usize, _direction: Direction, _seen: Seen) {}
+    fn on_traffic(&mut self, _time: Time, _port: usize, _direction: Direction, _seen: Monitored) {}
 
     /// The image that a target port is to hold has been read.
-    fn published(&mut self, _time: Time, _port: usize, _image: &[u8]) {}
+    fn on_image(&mut self, _time: Time, _port: usize, _image: &[u8]) {}
 
-    fn ticked(&mut self, _time: Time, _ticks: u64, _signals: &Signals) {}
+    fn on_tick(&mut self, _time: Time, _ticks: u64, _signals: &Signals) {}
 
     /// All that this input led to has been told.
-    fn took(&mut self, _input: &Input) {}
+    fn on_input(&mut self, _input: &Input) {}
 }
 
 /// Discards everything.
@@ -85,13 +85,13 @@ impl Output for () {
 
 /// Traffic as a monitor sees it.
 #[derive(Clone, Copy)]
-pub enum Seen<'a> {
+pub enum Monitored<'a> {
     /// As the port carries it.
     Wire(Wire<'a>),
     /// Told a second time, because no protocol on the port reads it.
     Foreign(Wire<'a>),
     /// A frame, or damage, of the protocol at `channel`.
-    Frame { channel: usize, member: Option<Member>, bytes: &'a [u8], damage: Option<Damage> },
+    Frame { channel: usize, endpoint: Option<Endpoint>, bytes: &'a [u8], damage: Option<Damage> },
 }
 
 /// A copy of all that users can look at, taken at one instant.
@@ -120,7 +120,7 @@ impl View {
             truth: vec![0.0; layout.signals.len()],
             reported: vec![0.0; layout.signals.len()],
             observed: Vec::with_capacity(layout.signals.len()),
-            faults: Vec::with_capacity(MOST_FAULTS),
+            faults: Vec::with_capacity(MAX_FAULTS),
             faults_added: 0,
             units: Vec::with_capacity(layout.units.len()),
             ports: Vec::with_capacity(layout.ports.len()),
@@ -140,11 +140,11 @@ pub struct Engine {
 
 /// Where the frames that a model sends during one call go.
 #[derive(Clone, Copy, PartialEq)]
-enum Voice {
+enum OutputRoute {
     /// Onto its buses, if it is playing.
     Own,
     /// Replies go back the way that the request came.
-    Reply(Member),
+    Reply(Endpoint),
     /// Nowhere: it is only following the real unit.
     Muted,
     /// To the real unit, as commands.
@@ -163,7 +163,7 @@ struct Pass<'a> {
     is_late: bool,
     /// Whether the horizon has made any difference.
     was_behind: bool,
-    meter: Option<meter::Meter<'a>>,
+    meter: Option<profile::Meter<'a>>,
 }
 
 impl Engine {
@@ -214,7 +214,7 @@ impl Engine {
         }
         let (now, horizon) = (pass.state.now, pass.was_behind.then_some(horizon));
         if events > 0 || now > began || horizon.is_some() {
-            out.took(&Input::Stride(Stride {
+            out.on_input(&Input::Advance(Advance {
                 until: now,
                 horizon,
                 cut_after: (events == budget).then_some(events),
@@ -225,27 +225,27 @@ impl Engine {
     /// Whether to read more from a port. Saying no makes a fast client wait, as a real wire would.
     pub fn wants_input(&self, port: usize) -> bool {
         let port = &self.state.ports[port];
-        port.inbound.is_nearly_empty() && port.pending_edges < MOST_PENDING_EDGES / 2
+        port.inbound.is_nearly_empty() && port.pending_edges < MAX_PENDING_EDGES / 2
     }
 
     /// Takes traffic that arrived on a port now.
     pub fn receive(&mut self, port: usize, wire: Wire, out: &mut dyn Output) {
         let (mut pass, framers) = self.pass(Time::ZERO, out);
         pass.receive(port, wire, &mut framers[port]);
-        out.took(&Input::Receive { port, piece: wire.into() });
+        out.on_input(&Input::Receive { port, wire: wire.into() });
     }
 
     /// The last client of a virtual port has left.
     pub fn hang_up(&mut self, port: usize, out: &mut dyn Output) {
         let (mut pass, framers) = self.pass(Time::ZERO, out);
         pass.hang_up(port, &mut framers[port]);
-        out.took(&Input::HangUp { port });
+        out.on_input(&Input::HangUp { port });
     }
 
     /// An input line changed at `time`. It takes effect when the engine gets there, or now if it is past.
     pub fn receive_edge(&mut self, port: usize, level: bool, time: Time, out: &mut dyn Output) {
         self.pass(Time::ZERO, out).0.schedule_edge(port, level, time);
-        out.took(&Input::Edge { port, level, time });
+        out.on_input(&Input::Edge { port, level, time });
     }
 
     /// Serves a whole SPI or I2C transaction now. Returns false if nobody answers at `address`.
@@ -258,7 +258,7 @@ impl Engine {
         out: &mut dyn Output,
     ) -> bool {
         let is_answered = self.pass(Time::ZERO, out).0.transact(port, address, written, read);
-        out.took(&Input::Transact { port, address, written: written.into(), to_read: read.len() as u16 });
+        out.on_input(&Input::Transact { port, address, written: written.into(), to_read: read.len() as u16 });
         is_answered
     }
 
@@ -266,22 +266,22 @@ impl Engine {
     pub fn image(&mut self, port: usize, address: u32, image: &mut [u8], out: &mut dyn Output) -> bool {
         image.fill(0);
         let is_answered = self.pass(Time::ZERO, out).0.image(port, address, image);
-        out.published(self.now(), port, image);
-        out.took(&Input::Image { port, address, length: image.len() as u16 });
+        out.on_image(self.now(), port, image);
+        out.on_input(&Input::Image { port, address, length: image.len() as u16 });
         is_answered
     }
 
     /// Whether a target port has the current image loaded.
     pub fn report_armed(&mut self, port: usize, is_armed: bool, out: &mut dyn Output) {
         if self.pass(Time::ZERO, out).0.publish_armed(port, is_armed) {
-            out.took(&Input::Armed { port, is_armed });
+            out.on_input(&Input::Armed { port, is_armed });
         }
     }
 
     /// What a driver knows of its bus.
     pub fn report_condition(&mut self, port: usize, state: BusState, errors: u64, out: &mut dyn Output) {
         self.pass(Time::ZERO, out).0.publish_condition(port, state, errors);
-        out.took(&Input::Condition { port, state, errors });
+        out.on_input(&Input::Condition { port, state, errors });
     }
 
     /// Takes the host simulator's values, unless this signal cannot have the one that it was given.
@@ -290,19 +290,19 @@ impl Engine {
         let (mut pass, _) = self.pass(Time::ZERO, out);
         pass.take_truth(truth)?;
         pass.deliver_events();
-        out.took(&Input::Truth { time, idle_until, values: values.into() });
+        out.on_input(&Input::Truth { time, idle_until, values: values.into() });
         Ok(())
     }
 
     /// Counts the host as quiet from now, with no wait for its timeout.
     pub fn give_up_on_host(&mut self, out: &mut dyn Output) {
         self.pass(Time::ZERO, out).0.give_up_on_host();
-        out.took(&Input::HostSilent);
+        out.on_input(&Input::HostSilent);
     }
 
     pub fn report_link(&mut self, figures: &LinkFigures, out: &mut dyn Output) {
         self.pass(Time::ZERO, out).0.publish_link(figures);
-        out.took(&Input::Link(*figures));
+        out.on_input(&Input::Link(*figures));
     }
 
     pub fn host_phase(&self) -> HostPhase {
@@ -315,11 +315,11 @@ impl Engine {
     }
 
     /// Carries out a user's order now.
-    pub fn obey(&mut self, order: Order, out: &mut dyn Output) -> Outcome {
+    pub fn execute(&mut self, command: Command, out: &mut dyn Output) -> CommandResult {
         let (mut pass, _) = self.pass(Time::ZERO, out);
-        let outcome = pass.obey(order.clone());
+        let outcome = pass.execute(command.clone());
         pass.deliver_events();
-        out.took(&Input::Order(Cow::Borrowed(&order)));
+        out.on_input(&Input::Command(Cow::Borrowed(&command)));
         outcome
     }
 
@@ -405,23 +405,23 @@ impl Pass<'_> {
         let Some((time, event)) = self.state.queue.pop_due(until) else { return false };
         (self.state.now, self.is_late) = (time, false);
         match event {
-            Event::Tick => self.tick(),
-            Event::Booted { unit } => self.boot(unit),
-            Event::Timer { unit, timer } => self.fire(unit, timer),
-            Event::Release { slot, .. } => self.release(slot),
-            Event::Arrive { port } => self.arrive(port, &mut framers[port]),
-            Event::Depart { port } => self.depart(port),
-            Event::Edge { port, level } => self.reach_edge(port, level),
-            Event::PulseEnd { port } => self.end_pulse(port),
-            Event::Handover { unit } => self.wake_real_side(unit),
-            Event::FaultPhase { id } => self.end_fault_phase(id),
-            Event::FaultTriggered { id } => self.start_fault(id),
-            Event::FaultFrame { id } => self.send_fault_frame(id),
-            Event::Reboot { unit, is_sent } => self.reboot_when_sent(unit, is_sent),
+            QueueEvent::Tick => self.tick(),
+            QueueEvent::Booted { unit } => self.boot(unit),
+            QueueEvent::Timer { unit, timer } => self.fire(unit, timer),
+            QueueEvent::Release { slot, .. } => self.release(slot),
+            QueueEvent::Arrive { port } => self.arrive(port, &mut framers[port]),
+            QueueEvent::Depart { port } => self.depart(port),
+            QueueEvent::Edge { port, level } => self.reach_edge(port, level),
+            QueueEvent::PulseEnd { port } => self.end_pulse(port),
+            QueueEvent::Handover { unit } => self.wake_real_side(unit),
+            QueueEvent::FaultPhase { id } => self.end_fault_phase(id),
+            QueueEvent::FaultTriggered { id } => self.start_fault(id),
+            QueueEvent::FaultFrame { id } => self.send_fault_frame(id),
+            QueueEvent::Reboot { unit, is_sent } => self.reboot_when_sent(unit, is_sent),
         }
         self.deliver_events();
-        if event == Event::Tick {
-            self.out.ticked(time, self.state.ticks, &self.state.signals);
+        if event == QueueEvent::Tick {
+            self.out.on_tick(time, self.state.ticks, &self.state.signals);
         }
         true
     }

@@ -7,7 +7,7 @@ use flatbridge_models::Time;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Event {
+pub enum QueueEvent {
     Tick,
     Booted {
         unit: usize,
@@ -63,7 +63,7 @@ pub enum Event {
 /// they were scheduled.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Queue {
-    heap: BinaryHeap<Reverse<(Time, u64, Event)>>,
+    heap: BinaryHeap<Reverse<(Time, u64, QueueEvent)>>,
     scheduled: u64,
 }
 
@@ -73,13 +73,13 @@ impl Queue {
         self.heap.reserve(most_events);
     }
 
-    pub fn schedule(&mut self, time: Time, event: Event) {
+    pub fn schedule(&mut self, time: Time, event: QueueEvent) {
         self.scheduled += 1;
-        let turn = if event == Event::Tick { 0 } else { self.scheduled };
+        let turn = if event == QueueEvent::Tick { 0 } else { self.scheduled };
         self.heap.push(Reverse((time, turn, event)));
     }
 
-    pub fn cancel(&mut self, mut unwanted: impl FnMut(Event) -> bool) {
+    pub fn cancel(&mut self, mut unwanted: impl FnMut(QueueEvent) -> bool) {
         self.heap.retain(|Reverse((_, _, event))| !unwanted(*event));
     }
 
@@ -87,7 +87,7 @@ impl Queue {
         self.heap.peek().map(|Reverse((time, ..))| *time)
     }
 
-    pub fn pop_due(&mut self, until: Time) -> Option<(Time, Event)> {
+    pub fn pop_due(&mut self, until: Time) -> Option<(Time, QueueEvent)> {
         self.next_time().filter(|&time| time <= until)?;
         self.heap.pop().map(|Reverse((time, _, event))| (time, event))
     }
@@ -100,9 +100,9 @@ mod tests {
     #[test]
     fn ties_go_to_the_tick_and_then_to_the_earliest_scheduled() {
         let mut queue = Queue::default();
-        let events = [Event::Depart { port: 1 }, Event::Booted { unit: 0 }, Event::Tick];
+        let events = [QueueEvent::Depart { port: 1 }, QueueEvent::Booted { unit: 0 }, QueueEvent::Tick];
         events.into_iter().for_each(|event| queue.schedule(Time(5), event));
-        queue.schedule(Time(6), Event::Arrive { port: 0 });
+        queue.schedule(Time(6), QueueEvent::Arrive { port: 0 });
         let due: Vec<_> = std::iter::from_fn(|| queue.pop_due(Time(5))).map(|due| due.1).collect();
         assert_eq!(due, [events[2], events[0], events[1]]);
     }

@@ -9,57 +9,58 @@ use std::time::Duration;
 
 use flatbridge_models::{Address, Damage, Direction, Frame, Link};
 
-use super::layout::Member;
-use super::queue::Event;
-use super::state::{Held, MOST_HELD_PER_UNIT, Mode, Purpose};
-use super::{Pass, Seen, Voice};
+use super::layout::Endpoint;
+use super::queue::QueueEvent;
+use super::state::{DelayedFrame, FrameStage, MAX_HELD_PER_UNIT, Mode};
+use super::{Monitored, OutputRoute, Pass};
 
 impl Pass<'_> {
-    fn is_addressed(&self, member: Member, to: Address) -> bool {
-        !matches!((to, self.layout.link(member).address), (Address::Unit(to), Some(own)) if to != own)
+    fn is_addressed(&self, endpoint: Endpoint, to: Address) -> bool {
+        !matches!((to, self.layout.link(endpoint).address), (Address::Unit(to), Some(own)) if to != own)
     }
 
     /// A frame, or damage, on a port that faces the flight computer.
     pub(super) fn route(&mut self, port: usize, channel: usize, bytes: &[u8], damage: Option<Damage>) {
         let layout = self.layout;
-        let (protocol, members) =
-            (&layout.ports[port].channels[channel].protocol, &layout.ports[port].channels[channel].members);
+        let (protocol, endpoints) =
+            (&layout.ports[port].channels[channel].protocol, &layout.ports[port].channels[channel].endpoints);
         let (to, from) =
             (protocol.address(bytes, Direction::ToUnit), protocol.address(bytes, Direction::FromUnit));
         // Where requests and replies carry the same address, only an open request tells them apart.
-        let is_sender = |&member: &Member| {
+        let is_sender = |&endpoint: &Endpoint| {
             damage.is_none()
-                && layout.link(member).address.map(Address::Unit) == Some(from)
-                && (from != to || self.is_awaited(member, bytes))
+                && layout.link(endpoint).address.map(Address::Unit) == Some(from)
+                && (from != to || self.is_awaited(endpoint, bytes))
         };
-        let sender = members.iter().copied().find(is_sender);
-        let receiver = members.iter().copied().find(|&member| self.is_addressed(member, to));
+        let sender = endpoints.iter().copied().find(is_sender);
+        let receiver = endpoints.iter().copied().find(|&endpoint| self.is_addressed(endpoint, to));
 
-        let (direction, member) =
+        let (direction, endpoint) =
             if sender.is_some() { (Direction::FromUnit, sender) } else { (Direction::ToUnit, receiver) };
-        self.out.saw(
+        self.out.on_traffic(
             self.state.now,
             port,
             direction,
-            Seen::Frame { channel, member: member.filter(|_| damage.is_none()), bytes, damage },
+            Monitored::Frame { channel, endpoint: endpoint.filter(|_| damage.is_none()), bytes, damage },
         );
         if let Some(damage) = damage {
             self.state.ports[port].counters.damaged += 1;
             // It is for the real unit to make what it can of this.
-            if let Some(member) = receiver.filter(|member| {
-                self.mode(member.unit).is_real() && (damage == Damage::Checksum || to == Address::Everyone)
+            if let Some(endpoint) = receiver.filter(|endpoint| {
+                self.mode(endpoint.unit).is_real() && (damage == Damage::Checksum || to == Address::Everyone)
             }) {
-                self.forward_to_real(member.unit, bytes);
+                self.forward_to_real(endpoint.unit, bytes);
             }
             return;
         }
 
         let mut is_taken = sender.is_some();
         sender.inspect(|&sender| self.hear_real(sender, port, bytes));
-        for &member in members {
-            if Some(member) != sender && self.is_addressed(member, to) && self.is_listening(member.unit) {
+        for &endpoint in endpoints {
+            if Some(endpoint) != sender && self.is_addressed(endpoint, to) && self.is_listening(endpoint.unit)
+            {
                 is_taken = true;
-                self.pass_frame(member, Direction::ToUnit, bytes, false);
+                self.pass_frame(endpoint, Direction::ToUnit, bytes, false);
             }
         }
         let counters = &mut self.state.ports[port].counters;
@@ -79,64 +80,67 @@ impl Pass<'_> {
         is_played && !state.faults.is_hung && !state.faults.is_unpowered
     }
 
-    fn deliver(&mut self, member: Member, request: &[u8]) {
-        if !self.is_listening(member.unit) {
+    fn deliver(&mut self, endpoint: Endpoint, request: &[u8]) {
+        if !self.is_listening(endpoint.unit) {
             return;
         }
-        self.state.units[member.unit].status.frames_in += 1;
-        match self.mode(member.unit).is_real() {
-            true => self.ask_real(member, request),
-            false => self.tell_model(Voice::Reply(member), member, request),
+        self.state.units[endpoint.unit].status.frames_in += 1;
+        match self.mode(endpoint.unit).is_real() {
+            true => self.ask_real(endpoint, request),
+            false => self.tell_model(OutputRoute::Reply(endpoint), endpoint, request),
         }
     }
 
     /// A fault has changed the request, so it must get past the unit's own checks again.
-    fn deliver_spoiled(&mut self, member: Member, request: &[u8]) {
-        let (protocol, mut repaired) = (&self.layout.link(member).protocol, Frame::from(request));
+    fn deliver_spoiled(&mut self, endpoint: Endpoint, request: &[u8]) {
+        let (protocol, mut repaired) = (&self.layout.link(endpoint).protocol, Frame::from(request));
         protocol.repair(&mut repaired, Direction::ToUnit);
-        if *repaired == *request && self.is_addressed(member, protocol.address(request, Direction::ToUnit)) {
-            self.deliver(member, request);
-        } else if self.mode(member.unit).is_real() {
-            self.forward_to_real(member.unit, request);
+        if *repaired == *request && self.is_addressed(endpoint, protocol.address(request, Direction::ToUnit))
+        {
+            self.deliver(endpoint, request);
+        } else if self.mode(endpoint.unit).is_real() {
+            self.forward_to_real(endpoint.unit, request);
         }
     }
 
-    pub(super) fn tell_model(&mut self, voice: Voice, via: Member, request: &[u8]) {
+    pub(super) fn tell_model(&mut self, route: OutputRoute, via: Endpoint, request: &[u8]) {
         let link = self.layout.link(via).model_link;
         if self.is_running(via.unit) {
-            self.call_as(voice, via.unit, |model, cx| model.receive(cx, link, request));
+            self.call_as(route, via.unit, |model, cx| model.receive(cx, link, request));
         }
     }
 
     /// Something that a model has sent, unprompted or as a reply after `delay`.
     pub(super) fn take_from_model(
         &mut self,
-        voice: Voice,
+        route: OutputRoute,
         unit: usize,
         link: Link,
         frame: &[u8],
         delay: Option<Duration>,
     ) {
         let layout = &self.layout.units[unit];
-        match (voice, layout.twin_of, delay) {
-            (Voice::Muted, ..) => {}
-            (Voice::ToReal, ..) if self.layout.ports[layout.links[link.0].port].bus.kind.is_clocked() => {
+        match (route, layout.twin_of, delay) {
+            (OutputRoute::Muted, ..) => {}
+            (OutputRoute::ToReal, ..)
+                if self.layout.ports[layout.links[link.0].port].bus.kind.is_clocked() =>
+            {
                 self.write_to_real(unit, frame)
             }
-            (Voice::ToReal, ..) => self.queue_own_request(Member { unit, link }, frame),
+            (OutputRoute::ToReal, ..) => self.queue_own_request(Endpoint { unit, link }, frame),
             (_, Some(original), _) => self.note_twin_said(original, frame, delay.is_some()),
-            (Voice::Reply(via), _, Some(delay)) => self.hold(via, Purpose::ModelReply, frame, delay),
+            (OutputRoute::Reply(via), _, Some(delay)) => self.hold(via, FrameStage::ModelReply, frame, delay),
             _ if self.mode(unit) != Mode::Virtual => {}
             _ => {
                 // On the primary bus and on the backup.
                 for (index, wired) in
                     layout.links.iter().enumerate().filter(|(_, wired)| wired.model_link == link)
                 {
-                    let member = Member { unit, link: Link(index) };
+                    let endpoint = Endpoint { unit, link: Link(index) };
                     match delay {
-                        Some(delay) => self.hold(member, Purpose::ModelReply, frame, delay),
+                        Some(delay) => self.hold(endpoint, FrameStage::ModelReply, frame, delay),
                         None if self.is_late => self.state.ports[wired.port].counters.late += 1,
-                        None => self.speak(member, frame, false),
+                        None => self.speak(endpoint, frame, false),
                     }
                 }
             }
@@ -144,54 +148,56 @@ impl Pass<'_> {
     }
 
     /// A frame leaves a unit, real or virtual.
-    pub(super) fn speak(&mut self, member: Member, frame: &[u8], is_reply: bool) {
-        let faults = self.state.units[member.unit].faults;
+    pub(super) fn speak(&mut self, endpoint: Endpoint, frame: &[u8], is_reply: bool) {
+        let faults = self.state.units[endpoint.unit].faults;
         if !faults.is_hung && !faults.is_unpowered {
-            self.pass_frame(member, Direction::FromUnit, frame, is_reply);
+            self.pass_frame(endpoint, Direction::FromUnit, frame, is_reply);
         }
     }
 
-    pub(super) fn emit(&mut self, member: Member, frame: &[u8], is_reply: bool) {
+    pub(super) fn emit(&mut self, endpoint: Endpoint, frame: &[u8], is_reply: bool) {
         let is_sent =
-            self.put_on_wire(self.layout.link(member).port, member, Direction::FromUnit, frame, is_reply);
-        self.state.units[member.unit].status.frames_out += u64::from(is_sent);
-        self.tell_peers(member, frame);
+            self.put_on_wire(self.layout.link(endpoint).port, endpoint, Direction::FromUnit, frame, is_reply);
+        self.state.units[endpoint.unit].status.frames_out += u64::from(is_sent);
+        self.tell_peers(endpoint, frame);
     }
 
-    pub(super) fn finish_frame(&mut self, member: Member, purpose: Purpose, frame: &[u8]) {
-        match purpose {
-            Purpose::ModelReply => self.speak(member, frame, true),
-            Purpose::Reply | Purpose::Unprompted => self.emit(member, frame, purpose == Purpose::Reply),
-            Purpose::Request => self.deliver(member, frame),
-            Purpose::SpoiledRequest => self.deliver_spoiled(member, frame),
+    pub(super) fn finish_frame(&mut self, endpoint: Endpoint, stage: FrameStage, frame: &[u8]) {
+        match stage {
+            FrameStage::ModelReply => self.speak(endpoint, frame, true),
+            FrameStage::Reply | FrameStage::Unprompted => {
+                self.emit(endpoint, frame, stage == FrameStage::Reply)
+            }
+            FrameStage::Request => self.deliver(endpoint, frame),
+            FrameStage::SpoiledRequest => self.deliver_spoiled(endpoint, frame),
         }
     }
 
-    pub(super) fn hold(&mut self, member: Member, purpose: Purpose, frame: &[u8], delay: Duration) {
+    pub(super) fn hold(&mut self, endpoint: Endpoint, stage: FrameStage, frame: &[u8], delay: Duration) {
         if delay.is_zero() {
-            return self.finish_frame(member, purpose, frame);
+            return self.finish_frame(endpoint, stage, frame);
         }
-        let (state, unit) = (&mut *self.state, member.unit);
+        let (state, unit) = (&mut *self.state, endpoint.unit);
         let slot = state.held.iter().position(Option::is_none);
-        let Some(slot) = slot.filter(|_| state.units[unit].held < MOST_HELD_PER_UNIT) else {
+        let Some(slot) = slot.filter(|_| state.units[unit].held < MAX_HELD_PER_UNIT) else {
             state.units[unit].status.overflows += 1;
             return;
         };
-        state.held[slot] = Some(Held { member, purpose, frame: frame.into() });
+        state.held[slot] = Some(DelayedFrame { endpoint, stage, frame: frame.into() });
         state.units[unit].held += 1;
-        state.queue.schedule(state.now + delay, Event::Release { unit, slot });
+        state.queue.schedule(state.now + delay, QueueEvent::Release { unit, slot });
     }
 
     pub(super) fn release(&mut self, slot: usize) {
         let Some(held) = self.state.held[slot].take() else { return };
-        self.state.units[held.member.unit].held -= 1;
-        self.finish_frame(held.member, held.purpose, &held.frame);
+        self.state.units[held.endpoint.unit].held -= 1;
+        self.finish_frame(held.endpoint, held.stage, &held.frame);
     }
 
-    pub(super) fn drop_held(&mut self, is_unwanted: impl Fn(&Held) -> bool) {
+    pub(super) fn drop_held(&mut self, is_unwanted: impl Fn(&DelayedFrame) -> bool) {
         let state = &mut *self.state;
         state.queue.cancel(|event| {
-            let Event::Release { unit, slot } = event else { return false };
+            let QueueEvent::Release { unit, slot } = event else { return false };
             let is_dropped = state.held[slot].take_if(|held| is_unwanted(held)).is_some();
             state.units[unit].held -= usize::from(is_dropped);
             is_dropped
@@ -200,9 +206,10 @@ impl Pass<'_> {
 
     /// Whether the model has a reply still to send, or bytes on a wire.
     pub(super) fn is_sending(&self, unit: usize) -> bool {
-        let is_reply = |held: &Held| held.member.unit == unit && held.purpose == Purpose::ModelReply;
-        let mut lanes =
+        let is_reply =
+            |held: &DelayedFrame| held.endpoint.unit == unit && held.stage == FrameStage::ModelReply;
+        let mut queues =
             self.layout.units[unit].links.iter().map(|link| &self.state.ports[link.port].outbound);
-        self.state.held.iter().flatten().any(is_reply) || lanes.any(|lane| lane.has_sender(unit))
+        self.state.held.iter().flatten().any(is_reply) || queues.any(|queue| queue.has_sender(unit))
     }
 }

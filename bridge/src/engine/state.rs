@@ -5,18 +5,18 @@ use std::time::Duration;
 use flatbridge_models::{Direction, Frame, Period, Rng, SignalId, Signals, Time};
 use serde::{Deserialize, Serialize};
 
-use super::faults::{LiveFault, MOST_FAULTS, PortFaults, UnitFaults};
+use super::faults::{LiveFault, MAX_FAULTS, PortFaults, UnitFaults};
 use super::host::HostState;
-use super::lane::Lane;
-use super::layout::{Layout, Member};
-use super::lines::{Drive, MOST_PENDING_EDGES};
+use super::layout::{Endpoint, Layout};
+use super::lines::{Drive, MAX_PENDING_EDGES};
 use super::queue::Queue;
 use super::real::RealState;
+use super::wire_queue::WireQueue;
 
 /// Frames that may be waiting out a delay at once, in the whole bench.
-pub const MOST_HELD: usize = 512;
+pub const MAX_HELD: usize = 512;
 /// One flooded unit may take no more than this of them.
-pub const MOST_HELD_PER_UNIT: usize = 128;
+pub const MAX_HELD_PER_UNIT: usize = 128;
 
 /// Who plays a unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,8 +121,8 @@ pub struct UnitState {
 #[derive(Default, Serialize, Deserialize)]
 pub struct PortState {
     pub heard_at: Time,
-    pub inbound: Lane,
-    pub outbound: Lane,
+    pub inbound: WireQueue,
+    pub outbound: WireQueue,
     pub counters: PortCounters,
     /// Wire time used in each direction since the load was last worked out.
     pub busy: [Duration; 2],
@@ -136,7 +136,7 @@ pub struct PortState {
 
 /// What is to become of a frame next.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Purpose {
+pub enum FrameStage {
     /// From a model, and yet to meet the faults. The others have met them.
     ModelReply,
     Reply,
@@ -145,7 +145,7 @@ pub enum Purpose {
     SpoiledRequest,
 }
 
-impl Purpose {
+impl FrameStage {
     pub fn of(direction: Direction, is_reply: bool) -> Self {
         match direction {
             Direction::ToUnit => Self::Request,
@@ -157,9 +157,9 @@ impl Purpose {
 
 /// A frame that is waiting out a delay.
 #[derive(Serialize, Deserialize)]
-pub struct Held {
-    pub member: Member,
-    pub purpose: Purpose,
+pub struct DelayedFrame {
+    pub endpoint: Endpoint,
+    pub stage: FrameStage,
     pub frame: Frame,
 }
 
@@ -171,7 +171,7 @@ pub struct State {
     pub signals: Signals,
     pub units: Vec<UnitState>,
     pub ports: Vec<PortState>,
-    pub held: Vec<Option<Held>>,
+    pub held: Vec<Option<DelayedFrame>>,
     pub load_since: Time,
     /// For each unit.
     pub reals: Vec<RealState>,
@@ -212,7 +212,7 @@ impl State {
             signals: Signals::new(layout.signals.len()),
             units: units.collect(),
             ports: layout.ports.iter().map(|_| PortState::default()).collect(),
-            held: (0..MOST_HELD).map(|_| None).collect(),
+            held: (0..MAX_HELD).map(|_| None).collect(),
             load_since: Time::ZERO,
             reals: layout.units.iter().map(|_| RealState::default()).collect(),
             observed: vec![None; layout.signals.len()],
@@ -232,9 +232,9 @@ impl State {
         }
         let unit_events: usize = layout.units.iter().map(|unit| 3 + unit.timers).sum();
         self.queue
-            .reserve(1 + unit_events + 3 * MOST_FAULTS + MOST_HELD + MOST_PENDING_EDGES * layout.ports.len());
+            .reserve(1 + unit_events + 3 * MAX_FAULTS + MAX_HELD + MAX_PENDING_EDGES * layout.ports.len());
         self.signals.reserve();
-        self.faults.reserve(MOST_FAULTS - self.faults.len());
+        self.faults.reserve(MAX_FAULTS - self.faults.len());
         for (real, unit) in self.reals.iter_mut().zip(&layout.units).filter(|(_, unit)| unit.real.is_some()) {
             real.reserve(unit.signal_count);
         }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use flatbridge_models::{Action, Context, Model, Outbox, SignalId, Time, Timer};
 
 use super::layout::{Listener, PortLayout, Role};
-use super::queue::Event;
+use super::queue::QueueEvent;
 use super::real::Phase;
 use super::state::{Life, Mode, TimerState};
-use super::{Pass, Voice};
+use super::{OutputRoute, Pass};
 
 /// No timer fires sooner than this, so a model that re-arms one at once cannot stop time.
-const SHORTEST_TIMER: Duration = Duration::from_micros(1);
+const MIN_TIMER_DELAY: Duration = Duration::from_micros(1);
 
 impl Pass<'_> {
     pub(super) fn start(&mut self) {
@@ -24,14 +24,14 @@ impl Pass<'_> {
             self.resume(unit, self.mode(unit));
         }
         (0..self.layout.ports.len()).for_each(|port| self.review_activity(port));
-        self.state.queue.schedule(self.layout.time_of_tick(1), Event::Tick);
+        self.state.queue.schedule(self.layout.time_of_tick(1), QueueEvent::Tick);
         self.deliver_events();
     }
 
     pub(super) fn tick(&mut self) {
         self.state.ticks += 1;
         let next = self.layout.time_of_tick(self.state.ticks + 1);
-        self.state.queue.schedule(next, Event::Tick);
+        self.state.queue.schedule(next, QueueEvent::Tick);
         self.is_late = self.is_overtaken(next);
 
         self.follow_host();
@@ -132,20 +132,20 @@ impl Pass<'_> {
         if is_sent {
             return self.reboot(unit, None);
         }
-        let lanes = self.layout.units[unit]
+        let queues = self.layout.units[unit]
             .links
             .iter()
             .map(|link| self.state.ports[link.port].outbound.busy_until());
-        let sent_at = lanes.fold(self.state.now, Time::max);
-        self.state.queue.schedule(sent_at + SHORTEST_TIMER, Event::Reboot { unit, is_sent: true });
+        let sent_at = queues.fold(self.state.now, Time::max);
+        self.state.queue.schedule(sent_at + MIN_TIMER_DELAY, QueueEvent::Reboot { unit, is_sent: true });
     }
 
     fn reboot(&mut self, unit: usize, time: Option<Duration>) {
-        let soonest = if self.is_running(unit) { SHORTEST_TIMER } else { Duration::ZERO };
+        let soonest = if self.is_running(unit) { MIN_TIMER_DELAY } else { Duration::ZERO };
         self.stop(unit, Life::Booting);
         let usual = self.layout.units[unit].electrical.map(|electrical| electrical.boot_time);
         let delay = time.or(usual).unwrap_or_default().max(soonest);
-        self.state.queue.schedule(self.state.now + delay, Event::Booted { unit });
+        self.state.queue.schedule(self.state.now + delay, QueueEvent::Booted { unit });
     }
 
     /// Ends whatever the unit was doing, down to the bytes that it had on the wire.
@@ -157,9 +157,9 @@ impl Pass<'_> {
         if before != Life::Unpowered {
             self.state.units[unit].timers.fill(TimerState::Idle);
             self.state.queue.cancel(|event| match event {
-                Event::Booted { unit: owner }
-                | Event::Timer { unit: owner, .. }
-                | Event::Reboot { unit: owner, .. } => owner == unit,
+                QueueEvent::Booted { unit: owner }
+                | QueueEvent::Timer { unit: owner, .. }
+                | QueueEvent::Reboot { unit: owner, .. } => owner == unit,
                 _ => false,
             });
             self.silence(unit);
@@ -196,24 +196,26 @@ impl Pass<'_> {
 
     pub(super) fn arm(&mut self, unit: usize, timer: usize, state: TimerState) {
         if !matches!(std::mem::replace(&mut self.state.units[unit].timers[timer], state), TimerState::Idle) {
-            self.state.queue.cancel(|event| event == Event::Timer { unit, timer });
+            self.state.queue.cancel(|event| event == QueueEvent::Timer { unit, timer });
         }
         let due = match state {
             TimerState::Idle => return,
             TimerState::Once(due) => due,
             TimerState::Repeating { period, since, cycle } => since + period.times(cycle),
         };
-        self.state.queue.schedule(due.max(self.state.now + SHORTEST_TIMER), Event::Timer { unit, timer });
+        self.state
+            .queue
+            .schedule(due.max(self.state.now + MIN_TIMER_DELAY), QueueEvent::Timer { unit, timer });
     }
 
     pub(super) fn call(&mut self, unit: usize, method: impl FnOnce(&mut dyn Model, &mut Context)) {
-        self.call_as(Voice::Own, unit, method);
+        self.call_as(OutputRoute::Own, unit, method);
     }
 
     /// Calls a model, then does what it asked for.
     pub(super) fn call_as(
         &mut self,
-        voice: Voice,
+        route: OutputRoute,
         unit: usize,
         method: impl FnOnce(&mut dyn Model, &mut Context),
     ) {
@@ -230,7 +232,8 @@ impl Pass<'_> {
         if !self.state.faults.is_empty() {
             self.settle_reports(unit);
         }
-        let reboot = if running || voice == Voice::ToReal { self.act(voice, unit, &outbox) } else { None };
+        let reboot =
+            if running || route == OutputRoute::ToReal { self.act(route, unit, &outbox) } else { None };
         self.state.units[unit].status.overflows += outbox.clear();
         *self.outbox = Some(outbox);
         self.meter.iter_mut().for_each(|meter| meter(Some(unit)));
@@ -248,15 +251,15 @@ impl Pass<'_> {
     }
 
     /// A reboot calls the model again, so it is handed back for when the outbox is free.
-    fn act(&mut self, voice: Voice, unit: usize, outbox: &Outbox) -> Option<Option<Duration>> {
+    fn act(&mut self, route: OutputRoute, unit: usize, outbox: &Outbox) -> Option<Option<Duration>> {
         let now = self.state.now;
         for action in outbox.actions() {
             match *action {
                 Action::Send(link, ref bytes) => {
-                    self.take_from_model(voice, unit, link, outbox.frame(bytes.clone()), None)
+                    self.take_from_model(route, unit, link, outbox.frame(bytes.clone()), None)
                 }
                 Action::Reply(link, ref bytes, work) => self.take_from_model(
-                    voice,
+                    route,
                     unit,
                     link,
                     outbox.frame(bytes.clone()),
@@ -272,16 +275,16 @@ impl Pass<'_> {
                     self.publish_draw(unit);
                 }
                 Action::RebootAfterReplying => {
-                    self.state
-                        .queue
-                        .cancel(|event| matches!(event, Event::Reboot { unit: owner, .. } if owner == unit));
+                    self.state.queue.cancel(
+                        |event| matches!(event, QueueEvent::Reboot { unit: owner, .. } if owner == unit),
+                    );
                     self.state.queue.schedule(
                         now + self.layout.units[unit].reply_delay,
-                        Event::Reboot { unit, is_sent: false },
+                        QueueEvent::Reboot { unit, is_sent: false },
                     );
                 }
                 Action::Command(control, ref bytes) => {
-                    self.command(unit, control, outbox.frame(bytes.clone()))
+                    self.send_from_card(unit, control, outbox.frame(bytes.clone()))
                 }
                 Action::Reboot(time) => return Some(time),
                 _ => {}

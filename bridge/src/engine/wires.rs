@@ -2,10 +2,10 @@
 
 use flatbridge_models::{Direction, Framer, Time, Wire};
 
-use super::layout::Member;
-use super::queue::Event;
-use super::state::Purpose;
-use super::{Pass, Seen};
+use super::layout::Endpoint;
+use super::queue::QueueEvent;
+use super::state::FrameStage;
+use super::{Monitored, Pass};
 
 impl Pass<'_> {
     pub(super) fn receive(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
@@ -36,13 +36,13 @@ impl Pass<'_> {
 
     fn await_arrival(&mut self, port: usize) {
         if let Some(due) = self.state.ports[port].inbound.first_due() {
-            self.state.queue.schedule(due, Event::Arrive { port });
+            self.state.queue.schedule(due, QueueEvent::Arrive { port });
         }
     }
 
     fn await_departure(&mut self, port: usize) {
         if let Some(due) = self.state.ports[port].outbound.first_due() {
-            self.state.queue.schedule(due, Event::Depart { port });
+            self.state.queue.schedule(due, QueueEvent::Depart { port });
         }
     }
 
@@ -57,7 +57,7 @@ impl Pass<'_> {
         let wire_time = self.layout.ports[port].bus.wire_time(wire);
         self.state.ports[port].busy[0] += wire_time;
         let (direction, mut claimed) = (self.layout.ports[port].inward(), false);
-        self.out.saw(self.state.now, port, direction, Seen::Wire(wire));
+        self.out.on_traffic(self.state.now, port, direction, Monitored::Wire(wire));
         let heard_at = std::mem::replace(&mut self.state.ports[port].heard_at, self.state.now);
         let silence = self.state.now - (heard_at + wire_time);
         for (channel, framer) in framers.iter_mut().enumerate() {
@@ -69,7 +69,7 @@ impl Pass<'_> {
             claimed |= framer.feed(wire, &mut found);
         }
         if !claimed {
-            self.out.saw(self.state.now, port, direction, Seen::Foreign(wire));
+            self.out.on_traffic(self.state.now, port, direction, Monitored::Foreign(wire));
         }
         self.deliver_events();
     }
@@ -78,29 +78,29 @@ impl Pass<'_> {
     pub(super) fn put_on_wire(
         &mut self,
         port: usize,
-        member: Member,
+        endpoint: Endpoint,
         direction: Direction,
         bytes: &[u8],
         is_reply: bool,
     ) -> bool {
-        let (layout, protocol) = (&self.layout.ports[port], &self.layout.link(member).protocol);
+        let (layout, protocol) = (&self.layout.ports[port], &self.layout.link(endpoint).protocol);
         let (sequence, start) = (self.state.ports[port].counters.frames_out, self.wire_free_at(port));
         if layout.paced {
             // Only the model's own output is taken back when it stops.
-            let sender = Some(member.unit)
+            let sender = Some(endpoint.unit)
                 .filter(|&unit| direction == Direction::FromUnit && !self.mode(unit).is_real());
-            let lane = &mut self.state.ports[port].outbound;
-            let (queued_before, mut fits) = (lane.len(), true);
+            let queue = &mut self.state.ports[port].outbound;
+            let (queued_before, mut fits) = (queue.len(), true);
             protocol.encode(bytes, direction, sequence, &mut |wire| {
-                fits &= lane.push(&layout.bus, start, wire, sender)
+                fits &= queue.push(&layout.bus, start, wire, sender)
             });
             if !fits {
-                lane.truncate(queued_before);
+                queue.truncate(queued_before);
                 self.state.ports[port].counters.overflows += 1;
                 return false;
             }
             if is_reply {
-                lane.mark_end_of_reply();
+                queue.mark_end_of_reply();
             }
             if queued_before == 0 {
                 self.await_departure(port);
@@ -108,7 +108,7 @@ impl Pass<'_> {
         } else {
             protocol.encode(bytes, direction, sequence, &mut |wire| self.transmit(port, wire));
             if is_reply {
-                self.out.replied(self.state.now);
+                self.out.on_reply(self.state.now);
             }
         }
         self.state.ports[port].counters.frames_out += 1;
@@ -117,11 +117,11 @@ impl Pass<'_> {
             .iter()
             .position(|channel| channel.protocol.framing() == protocol.framing())
             .unwrap_or(0);
-        self.out.saw(
+        self.out.on_traffic(
             self.state.now,
             port,
             direction,
-            Seen::Frame { channel, member: Some(member), bytes, damage: None },
+            Monitored::Frame { channel, endpoint: Some(endpoint), bytes, damage: None },
         );
         true
     }
@@ -131,7 +131,7 @@ impl Pass<'_> {
         self.await_departure(port);
         self.transmit(port, packet.wire());
         if packet.ends_reply {
-            self.out.replied(packet.due);
+            self.out.on_reply(packet.due);
         }
     }
 
@@ -144,23 +144,23 @@ impl Pass<'_> {
             self.state.ports[port].counters.muted += 1;
             return;
         }
-        if self.layout.ports[port].board.is_none() {
+        if self.layout.ports[port].card.is_none() {
             self.out.transmit(port, wire);
         }
         self.state.ports[port].busy[1] += self.layout.ports[port].bus.wire_time(wire);
         self.state.ports[port].counters.bytes_out += wire.payload().len() as u64;
         let direction =
             if self.layout.ports[port].faces_real_units { Direction::ToUnit } else { Direction::FromUnit };
-        self.out.saw(self.state.now, port, direction, Seen::Wire(wire));
-        self.tell_board(port, wire);
+        self.out.on_traffic(self.state.now, port, direction, Monitored::Wire(wire));
+        self.notify_card(port, wire);
     }
 
     /// Takes back all that a unit has not finished sending.
     pub(super) fn silence(&mut self, unit: usize) {
-        self.drop_held(|held| held.member.unit == unit && held.purpose == Purpose::ModelReply);
+        self.drop_held(|held| held.endpoint.unit == unit && held.stage == FrameStage::ModelReply);
         for link in &self.layout.units[unit].links {
             self.state.ports[link.port].outbound.forget_sender(unit);
-            self.state.queue.cancel(|event| event == Event::Depart { port: link.port });
+            self.state.queue.cancel(|event| event == QueueEvent::Depart { port: link.port });
             self.await_departure(link.port);
         }
     }
@@ -172,10 +172,12 @@ impl Pass<'_> {
         }
         let layout = self.layout;
         self.drop_held(|held| {
-            layout.link(held.member).port == port
-                && !matches!(held.purpose, Purpose::Request | Purpose::SpoiledRequest)
+            layout.link(held.endpoint).port == port
+                && !matches!(held.stage, FrameStage::Request | FrameStage::SpoiledRequest)
         });
         self.state.ports[port].outbound.truncate(0);
-        self.state.queue.cancel(|event| event == Event::Arrive { port } || event == Event::Depart { port });
+        self.state
+            .queue
+            .cancel(|event| event == QueueEvent::Arrive { port } || event == QueueEvent::Depart { port });
     }
 }

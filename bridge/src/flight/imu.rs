@@ -7,7 +7,7 @@ use super::{Uart, garbled};
 const ID: u8 = 0x91;
 const LENGTH: usize = 28;
 /// Two seconds of datagrams, which is longer than it takes to warm up.
-const PATIENCE: usize = 250;
+const MAX_READS: usize = 250;
 
 pub struct Imu {
     port: Uart,
@@ -27,7 +27,7 @@ impl Imu {
 
     /// The newest rate that the unit calls valid, in rad/s.
     pub fn latest_rate(&mut self) -> io::Result<[f64; 3]> {
-        for _ in 0..PATIENCE {
+        for _ in 0..MAX_READS {
             let mut fresh = vec![0; LENGTH.max(self.port.waiting()?)];
             self.port.read_exact(&mut fresh)?;
             self.received.drain(..self.received.len().saturating_sub(LENGTH - 1));

@@ -35,7 +35,7 @@ const ATTEMPTS: usize = 40;
 /// After this many failures in a row it cycles the unit's power.
 const ATTEMPTS_IN_FLIGHT: usize = 8;
 const POWER_OFF_TIME: Duration = Duration::from_millis(100);
-const MOST_POWER_CYCLES: usize = 4;
+const MAX_POWER_CYCLES: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -77,7 +77,7 @@ pub fn fly(options: &Options) -> io::Result<()> {
         match computer.control()? {
             Ok(()) => power_cycles = 0,
             Err(_) if !computer.recovers => {}
-            Err(_) if power_cycles == MOST_POWER_CYCLES => {
+            Err(_) if power_cycles == MAX_POWER_CYCLES => {
                 return Err(io::Error::other("a unit does not answer"));
             }
             Err(Silent(output)) => {

@@ -12,7 +12,7 @@ use super::{REPLY_TIMEOUT, garbled, is_passing};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Far more than any reply.
-const LONGEST_LINE: usize = 1024;
+const MAX_LINE_LEN: usize = 1024;
 
 pub struct Uart {
     port: Box<dyn SerialPort>,
@@ -42,7 +42,7 @@ impl Uart {
     /// Reads up to `end`, which is left out.
     pub fn read_until(&mut self, end: u8) -> io::Result<Vec<u8>> {
         let (mut bytes, mut byte) = (Vec::new(), [0]);
-        while bytes.len() < LONGEST_LINE {
+        while bytes.len() < MAX_LINE_LEN {
             self.read_exact(&mut byte)?;
             if byte[0] == end {
                 return Ok(bytes);

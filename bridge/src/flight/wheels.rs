@@ -16,7 +16,7 @@ const SPEED_FILE: u8 = 0x15;
 const SPEED_MODE: u8 = 0x03;
 
 /// After this many silences in a row it tries the other bus.
-const MOST_SILENCES: u32 = 2;
+const MAX_SILENCES: u32 = 2;
 
 pub struct Wheels {
     bus: Uart,
@@ -57,7 +57,7 @@ impl Wheels {
         let is_silence = reply.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
         // A wheel is silent while it boots, and that says nothing about the bus.
         self.silences = if is_silence && command != INIT { self.silences + 1 } else { 0 };
-        if let Some(other_bus) = self.other_bus.as_mut().filter(|_| self.silences == MOST_SILENCES) {
+        if let Some(other_bus) = self.other_bus.as_mut().filter(|_| self.silences == MAX_SILENCES) {
             say("the wheels are silent; moving to the other bus");
             std::mem::swap(&mut self.bus, other_bus);
             self.silences = 0;

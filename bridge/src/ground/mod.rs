@@ -10,7 +10,7 @@ use std::time::Duration;
 use flatbridge_models::{Period, SignalId};
 use tokio::time::MissedTickBehavior;
 
-pub use packets::{LARGEST_APID, Telecommand};
+pub use packets::{MAX_APID, Telecommand};
 use packets::{Outcome, Packer};
 pub use xtce::dictionary;
 
@@ -20,7 +20,7 @@ use crate::text::warn;
 use crate::token::Token;
 
 /// A `step` that takes longer is broken off, so that the next command is heard.
-const COMMAND_PATIENCE: Duration = Duration::from_secs(10);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The `[ground]` table.
 #[derive(Clone)]
@@ -89,7 +89,7 @@ impl Ground {
             // Commands for the spacecraft itself may share the link.
             let Some(command) = Telecommand::parse(&buffer[..length], self.config.apid) else { continue };
             let (outcome, text) = match command.line(self.token.as_ref()) {
-                Ok(line) => obey(bench, line).await,
+                Ok(line) => execute(bench, line).await,
                 Err((outcome, cause)) => {
                     if !std::mem::replace(&mut has_warned, true) {
                         warn(&format!("warning: a ground command was not run: {cause}"));
@@ -103,13 +103,13 @@ impl Ground {
     }
 }
 
-async fn obey(bench: &Handle, line: &str) -> (Outcome, String) {
+async fn execute(bench: &Handle, line: &str) -> (Outcome, String) {
     if let Ok(Vetted::Stream | Vetted::Wait | Vetted::Check) =
         control::vet(&bench.settings, &bench.layout, line)
     {
         return (Outcome::Malformed, "a command that streams or waits cannot come from the ground".into());
     }
-    match tokio::time::timeout(COMMAND_PATIENCE, control::run(bench, line)).await {
+    match tokio::time::timeout(COMMAND_TIMEOUT, control::run(bench, line)).await {
         Ok(Ok(reply)) => (Outcome::Done, reply.text),
         Ok(Err(refusal)) => (if refusal.usage { Outcome::Malformed } else { Outcome::Failed }, refusal.error),
         Err(_) => (Outcome::Failed, "it took too long".into()),

@@ -10,11 +10,11 @@ use crate::engine::{Layout, View};
 use crate::token::{TOKEN_BYTES, Token};
 
 /// The next is for idle packets.
-pub const LARGEST_APID: u16 = 2046;
+pub const MAX_APID: u16 = 2046;
 pub const TEXT_BYTES: usize = 200;
 pub const OUTCOME_KIND: u16 = 0;
 /// With eight bytes each, a packet still fits in one Ethernet frame.
-const MOST_VALUES: usize = 160;
+const MAX_VALUES: usize = 160;
 const HEADER: usize = 6;
 const IS_COMMAND: u16 = 0x1000;
 const UNSEGMENTED: u16 = 0xC000;
@@ -36,7 +36,7 @@ pub fn groups(layout: &Layout, signals: &[SignalId]) -> Vec<(String, Vec<SignalI
     let owner = |id: &SignalId| layout.signals[id.0].name.split('.').next().unwrap_or_default();
     let of_units = signals.chunk_by(|one, next| owner(one) == owner(next));
     of_units
-        .flat_map(|signals| signals.chunks(MOST_VALUES))
+        .flat_map(|signals| signals.chunks(MAX_VALUES))
         .map(|signals| (owner(&signals[0]).into(), signals.into()))
         .collect()
 }

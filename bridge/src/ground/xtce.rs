@@ -172,8 +172,11 @@ pub fn dictionary(layout: &Layout, config: &GroundConfig) -> String {
 
     let sets =
         [("ParameterTypeSet", all.types), ("ParameterSet", all.parameters), ("ContainerSet", all.containers)];
-    let telemetry =
-        element("TelemetryMetaData", &[], &sets.map(|(name, members)| element(name, &[], &members)).concat());
+    let telemetry = element(
+        "TelemetryMetaData",
+        &[],
+        &sets.map(|(name, endpoints)| element(name, &[], &endpoints)).concat(),
+    );
     let commands = if config.commands.is_some() { commands(config) } else { String::new() };
     let location = format!("{NAMESPACE} https://www.omg.org/spec/XTCE/20180204/SpaceSystem.xsd");
     let attributes = [

@@ -17,9 +17,9 @@ use flatbridge_models::{Period, SignalId, Time};
 pub use packet::Header;
 use packet::{HEADER, Kind, Unreadable};
 
-use crate::engine::{Engine, Layout, LinkFigures, MOST_MIRRORED, Output, Truth};
-use crate::ports::{Waits, Watched};
-use crate::realtime::Alarm;
+use crate::engine::{Engine, Layout, LinkFigures, MAX_MIRRORED, Output, Truth};
+use crate::ports::{PollSet, Watched};
+use crate::realtime::LoopEvent;
 
 const DATAGRAMS_PER_PASS: usize = 8;
 /// Round trips are timed for answers to this many of the latest packets.
@@ -119,7 +119,7 @@ impl Mirror {
         })
     }
 
-    pub fn waits(&self, waits: &mut Waits) {
+    pub fn waits(&self, waits: &mut PollSet) {
         waits.add(&self.socket, true, false);
     }
 
@@ -202,14 +202,14 @@ impl Mirror {
     }
 
     /// Takes what has come. Returns a complaint, but not so often as to flood the log.
-    pub fn receive(&mut self, engine: &mut Engine, out: &mut dyn Output) -> Option<Alarm> {
+    pub fn receive(&mut self, engine: &mut Engine, out: &mut dyn Output) -> Option<LoopEvent> {
         // One byte more than the longest, so that a longer one cannot pass for it.
-        let (mut buffer, mut complaint) = ([0; HEADER + 8 * MOST_MIRRORED + 1], None);
+        let (mut buffer, mut complaint) = ([0; HEADER + 8 * MAX_MIRRORED + 1], None);
         for _ in 0..DATAGRAMS_PER_PASS {
             let Ok(length) = self.socket.recv(&mut buffer) else { break };
             if let Err(rejection) = self.take(&buffer[..length], engine, out) {
                 self.figures.rejected += 1;
-                complaint = Some(Alarm::HostRejected(rejection));
+                complaint = Some(LoopEvent::HostRejected(rejection));
             }
         }
         engine.report_link(&self.figures, out);
@@ -247,7 +247,7 @@ impl Mirror {
         if header.list != self.sent.list || usize::from(header.count) != expected {
             return Err(Rejection::OtherList);
         }
-        let values: heapless::Vec<f64, MOST_MIRRORED> = values.collect();
+        let values: heapless::Vec<f64, MAX_MIRRORED> = values.collect();
         let truth = Truth { time: header.time, idle_until: header.until, values: &values };
         engine.take_truth(truth, out).map_err(Rejection::Value)?;
         self.count(&header);

@@ -8,10 +8,10 @@ use rustix::io::Errno;
 use rustix::net::{SocketFlags, accept_with};
 
 use super::stream::Stream;
-use super::{Health, Lost, Waits, Watched};
+use super::{Health, Lost, PollSet, Watched};
 use crate::run_folder;
 
-const MOST_CLIENTS: usize = 4;
+const MAX_CLIENTS: usize = 4;
 
 pub struct Listener {
     socket: Watched<UnixListener>,
@@ -24,7 +24,7 @@ impl Listener {
         Self { socket: Watched::new(socket), is_failing: false }
     }
 
-    pub fn waits(&self, has_room: bool, waits: &mut Waits) {
+    pub fn waits(&self, has_room: bool, waits: &mut PollSet) {
         waits.add(&self.socket, has_room && !self.is_failing, false);
         if self.is_failing {
             waits.retry();
@@ -40,7 +40,7 @@ impl Listener {
 
 pub struct Clients<T> {
     listener: Listener,
-    pub connected: heapless::Vec<(Stream, T), MOST_CLIENTS>,
+    pub connected: heapless::Vec<(Stream, T), MAX_CLIENTS>,
 }
 
 impl<T: Default> Clients<T> {
@@ -49,7 +49,7 @@ impl<T: Default> Clients<T> {
     }
 
     /// One client too many waits in the kernel until another has left.
-    pub fn waits(&self, wants_input: impl Fn(&Stream, &T) -> bool, waits: &mut Waits) {
+    pub fn waits(&self, wants_input: impl Fn(&Stream, &T) -> bool, waits: &mut PollSet) {
         self.listener.waits(!self.connected.is_full(), waits);
         self.connected.iter().for_each(|(stream, state)| stream.waits(wants_input(stream, state), waits));
     }

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use flatbridge_models::{BusKind, CanFrame, Time, Wire};
 
-use super::{Driver, Health, Inbox, Lost, Waits, explain, open};
+use super::{Driver, Health, Inbox, Lost, PollSet, explain, open};
 use crate::config::Settings;
 use crate::engine::Layout;
 use crate::realtime::monotonic;
 
-const MOST_TRIPS: usize = 1000;
-const LONGEST_TRIAL: Duration = Duration::from_secs(3);
+const MAX_TRIPS: usize = 1000;
+const MAX_TRIAL_TIME: Duration = Duration::from_secs(3);
 /// Besides the wire time.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(1);
 const PROBE: [u8; 8] = *b"loopback";
 /// It gives way to all other traffic.
@@ -26,7 +26,7 @@ pub struct Loopback {
     /// There and back.
     pub wire_time: Duration,
     opened: Instant,
-    waits: Waits,
+    waits: PollSet,
 }
 
 impl Loopback {
@@ -53,13 +53,13 @@ impl Loopback {
         let frame = CanFrame { id: PROBE_ID, extended: true, data: PROBE.into(), ..CanFrame::default() };
         let frame = (bus.kind == BusKind::Can).then_some(frame);
         let wire_time = 2 * bus.wire_time(probe(&frame));
-        let waits = Waits::new().map_err(|error| error.to_string())?;
+        let waits = PollSet::new().map_err(|error| error.to_string())?;
         Ok(Self { ends: [end(near)?, end(far)?], frame, wire_time, opened: Instant::now(), waits })
     }
 
     pub fn round_trips(&mut self) -> Result<Vec<Duration>, String> {
-        let mut trips = Vec::with_capacity(MOST_TRIPS);
-        while trips.is_empty() || (trips.len() < MOST_TRIPS && self.opened.elapsed() < LONGEST_TRIAL) {
+        let mut trips = Vec::with_capacity(MAX_TRIPS);
+        while trips.is_empty() || (trips.len() < MAX_TRIPS && self.opened.elapsed() < MAX_TRIAL_TIME) {
             let began = Instant::now();
             for from in [0, 1] {
                 if !self.cross(from).map_err(|cause| format!("a port was lost: {cause}"))? {
@@ -77,7 +77,7 @@ impl Loopback {
     fn cross(&mut self, from: usize) -> Result<bool, Lost> {
         let now = || Time::ZERO + self.opened.elapsed();
         let (mut inbox, mut heard, deadline) =
-            (Inbox::default(), Vec::new(), now() + self.wire_time + PATIENCE);
+            (Inbox::default(), Vec::new(), now() + self.wire_time + TIMEOUT);
         let (driver, health) = &mut self.ends[from];
         driver.transmit(probe(&self.frame), now(), health)?;
         while !heard.ends_with(&PROBE) && now() < deadline {

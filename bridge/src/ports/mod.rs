@@ -9,12 +9,12 @@ mod clocked;
 mod gpio;
 mod loopback;
 mod pci;
+mod poll_set;
 mod pty;
 mod stream;
 #[cfg(feature = "rpi")]
 pub mod tachometer;
 mod uart;
-mod waits;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -26,15 +26,15 @@ use rustix::io::Errno;
 pub use can::slcan::Parser as SlcanParser;
 pub use can::{inspect_interface, slcan_setup};
 pub use clients::Listener;
-pub use clocked::{Controller, MOST_BYTES as MOST_TRANSFER_BYTES};
+pub use clocked::{Controller, MAX_BYTES as MAX_TRANSFER_BYTES};
 pub use gpio::find_line;
 pub use loopback::Loopback;
 #[cfg(feature = "fuzzing")]
 pub use pci::seal_request as seal_pci_request;
+pub use poll_set::{Owners, PollSet, Watched};
 pub use pty::Pty;
 pub use stream::Stream;
 pub use uart::serial_builder;
-pub use waits::{Owners, Waits, Watched};
 
 use crate::config::{Backing, Options, PortConfig, Settings};
 use crate::engine::{BusState, Drive, Layout};
@@ -51,7 +51,7 @@ pub type Lost = Errno;
 #[expect(unused_variables, reason = "the defaults ignore their arguments")]
 pub trait Driver: Send {
     /// Lists all of its descriptors, and what to wait for on each.
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {}
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {}
 
     /// When to be called even if none of them is ready. A new driver is called once in any case.
     fn deadline(&self) -> Option<Time> {
@@ -103,12 +103,12 @@ pub trait Units {
 }
 
 /// For a port that the real-time thread has nothing to do with.
-struct Elsewhere;
+struct NullDriver;
 
-impl Driver for Elsewhere {}
+impl Driver for NullDriver {}
 
 pub fn unused() -> Box<dyn Driver> {
-    Box::new(Elsewhere)
+    Box::new(NullDriver)
 }
 
 pub struct Edge {
@@ -177,9 +177,9 @@ pub fn open(settings: &Settings, layout: &Layout, port: usize, folder: &Path) ->
     let images = clocked::images(layout, port);
     Ok(match (&config.options, &config.backing) {
         (Options::SpiController { .. } | Options::I2cController | Options::Tachometer { .. }, _) => {
-            Box::new(Elsewhere)
+            Box::new(NullDriver)
         }
-        _ if layout.ports[port].board.is_some() => Box::new(Elsewhere),
+        _ if layout.ports[port].card.is_some() => Box::new(NullDriver),
         (Options::Pci(options), backing) => pci::open(options, backing, bus, &path, priority)?,
 
         (Options::Uart { .. }, Backing::Virtual { .. }) => Box::new(uart::VirtualUart(Pty::create(&path)?)),
@@ -199,7 +199,7 @@ pub fn open(settings: &Settings, layout: &Layout, port: usize, folder: &Path) ->
             Box::new(can::Queued::new(can::Interface::open(name, bus)?, max_age))
         }
         (Options::Gpio(line), Backing::Device(name)) => Box::new(gpio::RealLine::open(name, line)?),
-        (_, Backing::Device(_)) if images.is_empty() => Box::new(Elsewhere),
+        (_, Backing::Device(_)) if images.is_empty() => Box::new(NullDriver),
         (Options::SpiTarget(target), Backing::Device(node)) => {
             Box::new(clocked::SpiTarget::open(node, bus, target, images[0], priority)?)
         }

@@ -18,7 +18,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, QueueSelector};
 
 use super::stream::Stream;
-use super::{Health, Lost, Waits, Watched};
+use super::{Health, Lost, PollSet, Watched};
 use crate::sys::RawMode;
 
 pub struct Pty {
@@ -130,7 +130,7 @@ impl Pty {
         Ok(())
     }
 
-    pub fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    pub fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         self.stream.waits(wants_input, waits);
         waits.add(&self.doorbell, true, false);
     }

@@ -5,16 +5,16 @@ use std::os::fd::OwnedFd;
 use flatbridge_models::Frame;
 use rustix::io::{Errno, read, write};
 
-use super::{Lost, Waits, Watched};
+use super::{Lost, PollSet, Watched};
 
 /// A frame with every byte escaped.
-const LONGEST_MESSAGE: usize = 2 * Frame::CAPACITY + 2;
+const MAX_MESSAGE_LEN: usize = 2 * Frame::CAPACITY + 2;
 
 /// It holds back no more than the rest of one message. Anything further would be stale by the time that it
 /// was read, and would outlive the reader's own flush.
 pub struct Stream {
     pub fd: Watched<OwnedFd>,
-    backlog: heapless::Vec<u8, LONGEST_MESSAGE>,
+    backlog: heapless::Vec<u8, MAX_MESSAGE_LEN>,
     is_terminal: bool,
     /// Whether the last read filled its buffer. On a terminal, nothing announces what it left behind.
     may_have_more: bool,
@@ -38,7 +38,7 @@ impl Stream {
         Self { is_terminal: true, ..Self::new(fd) }
     }
 
-    pub fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    pub fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         match self.is_terminal {
             true => waits.add_terminal(&self.fd, wants_input, self.has_backlog(), self.may_have_more),
             false => waits.add(&self.fd, wants_input, self.has_backlog()),

@@ -5,7 +5,7 @@ use std::io;
 use rppal::pwm::Pwm;
 
 /// Slower than this, the line rests low.
-const SLOWEST: f64 = 1.0;
+const MIN_FREQUENCY: f64 = 1.0;
 /// Each change disturbs one pulse, so smaller ones than this share are not made.
 const RESOLUTION: f64 = 0.002;
 
@@ -26,7 +26,7 @@ impl Tachometer {
     }
 
     pub fn show(&mut self, hertz: f64) -> io::Result<()> {
-        let hertz = if hertz < SLOWEST { 0.0 } else { hertz };
+        let hertz = if hertz < MIN_FREQUENCY { 0.0 } else { hertz };
         if (hertz - self.hertz).abs() <= RESOLUTION * self.hertz {
             return Ok(());
         }

@@ -9,12 +9,12 @@ use rustix::termios::{self, QueueSelector};
 use tokio_serial::{SerialPortBuilder, StopBits};
 
 use super::stream::Stream;
-use super::{Driver, Health, Inbox, Lost, Pty, READ_BUDGET, Waits};
+use super::{Driver, Health, Inbox, Lost, PollSet, Pty, READ_BUDGET};
 use crate::sys;
 
 const COUNTER_INTERVAL: Duration = Duration::from_millis(250);
 /// How long after its wire time an echo may come: an adapter's latency timer, and then some.
-const ECHO_PATIENCE: Duration = Duration::from_millis(500);
+const ECHO_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub fn serial_builder(device: &str, bus: &Bus) -> SerialPortBuilder {
     let parity = match bus.parity {
@@ -43,7 +43,7 @@ impl Driver for VirtualUart {
         Some(&mut self.0)
     }
 
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         self.0.waits(wants_input, waits);
     }
 
@@ -83,7 +83,7 @@ impl RealUart {
 }
 
 impl Driver for RealUart {
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         self.stream.waits(wants_input, waits);
     }
 
@@ -135,7 +135,7 @@ struct Echo {
 
 impl Echo {
     fn expect(&mut self, bytes: &[u8], now: Time, wire_time: Duration) {
-        if now > self.sent_by + ECHO_PATIENCE {
+        if now > self.sent_by + ECHO_TIMEOUT {
             self.expected.clear();
         }
         bytes.iter().for_each(|&byte| self.expected.push_back(byte).unwrap_or_default());
@@ -145,7 +145,7 @@ impl Echo {
     /// Anything but the expected byte means that someone talked over us, or that the echo never came.
     fn explains(&mut self, byte: u8, now: Time, health: &mut Health) -> bool {
         let Some(expected) = self.expected.pop_front() else { return false };
-        let is_echo = expected == byte && now <= self.sent_by + ECHO_PATIENCE;
+        let is_echo = expected == byte && now <= self.sent_by + ECHO_TIMEOUT;
         if !is_echo {
             self.expected.clear();
             health.errors += 1;

@@ -1,6 +1,6 @@
 //! The wait-free rings between the real-time thread and the control thread.
 //!
-//! Each request gets one answer, in order. The control side keeps at most [`MOST_IN_FLIGHT`] open and [`MOST_PROBES`]
+//! Each request gets one answer, in order. The control side keeps at most [`MAX_IN_FLIGHT`] open and [`MAX_PROBES`]
 //! out, and a port is lost only once before it is attached again, so only the rings of traffic and happenings can overflow.
 
 use std::io;
@@ -12,19 +12,21 @@ use flatbridge_models::{CanFrame, Damage, Direction, Frame, Time, Wire};
 use rtrb::{Consumer, Producer, RingBuffer};
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::{Alarm, MOST_PORTS, Motion, Probe, Speed, TimeOrder, Timing};
-use crate::engine::{Capture, Engine, Happening, Layout, Member, Order, Outcome, Seen, ShadowReport, View};
+use super::{LoopEvent, MAX_PORTS, PaceStatus, Probe, Speed, TimeCommand, Timing};
+use crate::engine::{
+    Command, CommandResult, Endpoint, Engine, Event, Layout, Monitored, ShadowReport, SnapshotBuffer, View,
+};
 use crate::memory_files::Page;
 use crate::ports::{Driver, Health, Lost, Watched};
 
-pub const MOST_IN_FLIGHT: usize = 32;
-pub const MOST_PROBES: usize = 128;
-const HAPPENING_SLOTS: usize = 1024;
+pub const MAX_IN_FLIGHT: usize = 32;
+pub const MAX_PROBES: usize = 128;
+const EVENT_SLOTS: usize = 1024;
 const TRAFFIC_SLOTS: usize = 1024;
 
 pub enum Request {
-    Order(Order),
-    Time(TimeOrder),
+    Command(Command),
+    Time(TimeCommand),
     Observe(Box<Observation>),
     /// Swaps the loop's timing figures for these empty ones.
     TradeTiming(Box<Timing>),
@@ -34,7 +36,7 @@ pub enum Request {
     /// Fills this in with a unit's report.
     Shadow(usize, Box<ShadowReport>),
     /// Does a part of a capture.
-    Capture(Box<Capture>),
+    Capture(Box<SnapshotBuffer>),
     /// Goes on with this engine, and marks the tape with that serial.
     Restore(Box<Engine>, u64),
     /// If the probe drives the bench: whether as fast as it can.
@@ -45,33 +47,33 @@ pub enum Request {
     Recall(u32),
 }
 
-pub enum Answer {
+pub enum Response {
     Done,
     Pages(Vec<Page>),
-    Obeyed(Outcome),
+    Executed(CommandResult),
     Observed(Box<Observation>),
     Timing(Box<Timing>),
     Shadow(Box<ShadowReport>),
-    Captured { capture: Box<Capture>, is_done: bool },
+    Captured { capture: Box<SnapshotBuffer>, is_done: bool },
     Replaced(Box<Engine>),
 }
 
-pub enum Notice {
-    Answer(Answer),
+pub enum Notification {
+    Response(Response),
     PortLost { port: usize, cause: Lost, driver: Box<dyn Driver> },
     Decided(Box<Probe>),
 }
 
 /// What goes into the journal.
 #[derive(Clone, Debug)]
-pub enum News {
-    Engine(Happening),
-    Loop(Alarm),
+pub enum BenchEvent {
+    Engine(Event),
+    Loop(LoopEvent),
 }
 
 pub struct Observation {
     pub view: View,
-    pub motion: Motion,
+    pub motion: PaceStatus,
     pub health: Vec<Health>,
     /// Calls to the heap by the real-time thread since it began to tick.
     pub heap_calls: u64,
@@ -81,7 +83,7 @@ impl Observation {
     pub fn new(layout: &Layout) -> Box<Self> {
         Box::new(Self {
             view: View::new(layout),
-            motion: Motion {
+            motion: PaceStatus {
                 speed: Speed::REAL_TIME,
                 is_paused: false,
                 is_stepping: false,
@@ -106,19 +108,19 @@ pub struct Traffic {
 pub enum Content {
     Bytes { bytes: Frame, is_foreign: bool },
     Can { frame: CanFrame, is_foreign: bool },
-    Frame { channel: usize, member: Option<Member>, bytes: Frame, damage: Option<Damage> },
+    Frame { channel: usize, endpoint: Option<Endpoint>, bytes: Frame, damage: Option<Damage> },
 }
 
-impl From<Seen<'_>> for Content {
-    fn from(seen: Seen) -> Self {
-        let is_foreign = matches!(seen, Seen::Foreign(_));
+impl From<Monitored<'_>> for Content {
+    fn from(seen: Monitored) -> Self {
+        let is_foreign = matches!(seen, Monitored::Foreign(_));
         match seen {
-            Seen::Wire(wire) | Seen::Foreign(wire) => match wire {
+            Monitored::Wire(wire) | Monitored::Foreign(wire) => match wire {
                 Wire::Bytes(bytes) => Self::Bytes { bytes: bytes.into(), is_foreign },
                 Wire::Can(frame) => Self::Can { frame: frame.clone(), is_foreign },
             },
-            Seen::Frame { channel, member, bytes, damage } => {
-                Self::Frame { channel, member, bytes: bytes.into(), damage }
+            Monitored::Frame { channel, endpoint, bytes, damage } => {
+                Self::Frame { channel, endpoint, bytes: bytes.into(), damage }
             }
         }
     }
@@ -126,7 +128,7 @@ impl From<Seen<'_>> for Content {
 
 /// How many monitors want a port's traffic.
 #[derive(Default)]
-pub struct Taps {
+pub struct MonitorCounts {
     pub decoded: AtomicU32,
     pub raw: AtomicU32,
 }
@@ -135,27 +137,27 @@ pub struct Shared {
     pub stop: AtomicBool,
     /// Bench time at the end of the latest pass.
     pub now: AtomicU64,
-    pub taps: [Taps; MOST_PORTS],
+    pub taps: [MonitorCounts; MAX_PORTS],
     /// Traffic that found its ring full.
     pub lost_traffic: AtomicU64,
-    pub lost_happenings: AtomicU64,
-    pub engine_bell: Bell,
-    pub control_bell: Bell,
+    pub lost_events: AtomicU64,
+    pub engine_waker: Waker,
+    pub control_waker: Waker,
 }
 
 /// Wakes the other thread.
-pub struct Bell(pub Watched<OwnedFd>);
+pub struct Waker(pub Watched<OwnedFd>);
 
-impl Bell {
+impl Waker {
     pub fn new() -> io::Result<Self> {
         Ok(Self(Watched::new(eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?)))
     }
 
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         rustix::io::write(&self.0, &1u64.to_ne_bytes()).ok();
     }
 
-    pub fn silence(&self) {
+    pub fn clear(&self) {
         rustix::io::read(&self.0, &mut [0; 8]).ok();
     }
 }
@@ -163,17 +165,17 @@ impl Bell {
 pub struct ControlEnd {
     pub shared: Arc<Shared>,
     pub requests: Producer<Request>,
-    pub notices: Consumer<Notice>,
+    pub notices: Consumer<Notification>,
     pub traffic: Consumer<Traffic>,
-    pub happenings: Consumer<(Time, News)>,
+    pub events: Consumer<(Time, BenchEvent)>,
 }
 
 pub struct EngineEnd {
     pub shared: Arc<Shared>,
     requests: Consumer<Request>,
-    notices: Producer<Notice>,
+    notices: Producer<Notification>,
     traffic: Producer<Traffic>,
-    happenings: Producer<(Time, News)>,
+    events: Producer<(Time, BenchEvent)>,
     has_news: bool,
 }
 
@@ -181,30 +183,30 @@ pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
     let shared = Arc::new(Shared {
         stop: AtomicBool::new(false),
         now: AtomicU64::new(0),
-        taps: std::array::from_fn(|_| Taps::default()),
+        taps: std::array::from_fn(|_| MonitorCounts::default()),
         lost_traffic: AtomicU64::new(0),
-        lost_happenings: AtomicU64::new(0),
-        engine_bell: Bell::new()?,
-        control_bell: Bell::new()?,
+        lost_events: AtomicU64::new(0),
+        engine_waker: Waker::new()?,
+        control_waker: Waker::new()?,
     });
-    let requests = RingBuffer::new(MOST_IN_FLIGHT);
-    let notices = RingBuffer::new(MOST_IN_FLIGHT + MOST_PORTS + MOST_PROBES);
+    let requests = RingBuffer::new(MAX_IN_FLIGHT);
+    let notices = RingBuffer::new(MAX_IN_FLIGHT + MAX_PORTS + MAX_PROBES);
     let traffic = RingBuffer::new(TRAFFIC_SLOTS);
-    let happenings = RingBuffer::new(HAPPENING_SLOTS);
+    let events = RingBuffer::new(EVENT_SLOTS);
     Ok((
         ControlEnd {
             shared: shared.clone(),
             requests: requests.0,
             notices: notices.1,
             traffic: traffic.1,
-            happenings: happenings.1,
+            events: events.1,
         },
         EngineEnd {
             shared,
             requests: requests.1,
             notices: notices.0,
             traffic: traffic.0,
-            happenings: happenings.0,
+            events: events.0,
             has_news: false,
         },
     ))
@@ -219,22 +221,22 @@ impl EngineEnd {
         self.requests.pop().ok()
     }
 
-    pub fn notify(&mut self, notice: Notice) {
+    pub fn notify(&mut self, notice: Notification) {
         self.notices.push(notice).ok();
         self.has_news = true;
     }
 
-    pub fn announce(&mut self, time: Time, news: News) {
-        if self.happenings.push((time, news)).is_err() {
-            self.shared.lost_happenings.fetch_add(1, Ordering::Relaxed);
+    pub fn announce(&mut self, time: Time, news: BenchEvent) {
+        if self.events.push((time, news)).is_err() {
+            self.shared.lost_events.fetch_add(1, Ordering::Relaxed);
         }
         self.has_news = true;
     }
 
     /// Copies traffic out, if anyone is watching.
-    pub fn tap(&mut self, time: Time, port: usize, direction: Direction, seen: Seen) {
+    pub fn tap(&mut self, time: Time, port: usize, direction: Direction, seen: Monitored) {
         let taps = &self.shared.taps[port];
-        let watchers = if matches!(seen, Seen::Wire(_)) { &taps.raw } else { &taps.decoded };
+        let watchers = if matches!(seen, Monitored::Wire(_)) { &taps.raw } else { &taps.decoded };
         if watchers.load(Ordering::Relaxed) == 0 {
             return;
         }
@@ -245,9 +247,9 @@ impl EngineEnd {
     }
 
     /// One system call at the end of a pass, however much there was to tell.
-    pub fn ring_if_needed(&mut self) {
+    pub fn wake_if_needed(&mut self) {
         if std::mem::take(&mut self.has_news) {
-            self.shared.control_bell.ring();
+            self.shared.control_waker.wake();
         }
     }
 }

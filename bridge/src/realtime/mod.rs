@@ -5,11 +5,11 @@
 
 mod grants;
 pub mod link;
-mod outlet;
+mod lockstep_server;
+mod outputs;
 mod pace;
 pub mod probe;
 mod requests;
-mod seat;
 mod stepped;
 #[cfg(test)]
 mod tests;
@@ -22,25 +22,25 @@ use std::time::Duration;
 use flatbridge_models::{BusKind, Time};
 
 pub use grants::{Grants, Scheduling};
-use link::{EngineEnd, News, Notice};
-use outlet::{Outlet, Served};
-pub use pace::{Motion, Pace, Speed, TimeOrder};
-use probe::{Fate, Probe};
-pub use seat::{Departure, Seat};
+use link::{BenchEvent, EngineEnd, Notification};
+pub use lockstep_server::{Disconnect, LockstepServer};
+use outputs::{Outputs, PortUnits};
+pub use pace::{Pace, PaceStatus, Speed, TimeCommand};
+use probe::{Probe, ProbeVerdict};
 pub use stepped::{Lockstep, Partner, WhenLost};
 pub use timing::{Clock, Timing, monotonic};
 
-use crate::engine::{Engine, HostPhase, Order, WhenQuiet};
+use crate::engine::{Command, Engine, HostPhase, WhenQuiet};
 use crate::mirror::{Mirror, Rejection};
-use crate::ports::{Driver, Inbox, Owners, Waits};
+use crate::ports::{Driver, Inbox, Owners, PollSet};
 use crate::record::Tape;
 use crate::sys;
 
-pub const MOST_PORTS: usize = 64;
+pub const MAX_PORTS: usize = 64;
 /// Who else may be ready. The ports have the numbers below these.
-const BELL: usize = MOST_PORTS;
-const MIRROR: usize = BELL + 1;
-const SEAT: usize = BELL + 2;
+const WAKER: usize = MAX_PORTS;
+const MIRROR: usize = WAKER + 1;
+const LOCKSTEP: usize = WAKER + 2;
 /// While it catches up, the loop looks at its ports and requests after this many events.
 const EVENTS_PER_PASS: usize = 256;
 const REQUESTS_PER_PASS: usize = 2;
@@ -67,31 +67,31 @@ impl Overrun {
 
 /// Why the loop ended.
 #[derive(Clone, Copy, Debug)]
-pub enum End {
+pub enum StopReason {
     Asked,
     TimeUp,
     Overrun { at: Time, lateness: Duration },
     HostQuiet { at: Time },
-    Lost { at: Time, who: Partner, how: Departure },
+    Lost { at: Time, who: Partner, how: Disconnect },
 }
 
 /// Something that the loop noticed outside the engine.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Alarm {
+pub enum LoopEvent {
     Joined,
-    Departed(Partner, Departure),
+    Departed(Partner, Disconnect),
     HostRejected(Rejection),
 }
 
 /// What bench time goes by. The default is the wall clock alone, for ever.
 #[derive(Default)]
-pub struct Plan {
+pub struct LoopConfig {
     pub overrun: Overrun,
     pub until: Option<Time>,
     pub pace: Pace,
     pub lockstep: Option<Lockstep>,
     pub mirror: Option<Mirror>,
-    pub seat: Option<Seat>,
+    pub lockstep_server: Option<LockstepServer>,
 }
 
 /// What a wait found.
@@ -104,15 +104,15 @@ impl Ready {
     }
 
     fn has_any_port(self) -> bool {
-        self.0.trailing_zeros() < MOST_PORTS as u32
+        self.0.trailing_zeros() < MAX_PORTS as u32
     }
 }
 
 pub struct Loop {
     engine: Engine,
-    outlet: Outlet,
+    outputs: Outputs,
     inbox: Box<Inbox>,
-    plan: Plan,
+    plan: LoopConfig,
     priority: Option<u8>,
     /// How long the next wait may be, unless it goes by the wall clock.
     sleep: Option<Duration>,
@@ -128,13 +128,13 @@ impl Loop {
         engine: Engine,
         drivers: Vec<Box<dyn Driver>>,
         link: EngineEnd,
-        plan: Plan,
+        plan: LoopConfig,
     ) -> io::Result<Self> {
-        let (mut outlet, inbox) = (Outlet::new(drivers.len(), Waits::new()?, link), Box::default());
-        drivers.into_iter().enumerate().for_each(|(port, driver)| outlet.attach(port, driver));
+        let (mut outputs, inbox) = (Outputs::new(drivers.len(), PollSet::new()?, link), Box::default());
+        drivers.into_iter().enumerate().for_each(|(port, driver)| outputs.attach(port, driver));
         Ok(Self {
             engine,
-            outlet,
+            outputs,
             inbox,
             plan,
             priority: None,
@@ -146,13 +146,13 @@ impl Loop {
     }
 
     pub fn record_on(&mut self, tape: Tape) {
-        self.outlet.tape = Some(tape);
+        self.outputs.tape = Some(tape);
     }
 
     /// `priority` is what this thread was granted.
-    pub fn run(&mut self, priority: Option<u8>) -> End {
+    pub fn run(&mut self, priority: Option<u8>) -> StopReason {
         (self.priority, self.heap_calls_at_start) = (priority, sys::heap_calls());
-        self.outlet.clock = Clock::start(self.engine.now());
+        self.outputs.clock = Clock::start(self.engine.now());
         self.plan.pace.anchor_at(self.engine.now());
         self.follow_pace();
         loop {
@@ -166,7 +166,7 @@ impl Loop {
 
     /// One pass, with no sleep before it.
     #[cfg(feature = "fuzzing")]
-    pub fn pass_at_once(&mut self) -> Result<(), End> {
+    pub fn pass_at_once(&mut self) -> Result<(), StopReason> {
         self.sleep = Some(Duration::ZERO);
         let ready = self.wait();
         self.pass(ready)
@@ -178,24 +178,24 @@ impl Loop {
 
     /// The figures that nobody has fetched.
     pub fn into_timing(self) -> Box<Timing> {
-        self.outlet.timing
+        self.outputs.timing
     }
 
     /// Runs `on_release` for these units, one after another since they may share a bus. Each soon answers or is
     /// given up on, so this goes by the wall clock whatever the pace was.
     pub fn release(&mut self, is_chosen: impl Fn(&Engine, usize) -> bool) {
-        self.plan = Plan::default();
+        self.plan = LoopConfig::default();
         self.follow_pace();
         for unit in 0..self.engine.layout().units.len() {
             if is_chosen(&self.engine, unit) {
-                self.engine.obey(Order::Release { unit }, &mut self.outlet).ok();
+                self.engine.execute(Command::Release { unit }, &mut self.outputs).ok();
                 while self.engine.is_commanding(unit) {
                     let ready = self.wait();
                     self.pass(ready).ok();
                 }
             }
         }
-        self.outlet.link.ring_if_needed();
+        self.outputs.link.wake_if_needed();
     }
 
     /// Goes by the wall clock, or stops doing so. A loop that may never sleep must not keep its priority.
@@ -205,45 +205,53 @@ impl Loop {
             std::mem::replace(&mut self.sleep, (!is_real_time).then_some(Duration::ZERO)).is_none();
         if is_real_time != was_real_time {
             self.priority.map(|priority| sys::set_fifo_priority(if is_real_time { priority } else { 0 }));
-            (self.outlet.clock, self.ticks_due) = (Clock::start(self.engine.now()), 0);
+            (self.outputs.clock, self.ticks_due) = (Clock::start(self.engine.now()), 0);
         }
     }
 
     /// The times at which a driver or a partner is to be attended to.
     fn outside_deadlines(&self) -> impl Iterator<Item = Time> {
-        let partners = self.plan.mirror.iter().map(Mirror::due).chain(self.plan.seat.iter().map(Seat::due));
-        (0..self.outlet.ports.len())
-            .filter_map(|port| self.outlet.deadline(port))
+        let partners = self
+            .plan
+            .mirror
+            .iter()
+            .map(Mirror::due)
+            .chain(self.plan.lockstep_server.iter().map(LockstepServer::due));
+        (0..self.outputs.ports.len())
+            .filter_map(|port| self.outputs.deadline(port))
             .chain(partners)
             .chain(self.plan.until)
     }
 
     /// Sleeps until a port, a partner or a request is ready, or a deadline comes.
     fn wait(&mut self) -> Ready {
-        let Outlet { waits, ports, link, .. } = &mut self.outlet;
+        let Outputs { waits, ports, link, .. } = &mut self.outputs;
         waits.is_thorough = self.sleep.is_some();
-        waits.of(BELL).add(&link.shared.engine_bell.0, true, false);
+        waits.of(WAKER).add(&link.shared.engine_waker.0, true, false);
         self.plan.mirror.iter().for_each(|mirror| mirror.waits(waits.of(MIRROR)));
-        self.plan.seat.iter().for_each(|seat| seat.waits(waits.of(SEAT)));
+        self.plan
+            .lockstep_server
+            .iter()
+            .for_each(|lockstep_server| lockstep_server.waits(waits.of(LOCKSTEP)));
         for (port, slot) in ports.iter().enumerate() {
             slot.driver.iter().for_each(|driver| driver.waits(self.engine.wants_input(port), waits.of(port)));
         }
         let deadline = match self.sleep {
-            _ if self.outlet.link.has_requests() || self.is_capturing => Time::ZERO,
+            _ if self.outputs.link.has_requests() || self.is_capturing => Time::ZERO,
             Some(sleep) => monotonic() + sleep,
             None => {
                 let next = self.outside_deadlines().fold(self.engine.next_deadline(), Time::min);
-                self.outlet.clock.monotonic_at(next)
+                self.outputs.clock.monotonic_at(next)
             }
         };
-        let ready = Ready(self.outlet.waits.sleep_until(deadline));
-        if ready.has(BELL) {
-            self.outlet.link.shared.engine_bell.silence();
+        let ready = Ready(self.outputs.waits.sleep_until(deadline));
+        if ready.has(WAKER) {
+            self.outputs.link.shared.engine_waker.clear();
         }
         ready
     }
 
-    fn pass(&mut self, ready: Ready) -> Result<(), End> {
+    fn pass(&mut self, ready: Ready) -> Result<(), StopReason> {
         let ticks_before = self.engine.ticks();
         let woke = if self.sleep.is_some() {
             self.sleep = Some(self.step(ready)?);
@@ -254,44 +262,44 @@ impl Loop {
         let has_ticked = self.engine.ticks() > ticks_before;
         self.settle_probes();
         for _ in 0..REQUESTS_PER_PASS {
-            let Some(request) = self.outlet.link.next_request() else { break };
+            let Some(request) = self.outputs.link.next_request() else { break };
             let answer = self.serve(request);
             self.settle_probes();
-            self.outlet.link.notify(Notice::Answer(answer));
+            self.outputs.link.notify(Notification::Response(answer));
             // The request may have made work that the sleep did not allow for.
             self.sleep = self.sleep.and(Some(Duration::ZERO));
         }
-        self.is_capturing = self.outlet.tape.as_mut().is_some_and(|tape| tape.sink.attend(&mut self.engine));
+        self.is_capturing = self.outputs.tape.as_mut().is_some_and(|tape| tape.sink.attend(&mut self.engine));
         let now = self.engine.now();
-        self.outlet.link.shared.now.store(now.0, Ordering::Relaxed);
-        self.outlet.link.ring_if_needed();
+        self.outputs.link.shared.now.store(now.0, Ordering::Relaxed);
+        self.outputs.link.wake_if_needed();
 
         if let Some(woke) = woke.filter(|_| has_ticked) {
-            self.outlet.timing.record_cycle(monotonic() - woke);
+            self.outputs.timing.record_cycle(monotonic() - woke);
         }
-        if self.outlet.link.shared.stop.load(Ordering::Acquire) {
-            Err(End::Asked)
+        if self.outputs.link.shared.stop.load(Ordering::Acquire) {
+            Err(StopReason::Asked)
         } else if self.engine.host_phase() == HostPhase::Quiet && self.when_quiet() == Some(WhenQuiet::Stop) {
-            Err(End::HostQuiet { at: now })
+            Err(StopReason::HostQuiet { at: now })
         } else if self.plan.until.is_some_and(|until| now >= until && self.engine.next_deadline() > until) {
-            Err(End::TimeUp)
+            Err(StopReason::TimeUp)
         } else {
             Ok(())
         }
     }
 
     /// A pass by the wall clock. Returns the monotonic time at which it began.
-    fn keep_time(&mut self, ready: Ready) -> Result<Time, End> {
+    fn keep_time(&mut self, ready: Ready) -> Result<Time, StopReason> {
         let woke = self.judge_lateness()?;
         let target = self.plan.until.map_or(woke, |until| woke.min(until));
-        let ports = 0..self.outlet.ports.len();
+        let ports = 0..self.outputs.ports.len();
         // Edges carry their own times, so they go into the queue before the engine passes those.
         for port in ports.clone() {
             if self.kind_of(port) == BusKind::Gpio {
                 self.attend(port, ready.has(port), woke);
             }
         }
-        self.engine.catch_up(target, EVENTS_PER_PASS, &mut self.outlet);
+        self.engine.catch_up(target, EVENTS_PER_PASS, &mut self.outputs);
         for port in ports {
             if self.kind_of(port) != BusKind::Gpio {
                 self.attend(port, ready.has(port), woke);
@@ -299,13 +307,13 @@ impl Loop {
         }
         self.hear_host(ready);
         self.plan.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
-        Ok(self.outlet.clock.monotonic_at(woke))
+        Ok(self.outputs.clock.monotonic_at(woke))
     }
 
     fn hear_host(&mut self, ready: Ready) {
         let mirror = self.plan.mirror.as_mut().filter(|_| ready.has(MIRROR));
-        if let Some(alarm) = mirror.and_then(|mirror| mirror.receive(&mut self.engine, &mut self.outlet)) {
-            self.raise(alarm);
+        if let Some(event) = mirror.and_then(|mirror| mirror.receive(&mut self.engine, &mut self.outputs)) {
+            self.raise(event);
         }
     }
 
@@ -313,8 +321,8 @@ impl Loop {
         self.engine.layout().host.as_ref().map(|host| host.policy.when_quiet)
     }
 
-    fn raise(&mut self, alarm: Alarm) {
-        self.outlet.link.announce(self.engine.now(), News::Loop(alarm));
+    fn raise(&mut self, event: LoopEvent) {
+        self.outputs.link.announce(self.engine.now(), BenchEvent::Loop(event));
     }
 
     fn kind_of(&self, port: usize) -> BusKind {
@@ -322,72 +330,72 @@ impl Loop {
     }
 
     fn attend(&mut self, port: usize, is_ready: bool, now: Time) {
-        if is_ready || self.outlet.deadline(port).is_some_and(|deadline| deadline <= now) {
+        if is_ready || self.outputs.deadline(port).is_some_and(|deadline| deadline <= now) {
             self.read(port, now);
         }
         if self.kind_of(port).is_clocked() {
             let engine = &mut self.engine;
-            self.outlet.call(port, |driver, health, outlet| {
-                let now = now + outlet.rewound;
-                driver.serve(&mut Served { engine, outlet, port }, now, health)
+            self.outputs.call(port, |driver, health, outputs| {
+                let now = now + outputs.rewound;
+                driver.serve(&mut PortUnits { engine, outputs, port }, now, health)
             });
-            if self.outlet.ports[port].health.is_lost {
-                self.engine.report_armed(port, false, &mut self.outlet);
+            if self.outputs.ports[port].health.is_lost {
+                self.engine.report_armed(port, false, &mut self.outputs);
             }
         }
-        let slot = &mut self.outlet.ports[port];
+        let slot = &mut self.outputs.ports[port];
         let condition = (slot.health.state, slot.health.errors);
         if slot.reported.replace(condition) != Some(condition) {
-            self.engine.report_condition(port, condition.0, condition.1, &mut self.outlet);
+            self.engine.report_condition(port, condition.0, condition.1, &mut self.outputs);
         }
     }
 
     fn read(&mut self, port: usize, now: Time) {
-        let Self { engine, outlet, inbox, .. } = self;
-        if let (true, Some(drive)) = (std::mem::take(&mut outlet.ports[port].is_new), engine.driven(port)) {
-            outlet.call(port, |driver, health, _| driver.drive(drive, engine.now(), health));
+        let Self { engine, outputs, inbox, .. } = self;
+        if let (true, Some(drive)) = (std::mem::take(&mut outputs.ports[port].is_new), engine.driven(port)) {
+            outputs.call(port, |driver, health, _| driver.drive(drive, engine.now(), health));
         }
         let (departures, room) =
-            (outlet.ports[port].health.departures, engine.wants_input(port).then_some(&mut **inbox));
-        outlet.call(port, |driver, health, outlet| driver.service(room, now + outlet.rewound, health));
+            (outputs.ports[port].health.departures, engine.wants_input(port).then_some(&mut **inbox));
+        outputs.call(port, |driver, health, outputs| driver.service(room, now + outputs.rewound, health));
 
-        let health = outlet.ports[port].health;
+        let health = outputs.ports[port].health;
         if health.departures != departures {
-            engine.hang_up(port, outlet);
+            engine.hang_up(port, outputs);
         }
         let is_from_departed_client = inbox.has_traffic() && health.clients == Some(0);
-        inbox.drain(|wire| engine.receive(port, wire, outlet));
+        inbox.drain(|wire| engine.receive(port, wire, outputs));
         if is_from_departed_client {
-            engine.hang_up(port, outlet);
+            engine.hang_up(port, outputs);
         }
         for edge in inbox.edges.drain(..) {
             engine.receive_edge(
                 port,
                 edge.is_active,
-                edge.stamp.map_or(now, |stamp| outlet.clock.at(stamp)),
-                outlet,
+                edge.stamp.map_or(now, |stamp| outputs.clock.at(stamp)),
+                outputs,
             );
         }
     }
 
     /// Reads the clock for this pass, once, and applies the overrun policy to it.
-    fn judge_lateness(&mut self) -> Result<Time, End> {
-        let (now, next_tick, done) = (self.outlet.clock.now(), self.engine.next_tick(), self.engine.ticks());
+    fn judge_lateness(&mut self) -> Result<Time, StopReason> {
+        let (now, next_tick, done) = (self.outputs.clock.now(), self.engine.next_tick(), self.engine.ticks());
         if now < next_tick {
             return Ok(now);
         }
         let (tick, lateness) = (self.engine.layout().tick, now - next_tick);
         let missed = tick.cycles_in(lateness);
         if done >= self.ticks_due {
-            self.outlet.timing.record_lateness(lateness);
+            self.outputs.timing.record_lateness(lateness);
         }
-        self.outlet.timing.overruns +=
+        self.outputs.timing.overruns +=
             (done + missed).saturating_sub(done.max(self.ticks_due.saturating_sub(1)));
         self.ticks_due = done + 1 + missed;
         match self.plan.overrun {
-            Overrun::Stop if missed > 0 => return Err(End::Overrun { at: next_tick, lateness }),
+            Overrun::Stop if missed > 0 => return Err(StopReason::Overrun { at: next_tick, lateness }),
             Overrun::Skip => {
-                self.outlet.clock.slip(tick.times(missed));
+                self.outputs.clock.slip(tick.times(missed));
                 self.ticks_due = done + 1;
                 return Ok(Time::ZERO + (now - (Time::ZERO + tick.times(missed))));
             }

@@ -7,9 +7,9 @@ use flatbridge_models::Time;
 use super::Partner;
 
 /// Wall time that was lost, to a slow machine or a slow partner, is made up only to this much.
-const MOST_DEBT: Duration = Duration::from_millis(100);
+const MAX_DEBT: Duration = Duration::from_millis(100);
 /// At high speeds, work is done in batches about this far apart.
-const SHORTEST_SLEEP: Duration = Duration::from_micros(200);
+const MIN_SLEEP: Duration = Duration::from_micros(200);
 pub const NEVER: Time = Time(u64::MAX);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +32,7 @@ impl Speed {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TimeOrder {
+pub enum TimeCommand {
     Pause,
     Resume,
     /// With `is_hurried`, as fast as it can go and not at the set speed.
@@ -45,7 +45,7 @@ pub enum TimeOrder {
 
 /// What users are told of the pace.
 #[derive(Clone, Copy, Debug)]
-pub struct Motion {
+pub struct PaceStatus {
     pub speed: Speed,
     pub is_paused: bool,
     pub is_stepping: bool,
@@ -53,7 +53,7 @@ pub struct Motion {
     pub waiting_for: Option<Partner>,
 }
 
-impl Motion {
+impl PaceStatus {
     pub fn is_standing(&self) -> bool {
         self.is_paused || self.waiting_for.is_some()
     }
@@ -84,14 +84,14 @@ impl Pace {
     }
 
     /// `after_ticks` gives the time at which so many more ticks have run.
-    pub fn obey(&mut self, order: TimeOrder, now: Time, after_ticks: impl FnOnce(u64) -> Time) {
-        match order {
-            TimeOrder::Pause => (self.stop_at, self.is_hurried) = (Some(now), false),
-            TimeOrder::Resume => (self.stop_at, self.is_hurried) = (None, false),
-            TimeOrder::Step { ticks, is_hurried } => {
+    pub fn execute(&mut self, command: TimeCommand, now: Time, after_ticks: impl FnOnce(u64) -> Time) {
+        match command {
+            TimeCommand::Pause => (self.stop_at, self.is_hurried) = (Some(now), false),
+            TimeCommand::Resume => (self.stop_at, self.is_hurried) = (None, false),
+            TimeCommand::Step { ticks, is_hurried } => {
                 (self.stop_at, self.is_hurried) = (Some(after_ticks(ticks)), is_hurried)
             }
-            TimeOrder::Speed(speed) => self.speed = speed,
+            TimeCommand::Speed(speed) => self.speed = speed,
         }
         self.anchor_at(now);
     }
@@ -120,7 +120,7 @@ impl Pace {
     /// How far the wall clock lets the bench go, whose next work is at `next`.
     pub fn allowance(&mut self, next: Time) -> Time {
         let Some(factor) = self.factor() else { return NEVER };
-        let most = next + MOST_DEBT.mul_f64(factor);
+        let most = next + MAX_DEBT.mul_f64(factor);
         if self.reached(factor) > most {
             self.anchor_at(most);
         }
@@ -131,7 +131,7 @@ impl Pace {
     pub fn sleep_before(&self, time: Time) -> Duration {
         match self.factor().map(|factor| (time - self.reached(factor)).div_f64(factor)) {
             None | Some(Duration::ZERO) => Duration::ZERO,
-            Some(span) => span.max(SHORTEST_SLEEP),
+            Some(span) => span.max(MIN_SLEEP),
         }
     }
 }

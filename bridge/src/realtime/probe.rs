@@ -8,17 +8,17 @@ use std::sync::Arc;
 use flatbridge_models::{Direction, Field, Fields, Protocol, SignalId, Signals, Time, Value};
 
 use super::link::{Content, Traffic};
-use crate::engine::{Layout, Pattern, Seen};
+use crate::engine::{Layout, Monitored, Pattern};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Aim {
+pub enum CheckKind {
     Wait,
     Expect,
     Always,
     Never,
 }
 
-impl Aim {
+impl CheckKind {
     pub const NAMED: [(&str, Self); 4] =
         [("wait", Self::Wait), ("expect", Self::Expect), ("always", Self::Always), ("never", Self::Never)];
 
@@ -115,7 +115,7 @@ pub enum Test {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum ProbeVerdict {
     Met,
     Failed,
     /// Another probe, one that stands until it is recalled, has failed.
@@ -126,7 +126,7 @@ pub enum Fate {
 /// What a probe has seen.
 #[derive(Default)]
 pub struct Evidence {
-    pub fate: Option<(Fate, Time)>,
+    pub fate: Option<(ProbeVerdict, Time)>,
     /// The clause and the comparison that decided, and the value that it had.
     pub reading: Option<(usize, usize, f64)>,
     /// The latest frame that came near to what it looks for.
@@ -142,7 +142,7 @@ pub struct Evidence {
 pub struct Probe {
     pub id: u32,
     pub layout: Arc<Layout>,
-    pub aim: Aim,
+    pub aim: CheckKind,
     pub test: Test,
     /// In ticks. Without one it stands until it is recalled.
     pub span: Option<u64>,
@@ -154,7 +154,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn decide(&mut self, fate: Fate, time: Time) {
+    pub fn decide(&mut self, fate: ProbeVerdict, time: Time) {
         self.evidence.fate.get_or_insert((fate, time));
     }
 
@@ -171,11 +171,15 @@ impl Probe {
         let holds = self.read_signals(signals);
         let streak = self.evidence.streak;
         let fate = match (self.aim, holds, &self.test) {
-            (Aim::Expect, Some(true), _) => (streak >= self.hold).then_some(Fate::Met),
-            (Aim::Expect, ..) => is_over.then_some(Fate::Failed),
-            (Aim::Always, Some(false), _) | (Aim::Never, Some(true), _) => Some(Fate::Failed),
-            (_, _, Test::Frames(FrameTest { every: Some(most), .. })) if streak > *most => Some(Fate::Failed),
-            _ => is_over.then_some(Fate::Met),
+            (CheckKind::Expect, Some(true), _) => (streak >= self.hold).then_some(ProbeVerdict::Met),
+            (CheckKind::Expect, ..) => is_over.then_some(ProbeVerdict::Failed),
+            (CheckKind::Always, Some(false), _) | (CheckKind::Never, Some(true), _) => {
+                Some(ProbeVerdict::Failed)
+            }
+            (_, _, Test::Frames(FrameTest { every: Some(most), .. })) if streak > *most => {
+                Some(ProbeVerdict::Failed)
+            }
+            _ => is_over.then_some(ProbeVerdict::Met),
         };
         fate.inspect(|&fate| self.decide(fate, time));
         self.evidence.streak = if holds == Some(false) { 0 } else { streak + 1 };
@@ -184,7 +188,7 @@ impl Probe {
 
     fn read_signals(&mut self, signals: &Signals) -> Option<bool> {
         let Test::Signals(clauses) = &self.test else { return None };
-        let decisive = self.aim == Aim::Never;
+        let decisive = self.aim == CheckKind::Never;
         for (index, clause) in clauses.iter().enumerate() {
             let found = clause
                 .iter()
@@ -198,19 +202,21 @@ impl Probe {
         Some(true)
     }
 
-    pub fn hear(&mut self, time: Time, port: usize, direction: Direction, seen: Seen) {
-        let (Test::Frames(test), Seen::Frame { channel, member, bytes, damage }) = (&self.test, seen) else {
+    pub fn hear(&mut self, time: Time, port: usize, direction: Direction, seen: Monitored) {
+        let (Test::Frames(test), Monitored::Frame { channel, endpoint, bytes, damage }) = (&self.test, seen)
+        else {
             return;
         };
-        let is_its_source =
-            test.unit.map_or(port == test.port, |unit| member.is_some_and(|member| member.unit == unit));
+        let is_its_source = test
+            .unit
+            .map_or(port == test.port, |unit| endpoint.is_some_and(|endpoint| endpoint.unit == unit));
         if !is_its_source || test.direction.is_some_and(|wanted| wanted != direction) {
             return;
         }
         let layout = &self.layout;
-        let protocol = &**member.map_or_else(
+        let protocol = &**endpoint.map_or_else(
             || &layout.ports[port].channels[channel].protocol,
-            |member| &layout.link(member).protocol,
+            |endpoint| &layout.link(endpoint).protocol,
         );
         let is_picked = damage.is_some() == test.is_damaged
             && test.patterns.iter().all(|pattern| pattern.matches(protocol, bytes, direction));
@@ -224,9 +230,11 @@ impl Probe {
             evidence.frame = Some(Traffic { time, port, direction, content: Content::from(seen) });
         }
         match (self.aim, verdict) {
-            (Aim::Expect, Some(true)) => self.decide(Fate::Met, time),
-            (Aim::Always, Some(true)) => evidence.streak = 0,
-            (Aim::Always, Some(false)) | (Aim::Never, Some(true)) => self.decide(Fate::Failed, time),
+            (CheckKind::Expect, Some(true)) => self.decide(ProbeVerdict::Met, time),
+            (CheckKind::Always, Some(true)) => evidence.streak = 0,
+            (CheckKind::Always, Some(false)) | (CheckKind::Never, Some(true)) => {
+                self.decide(ProbeVerdict::Failed, time)
+            }
             _ => {}
         }
     }

@@ -1,63 +1,63 @@
 //! What the loop does for the control thread.
 
-use super::link::{Answer, Notice, Request};
+use super::link::{Notification, Request, Response};
 use super::pace::NEVER;
-use super::{Fate, Loop, Probe, Seat, TimeOrder};
+use super::{LockstepServer, Loop, Probe, ProbeVerdict, TimeCommand};
 use crate::engine::Engine;
 use crate::memory_files::Page;
 use crate::sys;
 
 impl Loop {
     /// Boxes go back with the answer, since freeing one here would be a call to the heap.
-    pub(super) fn serve(&mut self, request: Request) -> Answer {
+    pub(super) fn serve(&mut self, request: Request) -> Response {
         match request {
-            Request::Order(order) => Answer::Obeyed(self.engine.obey(order, &mut self.outlet)),
-            Request::Time(order) => {
+            Request::Command(command) => Response::Executed(self.engine.execute(command, &mut self.outputs)),
+            Request::Time(command) => {
                 let (layout, ticks) = (self.engine.layout(), self.engine.ticks());
-                self.plan
-                    .pace
-                    .obey(order, self.engine.now(), |more| layout.time_of_tick(ticks.saturating_add(more)));
+                self.plan.pace.execute(command, self.engine.now(), |more| {
+                    layout.time_of_tick(ticks.saturating_add(more))
+                });
                 self.follow_pace();
-                Answer::Done
+                Response::Done
             }
             Request::Observe(mut observation) => {
                 observation.motion = self.motion();
                 self.engine.observe(&mut observation.view);
-                observation.health.extend(self.outlet.ports.iter().map(|slot| slot.health));
+                observation.health.extend(self.outputs.ports.iter().map(|slot| slot.health));
                 observation.heap_calls = sys::heap_calls() - self.heap_calls_at_start;
-                Answer::Observed(observation)
+                Response::Observed(observation)
             }
             Request::TradeTiming(mut fresh) => {
-                std::mem::swap(&mut fresh, &mut self.outlet.timing);
-                Answer::Timing(fresh)
+                std::mem::swap(&mut fresh, &mut self.outputs.timing);
+                Response::Timing(fresh)
             }
             Request::Shadow(unit, mut report) => {
                 (*report).clone_from(self.engine.shadow_report(unit));
-                Answer::Shadow(report)
+                Response::Shadow(report)
             }
             Request::Pages(mut pages) => {
                 Page::take_changed(&mut self.engine, &mut pages);
-                Answer::Pages(pages)
+                Response::Pages(pages)
             }
             Request::Attach(port, driver) => {
-                self.outlet.attach(port, driver);
-                Answer::Done
+                self.outputs.attach(port, driver);
+                Response::Done
             }
             Request::Capture(mut capture) => {
-                Answer::Captured { is_done: self.engine.capture(&mut capture), capture }
+                Response::Captured { is_done: self.engine.capture(&mut capture), capture }
             }
             Request::Restore(mut engine, serial) => {
                 self.restore(&mut engine, serial);
-                Answer::Replaced(engine)
+                Response::Replaced(engine)
             }
             Request::Arm { probe, is_hurried } => {
                 self.arm(probe, is_hurried);
-                Answer::Done
+                Response::Done
             }
             Request::Recall(id) => {
-                let recalled = self.outlet.probes.iter_mut().filter(|probe| probe.id == id);
-                recalled.for_each(|probe| probe.decide(Fate::Recalled, self.engine.now()));
-                Answer::Done
+                let recalled = self.outputs.probes.iter_mut().filter(|probe| probe.id == id);
+                recalled.for_each(|probe| probe.decide(ProbeVerdict::Recalled, self.engine.now()));
+                Response::Done
             }
         }
     }
@@ -65,16 +65,16 @@ impl Loop {
     /// Bench time jumps, and all that goes by it is moved along.
     fn restore(&mut self, engine: &mut Engine, serial: u64) {
         let (before, now) = (self.engine.now(), engine.now());
-        self.engine.give_way_to(engine);
-        self.outlet.tape.iter_mut().for_each(|tape| _ = tape.sink.begin_afresh(Some(serial)));
-        self.outlet.rewound += before - now;
-        self.outlet.clock.jump(before, now);
+        self.engine.swap_with(engine);
+        self.outputs.tape.iter_mut().for_each(|tape| _ = tape.sink.begin_afresh(Some(serial)));
+        self.outputs.rewound += before - now;
+        self.outputs.clock.jump(before, now);
         self.ticks_due = 0;
-        self.outlet.probes.iter_mut().for_each(|probe| probe.forgive_gap());
+        self.outputs.probes.iter_mut().for_each(|probe| probe.forgive_gap());
         self.plan.pace.jump(before, now);
-        self.plan.seat.iter_mut().for_each(|seat| seat.jump(before, now));
+        self.plan.lockstep_server.iter_mut().for_each(|lockstep_server| lockstep_server.jump(before, now));
         self.plan.mirror.iter_mut().for_each(|mirror| mirror.start_afresh(now));
-        for slot in &mut self.outlet.ports {
+        for slot in &mut self.outputs.ports {
             (slot.is_new, slot.reported) = (true, None);
         }
     }
@@ -84,23 +84,23 @@ impl Loop {
         probe.look(now, self.engine.signals());
         probe.drives = probe.span.is_some() && probe.evidence.fate.is_none() && self.motion().is_paused;
         if probe.drives {
-            self.plan.pace.obey(TimeOrder::Step { ticks: 0, is_hurried }, now, |_| NEVER);
+            self.plan.pace.execute(TimeCommand::Step { ticks: 0, is_hurried }, now, |_| NEVER);
         }
-        self.outlet.probes.push(probe).ok();
+        self.outputs.probes.push(probe).ok();
     }
 
     /// Sends back the probes that are decided. One that drove the bench pauses it on a tick, so that runs repeat.
     pub(super) fn settle_probes(&mut self) {
-        let probes = &mut self.outlet.probes;
+        let probes = &mut self.outputs.probes;
         let failure = probes
             .iter()
             .filter(|probe| probe.span.is_none())
-            .find_map(|probe| probe.evidence.fate.filter(|fate| fate.0 == Fate::Failed));
+            .find_map(|probe| probe.evidence.fate.filter(|fate| fate.0 == ProbeVerdict::Failed));
         if let Some((_, time)) = failure {
             probes
                 .iter_mut()
                 .filter(|probe| probe.span.is_some())
-                .for_each(|probe| probe.decide(Fate::Interrupted, time));
+                .for_each(|probe| probe.decide(ProbeVerdict::Interrupted, time));
         }
         // Those that stand go first, since the others may have to tell of them.
         let turn = |probe: &Probe| probe.evidence.fate.map(|_| probe.span.is_some());
@@ -111,14 +111,14 @@ impl Loop {
             if probe.drives && self.plan.pace.stop_at == Some(NEVER) {
                 let is_on_a_tick =
                     self.engine.layout().time_of_tick(self.engine.ticks()) == self.engine.now();
-                let is_in_a_turn = self.plan.seat.as_ref().is_some_and(Seat::is_holding);
+                let is_in_a_turn = self.plan.lockstep_server.as_ref().is_some_and(LockstepServer::is_holding);
                 self.plan.pace.stop_at = Some(if is_on_a_tick && !is_in_a_turn {
                     self.engine.now()
                 } else {
                     self.engine.next_tick()
                 });
             }
-            self.outlet.link.notify(Notice::Decided(probe));
+            self.outputs.link.notify(Notification::Decided(probe));
         }
     }
 }

@@ -11,17 +11,17 @@ use std::time::Duration;
 
 use flatbridge_models::{Period, Time};
 
-use super::pace::{Motion, NEVER};
-use super::seat::{Departure, Seat, Turn};
-use super::{Alarm, EVENTS_PER_PASS, End, Loop, Ready, SEAT};
+use super::lockstep_server::{Disconnect, LockstepServer, Turn};
+use super::pace::{NEVER, PaceStatus};
+use super::{EVENTS_PER_PASS, LOCKSTEP, Loop, LoopEvent, Ready, StopReason};
 use crate::engine::WhenQuiet;
 use crate::mirror::Mirror;
 
 /// The kernel hands a pseudo-terminal's bytes on a moment later, and both ends of a turn wait for that.
 const DELIVERY_POLL: Duration = Duration::from_micros(20);
-const DELIVERY_PATIENCE: Duration = Duration::from_millis(200);
+const DELIVERY_TIMEOUT: Duration = Duration::from_millis(200);
 /// After a turn this runs out whenever the flight software has left a reply half read, so it is shorter.
-const REPLY_PATIENCE: Duration = Duration::from_millis(5);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(5);
 const RECORDER_POLL: Duration = Duration::from_micros(500);
 /// Any request or input cuts it short.
 const LONG_SLEEP: Duration = Duration::from_secs(60);
@@ -62,11 +62,11 @@ pub struct Lockstep {
 
 impl Loop {
     /// Returns how long to sleep if nothing comes.
-    pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, End> {
+    pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, StopReason> {
         let now = self.engine.now();
-        self.outlet.clock.hold(now);
-        (0..self.outlet.ports.len()).for_each(|port| self.attend(port, ready.has(port), now));
-        self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outlet);
+        self.outputs.clock.hold(now);
+        (0..self.outputs.ports.len()).for_each(|port| self.attend(port, ready.has(port), now));
+        self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outputs);
         self.settle_probes();
         self.hear_flight(ready)?;
         self.hear_host(ready);
@@ -85,31 +85,41 @@ impl Loop {
         if let Some(sleep) = self.await_host()? {
             return Ok(sleep);
         }
-        let is_wakeful = self.plan.seat.as_ref().is_some_and(Seat::awaits_interrupt);
+        let is_wakeful = self.plan.lockstep_server.as_ref().is_some_and(LockstepServer::awaits_interrupt);
         let is_woken = is_wakeful && self.engine.is_interrupting();
-        if let Some(seat) = self.plan.seat.as_mut().filter(|seat| is_woken || seat.due() <= now) {
-            seat.enter(Turn::Ready);
+        if let Some(lockstep_server) = self
+            .plan
+            .lockstep_server
+            .as_mut()
+            .filter(|lockstep_server| is_woken || lockstep_server.due() <= now)
+        {
+            lockstep_server.enter(Turn::Ready);
             return Ok(self.await_flight()?.unwrap_or_default());
         }
 
-        if self.outlet.tape.as_mut().is_some_and(|tape| tape.sink.is_backed_up()) {
+        if self.outputs.tape.as_mut().is_some_and(|tape| tape.sink.is_backed_up()) {
             return Ok(RECORDER_POLL);
         }
         // A probe that drives the bench may stop it on any tick.
-        let tick = self.outlet.probes.iter().any(|probe| probe.drives).then(|| self.engine.next_tick());
+        let tick = self.outputs.probes.iter().any(|probe| probe.drives).then(|| self.engine.next_tick());
         let event = is_wakeful.then(|| self.engine.next_deadline());
         let barrier = self.outside_deadlines().chain(tick).chain(event).fold(stop, Time::min).max(now);
         let allowed = self.plan.pace.allowance(self.engine.next_deadline().min(barrier));
-        self.engine.advance_within(barrier.min(allowed), EVENTS_PER_PASS, &mut self.outlet);
+        self.engine.advance_within(barrier.min(allowed), EVENTS_PER_PASS, &mut self.outputs);
         Ok(self.plan.pace.sleep_before(self.engine.next_deadline().min(barrier)))
     }
 
-    pub(super) fn motion(&self) -> Motion {
+    pub(super) fn motion(&self) -> PaceStatus {
         let (now, pace) = (self.engine.now(), &self.plan.pace);
         let is_paused = pace.stop_at.is_some_and(|stop| now >= stop) && self.engine.next_deadline() > now;
         let host = self.plan.mirror.as_ref().is_some_and(Mirror::is_holding).then_some(Partner::Host);
-        let flight = self.plan.seat.as_ref().is_some_and(Seat::is_holding).then_some(Partner::Flight);
-        Motion {
+        let flight = self
+            .plan
+            .lockstep_server
+            .as_ref()
+            .is_some_and(LockstepServer::is_holding)
+            .then_some(Partner::Flight);
+        PaceStatus {
             speed: pace.speed,
             is_paused,
             is_stepping: pace.stop_at.is_some() && !is_paused,
@@ -122,7 +132,7 @@ impl Loop {
     }
 
     /// If the host has the turn: how long to sleep.
-    fn await_host(&mut self) -> Result<Option<Duration>, End> {
+    fn await_host(&mut self) -> Result<Option<Duration>, StopReason> {
         let patience = self.patience();
         let Some(mirror) = self.plan.mirror.as_mut().filter(|mirror| mirror.is_holding()) else {
             return Ok(None);
@@ -131,68 +141,77 @@ impl Loop {
             return Ok(Some(mirror.chase()));
         }
         if self.when_quiet() == Some(WhenQuiet::Stop) {
-            return Err(End::Lost { at: self.engine.now(), who: Partner::Host, how: Departure::Silent });
+            return Err(StopReason::Lost {
+                at: self.engine.now(),
+                who: Partner::Host,
+                how: Disconnect::Silent,
+            });
         }
         self.plan.mirror.iter_mut().for_each(Mirror::abandon);
-        self.raise(Alarm::Departed(Partner::Host, Departure::Silent));
-        self.engine.give_up_on_host(&mut self.outlet);
+        self.raise(LoopEvent::Departed(Partner::Host, Disconnect::Silent));
+        self.engine.give_up_on_host(&mut self.outputs);
         Ok(None)
     }
 
     /// If the flight software has the turn: how long to sleep.
-    fn await_flight(&mut self) -> Result<Option<Duration>, End> {
+    fn await_flight(&mut self) -> Result<Option<Duration>, StopReason> {
         let patience = self.patience();
-        let Some(seat) = &mut self.plan.seat else { return Ok(None) };
-        Ok(match seat.turn() {
+        let Some(lockstep_server) = &mut self.plan.lockstep_server else { return Ok(None) };
+        Ok(match lockstep_server.turn() {
             Turn::Idle { .. } | Turn::Abandoned => None,
             Turn::Vacant => Some(LONG_SLEEP),
-            Turn::Ready if seat.elapsed() < DELIVERY_PATIENCE && !self.outlet.has_delivered() => {
+            Turn::Ready if lockstep_server.elapsed() < DELIVERY_TIMEOUT && !self.outputs.has_delivered() => {
                 Some(DELIVERY_POLL)
             }
             Turn::Ready => {
-                self.outlet.track_delivery(true);
-                seat.go(self.engine.now());
+                self.outputs.track_delivery(true);
+                lockstep_server.go(self.engine.now());
                 Some(patience)
             }
-            _ if seat.elapsed() >= patience => {
-                return self.lose_flight(Departure::Silent).map(|()| Some(Duration::ZERO));
+            _ if lockstep_server.elapsed() >= patience => {
+                return self.lose_flight(Disconnect::Silent).map(|()| Some(Duration::ZERO));
             }
-            Turn::Running => Some(patience.saturating_sub(seat.elapsed())),
+            Turn::Running => Some(patience.saturating_sub(lockstep_server.elapsed())),
             Turn::Finishing { .. } => Some(Duration::ZERO),
             Turn::Settling { .. } => Some(DELIVERY_POLL),
         })
     }
 
-    fn hear_flight(&mut self, ready: Ready) -> Result<(), End> {
-        let (Some(seat), now) = (&mut self.plan.seat, self.engine.now()) else { return Ok(()) };
+    fn hear_flight(&mut self, ready: Ready) -> Result<(), StopReason> {
+        let (Some(lockstep_server), now) = (&mut self.plan.lockstep_server, self.engine.now()) else {
+            return Ok(());
+        };
         // This wait began after `done` was read and found every port dry, so all that it wrote has arrived.
-        if let (Turn::Finishing { until }, false) = (seat.turn(), ready.has_any_port()) {
-            seat.enter(Turn::Settling { until });
+        if let (Turn::Finishing { until }, false) = (lockstep_server.turn(), ready.has_any_port()) {
+            lockstep_server.enter(Turn::Settling { until });
         }
-        if let Turn::Settling { until } = seat.turn()
-            && (self.outlet.has_delivered() || seat.elapsed() >= REPLY_PATIENCE)
+        if let Turn::Settling { until } = lockstep_server.turn()
+            && (self.outputs.has_delivered() || lockstep_server.elapsed() >= REPLY_TIMEOUT)
         {
-            seat.enter(Turn::Idle { until });
-            self.outlet.track_delivery(false);
+            lockstep_server.enter(Turn::Idle { until });
+            self.outputs.track_delivery(false);
         }
-        if ready.has(SEAT) {
-            if let Err(departure) = seat.read(now) {
+        if ready.has(LOCKSTEP) {
+            if let Err(departure) = lockstep_server.read(now) {
                 return self.lose_flight(departure);
             }
-            if seat.accept(now) {
-                self.raise(Alarm::Joined);
+            if lockstep_server.accept(now) {
+                self.raise(LoopEvent::Joined);
             }
         }
         Ok(())
     }
 
-    fn lose_flight(&mut self, how: Departure) -> Result<(), End> {
+    fn lose_flight(&mut self, how: Disconnect) -> Result<(), StopReason> {
         let when_lost = self.plan.lockstep.map_or(WhenLost::Stop, |lockstep| lockstep.when_lost);
         if when_lost == WhenLost::Stop {
-            return Err(End::Lost { at: self.engine.now(), who: Partner::Flight, how });
+            return Err(StopReason::Lost { at: self.engine.now(), who: Partner::Flight, how });
         }
-        self.plan.seat.iter_mut().for_each(|seat| seat.vacate(when_lost == WhenLost::Wait));
-        self.raise(Alarm::Departed(Partner::Flight, how));
+        self.plan
+            .lockstep_server
+            .iter_mut()
+            .for_each(|lockstep_server| lockstep_server.vacate(when_lost == WhenLost::Wait));
+        self.raise(LoopEvent::Departed(Partner::Flight, how));
         Ok(())
     }
 }

@@ -33,7 +33,8 @@ fn a_panic_leaves_outputs_in_their_safe_state() {
     let mut line = crate::run_folder::connect_socket(&folder.join("inhibit")).unwrap();
     std::fs::remove_dir_all(folder).unwrap();
 
-    let mut realtime = Loop::new(engine, vec![driver], link::pair().unwrap().1, Plan::default()).unwrap();
+    let mut realtime =
+        Loop::new(engine, vec![driver], link::pair().unwrap().1, LoopConfig::default()).unwrap();
     assert!(std::thread::spawn(move || realtime.run(None)).join().is_err());
     let mut levels = String::new();
     line.read_to_string(&mut levels).unwrap();

@@ -6,7 +6,7 @@ use flatbridge_models::Time;
 use hdrhistogram::Histogram;
 use rustix::time::{ClockId, clock_gettime};
 
-const LONGEST_RECORDED: Duration = Duration::from_secs(3600);
+const MAX_RECORDED_TIME: Duration = Duration::from_secs(3600);
 
 /// Bench time, read from the monotonic clock.
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ pub struct Timing {
 impl Default for Timing {
     fn default() -> Self {
         let empty = || {
-            Histogram::new_with_max(LONGEST_RECORDED.as_nanos() as u64, 2).expect("these bounds are valid")
+            Histogram::new_with_max(MAX_RECORDED_TIME.as_nanos() as u64, 2).expect("these bounds are valid")
         };
         Self { lateness: empty(), cycle: empty(), reply: empty(), overruns: 0 }
     }

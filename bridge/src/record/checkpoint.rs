@@ -8,16 +8,16 @@ use std::path::Path;
 use flatbridge_models::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Engine, Layout, Moment};
+use crate::engine::{Engine, EngineSnapshot, Layout};
 
 const MAGIC: &str = "flatbridge checkpoint ";
 const FORMAT: u32 = 1;
 /// Above the state and the storage of any bench.
-const LARGEST: usize = 400 << 20;
+const MAX_SIZE: usize = 400 << 20;
 
 #[derive(Clone)]
 pub struct Checkpoint {
-    pub moment: Moment,
+    pub snapshot: EngineSnapshot,
     /// Each fault as it was written.
     pub faults: BTreeMap<u32, String>,
     outline: Vec<String>,
@@ -34,19 +34,19 @@ struct Label {
 }
 
 impl Checkpoint {
-    pub fn new(layout: &Layout, moment: Moment, faults: BTreeMap<u32, String>) -> Self {
-        Self { moment, faults, outline: layout.outline() }
+    pub fn new(layout: &Layout, snapshot: EngineSnapshot, faults: BTreeMap<u32, String>) -> Self {
+        Self { snapshot, faults, outline: layout.outline() }
     }
 
     pub fn encode(&self) -> Vec<u8> {
         let pieces: Vec<&[u8]> =
-            [&self.moment.state].into_iter().chain(&self.moment.memories).map(|piece| &**piece).collect();
+            [&self.snapshot.state].into_iter().chain(&self.snapshot.memories).map(|wire| &**wire).collect();
         let label = Label {
             written_by: super::manifest::WRITTEN_BY.into(),
-            nanoseconds: self.moment.time.0,
+            nanoseconds: self.snapshot.time.0,
             outline: self.outline.clone(),
             faults: self.faults.clone(),
-            lengths: pieces.iter().map(|piece| piece.len()).collect(),
+            lengths: pieces.iter().map(|wire| wire.len()).collect(),
         };
         let mut bytes = format!("{MAGIC}{FORMAT}\n{}\n", serde_json::json!(label)).into_bytes();
         for block in pieces.into_iter().map(lz4_flex::compress) {
@@ -79,16 +79,16 @@ impl Checkpoint {
             serde_json::from_slice(lines.next()?).ok()?;
         lengths
             .iter()
-            .try_fold(0, |sum: usize, &length| sum.checked_add(length).filter(|&sum| sum <= LARGEST))?;
+            .try_fold(0, |sum: usize, &length| sum.checked_add(length).filter(|&sum| sum <= MAX_SIZE))?;
         let mut rest = lines.next()?;
         let mut pieces = lengths.iter().map(|&length| {
             let packed = u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?);
             lz4_flex::decompress(rest.split_off(..packed as usize)?, length)
                 .ok()
-                .filter(|piece| piece.len() == length)
+                .filter(|wire| wire.len() == length)
         });
         let (state, memories) = (pieces.next()??, pieces.collect::<Option<_>>()?);
-        Some(Self { moment: Moment { time: Time(nanoseconds), state, memories }, faults, outline })
+        Some(Self { snapshot: EngineSnapshot { time: Time(nanoseconds), state, memories }, faults, outline })
     }
 
     pub fn read(path: &Path) -> Result<Self, String> {
@@ -96,7 +96,7 @@ impl Checkpoint {
             return Err("there is no such file; `save NAME` writes one".into());
         }
         let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(LARGEST as u64).read_to_end(&mut bytes));
+        let read = File::open(path).and_then(|file| file.take(MAX_SIZE as u64).read_to_end(&mut bytes));
         read.map_err(|error| error.to_string()).and_then(|_| Self::decode(&bytes))
     }
 
@@ -117,7 +117,7 @@ impl Checkpoint {
     pub fn restore(&self, engine: Engine) -> Result<Engine, String> {
         self.check_fit(engine.layout())?;
         engine
-            .restored(&self.moment)
+            .restored(&self.snapshot)
             .map_err(|_| "its state does not fit the models of this flatbridge".into())
     }
 }

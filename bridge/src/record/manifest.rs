@@ -6,7 +6,7 @@ use flatbridge_models::{SignalKind, Time};
 use serde::{Deserialize, Serialize};
 
 use super::RecordConfig;
-use crate::config::{Recipe, Settings};
+use crate::config::{BenchSources, Settings};
 use crate::engine::Layout;
 
 const FORMAT: u32 = 1;
@@ -33,7 +33,7 @@ pub struct Manifest {
     pub sample_ticks: u64,
     pub signals: Vec<SignalInfo>,
     pub ports: Vec<PortInfo>,
-    pub recipe: Recipe,
+    pub recipe: BenchSources,
 }
 
 /// Why a file begins.

@@ -8,18 +8,18 @@
 //! ```
 
 mod checkpoint;
-mod draft;
 pub mod export;
 mod manifest;
 mod mcap;
-mod part;
+mod open_segment;
 pub mod replay;
-mod scribe;
-mod shelf;
+mod retention;
+mod segment;
 mod tape;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod writer;
 
 use std::io;
 use std::path::Path;
@@ -31,7 +31,7 @@ use flatbridge_models::{SignalId, Time};
 use serde::Serialize;
 
 pub use checkpoint::Checkpoint;
-pub use part::find_parts;
+pub use segment::find_segments;
 pub use tape::Tape;
 pub use topics::{CommandNote, EventNote, Note};
 
@@ -46,7 +46,7 @@ use crate::text::warn;
 const STACK: usize = 512 << 10;
 const NOTE_BACKLOG: usize = 4096;
 /// A disk that takes longer than this does not keep the bridge from ending.
-const CLOSING_PATIENCE: Duration = Duration::from_secs(10);
+const CLOSING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The `[record]` table.
 #[derive(Clone)]
@@ -72,7 +72,7 @@ pub struct Status {
 
 /// What the recorder's thread and the control thread both see.
 #[derive(Default)]
-struct Board {
+struct SharedStatus {
     status: Mutex<Status>,
     lost_notes: AtomicU64,
     is_closing: AtomicBool,
@@ -80,7 +80,7 @@ struct Board {
 
 /// The control thread's handle on the recorder.
 pub struct Recorder {
-    board: Arc<Board>,
+    shared: Arc<SharedStatus>,
     /// The recorder's thread cannot tell of this while a disk holds it up.
     is_tape_broken: Arc<AtomicBool>,
     notes: mpsc::SyncSender<(Time, Note)>,
@@ -98,21 +98,21 @@ impl Recorder {
         folder: &Path,
         (journal, link): (Arc<Journal>, Arc<Shared>),
     ) -> io::Result<(Self, Tape)> {
-        let (board, (tape, feed)) = (Arc::<Board>::default(), tape::pair(config));
+        let (shared, (tape, consumer)) = (Arc::<SharedStatus>::default(), tape::pair(config));
         let (notes, restores, done) = (mpsc::sync_channel(NOTE_BACKLOG), mpsc::channel(), mpsc::channel());
-        let is_tape_broken = feed.is_broken.clone();
-        let inlets = scribe::Inlets { feed, notes: notes.1, restores: restores.1, journal, link };
-        let scribe = scribe::Scribe::begin(config, settings, engine, folder, inlets, board.clone());
+        let is_tape_broken = consumer.is_broken.clone();
+        let inputs = writer::WriterInputs { consumer, notes: notes.1, restores: restores.1, journal, link };
+        let writer = writer::RecordingWriter::begin(config, settings, engine, folder, inputs, shared.clone());
         std::thread::Builder::new().name("recorder".into()).stack_size(STACK).spawn(move || {
-            scribe.run();
+            writer.run();
             drop(done.0);
         })?;
-        Ok((Self { board, is_tape_broken, notes: notes.0, restores: restores.0, done: done.1.into() }, tape))
+        Ok((Self { shared, is_tape_broken, notes: notes.0, restores: restores.0, done: done.1.into() }, tape))
     }
 
     pub fn note(&self, time: Time, note: Note) {
         let is_lost = self.notes.try_send((time, note)).is_err();
-        self.board.lost_notes.fetch_add(is_lost.into(), Ordering::Relaxed);
+        self.shared.lost_notes.fetch_add(is_lost.into(), Ordering::Relaxed);
     }
 
     /// The loop is about to take up this checkpoint, and will mark the place on the tape with `serial`.
@@ -121,15 +121,15 @@ impl Recorder {
     }
 
     pub fn status(&self) -> Status {
-        let status = lock(&self.board.status).clone();
-        let backlog = self.is_tape_broken.load(Ordering::Relaxed).then(|| scribe::TOO_SLOW.into());
+        let status = lock(&self.shared.status).clone();
+        let backlog = self.is_tape_broken.load(Ordering::Relaxed).then(|| writer::TOO_SLOW.into());
         Status { problem: status.problem.or(backlog), ..status }
     }
 
     /// Once the loop has ended: writes what is left.
     pub fn close(&self) {
-        self.board.is_closing.store(true, Ordering::Release);
-        if lock(&self.done).recv_timeout(CLOSING_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+        self.shared.is_closing.store(true, Ordering::Release);
+        if lock(&self.done).recv_timeout(CLOSING_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
             warn("warning: the disk does not answer, so the recording is cut short");
         }
     }

@@ -8,13 +8,13 @@ use serde_json::Value;
 
 use super::Checkpoint;
 use super::manifest::{Manifest, Opening, WRITTEN_BY};
-use super::part::{Ending, Message, Part, Survey};
-use super::tape::{Effect, Entry, Sink, Witness, digest};
+use super::segment::{Ending, Message, Segment, SegmentScan};
+use super::tape::{Effect, Entry, Sink, Tap, digest};
 use super::topics::{COMMANDS, CommandNote, REPORTED, SIGNALS, TAPE, Topics, read_signals, unpack_tape};
 use crate::config::{Bench, Source};
-use crate::control::describe_news;
-use crate::engine::{Input, Layout, Stride};
-use crate::realtime::link::News;
+use crate::control::describe_event;
+use crate::engine::{Advance, Input, Layout};
+use crate::realtime::link::BenchEvent;
 use crate::text::{candump_form, hex};
 
 pub struct Options<'a> {
@@ -70,9 +70,9 @@ pub fn replay(paths: &[PathBuf], options: &Options) -> Result<Replay, String> {
     let mut replay: Option<Replay> = None;
     // The run and the number of the file that would follow on from where the engine is.
     let mut sequel = None;
-    let mut survey = Survey::of(paths);
-    for path in &survey.paths {
-        let mut part = Part::open(path)?;
+    let mut scan = SegmentScan::of(paths);
+    for path in &scan.paths {
+        let mut part = Segment::open(path)?;
         let Manifest { began, part: number, .. } = part.manifest;
         let follows_on = sequel == Some((began, number)) && part.manifest.opening == Opening::Rotation;
         let refuse = |cause| format!("cannot replay {}: {cause}", path.display());
@@ -81,8 +81,8 @@ pub fn replay(paths: &[PathBuf], options: &Options) -> Result<Replay, String> {
             Some(earlier) => Replay { bench: set_up(&part, options).map_err(refuse)?, ..earlier },
             None => Replay::new(set_up(&part, options).map_err(refuse)?, options.until),
         };
-        current.caveats.append(&mut survey.caveats);
-        current.is_damaged |= survey.is_damaged;
+        current.caveats.append(&mut scan.caveats);
+        current.is_damaged |= scan.is_damaged;
         if let Opening::Gap { since, cause } = &part.manifest.opening {
             let (since, now) = (since.seconds(), current.bench.engine.now().seconds());
             current.caveats.push(format!("nothing was recorded from {since:.3} s to {now:.3} s: {cause}"));
@@ -99,7 +99,7 @@ pub fn replay(paths: &[PathBuf], options: &Options) -> Result<Replay, String> {
 }
 
 /// The bench as it was when this file began.
-fn set_up(part: &Part, options: &Options) -> Result<Bench, String> {
+fn set_up(part: &Segment, options: &Options) -> Result<Bench, String> {
     let manifest = &part.manifest;
     if part.checkpoint.is_empty() {
         return Err("it is cut short or damaged before the end of its checkpoint".into());
@@ -118,11 +118,11 @@ fn set_up(part: &Part, options: &Options) -> Result<Bench, String> {
     let Bench { mut settings, mut engine } =
         built.map_err(|invalid| elsewhere(format!("its bench is refused\n{invalid}")))?;
     let checkpoint = Checkpoint::decode(&part.checkpoint)?;
-    let is_pristine = |mut recorded: Bench| recorded.engine.moment().state == checkpoint.moment.state;
+    let is_pristine = |mut recorded: Bench| recorded.engine.snapshot().state == checkpoint.snapshot.state;
     if options.bench.is_some() && manifest.recipe.build(options.registry).is_ok_and(is_pristine) {
         // The checkpoint would only undo a change to where things start from.
         checkpoint.check_fit(engine.layout())?;
-        engine.load_memories(&checkpoint.moment);
+        engine.load_memories(&checkpoint.snapshot);
     } else {
         engine = checkpoint.restore(engine).map_err(elsewhere)?;
         settings.faults = checkpoint.faults;
@@ -149,13 +149,13 @@ impl Replay {
     }
 
     /// Returns true if it is to go no further.
-    fn play(&mut self, part: &mut Part) -> Result<bool, String> {
+    fn play(&mut self, part: &mut Segment) -> Result<bool, String> {
         let layout = self.bench.engine.layout().clone();
         let find =
             |name: &str| layout.find_signal(name).ok_or_else(|| format!("the bench has no signal `{name}`"));
         let signals: Vec<SignalId> =
             part.manifest.signals.iter().map(|signal| find(&signal.name)).collect::<Result<_, _>>()?;
-        let mut witness = Witness::new(Produced::default(), &signals, part.manifest.sample_ticks);
+        let mut tap = Tap::new(Produced::default(), &signals, part.manifest.sample_ticks);
         let topics = Topics::new(&layout, &signals);
         self.expected.clear();
         for message in part {
@@ -167,7 +167,7 @@ impl Replay {
                         let entry;
                         (entry, rest) =
                             postcard::take_from_bytes(rest).map_err(|_| "its tape cannot be read")?;
-                        if self.take(entry, &mut witness, &topics) {
+                        if self.take(entry, &mut tap, &topics) {
                             return Ok(true);
                         }
                     }
@@ -183,7 +183,7 @@ impl Replay {
         Ok(false)
     }
 
-    fn take(&mut self, entry: Entry<'static>, witness: &mut Witness<Produced>, topics: &Topics) -> bool {
+    fn take(&mut self, entry: Entry<'static>, tap: &mut Tap<Produced>, topics: &Topics) -> bool {
         let mut input = match entry {
             Entry::Input(input) => input,
             Entry::Effect(time, effect) => {
@@ -191,14 +191,14 @@ impl Replay {
                 return false;
             }
         };
-        let is_last = matches!(input, Input::Stride(stride) if stride.until > self.until);
-        if let (true, Input::Stride(stride)) = (is_last, &mut input) {
-            *stride = Stride { until: self.until, cut_after: None, ..*stride };
+        let is_last = matches!(input, Input::Advance(advance) if advance.until > self.until);
+        if let (true, Input::Advance(advance)) = (is_last, &mut input) {
+            *advance = Advance { until: self.until, cut_after: None, ..*advance };
             self.expected.retain(|(time, _)| *time <= self.until);
         }
-        self.bench.engine.feed(input, witness);
+        self.bench.engine.feed(input, tap);
         self.inputs += 1;
-        self.compare(&mut witness.sink, topics);
+        self.compare(&mut tap.sink, topics);
         is_last || self.divergence.is_some()
     }
 
@@ -263,16 +263,16 @@ impl Replay {
             Wire::Can(frame) => candump_form(frame),
         };
         match effect {
-            Effect::Traffic { port, direction, piece } => {
+            Effect::Traffic { port, direction, wire } => {
                 let arrow = if *direction == Direction::ToUnit { '>' } else { '<' };
-                format!("port {} {arrow} {}", name(*port), shown(piece.wire()))
+                format!("port {} {arrow} {}", name(*port), shown(wire.wire()))
             }
-            Effect::Image { port, piece } => format!("port {} holds {}", name(*port), shown(piece.wire())),
+            Effect::Image { port, wire } => format!("port {} holds {}", name(*port), shown(wire.wire())),
             Effect::Drive { port, drive } => {
                 format!("port {} is {}", name(*port), format!("{drive:?}").to_lowercase())
             }
-            Effect::Happening(happening) => {
-                describe_news(layout, &News::Engine(happening.clone()), &self.bench.settings.faults).text
+            Effect::Event(event) => {
+                describe_event(layout, &BenchEvent::Engine(event.clone()), &self.bench.settings.faults).text
             }
             Effect::Signals(_) => "a sample".into(),
         }

@@ -10,12 +10,14 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use serde::{Deserialize, Serialize};
 
 use super::RecordConfig;
-use crate::engine::{Capture, Drive, Engine, Happening, Input, MOST_MIRRORED, Output, Piece, Seen};
+use crate::engine::{
+    Drive, Engine, Event, Input, MAX_MIRRORED, Monitored, Output, SnapshotBuffer, StoredWire,
+};
 
 /// About a minute of a whole cubesat, for a disk that stalls.
 const RING_BYTES: usize = 2 << 20;
 /// Off the wall clock the loop waits for the recorder, unless that has stood still for this long.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Recordings hold these by position, so a new variant goes at the end.
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,7 +32,7 @@ pub enum Effect<'a> {
     Traffic {
         port: usize,
         direction: Direction,
-        piece: Piece<'a>,
+        wire: StoredWire<'a>,
     },
     Drive {
         port: usize,
@@ -38,9 +40,9 @@ pub enum Effect<'a> {
     },
     Image {
         port: usize,
-        piece: Piece<'a>,
+        wire: StoredWire<'a>,
     },
-    Happening(Happening),
+    Event(Event),
     /// The [`digest`] of a sample of the signals.
     Signals(u32),
 }
@@ -48,19 +50,19 @@ pub enum Effect<'a> {
 impl Effect<'_> {
     pub fn into_owned(self) -> Effect<'static> {
         match self {
-            Self::Traffic { port, direction, piece } => {
-                Effect::Traffic { port, direction, piece: piece.into_owned() }
+            Self::Traffic { port, direction, wire } => {
+                Effect::Traffic { port, direction, wire: wire.into_owned() }
             }
             Self::Drive { port, drive } => Effect::Drive { port, drive },
-            Self::Image { port, piece } => Effect::Image { port, piece: piece.into_owned() },
-            Self::Happening(happening) => Effect::Happening(happening),
+            Self::Image { port, wire } => Effect::Image { port, wire: wire.into_owned() },
+            Self::Event(event) => Effect::Event(event),
             Self::Signals(digest) => Effect::Signals(digest),
         }
     }
 
     pub fn byte_count(&self) -> u64 {
         match self {
-            Self::Traffic { piece, .. } | Self::Image { piece, .. } => piece.wire().payload().len() as u64,
+            Self::Traffic { wire, .. } | Self::Image { wire, .. } => wire.wire().payload().len() as u64,
             _ => 0,
         }
     }
@@ -84,7 +86,7 @@ pub fn digest(sample: &[f64]) -> u32 {
     crc32fast::hash(&bytes.collect::<Vec<_>>())
 }
 
-/// Takes what a [`Witness`] has seen.
+/// Takes what a [`Tap`] has seen.
 pub trait Sink {
     fn effect(&mut self, time: Time, effect: Effect);
     /// Each recorded signal's true value, and then its reported one.
@@ -93,14 +95,14 @@ pub trait Sink {
 }
 
 /// Picks out what is recorded, in the same way for a run and for its replay.
-pub struct Witness<S> {
+pub struct Tap<S> {
     pub sink: S,
     signals: Vec<SignalId>,
     every: u64,
     values: Vec<f64>,
 }
 
-impl<S> Witness<S> {
+impl<S> Tap<S> {
     pub fn new(sink: S, signals: &[SignalId], every: u64) -> Self {
         Self { sink, signals: signals.into(), every, values: vec![0.0; 2 * signals.len()] }
     }
@@ -113,7 +115,7 @@ impl<S> Witness<S> {
     }
 }
 
-impl<S: Sink> Output for Witness<S> {
+impl<S: Sink> Output for Tap<S> {
     /// It is seen as traffic too, with its time.
     fn transmit(&mut self, _: usize, _: Wire) {}
 
@@ -121,57 +123,57 @@ impl<S: Sink> Output for Witness<S> {
         self.sink.effect(time, Effect::Drive { port, drive });
     }
 
-    fn happened(&mut self, time: Time, happening: Happening) {
-        self.sink.effect(time, Effect::Happening(happening));
+    fn on_event(&mut self, time: Time, event: Event) {
+        self.sink.effect(time, Effect::Event(event));
     }
 
-    fn saw(&mut self, time: Time, port: usize, direction: Direction, seen: Seen) {
-        if let Seen::Wire(wire) = seen {
-            self.sink.effect(time, Effect::Traffic { port, direction, piece: wire.into() });
+    fn on_traffic(&mut self, time: Time, port: usize, direction: Direction, seen: Monitored) {
+        if let Monitored::Wire(wire) = seen {
+            self.sink.effect(time, Effect::Traffic { port, direction, wire: wire.into() });
         }
     }
 
-    fn published(&mut self, time: Time, port: usize, image: &[u8]) {
-        self.sink.effect(time, Effect::Image { port, piece: Wire::Bytes(image).into() });
+    fn on_image(&mut self, time: Time, port: usize, image: &[u8]) {
+        self.sink.effect(time, Effect::Image { port, wire: Wire::Bytes(image).into() });
     }
 
-    fn ticked(&mut self, time: Time, ticks: u64, signals: &Signals) {
+    fn on_tick(&mut self, time: Time, ticks: u64, signals: &Signals) {
         if ticks.is_multiple_of(self.every) {
             self.sample(signals);
             self.sink.sample(time, &self.values);
         }
     }
 
-    fn took(&mut self, input: &Input) {
+    fn on_input(&mut self, input: &Input) {
         self.sink.input(input);
     }
 }
 
-pub type Tape = Witness<Reel>;
+pub type Tape = Tap<RingProducer>;
 
-pub struct Reel {
+pub struct RingProducer {
     ring: Producer<u8>,
     scratch: Vec<u8>,
     /// Once something has found the ring full, nothing that follows is of use until a fresh state.
     is_broken: Arc<AtomicBool>,
-    wanted: Consumer<Box<Capture>>,
-    at_work: Option<Box<Capture>>,
-    filled: Producer<Box<Capture>>,
+    wanted: Consumer<Box<SnapshotBuffer>>,
+    at_work: Option<Box<SnapshotBuffer>>,
+    filled: Producer<Box<SnapshotBuffer>>,
     most_backlog: usize,
     backed_up_since: Option<Instant>,
 }
 
 /// The recorder's end.
-pub struct Feed {
+pub struct RingConsumer {
     pub ring: Consumer<u8>,
     pub is_broken: Arc<AtomicBool>,
-    pub wanted: Producer<Box<Capture>>,
-    pub filled: Consumer<Box<Capture>>,
+    pub wanted: Producer<Box<SnapshotBuffer>>,
+    pub filled: Consumer<Box<SnapshotBuffer>>,
     pub most_backlog: usize,
 }
 
-pub fn pair(config: &RecordConfig) -> (Tape, Feed) {
-    let longest_message = 2048 + (8 * MOST_MIRRORED).max(16 * config.signals.len());
+pub fn pair(config: &RecordConfig) -> (Tape, RingConsumer) {
+    let longest_message = 2048 + (8 * MAX_MIRRORED).max(16 * config.signals.len());
     let capacity = RING_BYTES.max(16 * longest_message);
     let (mut ring, wanted, filled) = (RingBuffer::new(capacity), RingBuffer::new(1), RingBuffer::new(1));
     // Once round, so that the real-time thread meets no page fault.
@@ -181,7 +183,7 @@ pub fn pair(config: &RecordConfig) -> (Tape, Feed) {
     // What is in the ring when a file is full still goes into that file.
     let most_backlog = (capacity / 4).min(config.file_size as usize / 8);
     let is_broken = Arc::<AtomicBool>::default();
-    let reel = Reel {
+    let producer = RingProducer {
         ring: ring.0,
         scratch: vec![u8::MAX; longest_message],
         is_broken: is_broken.clone(),
@@ -191,11 +193,11 @@ pub fn pair(config: &RecordConfig) -> (Tape, Feed) {
         most_backlog,
         backed_up_since: None,
     };
-    let feed = Feed { ring: ring.1, is_broken, wanted: wanted.0, filled: filled.1, most_backlog };
-    (Witness::new(reel, &config.signals, config.every), feed)
+    let consumer = RingConsumer { ring: ring.1, is_broken, wanted: wanted.0, filled: filled.1, most_backlog };
+    (Tap::new(producer, &config.signals, config.every), consumer)
 }
 
-impl Reel {
+impl RingProducer {
     fn write(&mut self, message: &Message) -> bool {
         let bytes = postcard::to_slice(message, &mut self.scratch);
         let is_written = bytes.is_ok_and(|bytes| self.ring.push_entire_slice(bytes).is_ok());
@@ -235,11 +237,11 @@ impl Reel {
             self.backed_up_since = None;
             return false;
         }
-        self.backed_up_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE
+        self.backed_up_since.get_or_insert_with(Instant::now).elapsed() < TIMEOUT
     }
 }
 
-impl Sink for Reel {
+impl Sink for RingProducer {
     fn effect(&mut self, time: Time, effect: Effect) {
         self.append(&Message::Entry(Entry::Effect(time, effect)));
     }

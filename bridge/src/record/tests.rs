@@ -53,7 +53,7 @@ impl Run {
 
     fn close(&self) -> Vec<PathBuf> {
         self.recorder.close();
-        find_parts(std::slice::from_ref(&self.folder)).unwrap()
+        find_segments(std::slice::from_ref(&self.folder)).unwrap()
     }
 }
 
@@ -85,7 +85,7 @@ fn noise_floods_and_stalls_replay_to_the_same_state_across_files() {
             let lacks_its_start = format!("this begins with file {} of its run", from + 1);
             assert_eq!(replay.caveats.len(), usize::from(from > 0));
             assert!(replay.caveats.iter().all(|caveat| caveat.starts_with(&lacks_its_start)));
-            assert!(replay.bench.engine.moment() == run.engine.moment(), "seed {seed}");
+            assert!(replay.bench.engine.snapshot() == run.engine.snapshot(), "seed {seed}");
         }
     }
 }
@@ -95,18 +95,18 @@ fn a_recorder_that_falls_behind_leaves_a_marked_gap_between_sound_files() {
     let mut run = Run::start("gap", CUBESAT);
     run.play(1, 100);
     // More than the ring has room for at once, as after a long stall of the disk.
-    run.tape.saw(
+    run.tape.on_traffic(
         run.engine.now(),
         1,
         flatbridge_models::Direction::ToUnit,
-        crate::engine::Seen::Wire(Wire::Bytes(&vec![0; 4 << 20])),
+        crate::engine::Monitored::Wire(Wire::Bytes(&vec![0; 4 << 20])),
     );
     while run.recorder.status().gaps == 0 || run.recorder.status().problem.is_some() {
         run.play(2, 5);
     }
     run.play(3, 100);
     let mut replay = replay(&run.close()).unwrap();
-    assert!(is_clean(&replay) && replay.bench.engine.moment() == run.engine.moment());
+    assert!(is_clean(&replay) && replay.bench.engine.snapshot() == run.engine.snapshot());
     assert!(
         matches!(&replay.caveats[..], [gap] if gap.contains("nothing was recorded from") && gap.contains("did not keep up"))
     );
@@ -149,9 +149,9 @@ fn no_cut_or_spoiled_file_panics_or_passes_for_whole() {
 fn a_checkpoint_that_is_cut_spoiled_or_too_new_says_which() {
     let mut run = Run::start("checkpoint", CUBESAT);
     run.close();
-    let moment = run.engine.moment();
-    let mut bytes = Checkpoint::new(run.engine.layout(), moment.clone(), Default::default()).encode();
-    assert!(Checkpoint::decode(&bytes).unwrap().moment == moment);
+    let snapshot = run.engine.snapshot();
+    let mut bytes = Checkpoint::new(run.engine.layout(), snapshot.clone(), Default::default()).encode();
+    assert!(Checkpoint::decode(&bytes).unwrap().snapshot == snapshot);
     let refusal = |bytes: &[u8]| Checkpoint::decode(bytes).err().unwrap();
     assert!(
         refusal(&bytes[..bytes.len() - 1]).contains("damaged") && refusal(b"").contains("not a checkpoint")

@@ -81,7 +81,7 @@ fn is_false(flag: &bool) -> bool {
 /// Bytes, a CAN frame, or a line's level.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Crossing {
+pub struct TrafficRecord {
     /// `in` is towards the unit.
     pub direction: String,
     /// Of a CAN frame.
@@ -106,7 +106,7 @@ pub struct Crossing {
     brs: bool,
 }
 
-impl Crossing {
+impl TrafficRecord {
     fn going(direction: Direction) -> Self {
         Self {
             direction: if direction == Direction::ToUnit { "in" } else { "out" }.into(),
@@ -204,7 +204,7 @@ impl Topics {
             .zip(schemas)
             .map(|(topic, (name, fields))| channel(topic.into(), name, fields))
             .collect();
-        let crossing = typed(&[
+        let traffic = typed(&[
             ("string", &["direction", "bytes"]),
             ("integer", &["id", "address", "level"]),
             ("boolean", &["released", "extended", "remote", "fd", "brs"]),
@@ -213,7 +213,7 @@ impl Topics {
             layout
                 .ports
                 .iter()
-                .map(|port| channel(format!("{TRAFFIC}{}", port.name), "Traffic", crossing.clone())),
+                .map(|port| channel(format!("{TRAFFIC}{}", port.name), "Traffic", traffic.clone())),
         );
 
         let mut by_unit: BTreeMap<&str, (Vec<Column>, Map<String, Value>)> = BTreeMap::new();

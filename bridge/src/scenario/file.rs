@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use flatbridge_models::Registry;
 use flatbridge_models::suggest::nearest;
 
-use crate::config::{Bench, Invalid, Overrides, Report, Source, Span};
-use crate::control::{LONGEST_LINE, Vetted, vet};
+use crate::config::{Bench, Diagnostics, FileError, Overrides, Source, Span};
+use crate::control::{MAX_LINE_LEN, Vetted, vet};
 
 const FORMAT: u32 = 1;
-const MOST_SEEDS: u64 = 100_000;
+const MAX_SEEDS: u64 = 100_000;
 const HEADINGS: [&str; 6] = ["format", "bench", "flight", "start", "seeds", "pace"];
 
 pub struct Scenario {
@@ -43,8 +43,8 @@ impl Seeds {
                 first.parse().ok().zip(last.parse().ok()).filter(|(first, last): &(u64, u64)| first <= last);
             let (first, last) =
                 range.ok_or_else(|| format!("`{item}` is not a seed, nor a range like 1..20"))?;
-            if (last - first).saturating_add(seeds.len() as u64) >= MOST_SEEDS {
-                return Err(format!("that is more than {MOST_SEEDS} seeds"));
+            if (last - first).saturating_add(seeds.len() as u64) >= MAX_SEEDS {
+                return Err(format!("that is more than {MAX_SEEDS} seeds"));
             }
             seeds.extend(first..=last);
         }
@@ -111,8 +111,8 @@ impl Scenario {
         other_bench: Option<&Path>,
         overrides: &Overrides,
         registry: &Registry,
-    ) -> Result<Self, Invalid> {
-        let report = &mut Report::new(source);
+    ) -> Result<Self, FileError> {
+        let report = &mut Diagnostics::new(source);
         let (headings, steps): (Vec<_>, Vec<_>) =
             lines(&source.text).partition(|line| HEADINGS.contains(&&*line.word));
         let mut scenario = Self {
@@ -213,12 +213,12 @@ impl Scenario {
         Ok(())
     }
 
-    fn read_step(&mut self, line: &Line, bench: &Bench, report: &mut Report) {
+    fn read_step(&mut self, line: &Line, bench: &Bench, report: &mut Diagnostics) {
         let command = without_comment(line.text);
-        if command.len() > LONGEST_LINE {
+        if command.len() > MAX_LINE_LEN {
             return report.add(
                 line.span.clone(),
-                format!("a command is at most {LONGEST_LINE} characters"),
+                format!("a command is at most {MAX_LINE_LEN} characters"),
                 "split it",
             );
         }

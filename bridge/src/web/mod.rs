@@ -25,12 +25,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use self::access::Access;
 #[cfg(feature = "fuzzing")]
 pub use self::access::judge_as_request;
-use crate::control::{self, Handle, LONGEST_LINE, Refusal};
+use crate::control::{self, Handle, MAX_LINE_LEN, Refusal};
 
-const USUAL_PORT: u16 = 8642;
-const MOST_CONNECTIONS: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(10);
-const LONGEST_HEAD: usize = 16 * 1024;
+const DEFAULT_PORT: u16 = 8642;
+const MAX_CONNECTIONS: usize = 64;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HEAD_LEN: usize = 16 * 1024;
 
 macro_rules! page {
     ($($name:literal $kind:literal,)+) => { [$((concat!("/", $name), $kind, include_str!(concat!("page/", $name)))),+] };
@@ -68,7 +68,7 @@ pub struct WebConfig {
 /// An address and a port, or only one of the two.
 pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim().to_lowercase().replace("localhost", "127.0.0.1");
-    let with_usual_port = || text.parse().map(|address| SocketAddr::new(address, USUAL_PORT)).ok();
+    let with_usual_port = || text.parse().map(|address| SocketAddr::new(address, DEFAULT_PORT)).ok();
     let on_loopback = || text.parse().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)).ok();
     text.parse()
         .ok()
@@ -91,7 +91,7 @@ struct Site {
 
 impl Web {
     pub async fn open(config: &WebConfig) -> Result<Self, String> {
-        let wanted = config.listen.unwrap_or((Ipv4Addr::LOCALHOST, USUAL_PORT).into());
+        let wanted = config.listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
         let access = Access::new(config, wanted)?;
         let listener = match TcpListener::bind(wanted).await {
             // Another bench has it.
@@ -115,7 +115,7 @@ impl Web {
 
     pub async fn serve(self, bench: Handle) {
         let site = Arc::new(Site { bench, access: self.access, is_read_only: self.is_read_only });
-        let seats = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         // One too many waits in the kernel until another has left.
         while let Ok(seat) = seats.clone().acquire_owned().await {
             let Ok((stream, _)) = self.listener.accept().await else {
@@ -123,14 +123,14 @@ impl Web {
                 continue;
             };
             stream.set_nodelay(true).ok();
-            rustix::net::sockopt::set_tcp_user_timeout(&stream, 3 * PATIENCE.as_millis() as u32).ok();
+            rustix::net::sockopt::set_tcp_user_timeout(&stream, 3 * TIMEOUT.as_millis() as u32).ok();
             let (site, seat) = (site.clone(), Arc::new(seat));
             let service = service_fn(move |request| {
                 let (site, seat) = (site.clone(), seat.clone());
                 async move { Ok::<_, Infallible>(site.answer(request, seat).await) }
             });
             let mut server = http1::Builder::new();
-            server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(LONGEST_HEAD);
+            server.timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_buf_size(MAX_HEAD_LEN);
             tokio::spawn(server.serve_connection(TokioIo::new(stream), service).with_upgrades());
         }
     }
@@ -181,7 +181,7 @@ impl Site {
                 Err(refusal) => refuse(StatusCode::SERVICE_UNAVAILABLE, &refusal),
             },
             (&Method::GET, "/api/v1/socket", _) => socket::accept(self, request, seat),
-            (&Method::POST, "/api/v1/command", _) => self.obey(request).await,
+            (&Method::POST, "/api/v1/command", _) => self.execute(request).await,
             (_, "/metrics" | "/api/v1/socket" | "/api/v1/command", _) | (.., Some(_)) => {
                 reject(StatusCode::METHOD_NOT_ALLOWED, "POST a command, and GET all else")
             }
@@ -197,16 +197,16 @@ impl Site {
         }
     }
 
-    async fn obey(&self, request: Request) -> Response {
+    async fn execute(&self, request: Request) -> Response {
         let body =
-            match tokio::time::timeout(PATIENCE, Limited::new(request.into_body(), LONGEST_LINE).collect())
+            match tokio::time::timeout(TIMEOUT, Limited::new(request.into_body(), MAX_LINE_LEN).collect())
                 .await
             {
                 Ok(Ok(body)) => body.to_bytes(),
                 Ok(Err(_)) => {
                     return reject(
                         StatusCode::PAYLOAD_TOO_LARGE,
-                        format!("a command is at most {LONGEST_LINE} bytes"),
+                        format!("a command is at most {MAX_LINE_LEN} bytes"),
                     );
                 }
                 Err(_) => return reject(StatusCode::REQUEST_TIMEOUT, "the command did not arrive in time"),

@@ -17,15 +17,15 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
-use super::{PATIENCE, Request, Response, Site, reject, respond};
-use crate::control::{self, LONGEST_LINE, Refusal};
+use super::{Request, Response, Site, TIMEOUT, reject, respond};
+use crate::control::{self, MAX_LINE_LEN, Refusal};
 
-const MOST_COMMANDS: usize = 32;
-const LONGEST_MESSAGE: usize = 2 * LONGEST_LINE;
+const MAX_COMMANDS: usize = 32;
+const MAX_MESSAGE_LEN: usize = 2 * MAX_LINE_LEN;
 
 /// Without a command it ends the one that has this id.
 #[derive(Deserialize)]
-struct Order {
+struct ClientRequest {
     id: u64,
     command: Option<String>,
 }
@@ -37,8 +37,8 @@ pub fn accept(site: Arc<Site>, request: Request, seat: Arc<OwnedSemaphorePermit>
     };
     tokio::spawn(async move {
         let (_seat, stream) = (seat, TokioIo::new(hyper::upgrade::on(request).await.ok()?));
-        let limits = WebSocketConfig::default().read_buffer_size(LONGEST_MESSAGE).write_buffer_size(0);
-        let limits = limits.max_message_size(Some(LONGEST_MESSAGE)).max_frame_size(Some(LONGEST_MESSAGE));
+        let limits = WebSocketConfig::default().read_buffer_size(MAX_MESSAGE_LEN).write_buffer_size(0);
+        let limits = limits.max_message_size(Some(MAX_MESSAGE_LEN)).max_frame_size(Some(MAX_MESSAGE_LEN));
         converse(&site, WebSocketStream::from_raw_socket(stream, Role::Server, Some(limits)).await).await
     });
     respond(
@@ -58,11 +58,11 @@ fn labelled(id: Option<u64>, mut message: Value) -> Message {
 async fn converse(site: &Site, mut socket: WebSocketStream<TokioIo<Upgraded>>) -> Option<()> {
     let (sender, mut results) = mpsc::channel(16);
     let (mut tasks, mut running) = (JoinSet::new(), HashMap::<u64, AbortHandle>::new());
-    let mut pings = tokio::time::interval_at(tokio::time::Instant::now() + PATIENCE, PATIENCE);
+    let mut pings = tokio::time::interval_at(tokio::time::Instant::now() + TIMEOUT, TIMEOUT);
     let mut next = Some(Message::text(json!({"hello": 1, "read_only": site.is_read_only}).to_string()));
     loop {
         if let Some(message) = next {
-            tokio::time::timeout(PATIENCE, socket.send(message)).await.ok()?.ok()?;
+            tokio::time::timeout(TIMEOUT, socket.send(message)).await.ok()?.ok()?;
         }
         next = tokio::select! {
             message = results.recv() => message,
@@ -71,7 +71,7 @@ async fn converse(site: &Site, mut socket: WebSocketStream<TokioIo<Upgraded>>) -
             received = socket.next() => match received?.ok()? {
                 Message::Text(text) => {
                     running.retain(|_, task| !task.is_finished());
-                    obey(site, &text, &mut running, |id, mut command| {
+                    execute(site, &text, &mut running, |id, mut command| {
                         let sender = sender.clone();
                         tasks.spawn(async move {
                             while let Some(result) = command.results.recv().await {
@@ -91,24 +91,24 @@ async fn converse(site: &Site, mut socket: WebSocketStream<TokioIo<Upgraded>>) -
 }
 
 /// Returns any refusal.
-fn obey(
+fn execute(
     site: &Site,
     text: &str,
     running: &mut HashMap<u64, AbortHandle>,
     relay: impl FnOnce(u64, control::Running) -> AbortHandle,
 ) -> Option<Message> {
-    let Ok(Order { id, command }) = serde_json::from_str(text) else {
+    let Ok(ClientRequest { id, command }) = serde_json::from_str(text) else {
         return Some(labelled(None, json!(Refusal::usage(r#"send {"id": NUMBER, "command": "TEXT"}"#))));
     };
     running.remove(&id).inspect(AbortHandle::abort);
     let command = command?;
     let refusal = match site.permit(&command) {
         Err(refusal) => refusal,
-        Ok(()) if command.len() > LONGEST_LINE => {
-            Refusal::usage(format!("a command is at most {LONGEST_LINE} bytes"))
+        Ok(()) if command.len() > MAX_LINE_LEN => {
+            Refusal::usage(format!("a command is at most {MAX_LINE_LEN} bytes"))
         }
-        Ok(()) if running.len() >= MOST_COMMANDS => {
-            Refusal::failed(format!("{MOST_COMMANDS} commands are running already"))
+        Ok(()) if running.len() >= MAX_COMMANDS => {
+            Refusal::failed(format!("{MAX_COMMANDS} commands are running already"))
         }
         Ok(()) => return running.insert(id, relay(id, control::start(&site.bench, &command))).and(None),
     };

@@ -19,10 +19,12 @@ use super::checks::Checks;
 use super::poller::poll_real_unit;
 use super::{Journal, Refusal};
 use crate::config::Settings;
-use crate::engine::{Happening, HostPhase, Layout, Mode, Transferred, View};
+use crate::engine::{Event, HostPhase, Layout, Mode, TransferData, View};
 use crate::ports::{self, Driver, Lost};
-use crate::realtime::link::{Answer, ControlEnd, MOST_IN_FLIGHT, News, Notice, Request, Shared, Traffic};
-use crate::realtime::{Alarm, Departure, Grants, Partner, Timing};
+use crate::realtime::link::{
+    BenchEvent, ControlEnd, MAX_IN_FLIGHT, Notification, Request, Response, Shared, Traffic,
+};
+use crate::realtime::{Disconnect, Grants, LoopEvent, Partner, Timing};
 use crate::record::{EventNote, Note, Recorder};
 use crate::stored_modes::StoredModes;
 use crate::sys;
@@ -36,7 +38,7 @@ const WRITE_BACKLOG: usize = 1024;
 
 const TIMING_INTERVAL: Duration = Duration::from_secs(1);
 
-type Ask = (Request, oneshot::Sender<Answer>);
+type Ask = (Request, oneshot::Sender<Response>);
 
 /// A running bench, as commands see it.
 pub type Handle = Arc<Hub>;
@@ -87,9 +89,9 @@ impl Hub {
         link: ControlEnd,
     ) -> io::Result<Handle> {
         let Surroundings { ports_folder, state_folder, stored_modes, journal, recorder } = surroundings;
-        let (asks, incoming) = mpsc::channel(MOST_IN_FLIGHT);
+        let (asks, incoming) = mpsc::channel(MAX_IN_FLIGHT);
         let (shared, traffic) = (link.shared.clone(), broadcast::Sender::new(MONITOR_BACKLOG));
-        let bell = sys::awaitable(shared.control_bell.0.as_fd())?;
+        let bell = sys::awaitable(shared.control_waker.0.as_fd())?;
         let hub = Arc::new(Self {
             settings,
             layout,
@@ -119,7 +121,7 @@ impl Hub {
 
     pub fn ask_to_stop(&self) {
         self.shared.stop.store(true, Ordering::Release);
-        self.shared.engine_bell.ring();
+        self.shared.engine_waker.wake();
     }
 
     /// Once the loop has ended: passes on what it said last, such as a safe command for a unit on I2C.
@@ -153,23 +155,23 @@ impl Hub {
         }
         loop {
             tokio::select! {
-                Some((request, asker)) = incoming.recv(), if waiting.len() < MOST_IN_FLIGHT => {
+                Some((request, asker)) = incoming.recv(), if waiting.len() < MAX_IN_FLIGHT => {
                     if link.requests.push(request).is_ok() {
                         waiting.push_back(asker);
-                        self.shared.engine_bell.ring();
+                        self.shared.engine_waker.wake();
                     }
                 }
                 Ok(mut ready) = bell.readable() => {
                     ready.clear_ready();
-                    self.shared.control_bell.silence();
-                    for _ in 0..link.happenings.slots() {
-                        link.happenings.pop().map(|(time, news)| self.note(time, news, &writes)).ok();
+                    self.shared.control_waker.clear();
+                    for _ in 0..link.events.slots() {
+                        link.events.pop().map(|(time, news)| self.note(time, news, &writes)).ok();
                     }
                     while let Ok(notice) = link.notices.pop() {
                         match notice {
-                            Notice::Answer(answer) => _ = waiting.pop_front().map(|asker| asker.send(answer)),
-                            Notice::PortLost { port, cause, driver } => _ = tokio::spawn(self.clone().reopen(port, cause, driver)),
-                            Notice::Decided(probe) => self.checks.settle(&self, &probe),
+                            Notification::Response(answer) => _ = waiting.pop_front().map(|asker| asker.send(answer)),
+                            Notification::PortLost { port, cause, driver } => _ = tokio::spawn(self.clone().reopen(port, cause, driver)),
+                            Notification::Decided(probe) => self.checks.settle(&self, &probe),
                         }
                     }
                     for _ in 0..link.traffic.slots() {
@@ -180,7 +182,7 @@ impl Hub {
                 () = self.ending.notified() => break,
             }
         }
-        while let Ok((time, news)) = link.happenings.pop() {
+        while let Ok((time, news)) = link.events.pop() {
             self.note(time, news, &writes);
         }
         drop((waiting, incoming));
@@ -188,29 +190,35 @@ impl Hub {
         pollers.join_all().await;
     }
 
-    fn note(self: &Handle, time: Time, news: News, writes: &HashMap<usize, mpsc::Sender<Transferred>>) {
-        if let News::Engine(Happening::WriteForReal { unit, bytes }) = &news {
+    fn note(
+        self: &Handle,
+        time: Time,
+        news: BenchEvent,
+        writes: &HashMap<usize, mpsc::Sender<TransferData>>,
+    ) {
+        if let BenchEvent::Engine(Event::WriteForReal { unit, bytes }) = &news {
             let is_lost = writes.get(unit).is_none_or(|writes| writes.try_send(bytes.clone()).is_err());
-            self.shared.lost_happenings.fetch_add(is_lost.into(), Ordering::Relaxed);
+            self.shared.lost_events.fetch_add(is_lost.into(), Ordering::Relaxed);
             return;
         }
         let event = self.journal.describe(&self.layout, &news);
-        if matches!(news, News::Loop(Alarm::Departed(Partner::Flight, how)) if how != Departure::Left) {
+        if matches!(news, BenchEvent::Loop(LoopEvent::Departed(Partner::Flight, how)) if how != Disconnect::Left)
+        {
             self.desertion.get_or_init(|| format!("at {:.3} s {}", time.seconds(), event.text));
         }
         match &news {
-            News::Engine(
-                Happening::FailedOver { .. }
-                | Happening::TwoResponders { .. }
-                | Happening::Unconfirmed { .. }
-                | Happening::Host(HostPhase::Quiet),
+            BenchEvent::Engine(
+                Event::FailedOver { .. }
+                | Event::TwoResponders { .. }
+                | Event::Unconfirmed { .. }
+                | Event::Host(HostPhase::Quiet),
             )
-            | News::Loop(Alarm::Departed(..) | Alarm::HostRejected(_)) => {
+            | BenchEvent::Loop(LoopEvent::Departed(..) | LoopEvent::HostRejected(_)) => {
                 warn(&format!("warning: {}", event.text));
             }
             // A swap that nobody is waiting for is a failover, or was begun while time stood still. Any other stores
             // the modes itself.
-            News::Engine(Happening::Swapped { .. }) if self.swaps.try_lock().is_ok() => {
+            BenchEvent::Engine(Event::Swapped { .. }) if self.swaps.try_lock().is_ok() => {
                 _ = tokio::spawn(self.clone().store_present_modes())
             }
             _ => {}
@@ -289,7 +297,7 @@ impl Hub {
         }
     }
 
-    async fn ask(&self, request: Request) -> Result<Answer, Refusal> {
+    async fn ask(&self, request: Request) -> Result<Response, Refusal> {
         let (asker, answer) = oneshot::channel();
         self.asks.send((request, asker)).await.ok();
         answer.await.map_err(|_| Refusal::stopped())

@@ -7,18 +7,18 @@ use tokio::sync::MutexGuard;
 use super::Hub;
 use crate::budget::TimingReport;
 use crate::control::{Refusal, explain};
-use crate::engine::{Capture, Engine, Moment, Order, PAGES_AT_ONCE, ShadowReport};
+use crate::engine::{Command, Engine, EngineSnapshot, PAGES_AT_ONCE, ShadowReport, SnapshotBuffer};
 use crate::memory_files::Page;
-use crate::realtime::link::{Answer, Observation, Request};
+use crate::realtime::link::{Observation, Request, Response};
 use crate::realtime::probe::Probe;
-use crate::realtime::{TimeOrder, Timing};
+use crate::realtime::{TimeCommand, Timing};
 use crate::record::Checkpoint;
 
 impl Hub {
-    pub async fn order(&self, order: Order) -> Result<u32, Refusal> {
-        match self.ask(Request::Order(order)).await? {
-            Answer::Obeyed(outcome) => {
-                outcome.map_err(|objection| Refusal::failed(explain(&self.layout, objection)))
+    pub async fn order(&self, order: Command) -> Result<u32, Refusal> {
+        match self.ask(Request::Command(order)).await? {
+            Response::Executed(outcome) => {
+                outcome.map_err(|error| Refusal::failed(explain(&self.layout, error)))
             }
             _ => Err(Refusal::stopped()),
         }
@@ -26,25 +26,25 @@ impl Hub {
 
     pub async fn changed_pages(&self) -> Result<Vec<Page>, Refusal> {
         match self.ask(Request::Pages(Vec::with_capacity(PAGES_AT_ONCE))).await? {
-            Answer::Pages(pages) => Ok(pages),
+            Response::Pages(pages) => Ok(pages),
             _ => Err(Refusal::stopped()),
         }
     }
 
-    pub async fn steer(&self, order: TimeOrder) -> Result<(), Refusal> {
+    pub async fn steer(&self, order: TimeCommand) -> Result<(), Refusal> {
         self.ask(Request::Time(order)).await.map(drop)
     }
 
     pub async fn observe(&self) -> Result<Box<Observation>, Refusal> {
         match self.ask(Request::Observe(Observation::new(&self.layout))).await? {
-            Answer::Observed(observation) => Ok(observation),
+            Response::Observed(observation) => Ok(observation),
             _ => Err(Refusal::stopped()),
         }
     }
 
     async fn fetch_timing(&self) -> Result<MutexGuard<'_, [Timing; 2]>, Refusal> {
         let mut totals = self.timing.lock().await;
-        if let Answer::Timing(recent) = self.ask(Request::TradeTiming(Box::default())).await? {
+        if let Response::Timing(recent) = self.ask(Request::TradeTiming(Box::default())).await? {
             totals.iter_mut().for_each(|total| total.absorb(&recent));
         }
         Ok(totals)
@@ -69,15 +69,15 @@ impl Hub {
         self.ask(Request::Recall(probe)).await.map(drop)
     }
 
-    pub async fn capture(&self) -> Result<Moment, Refusal> {
-        let mut room = Capture::new(&self.layout);
+    pub async fn capture(&self) -> Result<EngineSnapshot, Refusal> {
+        let mut room = SnapshotBuffer::new(&self.layout);
         loop {
-            let Answer::Captured { capture, is_done } = self.ask(Request::Capture(room)).await? else {
+            let Response::Captured { capture, is_done } = self.ask(Request::Capture(room)).await? else {
                 return Err(Refusal::stopped());
             };
             room = capture;
-            if let Some(moment) = is_done.then(|| room.take()).flatten() {
-                return Ok(moment);
+            if let Some(snapshot) = is_done.then(|| room.take()).flatten() {
+                return Ok(snapshot);
             }
         }
     }
@@ -90,14 +90,14 @@ impl Hub {
             recorder.expect_restore(serial, checkpoint);
         }
         match self.ask(Request::Restore(Box::new(engine), serial)).await? {
-            Answer::Replaced(_former) => Ok(()),
+            Response::Replaced(_former) => Ok(()),
             _ => Err(Refusal::stopped()),
         }
     }
 
     pub async fn shadow_report(&self, unit: usize) -> Result<Box<ShadowReport>, Refusal> {
         match self.ask(Request::Shadow(unit, Box::default())).await? {
-            Answer::Shadow(report) => Ok(report),
+            Response::Shadow(report) => Ok(report),
             _ => Err(Refusal::stopped()),
         }
     }

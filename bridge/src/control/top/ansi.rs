@@ -13,7 +13,7 @@ pub const RESTORE: &str = "\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1047l";
 pub const WHERE_IS_THE_CORNER: &str = "\x1b[999;999H\x1b[6n";
 
 const ESCAPE: u8 = 0x1B;
-const LONGEST_SEQUENCE: usize = 16;
+const MAX_SEQUENCE_LEN: usize = 16;
 
 pub enum Key {
     Leave,
@@ -28,9 +28,9 @@ pub fn next_key(typed: &mut VecDeque<u8>) -> Option<Key> {
     let (length, key) = match &*typed.make_contiguous() {
         [] | [ESCAPE] => return None,
         [ESCAPE, b'[' | b'O', rest @ ..] => {
-            match rest.iter().take(LONGEST_SEQUENCE).position(|byte| (b'@'..=b'~').contains(byte)) {
+            match rest.iter().take(MAX_SEQUENCE_LEN).position(|byte| (b'@'..=b'~').contains(byte)) {
                 Some(end) => (end + 3, sequence(&rest[..end], rest[end]).unwrap_or(Key::Other)),
-                None if rest.len() < LONGEST_SEQUENCE => return None,
+                None if rest.len() < MAX_SEQUENCE_LEN => return None,
                 None => (2, Key::Other),
             }
         }

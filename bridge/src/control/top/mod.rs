@@ -16,9 +16,9 @@ use super::signals::{select, shown};
 use super::{Handle, Refusal, Reply, run};
 
 pub const REFRESH: Duration = Duration::from_millis(500);
-const MOST_TRACES: usize = 64;
-const LONGEST_TRACE: usize = 240;
-const USUAL_SIZE: Rect = Rect::new(0, 0, 80, 24);
+const MAX_TRACES: usize = 64;
+const MAX_TRACE_LEN: usize = 240;
+const DEFAULT_SIZE: Rect = Rect::new(0, 0, 80, 24);
 
 #[derive(Debug, PartialEq)]
 pub struct Options {
@@ -68,7 +68,7 @@ impl<'a> Top<'a> {
             latest: String::new(),
             values: VecDeque::new(),
         };
-        let traces = chosen.iter().copied().take(MOST_TRACES).map(trace).collect();
+        let traces = chosen.iter().copied().take(MAX_TRACES).map(trace).collect();
         Ok(Self {
             bench,
             is_ascii,
@@ -76,7 +76,7 @@ impl<'a> Top<'a> {
             chosen: chosen.len(),
             figures: Figures::default(),
             scrolled: 0,
-            area: USUAL_SIZE,
+            area: DEFAULT_SIZE,
             on_screen: Buffer::default(),
         })
     }
@@ -95,7 +95,7 @@ impl<'a> Top<'a> {
         for trace in &mut self.traces {
             trace.latest = shown(&self.bench.layout.signals[trace.id.0], truth[trace.id.0]);
             trace.values.push_front(truth[trace.id.0]);
-            trace.values.truncate(LONGEST_TRACE);
+            trace.values.truncate(MAX_TRACE_LEN);
         }
         Ok(())
     }

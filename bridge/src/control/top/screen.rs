@@ -124,7 +124,7 @@ impl Figures {
         let recording = self.status["recording"]["problem"]
             .as_str()
             .map(|it| format!(" NOT RECORDING: {}", printable(it)));
-        of_names.chain(recording).take(3).map(|alarm| Line::from(alarm).red().reversed()).collect()
+        of_names.chain(recording).take(3).map(|event| Line::from(event).red().reversed()).collect()
     }
 
     fn unit_rows(&self) -> Vec<Row<'static>> {

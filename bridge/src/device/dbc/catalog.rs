@@ -10,7 +10,7 @@ use can_dbc::{
 };
 use flatbridge_models::{Bits, Encoding};
 
-use crate::config::{Invalid, Report, Source};
+use crate::config::{Diagnostics, FileError, Source};
 use crate::device::scanner::Measure;
 
 /// Stands for whoever sends a message that has no sender.
@@ -73,7 +73,7 @@ struct Index<'a> {
 }
 
 impl Catalog {
-    pub fn parse(source: &Source) -> Result<Self, Invalid> {
+    pub fn parse(source: &Source) -> Result<Self, FileError> {
         let dbc = read(source)?;
         let index = Index::new(&dbc);
         let (mut notes, mut names, mut ids) = (Vec::new(), Names::default(), HashSet::new());
@@ -94,7 +94,7 @@ impl Catalog {
             messages.iter().flat_map(|message| message.senders.iter().chain(&message.receivers)).cloned();
         let nodes = distinct(dbc.nodes.iter().map(|node| index.node(&node.0)).chain(mentioned));
         if dbc.messages.is_empty() && nodes.is_empty() {
-            let mut report = Report::new(source);
+            let mut report = Diagnostics::new(source);
             report.add(0..0, "this file has no nodes and no messages", "check that it is the right file");
             return Err(report.invalid());
         }
@@ -102,7 +102,7 @@ impl Catalog {
     }
 }
 
-fn read(source: &Source) -> Result<Dbc, Invalid> {
+fn read(source: &Source) -> Result<Dbc, FileError> {
     let keep = |line: &str| match PASSED_OVER.iter().any(|word| line.starts_with(word))
         && line.trim_end().ends_with(';')
     {
@@ -125,7 +125,7 @@ fn read(source: &Source) -> Result<Dbc, Invalid> {
         };
         let start: usize =
             source.text.split_inclusive('\n').take(line.unwrap_or(1).saturating_sub(1)).map(str::len).sum();
-        let mut report = Report::new(source);
+        let mut report = Diagnostics::new(source);
         report.add(start..source.text.len(), cause, "mend this statement, or export the file again");
         report.invalid()
     })

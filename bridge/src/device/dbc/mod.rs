@@ -7,17 +7,17 @@ use flatbridge_models::ModelType;
 
 use self::catalog::{Catalog, Message};
 use super::unit::Unit;
-use crate::config::{Invalid, Source};
+use crate::config::{FileError, Source};
 use crate::text::{duration, headed_table};
 
-pub fn load(source: &Source) -> Result<ModelType, Invalid> {
+pub fn load(source: &Source) -> Result<ModelType, FileError> {
     let (catalog, name) = (Catalog::parse(source)?, super::name_of(source));
     Ok(ModelType::new(&name.clone(), super::VERSION, "A node of this DBC file", move |setup| {
         Unit::build(node::describe(&catalog, &name, setup.params), setup)
     }))
 }
 
-pub fn list(source: &Source) -> Result<String, Invalid> {
+pub fn list(source: &Source) -> Result<String, FileError> {
     let Catalog { nodes, messages, notes } = Catalog::parse(source)?;
     let count = |node: &String, of: fn(&Message) -> &Vec<String>| {
         messages.iter().filter(|it| of(it).contains(node)).count().to_string()

@@ -6,7 +6,7 @@ use crate::device::layout::Layout;
 use crate::device::scanner::{Parsed, Scanner, mistake};
 use crate::device::slot::{Count, Form, Slot, Source};
 
-const MOST_FIELDS: usize = 1100;
+const MAX_FIELDS: usize = 1100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -70,9 +70,9 @@ impl Draft {
             |slot: &Slot| matches!(slot.form, Form::Run { count: Count::Rest | Count::Computed(_), .. });
         let is_fixed_only = self.is_header || matches!(self.role, Role::Register { .. });
         let is_whole_bytes = !matches!(slot.form, Form::Run { item, count: Count::Rest | Count::Slot(_) | Count::Computed(_), .. } if item.width % 8 != 0);
-        if slots.len() >= MOST_FIELDS {
+        if slots.len() >= MAX_FIELDS {
             return mistake(
-                format!("there are more than {MOST_FIELDS} fields"),
+                format!("there are more than {MAX_FIELDS} fields"),
                 "use a count, as in u16[100]",
             );
         } else if !slot.name.is_empty()

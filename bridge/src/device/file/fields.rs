@@ -14,7 +14,7 @@ use crate::device::expression::{Expression, Leaf};
 use crate::device::scanner::{Measure, Mistake, Parsed, Scanner, bytes, mistake};
 use crate::device::slot::{Count, Form, Slot, Source};
 
-const MOST_BITS: u64 = 8 * Frame::CAPACITY as u64;
+const MAX_BITS: u64 = 8 * Frame::CAPACITY as u64;
 
 /// A field as it is written, before it is known what its name means.
 struct Field<'t> {
@@ -135,7 +135,7 @@ impl Compiler<'_> {
             (_, Some(counter)) => Count::Slot(counter),
             (Some(text), _) => match self.scope.expression(text, None)? {
                 Expression::Number(_) => {
-                    Count::Fixed(self.whole_in(text, 1..=MOST_BITS / item.width as u64)? as usize)
+                    Count::Fixed(self.whole_in(text, 1..=MAX_BITS / item.width as u64)? as usize)
                 }
                 _ if draft.role != Role::Answer => {
                     return mistake("this count is not fixed", "use a number, or an earlier field");

@@ -31,7 +31,7 @@ pub const BYTE_ORDERS: [(&str, bool); 4] =
     [("big", true), ("little", false), ("big-endian", true), ("little-endian", false)];
 const BUSES: [BusKind; 4] = [BusKind::Uart, BusKind::Can, BusKind::Spi, BusKind::I2c];
 /// What the engine takes from one poll.
-const MOST_POLLED: usize = 160;
+const MAX_POLLED: usize = 160;
 
 impl Compiler<'_> {
     pub(super) fn read_head(&mut self, table: &Table, params: &mut Params) {
@@ -208,18 +208,17 @@ impl Compiler<'_> {
                 let has_signal =
                     register.layout.slots.iter().any(|slot| matches!(slot.source, Source::Signal(_)));
                 let is_harmless = register.access == Access::ReadOnly && register.on_read.is_empty();
-                let fits =
-                    poll.iter().chain([&place]).map(|&item| length(item)).sum::<usize>() <= MOST_POLLED;
+                let fits = poll.iter().chain([&place]).map(|&item| length(item)).sum::<usize>() <= MAX_POLLED;
                 poll.extend((has_signal && is_harmless && fits).then_some(place));
             }
         }
-        let is_too_long = poll.iter().map(|&item| length(item)).sum::<usize>() > MOST_POLLED;
+        let is_too_long = poll.iter().map(|&item| length(item)).sum::<usize>() > MAX_POLLED;
         let is_pointless = !poll.is_empty() && !device.buses.iter().any(|bus| bus.is_clocked());
         (device.safe, device.sync, device.poll) = (safe, sync, poll);
         if is_pointless {
             self.refuse(table, "poll", "only units on SPI and I2C are polled", "remove `poll`");
         } else if is_too_long {
-            self.refuse(table, "poll", format!("these come to more than {MOST_POLLED} bytes"), "poll fewer");
+            self.refuse(table, "poll", format!("these come to more than {MAX_POLLED} bytes"), "poll fewer");
         }
     }
 

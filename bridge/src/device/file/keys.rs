@@ -10,7 +10,7 @@ use crate::device::description::{Kind, Statement};
 use crate::device::expression::Expression;
 use crate::device::scanner::{Mistake, Parsed, Scanner, bytes, mistake};
 
-const LONGEST_NAME: usize = 48;
+const MAX_NAME_LEN: usize = 48;
 
 impl Compiler<'_> {
     pub fn attempt<T>(&mut self, span: &Span, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Option<T> {
@@ -164,11 +164,11 @@ pub fn choose<T: Clone>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
 
 pub fn check_name(name: &str) -> Parsed<()> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    match is_plain && name.len() <= LONGEST_NAME && name.starts_with(|c: char| !c.is_ascii_digit()) {
+    match is_plain && name.len() <= MAX_NAME_LEN && name.starts_with(|c: char| !c.is_ascii_digit()) {
         true => Ok(()),
         false => mistake(
             format!("`{name}` cannot be a name"),
-            format!("use up to {LONGEST_NAME} letters, digits and `_`, with no digit first"),
+            format!("use up to {MAX_NAME_LEN} letters, digits and `_`, with no digit first"),
         ),
     }
 }

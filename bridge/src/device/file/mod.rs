@@ -15,14 +15,14 @@ use flatbridge_models::{Direction, ModelType, Params};
 use super::description::Description;
 use super::grammar::Scope;
 use super::unit::Unit;
-use crate::config::{Invalid, Report, Source, Table};
+use crate::config::{Diagnostics, FileError, Source, Table};
 
 const SECTIONS: [&str; 8] =
     ["device", "frame", "params", "signals", "failures", "modes", "messages", "registers"];
 
 pub struct Compiler<'a> {
     pub scope: Scope,
-    pub report: Report<'a>,
+    pub report: Diagnostics<'a>,
     pub root: &'a Table,
     is_big_endian: bool,
     /// The parameters that are in hertz.
@@ -31,8 +31,8 @@ pub struct Compiler<'a> {
     sizes: [usize; 2],
 }
 
-pub fn load(source: &Source) -> Result<ModelType, Invalid> {
-    let root = Table::parse(&mut Report::new(source))?;
+pub fn load(source: &Source) -> Result<ModelType, FileError> {
+    let root = Table::parse(&mut Diagnostics::new(source))?;
     let summary = Compiler::run(source, &root, false)?.scope.description.summary;
     let (name, build) = (super::name_of(source), builder(source, root, false));
     Ok(ModelType::new(&name, super::VERSION, &summary, build))
@@ -65,7 +65,7 @@ impl<'a> Compiler<'a> {
         let scope = Scope { description, is_alone, ..Scope::default() };
         Self {
             scope,
-            report: Report::new(source),
+            report: Diagnostics::new(source),
             root,
             is_big_endian: true,
             rates: Vec::new(),
@@ -74,7 +74,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// With every parameter at its default.
-    pub fn run(source: &'a Source, root: &'a Table, is_alone: bool) -> Result<Self, Invalid> {
+    pub fn run(source: &'a Source, root: &'a Table, is_alone: bool) -> Result<Self, FileError> {
         let mut compiler = Self::new(source, root, is_alone);
         root.section("device").check_format(&mut compiler.report)?;
         compiler.compile(&mut Params::default());

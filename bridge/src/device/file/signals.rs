@@ -9,7 +9,7 @@ use crate::device::description::{Kind, Law, Mode, Variable};
 use crate::device::expression::Expression;
 use crate::device::scanner::{Measure, Parsed, after_number, lone_measure, mistake};
 
-const MOST_SIGNALS: usize = 4096;
+const MAX_SIGNALS: usize = 4096;
 const KEYS: [&str; 15] = [
     "unit", "type", "words", "parts", "initial", "value", "lag", "slew", "rate", "noise", "min", "max",
     "retained", "adds_to", "about",
@@ -113,7 +113,7 @@ impl Compiler<'_> {
     }
 
     pub(super) fn declare_signals(&mut self, all: &Table) {
-        for name in self.names(all, MOST_SIGNALS) {
+        for name in self.names(all, MAX_SIGNALS) {
             let table = all.section(name);
             self.allow(table, &KEYS);
             let example = match all.has_section(name) {
@@ -145,11 +145,11 @@ impl Compiler<'_> {
                 || self.scope.description.find(name).is_some()
             {
                 self.refuse(all, name, format!("the name `{name}` is taken"), "choose another");
-            } else if first + parts.len() > MOST_SIGNALS {
+            } else if first + parts.len() > MAX_SIGNALS {
                 return self.refuse(
                     all,
                     name,
-                    format!("there are more than {MOST_SIGNALS} signals"),
+                    format!("there are more than {MAX_SIGNALS} signals"),
                     "split the device",
                 );
             }

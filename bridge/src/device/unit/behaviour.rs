@@ -10,7 +10,7 @@ use crate::device::expression::{Expression, index};
 use crate::device::slot::Source;
 
 /// Modes that hand over to each other at once carry on at the next tick.
-const MOST_MODES_AT_ONCE: usize = 4;
+const MAX_MODES_AT_ONCE: usize = 4;
 
 /// A rate in whole hertz is kept exactly.
 pub fn period(seconds: f64) -> Period {
@@ -154,7 +154,7 @@ impl Call<'_, '_> {
 
     fn enter_modes(&mut self) {
         let (Some(signal), Some(&timer)) = (self.device.mode, self.plan.timers.last()) else { return };
-        for _ in 0..MOST_MODES_AT_ONCE {
+        for _ in 0..MAX_MODES_AT_ONCE {
             let wanted = index(self.get(signal), self.device.modes.len());
             let Some(entered) = wanted.filter(|_| wanted != self.state.progress.mode) else { return };
             let mode = &self.device.modes[entered];
@@ -183,7 +183,7 @@ impl Call<'_, '_> {
             None => return,
         };
         if std::mem::replace(&mut self.state.cells[cell], now) != now {
-            self.volunteer(place);
+            self.send_unsolicited(place);
         }
     }
 

@@ -13,7 +13,7 @@ use crate::device::splitters::Ruler;
 
 impl Call<'_, '_> {
     /// `None` if no message takes it. Otherwise any reply, and how long that takes.
-    pub fn obey(&mut self, frame: &[u8]) -> Option<Option<(Frame, Duration)>> {
+    pub fn execute(&mut self, frame: &[u8]) -> Option<Option<(Frame, Duration)>> {
         let mut readings = self.plan.language.readings(frame, Direction::ToUnit);
         let (message, heard) =
             readings.find(|(it, heard)| self.holds(&it.guard, &|field| heard.value(field)))?;
@@ -27,7 +27,7 @@ impl Call<'_, '_> {
     pub fn take_request(&mut self, frame: &[u8]) {
         let is_broadcast = self.device.broadcast.is_some()
             && self.plan.language.address(frame, Direction::ToUnit) == Address::Everyone;
-        match self.obey(frame) {
+        match self.execute(frame) {
             None => self.offer_services(frame),
             Some(Some((reply, work))) if self.plan.bus == BusKind::I2c => {
                 self.state.progress.reply_from = self.cx.now() + self.cx.blocking_time(work);
@@ -63,7 +63,7 @@ impl Call<'_, '_> {
         }
     }
 
-    pub fn volunteer(&mut self, message: usize) {
+    pub fn send_unsolicited(&mut self, message: usize) {
         let message = &self.device.messages[message];
         if self.holds(&message.guard, NO_REQUEST) {
             if let Some(frame) = self.compose(message, None) {

@@ -178,7 +178,7 @@ impl Model for Unit {
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
         let mut call = self.call(cx);
         match call.device.cycles.get(timer.0) {
-            Some(cycle) => cycle.messages.iter().for_each(|&message| call.volunteer(message)),
+            Some(cycle) => cycle.messages.iter().for_each(|&message| call.send_unsolicited(message)),
             None => call.leave_mode(),
         }
         call.review();

@@ -85,7 +85,7 @@ impl Call<'_, '_> {
                 map.pieces(at, length)
                     .try_for_each(|piece| piece.register.map(|_| ()))
                     .ok_or(Exception::Address)?;
-                self.read_registers(at, data.put(&[0; 2 * modbus::MOST_READ][..length]));
+                self.read_registers(at, data.put(&[0; 2 * modbus::MAX_READ][..length]));
             }
             Request::Write { at, data } => {
                 for piece in map.pieces(at, data.len()) {

@@ -37,8 +37,9 @@ impl Call<'_, '_> {
     pub fn serve_terminal(&mut self, terminal: &Terminal, frame: &[u8]) {
         let Some(transfer) = terminal.hear(&mut self.state.progress.terminal, self.cx, frame) else { return };
         let wanted = if transfer.command.transmits() { 2 * transfer.command.count() } else { 0 };
-        let mut reply =
-            self.obey(&request(transfer.command, transfer.data)).map(|it| it.map_or(Frame::new(), |it| it.0));
+        let mut reply = self
+            .execute(&request(transfer.command, transfer.data))
+            .map(|it| it.map_or(Frame::new(), |it| it.0));
         let data = reply.as_mut().and_then(|reply| reply.put(&[0]).get(1..1 + wanted));
         terminal.finish(&mut self.state.progress.terminal, self.cx, transfer, data);
     }

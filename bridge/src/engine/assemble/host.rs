@@ -6,7 +6,7 @@ use super::{Assembly, Place};
 use crate::engine::host::{HostLayout, HostPhase, QuietPolicy};
 
 /// Each way. The list of their names must fit in one datagram.
-pub const MOST_MIRRORED: usize = 300;
+pub const MAX_MIRRORED: usize = 300;
 
 /// The signals are patterns, as `get` takes them.
 pub struct HostPlan {
@@ -49,7 +49,7 @@ impl Assembly<'_> {
         let spec = |id: SignalId| &layout.signals[id.0];
         let is_bridges =
             |&id: &SignalId| layout.owner(id).is_none() || layout.is_twins(id) || spec(id).failure.is_some();
-        let mut flaw = ins.iter().copied().find(is_bridges).map(|id| {
+        let mut diagnostic = ins.iter().copied().find(is_bridges).map(|id| {
             (
                 format!("`{}` is the bridge's own to set", spec(id).name),
                 "name signals of the plant or of units",
@@ -65,7 +65,7 @@ impl Assembly<'_> {
                 count if count == parts.len() => directions.push(start..start + count),
                 _ => {
                     let cause = format!("`{}` makes sense only as a whole", stem(parts[0]));
-                    flaw = Some((cause, "name all of its parts, one after another"));
+                    diagnostic = Some((cause, "name all of its parts, one after another"));
                 }
             }
             start += parts.len();
@@ -73,19 +73,19 @@ impl Assembly<'_> {
         let owns_one = |&unit: &usize| ins.iter().any(|&id| layout.owner(id) == Some(unit));
         let owners = layout.order.iter().copied().filter(owns_one).collect();
 
-        if let Some((cause, fix)) = flaw {
-            self.flaw(Place::Host, "in", cause, fix);
+        if let Some((cause, fix)) = diagnostic {
+            self.diagnostic(Place::Host, "in", cause, fix);
         }
         self.layout.host =
             self.layout.host.take().map(|host| HostLayout { outs, ins, owners, directions, ..host });
     }
 
     fn select(&mut self, key: &str, patterns: &[String]) -> Vec<SignalId> {
-        let too_many = || (format!("`{key}` names more than {MOST_MIRRORED} signals"), "name fewer".into());
+        let too_many = || (format!("`{key}` names more than {MAX_MIRRORED} signals"), "name fewer".into());
         let chosen =
-            if patterns.len() > MOST_MIRRORED { Err(too_many()) } else { self.layout.select(patterns) };
+            if patterns.len() > MAX_MIRRORED { Err(too_many()) } else { self.layout.select(patterns) };
         let chosen =
-            chosen.and_then(|chosen| if chosen.len() > MOST_MIRRORED { Err(too_many()) } else { Ok(chosen) });
-        chosen.map_err(|(cause, fix)| self.flaw(Place::Host, key, cause, fix)).unwrap_or_default()
+            chosen.and_then(|chosen| if chosen.len() > MAX_MIRRORED { Err(too_many()) } else { Ok(chosen) });
+        chosen.map_err(|(cause, fix)| self.diagnostic(Place::Host, key, cause, fix)).unwrap_or_default()
     }
 }

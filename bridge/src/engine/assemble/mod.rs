@@ -1,6 +1,6 @@
 //! Joining built units into an engine, and finding what cannot be joined.
 
-mod conduits;
+mod cards;
 mod host;
 mod ports;
 
@@ -15,14 +15,14 @@ use super::Engine;
 use super::layout::{Layout, Listener, PortLayout, Sum, UnitLayout};
 use super::real::RealSide;
 use super::state::{Mode, State};
-pub use host::{HostPlan, MOST_MIRRORED};
-pub use ports::{Duty, PortPlan};
+pub use host::{HostPlan, MAX_MIRRORED};
+pub use ports::{PortPlan, RolePlan};
 
 /// Advice costs a pass over every name, so a file with thousands of mistakes gets it for the first few.
-const MOST_ADVISED: usize = 20;
-const MOST_MEMORY: usize = 256 << 20;
+const MAX_ADVISED: usize = 20;
+const MAX_MEMORY: usize = 256 << 20;
 
-pub struct Blueprint {
+pub struct BenchPlan {
     pub tick: Period,
     pub seed: u64,
     pub ports: Vec<PortPlan>,
@@ -55,7 +55,7 @@ pub enum Place {
 
 /// A reason why a blueprint cannot run, at one key of one table.
 #[derive(Debug)]
-pub struct Flaw {
+pub struct Diagnostic {
     pub place: Place,
     pub key: String,
     pub cause: String,
@@ -63,16 +63,16 @@ pub struct Flaw {
 }
 
 struct Assembly<'a> {
-    blueprint: &'a Blueprint,
+    bench: &'a BenchPlan,
     layout: Layout,
     by_name: HashMap<String, SignalId>,
     /// For each unit, those that must be evaluated before it, and the key that says so.
     needs: Vec<Vec<(usize, &'a str)>>,
-    flaws: Vec<Flaw>,
+    diagnostics: Vec<Diagnostic>,
 }
 
-impl Blueprint {
-    pub fn assemble(mut self) -> Result<Engine, Vec<Flaw>> {
+impl BenchPlan {
+    pub fn assemble(mut self) -> Result<Engine, Vec<Diagnostic>> {
         let mut layout = Assembly::new(&self).finish()?;
         layout.memories = self.allocate_memories()?;
         layout.fingerprint = Rng::new(0, &layout.outline().join("\n")).next_u64();
@@ -93,13 +93,13 @@ impl Blueprint {
     }
 
     /// A twin is only compared with a real unit, and needs none.
-    fn allocate_memories(&mut self) -> Result<Vec<(usize, u8)>, Vec<Flaw>> {
+    fn allocate_memories(&mut self) -> Result<Vec<(usize, u8)>, Vec<Diagnostic>> {
         let (mut total, mut shapes) = (0, Vec::new());
         for (unit, plan) in self.units.iter_mut().enumerate().filter(|(_, plan)| plan.twin_of.is_none()) {
             total += plan.model.memories().iter().map(|memory| memory.size).sum::<usize>();
-            if total > MOST_MEMORY {
-                let cause = format!("the units have more than {} MiB of storage", MOST_MEMORY >> 20);
-                return Err(vec![Flaw {
+            if total > MAX_MEMORY {
+                let cause = format!("the units have more than {} MiB of storage", MAX_MEMORY >> 20);
+                return Err(vec![Diagnostic {
                     place: Place::Unit(unit),
                     key: "model".into(),
                     cause,
@@ -116,10 +116,10 @@ impl Blueprint {
 }
 
 impl<'a> Assembly<'a> {
-    fn new(blueprint: &'a Blueprint) -> Self {
+    fn new(bench: &'a BenchPlan) -> Self {
         let layout = Layout {
-            tick: blueprint.tick,
-            seed: blueprint.seed,
+            tick: bench.tick,
+            seed: bench.seed,
             signals: Vec::new(),
             units: Vec::new(),
             ports: Vec::new(),
@@ -129,18 +129,18 @@ impl<'a> Assembly<'a> {
             memories: Vec::new(),
             fingerprint: 0,
         };
-        let needs = vec![Vec::new(); blueprint.units.len()];
-        Self { blueprint, layout, by_name: HashMap::new(), needs, flaws: Vec::new() }
+        let needs = vec![Vec::new(); bench.units.len()];
+        Self { bench, layout, by_name: HashMap::new(), needs, diagnostics: Vec::new() }
     }
 
-    fn finish(mut self) -> Result<Layout, Vec<Flaw>> {
-        let blueprint = self.blueprint;
-        blueprint.units.iter().for_each(|plan| self.declare_unit(plan));
-        blueprint.ports.iter().for_each(|plan| self.declare_port(plan));
-        blueprint.host.iter().for_each(|plan| self.declare_host(plan.policy));
-        for (unit, plan) in blueprint.units.iter().enumerate() {
+    fn finish(mut self) -> Result<Layout, Vec<Diagnostic>> {
+        let bench = self.bench;
+        bench.units.iter().for_each(|plan| self.declare_unit(plan));
+        bench.ports.iter().for_each(|plan| self.declare_port(plan));
+        bench.host.iter().for_each(|plan| self.declare_host(plan.policy));
+        for (unit, plan) in bench.units.iter().enumerate() {
             self.attach_links(unit);
-            self.attach_board(unit);
+            self.attach_card(unit);
             for (index, input) in plan.declaration.inputs.iter().enumerate() {
                 let source = self.connect(unit, Input::at(index), input);
                 self.layout.units[unit].wiring.inputs.push(source);
@@ -151,23 +151,28 @@ impl<'a> Assembly<'a> {
             }
         }
         self.check_real_ports();
-        (0..blueprint.ports.len()).for_each(|port| self.connect_port(port));
+        (0..bench.ports.len()).for_each(|port| self.connect_port(port));
         self.sort();
-        blueprint.host.iter().for_each(|plan| self.connect_host(plan));
-        if self.flaws.is_empty() { Ok(self.layout) } else { Err(self.flaws) }
+        bench.host.iter().for_each(|plan| self.connect_host(plan));
+        if self.diagnostics.is_empty() { Ok(self.layout) } else { Err(self.diagnostics) }
     }
 
-    fn flaw(&mut self, place: Place, key: &str, cause: String, fix: impl Into<String>) {
+    fn diagnostic(&mut self, place: Place, key: &str, cause: String, fix: impl Into<String>) {
         // A twin has the flaws of its original, which are reported there.
-        let is_twins = matches!(place, Place::Unit(unit) if self.blueprint.units[unit].twin_of.is_some());
-        if !is_twins && !self.flaws.last().is_some_and(|flaw| flaw.place == place && flaw.key == key) {
-            self.flaws.push(Flaw { place, key: key.into(), cause, fix: fix.into() });
+        let is_twins = matches!(place, Place::Unit(unit) if self.bench.units[unit].twin_of.is_some());
+        if !is_twins
+            && !self
+                .diagnostics
+                .last()
+                .is_some_and(|diagnostic| diagnostic.place == place && diagnostic.key == key)
+        {
+            self.diagnostics.push(Diagnostic { place, key: key.into(), cause, fix: fix.into() });
         }
     }
 
     fn declare_unit(&mut self, plan: &UnitPlan) {
         let first = self.layout.signals.len();
-        let electrical = plan.declaration.electrical.filter(|_| !self.blueprint.replies_at_once);
+        let electrical = plan.declaration.electrical.filter(|_| !self.bench.replies_at_once);
         self.layout.units.push(UnitLayout {
             name: plan.name.clone(),
             model: plan.model_name.clone(),
@@ -180,7 +185,7 @@ impl<'a> Assembly<'a> {
             wiring: Wiring {
                 first_signal: SignalId(first),
                 inputs: Vec::new(),
-                is_in_lockstep: self.blueprint.replies_at_once,
+                is_in_lockstep: self.bench.replies_at_once,
             },
             signal_count: plan.declaration.signals.len(),
             electrical: plan.declaration.electrical,
@@ -230,8 +235,9 @@ impl<'a> Assembly<'a> {
             .enumerate()
             .filter(|&(id, signal)| fits(signal) && !self.layout.is_twins(SignalId(id)));
         let fitting = fitting.map(|(_, signal)| signal.name.as_str());
-        let fix = if self.flaws.len() < MOST_ADVISED { advice(name, fitting) } else { "name another".into() };
-        self.flaw(place, key, cause, fix);
+        let fix =
+            if self.diagnostics.len() < MAX_ADVISED { advice(name, fitting) } else { "name another".into() };
+        self.diagnostic(place, key, cause, fix);
         None
     }
 
@@ -253,27 +259,32 @@ impl<'a> Assembly<'a> {
 
     fn feed_sums(&mut self, unit: usize) {
         let first = self.layout.units[unit].wiring.first_signal;
-        for feed in &self.blueprint.units[unit].declaration.feeds {
+        for feed in &self.bench.units[unit].declaration.feeds {
             let (signals, sum) = (&self.layout.signals, self.by_name.get(&feed.into.to_lowercase()));
             let term = &signals[feed.from.id(first).0];
             if let Some(sum) =
                 sum.map(|id| &signals[id.0]).filter(|sum| feed.is_alike && sum.unit != term.unit)
             {
                 let cause = format!("`{}` cannot add to `{}`, which is in {}", term.name, sum.name, sum.unit);
-                self.flaw(Place::Unit(unit), &feed.key, cause, "give it that unit, or name another sum");
+                self.diagnostic(
+                    Place::Unit(unit),
+                    &feed.key,
+                    cause,
+                    "give it that unit, or name another sum",
+                );
             } else if !self.add_term(unit, feed.from.id(first), &feed.into, feed.gain) {
                 let (owner, part) = feed.into.split_once('.').unwrap_or_default();
                 let has_part = |unit: &&UnitPlan| {
                     unit.declaration.signals.iter().any(|signal| signal.is_sum && signal.name == part)
                 };
-                let owners = self.blueprint.units.iter().filter(has_part).map(|unit| unit.name.as_str());
-                let fix = if self.flaws.len() < MOST_ADVISED {
+                let owners = self.bench.units.iter().filter(has_part).map(|unit| unit.name.as_str());
+                let fix = if self.diagnostics.len() < MAX_ADVISED {
                     advice(owner, owners)
                 } else {
                     "name another".into()
                 };
                 let cause = format!("there is no unit `{owner}` whose `{part}` this one could add to");
-                self.flaw(Place::Unit(unit), &feed.key, cause, fix);
+                self.diagnostic(Place::Unit(unit), &feed.key, cause, fix);
             }
         }
         // A supply that keeps a `load` gets the draw of each unit that it switches.
@@ -346,9 +357,9 @@ impl<'a> Assembly<'a> {
         }
         let cycle: Vec<_> = path.into_iter().skip_while(|step| step.0 != unit).collect();
         let names: Vec<&str> =
-            cycle.iter().chain(&cycle[..1]).map(|step| self.blueprint.units[step.0].name.as_str()).collect();
+            cycle.iter().chain(&cycle[..1]).map(|step| self.bench.units[step.0].name.as_str()).collect();
         let &(blamed, key) = cycle.iter().find(|step| step.1 != "model").unwrap_or(&cycle[0]);
-        self.flaw(
+        self.diagnostic(
             Place::Unit(blamed),
             key,
             format!("these units depend on each other: {}", names.join(" -> ")),

@@ -8,10 +8,10 @@ use flatbridge_models::{Bus, BusKind, Link, LinkSpec, SignalId, SignalKind, Sign
 
 use super::{Assembly, Place};
 use crate::engine::BusState;
-use crate::engine::layout::{Channel, LinkLayout, Listener, Member, PortLayout, Role};
+use crate::engine::layout::{Channel, Endpoint, LinkLayout, Listener, PortLayout, Role};
 
 /// The 24c02 backend, with its one-byte register pointer.
-const LARGEST_I2C_IMAGE: usize = 256;
+const MAX_I2C_IMAGE_LEN: usize = 256;
 
 pub struct PortPlan {
     pub name: String,
@@ -20,11 +20,11 @@ pub struct PortPlan {
     pub is_virtual: bool,
     /// The boolean signal that is true while the flight computer has power.
     pub sense: Option<String>,
-    pub duty: Duty,
+    pub role: RolePlan,
 }
 
 /// A port's [`Role`], with the signals that it follows still as names.
-pub enum Duty {
+pub enum RolePlan {
     Traffic,
     Target { ready_when: Option<String> },
     Controller,
@@ -43,8 +43,8 @@ impl Assembly<'_> {
         };
         let mut level =
             |is_settable| add("", SignalKind::Bool, "", is_settable, "Whether the line is active");
-        let role = match &plan.duty {
-            Duty::Traffic => Role::Traffic {
+        let role = match &plan.role {
+            RolePlan::Traffic => Role::Traffic {
                 load: add(".load", SignalKind::Real, "", false, "Share of the time that the wire is busy"),
                 errors: add(".errors", SignalKind::Integer, "", false, "Error frames, or errors of the line"),
                 state: add(
@@ -55,23 +55,23 @@ impl Assembly<'_> {
                     "Its state",
                 ),
             },
-            Duty::Target { .. } => Role::Target {
+            RolePlan::Target { .. } => Role::Target {
                 ready: add(".ready", SignalKind::Bool, "", false, "Whether a reply is loaded"),
                 ready_when: None,
                 interrupt: (plan.bus.kind == BusKind::Pci).then(|| {
                     add(".interrupt", SignalKind::Bool, "", false, "Whether a board asks for service")
                 }),
             },
-            Duty::Controller => Role::Controller,
-            Duty::Input { .. } => Role::Input {
+            RolePlan::Controller => Role::Controller,
+            RolePlan::Input { .. } => Role::Input {
                 level: level(plan.is_virtual),
                 changed_at: add(".changed_at", SignalKind::Real, TIME.si(), false, "Time of the last edge"),
                 drives: None,
             },
-            Duty::Output { source, pulse } => {
+            RolePlan::Output { source, pulse } => {
                 Role::Output { level: level(source.is_none()), source: None, pulse: *pulse }
             }
-            Duty::Tachometer { pulses_per_turn, .. } => {
+            RolePlan::Tachometer { pulses_per_turn, .. } => {
                 let frequency =
                     add(".frequency", SignalKind::Real, FREQUENCY.si(), false, "Pulses per second");
                 Role::Tachometer { frequency, speed: frequency, pulses_per_radian: pulses_per_turn / TAU }
@@ -89,26 +89,26 @@ impl Assembly<'_> {
             sense: None,
             host: None,
             faces_real_units: false,
-            board: None,
-            boards: Vec::new(),
+            card: None,
+            cards: Vec::new(),
         });
     }
 
     pub(super) fn connect_port(&mut self, port: usize) {
-        let (plan, place) = (&self.blueprint.ports[port], Place::Port(port));
+        let (plan, place) = (&self.bench.ports[port], Place::Port(port));
         let mut line = |key, name: &Option<String>| self.find_signal(place, key, name.as_ref()?, None);
         let sense = line("sense", &plan.sense);
-        let followed = match &plan.duty {
-            Duty::Target { ready_when } if plan.bus.kind == BusKind::Pci => line("ready", ready_when),
-            Duty::Target { ready_when } => line("ready_when", ready_when),
-            Duty::Input { drives } => line("drives", drives),
-            Duty::Output { source, .. } => line("signal", source),
-            Duty::Tachometer { speed, .. } => {
+        let followed = match &plan.role {
+            RolePlan::Target { ready_when } if plan.bus.kind == BusKind::Pci => line("ready", ready_when),
+            RolePlan::Target { ready_when } => line("ready_when", ready_when),
+            RolePlan::Input { drives } => line("drives", drives),
+            RolePlan::Output { source, .. } => line("signal", source),
+            RolePlan::Tachometer { speed, .. } => {
                 self.find_signal(place, "signal", speed, Some(ANGULAR_RATE.si()))
             }
-            Duty::Traffic | Duty::Controller => None,
+            RolePlan::Traffic | RolePlan::Controller => None,
         };
-        if let (Duty::Input { .. }, Some(follower)) = (&plan.duty, followed) {
+        if let (RolePlan::Input { .. }, Some(follower)) = (&plan.role, followed) {
             self.check_follower(port, follower);
         }
 
@@ -121,8 +121,8 @@ impl Assembly<'_> {
             powered(unit) == Some(source)
                 || layout.units[unit].real.as_ref().is_some_and(|real| real.power == Some(source))
         };
-        let host = match (&plan.duty, followed) {
-            (Duty::Output { .. } | Duty::Tachometer { .. }, Some(source)) => {
+        let host = match (&plan.role, followed) {
+            (RolePlan::Output { .. } | RolePlan::Tachometer { .. }, Some(source)) => {
                 layout.owner(source).filter(|&unit| !is_about_power(unit, source)).and_then(powered)
             }
             _ => None,
@@ -153,12 +153,12 @@ impl Assembly<'_> {
                 "name a signal that `set` takes, or have a unit read `port.{}`",
                 self.layout.ports[port].name
             );
-            self.flaw(Place::Port(port), "drives", cause, fix);
+            self.diagnostic(Place::Port(port), "drives", cause, fix);
         }
     }
 
     pub(super) fn attach_links(&mut self, unit: usize) {
-        let plan = &self.blueprint.units[unit];
+        let plan = &self.bench.units[unit];
         let links = plan
             .declaration
             .links
@@ -170,15 +170,15 @@ impl Assembly<'_> {
         for (model_link, spec, port) in links.chain(backup) {
             let link = Link(self.layout.units[unit].links.len());
             if plan.twin_of.is_none() {
-                let objection = self
+                let conflict = self
                     .clash(unit, spec, port)
                     .or_else(|| self.overload(spec, port))
                     .or_else(|| self.misfit(spec, port));
                 self.join(
-                    Member { unit, link },
+                    Endpoint { unit, link },
                     spec,
                     port,
-                    objection.map(|(key, cause, fix)| {
+                    conflict.map(|(key, cause, fix)| {
                         (if link == model_link { key } else { "backup_port" }, cause, fix)
                     }),
                 );
@@ -197,23 +197,23 @@ impl Assembly<'_> {
 
     /// Puts each real unit on its own port, once it is known which ports the flight computer has.
     pub(super) fn check_real_ports(&mut self) {
-        for (unit, plan) in self.blueprint.units.iter().enumerate() {
+        for (unit, plan) in self.bench.units.iter().enumerate() {
             let (Some(port), Some(spec)) =
                 (plan.real.as_ref().and_then(|real| real.port), plan.declaration.links.first())
             else {
                 continue;
             };
             let layout = &self.layout.ports[port];
-            let objection = match self.blueprint.ports[port].duty {
+            let conflict = match self.bench.ports[port].role {
                 _ if !layout.faces_real_units && !layout.channels.is_empty() => Some((
                     format!("port `{}` faces the flight computer", layout.name),
                     "give real units a port of their own, or leave `real_port` out for a shared bus".into(),
                 )),
-                Duty::Target { .. } => Some((
+                RolePlan::Target { .. } => Some((
                     format!("the bridge must be the controller on `{}`", layout.name),
                     "give that port role = \"controller\"".into(),
                 )),
-                Duty::Controller if spec.poll.is_empty() => {
+                RolePlan::Controller if spec.poll.is_empty() => {
                     Some(("this model cannot poll a real unit".into(), "remove `real_port`".into()))
                 }
                 _ => self
@@ -223,30 +223,30 @@ impl Assembly<'_> {
             };
             self.layout.ports[port].faces_real_units = true;
             self.join(
-                Member { unit, link: Link(0) },
+                Endpoint { unit, link: Link(0) },
                 spec,
                 port,
-                objection.map(|(cause, fix)| ("real_port", cause, fix)),
+                conflict.map(|(cause, fix)| ("real_port", cause, fix)),
             );
         }
     }
 
-    fn join(&mut self, member: Member, spec: &LinkSpec, port: usize, objection: Option<Objection>) {
-        if let Some((key, cause, fix)) = objection {
-            self.flaw(Place::Unit(member.unit), key, cause, fix);
+    fn join(&mut self, endpoint: Endpoint, spec: &LinkSpec, port: usize, conflict: Option<Conflict>) {
+        if let Some((key, cause, fix)) = conflict {
+            self.diagnostic(Place::Unit(endpoint.unit), key, cause, fix);
         }
         let channels = &mut self.layout.ports[port].channels;
         match channels.iter_mut().find(|channel| channel.protocol.framing() == spec.protocol.framing()) {
-            Some(channel) => channel.members.push(member),
-            None => channels.push(Channel { protocol: spec.protocol.clone(), members: vec![member] }),
+            Some(channel) => channel.endpoints.push(endpoint),
+            None => channels.push(Channel { protocol: spec.protocol.clone(), endpoints: vec![endpoint] }),
         }
     }
 
-    fn clash<'s>(&self, unit: usize, spec: &'s LinkSpec, port: usize) -> Option<Objection<'s>> {
+    fn clash<'s>(&self, unit: usize, spec: &'s LinkSpec, port: usize) -> Option<Conflict<'s>> {
         let layout = &self.layout;
         let port_name = &layout.ports[port].name;
-        layout.ports[port].members().find_map(|member| {
-            let (other, name) = (layout.link(member), &layout.units[member.unit].name);
+        layout.ports[port].endpoints().find_map(|endpoint| {
+            let (other, name) = (layout.link(endpoint), &layout.units[endpoint.unit].name);
             match (spec.address, other.address) {
                 (Some(own), Some(theirs))
                     if own == theirs && other.protocol.framing() == spec.protocol.framing() =>
@@ -265,7 +265,7 @@ impl Assembly<'_> {
         })
     }
 
-    fn overload<'s>(&self, spec: &'s LinkSpec, port: usize) -> Option<Objection<'s>> {
+    fn overload<'s>(&self, spec: &'s LinkSpec, port: usize) -> Option<Conflict<'s>> {
         let (key, bytes, period) = spec.stream.as_ref()?;
         let PortLayout { name, bus, .. } = &self.layout.ports[port];
         let (hertz, baud) = (period.hertz(), bus.bit_rate);
@@ -279,20 +279,20 @@ impl Assembly<'_> {
     }
 
     /// What a port cannot do for a unit, whatever the board.
-    fn misfit<'s>(&self, spec: &'s LinkSpec, port: usize) -> Option<Objection<'s>> {
-        let (plan, name) = (&self.blueprint.ports[port], &self.blueprint.ports[port].name);
-        let largest_image = if plan.bus.kind == BusKind::I2c { LARGEST_I2C_IMAGE } else { usize::MAX };
-        let (cause, fix) = match plan.duty {
-            Duty::Controller => (
+    fn misfit<'s>(&self, spec: &'s LinkSpec, port: usize) -> Option<Conflict<'s>> {
+        let (plan, name) = (&self.bench.ports[port], &self.bench.ports[port].name);
+        let largest_image = if plan.bus.kind == BusKind::I2c { MAX_I2C_IMAGE_LEN } else { usize::MAX };
+        let (cause, fix) = match plan.role {
+            RolePlan::Controller => (
                 format!("the bridge is the controller on port `{name}`, so no model can answer there"),
                 "put the unit on a port with role = \"target\"",
             ),
-            Duty::Target { .. } if plan.is_virtual || plan.bus.kind == BusKind::Pci => return None,
-            Duty::Target { .. } if spec.image.is_none_or(|length| length > largest_image) => (
+            RolePlan::Target { .. } if plan.is_virtual || plan.bus.kind == BusKind::Pci => return None,
+            RolePlan::Target { .. } if spec.image.is_none_or(|length| length > largest_image) => (
                 "Linux must hold a reply before the controller asks, and this model has no image that would do".into(),
                 "keep the port virtual, or put a microcontroller in front",
             ),
-            Duty::Target { .. } if plan.bus.kind == BusKind::Spi && !self.layout.ports[port].channels.is_empty() => {
+            RolePlan::Target { .. } if plan.bus.kind == BusKind::Spi && !self.layout.ports[port].channels.is_empty() => {
                 (format!("port `{name}` has a unit already, and an SPI target has one chip select"), "use another port")
             }
             _ => return None,
@@ -302,4 +302,4 @@ impl Assembly<'_> {
 }
 
 /// The key at fault, the cause and the fix.
-type Objection<'a> = (&'a str, String, String);
+type Conflict<'a> = (&'a str, String, String);

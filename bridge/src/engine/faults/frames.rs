@@ -6,14 +6,14 @@ use flatbridge_models::{Direction, Field, Fields, Frame, Link, Protocol, Rng, Ti
 
 use super::{BitChange, Effect, FaultPhase, FrameFault, Pattern};
 use crate::engine::Pass;
-use crate::engine::layout::Member;
-use crate::engine::queue::Event;
-use crate::engine::state::Purpose;
+use crate::engine::layout::Endpoint;
+use crate::engine::queue::QueueEvent;
+use crate::engine::state::FrameStage;
 
 const BABBLED_NOISE: usize = 16;
 
 /// What the faults make of one frame.
-pub struct Fate {
+pub struct FrameVerdict {
     pub frame: Frame,
     pub copies: u32,
     delay: Duration,
@@ -43,13 +43,13 @@ impl Pattern {
 }
 
 /// Returns false if the fault leaves this frame alone.
-fn spoil(kind: FrameFault, fate: &mut Fate, rng: &mut Rng) -> bool {
-    let frame = &mut fate.frame;
+fn spoil(kind: FrameFault, verdict: &mut FrameVerdict, rng: &mut Rng) -> bool {
+    let frame = &mut verdict.frame;
     match kind {
-        FrameFault::Drop => fate.copies = 0,
-        FrameFault::Duplicate => fate.copies += 1,
-        FrameFault::Delay(delay) => fate.delay += delay,
-        FrameFault::Jitter(most) => fate.delay += most.mul_f64(rng.uniform()),
+        FrameFault::Drop => verdict.copies = 0,
+        FrameFault::Duplicate => verdict.copies += 1,
+        FrameFault::Delay(delay) => verdict.delay += delay,
+        FrameFault::Jitter(most) => verdict.delay += most.mul_f64(rng.uniform()),
         FrameFault::Truncate(Some(length)) if length >= frame.len() => return false,
         FrameFault::Truncate(length) => frame.truncate(length.unwrap_or(frame.len() / 2)),
         FrameFault::Garbage => frame.fill_with(|| rng.next_u64() as u8),
@@ -72,22 +72,22 @@ impl Pass<'_> {
     /// Shows a frame to the faults. `None` if none of them touches it.
     pub(in crate::engine) fn judge_frame(
         &mut self,
-        member: Member,
+        endpoint: Endpoint,
         direction: Direction,
         bytes: &[u8],
         is_reply: bool,
-    ) -> Option<Fate> {
-        let protocol = &*self.layout.link(member).protocol;
-        let mut fate: Option<Fate> = None;
+    ) -> Option<FrameVerdict> {
+        let protocol = &*self.layout.link(endpoint).protocol;
+        let mut verdict: Option<FrameVerdict> = None;
         for index in 0..self.state.faults.len() {
             let holds = self.condition_holds(&self.state.faults[index].fault.trigger);
             let live = &mut self.state.faults[index];
             let (id, effect, trigger) = (live.status.id, live.fault.effect, &live.fault.trigger);
-            if effect.unit() != Some(member.unit) || trigger.direction != direction {
+            if effect.unit() != Some(endpoint.unit) || trigger.direction != direction {
                 continue;
             }
             match effect {
-                Effect::Frame(_, FrameFault::Babble(_)) => live.kept = Some((member, bytes.into(), false)),
+                Effect::Frame(_, FrameFault::Babble(_)) => live.kept = Some((endpoint, bytes.into(), false)),
                 Effect::Frame(_, FrameFault::Reorder(_)) if live.kept.is_some() => {
                     self.plan_fault_frame(id, self.state.now);
                     continue;
@@ -114,53 +114,56 @@ impl Pass<'_> {
             let (Effect::Frame(_, kind), true) = (effect, is_spoiler) else {
                 // A model may be in mid-call, so it starts as the next event.
                 live.status.phase = FaultPhase::Waiting;
-                self.state.queue.schedule(self.state.now, Event::FaultTriggered { id });
+                self.state.queue.schedule(self.state.now, QueueEvent::FaultTriggered { id });
                 continue;
             };
-            let fate =
-                fate.get_or_insert_with(|| Fate { frame: bytes.into(), copies: 1, delay: Duration::ZERO });
-            if fate.copies == 0 || !spoil(kind, fate, &mut live.rng) {
+            let verdict = verdict.get_or_insert_with(|| FrameVerdict {
+                frame: bytes.into(),
+                copies: 1,
+                delay: Duration::ZERO,
+            });
+            if verdict.copies == 0 || !spoil(kind, verdict, &mut live.rng) {
                 continue;
             }
             match kind {
                 FrameFault::Bit { repairs: true, .. } | FrameFault::BitErrors { repairs: true, .. } => {
-                    protocol.repair(&mut fate.frame, direction)
+                    protocol.repair(&mut verdict.frame, direction)
                 }
                 FrameFault::Reorder(patience) => {
-                    (live.kept, fate.copies) = (Some((member, fate.frame.clone(), is_reply)), 0);
+                    (live.kept, verdict.copies) = (Some((endpoint, verdict.frame.clone(), is_reply)), 0);
                     self.plan_fault_frame(id, self.state.now + patience);
                 }
                 _ => {}
             }
             self.count_firing(index);
         }
-        fate
+        verdict
     }
 
     /// A frame on its way between the flight computer and a unit, real or virtual.
     pub(in crate::engine) fn pass_frame(
         &mut self,
-        member: Member,
+        endpoint: Endpoint,
         direction: Direction,
         bytes: &[u8],
         is_reply: bool,
     ) {
-        let Some(fate) = self.judge_frame(member, direction, bytes, is_reply) else {
-            return self.finish_frame(member, Purpose::of(direction, is_reply), bytes);
+        let Some(verdict) = self.judge_frame(endpoint, direction, bytes, is_reply) else {
+            return self.finish_frame(endpoint, FrameStage::of(direction, is_reply), bytes);
         };
-        let purpose = if direction == Direction::ToUnit && *fate.frame != *bytes {
-            Purpose::SpoiledRequest
+        let stage = if direction == Direction::ToUnit && *verdict.frame != *bytes {
+            FrameStage::SpoiledRequest
         } else {
-            Purpose::of(direction, is_reply)
+            FrameStage::of(direction, is_reply)
         };
-        for _ in 0..fate.copies {
-            self.hold(member, purpose, &fate.frame, fate.delay);
+        for _ in 0..verdict.copies {
+            self.hold(endpoint, stage, &verdict.frame, verdict.delay);
         }
     }
 
     pub(super) fn plan_fault_frame(&mut self, id: u32, time: Time) {
-        self.state.queue.cancel(|event| event == Event::FaultFrame { id });
-        self.state.queue.schedule(time, Event::FaultFrame { id });
+        self.state.queue.cancel(|event| event == QueueEvent::FaultFrame { id });
+        self.state.queue.schedule(time, QueueEvent::FaultFrame { id });
     }
 
     /// A reordered frame has waited long enough, or a babbling unit is due to speak.
@@ -173,18 +176,18 @@ impl Pass<'_> {
         if !live.is_active() {
             return;
         }
-        let (member, frame, _) = live.kept.clone().unwrap_or_else(|| {
+        let (endpoint, frame, _) = live.kept.clone().unwrap_or_else(|| {
             let noise: [u8; BABBLED_NOISE] = std::array::from_fn(|_| live.rng.next_u64() as u8);
-            (Member { unit, link: Link(0) }, noise[..].into(), false)
+            (Endpoint { unit, link: Link(0) }, noise[..].into(), false)
         });
-        let purpose = if live.fault.trigger.direction == Direction::ToUnit {
-            Purpose::SpoiledRequest
+        let stage = if live.fault.trigger.direction == Direction::ToUnit {
+            FrameStage::SpoiledRequest
         } else {
-            Purpose::Unprompted
+            FrameStage::Unprompted
         };
         self.plan_fault_frame(id, now + period);
         if !self.is_overtaken(now + period) && self.is_listening(unit) {
-            self.finish_frame(member, purpose, &frame);
+            self.finish_frame(endpoint, stage, &frame);
         }
     }
 
@@ -195,9 +198,10 @@ impl Pass<'_> {
         else {
             return;
         };
-        if let (Some((member, frame, is_reply)), direction) = (live.kept.take(), live.fault.trigger.direction)
+        if let (Some((endpoint, frame, is_reply)), direction) =
+            (live.kept.take(), live.fault.trigger.direction)
         {
-            self.finish_frame(member, Purpose::of(direction, is_reply), &frame);
+            self.finish_frame(endpoint, FrameStage::of(direction, is_reply), &frame);
         }
     }
 }

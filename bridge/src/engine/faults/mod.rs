@@ -16,12 +16,12 @@ use serde::{Deserialize, Serialize};
 
 pub use spec::*;
 
-use super::layout::Member;
-use super::queue::Event;
+use super::layout::Endpoint;
+use super::queue::QueueEvent;
 use super::state::Mode;
-use super::{Happening, Objection, Pass};
+use super::{CommandError, Event, Pass};
 
-pub const MOST_FAULTS: usize = 64;
+pub const MAX_FAULTS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum FaultPhase {
@@ -50,7 +50,7 @@ pub struct LiveFault {
     level: f64,
     is_due: bool,
     /// The frame that is being reordered or babbled, and whether it is a reply.
-    kept: Option<(Member, Frame, bool)>,
+    kept: Option<(Endpoint, Frame, bool)>,
 }
 
 /// What the active faults add up to for one unit.
@@ -106,11 +106,11 @@ impl Pass<'_> {
         self.state.faults.iter().filter(|live| live.is_active()).map(|live| (live.fault.effect, live))
     }
 
-    pub(super) fn add_fault(&mut self, fault: Fault) -> Result<u32, Objection> {
+    pub(super) fn add_fault(&mut self, fault: Fault) -> Result<u32, CommandError> {
         self.check_fault(&fault)?;
-        if self.state.faults.len() == MOST_FAULTS {
+        if self.state.faults.len() == MAX_FAULTS {
             let done = self.state.faults.iter().find(|live| live.status.phase == FaultPhase::Done);
-            self.clear_fault(done.ok_or(Objection::TooManyFaults)?.status.id)?;
+            self.clear_fault(done.ok_or(CommandError::TooManyFaults)?.status.id)?;
         }
         self.state.faults_added += 1;
         let (id, now) = (self.state.faults_added, self.state.now);
@@ -128,20 +128,20 @@ impl Pass<'_> {
             kept: None,
         });
         if start > now {
-            self.state.queue.schedule(start, Event::FaultPhase { id })
+            self.state.queue.schedule(start, QueueEvent::FaultPhase { id })
         } else {
             self.end_fault_phase(id)
         }
         Ok(id)
     }
 
-    pub(super) fn clear_fault(&mut self, id: u32) -> Result<(), Objection> {
-        self.fault(id).ok_or(Objection::NoSuchFault)?;
+    pub(super) fn clear_fault(&mut self, id: u32) -> Result<(), CommandError> {
+        self.fault(id).ok_or(CommandError::NoSuchFault)?;
         self.end_fault(id, FaultPhase::Done);
         self.release_kept(id);
-        self.state
-            .queue
-            .cancel(|event| event == Event::FaultFrame { id } || event == Event::FaultTriggered { id });
+        self.state.queue.cancel(|event| {
+            event == QueueEvent::FaultFrame { id } || event == QueueEvent::FaultTriggered { id }
+        });
         self.state.faults.retain(|live| live.status.id != id);
         Ok(())
     }
@@ -214,9 +214,9 @@ impl Pass<'_> {
             live.is_due = live.rolls_true();
         }
         if let Some(duration) = live.fault.trigger.duration {
-            self.state.queue.schedule(now + duration, Event::FaultPhase { id });
+            self.state.queue.schedule(now + duration, QueueEvent::FaultPhase { id });
         }
-        self.out.happened(now, Happening::FaultStarted { id });
+        self.out.on_event(now, Event::FaultStarted { id });
         match effect {
             Effect::Unit(unit, UnitFault::Reset) => self.reset(unit),
             Effect::Frame(_, FrameFault::Babble(_)) => self.plan_fault_frame(id, now),
@@ -228,9 +228,9 @@ impl Pass<'_> {
         let Some(live) = self.fault(id) else { return };
         let (was_active, effect) = (live.is_active(), live.fault.effect);
         live.status.phase = next;
-        self.state.queue.cancel(|event| event == Event::FaultPhase { id });
+        self.state.queue.cancel(|event| event == QueueEvent::FaultPhase { id });
         if was_active {
-            self.out.happened(self.state.now, Happening::FaultEnded { id });
+            self.out.on_event(self.state.now, Event::FaultEnded { id });
             self.refresh_faults(effect);
         }
     }

@@ -4,34 +4,35 @@ use flatbridge_models::Direction;
 
 use super::{Effect, Fault, FaultPhase, FrameFault, UnitFault};
 use crate::engine::layout::Role;
-use crate::engine::state::Purpose;
-use crate::engine::{Objection, Pass};
+use crate::engine::state::FrameStage;
+use crate::engine::{CommandError, Pass};
 
 impl Pass<'_> {
-    pub(super) fn check_fault(&self, fault: &Fault) -> Result<(), Objection> {
+    pub(super) fn check_fault(&self, fault: &Fault) -> Result<(), CommandError> {
         let mut real_units = (0..self.layout.units.len()).filter(|&unit| self.mode(unit).is_real());
         if let Some(unit) =
             fault.effect.unit().filter(|&unit| self.mode(unit).is_real() && !self.can_reach(fault, unit))
         {
-            return Err(Objection::OutOfReach { unit });
+            return Err(CommandError::OutOfReach { unit });
         }
         real_units
             .find(|&unit| self.is_forbidden(fault, unit))
-            .map_or(Ok(()), |unit| Err(Objection::NotAllowed { unit, fault: None }))
+            .map_or(Ok(()), |unit| Err(CommandError::NotAllowed { unit, fault: None }))
     }
 
     /// Otherwise adding a fault first and swapping afterwards would be a way round the permission.
-    pub(in crate::engine) fn check_faults_before_real(&self, unit: usize) -> Result<(), Objection> {
+    pub(in crate::engine) fn check_faults_before_real(&self, unit: usize) -> Result<(), CommandError> {
         let mut live = self.state.faults.iter().filter(|live| live.status.phase != FaultPhase::Done);
         let forbidden = live.find(|live| self.is_forbidden(&live.fault, unit));
-        forbidden.map_or(Ok(()), |live| Err(Objection::NotAllowed { unit, fault: Some(live.status.id) }))
+        forbidden.map_or(Ok(()), |live| Err(CommandError::NotAllowed { unit, fault: Some(live.status.id) }))
     }
 
     /// Requests that a fault is still holding back were meant for the model.
     pub(in crate::engine) fn drop_spoiled_requests(&mut self, unit: usize) {
         if self.real_side(unit).is_some_and(|real| !real.allows_faults) {
             self.drop_held(|held| {
-                held.member.unit == unit && matches!(held.purpose, Purpose::Request | Purpose::SpoiledRequest)
+                held.endpoint.unit == unit
+                    && matches!(held.stage, FrameStage::Request | FrameStage::SpoiledRequest)
             });
             for live in
                 self.state.faults.iter_mut().filter(|live| live.fault.trigger.direction == Direction::ToUnit)

@@ -11,17 +11,17 @@ use std::time::Duration;
 use flatbridge_models::{Intent, Link, SignalId, Time};
 
 use super::{Phase, RealSide, Stage};
-use crate::engine::layout::Member;
-use crate::engine::queue::Event;
+use crate::engine::layout::Endpoint;
+use crate::engine::queue::QueueEvent;
 use crate::engine::state::{Life, Mode};
-use crate::engine::{Happening, Objection, Pass, Voice};
+use crate::engine::{CommandError, Event, OutputRoute, Pass};
 
 /// How often to look whether the model has finished sending.
 const FINISHING_POLL: Duration = Duration::from_micros(500);
 /// A flight computer that never leaves a gap does not hold a swap up for longer than this.
-const LEAVING_PATIENCE: Duration = Duration::from_secs(1);
+const LEAVING_TIMEOUT: Duration = Duration::from_secs(1);
 /// How much longer than its model a real unit may take to boot.
-const BOOT_PATIENCE: Duration = Duration::from_secs(1);
+const BOOT_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl<'a> Pass<'a> {
     pub(in crate::engine) fn mode(&self, unit: usize) -> Mode {
@@ -32,10 +32,10 @@ impl<'a> Pass<'a> {
         self.layout.units[unit].real.as_ref()
     }
 
-    pub(in crate::engine) fn swap(&mut self, unit: usize, to: Mode, sync: bool) -> Result<(), Objection> {
+    pub(in crate::engine) fn swap(&mut self, unit: usize, to: Mode, sync: bool) -> Result<(), CommandError> {
         let from = self.mode(unit);
         if self.state.reals[unit].phase.is_handing_over() {
-            return Err(Objection::Busy);
+            return Err(CommandError::Busy);
         }
         if to.is_real() && !from.is_real() {
             self.check_faults_before_real(unit)?;
@@ -76,7 +76,7 @@ impl<'a> Pass<'a> {
 
     fn enter(&mut self, unit: usize, mode: Mode) {
         if std::mem::replace(&mut self.state.units[unit].status.mode, mode) != mode {
-            self.out.happened(self.state.now, Happening::Swapped { unit, mode });
+            self.out.on_event(self.state.now, Event::Swapped { unit, mode });
         }
         let real = &mut self.state.reals[unit];
         (real.silences, real.heard_at) = (0, self.state.now);
@@ -110,7 +110,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn begin_leaving(&mut self, unit: usize, to: Mode) {
-        self.state.reals[unit].phase = Phase::Leaving { to, deadline: self.state.now + LEAVING_PATIENCE };
+        self.state.reals[unit].phase = Phase::Leaving { to, deadline: self.state.now + LEAVING_TIMEOUT };
         // On a shared bus the model cannot speak until the real unit has gone, so this comes first.
         if self.real_side(unit).is_some_and(|real| real.port.is_none()) {
             self.release_real(unit);
@@ -125,7 +125,7 @@ impl<'a> Pass<'a> {
     }
 
     fn command_real(&mut self, unit: usize, intent: Intent) {
-        self.call_as(Voice::ToReal, unit, |model, cx| model.command_real(cx, Link(0), intent));
+        self.call_as(OutputRoute::ToReal, unit, |model, cx| model.command_real(cx, Link(0), intent));
     }
 
     fn take_over(&mut self, unit: usize, to: Mode) {
@@ -140,7 +140,7 @@ impl<'a> Pass<'a> {
             if let Some(pending) =
                 self.state.reals[unit].pending.remove(index).filter(|_| to == Mode::Virtual)
             {
-                self.tell_model(Voice::Reply(pending.via), pending.via, &pending.request);
+                self.tell_model(OutputRoute::Reply(pending.via), pending.via, &pending.request);
             }
         }
     }
@@ -157,9 +157,9 @@ impl<'a> Pass<'a> {
         let due = [phase_ends, next_timeout, stream_due].into_iter().flatten().min();
         if let Some(due) = due.filter(|&due| wake_at.is_none_or(|planned| due < planned)) {
             if wake_at.replace(due).is_some() {
-                self.state.queue.cancel(|event| event == Event::Handover { unit });
+                self.state.queue.cancel(|event| event == QueueEvent::Handover { unit });
             }
-            self.state.queue.schedule(due.max(self.state.now), Event::Handover { unit });
+            self.state.queue.schedule(due.max(self.state.now), QueueEvent::Handover { unit });
         }
     }
 
@@ -201,7 +201,7 @@ impl<'a> Pass<'a> {
                     .unwrap_or_default();
                 Phase::Arriving {
                     line_at: now + break_time,
-                    cover_until: now + break_time + boot_time + BOOT_PATIENCE,
+                    cover_until: now + break_time + boot_time + BOOT_TIMEOUT,
                 }
             }
             Phase::Finishing => Phase::Settled,
@@ -242,7 +242,7 @@ impl<'a> Pass<'a> {
     fn watch_stream(&mut self, unit: usize) -> Option<Time> {
         let real = self.real_side(unit)?;
         let (limit, period) =
-            (real.failover?, self.layout.link(Member { unit, link: Link(0) }).stream_period?);
+            (real.failover?, self.layout.link(Endpoint { unit, link: Link(0) }).stream_period?);
         if !self.mode(unit).is_real() || self.state.reals[unit].phase != Phase::Settled {
             return None;
         }
@@ -258,7 +258,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn fail_over(&mut self, unit: usize) {
-        self.out.happened(self.state.now, Happening::FailedOver { unit });
+        self.out.on_event(self.state.now, Event::FailedOver { unit });
         self.state.reals[unit].pending.iter_mut().for_each(|pending| pending.is_covered = true);
         self.begin_leaving(unit, Mode::Virtual);
     }

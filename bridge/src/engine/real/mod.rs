@@ -16,16 +16,16 @@ use serde::{Deserialize, Serialize};
 
 pub use shadow::{Reading, ShadowReport, Tolerances};
 
-use super::layout::Member;
+use super::layout::Endpoint;
 use super::state::Mode;
 
 /// Requests that may be awaiting one real unit.
-const MOST_PENDING: usize = 32;
+const MAX_PENDING: usize = 32;
 /// Kinds of unprompted frame that can be compared with a twin's at once.
-const MOST_KINDS: usize = 32;
+const MAX_KINDS: usize = 32;
 
 /// A frame of a transaction that is followed. Longer ones are only forwarded.
-type Kept = heapless::Vec<u8, 320>;
+type TrackedFrame = heapless::Vec<u8, 320>;
 
 /// How a unit's real counterpart is wired and handled.
 #[derive(Clone, Debug)]
@@ -77,16 +77,16 @@ enum Stage {
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Pending {
-    request: Kept,
+    request: TrackedFrame,
     /// The link that it came in on.
-    via: Member,
+    via: Endpoint,
     stage: Stage,
     /// For a command of the bridge's own: how often it has been sent.
     own_attempts: Option<u8>,
     /// Whether the model answers it if the real unit does not.
     is_covered: bool,
     /// The twin's reply.
-    expected: Option<Kept>,
+    expected: Option<TrackedFrame>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -94,18 +94,18 @@ pub struct RealState {
     pub phase: Phase,
     pending: VecDeque<Pending>,
     /// The latest request that was settled, when, and whether the model covered for it.
-    settled: Option<(Kept, Time, bool)>,
+    settled: Option<(TrackedFrame, Time, bool)>,
     /// Replies still to come for requests that were crowded out of `pending`, and until when.
     owed: (u32, Time),
     /// Commands of our own that timed out, and until when a reply to each must be kept from the flight computer.
-    overdue: heapless::Deque<(Kept, Time), 6>,
+    overdue: heapless::Deque<(TrackedFrame, Time), 6>,
     silences: u32,
     heard_at: Time,
     released_at: Time,
     wake_at: Option<Time>,
-    twin_said: Option<Kept>,
+    twin_said: Option<TrackedFrame>,
     /// The twin's latest unprompted frame of each kind.
-    twin_streamed: Vec<Kept>,
+    twin_streamed: Vec<TrackedFrame>,
     /// On SPI and I2C: whether it answered the last poll.
     pub answers_polls: bool,
     pub report: Box<ShadowReport>,
@@ -116,8 +116,8 @@ pub struct RealState {
 impl RealState {
     pub fn reserve(&mut self, signals: usize) {
         self.bands.resize(signals, [shadow::Band::at(0.0); 2]);
-        self.twin_streamed.reserve(MOST_KINDS - self.twin_streamed.len());
-        self.pending.reserve(MOST_PENDING - self.pending.len());
+        self.twin_streamed.reserve(MAX_KINDS - self.twin_streamed.len());
+        self.pending.reserve(MAX_PENDING - self.pending.len());
     }
 
     /// The bridge is ending, so nothing is worth holding the safe command up for.

@@ -8,14 +8,14 @@ use std::time::Duration;
 use flatbridge_models::{Direction, Field, Fields, Link, SignalKind, Time, Value, Wire};
 use serde::{Deserialize, Serialize};
 
-use super::{Kept, MOST_KINDS, Pending, RealState};
-use crate::engine::layout::Member;
+use super::{MAX_KINDS, Pending, RealState, TrackedFrame};
+use crate::engine::layout::Endpoint;
 use crate::engine::state::{Life, Mode};
-use crate::engine::{Pass, Voice};
+use crate::engine::{OutputRoute, Pass};
 
-const MOST_FIELDS: usize = 40;
+const MAX_FIELDS: usize = 40;
 /// Room for one model's state on its way to its twin.
-const MOST_STATE_BYTES: usize = 16 * 1024;
+const MAX_STATE_BYTES: usize = 16 * 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Tolerances {
@@ -37,7 +37,7 @@ pub enum Reading {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Departure {
+pub struct Deviation {
     pub at: Time,
     pub real: Reading,
     pub model: Reading,
@@ -48,8 +48,8 @@ pub struct Band(f64, f64);
 
 /// A departure that the twin may yet explain by getting to the same value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Suspect {
-    departure: Departure,
+struct PendingDeviation {
+    deviation: Deviation,
     band: Band,
     tolerance: f64,
     samples: u64,
@@ -60,12 +60,12 @@ pub struct Comparison {
     pub name: heapless::String<80>,
     pub unit: heapless::String<16>,
     pub samples: u64,
-    pub departures: u64,
-    pub worst: Option<Departure>,
+    pub deviations: u64,
+    pub worst: Option<Deviation>,
     peak: f64,
     /// The twin's signal of the same name, counted from its first.
     follows: Option<usize>,
-    suspect: Option<Suspect>,
+    suspect: Option<PendingDeviation>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -77,7 +77,7 @@ pub struct ShadowReport {
     pub unexpected: u64,
     /// The real unit's quickest and slowest reply, less the wire time.
     pub latency: Option<(Duration, Duration)>,
-    pub fields: heapless::Vec<Comparison, MOST_FIELDS>,
+    pub fields: heapless::Vec<Comparison, MAX_FIELDS>,
     band_since: Time,
 }
 
@@ -99,7 +99,7 @@ impl Reading {
     }
 }
 
-impl Departure {
+impl Deviation {
     /// The real value less the model's, if both are numbers.
     pub fn difference(&self) -> Option<f64> {
         if let (Reading::Number(real), Reading::Number(model)) = (&self.real, &self.model) {
@@ -125,11 +125,11 @@ impl Band {
 }
 
 impl Comparison {
-    fn confirm(&mut self, departure: Departure, samples: u64) {
-        let size = |departure: &Departure| departure.difference().map_or(0.0, f64::abs);
-        self.departures += samples;
-        if self.worst.as_ref().is_none_or(|worst| size(&departure) > size(worst)) {
-            self.worst = Some(departure);
+    fn confirm(&mut self, deviation: Deviation, samples: u64) {
+        let size = |deviation: &Deviation| deviation.difference().map_or(0.0, f64::abs);
+        self.deviations += samples;
+        if self.worst.as_ref().is_none_or(|worst| size(&deviation) > size(worst)) {
+            self.worst = Some(deviation);
         }
     }
 }
@@ -154,7 +154,7 @@ impl Pass<'_> {
             return;
         }
         self.stop(twin, Life::Running);
-        let mut buffer = [0; MOST_STATE_BYTES];
+        let mut buffer = [0; MAX_STATE_BYTES];
         if self.models[unit].state().save(&mut buffer).is_ok() {
             self.models[twin].state().restore(&buffer).ok();
         }
@@ -167,17 +167,19 @@ impl Pass<'_> {
     }
 
     pub(in crate::engine) fn note_twin_said(&mut self, unit: usize, bytes: &[u8], is_reply: bool) {
-        let (Ok(frame), state) = (Kept::from_slice(bytes), &mut self.state.reals[unit]) else { return };
+        let (Ok(frame), state) = (TrackedFrame::from_slice(bytes), &mut self.state.reals[unit]) else {
+            return;
+        };
         if !is_reply {
             let (said, protocol) = (&mut state.twin_streamed, &self.layout.units[unit].links[0].protocol);
             said.retain(|earlier| !protocol.is_same_kind(earlier, bytes));
-            said.drain(..said.len().saturating_sub(MOST_KINDS - 1));
+            said.drain(..said.len().saturating_sub(MAX_KINDS - 1));
             said.push(frame.clone());
         }
         state.twin_said = Some(frame);
     }
 
-    pub(super) fn ask_twin(&mut self, unit: usize, request: &[u8]) -> Option<Kept> {
+    pub(super) fn ask_twin(&mut self, unit: usize, request: &[u8]) -> Option<TrackedFrame> {
         let twin = self.twin_of(unit).filter(|&twin| self.is_running(twin))?;
         self.state.reals[unit].twin_said = None;
         self.call(twin, |model, cx| model.receive(cx, Link(0), request));
@@ -186,7 +188,7 @@ impl Pass<'_> {
 
     pub(in crate::engine) fn write_to_twin(&mut self, unit: usize, written: &[u8], read: &mut [u8]) {
         if let Some(twin) = self.twin_of(unit).filter(|&twin| self.is_running(twin)) {
-            self.call_as(Voice::Muted, twin, |model, cx| model.transact(cx, Link(0), written, read));
+            self.call_as(OutputRoute::Muted, twin, |model, cx| model.transact(cx, Link(0), written, read));
         }
     }
 
@@ -213,12 +215,12 @@ impl Pass<'_> {
     }
 
     /// Against the twin's latest frame of the same kind.
-    pub(super) fn compare_unprompted(&mut self, member: Member, frame: &[u8]) {
+    pub(super) fn compare_unprompted(&mut self, endpoint: Endpoint, frame: &[u8]) {
         let (protocol, said) =
-            (&self.layout.link(member).protocol, &self.state.reals[member.unit].twin_streamed);
+            (&self.layout.link(endpoint).protocol, &self.state.reals[endpoint.unit].twin_streamed);
         let expected = said.iter().find(|expected| protocol.is_same_kind(expected, frame)).cloned();
-        if let Some(expected) = self.twin_of(member.unit).and(expected) {
-            self.compare_frames(member, &[], frame, &expected);
+        if let Some(expected) = self.twin_of(endpoint.unit).and(expected) {
+            self.compare_frames(endpoint, &[], frame, &expected);
         }
     }
 
@@ -244,9 +246,9 @@ impl Pass<'_> {
         self.models = models;
     }
 
-    fn compare_frames(&mut self, member: Member, request: &[u8], real: &[u8], expected: &[u8]) {
-        let protocol = &self.layout.link(member).protocol;
-        self.state.reals[member.unit].report.frames += 1;
+    fn compare_frames(&mut self, endpoint: Endpoint, request: &[u8], real: &[u8], expected: &[u8]) {
+        let protocol = &self.layout.link(endpoint).protocol;
+        self.state.reals[endpoint.unit].report.frames += 1;
         let mut compare = |field: Field| {
             let mut model = Reading::Absent;
             let mut find = |other: Field| {
@@ -256,7 +258,7 @@ impl Pass<'_> {
             };
             if !field.is_incidental {
                 protocol.decode_reply(request, expected, &mut Fields(&mut find));
-                self.compare_field(member.unit, field, model);
+                self.compare_field(endpoint.unit, field, model);
             }
         };
         protocol.decode_reply(request, real, &mut Fields(&mut compare));
@@ -278,7 +280,7 @@ impl Pass<'_> {
                     name,
                     unit,
                     samples: 0,
-                    departures: 0,
+                    deviations: 0,
                     worst: None,
                     peak: 0.0,
                     follows,
@@ -290,10 +292,10 @@ impl Pass<'_> {
         let Some(comparison) = index.map(|index| &mut fields[index]) else { return };
 
         comparison.samples += 1;
-        let departure = Departure { at: now, real: Reading::of(field.value), model };
-        let (Value::Real(..), &Reading::Number(modelled)) = (field.value, &departure.model) else {
-            if departure.real != departure.model {
-                comparison.confirm(departure, 1);
+        let deviation = Deviation { at: now, real: Reading::of(field.value), model };
+        let (Value::Real(..), &Reading::Number(modelled)) = (field.value, &deviation.model) else {
+            if deviation.real != deviation.model {
+                comparison.confirm(deviation, 1);
             }
             return;
         };
@@ -303,12 +305,12 @@ impl Pass<'_> {
         let tolerance = absolute + rounding + real.tolerances.relative * comparison.peak;
         let band = follows.iter().flat_map(|&signal| bands[signal]).fold(Band::at(modelled), Band::with);
         match &mut comparison.suspect {
-            _ if band.explains(&departure.real, tolerance) => {}
+            _ if band.explains(&deviation.real, tolerance) => {}
             Some(suspect) => suspect.samples += 1,
             None if signal.is_some() => {
-                comparison.suspect = Some(Suspect { departure, band, tolerance, samples: 1 })
+                comparison.suspect = Some(PendingDeviation { deviation, band, tolerance, samples: 1 })
             }
-            None => comparison.confirm(departure, 1),
+            None => comparison.confirm(deviation, 1),
         }
     }
 
@@ -331,10 +333,10 @@ impl Pass<'_> {
         for comparison in &mut report.fields {
             let Some(present) = comparison.follows.map(|signal| bands[signal][1]) else { continue };
             comparison.suspect.iter_mut().for_each(|suspect| suspect.band = suspect.band.with(present));
-            if let Some(suspect) = comparison.suspect.take_if(|suspect| now - suspect.departure.at >= window)
-                && !suspect.band.explains(&suspect.departure.real, suspect.tolerance)
+            if let Some(suspect) = comparison.suspect.take_if(|suspect| now - suspect.deviation.at >= window)
+                && !suspect.band.explains(&suspect.deviation.real, suspect.tolerance)
             {
-                comparison.confirm(suspect.departure, suspect.samples);
+                comparison.confirm(suspect.deviation, suspect.samples);
             }
         }
     }

@@ -4,20 +4,20 @@ use std::time::Duration;
 
 use flatbridge_models::{Address, Damage, Direction, Field, Fields, Frame, Link, SignalKind, Time, Value};
 
-use super::{Kept, MOST_PENDING, Pending, Phase, RealState, Stage};
-use crate::engine::layout::Member;
+use super::{MAX_PENDING, Pending, Phase, RealState, Stage, TrackedFrame};
+use crate::engine::layout::Endpoint;
 use crate::engine::state::Mode;
-use crate::engine::{Happening, Pass, Seen, Voice};
+use crate::engine::{Event, Monitored, OutputRoute, Pass};
 
-const MOST_OWN_ATTEMPTS: u8 = 3;
+const MAX_OWN_ATTEMPTS: u8 = 3;
 /// However slow a unit may be, a command that is to make it safe is repeated this soon.
-const LONGEST_OWN_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_OWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Pass<'_> {
     /// A request from the flight computer for a unit that is real.
-    pub(in crate::engine) fn ask_real(&mut self, via: Member, bytes: &[u8]) {
+    pub(in crate::engine) fn ask_real(&mut self, via: Endpoint, bytes: &[u8]) {
         let (unit, now) = (via.unit, self.state.now);
-        let Ok(request) = Kept::from_slice(bytes) else { return self.forward_to_real(unit, bytes) };
+        let Ok(request) = TrackedFrame::from_slice(bytes) else { return self.forward_to_real(unit, bytes) };
         let is_split = self.real_side(unit).is_some_and(|real| real.port.is_some());
         let phase = self.state.reals[unit].phase;
         let stage = match phase {
@@ -33,8 +33,8 @@ impl Pass<'_> {
     }
 
     /// A request of the bridge's own, which the model has just made up.
-    pub(in crate::engine) fn queue_own_request(&mut self, via: Member, bytes: &[u8]) {
-        if let Ok(request) = Kept::from_slice(bytes) {
+    pub(in crate::engine) fn queue_own_request(&mut self, via: Endpoint, bytes: &[u8]) {
+        if let Ok(request) = TrackedFrame::from_slice(bytes) {
             self.follow(Pending {
                 request,
                 via,
@@ -51,7 +51,7 @@ impl Pass<'_> {
         let unit = pending.via.unit;
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
         let state = &mut self.state.reals[unit];
-        if state.pending.len() == MOST_PENDING {
+        if state.pending.len() == MAX_PENDING {
             let can_go = |other: &Pending| {
                 other.own_attempts.is_none() && (other.sent_at().is_some() || pending.own_attempts.is_some())
             };
@@ -65,7 +65,7 @@ impl Pass<'_> {
                 None => self.state.units[unit].status.overflows += 1,
             }
         }
-        if state.pending.len() < MOST_PENDING {
+        if state.pending.len() < MAX_PENDING {
             state.pending.push_back(pending);
         }
     }
@@ -73,7 +73,7 @@ impl Pass<'_> {
     /// On a shared bus the real unit has heard it already.
     pub(in crate::engine) fn forward_to_real(&mut self, unit: usize, bytes: &[u8]) {
         if let Some(port) = self.real_side(unit).and_then(|real| real.port) {
-            self.put_on_wire(port, Member { unit, link: Link(0) }, Direction::ToUnit, bytes, false);
+            self.put_on_wire(port, Endpoint { unit, link: Link(0) }, Direction::ToUnit, bytes, false);
         }
     }
 
@@ -103,7 +103,11 @@ impl Pass<'_> {
             }
             self.state.reals[unit].pending.remove(index);
             if !is_own {
-                self.tell_model(if is_covered { Voice::Reply(via) } else { Voice::Muted }, via, &request);
+                self.tell_model(
+                    if is_covered { OutputRoute::Reply(via) } else { OutputRoute::Muted },
+                    via,
+                    &request,
+                );
             }
         }
         self.state.reals[unit].pending.iter().filter_map(|pending| pending.due(real.reply_timeout)).min()
@@ -121,12 +125,12 @@ impl Pass<'_> {
                 overdue
                     .push_back((
                         queue[index].request.clone(),
-                        now + real.reply_timeout * MOST_OWN_ATTEMPTS.into(),
+                        now + real.reply_timeout * MAX_OWN_ATTEMPTS.into(),
                     ))
                     .ok();
             }
             if let Some(attempts) =
-                queue[index].own_attempts.filter(|&attempts| attempts + 1 < MOST_OWN_ATTEMPTS)
+                queue[index].own_attempts.filter(|&attempts| attempts + 1 < MAX_OWN_ATTEMPTS)
             {
                 (queue[index].own_attempts, queue[index].stage) = (Some(attempts + 1), Stage::Queued);
                 continue;
@@ -134,14 +138,14 @@ impl Pass<'_> {
             let Some(pending) = queue.remove(index) else { return };
             if pending.own_attempts.is_some() {
                 self.state.units[unit].status.is_unconfirmed = true;
-                self.out.happened(now, Happening::Unconfirmed { unit });
+                self.out.on_event(now, Event::Unconfirmed { unit });
                 continue;
             }
             if pending.expected.is_some() && !pending.is_covered {
                 self.state.reals[unit].report.unanswered += 1;
             }
             if pending.is_covered || self.count_silence(unit) {
-                self.tell_model(Voice::Reply(pending.via), pending.via, &pending.request);
+                self.tell_model(OutputRoute::Reply(pending.via), pending.via, &pending.request);
                 self.state.reals[unit].settled = Some((pending.request, now, true));
             }
         }
@@ -177,40 +181,41 @@ impl Pass<'_> {
         let layout = self.layout;
         let speakers = &layout.ports[port].channels[channel];
         let from = speakers.protocol.address(bytes, Direction::FromUnit);
-        let is_sender =
-            |&member: &Member| layout.link(member).address.map_or(Address::Everyone, Address::Unit) == from;
-        let member = speakers.members.iter().copied().find(is_sender);
-        self.out.saw(
+        let is_sender = |&endpoint: &Endpoint| {
+            layout.link(endpoint).address.map_or(Address::Everyone, Address::Unit) == from
+        };
+        let endpoint = speakers.endpoints.iter().copied().find(is_sender);
+        self.out.on_traffic(
             self.state.now,
             port,
             Direction::FromUnit,
-            Seen::Frame { channel, member, bytes, damage },
+            Monitored::Frame { channel, endpoint, bytes, damage },
         );
         let counters = &mut self.state.ports[port].counters;
         *(if damage.is_some() { &mut counters.damaged } else { &mut counters.frames_in }) += 1;
-        match (member, damage) {
-            (Some(member), None) => self.hear_real(member, port, bytes),
+        match (endpoint, damage) {
+            (Some(endpoint), None) => self.hear_real(endpoint, port, bytes),
             // What the real unit garbles, the flight computer must see garbled.
-            (Some(member), Some(damage))
-                if self.mode(member.unit).is_real()
+            (Some(endpoint), Some(damage))
+                if self.mode(endpoint.unit).is_real()
                     && (damage == Damage::Checksum || from == Address::Everyone) =>
             {
-                self.emit(member, bytes, false);
+                self.emit(endpoint, bytes, false);
             }
             _ => {}
         }
     }
 
     /// Whether this frame answers a request that a real unit has been sent.
-    pub(in crate::engine) fn is_awaited(&self, member: Member, bytes: &[u8]) -> bool {
-        let protocol = &self.layout.link(member).protocol;
-        let mut pending = self.state.reals[member.unit].pending.iter();
+    pub(in crate::engine) fn is_awaited(&self, endpoint: Endpoint, bytes: &[u8]) -> bool {
+        let protocol = &self.layout.link(endpoint).protocol;
+        let mut pending = self.state.reals[endpoint.unit].pending.iter();
         pending.any(|pending| pending.sent_at().is_some() && protocol.answers(&pending.request, bytes))
     }
 
     /// Something other than the model has spoken with a unit's address.
-    pub(in crate::engine) fn hear_real(&mut self, member: Member, port: usize, bytes: &[u8]) {
-        let (unit, now, protocol) = (member.unit, self.state.now, &self.layout.link(member).protocol);
+    pub(in crate::engine) fn hear_real(&mut self, endpoint: Endpoint, port: usize, bytes: &[u8]) {
+        let (unit, now, protocol) = (endpoint.unit, self.state.now, &self.layout.link(endpoint).protocol);
         let Some(real) = self.real_side(unit) else { return };
         let (is_real, is_flight_bus) = (self.mode(unit).is_real(), real.port != Some(port));
         let state = &mut self.state.reals[unit];
@@ -228,32 +233,33 @@ impl Pass<'_> {
         }
         if state.owed.0 > 0 && now < state.owed.1 {
             state.owed.0 -= 1;
-            return self.forward_from_real(member, Some(&[]), bytes);
+            return self.forward_from_real(endpoint, Some(&[]), bytes);
         }
         match found.and_then(|index| state.pending.remove(index)) {
             Some(Pending { own_attempts: Some(_), request, .. }) => {
                 self.state.units[unit].status.is_unconfirmed = false;
                 let is_playing = is_real && !state.phase.is_handing_over();
-                self.learn(member, &request, bytes, is_playing);
+                self.learn(endpoint, &request, bytes, is_playing);
             }
             Some(pending) => {
                 self.forward_from_real(pending.via, Some(&pending.request), bytes);
                 self.compare_reply(&pending, bytes);
-                self.learn(member, &pending.request, bytes, is_real);
+                self.learn(endpoint, &pending.request, bytes, is_real);
                 if !protocol.is_refusal(bytes) {
-                    self.tell_model(Voice::Muted, pending.via, &pending.request);
+                    self.tell_model(OutputRoute::Muted, pending.via, &pending.request);
                 }
                 self.state.reals[unit].settled = Some((pending.request, now, false));
             }
-            None => self.hear_unprompted(member, port, bytes),
+            None => self.hear_unprompted(endpoint, port, bytes),
         }
         self.progress(unit);
     }
 
-    fn hear_unprompted(&mut self, member: Member, port: usize, bytes: &[u8]) {
-        let (unit, link, is_real) = (member.unit, self.layout.link(member), self.mode(member.unit).is_real());
+    fn hear_unprompted(&mut self, endpoint: Endpoint, port: usize, bytes: &[u8]) {
+        let (unit, link, is_real) =
+            (endpoint.unit, self.layout.link(endpoint), self.mode(endpoint.unit).is_real());
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
-        let is_for_us = |(request, until): &(Kept, Time)| {
+        let is_for_us = |(request, until): &(TrackedFrame, Time)| {
             self.state.now < *until && link.protocol.answers(request, bytes)
         };
         if self.state.reals[unit].overdue.iter().any(is_for_us) {
@@ -270,11 +276,11 @@ impl Pass<'_> {
         }
         if is_real {
             for link in (0..self.layout.units[unit].links.len()).map(Link) {
-                self.forward_from_real(Member { unit, link }, None, bytes);
+                self.forward_from_real(Endpoint { unit, link }, None, bytes);
             }
-            self.compare_unprompted(member, bytes);
+            self.compare_unprompted(endpoint, bytes);
         }
-        self.learn(member, &[], bytes, is_real);
+        self.learn(endpoint, &[], bytes, is_real);
     }
 
     fn report_two_responders(&mut self, unit: usize, port: usize) {
@@ -282,13 +288,13 @@ impl Pass<'_> {
         *conflicts += 1;
         // Ever more rarely, so that a standing conflict does not bury everything else.
         if conflicts.is_power_of_two() {
-            self.out.happened(self.state.now, Happening::TwoResponders { unit, port, times: *conflicts });
+            self.out.on_event(self.state.now, Event::TwoResponders { unit, port, times: *conflicts });
         }
     }
 
     /// Passes a frame on to the flight computer, with any faulty signals written into it. A reply comes with
     /// its request, which is empty if that was not kept.
-    fn forward_from_real(&mut self, via: Member, request: Option<&[u8]>, bytes: &[u8]) {
+    fn forward_from_real(&mut self, via: Endpoint, request: Option<&[u8]>, bytes: &[u8]) {
         let (layout, unit, is_reply) = (self.layout, via.unit, request.is_some());
         if self.real_side(unit).is_none_or(|real| real.port.is_none()) {
             return;
@@ -312,15 +318,15 @@ impl Pass<'_> {
         self.speak(via, &copy, is_reply);
     }
 
-    fn learn(&mut self, member: Member, request: &[u8], bytes: &[u8], is_playing: bool) {
-        let protocol = &self.layout.link(member).protocol;
+    fn learn(&mut self, endpoint: Endpoint, request: &[u8], bytes: &[u8], is_playing: bool) {
+        let protocol = &self.layout.link(endpoint).protocol;
         protocol.decode_reply(
             request,
             bytes,
-            &mut Fields(&mut |field| self.learn_field(member.unit, field, is_playing)),
+            &mut Fields(&mut |field| self.learn_field(endpoint.unit, field, is_playing)),
         );
         if is_playing {
-            self.call(member.unit, |model, cx| model.adopt(cx));
+            self.call(endpoint.unit, |model, cx| model.adopt(cx));
         }
     }
 
@@ -375,7 +381,7 @@ impl Pending {
     fn due(&self, timeout: Duration) -> Option<Time> {
         Some(
             self.sent_at()?
-                + if self.own_attempts.is_some() { timeout.min(LONGEST_OWN_TIMEOUT) } else { timeout },
+                + if self.own_attempts.is_some() { timeout.min(MAX_OWN_TIMEOUT) } else { timeout },
         )
     }
 

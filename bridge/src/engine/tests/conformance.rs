@@ -7,7 +7,7 @@ use flatbridge_models::{BusKind, Declaration, Direction, Fields, ModelType, Rng}
 use super::*;
 use crate::config::describe_model;
 use crate::control::parse_fault;
-use crate::engine::{Layout, Seen};
+use crate::engine::{Layout, Monitored};
 use crate::sys::heap_calls;
 
 const PORT: usize = 0;
@@ -148,7 +148,7 @@ enum Input {
     Bytes(Vec<u8>),
     Can(CanFrame),
     Transaction(u32, Vec<u8>, usize),
-    Order(Order),
+    Command(Command),
 }
 
 impl Case {
@@ -214,7 +214,7 @@ impl Case {
         let (engine, mut rng, mut script) = (engine(&self.bench), Rng::new(seed, &self.name), Vec::new());
         let layout = engine.layout();
         let set =
-            |name, level: bool| Input::Order(Order::Set(layout.find_signal(name).unwrap(), level.into()));
+            |name, level: bool| Input::Command(Command::Set(layout.find_signal(name).unwrap(), level.into()));
         let failures: Vec<&str> =
             layout.signals.iter().filter_map(|signal| signal.name.strip_prefix("u.fault.")).collect();
         for _ in 0..length {
@@ -234,9 +234,9 @@ impl Case {
                     let (failure, value) =
                         (failures[b % failures.len()], ["", "value=3", "value=-1e6", "value=1e12"][c % 4]);
                     let fault = parse_fault(layout, &[], &format!("u {failure} {value}")).unwrap();
-                    script.extend([Order::ClearFault(None), Order::AddFault(fault)].map(Input::Order));
+                    script.extend([Command::ClearFault(None), Command::AddFault(fault)].map(Input::Command));
                 }
-                (12, _) => script.push(Input::Order(Order::ClearFault(None))),
+                (12, _) => script.push(Input::Command(Command::ClearFault(None))),
                 _ => script.push(Input::Wait(Duration::from_micros(a as u64 * b as u64 * 10))),
             }
         }
@@ -247,14 +247,14 @@ impl Case {
     fn probe(&self, rig: &mut Rig) -> Vec<u8> {
         let script = [self.on_the_wire(&rig.engine, &self.requests[0]), vec![Input::Wait(ms(5))]].concat();
         // A unit that streams is asked what it adds to that.
-        let mut unasked = engine(&self.bench).restored(&rig.engine.moment()).unwrap();
+        let mut unasked = engine(&self.bench).restored(&rig.engine.snapshot()).unwrap();
         let streamed = output(&mut unasked, &[Input::Wait(ms(5))]).0;
-        let pieces = output(&mut rig.engine, &script).0.into_iter().filter(|piece| !streamed.contains(piece));
+        let pieces = output(&mut rig.engine, &script).0.into_iter().filter(|wire| !streamed.contains(wire));
         // A CAN frame's identifier holds a counter.
         let skipped = if self.bus == Some(BusKind::Can) { 4 } else { 0 };
         pieces
             .take(if self.bus == Some(BusKind::I2c) { 2 } else { 1 })
-            .flat_map(|piece| piece.1.into_iter().skip(skipped))
+            .flat_map(|wire| wire.1.into_iter().skip(skipped))
             .collect()
     }
 }
@@ -271,7 +271,7 @@ fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
                     out.transmit(PORT, Wire::Bytes(read));
                 }
             }
-            Input::Order(order) => _ = engine.obey(order.clone(), out),
+            Input::Command(order) => _ = engine.execute(order.clone(), out),
         }
     }
 }
@@ -287,10 +287,9 @@ fn any_split_of_the_input_gives_the_same_output() {
     for case in cases().into_iter().filter(|case| case.bus == Some(BusKind::Uart)) {
         let (script, mut rng) = (case.script(1, 1000), Rng::new(1, "split"));
         let pieces = script.iter().flat_map(|input| match input {
-            Input::Bytes(bytes) => bytes
-                .chunks(1 + rng.next_u64() as usize % 5)
-                .map(|piece| Input::Bytes(piece.into()))
-                .collect(),
+            Input::Bytes(bytes) => {
+                bytes.chunks(1 + rng.next_u64() as usize % 5).map(|wire| Input::Bytes(wire.into())).collect()
+            }
             other => vec![other.clone()],
         });
         let whole = output(&mut case.booted().engine, &script);
@@ -317,7 +316,7 @@ fn with_no_power_it_is_silent_and_then_it_starts_afresh() {
     for case in cases().into_iter().filter(|case| case.has_power) {
         let mut rig = case.booted();
         play(&mut rig.engine, &case.script(2, 300), &mut ());
-        rig.engine.obey(Order::ClearFault(None), &mut ()).unwrap();
+        rig.engine.execute(Command::ClearFault(None), &mut ()).unwrap();
         rig.set("port.rail", 0.0).take(PORT);
         let requests: Vec<_> =
             case.requests.iter().flat_map(|request| case.on_the_wire(&rig.engine, request)).collect();
@@ -338,9 +337,9 @@ fn restoring_and_running_on_is_the_same_as_never_stopping() {
     for case in cases() {
         let mut original = case.booted().engine;
         for part in case.script(3, 400).chunks(41) {
-            let mut copy = engine(&case.bench).restored(&original.moment()).unwrap();
+            let mut copy = engine(&case.bench).restored(&original.snapshot()).unwrap();
             assert!(output(&mut copy, part) == output(&mut original, part), "{}", case.name);
-            assert!(copy.moment() == original.moment(), "{}", case.name);
+            assert!(copy.snapshot() == original.snapshot(), "{}", case.name);
         }
     }
 }
@@ -351,8 +350,8 @@ struct Decoder(Arc<Layout>);
 impl Output for Decoder {
     fn transmit(&mut self, _: usize, _: Wire) {}
 
-    fn saw(&mut self, _: Time, _: usize, _: Direction, seen: Seen) {
-        let Seen::Frame { bytes, .. } = seen else { return };
+    fn on_traffic(&mut self, _: Time, _: usize, _: Direction, seen: Monitored) {
+        let Monitored::Frame { bytes, .. } = seen else { return };
         for direction in [Direction::ToUnit, Direction::FromUnit] {
             self.0.units[1].links[0].protocol.decode(bytes, direction, &mut Fields(&mut |_| {}));
         }
@@ -363,7 +362,7 @@ impl Output for Decoder {
 fn nothing_makes_it_allocate_panic_or_lose_a_number() {
     for case in cases() {
         let (mut rig, script) = (case.booted(), case.script(4, 4000));
-        let mut room = Capture::new(rig.engine.layout());
+        let mut room = SnapshotBuffer::new(rig.engine.layout());
         let (mut decoder, before) = (Decoder(rig.engine.layout().clone()), heap_calls());
         play(&mut rig.engine, &script, &mut decoder);
         while !rig.engine.capture(&mut room) {}

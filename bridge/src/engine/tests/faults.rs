@@ -4,15 +4,15 @@ use flatbridge_models::Rng;
 
 use super::*;
 use crate::control::parse_fault;
-use crate::engine::{Mode, Objection};
+use crate::engine::{CommandError, Mode};
 use crate::sys::heap_calls;
 
 const QUICK_WHEEL: &str = "[ports.wheels]\nkind = 'uart'\npacing = false\n[units.wheel]\nmodel = 'nsp-wheel'\nport = 'wheels'\nboot_time = '1 ms'\n";
 
-fn order(bench: &str, fault: &str) -> Order {
+fn order(bench: &str, fault: &str) -> Command {
     let Bench { settings, engine } =
         Bench::parse(&Source::new("test.toml", bench), &Default::default(), &Registry::built_in()).unwrap();
-    Order::AddFault(
+    Command::AddFault(
         parse_fault(engine.layout(), &settings.ports, fault)
             .unwrap_or_else(|refusal| panic!("{fault}: {}", refusal.error)),
     )
@@ -63,7 +63,7 @@ fn chance_follows_the_seed() {
 fn a_real_unit_needs_permission_whichever_comes_first() {
     let wiring = "real_port = 'real'\nreal_power = 'switch'\npower = 'eps.out0'\n";
     let others = "[ports.real]\nkind = 'uart'\n[ports.bus]\nkind = 'can'\n[ports.switch]\nkind = 'gpio'\ndirection = 'out'\n[units.eps]\nmodel = 'p31u'\nport = 'bus'";
-    let swap = || Order::Swap { unit: 0, to: Mode::Real, sync: false };
+    let swap = || Command::Swap { unit: 0, to: Mode::Real, sync: false };
     let forbidden = [
         "wheel drop dir=in",
         "wheel dead at=1h",
@@ -78,10 +78,10 @@ fn a_real_unit_needs_permission_whichever_comes_first() {
             let bench = format!("{QUICK_WHEEL}{wiring}{permission}{others}");
             for orders in [[swap(), order(&bench, fault)], [order(&bench, fault), swap()]] {
                 let mut engine = engine(&bench);
-                let [first, second] = orders.map(|order| engine.obey(order, &mut ()));
+                let [first, second] = orders.map(|order| engine.execute(order, &mut ()));
                 assert!(first.is_ok());
                 assert_eq!(
-                    matches!(second, Err(Objection::NotAllowed { .. })),
+                    matches!(second, Err(CommandError::NotAllowed { .. })),
                     permission.is_empty() && forbidden.contains(&fault),
                     "{fault}"
                 );
@@ -96,20 +96,20 @@ fn a_spoiled_request_cannot_reach_a_real_unit_by_waiting_or_through_a_neighbour(
     let bench = format!("{QUICK_WHEEL}real_port = 'real'\n[ports.real]\nkind = 'uart'\n{neighbour}");
     let mut rig = Rig::new(&bench);
     for fault in ["wheel delay dir=in time=1s count=1", "wheel reorder dir=in count=1 nth=2"] {
-        rig.engine.obey(order(&bench, fault), &mut ()).unwrap();
+        rig.engine.execute(order(&bench, fault), &mut ()).unwrap();
     }
     rig.wait(ms(10)).write(0, PING).write(0, PING);
-    rig.engine.obey(Order::Swap { unit: 0, to: Mode::Real, sync: false }, &mut ()).unwrap();
+    rig.engine.execute(Command::Swap { unit: 0, to: Mode::Real, sync: false }, &mut ()).unwrap();
     assert!(rig.wait(ms(3000)).take(1).is_empty());
-    let stray = rig.engine.obey(order(&bench, "other flip dir=in byte=0 bit=0 crc=fix"), &mut ());
-    assert_eq!(stray, Err(Objection::NotAllowed { unit: 0, fault: None }));
+    let stray = rig.engine.execute(order(&bench, "other flip dir=in byte=0 bit=0 crc=fix"), &mut ());
+    assert_eq!(stray, Err(CommandError::NotAllowed { unit: 0, fault: None }));
 }
 
 #[test]
 fn a_babbling_unit_can_be_switched_off() {
     let mut rig = Rig::new(&format!("[bench]\nfaults = ['wheel babble time=1ms']\n{WHEEL}"));
     rig.wait(ms(200)).write(0, PING).wait(ms(200));
-    rig.engine.obey(Order::Swap { unit: 0, to: Mode::Off, sync: false }, &mut ()).unwrap();
+    rig.engine.execute(Command::Swap { unit: 0, to: Mode::Off, sync: false }, &mut ()).unwrap();
     assert!(!rig.wait(ms(1000)).view().units[0].is_swapping);
 }
 
@@ -159,7 +159,7 @@ fn no_mixture_of_faults_and_swaps_makes_the_engine_allocate_panic_or_stall() {
     let is_possible = |kind: &str, trigger: &str| {
         !(trigger.contains("nth") && (kind.contains("cut") || kind.contains("glitch")))
     };
-    let faults: Vec<Order> = kinds
+    let faults: Vec<Command> = kinds
         .iter()
         .flat_map(|kind| {
             triggers
@@ -180,7 +180,7 @@ fn no_mixture_of_faults_and_swaps_makes_the_engine_allocate_panic_or_stall() {
         [0xC0, 0x11, 0x20, 0xA7, 0x15, 0, 0, 0xC8, 0x42, 0xB3, 0xAE, 0xC0],
         [0xC0, 0x11, 0x20, 0xA7, 0x15, 0, 0, 0xC8, 0x42, 0xB3, 0xAF, 0xC0],
     ];
-    let (housekeeping, mut room) = (csp(8, &[0]), Capture::new(engine(CUBESAT).layout()));
+    let (housekeeping, mut room) = (csp(8, &[0]), SnapshotBuffer::new(engine(CUBESAT).layout()));
 
     for seed in 0..6 {
         let (mut engine, mut rng, mut added) = (engine(&bench), Rng::new(seed, "chaos"), 0);
@@ -188,11 +188,13 @@ fn no_mixture_of_faults_and_swaps_makes_the_engine_allocate_panic_or_stall() {
         for _ in 0..20_000 {
             let [kind, a, b, ..] = rng.next_u64().to_le_bytes().map(usize::from);
             match kind % 32 {
-                0 | 1 => added += u32::from(engine.obey(faults[a % faults.len()].clone(), &mut ()).is_ok()),
-                2 if a < 12 << (seed % 4) => _ = engine.obey(Order::ClearFault(None), &mut ()),
+                0 | 1 => {
+                    added += u32::from(engine.execute(faults[a % faults.len()].clone(), &mut ()).is_ok())
+                }
+                2 if a < 12 << (seed % 4) => _ = engine.execute(Command::ClearFault(None), &mut ()),
                 3 => {
-                    _ = engine.obey(
-                        Order::Swap { unit: a % 3, to: Mode::NAMED[b % 4].1, sync: b > 127 && b % 4 == 1 },
+                    _ = engine.execute(
+                        Command::Swap { unit: a % 3, to: Mode::NAMED[b % 4].1, sync: b > 127 && b % 4 == 1 },
                         &mut (),
                     )
                 }

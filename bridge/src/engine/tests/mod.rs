@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use flatbridge_models::{CanFrame, Registry, Time, Wire};
 
-use super::{Capture, Drive, Engine, Order, Output, View};
+use super::{Command, Drive, Engine, Output, SnapshotBuffer, View};
 use crate::config::{Bench, Source};
 
 const CUBESAT: &str = include_str!("../../../../config/cubesat.toml");
@@ -127,7 +127,7 @@ impl Rig {
 
     /// The pieces that a port has sent since the last time.
     fn take(&mut self, port: usize) -> Vec<Vec<u8>> {
-        self.sent.0.extract_if(.., |piece| piece.0 == port).map(|piece| piece.1).collect()
+        self.sent.0.extract_if(.., |wire| wire.0 == port).map(|wire| wire.1).collect()
     }
 
     fn get(&self, name: &str) -> f64 {
@@ -144,7 +144,7 @@ impl Rig {
 
     fn set(&mut self, name: &str, value: f64) -> &mut Self {
         let signal = self.engine.layout().find_signal(name).unwrap();
-        self.engine.obey(Order::Set(signal, value), &mut self.sent).ok();
+        self.engine.execute(Command::Set(signal, value), &mut self.sent).ok();
         self
     }
 

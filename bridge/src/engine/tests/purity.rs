@@ -61,7 +61,7 @@ pub fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
             Input::Stall(span) => engine.catch_up(engine.now() + *span, usize::MAX, out),
             Input::Bytes(port, bytes) => engine.receive(*port, Wire::Bytes(bytes), out),
             Input::Can(frame) => engine.receive(BUS, Wire::Can(frame), out),
-            Input::Set(value) => _ = engine.obey(Order::Set(rate, *value), out),
+            Input::Set(value) => _ = engine.execute(Command::Set(rate, *value), out),
         }
     }
 }
@@ -77,7 +77,7 @@ fn the_same_seed_and_inputs_give_the_same_bytes() {
     let script = script(1, 3000);
     let first = output(&mut engine(CUBESAT), &script);
     for port in [BUS, WHEELS, IMU_PORT] {
-        assert!(first.0.iter().filter(|piece| piece.0 == port).count() > 100, "port {port} was hardly used");
+        assert!(first.0.iter().filter(|wire| wire.0 == port).count() > 100, "port {port} was hardly used");
     }
     assert!(first == output(&mut engine(CUBESAT), &script));
     assert!(first != output(&mut engine(&CUBESAT.replace("seed = 1", "seed = 2")), &script));
@@ -94,18 +94,18 @@ fn another_unit_leaves_the_noise_of_the_first_alone() {
 fn restoring_and_running_on_is_the_same_as_never_stopping() {
     let mut original = engine(CUBESAT);
     for part in script(2, 3000).chunks(37) {
-        let mut copy = engine(CUBESAT).restored(&original.moment()).unwrap();
+        let mut copy = engine(CUBESAT).restored(&original.snapshot()).unwrap();
         assert!(output(&mut copy, part) == output(&mut original, part));
-        assert!(copy.moment() == original.moment());
+        assert!(copy.snapshot() == original.snapshot());
     }
 }
 
 #[test]
 fn a_snapshot_of_another_bench_or_a_cut_one_is_refused() {
-    let mut moment = engine(WHEEL).moment();
-    assert_eq!(engine(IMU).restored(&moment).err(), Some(SnapshotError::Mismatch));
-    moment.state.truncate(moment.state.len() / 2);
-    assert_eq!(engine(WHEEL).restored(&moment).err(), Some(SnapshotError::Mismatch));
+    let mut snapshot = engine(WHEEL).snapshot();
+    assert_eq!(engine(IMU).restored(&snapshot).err(), Some(SnapshotError::Mismatch));
+    snapshot.state.truncate(snapshot.state.len() / 2);
+    assert_eq!(engine(WHEEL).restored(&snapshot).err(), Some(SnapshotError::Mismatch));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn a_capture_takes_a_full_flash_in_small_parts_and_follows_writes_meanwhile() {
         |engine: &mut Engine, page, byte| engine.memories().next().unwrap().1.page_mut(page).fill(byte);
     let (mut original, mut blank) = (engine(FLASH), engine(FLASH));
     (0..1024).for_each(|page| write(&mut original, page, page as u8));
-    let (mut room, mut parts) = (Capture::new(original.layout()), 0);
+    let (mut room, mut parts) = (SnapshotBuffer::new(original.layout()), 0);
     while !original.capture(&mut room) {
         parts += 1;
         write(&mut original, 0, parts);
@@ -123,7 +123,7 @@ fn a_capture_takes_a_full_flash_in_small_parts_and_follows_writes_meanwhile() {
     assert_eq!(parts, 68, "15 new pages, and the one that was written again, in each");
     assert!(room.take().unwrap().memories[0] == original.memories().next().unwrap().1.bytes());
 
-    original.give_way_to(&mut blank);
+    original.swap_with(&mut blank);
     while !original.capture(&mut room) {}
     assert!(room.take().unwrap().memories[0].iter().all(|&byte| byte == 0xFF));
 }
@@ -138,9 +138,9 @@ fn no_input_makes_the_engine_allocate_panic_or_lose_a_number() {
         };
         let (script, mut engine) = (script(seed, 2000), engine(&bench));
         if seed % 3 == 0 {
-            engine = self::engine(&bench).restored(&engine.moment()).unwrap();
+            engine = self::engine(&bench).restored(&engine.snapshot()).unwrap();
         }
-        let (mut view, mut room) = (View::new(engine.layout()), Capture::new(engine.layout()));
+        let (mut view, mut room) = (View::new(engine.layout()), SnapshotBuffer::new(engine.layout()));
 
         let before = heap_calls();
         play(&mut engine, &script, &mut ());
@@ -186,10 +186,10 @@ fn no_values_from_a_host_make_the_engine_allocate_or_lose_a_number() {
             assert_eq!(lost.map(|id| &layout.signals[id].name), None, "{policy}: {values:?}");
         }
         assert_eq!(taken, 200);
-        let mut copy = self::engine(&bench).restored(&engine.moment()).unwrap();
+        let mut copy = self::engine(&bench).restored(&engine.snapshot()).unwrap();
         [&mut copy, &mut engine]
             .into_iter()
             .for_each(|engine| engine.advance(engine.now() + ms(2500), &mut ()));
-        assert!(copy.moment() == engine.moment());
+        assert!(copy.snapshot() == engine.snapshot());
     }
 }

@@ -3,7 +3,7 @@
 use flatbridge_models::Rng;
 
 use super::*;
-use crate::engine::{Mode, Objection, ShadowReport};
+use crate::engine::{CommandError, Mode, ShadowReport};
 
 const FLIGHT: usize = 0;
 const REAL: usize = 1;
@@ -76,8 +76,8 @@ impl Bench {
         self.heard.remove(0)
     }
 
-    fn swap(&mut self, to: Mode, sync: bool) -> Result<u32, Objection> {
-        self.bridge.engine.obey(Order::Swap { unit: 0, to, sync }, &mut self.bridge.sent)
+    fn swap(&mut self, to: Mode, sync: bool) -> Result<u32, CommandError> {
+        self.bridge.engine.execute(Command::Swap { unit: 0, to, sync }, &mut self.bridge.sent)
     }
 
     fn spin_up(&mut self, speed: f32, seconds: u64) {
@@ -92,11 +92,11 @@ impl Bench {
         self.bridge.engine.shadow_report(0)
     }
 
-    fn departures(&self) -> Vec<&str> {
+    fn deviations(&self) -> Vec<&str> {
         self.report()
             .fields
             .iter()
-            .filter(|field| field.departures > 0)
+            .filter(|field| field.deviations > 0)
             .map(|field| field.name.as_str())
             .collect()
     }
@@ -178,7 +178,7 @@ fn shadowing_names_what_differs_and_nothing_else() {
         for wiring in [SPLIT, ""] {
             let mut bench = Bench::new(&format!("{wiring}mode = 'shadow'"), real);
             bench.spin_up(300.0, 3);
-            assert_eq!(bench.departures(), expected, "{real}");
+            assert_eq!(bench.deviations(), expected, "{real}");
             assert_eq!((bench.report().frames, bench.report().unanswered), (62, 0));
         }
     }
@@ -194,7 +194,7 @@ fn shadowing_can_begin_at_any_time_and_tolerances_can_be_widened() {
     bench.swap(Mode::Shadow, false).unwrap();
     bench.real.set("wheel.voltage", 5.2);
     bench.spin_up(-50.0, 3);
-    assert_eq!(bench.departures(), [""; 0]);
+    assert_eq!(bench.deviations(), [""; 0]);
     assert!(bench.report().latency.unwrap().0 > ms(5));
 }
 
@@ -217,7 +217,7 @@ fn a_second_responder_is_noticed() {
 fn going_off_lets_a_reply_finish() {
     let mut rig = Rig::new(WHEEL);
     rig.wait(ms(200)).write(0, PING).wait(ms(3));
-    rig.engine.obey(Order::Swap { unit: 0, to: Mode::Off, sync: false }, &mut rig.sent).unwrap();
+    rig.engine.execute(Command::Swap { unit: 0, to: Mode::Off, sync: false }, &mut rig.sent).unwrap();
     assert_eq!((rig.write(0, PING).wait(ms(50)).take(0).concat().len(), rig.get("wheel.powered")), (71, 0.0));
 }
 
@@ -234,7 +234,7 @@ fn a_real_stream_is_forwarded_matches_its_twin_and_is_missed_when_it_stops() {
         assert_eq!(bridge.take(FLIGHT), datagrams);
     }
     let report = bridge.engine.shadow_report(0);
-    assert!(report.frames > 1000 && report.fields.iter().all(|field| field.departures == 0), "{report:?}");
+    assert!(report.frames > 1000 && report.fields.iter().all(|field| field.deviations == 0), "{report:?}");
     assert_near(
         bridge.get("imu.rate.x"),
         real.view().reported[real.engine.layout().find_signal("imu.rate.x").unwrap().0],
@@ -257,7 +257,7 @@ fn a_first_reading_that_lags_the_twin_is_no_departure() {
     bench.ask(&wheel_command(0x20, SPEED, 100.0));
     bench.wait(ms(5)).ask(&nsp(0x20, 0x07, &[0x15]));
     bench.wait(ms(100));
-    assert_eq!((bench.departures(), bench.report().frames), (vec![], 3));
+    assert_eq!((bench.deviations(), bench.report().frames), (vec![], 3));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::Transceiver;
 use super::slcan::{self, Parsed, Parser};
 use crate::ports::stream::Stream;
 use crate::ports::uart::open_tty;
-use crate::ports::{Health, Inbox, Lost, READ_BUDGET, Waits};
+use crate::ports::{Health, Inbox, Lost, PollSet, READ_BUDGET};
 
 /// In the order of their codes. Adapters disagree about code 7, so it is left out.
 const BIT_RATES: [u32; 9] = [10_000, 20_000, 50_000, 100_000, 125_000, 250_000, 500_000, 0, 1_000_000];
@@ -45,7 +45,7 @@ impl Adapter {
 }
 
 impl Transceiver for Adapter {
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         self.stream.waits(wants_input, waits);
     }
 

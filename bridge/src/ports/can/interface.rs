@@ -10,7 +10,7 @@ use socketcan::{CanFdSocket, Socket, SocketOptions};
 
 use super::{Transceiver, netlink};
 use crate::engine::BusState;
-use crate::ports::{FRAME_BUDGET, Health, Inbox, Lost, Waits, Watched};
+use crate::ports::{FRAME_BUDGET, Health, Inbox, Lost, PollSet, Watched};
 
 /// The sizes of the kernel's `can_frame` and `canfd_frame`.
 const CLASSIC_SIZE: usize = 16;
@@ -89,7 +89,7 @@ fn format(frame: &CanFrame) -> heapless::Vec<u8, FD_SIZE> {
 }
 
 impl Transceiver for Interface {
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         waits.add(&self.0, wants_input, false);
     }
 
@@ -137,7 +137,7 @@ mod tests {
 
     use super::*;
     use crate::ports::Driver;
-    use crate::ports::can::{MOST_QUEUED, Queued};
+    use crate::ports::can::{MAX_QUEUED, Queued};
 
     struct Port {
         driver: Queued<Interface>,
@@ -232,7 +232,7 @@ mod tests {
         let mut port = Port::new();
         (0..1000).for_each(|id| port.transmit(id, 0));
         port.service(101);
-        assert_eq!(port.health.stale, MOST_QUEUED as u64);
+        assert_eq!(port.health.stale, MAX_QUEUED as u64);
         assert_eq!(port.sent().len() as u64 + port.health.stale + port.health.dropped, 1000);
     }
 }

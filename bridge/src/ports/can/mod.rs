@@ -16,15 +16,15 @@ pub use interface::Interface;
 pub use netlink::inspect_interface;
 pub use virtual_adapter::VirtualAdapter;
 
-use super::{Driver, Health, Inbox, Lost, Waits};
+use super::{Driver, Health, Inbox, Lost, PollSet};
 
-const MOST_QUEUED: usize = 512;
+const MAX_QUEUED: usize = 512;
 /// About two frames at 1 Mbit/s. A full queue gives no event when it has room again.
 const RETRY_INTERVAL: Duration = Duration::from_micros(250);
 
 /// A real way onto a bus.
 pub trait Transceiver: Send {
-    fn waits(&self, wants_input: bool, waits: &mut Waits);
+    fn waits(&self, wants_input: bool, waits: &mut PollSet);
 
     fn receive(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost>;
 
@@ -42,7 +42,7 @@ pub struct Queued<T> {
 
 impl<T: Transceiver> Queued<T> {
     pub fn new(transceiver: T, max_age: Duration) -> Self {
-        Self { transceiver, waiting: VecDeque::with_capacity(MOST_QUEUED), max_age, retry_at: Time::ZERO }
+        Self { transceiver, waiting: VecDeque::with_capacity(MAX_QUEUED), max_age, retry_at: Time::ZERO }
     }
 
     fn flush(&mut self, now: Time, health: &mut Health) -> Result<(), Lost> {
@@ -60,7 +60,7 @@ impl<T: Transceiver> Queued<T> {
 }
 
 impl<T: Transceiver> Driver for Queued<T> {
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         self.transceiver.waits(wants_input, waits);
     }
 
@@ -82,7 +82,7 @@ impl<T: Transceiver> Driver for Queued<T> {
             health.queue_full += 1;
             self.retry_at = now + RETRY_INTERVAL;
         }
-        if self.waiting.len() == MOST_QUEUED {
+        if self.waiting.len() == MAX_QUEUED {
             health.dropped += 1;
         } else {
             self.waiting.push_back((now, frame.clone()));

@@ -6,10 +6,10 @@
 
 use flatbridge_models::CanFrame;
 
-const LONGEST_LINE: usize = 1 + 8 + 1 + 128 + 4;
+const MAX_LINE_LEN: usize = 1 + 8 + 1 + 128 + 4;
 const FD_LENGTHS: [usize; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 20, 24, 32, 48, 64];
 
-pub type Line = heapless::Vec<u8, LONGEST_LINE>;
+pub type Line = heapless::Vec<u8, MAX_LINE_LEN>;
 
 pub fn format(frame: &CanFrame) -> Line {
     let letter = match frame {

@@ -3,7 +3,7 @@
 use flatbridge_models::{Time, Wire};
 
 use super::slcan::{self, Parsed, Parser};
-use crate::ports::{Driver, Health, Inbox, Lost, Pty, READ_BUDGET, Waits};
+use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Pty, READ_BUDGET};
 
 const DONE: &[u8] = b"\r";
 const REFUSED: &[u8] = b"\x07";
@@ -28,7 +28,7 @@ impl VirtualAdapter {
     }
 }
 
-fn obey(command: &[u8], channel: &mut Channel) -> &'static [u8] {
+fn execute(command: &[u8], channel: &mut Channel) -> &'static [u8] {
     match command {
         b"O" => *channel = Channel::Open,
         b"L" => *channel = Channel::ListenOnly,
@@ -48,7 +48,7 @@ impl Driver for VirtualAdapter {
         Some(&mut self.pty)
     }
 
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         self.pty.waits(wants_input, waits);
     }
 
@@ -69,7 +69,7 @@ impl Driver for VirtualAdapter {
                     answer
                 }
                 Parsed::Frame { .. } => REFUSED,
-                Parsed::Other(command) => obey(command, &mut self.channel),
+                Parsed::Other(command) => execute(command, &mut self.channel),
             };
             health.errors += u64::from(answer == REFUSED);
             answers.extend_from_slice(answer).ok();

@@ -15,7 +15,7 @@ use super::virtual_target::{ANSWERED, encode_request};
 use crate::config::{Options, PortConfig};
 use crate::run_folder;
 
-const SOCKET_PATIENCE: Duration = Duration::from_secs(20);
+const SOCKET_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub enum Controller {
     Spi(SpidevDevice),
@@ -29,7 +29,7 @@ impl Controller {
     pub fn open(config: &PortConfig, path: &Path) -> io::Result<Self> {
         if path.metadata()?.file_type().is_socket() {
             let socket = run_folder::connect_socket(path)?;
-            socket.set_read_timeout(Some(SOCKET_PATIENCE))?;
+            socket.set_read_timeout(Some(SOCKET_TIMEOUT))?;
             return Ok(Self::Socket(socket));
         }
         match config.options {

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use flatbridge_models::Time;
 
 use super::Image;
-use super::worker::{Desk, Worker};
-use crate::ports::{Driver, Health, Inbox, Lost, Units, Waits};
+use super::worker::{Worker, WorkerEndpoint};
+use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units};
 
 const SIZE: usize = 256;
 /// Added to an address, it makes the adapter answer there.
@@ -23,7 +23,7 @@ const OWN_ADDRESS: u32 = 0x1000;
 /// so answering there for a moment disturbs nobody.
 const TRIAL_ADDRESS: u32 = 0x08;
 /// How long udev may take to give us the new file.
-const PERMISSION_PATIENCE: Duration = Duration::from_secs(2);
+const PERMISSION_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Registers = [u8; SIZE];
 
@@ -74,7 +74,7 @@ impl Backend {
         let (path, began) = (self.path().join("slave-eeprom"), Instant::now());
         let file = loop {
             match File::options().read(true).write(true).open(&path) {
-                Err(_) if began.elapsed() < PERMISSION_PATIENCE => {
+                Err(_) if began.elapsed() < PERMISSION_TIMEOUT => {
                     std::thread::sleep(Duration::from_millis(10))
                 }
                 opened => break opened?,
@@ -141,7 +141,7 @@ impl I2cTarget {
                 _ => error,
             },
         )?;
-        let work = move |desk: &mut Desk<Option<Registers>, Comparison>| loop {
+        let work = move |desk: &mut WorkerEndpoint<Option<Registers>, Comparison>| loop {
             for (backend, &image) in backends.iter_mut().zip(&images) {
                 desk.report(backend.compare(image)?);
                 let Some(registers) = desk.next_order() else { return Ok(()) };
@@ -154,7 +154,7 @@ impl I2cTarget {
 }
 
 impl Driver for I2cTarget {
-    fn waits(&self, _: bool, waits: &mut Waits) {
+    fn waits(&self, _: bool, waits: &mut PollSet) {
         self.0.waits(waits);
     }
 

@@ -20,12 +20,12 @@ pub use spi_target::SpiTarget;
 pub use virtual_target::VirtualTarget;
 #[cfg(feature = "fuzzing")]
 pub use virtual_target::encode_request;
-pub use worker::{Desk, Worker};
+pub use worker::{Worker, WorkerEndpoint};
 
 use crate::engine::Layout;
 
 /// The most that one transaction writes and reads together.
-pub const MOST_BYTES: usize = Frame::CAPACITY;
+pub const MAX_BYTES: usize = Frame::CAPACITY;
 
 /// A unit's published image.
 #[derive(Clone, Copy)]
@@ -35,9 +35,9 @@ pub struct Image {
 }
 
 pub fn images(layout: &Layout, port: usize) -> Vec<Image> {
-    let links = layout.ports[port].members().map(|member| layout.link(member));
+    let links = layout.ports[port].endpoints().map(|endpoint| layout.link(endpoint));
     links
-        .filter_map(|link| Some(Image { address: link.address?, length: link.image?.min(MOST_BYTES) }))
+        .filter_map(|link| Some(Image { address: link.address?, length: link.image?.min(MAX_BYTES) }))
         .collect()
 }
 

@@ -16,10 +16,10 @@ use std::time::Duration;
 use flatbridge_models::{Bus, Frame, Time};
 use spidev::SpidevTransfer;
 
-use super::worker::{Desk, Worker};
-use super::{Image, MOST_BYTES, open_spidev};
+use super::worker::{Worker, WorkerEndpoint};
+use super::{Image, MAX_BYTES, open_spidev};
 use crate::config;
-use crate::ports::{Driver, Health, Inbox, Lost, Units, Waits};
+use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units};
 
 #[expect(clippy::large_enum_variant, reason = "the real-time thread cannot free a box")]
 enum Report {
@@ -64,23 +64,24 @@ impl SpiTarget {
                 "its controller is not in target mode; give it the `spi-slave` property, or set role = \"controller\"",
             ));
         }
-        let worker = Worker::spawn("spi-target", priority, move |desk: &mut Desk<Frame, Report>| {
-            while let Some(reply) = desk.next_order() {
-                let mut received = reply.clone();
-                desk.report(Report::Starting);
-                match device.transfer(&mut SpidevTransfer::read_write(&reply, &mut received)) {
-                    Ok(()) => desk.report(Report::Received(received)),
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                        // The last close is what makes spidev reset the controller.
-                        drop(device);
-                        device = open_spidev(&node, &bus, mode)?;
-                        desk.report(Report::Aborted);
+        let worker =
+            Worker::spawn("spi-target", priority, move |desk: &mut WorkerEndpoint<Frame, Report>| {
+                while let Some(reply) = desk.next_order() {
+                    let mut received = reply.clone();
+                    desk.report(Report::Starting);
+                    match device.transfer(&mut SpidevTransfer::read_write(&reply, &mut received)) {
+                        Ok(()) => desk.report(Report::Received(received)),
+                        Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+                            // The last close is what makes spidev reset the controller.
+                            drop(device);
+                            device = open_spidev(&node, &bus, mode)?;
+                            desk.report(Report::Aborted);
+                        }
+                        Err(error) => return Err(error),
                     }
-                    Err(error) => return Err(error),
                 }
-            }
-            Ok(())
-        })?;
+                Ok(())
+            })?;
         Ok(Self {
             worker,
             image,
@@ -106,7 +107,7 @@ fn is_target(node: &str) -> bool {
 }
 
 impl Driver for SpiTarget {
-    fn waits(&self, _: bool, waits: &mut Waits) {
+    fn waits(&self, _: bool, waits: &mut PollSet) {
         self.worker.waits(waits);
     }
 
@@ -120,7 +121,7 @@ impl Driver for SpiTarget {
 
     fn serve(&mut self, units: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
         let Image { address, length } = self.image;
-        let (after_guard, mut current) = (Some(now + self.guard), [0; MOST_BYTES]);
+        let (after_guard, mut current) = (Some(now + self.guard), [0; MAX_BYTES]);
         let current = &mut current[..length];
         while let Some(report) = self.worker.next_report() {
             match &report {

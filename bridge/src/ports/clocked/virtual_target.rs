@@ -6,10 +6,10 @@ use std::path::Path;
 use flatbridge_models::{Bus, BusKind, Time, Wire};
 use rustix::io::Errno;
 
-use super::MOST_BYTES;
+use super::MAX_BYTES;
 use crate::ports::clients::Clients;
 use crate::ports::stream::Stream;
-use crate::ports::{Driver, Health, Inbox, Lost, Units, Waits};
+use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units};
 
 const HEADER: usize = 6;
 pub const ANSWERED: u8 = 0;
@@ -23,9 +23,9 @@ pub fn encode_request(address: u8, written: &[u8], to_read: usize) -> Vec<u8> {
 
 #[derive(Default)]
 struct Client {
-    request: heapless::Vec<u8, { HEADER + MOST_BYTES }>,
+    request: heapless::Vec<u8, { HEADER + MAX_BYTES }>,
     /// The reply, while its transaction is still on the wire.
-    reply: Option<(Time, heapless::Vec<u8, { 3 + MOST_BYTES }>)>,
+    reply: Option<(Time, heapless::Vec<u8, { 3 + MAX_BYTES }>)>,
 }
 
 impl Client {
@@ -45,13 +45,13 @@ impl Client {
 
     /// Reads no further than the end of one request, so that the next one stays in the socket and wakes us.
     fn read(&mut self, stream: &mut Stream, health: &mut Health) -> Result<(), Lost> {
-        let mut buffer = [0; MOST_BYTES];
+        let mut buffer = [0; MAX_BYTES];
         while self.is_listening(stream) && self.missing() > 0 {
             let length = stream.read(&mut buffer[..self.missing()])?;
             self.request.extend(buffer[..length].iter().copied());
             if self
                 .header()
-                .is_some_and(|(_, written, to_read)| self.request[1] != 0 || written + to_read > MOST_BYTES)
+                .is_some_and(|(_, written, to_read)| self.request[1] != 0 || written + to_read > MAX_BYTES)
             {
                 // Nothing marks where the next request starts, so this connection is beyond saving.
                 health.errors += 1;
@@ -80,7 +80,7 @@ impl VirtualTarget {
 }
 
 impl Driver for VirtualTarget {
-    fn waits(&self, _: bool, waits: &mut Waits) {
+    fn waits(&self, _: bool, waits: &mut PollSet) {
         self.clients.waits(|stream, client| client.is_listening(stream), waits);
     }
 
@@ -102,7 +102,7 @@ impl Driver for VirtualTarget {
             if let Some((address, written, to_read)) = client.header().filter(|_| client.missing() == 0) {
                 // SPI reads by clocking out zeros, and hears something for every byte.
                 let is_spi = self.bus.kind == BusKind::Spi;
-                let (clocked, mut read) = (written + to_read, [0; MOST_BYTES]);
+                let (clocked, mut read) = (written + to_read, [0; MAX_BYTES]);
                 let read = &mut read[..if is_spi { clocked } else { to_read }];
                 client.request.resize(HEADER + if is_spi { clocked } else { written }, 0).ok();
                 let status = if units.transact(address.into(), &client.request[HEADER..], read) {
@@ -117,7 +117,7 @@ impl Driver for VirtualTarget {
                 } else {
                     usize::from(written > 0 || to_read == 0) + usize::from(to_read > 0)
                 };
-                let wire_time = self.bus.wire_time(Wire::Bytes(&[0; MOST_BYTES + 2][..clocked + addressing]));
+                let wire_time = self.bus.wire_time(Wire::Bytes(&[0; MAX_BYTES + 2][..clocked + addressing]));
                 self.busy_until = if paced { self.busy_until.max(now) + wire_time } else { now };
                 let reply =
                     [status].into_iter().chain((read.len() as u16).to_le_bytes()).chain(read.iter().copied());

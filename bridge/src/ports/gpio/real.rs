@@ -13,7 +13,7 @@ use rustix::io::Errno;
 
 use crate::config::{Bias, Line};
 use crate::engine::Drive;
-use crate::ports::{Driver, Edge, FRAME_BUDGET, Health, Inbox, Lost, Waits, Watched};
+use crate::ports::{Driver, Edge, FRAME_BUDGET, Health, Inbox, Lost, PollSet, Watched};
 
 /// A line by its name, or as `CHIP:OFFSET`, where the chip goes by its name or label.
 pub fn find_line(device: &str) -> io::Result<(PathBuf, u32)> {
@@ -140,7 +140,7 @@ fn request(chip: &Path, offset: u32, line: &Line) -> gpiocdev::Result<Request> {
 }
 
 impl Driver for RealLine {
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         waits.add(&self.file, wants_input && !self.line.is_output, false);
     }
 

@@ -8,7 +8,7 @@ use flatbridge_models::Time;
 use crate::config::{Bias, Line};
 use crate::engine::Drive;
 use crate::ports::clients::Clients;
-use crate::ports::{Driver, Edge, FRAME_BUDGET, Health, Inbox, Lost, Waits};
+use crate::ports::{Driver, Edge, FRAME_BUDGET, Health, Inbox, Lost, PollSet};
 use crate::text::digits;
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl VirtualLine {
 }
 
 impl Driver for VirtualLine {
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         self.clients.waits(|_, _| wants_input, waits);
     }
 

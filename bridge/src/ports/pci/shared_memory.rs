@@ -15,7 +15,7 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 
 use super::tunnel::{FRAME, Tunnel};
 use crate::ports::clients::Clients;
-use crate::ports::{Driver, Health, Inbox, Lost, Stream, Units, Waits};
+use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Stream, Units};
 
 const PAGE: u64 = 4096;
 const REPLY_AT: u64 = 128;
@@ -49,7 +49,7 @@ fn hand_over_memory(stream: &Stream) -> Result<OwnedFd, Lost> {
 }
 
 impl Driver for SharedMemory {
-    fn waits(&self, _: bool, waits: &mut Waits) {
+    fn waits(&self, _: bool, waits: &mut PollSet) {
         self.0.waits(|_, _| true, waits);
     }
 

@@ -9,8 +9,8 @@ use spidev::SpidevTransfer;
 
 use super::tunnel::{FRAME, Packet, Tunnel};
 use crate::config;
-use crate::ports::clocked::{Desk, Worker, open_spidev};
-use crate::ports::{Driver, Health, Inbox, Lost, Units, Waits};
+use crate::ports::clocked::{Worker, WorkerEndpoint, open_spidev};
+use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units};
 
 /// An SPI target, real or virtual, whose one unit is the tunnel.
 pub struct OverSpi<D>(D, Tunnel);
@@ -45,7 +45,7 @@ impl Units for Mouth<'_> {
 }
 
 impl<D: Driver> Driver for OverSpi<D> {
-    fn waits(&self, wants_input: bool, waits: &mut Waits) {
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
         self.0.waits(wants_input, waits);
     }
 
@@ -76,20 +76,21 @@ pub struct Clocking {
 impl Clocking {
     pub fn open(node: &str, bus: &Bus, options: &config::SpiTarget, priority: u8) -> io::Result<Self> {
         let device = open_spidev(node, bus, options.mode)?;
-        let worker = Worker::spawn("pci-over-spi", priority, move |desk: &mut Desk<Packet, Packet>| {
-            while let Some(reply) = desk.next_order() {
-                let mut request = [0; FRAME];
-                device.transfer(&mut SpidevTransfer::read_write(&reply, &mut request))?;
-                desk.report(request);
-            }
-            Ok(())
-        })?;
+        let worker =
+            Worker::spawn("pci-over-spi", priority, move |desk: &mut WorkerEndpoint<Packet, Packet>| {
+                while let Some(reply) = desk.next_order() {
+                    let mut request = [0; FRAME];
+                    device.transfer(&mut SpidevTransfer::read_write(&reply, &mut request))?;
+                    desk.report(request);
+                }
+                Ok(())
+            })?;
         Ok(Self { worker, tunnel: Tunnel::default(), guard: options.guard, due: None, is_busy: false })
     }
 }
 
 impl Driver for Clocking {
-    fn waits(&self, _: bool, waits: &mut Waits) {
+    fn waits(&self, _: bool, waits: &mut PollSet) {
         self.worker.waits(waits);
     }
 

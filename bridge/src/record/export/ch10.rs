@@ -116,10 +116,10 @@ pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
     // For each port: a receiver for each direction, and its latest message.
     let mut ports: Vec<([Receiver; 2], Option<usize>)> =
         export.ports.iter().map(|_| Default::default()).collect();
-    export.each_crossing(|Time(nanoseconds), port, crossing| {
-        let ((receivers, latest), frame, bytes) = (&mut ports[port], crossing.can_frame(), crossing.data());
+    export.each_traffic_record(|Time(nanoseconds), port, traffic| {
+        let ((receivers, latest), frame, bytes) = (&mut ports[port], traffic.can_frame(), traffic.data());
         let wire = frame.as_ref().map_or(Wire::Bytes(&bytes), Wire::Can);
-        receivers[usize::from(crossing.direction == "in")].feed(
+        receivers[usize::from(traffic.direction == "in")].feed(
             wire,
             &mut |frame, damage| match Burst::parse(frame).filter(|_| damage.is_none()) {
                 Some(burst) if burst.has(flag::FROM_TERMINAL) => {

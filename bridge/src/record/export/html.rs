@@ -13,8 +13,8 @@ use crate::record::manifest::SignalInfo;
 use crate::record::topics::{COMMANDS, CommandNote, EVENTS, EventNote, SIGNALS, TIMING};
 use crate::text::{markup, number, quantity};
 
-const MOST_EVENTS: usize = 2000;
-const MOST_MARKS: usize = 40;
+const MAX_EVENTS: usize = 2000;
+const MAX_MARKS: usize = 40;
 
 struct Event {
     time: Time,
@@ -68,7 +68,7 @@ fn gather(export: &mut Export) -> io::Result<Contents> {
             _ => None,
         };
         match note {
-            Some(note) if contents.events.len() < MOST_EVENTS => {
+            Some(note) if contents.events.len() < MAX_EVENTS => {
                 contents.events.push(Event { time: message.time, note })
             }
             Some(_) => contents.events_left_out += 1,
@@ -136,7 +136,7 @@ fn render(export: &Export, contents: &Contents, page: &mut String) -> fmt::Resul
     render_events(contents, page)?;
 
     let is_marked = |event: &&Event| !["command", "refused", "lockstep"].contains(&&*event.note.kind);
-    let marked = contents.events.iter().filter(is_marked).take(MOST_MARKS);
+    let marked = contents.events.iter().filter(is_marked).take(MAX_MARKS);
     let marks: Vec<_> = marked.map(|event| (event.time.seconds(), event.note.text.clone())).collect();
     let mut signals: Vec<_> =
         export.signals.iter().zip(&contents.traces).filter(|signal| !signal.1[0].is_empty()).collect();

@@ -15,8 +15,8 @@ use flatbridge_models::suggest::advice;
 use serde_json::Value;
 
 use super::manifest::{Manifest, Opening, SignalInfo};
-use super::part::{Ending, Message, Part, Survey};
-use super::topics::{Crossing, REPORTED, SIGNALS, TRAFFIC, read_signals};
+use super::segment::{Ending, Message, Segment, SegmentScan};
+use super::topics::{REPORTED, SIGNALS, TRAFFIC, TrafficRecord, read_signals};
 use crate::engine::select_names;
 use crate::text::candump_form;
 
@@ -52,10 +52,10 @@ pub struct Export {
 impl Export {
     /// With no patterns it takes every signal, and with no names every port.
     pub fn new(paths: Vec<PathBuf>, patterns: &[String], port_names: &[String]) -> Result<Self, String> {
-        let Survey { paths, caveats: left_out, is_damaged } = Survey::of(&paths);
-        let manifest = Part::open(paths.first().ok_or("name a recording")?)?.manifest;
+        let SegmentScan { paths, caveats: left_out, is_damaged } = SegmentScan::of(&paths);
+        let manifest = Segment::open(paths.first().ok_or("name a recording")?)?.manifest;
         for path in &paths[1..] {
-            if Part::open(path)?.manifest.began != manifest.began {
+            if Segment::open(path)?.manifest.began != manifest.began {
                 return Err(format!("{} is of another run; export one run at a time", path.display()));
             }
         }
@@ -123,7 +123,7 @@ impl Export {
         let mut restores = 0;
         self.caveats.clone_from(&self.left_out);
         for (index, path) in self.paths.iter().enumerate() {
-            let (mut part, mut latest) = (Part::open(path).map_err(io::Error::other)?, Time::ZERO);
+            let (mut part, mut latest) = (Segment::open(path).map_err(io::Error::other)?, Time::ZERO);
             match &part.manifest.opening {
                 Opening::Restore => restores += usize::from(index > 0),
                 Opening::Gap { since, cause } => self
@@ -142,9 +142,9 @@ impl Export {
     }
 
     /// `take` gets the port's place among those that are wanted.
-    fn each_crossing(
+    fn each_traffic_record(
         &mut self,
-        mut take: impl FnMut(Time, usize, Crossing) -> io::Result<()>,
+        mut take: impl FnMut(Time, usize, TrafficRecord) -> io::Result<()>,
     ) -> io::Result<()> {
         let topics: Vec<String> =
             self.ports.iter().map(|&port| format!("{TRAFFIC}{}", self.manifest.ports[port].name)).collect();
@@ -157,8 +157,8 @@ impl Export {
     fn write_candump(&mut self, out: &mut dyn Write) -> io::Result<()> {
         let names: Vec<String> =
             self.ports.iter().map(|&port| self.manifest.ports[port].name.clone()).collect();
-        self.each_crossing(|Time(nanoseconds), port, crossing| {
-            let Some(frame) = crossing.can_frame() else { return Ok(()) };
+        self.each_traffic_record(|Time(nanoseconds), port, traffic| {
+            let Some(frame) = traffic.can_frame() else { return Ok(()) };
             let (seconds, microseconds) = (nanoseconds / 1_000_000_000, nanoseconds / 1000 % 1_000_000);
             writeln!(out, "({seconds:010}.{microseconds:06}) {} {}", names[port], candump_form(&frame))
         })

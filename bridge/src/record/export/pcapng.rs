@@ -6,7 +6,7 @@ use flatbridge_models::{CanFrame, Time};
 
 use super::Export;
 use crate::record::manifest::WRITTEN_BY;
-use crate::record::topics::Crossing;
+use crate::record::topics::TrafficRecord;
 
 const SECTION_HEADER: u32 = 0x0A0D_0D0A;
 const INTERFACE: u32 = 1;
@@ -54,8 +54,8 @@ pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
         let options = [(INTERFACE_NAME, port.name.as_bytes()), (TIME_RESOLUTION, &[9])];
         block(out, INTERFACE, &[&link_type(&port.kind).to_le_bytes(), &[0; 6]], &options)?;
     }
-    export.each_crossing(|Time(nanoseconds), port, crossing| {
-        let (is_inbound, packet) = (crossing.direction == "in", packet(&crossing));
+    export.each_traffic_record(|Time(nanoseconds), port, traffic| {
+        let (is_inbound, packet) = (traffic.direction == "in", packet(&traffic));
         let length = packet.len() as u32;
         let head = [port as u32, (nanoseconds >> 32) as u32, nanoseconds as u32, length, length]
             .map(u32::to_le_bytes);
@@ -64,16 +64,16 @@ pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
     })
 }
 
-fn packet(crossing: &Crossing) -> Vec<u8> {
-    match (crossing.can_frame(), crossing.address, crossing.level) {
+fn packet(traffic: &TrafficRecord) -> Vec<u8> {
+    match (traffic.can_frame(), traffic.address, traffic.level) {
         (Some(frame), ..) => socketcan_frame(&frame),
         (_, Some(address), _) => {
             // The bus, four bytes of flags, and then what the wire carries.
-            let is_read = u8::from(crossing.direction == "out");
-            [&[0, 0, 0, 0, is_read, (address as u8) << 1 | is_read], &crossing.data()[..]].concat()
+            let is_read = u8::from(traffic.direction == "out");
+            [&[0, 0, 0, 0, is_read, (address as u8) << 1 | is_read], &traffic.data()[..]].concat()
         }
-        (.., Some(level)) => vec![if crossing.released { b'z' } else { b'0' + level.min(1) }],
-        _ => crossing.data(),
+        (.., Some(level)) => vec![if traffic.released { b'z' } else { b'0' + level.min(1) }],
+        _ => traffic.data(),
     }
 }
 

@@ -12,9 +12,9 @@ use lz4_flex::frame::FrameDecoder;
 use super::*;
 
 /// Above any chunk that the recorder writes.
-const LARGEST_CHUNK: u64 = 64 << 20;
+const MAX_CHUNK_SIZE: u64 = 64 << 20;
 /// Above any checkpoint.
-const LARGEST_RECORD: u64 = 512 << 20;
+const MAX_RECORD_SIZE: u64 = 512 << 20;
 
 pub enum Item {
     Message { topic: Rc<str>, time: Time, json: Vec<u8> },
@@ -84,7 +84,7 @@ impl Reader {
     fn read_record(&mut self) -> Option<()> {
         let (mut head, mut body) = ([0; RECORD_HEAD], Vec::new());
         self.file.read_exact(&mut head).ok()?;
-        let length = Fields(&head[1..]).number(8).filter(|&length| length <= LARGEST_RECORD)?;
+        let length = Fields(&head[1..]).number(8).filter(|&length| length <= MAX_RECORD_SIZE)?;
         (&mut self.file).take(length).read_to_end(&mut body).ok().filter(|&read| read as u64 == length)?;
         match head[0] {
             // Blocks that a power cut left unwritten read as zeros.
@@ -99,7 +99,7 @@ impl Reader {
 
     fn take_chunk(&mut self, mut fields: Fields) -> Option<()> {
         fields.bytes(16)?;
-        let (size, checksum) = (fields.number(8).filter(|&size| size <= LARGEST_CHUNK)?, fields.number(4)?);
+        let (size, checksum) = (fields.number(8).filter(|&size| size <= MAX_CHUNK_SIZE)?, fields.number(4)?);
         let (compression, packed, mut plain) = (fields.text()?, fields.counted(8)?, Vec::new());
         match compression {
             "lz4" => _ = FrameDecoder::new(packed).take(size).read_to_end(&mut plain).ok()?,

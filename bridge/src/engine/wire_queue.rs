@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use flatbridge_models::{Bus, CanFrame, Time, Wire};
 use serde::{Deserialize, Serialize};
 
-const MOST_PACKETS: usize = 512;
+const MAX_PACKETS: usize = 512;
 /// Input is taken only below this, which leaves room for whatever one read of a port may bring.
 const NEARLY_EMPTY: usize = 64;
-const LONGEST_CHUNK: usize = 64;
+const MAX_CHUNK_LEN: usize = 64;
 
 #[derive(Serialize, Deserialize)]
 enum Payload {
-    Bytes(heapless::Vec<u8, LONGEST_CHUNK>),
+    Bytes(heapless::Vec<u8, MAX_CHUNK_LEN>),
     Can(CanFrame),
 }
 
@@ -36,11 +36,11 @@ impl Packet {
 
 /// One direction of a paced port.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Lane(VecDeque<Packet>);
+pub struct WireQueue(VecDeque<Packet>);
 
-impl Lane {
+impl WireQueue {
     pub fn reserve(&mut self) {
-        self.0.reserve(MOST_PACKETS.saturating_sub(self.0.len()));
+        self.0.reserve(MAX_PACKETS.saturating_sub(self.0.len()));
     }
 
     pub fn len(&self) -> usize {
@@ -62,10 +62,10 @@ impl Lane {
 
     /// Queues `wire` to start no earlier than `start`. Returns false if some of it found no room.
     pub fn push(&mut self, bus: &Bus, start: Time, wire: Wire, sender: Option<usize>) -> bool {
-        let mut push = |piece: Wire, payload| {
-            let has_room = self.0.len() < MOST_PACKETS;
+        let mut push = |wire: Wire, payload| {
+            let has_room = self.0.len() < MAX_PACKETS;
             if has_room {
-                let due = start.max(self.busy_until()) + bus.wire_time(piece);
+                let due = start.max(self.busy_until()) + bus.wire_time(wire);
                 self.0.push_back(Packet { due, payload, sender, ends_reply: false });
             }
             has_room
@@ -74,7 +74,7 @@ impl Lane {
             Wire::Can(frame) => push(wire, Payload::Can(frame.clone())),
             Wire::Bytes(bytes) => {
                 // About a millisecond's worth at a time, much as a UART's FIFO hands them over.
-                let chunk = (bus.bit_rate as usize / 10_000).clamp(8, LONGEST_CHUNK);
+                let chunk = (bus.bit_rate as usize / 10_000).clamp(8, MAX_CHUNK_LEN);
                 bytes
                     .chunks(chunk)
                     .all(|bytes| push(Wire::Bytes(bytes), Payload::Bytes(bytes.iter().copied().collect())))

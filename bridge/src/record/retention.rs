@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 /// Left for everything else on the disk, unless that would be more than a twentieth of it.
 const KEEP_FREE: u64 = 32_000_000;
 
-pub struct Shelf {
+pub struct Retention {
     pub folder: PathBuf,
     run: u32,
     max_size: u64,
@@ -29,7 +29,7 @@ pub fn list(folder: &Path) -> Vec<(u32, u32, PathBuf)> {
     found
 }
 
-impl Shelf {
+impl Retention {
     pub fn new(folder: &Path, max_size: u64) -> Self {
         let run = list(folder).last().map_or(1, |latest| latest.0.saturating_add(1));
         Self { folder: folder.into(), run, max_size, closed: VecDeque::new() }
@@ -40,7 +40,7 @@ impl Shelf {
     }
 
     /// Where a file is until its checkpoint is in it.
-    pub fn draft(&self) -> PathBuf {
+    pub fn temporary_path(&self) -> PathBuf {
         self.folder.join("recording.new")
     }
 
@@ -48,11 +48,11 @@ impl Shelf {
         if path.exists() {
             return Err(io::Error::other(format!("{} is in the way", path.display())));
         }
-        fs::rename(self.draft(), path)?;
+        fs::rename(self.temporary_path(), path)?;
         fs::File::open(&self.folder)?.sync_all()
     }
 
-    pub fn shelve(&mut self, path: PathBuf) {
+    pub fn add_closed(&mut self, path: PathBuf) {
         let size = path.metadata().map_or(0, |metadata| metadata.len());
         self.closed.push_back((path, size));
     }

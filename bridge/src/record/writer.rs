@@ -13,15 +13,15 @@ use std::time::{Duration, Instant};
 
 use flatbridge_models::Time;
 
-use super::draft::Draft;
 use super::manifest::{Manifest, Opening};
-use super::shelf::Shelf;
-use super::tape::{Feed, Message, Witness};
+use super::open_segment::OpenSegment;
+use super::retention::Retention;
+use super::tape::{Message, RingConsumer, Tap};
 use super::topics::{EventNote, Note, Topics};
-use super::{Board, Checkpoint, RecordConfig};
+use super::{Checkpoint, RecordConfig, SharedStatus};
 use crate::config::Settings;
 use crate::control::Journal;
-use crate::engine::{Capture, Engine, Layout};
+use crate::engine::{Engine, Layout, SnapshotBuffer};
 use crate::realtime::link::Shared;
 use crate::sync::lock;
 use crate::text::warn;
@@ -32,83 +32,83 @@ const BUSY_SLEEP: Duration = Duration::from_millis(1);
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Writing one takes about three times its size in memory.
-const LARGEST_CHUNK: u64 = 256 << 10;
+const MAX_CHUNK_SIZE: u64 = 256 << 10;
 pub const TOO_SLOW: &str = "the disk did not keep up";
 
-pub struct Inlets {
-    pub feed: Feed,
+pub struct WriterInputs {
+    pub consumer: RingConsumer,
     pub notes: mpsc::Receiver<(Time, Note)>,
     pub restores: mpsc::Receiver<(u64, Checkpoint)>,
     pub journal: Arc<Journal>,
     pub link: Arc<Shared>,
 }
 
-pub struct Scribe {
-    inlets: Inlets,
-    board: Arc<Board>,
+pub struct RecordingWriter {
+    inputs: WriterInputs,
+    shared: Arc<SharedStatus>,
     layout: Arc<Layout>,
     topics: Topics,
     manifest: Manifest,
-    shelf: Shelf,
+    retention: Retention,
     file_size: u64,
-    draft: Option<Draft>,
+    segment: Option<OpenSegment>,
     /// The time up to which the file is written, and so from which a gap would count.
     written_until: Time,
     /// Why there is no draft.
     gap: Option<String>,
     /// Not while the real-time thread has it.
-    capture: Option<Box<Capture>>,
+    capture: Option<Box<SnapshotBuffer>>,
     synced: (Instant, u64),
     tried_at: Instant,
 }
 
-impl Scribe {
+impl RecordingWriter {
     pub fn begin(
         config: &RecordConfig,
         settings: &Settings,
         engine: &mut Engine,
         folder: &Path,
-        inlets: Inlets,
-        board: Arc<Board>,
+        inputs: WriterInputs,
+        shared: Arc<SharedStatus>,
     ) -> Self {
         let layout = engine.layout().clone();
-        let checkpoint = Checkpoint::new(&layout, engine.moment(), inlets.journal.fault_texts());
-        lock(&board.status).max_bytes = config.max_size;
-        let mut scribe = Self {
+        let checkpoint = Checkpoint::new(&layout, engine.snapshot(), inputs.journal.fault_texts());
+        lock(&shared.status).max_bytes = config.max_size;
+        let mut writer = Self {
             topics: Topics::new(&layout, &config.signals),
             manifest: Manifest::new(config, settings, &layout),
-            shelf: Shelf::new(folder, config.max_size),
-            capture: Some(Capture::new(&layout)),
+            retention: Retention::new(folder, config.max_size),
+            capture: Some(SnapshotBuffer::new(&layout)),
             file_size: config.file_size,
-            draft: None,
+            segment: None,
             written_until: engine.now(),
             gap: None,
             synced: (Instant::now(), 0),
             tried_at: Instant::now(),
-            inlets,
-            board,
+            inputs,
+            shared,
             layout,
         };
-        scribe.open(&checkpoint, Opening::Start);
-        if let Some(draft) = &mut scribe.draft {
-            draft.show(
-                &scribe.topics,
+        writer.open(&checkpoint, Opening::Start);
+        if let Some(segment) = &mut writer.segment {
+            segment.show(
+                &writer.topics,
                 engine.now(),
-                Witness::new((), &config.signals, 1).sample(engine.signals()),
+                Tap::new((), &config.signals, 1).sample(engine.signals()),
             );
         }
-        scribe.publish_status();
-        scribe
+        writer.publish_status();
+        writer
     }
 
     pub fn run(mut self) {
         let mut bytes = Vec::new();
         loop {
             // Both are read before the ring, so that all that came before them is dealt with first.
-            let is_last = self.board.is_closing.load(Ordering::Acquire);
-            let mut is_broken = self.inlets.feed.is_broken.load(Ordering::Acquire);
-            bytes.resize(self.inlets.feed.ring.slots(), 0);
-            self.inlets.feed.ring.pop_entire_slice(&mut bytes).ok();
+            let is_last = self.shared.is_closing.load(Ordering::Acquire);
+            let mut is_broken = self.inputs.consumer.is_broken.load(Ordering::Acquire);
+            bytes.resize(self.inputs.consumer.ring.slots(), 0);
+            self.inputs.consumer.ring.pop_entire_slice(&mut bytes).ok();
             let mut rest = &bytes[..];
             while let Ok((message, after)) = postcard::take_from_bytes(rest) {
                 is_broken &= !matches!(message, Message::Fresh { .. });
@@ -128,7 +128,7 @@ impl Scribe {
             }
             self.ask_for_state_if_due();
             self.publish_status();
-            std::thread::sleep(if bytes.len() > self.inlets.feed.most_backlog / 8 {
+            std::thread::sleep(if bytes.len() > self.inputs.consumer.most_backlog / 8 {
                 BUSY_SLEEP
             } else {
                 IDLE_SLEEP
@@ -137,79 +137,82 @@ impl Scribe {
     }
 
     fn take(&mut self, message: Message<'static>) {
-        match (message, &mut self.draft) {
+        match (message, &mut self.segment) {
             (Message::Fresh { restored, follows_gap }, _) => {
                 if follows_gap {
                     self.interrupt(TOO_SLOW);
                 }
                 self.take_fresh_state(restored);
             }
-            (Message::Entry(entry), Some(draft)) => draft.take(entry),
-            (Message::Sample(time, values), Some(draft)) => draft.sample(&self.topics, time, &values),
+            (Message::Entry(entry), Some(segment)) => segment.take(entry),
+            (Message::Sample(time, values), Some(segment)) => segment.sample(&self.topics, time, &values),
             (_, None) => {}
         }
-        if self.draft.as_ref().is_some_and(|draft| draft.unwritten() >= LARGEST_CHUNK.min(self.file_size / 4))
+        if self
+            .segment
+            .as_ref()
+            .is_some_and(|segment| segment.unwritten() >= MAX_CHUNK_SIZE.min(self.file_size / 4))
         {
             self.write(false);
         }
     }
 
     fn take_notes(&mut self) {
-        for (time, note) in self.inlets.notes.try_iter() {
-            self.draft.iter_mut().for_each(|draft| draft.note(time, &note));
+        for (time, note) in self.inputs.notes.try_iter() {
+            self.segment.iter_mut().for_each(|segment| segment.note(time, &note));
         }
-        if let lost @ 1.. = self.board.lost_notes.swap(0, Ordering::Relaxed) {
+        if let lost @ 1.. = self.shared.lost_notes.swap(0, Ordering::Relaxed) {
             self.mark_gap(format!("the recording lacks {lost} events or commands: {TOO_SLOW}"));
         }
     }
 
     fn mark_gap(&mut self, text: String) {
-        if let Some(draft) = &mut self.draft {
-            draft.note(draft.now, &Note::Event(EventNote { kind: "gap".into(), text }));
+        if let Some(segment) = &mut self.segment {
+            segment.note(segment.now, &Note::Event(EventNote { kind: "gap".into(), text }));
         }
     }
 
     fn take_fresh_state(&mut self, restored: Option<u64>) {
         if let Some(serial) = restored {
-            let checkpoint = self.inlets.restores.try_iter().find(|restore| restore.0 == serial);
+            let checkpoint = self.inputs.restores.try_iter().find(|restore| restore.0 == serial);
             return checkpoint
                 .into_iter()
                 .for_each(|(_, checkpoint)| self.open(&checkpoint, Opening::Restore));
         }
-        let Ok(mut capture) = self.inlets.feed.filled.pop() else { return };
-        capture.lend(|moment| {
-            let checkpoint = Checkpoint::new(&self.layout, moment, self.inlets.journal.fault_texts());
+        let Ok(mut capture) = self.inputs.consumer.filled.pop() else { return };
+        capture.lend(|snapshot| {
+            let checkpoint = Checkpoint::new(&self.layout, snapshot, self.inputs.journal.fault_texts());
             self.open(&checkpoint, Opening::Rotation);
-            checkpoint.moment
+            checkpoint.snapshot
         });
         self.capture = Some(capture);
     }
 
     fn ask_for_state_if_due(&mut self) {
-        let is_due = match &self.draft {
-            Some(draft) => draft.growth() >= self.file_size,
+        let is_due = match &self.segment {
+            Some(segment) => segment.growth() >= self.file_size,
             None => self.gap.as_deref() == Some(TOO_SLOW) || self.tried_at.elapsed() >= RETRY_INTERVAL,
         };
         if let Some(capture) = self.capture.take_if(|_| is_due) {
-            self.inlets.feed.wanted.push(capture).ok();
-            self.inlets.link.engine_bell.ring();
+            self.inputs.consumer.wanted.push(capture).ok();
+            self.inputs.link.engine_waker.wake();
         }
     }
 
     fn open(&mut self, checkpoint: &Checkpoint, opening: Opening) {
         self.close();
-        let (since, now) = (self.written_until, checkpoint.moment.time);
+        let (since, now) = (self.written_until, checkpoint.snapshot.time);
         let opening = self.gap.clone().map_or(opening, |cause| Opening::Gap { since, cause });
         let manifest = Manifest { part: self.manifest.part + 1, opening, ..self.manifest.clone() };
         self.tried_at = Instant::now();
-        let room = self.shelf.make_room(0);
-        match room
-            .and_then(|()| Draft::create(&self.shelf, &manifest, checkpoint, (&self.layout, &self.topics)))
-        {
+        let room = self.retention.make_room(0);
+        match room.and_then(|()| {
+            OpenSegment::create(&self.retention, &manifest, checkpoint, (&self.layout, &self.topics))
+        }) {
             Err(error) => self.fail(&error),
-            Ok(draft) => {
-                self.synced.1 = draft.size();
-                (self.draft, self.manifest, self.written_until) = (Some(draft), manifest, now);
+            Ok(segment) => {
+                self.synced.1 = segment.size();
+                (self.segment, self.manifest, self.written_until) = (Some(segment), manifest, now);
                 if let Some(cause) = self.gap.take() {
                     let text = format!(
                         "nothing is recorded from {:.3} s to {:.3} s: {cause}",
@@ -224,28 +227,29 @@ impl Scribe {
     }
 
     fn write(&mut self, is_synced: bool) {
-        let Some(draft) = &mut self.draft else { return };
+        let Some(segment) = &mut self.segment else { return };
         // A file overshoots by a little, and the summary comes on top.
         let mut outcome =
-            self.shelf.make_room(draft.size() + self.file_size / 2).and_then(|()| draft.flush());
-        if is_synced && std::mem::replace(&mut self.synced, (Instant::now(), draft.size())).1 != draft.size()
+            self.retention.make_room(segment.size() + self.file_size / 2).and_then(|()| segment.flush());
+        if is_synced
+            && std::mem::replace(&mut self.synced, (Instant::now(), segment.size())).1 != segment.size()
         {
-            outcome = outcome.and_then(|()| draft.sync());
+            outcome = outcome.and_then(|()| segment.sync());
         }
         match outcome {
-            Ok(()) => self.written_until = draft.now,
+            Ok(()) => self.written_until = segment.now,
             Err(error) => self.fail(&error),
         }
     }
 
     fn close(&mut self) {
-        let Some(draft) = self.draft.take() else { return };
-        let (path, now) = (draft.path.clone(), draft.now);
-        match draft.close() {
+        let Some(segment) = self.segment.take() else { return };
+        let (path, now) = (segment.path.clone(), segment.now);
+        match segment.close() {
             Ok(()) => self.written_until = now,
             Err(error) => self.fail(&error),
         }
-        self.shelf.shelve(path);
+        self.retention.add_closed(path);
     }
 
     /// The tape breaks off here, but the file is sound.
@@ -256,7 +260,7 @@ impl Scribe {
     }
 
     fn fail(&mut self, error: &io::Error) {
-        self.draft.take().inspect(|draft| self.shelf.shelve(draft.path.clone()));
+        self.segment.take().inspect(|segment| self.retention.add_closed(segment.path.clone()));
         self.tried_at = Instant::now();
         // A later attempt may fail for another reason, which is then the one to show.
         self.gap.iter_mut().for_each(|cause| *cause = error.to_string());
@@ -265,23 +269,23 @@ impl Scribe {
 
     fn begin_gap(&mut self, cause: String) {
         if self.gap.is_none() {
-            let (time, place) = (self.written_until, self.shelf.folder.display());
+            let (time, place) = (self.written_until, self.retention.folder.display());
             let text = format!("the recording in {place} breaks off at {:.3} s: {cause}", time.seconds());
             self.report(time, "warning: ", &text);
-            lock(&self.board.status).gaps += 1;
+            lock(&self.shared.status).gaps += 1;
             self.gap = Some(cause);
         }
     }
 
     fn report(&self, time: Time, preface: &str, text: &str) {
         warn(&format!("{preface}{text}"));
-        self.inlets.journal.record(time, EventNote { kind: "gap".into(), text: text.into() });
+        self.inputs.journal.record(time, EventNote { kind: "gap".into(), text: text.into() });
     }
 
     fn publish_status(&self) {
-        let mut status = lock(&self.board.status);
-        status.file = self.draft.as_ref().map(|draft| draft.path.to_string_lossy().into());
-        status.bytes = self.shelf.size() + self.draft.as_ref().map_or(0, Draft::size);
+        let mut status = lock(&self.shared.status);
+        status.file = self.segment.as_ref().map(|segment| segment.path.to_string_lossy().into());
+        status.bytes = self.retention.size() + self.segment.as_ref().map_or(0, OpenSegment::size);
         status.problem.clone_from(&self.gap);
     }
 }

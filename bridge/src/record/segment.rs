@@ -8,17 +8,17 @@ use flatbridge_models::Time;
 
 use super::manifest::{CHECKPOINT, END, MANIFEST, Manifest};
 use super::mcap::{Item, Reader};
-use super::shelf;
+use super::retention;
 
 /// The files that these paths stand for. A folder stands for all of its latest run.
-pub fn find_parts(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
+pub fn find_segments(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
     let mut parts = Vec::new();
     for path in paths {
         if !path.is_dir() {
             parts.push(path.clone());
             continue;
         }
-        let found = shelf::list(path);
+        let found = retention::list(path);
         let latest = found.last().map(|last| last.0).ok_or_else(|| {
             format!(
                 "there is no recording in {}; name a run folder, or a file like run0001-001.mcap",
@@ -32,18 +32,18 @@ pub fn find_parts(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
 
 /// Those of some files that can be read, and what a user should know of the others.
 #[derive(Default)]
-pub struct Survey {
+pub struct SegmentScan {
     pub paths: Vec<PathBuf>,
     pub caveats: Vec<String>,
     pub is_damaged: bool,
 }
 
-impl Survey {
+impl SegmentScan {
     /// With no sound file at all, the first stays in, for its own error.
     pub fn of(paths: &[PathBuf]) -> Self {
-        let (mut survey, mut before) = (Self::default(), None);
+        let (mut scan, mut before) = (Self::default(), None);
         for (place, path) in paths.iter().enumerate() {
-            let opened = Part::open(path).and_then(|part| match part.checkpoint.is_empty() {
+            let opened = Segment::open(path).and_then(|part| match part.checkpoint.is_empty() {
                 true => Err(format!("{} is cut short or damaged within its checkpoint", path.display())),
                 false => Ok((part.manifest.began, part.manifest.part)),
             });
@@ -51,27 +51,27 @@ impl Survey {
                 (Ok((run, number)), Some((earlier_run, earlier)))
                     if *run == earlier_run && number.saturating_sub(earlier) > 1 =>
                 {
-                    survey.caveats.push(format!(
+                    scan.caveats.push(format!(
                         "the run's files between number {earlier} and {} are missing",
                         path.display()
                     ));
                 }
                 (Ok((_, number @ 2..)), None) if place == 0 => {
-                    survey.caveats.push(format!("this begins with file {number} of its run; the earlier ones were not given, or were removed to keep to `max_size`"));
+                    scan.caveats.push(format!("this begins with file {number} of its run; the earlier ones were not given, or were removed to keep to `max_size`"));
                 }
                 (Err(cause), _) => {
-                    survey.caveats.push(format!("{cause}, so it is left out"));
-                    survey.is_damaged |= place + 1 < paths.len();
+                    scan.caveats.push(format!("{cause}, so it is left out"));
+                    scan.is_damaged |= place + 1 < paths.len();
                 }
                 _ => {}
             }
             before = opened.ok();
-            survey.paths.extend(before.map(|_| path.clone()));
+            scan.paths.extend(before.map(|_| path.clone()));
         }
-        if survey.paths.is_empty() {
+        if scan.paths.is_empty() {
             Self { paths: paths.iter().take(1).cloned().collect(), ..Self::default() }
         } else {
-            survey
+            scan
         }
     }
 }
@@ -93,7 +93,7 @@ pub enum Ending {
 }
 
 /// One file, which yields its messages in the order written.
-pub struct Part {
+pub struct Segment {
     pub path: PathBuf,
     pub manifest: Manifest,
     /// Empty if the file is cut short within it.
@@ -102,7 +102,7 @@ pub struct Part {
     was_closed: bool,
 }
 
-impl Part {
+impl Segment {
     pub fn open(path: &Path) -> Result<Self, String> {
         let refuse = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", path.display());
         let mut reader = File::open(path).and_then(Reader::new).map_err(|error| refuse(&error))?;
@@ -143,7 +143,7 @@ impl Part {
     }
 }
 
-impl Iterator for Part {
+impl Iterator for Segment {
     type Item = Message;
 
     fn next(&mut self) -> Option<Message> {

@@ -20,7 +20,7 @@ use rustix::time::{
 use crate::realtime::monotonic;
 
 /// Enough for every port to have all of its clients.
-const MOST_EVENTS: usize = 512;
+const MAX_EVENTS: usize = 512;
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A descriptor, and what its set has been told of it.
@@ -63,13 +63,13 @@ pub type Owners = u128;
 /// The owner of the alarm.
 const NOBODY: u64 = Owners::BITS as u64 - 1;
 
-pub struct Waits {
+pub struct PollSet {
     set: Arc<OwnedFd>,
     /// A timer in the set, and the time that it is set for.
     ///
     /// Input leaves it running, whereas a timeout is cancelled, which reprograms the hardware before the reply can
     /// go. PREEMPT_RT gets none, because there it would expire in a thread of low priority and a timeout does not.
-    alarm: Option<(OwnedFd, Time)>,
+    event: Option<(OwnedFd, Time)>,
     owner: usize,
     /// Those that need no wait.
     ready: Owners,
@@ -81,21 +81,21 @@ pub struct Waits {
     pub is_thorough: bool,
 }
 
-impl Waits {
+impl PollSet {
     pub fn new() -> io::Result<Self> {
         Self::with_alarm(!rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT"))
     }
 
     fn with_alarm(has_alarm: bool) -> io::Result<Self> {
-        let (set, mut alarm) = (epoll::create(CreateFlags::CLOEXEC)?, None);
+        let (set, mut event) = (epoll::create(CreateFlags::CLOEXEC)?, None);
         if has_alarm {
             let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
             epoll::add(&set, &timer, EventData::new_u64(NOBODY), EventFlags::IN)?;
-            alarm = Some((timer, Time::ZERO));
+            event = Some((timer, Time::ZERO));
         }
         Ok(Self {
             set: set.into(),
-            alarm,
+            event,
             owner: 0,
             ready: 0,
             retrying: 0,
@@ -172,7 +172,7 @@ impl Waits {
         let is_alarm_set = !left.is_zero() && self.set_alarm(deadline);
         // epoll's own timeout is in milliseconds before Linux 5.11.
         if is_alarm_set || left.is_zero() || is_readable(self.set.as_fd(), left) {
-            let (mut room, timeout) = ([MaybeUninit::uninit(); MOST_EVENTS], Timespec::default());
+            let (mut room, timeout) = ([MaybeUninit::uninit(); MAX_EVENTS], Timespec::default());
             // SIGSTOP fails the call, and what came meanwhile must be known before anyone is judged late.
             retry_on_intr(|| {
                 let (events, _) = epoll::wait(&self.set, &mut room, (!is_alarm_set).then_some(&timeout))?;
@@ -185,7 +185,7 @@ impl Waits {
     }
 
     fn set_alarm(&mut self, deadline: Time) -> bool {
-        let Some((timer, set_for)) = &mut self.alarm else { return false };
+        let Some((timer, set_for)) = &mut self.event else { return false };
         let once = Itimerspec { it_interval: Timespec::default(), it_value: timespec(deadline - Time::ZERO) };
         if *set_for != deadline && timerfd_settime(timer, TimerfdTimerFlags::ABSTIME, &once).is_ok() {
             *set_for = deadline;
@@ -216,8 +216,8 @@ mod tests {
 
     const NEVER: Time = Time(u64::MAX);
 
-    fn both_kinds() -> [Waits; 2] {
-        [true, false].map(|has_alarm| Waits::with_alarm(has_alarm).unwrap())
+    fn both_kinds() -> [PollSet; 2] {
+        [true, false].map(|has_alarm| PollSet::with_alarm(has_alarm).unwrap())
     }
 
     fn socket_with_input() -> (Watched<UnixStream>, UnixStream) {
@@ -271,7 +271,7 @@ mod tests {
     #[test]
     fn a_descriptor_that_the_kernel_refuses_is_attended_to_at_intervals() {
         let (mut waits, file) =
-            (Waits::new().unwrap(), Watched::new(std::fs::File::open("/dev/null").unwrap()));
+            (PollSet::new().unwrap(), Watched::new(std::fs::File::open("/dev/null").unwrap()));
         let (began, mut turns) = (monotonic(), 0);
         while turns < 3 {
             waits.of(3).add(&file, true, false);

@@ -9,11 +9,11 @@ use super::host::HostPhase;
 use super::state::Mode;
 
 /// The longest write to a real unit on SPI or I2C, and the longest answer to a poll.
-pub type Transferred = heapless::Vec<u8, 160>;
+pub type TransferData = heapless::Vec<u8, 160>;
 
 /// An order, already checked against the [`Layout`](super::Layout).
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum Command {
     Set(SignalId, f64),
     /// With `sync`, the real unit is commanded into the model's state.
     Swap {
@@ -36,22 +36,22 @@ pub enum Order {
     /// A real unit's answer to its poll, if it gave one.
     Polled {
         unit: usize,
-        answer: Option<Transferred>,
+        answer: Option<TransferData>,
     },
     AddFault(Fault),
     /// One fault, or all.
     ClearFault(Option<u32>),
 }
 
-/// For [`Order::AddFault`] the new fault's id, and otherwise zero.
-pub type Outcome = Result<u32, Objection>;
+/// For [`Command::AddFault`] the new fault's id, and otherwise zero.
+pub type CommandResult = Result<u32, CommandError>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Objection {
+pub enum CommandError {
     /// The model put the signal back.
-    NotTaken,
+    ValueRejected,
     /// The host simulator sets that signal.
-    HostsOwn,
+    SetByHost,
     /// A swap is still under way.
     Busy,
     /// This fault, or the one being added, needs the bench file's permission to touch this real unit.
@@ -69,7 +69,7 @@ pub enum Objection {
 
 /// Something that the engine did or noticed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Happening {
+pub enum Event {
     Swapped {
         unit: usize,
         mode: Mode,
@@ -96,26 +96,26 @@ pub enum Happening {
     /// A real unit on SPI or I2C must get this write, of the flight computer's or of our own.
     WriteForReal {
         unit: usize,
-        bytes: Transferred,
+        bytes: TransferData,
     },
 }
 
 impl Pass<'_> {
-    pub(super) fn obey(&mut self, order: Order) -> Outcome {
-        match order {
-            Order::Set(signal, _) if self.is_hosts(signal) => return Err(Objection::HostsOwn),
-            Order::Set(signal, value) => {
+    pub(super) fn execute(&mut self, command: Command) -> CommandResult {
+        match command {
+            Command::Set(signal, _) if self.is_hosts(signal) => return Err(CommandError::SetByHost),
+            Command::Set(signal, value) => {
                 self.overwrite(signal, value);
-                (self.state.signals.get(signal) == value).then_some(()).ok_or(Objection::NotTaken)?;
+                (self.state.signals.get(signal) == value).then_some(()).ok_or(CommandError::ValueRejected)?;
             }
-            Order::Swap { unit, to, sync } => self.swap(unit, to, sync)?,
-            Order::Resume { unit, mode } => {
+            Command::Swap { unit, to, sync } => self.swap(unit, to, sync)?,
+            Command::Resume { unit, mode } => {
                 if mode.is_real() {
                     self.check_faults_before_real(unit)?;
                 }
                 self.resume(unit, mode);
             }
-            Order::Release { unit } => {
+            Command::Release { unit } => {
                 self.state.units[unit].is_released = true;
                 // A cut bus must not keep the safe command from its unit.
                 self.clear_all_faults();
@@ -123,11 +123,11 @@ impl Pass<'_> {
                 self.release_real(unit);
                 self.progress(unit);
             }
-            Order::RestartShadow { unit } => self.restart_shadow(unit),
-            Order::Polled { unit, answer } => self.take_poll(unit, answer.as_deref()),
-            Order::AddFault(fault) => return self.add_fault(fault),
-            Order::ClearFault(Some(id)) => self.clear_fault(id)?,
-            Order::ClearFault(None) => self.clear_all_faults(),
+            Command::RestartShadow { unit } => self.restart_shadow(unit),
+            Command::Polled { unit, answer } => self.take_poll(unit, answer.as_deref()),
+            Command::AddFault(fault) => return self.add_fault(fault),
+            Command::ClearFault(Some(id)) => self.clear_fault(id)?,
+            Command::ClearFault(None) => self.clear_all_faults(),
         }
         Ok(0)
     }

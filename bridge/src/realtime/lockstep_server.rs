@@ -12,14 +12,14 @@ use std::time::{Duration, Instant};
 use flatbridge_models::{Period, Time};
 
 use super::pace::NEVER;
-use crate::ports::{Listener, Stream, Waits};
+use crate::ports::{Listener, PollSet, Stream};
 use crate::text::digits;
 
-const LONGEST_LINE: usize = 32;
+const MAX_LINE_LEN: usize = 32;
 
 /// How a partner came to be no longer there.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Departure {
+pub enum Disconnect {
     Left,
     Died,
     Silent,
@@ -45,10 +45,10 @@ pub enum Turn {
     },
 }
 
-pub struct Seat {
+pub struct LockstepServer {
     listener: Listener,
     client: Option<Stream>,
-    line: heapless::Vec<u8, LONGEST_LINE>,
+    line: heapless::Vec<u8, MAX_LINE_LEN>,
     slice: Period,
     turn: Turn,
     since: Instant,
@@ -58,7 +58,7 @@ pub struct Seat {
     is_wakeful: bool,
 }
 
-impl Seat {
+impl LockstepServer {
     pub fn new(listener: UnixListener, slice: Period) -> Self {
         Self {
             listener: Listener::new(listener),
@@ -72,7 +72,7 @@ impl Seat {
         }
     }
 
-    pub fn waits(&self, waits: &mut Waits) {
+    pub fn waits(&self, waits: &mut PollSet) {
         self.listener.waits(true, waits);
         self.client.iter().for_each(|client| client.waits(true, waits));
     }
@@ -131,29 +131,29 @@ impl Seat {
 
     /// A client that has gone is found out by the next read.
     fn say(&mut self, words: &[u8], number: u64) {
-        let line: heapless::Vec<u8, LONGEST_LINE> =
+        let line: heapless::Vec<u8, MAX_LINE_LEN> =
             words.iter().copied().chain(digits(number)).chain(*b"\n").collect();
         self.client.as_mut().map(|client| client.offer(&line));
     }
 
-    pub fn read(&mut self, now: Time) -> Result<(), Departure> {
-        let (Some(client), mut buffer) = (&mut self.client, [0; LONGEST_LINE]) else { return Ok(()) };
-        let length = client.read(&mut buffer).map_err(|_| Departure::Died)?;
+    pub fn read(&mut self, now: Time) -> Result<(), Disconnect> {
+        let (Some(client), mut buffer) = (&mut self.client, [0; MAX_LINE_LEN]) else { return Ok(()) };
+        let length = client.read(&mut buffer).map_err(|_| Disconnect::Died)?;
         for &byte in &buffer[..length] {
             if byte == b'\n' {
                 let line = std::mem::take(&mut self.line);
-                self.obey(line.trim_ascii(), now)?;
+                self.execute(line.trim_ascii(), now)?;
             } else {
-                self.line.push(byte).map_err(|_| Departure::Garbled)?;
+                self.line.push(byte).map_err(|_| Disconnect::Garbled)?;
             }
         }
         Ok(())
     }
 
-    fn obey(&mut self, line: &[u8], now: Time) -> Result<(), Departure> {
+    fn execute(&mut self, line: &[u8], now: Time) -> Result<(), Disconnect> {
         self.is_wakeful = line.starts_with(b"idle ");
         let until = match (line, line.strip_prefix(b"done ").or(line.strip_prefix(b"idle "))) {
-            (b"leave", _) => return Err(Departure::Left),
+            (b"leave", _) => return Err(Disconnect::Left),
             _ if self.turn != Turn::Running => None,
             (b"done", _) => {
                 // A boundary is rounded down to a nanosecond, so count from just past it.
@@ -164,7 +164,7 @@ impl Seat {
                 .and_then(|number| str::from_utf8(number).ok()?.parse().ok())
                 .map(|nanoseconds| now + (Time(nanoseconds) - self.told)),
         };
-        self.enter(Turn::Finishing { until: until.ok_or(Departure::Garbled)? });
+        self.enter(Turn::Finishing { until: until.ok_or(Disconnect::Garbled)? });
         Ok(())
     }
 

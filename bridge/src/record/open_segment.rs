@@ -10,12 +10,12 @@ use flatbridge_models::{BusKind, Direction, Time};
 use super::checkpoint::Checkpoint;
 use super::manifest::{CHECKPOINT, END, MANIFEST, Manifest, WRITTEN_BY};
 use super::mcap::Writer;
-use super::shelf::Shelf;
+use super::retention::Retention;
 use super::tape::{Effect, Entry, digest};
-use super::topics::{Crossing, Note, Topics, pack_tape, to_json};
-use crate::engine::{Drive, Input, Layout, Stride};
+use super::topics::{Note, Topics, TrafficRecord, pack_tape, to_json};
+use crate::engine::{Advance, Drive, Input, Layout};
 
-pub struct Draft {
+pub struct OpenSegment {
     pub path: PathBuf,
     /// The bench time that it has got to.
     pub now: Time,
@@ -26,28 +26,39 @@ pub struct Draft {
     /// Effects whose input has not come yet.
     effects: Vec<(Time, Effect<'static>)>,
     /// Held back, since the next will most likely cover it.
-    stride: Option<Stride>,
+    advance: Option<Advance>,
 }
 
-impl Draft {
+impl OpenSegment {
     pub fn create(
-        shelf: &Shelf,
+        retention: &Retention,
         manifest: &Manifest,
         checkpoint: &Checkpoint,
         (layout, topics): (&Arc<Layout>, &Topics),
     ) -> io::Result<Self> {
-        let (path, now) = (shelf.path(manifest.part), checkpoint.moment.time);
+        let (path, now) = (retention.path(manifest.part), checkpoint.snapshot.time);
         let write_head = || {
-            let mut writer = Writer::new(File::create(shelf.draft())?, topics.channels.clone(), WRITTEN_BY)?;
+            let mut writer =
+                Writer::new(File::create(retention.temporary_path())?, topics.channels.clone(), WRITTEN_BY)?;
             writer.attach(now, MANIFEST, "application/json", &to_json(manifest))?;
             writer.attach(now, CHECKPOINT, "application/octet-stream", &checkpoint.encode())?;
             writer.attach(now, "bench.toml", "application/toml", manifest.recipe.text.as_bytes())?;
             writer.metadata("flatbridge", &manifest.headline())?;
-            writer.sync().and_then(|()| shelf.publish(&path)).map(|()| writer)
+            writer.sync().and_then(|()| retention.publish(&path)).map(|()| writer)
         };
-        let writer = write_head().inspect_err(|_: &io::Error| _ = fs::remove_file(shelf.draft()))?;
+        let writer =
+            write_head().inspect_err(|_: &io::Error| _ = fs::remove_file(retention.temporary_path()))?;
         let (layout, head_size) = (layout.clone(), writer.size());
-        Ok(Self { path, now, layout, writer, head_size, tape: Vec::new(), effects: Vec::new(), stride: None })
+        Ok(Self {
+            path,
+            now,
+            layout,
+            writer,
+            head_size,
+            tape: Vec::new(),
+            effects: Vec::new(),
+            advance: None,
+        })
     }
 
     pub fn size(&self) -> u64 {
@@ -82,8 +93,9 @@ impl Draft {
             Entry::Effect(time, effect) => return self.effects.push((time, effect)),
             Entry::Input(input) => input,
         };
-        if !matches!((&input, &self.stride), (Input::Stride(later), Some(earlier)) if later.covers(earlier)) {
-            self.end_stride();
+        if !matches!((&input, &self.advance), (Input::Advance(later), Some(earlier)) if later.covers(earlier))
+        {
+            self.flush_advance();
         }
         for (time, effect) in std::mem::take(&mut self.effects) {
             self.show_traffic(time, &effect, &input);
@@ -91,43 +103,43 @@ impl Draft {
         }
         if let Input::Edge { port, level, time } = input {
             let drive = if level { Drive::Active } else { Drive::Inactive };
-            self.cross(port, time.max(self.now), &Crossing::of_line(Direction::ToUnit, drive));
+            self.cross(port, time.max(self.now), &TrafficRecord::of_line(Direction::ToUnit, drive));
         }
         match input {
-            Input::Stride(stride) => (self.stride, self.now) = (Some(stride), stride.until),
+            Input::Advance(advance) => (self.advance, self.now) = (Some(advance), advance.until),
             other => self.append(&Entry::Input(other)),
         }
     }
 
     fn show_traffic(&mut self, time: Time, effect: &Effect, cause: &Input) {
         match *effect {
-            Effect::Traffic { port, direction, ref piece } => {
+            Effect::Traffic { port, direction, ref wire } => {
                 let address = if let Input::Transact { address, .. } = *cause { Some(address) } else { None };
                 let address = address.filter(|_| self.layout.ports[port].bus.kind == BusKind::I2c);
-                self.cross(port, time, &Crossing::of_wire(direction, piece.wire(), address));
+                self.cross(port, time, &TrafficRecord::of_wire(direction, wire.wire(), address));
             }
             Effect::Drive { port, drive } => {
-                self.cross(port, time, &Crossing::of_line(Direction::FromUnit, drive))
+                self.cross(port, time, &TrafficRecord::of_line(Direction::FromUnit, drive))
             }
             _ => {}
         }
     }
 
-    fn cross(&mut self, port: usize, time: Time, crossing: &Crossing) {
-        self.writer.message(Topics::of_port(port), time, &to_json(crossing));
+    fn cross(&mut self, port: usize, time: Time, traffic: &TrafficRecord) {
+        self.writer.message(Topics::of_port(port), time, &to_json(traffic));
     }
 
     fn append(&mut self, entry: &Entry) {
         self.tape = postcard::to_extend(entry, std::mem::take(&mut self.tape)).unwrap_or_default();
     }
 
-    fn end_stride(&mut self) {
-        self.stride.take().inspect(|&stride| self.append(&Entry::Input(Input::Stride(stride))));
+    fn flush_advance(&mut self) {
+        self.advance.take().inspect(|&advance| self.append(&Entry::Input(Input::Advance(advance))));
     }
 
     /// Hands all that it has to the kernel, where it outlives this process.
     pub fn flush(&mut self) -> io::Result<()> {
-        self.end_stride();
+        self.flush_advance();
         if !self.tape.is_empty() {
             let (channel, json) = pack_tape(&std::mem::take(&mut self.tape));
             self.writer.message(channel, self.now, &json);

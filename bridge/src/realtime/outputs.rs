@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use flatbridge_models::{Direction, Signals, Time, Wire};
 
-use super::link::{EngineEnd, MOST_PROBES, News, Notice};
+use super::link::{BenchEvent, EngineEnd, MAX_PROBES, Notification};
 use super::probe::Probe;
 use super::timing::{Clock, Timing};
-use crate::engine::{BusState, Drive, Engine, Happening, Input, Output, Seen};
-use crate::ports::{Driver, Health, Lost, Pty, Units, Waits};
+use crate::engine::{BusState, Drive, Engine, Event, Input, Monitored, Output};
+use crate::ports::{Driver, Health, Lost, PollSet, Pty, Units};
 use crate::record::Tape;
 
 #[derive(Default)]
@@ -22,20 +22,20 @@ pub struct Slot {
     pub reported: Option<(BusState, u64)>,
 }
 
-pub struct Outlet {
+pub struct Outputs {
     pub ports: Vec<Slot>,
-    pub waits: Waits,
+    pub waits: PollSet,
     pub link: EngineEnd,
     pub clock: Clock,
     pub timing: Box<Timing>,
     pub tape: Option<Tape>,
-    pub probes: heapless::Vec<Box<Probe>, MOST_PROBES>,
+    pub probes: heapless::Vec<Box<Probe>, MAX_PROBES>,
     /// How far restores have put bench time back. Drivers get it added, so that their time never goes back.
     pub rewound: Duration,
 }
 
-impl Outlet {
-    pub fn new(ports: usize, waits: Waits, link: EngineEnd) -> Self {
+impl Outputs {
+    pub fn new(ports: usize, waits: PollSet, link: EngineEnd) -> Self {
         Self {
             ports: (0..ports).map(|_| Slot::default()).collect(),
             waits,
@@ -92,17 +92,17 @@ impl Outlet {
                 (health.is_lost, health.state) = (true, BusState::Down);
                 health.losses += 1;
                 self.waits.forget(|waits| driver.waits(false, waits));
-                self.link.notify(Notice::PortLost { port, cause, driver });
+                self.link.notify(Notification::PortLost { port, cause, driver });
             }
         }
         self.ports[port].health = health;
     }
 }
 
-impl Output for Outlet {
+impl Output for Outputs {
     fn transmit(&mut self, port: usize, wire: Wire) {
-        self.call(port, |driver, health, outlet| {
-            driver.transmit(wire, outlet.clock.now() + outlet.rewound, health)
+        self.call(port, |driver, health, outputs| {
+            driver.transmit(wire, outputs.clock.now() + outputs.rewound, health)
         });
         let health = &mut self.ports[port].health;
         health.dropped += u64::from(health.is_lost);
@@ -113,55 +113,55 @@ impl Output for Outlet {
         self.tape.iter_mut().for_each(|tape| tape.drive(port, drive, time));
     }
 
-    fn happened(&mut self, time: Time, happening: Happening) {
-        self.tape.iter_mut().for_each(|tape| tape.happened(time, happening.clone()));
-        self.link.announce(time, News::Engine(happening));
+    fn on_event(&mut self, time: Time, event: Event) {
+        self.tape.iter_mut().for_each(|tape| tape.on_event(time, event.clone()));
+        self.link.announce(time, BenchEvent::Engine(event));
     }
 
-    fn replied(&mut self, due: Time) {
+    fn on_reply(&mut self, due: Time) {
         if !self.clock.is_held() {
             self.timing.record_reply(self.clock.now() - due);
         }
     }
 
-    fn saw(&mut self, time: Time, port: usize, direction: Direction, seen: Seen) {
+    fn on_traffic(&mut self, time: Time, port: usize, direction: Direction, seen: Monitored) {
         self.link.tap(time, port, direction, seen);
-        self.tape.iter_mut().for_each(|tape| tape.saw(time, port, direction, seen));
+        self.tape.iter_mut().for_each(|tape| tape.on_traffic(time, port, direction, seen));
         self.undecided_probes().for_each(|probe| probe.hear(time, port, direction, seen));
     }
 
-    fn published(&mut self, time: Time, port: usize, image: &[u8]) {
-        self.tape.iter_mut().for_each(|tape| tape.published(time, port, image));
+    fn on_image(&mut self, time: Time, port: usize, image: &[u8]) {
+        self.tape.iter_mut().for_each(|tape| tape.on_image(time, port, image));
     }
 
-    fn ticked(&mut self, time: Time, ticks: u64, signals: &Signals) {
-        self.tape.iter_mut().for_each(|tape| tape.ticked(time, ticks, signals));
+    fn on_tick(&mut self, time: Time, ticks: u64, signals: &Signals) {
+        self.tape.iter_mut().for_each(|tape| tape.on_tick(time, ticks, signals));
         self.undecided_probes().for_each(|probe| probe.look(time, signals));
     }
 
-    fn took(&mut self, input: &Input) {
-        self.tape.iter_mut().for_each(|tape| tape.took(input));
+    fn on_input(&mut self, input: &Input) {
+        self.tape.iter_mut().for_each(|tape| tape.on_input(input));
     }
 }
 
 /// One SPI or I2C port of the engine, as its driver sees it.
-pub struct Served<'a> {
+pub struct PortUnits<'a> {
     pub engine: &'a mut Engine,
-    pub outlet: &'a mut Outlet,
+    pub outputs: &'a mut Outputs,
     pub port: usize,
 }
 
-impl Units for Served<'_> {
+impl Units for PortUnits<'_> {
     fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool {
-        self.engine.transact(self.port, address, written, read, self.outlet)
+        self.engine.transact(self.port, address, written, read, self.outputs)
     }
 
     fn image(&mut self, address: u32, image: &mut [u8]) -> bool {
-        self.engine.image(self.port, address, image, self.outlet)
+        self.engine.image(self.port, address, image, self.outputs)
     }
 
     fn is_real_time(&self) -> bool {
-        !self.outlet.clock.is_held()
+        !self.outputs.clock.is_held()
     }
 
     fn requests(&self) -> [u16; 2] {
@@ -173,6 +173,6 @@ impl Units for Served<'_> {
     }
 
     fn report_armed(&mut self, is_armed: bool) {
-        self.engine.report_armed(self.port, is_armed, self.outlet);
+        self.engine.report_armed(self.port, is_armed, self.outputs);
     }
 }

@@ -2,16 +2,16 @@
 
 use flatbridge_models::{Control, Direction, Wire};
 
-use super::layout::{Member, Role};
-use super::state::Purpose;
+use super::layout::{Endpoint, Role};
+use super::state::FrameStage;
 use super::{Engine, Pass};
 
 impl Engine {
     /// A bit for each slot of a PCI port: those that assert their interrupt, and those that ask for DMA.
     pub fn requests(&self, port: usize) -> [u16; 2] {
-        let boards = self.layout.ports[port].boards.iter();
+        let cards = self.layout.ports[port].cards.iter();
         [0, 1].map(|kind| {
-            boards
+            cards
                 .clone()
                 .fold(0, |mask, (slot, lines)| mask | u16::from(self.get(lines[kind]) != 0.0) << slot)
         })
@@ -31,14 +31,13 @@ impl Pass<'_> {
     pub(super) fn review_requests(&mut self, port: usize) {
         let (layout, signals) = (&self.layout.ports[port], &mut self.state.signals);
         if let Role::Target { interrupt: Some(line), .. } = layout.role {
-            let is_asked =
-                layout.boards.iter().flat_map(|board| board.1).any(|line| signals.get(line) != 0.0);
+            let is_asked = layout.cards.iter().flat_map(|card| card.1).any(|line| signals.get(line) != 0.0);
             signals.set(line, is_asked.into());
         }
     }
 
     /// Such a port is always paced, so this only queues the frame, and no call to a model nests in another.
-    pub(super) fn command(&mut self, unit: usize, control: Control, frame: &[u8]) {
+    pub(super) fn send_from_card(&mut self, unit: usize, control: Control, frame: &[u8]) {
         match self.layout.units[unit].controls.get(control.0) {
             Some((port, Some(protocol))) => {
                 protocol.encode(frame, Direction::ToUnit, 0, &mut |wire| self.receive(*port, wire, &mut []))
@@ -48,25 +47,23 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn tell_board(&mut self, port: usize, wire: Wire) {
-        if let Some((unit, control)) =
-            self.layout.ports[port].board.filter(|board| self.is_listening(board.0))
-        {
+    pub(super) fn notify_card(&mut self, port: usize, wire: Wire) {
+        if let Some((unit, control)) = self.layout.ports[port].card.filter(|card| self.is_listening(card.0)) {
             self.call(unit, |model, cx| model.overhear(cx, control, wire));
         }
     }
 
     /// What one unit says to another on the same wire.
-    pub(super) fn tell_peers(&mut self, speaker: Member, frame: &[u8]) {
+    pub(super) fn tell_peers(&mut self, speaker: Endpoint, frame: &[u8]) {
         let (layout, link) = (self.layout, self.layout.link(speaker));
         if !link.protocol.is_for_peers(frame) || self.state.ports[link.port].faults.is_cut {
             return;
         }
-        let speaks_alike = |peer: &Member| layout.link(*peer).protocol.framing() == link.protocol.framing();
+        let speaks_alike = |peer: &Endpoint| layout.link(*peer).protocol.framing() == link.protocol.framing();
         for peer in
-            layout.ports[link.port].members().filter(|peer| peer.unit != speaker.unit).filter(speaks_alike)
+            layout.ports[link.port].endpoints().filter(|peer| peer.unit != speaker.unit).filter(speaks_alike)
         {
-            self.hold(peer, Purpose::Request, frame, std::time::Duration::from_nanos(1));
+            self.hold(peer, FrameStage::Request, frame, std::time::Duration::from_nanos(1));
         }
     }
 }
