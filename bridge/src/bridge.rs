@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use crate::cli::Failure;
 use crate::config::{Bench, Options, PortConfig, Settings};
 use crate::control::{Handle, Hub, Journal, SerialShell, Surroundings, departure, explain, serve_socket};
-use crate::engine::{Command, Engine, Layout};
+use crate::engine::{Command, Engine, Layout, PortId};
 use crate::ground::Ground;
 use crate::memory_files::MemoryFiles;
 use crate::mirror::Mirror;
@@ -69,7 +69,7 @@ impl Bridge {
         }
 
         let mut drivers = Vec::new();
-        for (index, port) in settings.ports.iter().enumerate() {
+        for (index, port) in settings.ports.entries() {
             let refused = |error| cannot_open(port, &folder, &error);
             drivers.push(ports::open(&settings, engine.layout(), index, &folder.ports()).map_err(refused)?);
             if let (Options::SpiController { .. } | Options::I2cController, Some(device)) =
@@ -227,7 +227,7 @@ fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure
     }
     // What the bench file has overridden must not come back if that edit is undone.
     if stored.path.exists() {
-        stored.store(&layout, (0..layout.units.len()).map(|unit| engine.mode(unit)))?;
+        stored.store(&layout, layout.units.ids().map(|unit| engine.mode(unit)))?;
     }
     Ok(())
 }
@@ -258,9 +258,9 @@ mod tachometers {
 
     const INTERVAL: Duration = Duration::from_millis(20);
 
-    pub fn open(settings: &Settings, folder: &RunFolder) -> Result<Vec<(usize, Tachometer)>, Failure> {
+    pub fn open(settings: &Settings, folder: &RunFolder) -> Result<Vec<(PortId, Tachometer)>, Failure> {
         let mut opened = Vec::new();
-        for (index, port) in settings.ports.iter().enumerate() {
+        for (index, port) in settings.ports.entries() {
             if let (Options::Tachometer { .. }, Some(device)) = (&port.options, port.backing.device()) {
                 opened.push((
                     index,
@@ -271,7 +271,7 @@ mod tachometers {
         Ok(opened)
     }
 
-    pub async fn follow(bench: Handle, mut tachometers: Vec<(usize, Tachometer)>) {
+    pub async fn follow(bench: Handle, mut tachometers: Vec<(PortId, Tachometer)>) {
         let mut has_warned = false;
         while !tachometers.is_empty()
             && let Ok(seen) = bench.observe().await

@@ -150,7 +150,7 @@ pub fn sockets(mut steps: &[u8]) {
     let folder = scratch("sockets");
     std::fs::create_dir(&folder).expect("the temporary folder has room");
     let open = |port| ports::open(&settings, engine.layout(), port, &folder).expect("it is virtual");
-    let drivers = (0..settings.ports.len()).map(open).collect();
+    let drivers = settings.ports.ids().map(open).collect();
     let listener = run_folder::listen(&folder.join("seat")).expect("the folder is ours");
     let lockstep_server = settings.lockstep.map(|lockstep| LockstepServer::new(listener, lockstep.slice));
     let plan = LoopConfig { lockstep: settings.lockstep, lockstep_server, ..LoopConfig::default() };

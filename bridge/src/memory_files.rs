@@ -10,7 +10,7 @@ use std::time::Duration;
 use flatbridge_models::Memory;
 
 use crate::control::Handle;
-use crate::engine::Engine;
+use crate::engine::{Engine, UnitId};
 use crate::sync::lock;
 use crate::text::warn;
 
@@ -51,7 +51,7 @@ impl MemoryFiles {
     /// Opens or creates each file, and loads it. One that the bench file names is found from `bench_folder`.
     pub fn open(engine: &mut Engine, bench_folder: &Path, state_folder: &Path) -> Result<Self, String> {
         let layout = engine.layout().clone();
-        let open = |(unit, memory): (usize, &mut Memory)| {
+        let open = |(unit, memory): (UnitId, &mut Memory)| {
             let unit = &layout.units[unit];
             let usual = || state_folder.join(format!("{}.bin", unit.name));
             let mut path = unit.memory_file.as_ref().map_or_else(usual, |file| bench_folder.join(file));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Engine, Layout, Mode};
+use crate::engine::{Engine, Layout, Mode, PerUnit, UnitId};
 use crate::run_folder::write_whole;
 
 const FORMAT: u32 = 1;
@@ -27,19 +27,19 @@ struct Swap {
 
 pub struct StoredModes {
     pub path: PathBuf,
-    in_bench_file: Vec<Mode>,
+    in_bench_file: PerUnit<Mode>,
 }
 
 impl StoredModes {
     pub fn new(folder: &Path, engine: &Engine) -> Self {
         Self {
             path: folder.join("modes.json"),
-            in_bench_file: (0..engine.layout().units.len()).map(|unit| engine.mode(unit)).collect(),
+            in_bench_file: engine.layout().units.ids().map(|unit| engine.mode(unit)).collect(),
         }
     }
 
     /// The units that were left in another mode than the bench file gives them.
-    pub fn load(&self, layout: &Layout) -> io::Result<Vec<(usize, Mode)>> {
+    pub fn load(&self, layout: &Layout) -> io::Result<Vec<(UnitId, Mode)>> {
         let contents: Contents = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             read => serde_json::from_slice(&read?)?,

@@ -4,7 +4,7 @@ use flatbridge_models::suggest::advice;
 
 use super::Failure;
 use crate::config::{BUILT_IN_BOARDS, Bench, Board, Settings, Source};
-use crate::engine::{Command, Engine};
+use crate::engine::{Command, Engine, PortId, UnitId};
 use crate::ports;
 use crate::realtime::{Loop, LoopConfig, link};
 use crate::text::{headed_table, say, warn};
@@ -38,7 +38,7 @@ pub fn safe(Bench { settings, engine }: Bench) -> Result<(), Failure> {
         warn(&format!("real units were not told to rest: {}", ports::explain(&error)));
         failed += 1;
     }
-    for (index, port) in settings.ports.iter().enumerate() {
+    for (index, port) in settings.ports.entries() {
         match ports::make_safe(&settings, &layout, index) {
             Ok(has_outputs) => made_safe += usize::from(has_outputs),
             Err(error) => {
@@ -58,10 +58,10 @@ pub fn safe(Bench { settings, engine }: Bench) -> Result<(), Failure> {
 /// Nobody knows any more which of them were in use, so each that has a real port of its own is told.
 fn rest_real_units(settings: &Settings, mut engine: Engine) -> std::io::Result<()> {
     let layout = engine.layout().clone();
-    let is_reachable = |port: usize| {
+    let is_reachable = |port: PortId| {
         !settings.ports[port].bus.kind.is_clocked() && settings.ports[port].backing.device().is_some()
     };
-    let port_of = |unit: usize| {
+    let port_of = |unit: UnitId| {
         layout.units[unit]
             .real
             .as_ref()
@@ -69,11 +69,11 @@ fn rest_real_units(settings: &Settings, mut engine: Engine) -> std::io::Result<(
             .port
             .filter(|&port| is_reachable(port))
     };
-    let open = |port| match (0..layout.units.len()).any(|unit| port_of(unit) == Some(port)) {
+    let open = |port| match layout.units.ids().any(|unit| port_of(unit) == Some(port)) {
         true => ports::open(settings, &layout, port, std::path::Path::new("")),
         false => Ok(ports::unused()),
     };
-    let drivers = (0..layout.ports.len()).map(open).collect::<Result<_, _>>()?;
+    let drivers = layout.ports.ids().map(open).collect::<Result<_, _>>()?;
     engine.execute(Command::ClearFault(None), &mut ()).ok();
     Loop::new(engine, drivers, link::pair()?.1, LoopConfig::default())?
         .release(|_, unit| port_of(unit).is_some());

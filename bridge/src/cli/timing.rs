@@ -93,7 +93,7 @@ fn unit_costs(mut engine: Engine) -> Reply {
     engine.advance_metered(Time::ZERO + WARM_UP + METERED, &mut |finished| match finished {
         None => began = Instant::now(),
         Some(unit) => {
-            costs[unit] = (costs[unit].0 + 1, costs[unit].1 + began.elapsed().saturating_sub(own_cost))
+            costs[unit.0] = (costs[unit.0].0 + 1, costs[unit.0].1 + began.elapsed().saturating_sub(own_cost))
         }
     });
 

@@ -14,7 +14,7 @@ use super::unit::{self, Models, REAL_POWER, Site, Unit};
 use super::{BenchSources, Overrides, harness, partners, telemetry};
 use crate::budget::Budget;
 use crate::control::{explain, parse_fault};
-use crate::engine::{BenchPlan, Command, Engine, Layout, Place, UnitPlan};
+use crate::engine::{BenchPlan, Command, Engine, Layout, PerPort, PerUnit, Place, UnitId, UnitPlan};
 use crate::ground::GroundConfig;
 use crate::mirror::MirrorConfig;
 use crate::realtime::{Lockstep, MAX_PORTS, Overrun, Scheduling};
@@ -33,7 +33,7 @@ pub struct Bench {
 pub struct Settings {
     pub name: String,
     pub board: Board,
-    pub ports: Vec<PortConfig>,
+    pub ports: PerPort<PortConfig>,
     pub shell: ShellPort,
     pub overrun: Overrun,
     pub scheduling: Scheduling,
@@ -169,7 +169,7 @@ impl Bench {
         let replies_at_once = lockstep.is_some_and(|lockstep| lockstep.with_flight);
 
         let port_tables = ports.named_children(MAX_PORTS, &["shell"], report);
-        let mut ports: Vec<_> =
+        let mut ports: PerPort<_> =
             port_tables.iter().filter_map(|table| port_table::read(table, &board, report)).collect();
         if ports.len() < port_tables.len() {
             return Err(report.invalid());
@@ -207,8 +207,8 @@ impl Bench {
             .map_err(|diagnostics| {
                 for diagnostic in diagnostics {
                     let table = match diagnostic.place {
-                        Place::Unit(unit) => &unit_tables[unit],
-                        Place::Port(port) => &port_tables[port],
+                        Place::Unit(unit) => &unit_tables[unit.0],
+                        Place::Port(port) => &port_tables[port.0],
                         Place::Host => &host,
                     };
                     report.add(table.locate(&diagnostic.key), diagnostic.cause, diagnostic.fix);
@@ -277,7 +277,7 @@ fn add_twins(
     tables: &[Table],
     ports: &mut [PortConfig],
     report: &mut Diagnostics,
-) -> Vec<UnitPlan> {
+) -> PerUnit<UnitPlan> {
     let (first_twin, mut plans, mut twins) = (units.len(), Vec::new(), Vec::new());
     for (Unit { mut plan, twin, real_power }, table) in units.into_iter().zip(tables) {
         if let Some(Err((cause, fix))) = real_power
@@ -286,13 +286,13 @@ fn add_twins(
             report.add(table.locate(REAL_POWER), cause, fix);
         }
         if let Some((real, twin)) = plan.real.as_mut().zip(twin) {
-            real.twin = first_twin + twins.len();
-            twins.push(UnitPlan { twin_of: Some(plans.len()), ..twin });
+            real.twin = UnitId(first_twin + twins.len());
+            twins.push(UnitPlan { twin_of: Some(UnitId(plans.len())), ..twin });
         }
         plans.push(plan);
     }
     plans.append(&mut twins);
-    plans
+    plans.into()
 }
 
 fn find_board(

@@ -6,20 +6,20 @@ use flatbridge_models::quantity::{Dimension, RATIO, TIME};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Bus, BusKind, Params, SignalKind, SignalSpec};
 
-use crate::engine::{RealSide, Tolerances};
+use crate::engine::{PortId, RealSide, Tolerances, UnitId};
 
 /// Another port of the same kind as the unit's own.
 pub fn read_other_port(
     params: &mut Params,
     key: &str,
     doc: &str,
-    own: Option<usize>,
+    own: Option<PortId>,
     buses: &[(String, Bus)],
-) -> Option<usize> {
-    let (name, own) = (params.text(key, doc)?, own?);
+) -> Option<PortId> {
+    let (name, PortId(own)) = (params.text(key, doc)?, own?);
     let kind: BusKind = buses[own].1.kind;
     let others = || buses.iter().enumerate().filter(|&(port, bus)| port != own && bus.1.kind == kind);
-    let found = others().find(|(_, bus)| bus.0.eq_ignore_ascii_case(&name)).map(|(port, _)| port);
+    let found = others().find(|(_, bus)| bus.0.eq_ignore_ascii_case(&name)).map(|(port, _)| PortId(port));
     if found.is_none() {
         let cause = format!("there is no other {} port `{name}`", kind.name());
         params.reject(key, cause, advice(&name, others().map(|(_, bus)| bus.0.as_str())));
@@ -30,7 +30,7 @@ pub fn read_other_port(
 /// All but the power signal, the tolerances and the twin, which the caller has.
 pub fn read(
     params: &mut Params,
-    own_port: Option<usize>,
+    own_port: Option<PortId>,
     buses: &[(String, Bus)],
     longest_work: Duration,
 ) -> RealSide {
@@ -77,7 +77,7 @@ pub fn read(
             "Faults may alter the real unit's commands and power",
         ),
         tolerances: Tolerances::default(),
-        twin: 0,
+        twin: UnitId(0),
     }
 }
 

@@ -12,7 +12,7 @@ use super::real;
 use super::source::Diagnostics;
 use super::table::Table;
 use crate::device;
-use crate::engine::{Mode, UnitPlan};
+use crate::engine::{Mode, PortId, UnitPlan};
 
 /// The signal that a unit's `real_power` line follows.
 pub const REAL_POWER: &str = "real_power";
@@ -148,7 +148,9 @@ fn build(name: &str, model_type: &ModelType, params: &mut Params, site: Site) ->
         real: None,
         twin_of: None,
     };
-    let Some(own_port) = plan.declaration.links.first().map(|link| link.port) else { return (plan, None) };
+    let Some(own_port) = plan.declaration.links.first().map(|link| link.port.map(PortId)) else {
+        return (plan, None);
+    };
     plan.mode = params.choice("mode", &Mode::NAMED, "Who plays it");
     plan.backup_port =
         real::read_other_port(params, "backup_port", "A second bus that it answers on", own_port, buses);

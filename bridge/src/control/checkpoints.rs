@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{Handle, Refusal, Reply};
-use crate::engine::{Engine, View};
+use crate::engine::{Engine, UnitId, View};
 use crate::record::{Checkpoint, EventNote};
 use crate::run_folder::write_whole;
 
@@ -80,9 +80,8 @@ pub async fn restore(bench: &Handle, name: &str, is_forced: bool) -> Result<Repl
 /// Only a swap hands a bus over safely, and tells a real unit to rest.
 fn check_real_units(View { units, .. }: &View, saved: &Engine) -> Result<(), Refusal> {
     let differs =
-        |&unit: &usize| units[unit].mode.is_real() != saved.mode(unit).is_real() || units[unit].is_swapping;
-    let Some(unit) = (0..units.len()).find(|unit| saved.layout().units[*unit].is_device() && differs(unit))
-    else {
+        |&unit: &UnitId| units[unit].mode.is_real() != saved.mode(unit).is_real() || units[unit].is_swapping;
+    let Some(unit) = units.ids().find(|unit| saved.layout().units[*unit].is_device() && differs(unit)) else {
         return Ok(());
     };
     let (name, mode) = (&saved.layout().units[unit].name, saved.mode(unit).name());

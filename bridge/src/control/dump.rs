@@ -10,7 +10,7 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::command::Limit;
 use super::{Handle, Refusal, Reply, Results};
-use crate::engine::Layout;
+use crate::engine::{Layout, PortId, UnitId};
 use crate::realtime::link::{Content, Traffic};
 use crate::text::{candump_form, hex, number};
 
@@ -39,7 +39,7 @@ pub async fn dump(
 ) -> Result<(), Refusal> {
     let (port, unit) = find_source(&bench.layout, source)?;
     let mut feed = bench.traffic();
-    let taps = &bench.shared.taps[port];
+    let taps = &bench.shared.taps[port.0];
     let _tap = Tap::new(if raw { &taps.raw } else { &taps.decoded });
     let is_wanted = |traffic: &Traffic| match &traffic.content {
         _ if traffic.port != port => false,
@@ -86,7 +86,7 @@ pub async fn dump(
     limit.bound(stream).await
 }
 
-pub fn find_source(layout: &Layout, name: &str) -> Result<(usize, Option<usize>), Refusal> {
+pub fn find_source(layout: &Layout, name: &str) -> Result<(PortId, Option<UnitId>), Refusal> {
     let of_unit =
         || layout.find_unit(name).and_then(|unit| Some((layout.units[unit].links.first()?.port, Some(unit))));
     layout.find_port(name).map(|port| (port, None)).or_else(of_unit).ok_or_else(|| {

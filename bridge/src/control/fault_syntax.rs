@@ -12,8 +12,8 @@ use super::signals::{one_signal, parse_value};
 use super::words::Words;
 use crate::config::{Options, PortConfig};
 use crate::engine::{
-    BitChange, Condition, Effect, Fault, FrameFault, Layout, Pattern, PortFault, SignalFault, Trigger,
-    UnitFault,
+    BitChange, Condition, Effect, Fault, FrameFault, Layout, Pattern, PerPort, PortFault, PortId,
+    SignalFault, Trigger, UnitFault, UnitId,
 };
 
 const UNIT_KINDS: [&str; 5] = ["dead", "hang", "reset", "brownout", "overcurrent"];
@@ -51,18 +51,18 @@ pub fn kinds_for<'a>(layout: &'a Layout, target: &str) -> Vec<&'a str> {
     kinds
 }
 
-fn own_failures(layout: &Layout, unit: usize) -> impl Iterator<Item = (&str, SignalId, f64)> {
+fn own_failures(layout: &Layout, unit: UnitId) -> impl Iterator<Item = (&str, SignalId, f64)> {
     layout.units[unit].signals().filter_map(|id| {
         let spec = &layout.signals[id.0];
         Some((spec.name.rsplit('.').next()?, id, spec.failure?))
     })
 }
 
-fn find_port(layout: &Layout, target: &str) -> Option<usize> {
+fn find_port(layout: &Layout, target: &str) -> Option<PortId> {
     layout.find_port(target.strip_prefix("port.").unwrap_or(target))
 }
 
-pub fn parse_fault(layout: &Layout, ports: &[PortConfig], text: &str) -> Result<Fault, Refusal> {
+pub fn parse_fault(layout: &Layout, ports: &PerPort<PortConfig>, text: &str) -> Result<Fault, Refusal> {
     let mut words = Words::split(text);
     words.join_units_of_measure();
     let (Some(target), Some(kind)) = (words.next(), words.next()) else {
@@ -161,7 +161,7 @@ pub fn read_pattern(typed: &str) -> Result<Pattern, Refusal> {
 
 struct Reader<'a> {
     layout: &'a Layout,
-    ports: &'a [PortConfig],
+    ports: &'a PerPort<PortConfig>,
     kind: &'a str,
     words: Words,
     trigger: Trigger,
@@ -200,7 +200,7 @@ impl Reader<'_> {
     }
 
     /// A signal that some unit reports, and that unit.
-    fn signal(&self, target: &str) -> Result<(usize, SignalId), Refusal> {
+    fn signal(&self, target: &str) -> Result<(UnitId, SignalId), Refusal> {
         let layout = self.layout;
         if !target.contains('.') {
             let names = layout
@@ -248,7 +248,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn unit_fault(&mut self, unit: usize) -> Result<Option<UnitFault>, Refusal> {
+    fn unit_fault(&mut self, unit: UnitId) -> Result<Option<UnitFault>, Refusal> {
         Ok(Some(match self.kind {
             "dead" => UnitFault::Unpowered,
             "hang" => UnitFault::Hang,
@@ -306,7 +306,7 @@ impl Reader<'_> {
         })
     }
 
-    fn frame_fault(&mut self, unit: usize) -> Result<FrameFault, Refusal> {
+    fn frame_fault(&mut self, unit: UnitId) -> Result<FrameFault, Refusal> {
         let link = self.layout.units[unit]
             .links
             .first()
@@ -369,7 +369,7 @@ impl Reader<'_> {
         Ok(FrameFault::Bit { change, byte, bit, repairs })
     }
 
-    fn port_fault(&mut self, port: usize) -> Result<PortFault, Refusal> {
+    fn port_fault(&mut self, port: PortId) -> Result<PortFault, Refusal> {
         match (self.kind, &self.ports[port].options) {
             ("cut", Options::Tachometer { .. }) => {
                 Err(Refusal::failed("a tachometer follows its signal; use `dropout` on that"))

@@ -5,13 +5,13 @@ use serde_json::json;
 
 use super::fault_syntax::parse_fault;
 use super::{Handle, Refusal, Reply};
-use crate::engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault};
+use crate::engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault, UnitId};
 use crate::text::headed_table;
 
 pub async fn add(bench: &Handle, text: &str) -> Result<Reply, Refusal> {
     let fault = parse_fault(&bench.layout, &bench.settings.ports, text)?;
     let is_on_can =
-        |unit: usize| bench.layout.ports[bench.layout.units[unit].links[0].port].bus.kind == BusKind::Can;
+        |unit: UnitId| bench.layout.ports[bench.layout.units[unit].links[0].port].bus.kind == BusKind::Can;
     let note = match fault.effect {
         Effect::Frame(
             unit,

@@ -7,7 +7,7 @@ use flatbridge_models::Time;
 use serde_json::json;
 
 use super::{Handle, Reply};
-use crate::engine::{CommandError, Event, HostPhase, Layout};
+use crate::engine::{CommandError, Event, HostPhase, Layout, UnitId};
 use crate::mirror::Rejection;
 use crate::realtime::link::BenchEvent;
 use crate::realtime::{Disconnect, LoopEvent, Partner};
@@ -79,7 +79,7 @@ fn put_in_words(
         BenchEvent::Loop(LoopEvent::Departed(who, how)) => return ("lockstep", departure(*who, *how)),
         BenchEvent::Loop(LoopEvent::HostRejected(why)) => return ("host", rejection(layout, *why)),
     };
-    let name = |unit: &usize| &layout.units[*unit].name;
+    let name = |unit: &UnitId| &layout.units[*unit].name;
     match event {
         Event::Swapped { unit, mode } => ("swap", format!("{} is {}", name(unit), mode.name())),
         Event::FailedOver { unit } => {

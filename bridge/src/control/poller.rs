@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 
 use super::Handle;
 use crate::config::PortConfig;
-use crate::engine::{Command, TransferData};
+use crate::engine::{Command, TransferData, UnitId};
 use crate::ports::Controller;
 use crate::text::warn;
 
@@ -61,7 +61,7 @@ impl Bus {
 /// Runs for as long as the bench does. It touches the bus only while the port is active, and polls only a unit that is real.
 pub async fn poll_real_unit(
     bench: Handle,
-    unit: usize,
+    unit: UnitId,
     mut writes: mpsc::Receiver<TransferData>,
 ) -> Option<()> {
     let layout = &bench.layout.units[unit];

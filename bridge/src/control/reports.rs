@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Handle, Refusal, Reply, faults, time};
 
-use crate::engine::{BusState, FaultPhase, HostPhase, Life, Role, UnitStatus, View};
+use crate::engine::{BusState, FaultPhase, HostPhase, Life, PortId, Role, UnitStatus, View};
 use crate::ports::location;
 use crate::realtime::Partner;
 use crate::record::{self, Recorder};
@@ -152,7 +152,7 @@ pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
             status.frames_in.to_string(),
             status.frames_out.to_string(),
         ]);
-        let name_of = |port: usize| &layout.ports[port].name;
+        let name_of = |port: PortId| &layout.ports[port].name;
         let behind = layout
             .ports
             .iter()
@@ -176,7 +176,9 @@ pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
 pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
     let seen = bench.observe().await?;
     let (mut rows, mut data) = (Vec::new(), Map::new());
-    for (port, (config, layout)) in bench.settings.ports.iter().zip(&bench.layout.ports).enumerate() {
+    for (port, (config, layout)) in
+        bench.layout.ports.ids().zip(bench.settings.ports.iter().zip(&bench.layout.ports))
+    {
         let (counters, health) = (seen.view.ports[port], seen.health[port]);
         let place = location(config, &bench.ports_folder).display().to_string();
         let is_active = seen.view.truth[layout.active.0] != 0.0;

@@ -8,12 +8,12 @@ use serde_json::{Map, Value, json};
 
 use super::signals::shown;
 use super::{Handle, Refusal, Reply};
-use crate::engine::{Command, Layout, Mode, Reading, RealSide, View};
+use crate::engine::{Command, Layout, Mode, Reading, RealSide, UnitId, View};
 use crate::text::{duration, headed_table, hex, quantity};
 
 const SETTLING_POLL: Duration = Duration::from_millis(1);
 
-pub fn find_unit<'a>(layout: &'a Layout, name: &str) -> Result<(usize, &'a RealSide), Refusal> {
+pub fn find_unit<'a>(layout: &'a Layout, name: &str) -> Result<(UnitId, &'a RealSide), Refusal> {
     layout.find_unit(name).and_then(|unit| Some((unit, layout.units[unit].real.as_ref()?))).ok_or_else(|| {
         let on_a_bus = layout.units.iter().filter(|unit| unit.real.is_some()).map(|unit| unit.name.as_str());
         Refusal::failed(format!("there is no unit `{name}` on a bus; {}", advice(name, on_a_bus)))
@@ -21,7 +21,7 @@ pub fn find_unit<'a>(layout: &'a Layout, name: &str) -> Result<(usize, &'a RealS
 }
 
 /// Waits for a swap to end, unless time is standing still.
-async fn settled(bench: &Handle, unit: usize) -> Result<View, Refusal> {
+async fn settled(bench: &Handle, unit: UnitId) -> Result<View, Refusal> {
     loop {
         let seen = bench.observe().await?;
         if !seen.view.units[unit].is_swapping || seen.motion.is_standing() {
@@ -98,7 +98,7 @@ pub async fn swap(bench: &Handle, name: &str, to: Mode, sync: bool) -> Result<Re
 }
 
 /// The state in which the real unit, as far as is known, is not like its model.
-fn differences(layout: &Layout, view: &View, unit: usize) -> Vec<[String; 3]> {
+fn differences(layout: &Layout, view: &View, unit: UnitId) -> Vec<[String; 3]> {
     let differing = layout.units[unit].signals().filter_map(|id| {
         let (spec, model, real) = (&layout.signals[id.0], view.truth[id.0], view.observed[id.0]?);
         let differs = match spec.kind {

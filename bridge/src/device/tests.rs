@@ -7,6 +7,7 @@ use proptest::prelude::*;
 
 use super::grammar::Scope;
 use crate::config::{Bench, Source};
+use crate::engine::PortId;
 use crate::sys::heap_calls;
 
 const FILES: [(&str, &str, &str); 9] = [
@@ -74,9 +75,9 @@ proptest! {
                 let before = heap_calls();
                 engine.advance(Time::ZERO + Duration::from_millis(600), &mut ());
                 match bus {
-                    "spi" => _ = engine.transact(0, 0x6A, &noise, &mut [0; 100][..noise.len()], &mut ()),
-                    "can" => engine.receive(0, Wire::Can(&frame), &mut ()),
-                    _ => engine.receive(0, Wire::Bytes(&noise), &mut ()),
+                    "spi" => _ = engine.transact(PortId(0), 0x6A, &noise, &mut [0; 100][..noise.len()], &mut ()),
+                    "can" => engine.receive(PortId(0), Wire::Can(&frame), &mut ()),
+                    _ => engine.receive(PortId(0), Wire::Bytes(&noise), &mut ()),
                 }
                 engine.advance(Time::ZERO + Duration::from_millis(1600), &mut ());
                 prop_assert_eq!(heap_calls(), before);

@@ -14,11 +14,12 @@ use super::file::{self, Compiler};
 use super::frame::{Framing, can};
 use super::scanner::{Mistake, Parsed, byte_pattern, mistake};
 use crate::config::{Bench, Diagnostics, FileError, Overrides, Source, Span, Table};
-use crate::engine::{Command, Engine, Monitored, Output};
+use crate::engine::{Command, Engine, Monitored, Output, PortId, UnitId};
 use crate::text::{hex, number};
 
 const FIX: &str = "correct the device, or the test";
-const PORT: usize = 0;
+const PORT: PortId = PortId(0);
+const UNIT: UnitId = UnitId(0);
 const TICK: Duration = Duration::from_millis(1);
 const MAX_TESTS: usize = 1000;
 /// Of all tests together, in seconds.
@@ -200,9 +201,9 @@ fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
 struct Frames(Vec<Frame>);
 
 impl Output for Frames {
-    fn transmit(&mut self, _: usize, _: Wire) {}
+    fn transmit(&mut self, _: PortId, _: Wire) {}
 
-    fn on_traffic(&mut self, _: Time, _: usize, direction: Direction, seen: Monitored) {
+    fn on_traffic(&mut self, _: Time, _: PortId, direction: Direction, seen: Monitored) {
         if let (Direction::FromUnit, Monitored::Frame { bytes, .. }) = (direction, seen) {
             self.0.push(bytes.into());
         }
@@ -228,7 +229,7 @@ impl<'a> Trial<'a> {
         );
         let mut engine =
             Bench::parse(&Source::new("its test bench", &text), &Overrides::default(), registry)?.engine;
-        let unit = &engine.layout().units[0];
+        let unit = &engine.layout().units[UNIT];
         let (protocol, boot_time) =
             (unit.links[0].protocol.clone(), unit.electrical.map(|it| it.boot_time).unwrap_or_default());
         // Up to the moment before, so that the first test hears what it says on booting.
@@ -238,7 +239,7 @@ impl<'a> Trial<'a> {
 
     fn signal(&self, signal: usize) -> SignalId {
         let name = &self.device.variables[signal].name;
-        self.engine.layout().signal_of(0, name).expect("the unit has each signal of its description")
+        self.engine.layout().signal_of(UNIT, name).expect("the unit has each signal of its description")
     }
 
     fn run(&mut self, test: &Test, report: &mut Diagnostics) {
@@ -298,7 +299,7 @@ impl<'a> Trial<'a> {
         let mut read = vec![0; skipped + test.expect.as_ref().map_or(0, |expect| expect.bytes.len())];
         written.resize(if self.device.buses[0] == BusKind::Spi { read.len() } else { written.len() }, 0);
         if written.len() + read.len() > 0 {
-            let address = self.engine.layout().units[0].links[0].address.unwrap_or(0);
+            let address = self.engine.layout().units[UNIT].links[0].address.unwrap_or(0);
             self.engine.transact(PORT, address, &written, &mut read, &mut ());
         }
         match &test.expect {

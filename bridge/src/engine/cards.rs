@@ -4,11 +4,11 @@ use flatbridge_models::{Control, Direction, Wire};
 
 use super::layout::{Endpoint, Role};
 use super::state::FrameStage;
-use super::{Engine, Pass};
+use super::{Engine, Pass, PortId, UnitId};
 
 impl Engine {
     /// A bit for each slot of a PCI port: those that assert their interrupt, and those that ask for DMA.
-    pub fn requests(&self, port: usize) -> [u16; 2] {
+    pub fn requests(&self, port: PortId) -> [u16; 2] {
         let cards = self.layout.ports[port].cards.iter();
         [0, 1].map(|kind| {
             cards
@@ -18,17 +18,17 @@ impl Engine {
     }
 
     pub fn is_interrupting(&self) -> bool {
-        (0..self.layout.ports.len()).any(|port| self.requests(port) != [0; 2])
+        self.layout.ports.ids().any(|port| self.requests(port) != [0; 2])
     }
 
     /// On a port whose `ready` line comes from the other end.
-    pub fn is_other_end_ready(&self, port: usize) -> bool {
+    pub fn is_other_end_ready(&self, port: PortId) -> bool {
         matches!(self.layout.ports[port].role, Role::Target { ready_when: Some(line), .. } if self.get(line) != 0.0)
     }
 }
 
 impl Pass<'_> {
-    pub(super) fn review_requests(&mut self, port: usize) {
+    pub(super) fn review_requests(&mut self, port: PortId) {
         let (layout, signals) = (&self.layout.ports[port], &mut self.state.signals);
         if let Role::Target { interrupt: Some(line), .. } = layout.role {
             let is_asked = layout.cards.iter().flat_map(|card| card.1).any(|line| signals.get(line) != 0.0);
@@ -37,7 +37,7 @@ impl Pass<'_> {
     }
 
     /// Such a port is always paced, so this only queues the frame, and no call to a model nests in another.
-    pub(super) fn send_from_card(&mut self, unit: usize, control: Control, frame: &[u8]) {
+    pub(super) fn send_from_card(&mut self, unit: UnitId, control: Control, frame: &[u8]) {
         match self.layout.units[unit].controls.get(control.0) {
             Some((port, Some(protocol))) => {
                 protocol.encode(frame, Direction::ToUnit, 0, &mut |wire| self.receive(*port, wire, &mut []))
@@ -47,7 +47,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn notify_card(&mut self, port: usize, wire: Wire) {
+    pub(super) fn notify_card(&mut self, port: PortId, wire: Wire) {
         if let Some((unit, control)) = self.layout.ports[port].card.filter(|card| self.is_listening(card.0)) {
             self.call(unit, |model, cx| model.overhear(cx, control, wire));
         }

@@ -3,11 +3,11 @@
 use flatbridge_models::{Direction, Wire};
 
 use super::layout::{Endpoint, Role};
-use super::{Event, Monitored, Pass};
+use super::{Event, Monitored, Pass, PortId, UnitId};
 
 impl Pass<'_> {
     /// The unit that would answer at `address` now.
-    fn selected(&self, port: usize, address: u32) -> Option<Endpoint> {
+    fn selected(&self, port: PortId, address: u32) -> Option<Endpoint> {
         let endpoint = self.layout.ports[port]
             .endpoints()
             .find(|&endpoint| self.layout.link(endpoint).address == Some(address))?;
@@ -18,7 +18,7 @@ impl Pass<'_> {
         (is_connected && is_served && self.is_running(unit) && self.is_listening(unit)).then_some(endpoint)
     }
 
-    pub(super) fn transact(&mut self, port: usize, address: u32, written: &[u8], read: &mut [u8]) -> bool {
+    pub(super) fn transact(&mut self, port: PortId, address: u32, written: &[u8], read: &mut [u8]) -> bool {
         read.fill(0xFF);
         let endpoint = self.selected(port, address);
         let now = self.state.now;
@@ -74,14 +74,14 @@ impl Pass<'_> {
         true
     }
 
-    pub(super) fn write_to_real(&mut self, unit: usize, written: &[u8]) {
+    pub(super) fn write_to_real(&mut self, unit: UnitId, written: &[u8]) {
         match written.try_into() {
             Ok(bytes) => self.out.on_event(self.state.now, Event::WriteForReal { unit, bytes }),
             Err(_) => self.state.units[unit].status.overflows += 1,
         }
     }
 
-    pub(super) fn image(&mut self, port: usize, address: u32, image: &mut [u8]) -> bool {
+    pub(super) fn image(&mut self, port: PortId, address: u32, image: &mut [u8]) -> bool {
         let endpoint = self.selected(port, address);
         endpoint
             .map(|endpoint| {
@@ -93,7 +93,7 @@ impl Pass<'_> {
     }
 
     /// Returns false if that changed nothing.
-    pub(super) fn publish_armed(&mut self, port: usize, is_armed: bool) -> bool {
+    pub(super) fn publish_armed(&mut self, port: PortId, is_armed: bool) -> bool {
         let Role::Target { ready, ready_when, .. } = self.layout.ports[port].role else { return false };
         let has_data = ready_when.is_none_or(|signal| self.state.signals.get(signal) != 0.0);
         let level = f64::from(is_armed && has_data);

@@ -3,10 +3,10 @@
 use flatbridge_models::SignalId;
 use serde::{Deserialize, Serialize};
 
-use super::Pass;
 use super::faults::Fault;
 use super::host::HostPhase;
 use super::state::Mode;
+use super::{Pass, PortId, UnitId};
 
 /// The longest write to a real unit on SPI or I2C, and the longest answer to a poll.
 pub type TransferData = heapless::Vec<u8, 160>;
@@ -17,25 +17,25 @@ pub enum Command {
     Set(SignalId, f64),
     /// With `sync`, the real unit is commanded into the model's state.
     Swap {
-        unit: usize,
+        unit: UnitId,
         to: Mode,
         sync: bool,
     },
     /// Takes up the mode that a unit had before a restart.
     Resume {
-        unit: usize,
+        unit: UnitId,
         mode: Mode,
     },
     /// Runs `on_release`, because the bridge is ending.
     Release {
-        unit: usize,
+        unit: UnitId,
     },
     RestartShadow {
-        unit: usize,
+        unit: UnitId,
     },
     /// A real unit's answer to its poll, if it gave one.
     Polled {
-        unit: usize,
+        unit: UnitId,
         answer: Option<TransferData>,
     },
     AddFault(Fault),
@@ -56,12 +56,12 @@ pub enum CommandError {
     Busy,
     /// This fault, or the one being added, needs the bench file's permission to touch this real unit.
     NotAllowed {
-        unit: usize,
+        unit: UnitId,
         fault: Option<u32>,
     },
     /// The bridge has no way to do this to the real unit.
     OutOfReach {
-        unit: usize,
+        unit: UnitId,
     },
     TooManyFaults,
     NoSuchFault,
@@ -71,20 +71,20 @@ pub enum CommandError {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Swapped {
-        unit: usize,
+        unit: UnitId,
         mode: Mode,
     },
     FailedOver {
-        unit: usize,
+        unit: UnitId,
     },
     TwoResponders {
-        unit: usize,
-        port: usize,
+        unit: UnitId,
+        port: PortId,
         times: u64,
     },
     /// A real unit did not answer a command of the bridge's own.
     Unconfirmed {
-        unit: usize,
+        unit: UnitId,
     },
     FaultStarted {
         id: u32,
@@ -95,7 +95,7 @@ pub enum Event {
     Host(HostPhase),
     /// A real unit on SPI or I2C must get this write, of the flight computer's or of our own.
     WriteForReal {
-        unit: usize,
+        unit: UnitId,
         bytes: TransferData,
     },
 }

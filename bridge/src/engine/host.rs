@@ -14,7 +14,7 @@ use std::time::Duration;
 use flatbridge_models::{SignalId, SignalKind, SignalSpec, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Pass};
+use super::{Event, Pass, UnitId};
 
 /// For a quantity with no range of its own. Products of such values still cannot overflow.
 const MAX_VALUE: f64 = 1e30;
@@ -65,7 +65,7 @@ pub struct HostLayout {
     pub ins: Vec<SignalId>,
     pub policy: QuietPolicy,
     /// The units that own the signals coming in, in their order of evaluation.
-    pub(super) owners: Vec<usize>,
+    pub(super) owners: Vec<UnitId>,
     /// The places in `ins` of each unit vector and quaternion.
     pub(super) directions: Vec<Range<usize>>,
     pub(super) phase: SignalId,

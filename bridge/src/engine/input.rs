@@ -7,18 +7,18 @@ use std::borrow::Cow;
 use flatbridge_models::{CanFrame, Time, Wire};
 use serde::{Deserialize, Serialize};
 
-use super::{BusState, Command, Engine, LinkFigures, Output, Truth};
+use super::{BusState, Command, Engine, LinkFigures, Output, PortId, Truth};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Input<'a> {
     Advance(Advance),
-    Receive { port: usize, wire: StoredWire<'a> },
-    HangUp { port: usize },
-    Edge { port: usize, level: bool, time: Time },
-    Transact { port: usize, address: u32, written: Cow<'a, [u8]>, to_read: u16 },
-    Image { port: usize, address: u32, length: u16 },
-    Armed { port: usize, is_armed: bool },
-    Condition { port: usize, state: BusState, errors: u64 },
+    Receive { port: PortId, wire: StoredWire<'a> },
+    HangUp { port: PortId },
+    Edge { port: PortId, level: bool, time: Time },
+    Transact { port: PortId, address: u32, written: Cow<'a, [u8]>, to_read: u16 },
+    Image { port: PortId, address: u32, length: u16 },
+    Armed { port: PortId, is_armed: bool },
+    Condition { port: PortId, state: BusState, errors: u64 },
     Truth { time: Time, idle_until: Time, values: Cow<'a, [f64]> },
     HostSilent,
     Link(LinkFigures),

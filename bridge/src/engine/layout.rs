@@ -10,16 +10,17 @@ use flatbridge_models::{
 
 use super::host::HostLayout;
 use super::real::RealSide;
+use crate::engine::{PerPort, PerUnit, PortId, UnitId};
 
 pub struct Layout {
     pub tick: Period,
     pub seed: u64,
     /// Under their full names.
     pub signals: Vec<SignalSpec>,
-    pub units: Vec<UnitLayout>,
-    pub ports: Vec<PortLayout>,
+    pub units: PerUnit<UnitLayout>,
+    pub ports: PerPort<PortLayout>,
     /// Units in their order of evaluation: each after those that it reads.
-    pub order: Vec<usize>,
+    pub order: Vec<UnitId>,
     pub host: Option<HostLayout>,
     /// For each signal, who is told when it changes.
     pub(super) listeners: Vec<Vec<Listener>>,
@@ -42,11 +43,11 @@ pub struct UnitLayout {
     /// Every unit that is on a bus can have a real counterpart.
     pub real: Option<RealSide>,
     /// If this is a twin: of which unit.
-    pub twin_of: Option<usize>,
+    pub twin_of: Option<UnitId>,
     /// Where the bench file says that its memories are kept.
     pub memory_file: Option<String>,
     /// The ports behind it, each with what encodes its frames there.
-    pub(super) controls: Vec<(usize, Option<Arc<dyn Protocol>>)>,
+    pub(super) controls: Vec<(PortId, Option<Arc<dyn Protocol>>)>,
     pub(super) sums: Vec<Sum>,
     pub(super) timers: usize,
     /// Its rate group: it steps on every so many ticks.
@@ -54,7 +55,7 @@ pub struct UnitLayout {
 }
 
 pub struct LinkLayout {
-    pub port: usize,
+    pub port: PortId,
     /// Which of the model's links this carries.
     pub model_link: Link,
     pub stream_period: Option<Duration>,
@@ -74,7 +75,7 @@ pub struct PortLayout {
     /// Whether real units are on it, and not the flight computer.
     pub faces_real_units: bool,
     /// The board that stands in the flight computer's place here.
-    pub card: Option<(usize, Control)>,
+    pub card: Option<(UnitId, Control)>,
     /// On PCI: each board's slot, with its interrupt and its request for DMA.
     pub(super) cards: Vec<(u32, [SignalId; 2])>,
     /// Published: whether the bridge drives it.
@@ -127,7 +128,7 @@ pub struct Channel {
 /// One port of one unit.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Endpoint {
-    pub unit: usize,
+    pub unit: UnitId,
     pub link: Link,
 }
 
@@ -139,26 +140,26 @@ pub(super) struct Sum {
 #[derive(Clone, Copy)]
 pub(super) enum Listener {
     Supply {
-        unit: usize,
+        unit: UnitId,
     },
     Line {
-        unit: usize,
+        unit: UnitId,
         line: Input<bool>,
     },
     /// Something that decides whether a port is active.
     Activity {
-        port: usize,
+        port: PortId,
     },
     /// A board's interrupt, or its request for DMA.
     Request {
-        port: usize,
+        port: PortId,
     },
     /// The signal that an output line follows, and the line's own level.
     Source {
-        port: usize,
+        port: PortId,
     },
     Level {
-        port: usize,
+        port: PortId,
     },
 }
 
@@ -191,12 +192,12 @@ impl Layout {
         self.signals.iter().position(|signal| signal.name.eq_ignore_ascii_case(name)).map(SignalId)
     }
 
-    pub fn find_unit(&self, name: &str) -> Option<usize> {
-        self.units.iter().position(|unit| unit.is_device() && unit.name.eq_ignore_ascii_case(name))
+    pub fn find_unit(&self, name: &str) -> Option<UnitId> {
+        self.units.find(|unit| unit.is_device() && unit.name.eq_ignore_ascii_case(name))
     }
 
     /// A unit's signal, by its name without the unit's.
-    pub fn signal_of(&self, unit: usize, name: &str) -> Option<SignalId> {
+    pub fn signal_of(&self, unit: UnitId, name: &str) -> Option<SignalId> {
         let unit = &self.units[unit];
         unit.signals().find(|signal| self.signals[signal.0].name[unit.name.len() + 1..] == *name)
     }
@@ -205,14 +206,15 @@ impl Layout {
         self.owner(signal).is_some_and(|unit| self.units[unit].twin_of.is_some())
     }
 
-    pub fn find_port(&self, name: &str) -> Option<usize> {
-        self.ports.iter().position(|port| port.name.eq_ignore_ascii_case(name))
+    pub fn find_port(&self, name: &str) -> Option<PortId> {
+        self.ports.find(|port| port.name.eq_ignore_ascii_case(name))
     }
 
     /// The unit that publishes a signal.
-    pub fn owner(&self, signal: SignalId) -> Option<usize> {
-        let unit =
-            self.units.partition_point(|unit| unit.wiring.first_signal.0 + unit.signal_count <= signal.0);
+    pub fn owner(&self, signal: SignalId) -> Option<UnitId> {
+        let unit = UnitId(
+            self.units.partition_point(|unit| unit.wiring.first_signal.0 + unit.signal_count <= signal.0),
+        );
         (self.units.get(unit)?.wiring.first_signal <= signal).then_some(unit)
     }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use flatbridge_models::{SignalId, Time};
 use serde::{Deserialize, Serialize};
 
-use super::Pass;
 use super::layout::{Endpoint, Role};
 use super::queue::QueueEvent;
 use super::state::Life;
+use super::{Pass, PortId};
 
 const LOAD_WINDOW: Duration = Duration::from_millis(250);
 /// Edges that may be waiting for the engine to reach their time, on one line.
@@ -42,12 +42,12 @@ impl Pass<'_> {
         self.state.signals.get(signal) != 0.0
     }
 
-    pub(super) fn is_active(&self, port: usize) -> bool {
+    pub(super) fn is_active(&self, port: PortId) -> bool {
         self.is_true(self.layout.ports[port].active)
     }
 
     /// A port drives its wires only while the flight computer has power, and so does a unit behind it.
-    pub(super) fn review_activity(&mut self, port: usize) {
+    pub(super) fn review_activity(&mut self, port: PortId) {
         let layout = &self.layout.ports[port];
         // A real unit with no address talks straight to the flight computer on a shared bus, so we must let go of it.
         let needs_port =
@@ -71,7 +71,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn schedule_edge(&mut self, port: usize, level: bool, time: Time) {
+    pub(super) fn schedule_edge(&mut self, port: PortId, level: bool, time: Time) {
         let state = &mut self.state.ports[port];
         if state.pending_edges == MAX_PENDING_EDGES {
             state.counters.overflows += 1;
@@ -82,13 +82,13 @@ impl Pass<'_> {
         self.state.queue.schedule(state.last_edge, QueueEvent::Edge { port, level });
     }
 
-    pub(super) fn reach_edge(&mut self, port: usize, level: bool) {
+    pub(super) fn reach_edge(&mut self, port: PortId, level: bool) {
         self.state.ports[port].pending_edges -= 1;
         self.take_edge(port, level);
     }
 
     /// A line from a flight computer that is off means nothing, and reads as inactive.
-    pub(super) fn take_edge(&mut self, port: usize, sensed: bool) {
+    pub(super) fn take_edge(&mut self, port: PortId, sensed: bool) {
         let Role::Input { level, changed_at, drives } = self.layout.ports[port].role else { return };
         self.state.ports[port].input_level = sensed;
         let faults = self.state.ports[port].faults;
@@ -103,14 +103,14 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn follow_source(&mut self, port: usize, value: bool) {
+    pub(super) fn follow_source(&mut self, port: PortId, value: bool) {
         let Role::Output { level, pulse, .. } = self.layout.ports[port].role else { return };
         if value || pulse.is_none() {
             self.state.signals.set(level, value.into());
         }
     }
 
-    pub(super) fn follow_level(&mut self, port: usize, value: bool) {
+    pub(super) fn follow_level(&mut self, port: PortId, value: bool) {
         if let (Role::Output { pulse: Some(width), .. }, true) = (&self.layout.ports[port].role, value) {
             self.state.queue.cancel(|event| event == QueueEvent::PulseEnd { port });
             self.state.queue.schedule(self.state.now + *width, QueueEvent::PulseEnd { port });
@@ -118,13 +118,13 @@ impl Pass<'_> {
         self.drive(port, value);
     }
 
-    pub(super) fn end_pulse(&mut self, port: usize) {
+    pub(super) fn end_pulse(&mut self, port: PortId) {
         if let Role::Output { level, .. } = self.layout.ports[port].role {
             self.state.signals.set(level, 0.0);
         }
     }
 
-    fn drive(&mut self, port: usize, value: bool) {
+    fn drive(&mut self, port: PortId, value: bool) {
         let faults = self.state.ports[port].faults;
         let wanted = match (self.is_active(port) && !faults.is_cut, faults.apply(value)) {
             (false, _) => Drive::Released,
@@ -149,11 +149,11 @@ impl Pass<'_> {
     pub(super) fn drive_held_lines(&mut self) {
         if std::mem::take(&mut self.state.has_held_lines) {
             (self.is_late, self.was_behind) = (false, true);
-            (0..self.layout.ports.len()).for_each(|port| self.review_activity(port));
+            self.layout.ports.ids().for_each(|port| self.review_activity(port));
         }
     }
 
-    pub(super) fn publish_condition(&mut self, port: usize, bus_state: BusState, error_count: u64) {
+    pub(super) fn publish_condition(&mut self, port: PortId, bus_state: BusState, error_count: u64) {
         if let Role::Traffic { state, errors, .. } = self.layout.ports[port].role {
             self.state.signals.set(state, (bus_state as u8).into());
             self.state.signals.set(errors, error_count as f64);
@@ -166,7 +166,7 @@ impl Pass<'_> {
         if window >= LOAD_WINDOW {
             self.state.load_since = self.state.now;
         }
-        for (port, layout) in self.layout.ports.iter().enumerate() {
+        for (port, layout) in self.layout.ports.entries() {
             match layout.role {
                 Role::Traffic { load, .. } if window >= LOAD_WINDOW => {
                     let [inward, outward] = std::mem::take(&mut self.state.ports[port].busy);

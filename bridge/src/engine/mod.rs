@@ -14,6 +14,7 @@ mod clocked;
 mod commands;
 mod faults;
 mod host;
+mod ids;
 mod input;
 mod layout;
 mod lines;
@@ -42,6 +43,7 @@ pub use faults::{
     SignalFault, Trigger, UnitFault,
 };
 pub use host::{HostLayout, HostPhase, LinkFigures, QuietPolicy, Truth, WhenQuiet};
+pub use ids::{PerPort, PerUnit, PortId, UnitId};
 pub use input::{Advance, Input, StoredWire};
 pub use layout::{Endpoint, Layout, Role};
 use lines::MAX_PENDING_EDGES;
@@ -56,10 +58,10 @@ pub use state::{Life, Mode, PortCounters, UnitStatus};
 /// Where the engine's results go.
 pub trait Output {
     /// Put this on the port now.
-    fn transmit(&mut self, port: usize, wire: Wire);
+    fn transmit(&mut self, port: PortId, wire: Wire);
 
     /// Make this output line do that, as of `time`.
-    fn drive(&mut self, _port: usize, _drive: Drive, _time: Time) {}
+    fn drive(&mut self, _port: PortId, _drive: Drive, _time: Time) {}
 
     /// The last piece of a reply, which was due at `due`, has just been transmitted.
     fn on_reply(&mut self, _due: Time) {}
@@ -67,10 +69,10 @@ pub trait Output {
     fn on_event(&mut self, _time: Time, _happening: Event) {}
 
     /// For monitors: something crossed a port.
-    fn on_traffic(&mut self, _time: Time, _port: usize, _direction: Direction, _seen: Monitored) {}
+    fn on_traffic(&mut self, _time: Time, _port: PortId, _direction: Direction, _seen: Monitored) {}
 
     /// The image that a target port is to hold has been read.
-    fn on_image(&mut self, _time: Time, _port: usize, _image: &[u8]) {}
+    fn on_image(&mut self, _time: Time, _port: PortId, _image: &[u8]) {}
 
     fn on_tick(&mut self, _time: Time, _ticks: u64, _signals: &Signals) {}
 
@@ -80,7 +82,7 @@ pub trait Output {
 
 /// Discards everything.
 impl Output for () {
-    fn transmit(&mut self, _: usize, _: Wire) {}
+    fn transmit(&mut self, _: PortId, _: Wire) {}
 }
 
 /// Traffic as a monitor sees it.
@@ -106,8 +108,8 @@ pub struct View {
     pub faults: Vec<FaultStatus>,
     /// The id of the latest fault.
     pub faults_added: u32,
-    pub units: Vec<UnitStatus>,
-    pub ports: Vec<PortCounters>,
+    pub units: PerUnit<UnitStatus>,
+    pub ports: PerPort<PortCounters>,
     pub lost_events: u64,
 }
 
@@ -122,19 +124,21 @@ impl View {
             observed: Vec::with_capacity(layout.signals.len()),
             faults: Vec::with_capacity(MAX_FAULTS),
             faults_added: 0,
-            units: Vec::with_capacity(layout.units.len()),
-            ports: Vec::with_capacity(layout.ports.len()),
+            units: Vec::with_capacity(layout.units.len()).into(),
+            ports: Vec::with_capacity(layout.ports.len()).into(),
             lost_events: 0,
         }
     }
 }
 
+/// For each port, a framer for each of its channels.
+type Framers = PerPort<Vec<Box<dyn Framer>>>;
+
 pub struct Engine {
     layout: Arc<Layout>,
     state: State,
-    models: Vec<Box<dyn Model>>,
-    /// For each port, a framer for each of its channels.
-    framers: Vec<Vec<Box<dyn Framer>>>,
+    models: PerUnit<Box<dyn Model>>,
+    framers: Framers,
     outbox: Option<Outbox>,
 }
 
@@ -155,7 +159,7 @@ enum OutputRoute {
 struct Pass<'a> {
     layout: &'a Layout,
     state: &'a mut State,
-    models: &'a mut [Box<dyn Model>],
+    models: &'a mut PerUnit<Box<dyn Model>>,
     outbox: &'a mut Option<Outbox>,
     out: &'a mut dyn Output,
     /// The wall clock, where there is one. Periodic work whose next turn is due by then is late.
@@ -223,27 +227,27 @@ impl Engine {
     }
 
     /// Whether to read more from a port. Saying no makes a fast client wait, as a real wire would.
-    pub fn wants_input(&self, port: usize) -> bool {
+    pub fn wants_input(&self, port: PortId) -> bool {
         let port = &self.state.ports[port];
         port.inbound.is_nearly_empty() && port.pending_edges < MAX_PENDING_EDGES / 2
     }
 
     /// Takes traffic that arrived on a port now.
-    pub fn receive(&mut self, port: usize, wire: Wire, out: &mut dyn Output) {
+    pub fn receive(&mut self, port: PortId, wire: Wire, out: &mut dyn Output) {
         let (mut pass, framers) = self.pass(Time::ZERO, out);
         pass.receive(port, wire, &mut framers[port]);
         out.on_input(&Input::Receive { port, wire: wire.into() });
     }
 
     /// The last client of a virtual port has left.
-    pub fn hang_up(&mut self, port: usize, out: &mut dyn Output) {
+    pub fn hang_up(&mut self, port: PortId, out: &mut dyn Output) {
         let (mut pass, framers) = self.pass(Time::ZERO, out);
         pass.hang_up(port, &mut framers[port]);
         out.on_input(&Input::HangUp { port });
     }
 
     /// An input line changed at `time`. It takes effect when the engine gets there, or now if it is past.
-    pub fn receive_edge(&mut self, port: usize, level: bool, time: Time, out: &mut dyn Output) {
+    pub fn receive_edge(&mut self, port: PortId, level: bool, time: Time, out: &mut dyn Output) {
         self.pass(Time::ZERO, out).0.schedule_edge(port, level, time);
         out.on_input(&Input::Edge { port, level, time });
     }
@@ -251,7 +255,7 @@ impl Engine {
     /// Serves a whole SPI or I2C transaction now. Returns false if nobody answers at `address`.
     pub fn transact(
         &mut self,
-        port: usize,
+        port: PortId,
         address: u32,
         written: &[u8],
         read: &mut [u8],
@@ -263,7 +267,7 @@ impl Engine {
     }
 
     /// Fills in the published image of the unit at `address`. Returns false if nobody answers there.
-    pub fn image(&mut self, port: usize, address: u32, image: &mut [u8], out: &mut dyn Output) -> bool {
+    pub fn image(&mut self, port: PortId, address: u32, image: &mut [u8], out: &mut dyn Output) -> bool {
         image.fill(0);
         let is_answered = self.pass(Time::ZERO, out).0.image(port, address, image);
         out.on_image(self.now(), port, image);
@@ -272,14 +276,14 @@ impl Engine {
     }
 
     /// Whether a target port has the current image loaded.
-    pub fn report_armed(&mut self, port: usize, is_armed: bool, out: &mut dyn Output) {
+    pub fn report_armed(&mut self, port: PortId, is_armed: bool, out: &mut dyn Output) {
         if self.pass(Time::ZERO, out).0.publish_armed(port, is_armed) {
             out.on_input(&Input::Armed { port, is_armed });
         }
     }
 
     /// What a driver knows of its bus.
-    pub fn report_condition(&mut self, port: usize, state: BusState, errors: u64, out: &mut dyn Output) {
+    pub fn report_condition(&mut self, port: PortId, state: BusState, errors: u64, out: &mut dyn Output) {
         self.pass(Time::ZERO, out).0.publish_condition(port, state, errors);
         out.on_input(&Input::Condition { port, state, errors });
     }
@@ -310,7 +314,7 @@ impl Engine {
     }
 
     /// What an output line should be doing, for a driver that has just been opened.
-    pub fn driven(&self, port: usize) -> Option<Drive> {
+    pub fn driven(&self, port: PortId) -> Option<Drive> {
         self.state.ports[port].driven
     }
 
@@ -323,12 +327,12 @@ impl Engine {
         outcome
     }
 
-    pub fn mode(&self, unit: usize) -> Mode {
+    pub fn mode(&self, unit: UnitId) -> Mode {
         self.state.units[unit].status.mode
     }
 
     /// Whether a real unit may be running: it is in use, or it has power and never confirmed its release.
-    pub fn may_be_live(&self, unit: usize) -> bool {
+    pub fn may_be_live(&self, unit: UnitId) -> bool {
         let has_no_switch = self.layout.units[unit].real.as_ref().is_some_and(|real| real.power.is_none());
         let is_in_doubt =
             self.state.units[unit].status.is_unconfirmed || self.state.reals[unit].has_own_commands();
@@ -336,11 +340,11 @@ impl Engine {
     }
 
     /// Whether a command of the bridge's own to a real unit is still unanswered.
-    pub fn is_commanding(&self, unit: usize) -> bool {
+    pub fn is_commanding(&self, unit: UnitId) -> bool {
         self.state.reals[unit].has_own_commands()
     }
 
-    pub fn shadow_report(&self, unit: usize) -> &ShadowReport {
+    pub fn shadow_report(&self, unit: UnitId) -> &ShadowReport {
         &self.state.reals[unit].report
     }
 
@@ -376,11 +380,7 @@ impl Engine {
         view.ports.extend(ports.iter().map(|port| port.counters));
     }
 
-    fn pass<'a>(
-        &'a mut self,
-        horizon: Time,
-        out: &'a mut dyn Output,
-    ) -> (Pass<'a>, &'a mut [Vec<Box<dyn Framer>>]) {
+    fn pass<'a>(&'a mut self, horizon: Time, out: &'a mut dyn Output) -> (Pass<'a>, &'a mut Framers) {
         let Self { layout, state, models, framers, outbox } = self;
         (
             Pass {
@@ -401,7 +401,7 @@ impl Engine {
 
 impl Pass<'_> {
     /// Returns false if nothing is due.
-    fn run_next(&mut self, until: Time, framers: &mut [Vec<Box<dyn Framer>>]) -> bool {
+    fn run_next(&mut self, until: Time, framers: &mut Framers) -> bool {
         let Some((time, event)) = self.state.queue.pop_due(until) else { return false };
         (self.state.now, self.is_late) = (time, false);
         match event {

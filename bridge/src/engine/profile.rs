@@ -2,10 +2,10 @@
 
 use flatbridge_models::Time;
 
-use super::Engine;
+use super::{Engine, UnitId};
 
 /// Told `None` before each call to a model, and which unit it was after it.
-pub type Meter<'a> = &'a mut dyn FnMut(Option<usize>);
+pub type Meter<'a> = &'a mut dyn FnMut(Option<UnitId>);
 
 impl Engine {
     /// Holds every unit's supply on, whatever switches it.

@@ -6,39 +6,41 @@ use std::collections::BinaryHeap;
 use flatbridge_models::Time;
 use serde::{Deserialize, Serialize};
 
+use crate::engine::{PortId, UnitId};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum QueueEvent {
     Tick,
     Booted {
-        unit: usize,
+        unit: UnitId,
     },
     Timer {
-        unit: usize,
+        unit: UnitId,
         timer: usize,
     },
     /// A held frame has waited long enough.
     Release {
-        unit: usize,
+        unit: UnitId,
         slot: usize,
     },
     /// The first packet in a port's lane has crossed the wire, inwards or outwards.
     Arrive {
-        port: usize,
+        port: PortId,
     },
     Depart {
-        port: usize,
+        port: PortId,
     },
     /// An input line changed at this time.
     Edge {
-        port: usize,
+        port: PortId,
         level: bool,
     },
     PulseEnd {
-        port: usize,
+        port: PortId,
     },
     /// A real unit's reply is overdue, or a swap can move on.
     Handover {
-        unit: usize,
+        unit: UnitId,
     },
     /// A fault's start time has come, or its duration has passed.
     FaultPhase {
@@ -54,7 +56,7 @@ pub enum QueueEvent {
     },
     /// A unit's replies have been handed over or, if `is_sent`, have crossed the wire too.
     Reboot {
-        unit: usize,
+        unit: UnitId,
         is_sent: bool,
     },
 }
@@ -100,9 +102,13 @@ mod tests {
     #[test]
     fn ties_go_to_the_tick_and_then_to_the_earliest_scheduled() {
         let mut queue = Queue::default();
-        let events = [QueueEvent::Depart { port: 1 }, QueueEvent::Booted { unit: 0 }, QueueEvent::Tick];
+        let events = [
+            QueueEvent::Depart { port: PortId(1) },
+            QueueEvent::Booted { unit: UnitId(0) },
+            QueueEvent::Tick,
+        ];
         events.into_iter().for_each(|event| queue.schedule(Time(5), event));
-        queue.schedule(Time(6), QueueEvent::Arrive { port: 0 });
+        queue.schedule(Time(6), QueueEvent::Arrive { port: PortId(0) });
         let due: Vec<_> = std::iter::from_fn(|| queue.pop_due(Time(5))).map(|due| due.1).collect();
         assert_eq!(due, [events[2], events[0], events[1]]);
     }

@@ -12,7 +12,7 @@ use flatbridge_models::{Address, Damage, Direction, Frame, Link};
 use super::layout::Endpoint;
 use super::queue::QueueEvent;
 use super::state::{DelayedFrame, FrameStage, MAX_HELD_PER_UNIT, Mode};
-use super::{Monitored, OutputRoute, Pass};
+use super::{Monitored, OutputRoute, Pass, PortId, UnitId};
 
 impl Pass<'_> {
     fn is_addressed(&self, endpoint: Endpoint, to: Address) -> bool {
@@ -20,7 +20,7 @@ impl Pass<'_> {
     }
 
     /// A frame, or damage, on a port that faces the flight computer.
-    pub(super) fn route(&mut self, port: usize, channel: usize, bytes: &[u8], damage: Option<Damage>) {
+    pub(super) fn route(&mut self, port: PortId, channel: usize, bytes: &[u8], damage: Option<Damage>) {
         let layout = self.layout;
         let (protocol, endpoints) =
             (&layout.ports[port].channels[channel].protocol, &layout.ports[port].channels[channel].endpoints);
@@ -70,7 +70,7 @@ impl Pass<'_> {
     }
 
     /// Whether anyone, model or real unit, is there for the flight computer.
-    pub(super) fn is_listening(&self, unit: usize) -> bool {
+    pub(super) fn is_listening(&self, unit: UnitId) -> bool {
         let state = &self.state.units[unit];
         let is_played = match state.status.mode {
             Mode::Virtual => self.is_running(unit),
@@ -114,7 +114,7 @@ impl Pass<'_> {
     pub(super) fn take_from_model(
         &mut self,
         route: OutputRoute,
-        unit: usize,
+        unit: UnitId,
         link: Link,
         frame: &[u8],
         delay: Option<Duration>,
@@ -205,7 +205,7 @@ impl Pass<'_> {
     }
 
     /// Whether the model has a reply still to send, or bytes on a wire.
-    pub(super) fn is_sending(&self, unit: usize) -> bool {
+    pub(super) fn is_sending(&self, unit: UnitId) -> bool {
         let is_reply =
             |held: &DelayedFrame| held.endpoint.unit == unit && held.stage == FrameStage::ModelReply;
         let mut queues =

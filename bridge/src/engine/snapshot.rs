@@ -2,7 +2,7 @@
 
 use flatbridge_models::{Memory, Snapshot, SnapshotError, Time};
 
-use super::{Engine, Layout};
+use super::{Engine, Layout, UnitId};
 
 /// Few enough that copying them takes no noticeable part of a tick.
 pub const PAGES_AT_ONCE: usize = 16;
@@ -135,9 +135,8 @@ impl Engine {
     }
 
     /// Every unit's memories, each with its unit, always in the same order.
-    pub fn memories(&mut self) -> impl Iterator<Item = (usize, &mut Memory)> {
-        let models =
-            self.models.iter_mut().enumerate().filter(|&(unit, _)| self.layout.units[unit].twin_of.is_none());
+    pub fn memories(&mut self) -> impl Iterator<Item = (UnitId, &mut Memory)> {
+        let models = self.models.entries_mut().filter(|&(unit, _)| self.layout.units[unit].twin_of.is_none());
         models.flat_map(|(unit, model)| model.memories().iter_mut().map(move |memory| (unit, memory)))
     }
 }

@@ -12,6 +12,7 @@ use super::lines::{Drive, MAX_PENDING_EDGES};
 use super::queue::Queue;
 use super::real::RealState;
 use super::wire_queue::WireQueue;
+use crate::engine::{PerPort, PerUnit};
 
 /// Frames that may be waiting out a delay at once, in the whole bench.
 pub const MAX_HELD: usize = 512;
@@ -169,12 +170,12 @@ pub struct State {
     pub ticks: u64,
     pub queue: Queue,
     pub signals: Signals,
-    pub units: Vec<UnitState>,
-    pub ports: Vec<PortState>,
+    pub units: PerUnit<UnitState>,
+    pub ports: PerPort<PortState>,
     pub held: Vec<Option<DelayedFrame>>,
     pub load_since: Time,
     /// For each unit.
-    pub reals: Vec<RealState>,
+    pub reals: PerUnit<RealState>,
     /// For each signal: what a real unit last said that it was, and when.
     pub observed: Vec<Option<(f64, Time)>>,
     /// In the order added.

@@ -8,7 +8,7 @@ use super::layout::{Listener, PortLayout, Role};
 use super::queue::QueueEvent;
 use super::real::Phase;
 use super::state::{Life, Mode, TimerState};
-use super::{OutputRoute, Pass};
+use super::{OutputRoute, Pass, UnitId};
 
 /// No timer fires sooner than this, so a model that re-arms one at once cannot stop time.
 const MIN_TIMER_DELAY: Duration = Duration::from_micros(1);
@@ -20,10 +20,10 @@ impl Pass<'_> {
             self.call(unit, |model, cx| model.start(cx));
             self.follow_supply(unit);
         }
-        for unit in (0..self.layout.units.len()).filter(|&unit| self.layout.units[unit].real.is_some()) {
+        for unit in self.layout.units.ids().filter(|&unit| self.layout.units[unit].real.is_some()) {
             self.resume(unit, self.mode(unit));
         }
-        (0..self.layout.ports.len()).for_each(|port| self.review_activity(port));
+        self.layout.ports.ids().for_each(|port| self.review_activity(port));
         self.state.queue.schedule(self.layout.time_of_tick(1), QueueEvent::Tick);
         self.deliver_events();
     }
@@ -50,7 +50,7 @@ impl Pass<'_> {
         self.update_port_signals();
     }
 
-    fn add_up_sums(&mut self, unit: usize) {
+    fn add_up_sums(&mut self, unit: UnitId) {
         let signals = &mut self.state.signals;
         for sum in &self.layout.units[unit].sums {
             let total = sum.terms.iter().fold(0.0, |total, &(term, gain)| total + signals.get(term) * gain);
@@ -61,7 +61,7 @@ impl Pass<'_> {
     pub(super) fn overwrite(&mut self, signal: SignalId, value: f64) {
         let is_its_level =
             |port: &PortLayout| matches!(port.role, Role::Input { level, .. } if level == signal);
-        if let Some(port) = self.layout.ports.iter().position(is_its_level) {
+        if let Some(port) = self.layout.ports.find(is_its_level) {
             return self.take_edge(port, value != 0.0);
         }
         self.state.signals.set(signal, value);
@@ -92,21 +92,21 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn is_running(&self, unit: usize) -> bool {
+    pub(super) fn is_running(&self, unit: UnitId) -> bool {
         self.state.units[unit].status.life == Life::Running
     }
 
-    pub(super) fn is_supplied(&self, unit: usize) -> bool {
+    pub(super) fn is_supplied(&self, unit: UnitId) -> bool {
         let has_supply =
             self.layout.units[unit].supply().is_none_or(|supply| self.state.signals.get(supply) != 0.0);
         has_supply && !self.state.units[unit].faults.is_unpowered
     }
 
-    pub(super) fn follow_supply(&mut self, unit: usize) {
+    pub(super) fn follow_supply(&mut self, unit: UnitId) {
         self.set_power(unit, self.is_supplied(unit));
     }
 
-    fn set_power(&mut self, unit: usize, is_supplied: bool) {
+    fn set_power(&mut self, unit: UnitId, is_supplied: bool) {
         let state = &self.state.units[unit];
         let is_played = state.status.mode != Mode::Off || self.state.reals[unit].phase == Phase::Finishing;
         match (state.status.life, is_supplied && is_played && !state.faults.is_unpowered) {
@@ -121,14 +121,14 @@ impl Pass<'_> {
         self.layout.units[unit].links.iter().for_each(|link| self.review_activity(link.port));
     }
 
-    pub(super) fn reset(&mut self, unit: usize) {
+    pub(super) fn reset(&mut self, unit: UnitId) {
         if self.mode(unit) == Mode::Virtual && self.state.units[unit].status.life != Life::Unpowered {
             self.reboot(unit, None);
             self.cure_hangs(unit);
         }
     }
 
-    pub(super) fn reboot_when_sent(&mut self, unit: usize, is_sent: bool) {
+    pub(super) fn reboot_when_sent(&mut self, unit: UnitId, is_sent: bool) {
         if is_sent {
             return self.reboot(unit, None);
         }
@@ -140,7 +140,7 @@ impl Pass<'_> {
         self.state.queue.schedule(sent_at + MIN_TIMER_DELAY, QueueEvent::Reboot { unit, is_sent: true });
     }
 
-    fn reboot(&mut self, unit: usize, time: Option<Duration>) {
+    fn reboot(&mut self, unit: UnitId, time: Option<Duration>) {
         let soonest = if self.is_running(unit) { MIN_TIMER_DELAY } else { Duration::ZERO };
         self.stop(unit, Life::Booting);
         let usual = self.layout.units[unit].electrical.map(|electrical| electrical.boot_time);
@@ -149,7 +149,7 @@ impl Pass<'_> {
     }
 
     /// Ends whatever the unit was doing, down to the bytes that it had on the wire.
-    pub(super) fn stop(&mut self, unit: usize, next: Life) {
+    pub(super) fn stop(&mut self, unit: UnitId, next: Life) {
         let before = std::mem::replace(&mut self.state.units[unit].status.life, next);
         if before == Life::Running {
             self.call(unit, |model, cx| model.halt(cx));
@@ -168,12 +168,12 @@ impl Pass<'_> {
         self.publish_draw(unit);
     }
 
-    pub(super) fn boot(&mut self, unit: usize) {
+    pub(super) fn boot(&mut self, unit: UnitId) {
         self.state.units[unit].status.life = Life::Running;
         self.call(unit, |model, cx| model.boot(cx));
     }
 
-    pub(super) fn publish_draw(&mut self, unit: usize) {
+    pub(super) fn publish_draw(&mut self, unit: UnitId) {
         let layout = &self.layout.units[unit];
         let Some(electrical) = &layout.electrical else { return };
         let state = &self.state.units[unit];
@@ -184,7 +184,7 @@ impl Pass<'_> {
         self.state.signals.set(electrical.power_draw.id(layout.wiring.first_signal), draw);
     }
 
-    pub(super) fn fire(&mut self, unit: usize, timer: usize) {
+    pub(super) fn fire(&mut self, unit: UnitId, timer: usize) {
         if let TimerState::Repeating { period, since, cycle } =
             std::mem::take(&mut self.state.units[unit].timers[timer])
         {
@@ -194,7 +194,7 @@ impl Pass<'_> {
         self.call(unit, |model, cx| model.timer(cx, Timer(timer)));
     }
 
-    pub(super) fn arm(&mut self, unit: usize, timer: usize, state: TimerState) {
+    pub(super) fn arm(&mut self, unit: UnitId, timer: usize, state: TimerState) {
         if !matches!(std::mem::replace(&mut self.state.units[unit].timers[timer], state), TimerState::Idle) {
             self.state.queue.cancel(|event| event == QueueEvent::Timer { unit, timer });
         }
@@ -208,7 +208,7 @@ impl Pass<'_> {
             .schedule(due.max(self.state.now + MIN_TIMER_DELAY), QueueEvent::Timer { unit, timer });
     }
 
-    pub(super) fn call(&mut self, unit: usize, method: impl FnOnce(&mut dyn Model, &mut Context)) {
+    pub(super) fn call(&mut self, unit: UnitId, method: impl FnOnce(&mut dyn Model, &mut Context)) {
         self.call_as(OutputRoute::Own, unit, method);
     }
 
@@ -216,7 +216,7 @@ impl Pass<'_> {
     pub(super) fn call_as(
         &mut self,
         route: OutputRoute,
-        unit: usize,
+        unit: UnitId,
         method: impl FnOnce(&mut dyn Model, &mut Context),
     ) {
         let running = self.is_running(unit);
@@ -243,7 +243,7 @@ impl Pass<'_> {
     }
 
     /// What a model reads while it only follows a real unit goes nowhere, except on SPI and I2C.
-    fn settle_reports(&mut self, unit: usize) {
+    fn settle_reports(&mut self, unit: UnitId) {
         if !self.mode(unit).is_real() || self.state.reals[unit].answers_polls {
             return self.count_signal_faults(unit);
         }
@@ -251,7 +251,7 @@ impl Pass<'_> {
     }
 
     /// A reboot calls the model again, so it is handed back for when the outbox is free.
-    fn act(&mut self, route: OutputRoute, unit: usize, outbox: &Outbox) -> Option<Option<Duration>> {
+    fn act(&mut self, route: OutputRoute, unit: UnitId, outbox: &Outbox) -> Option<Option<Duration>> {
         let now = self.state.now;
         for action in outbox.actions() {
             match *action {

@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use flatbridge_models::{Bus, CanFrame, Time, Wire};
 use serde::{Deserialize, Serialize};
 
+use crate::engine::UnitId;
+
 const MAX_PACKETS: usize = 512;
 /// Input is taken only below this, which leaves room for whatever one read of a port may bring.
 const NEARLY_EMPTY: usize = 64;
@@ -21,7 +23,7 @@ pub struct Packet {
     /// When its last bit has crossed.
     pub due: Time,
     payload: Payload,
-    pub sender: Option<usize>,
+    pub sender: Option<UnitId>,
     pub ends_reply: bool,
 }
 
@@ -61,7 +63,7 @@ impl WireQueue {
     }
 
     /// Queues `wire` to start no earlier than `start`. Returns false if some of it found no room.
-    pub fn push(&mut self, bus: &Bus, start: Time, wire: Wire, sender: Option<usize>) -> bool {
+    pub fn push(&mut self, bus: &Bus, start: Time, wire: Wire, sender: Option<UnitId>) -> bool {
         let mut push = |wire: Wire, payload| {
             let has_room = self.0.len() < MAX_PACKETS;
             if has_room {
@@ -96,11 +98,11 @@ impl WireQueue {
         self.0.truncate(length);
     }
 
-    pub fn has_sender(&self, unit: usize) -> bool {
+    pub fn has_sender(&self, unit: UnitId) -> bool {
         self.0.iter().any(|packet| packet.sender == Some(unit))
     }
 
-    pub fn forget_sender(&mut self, unit: usize) {
+    pub fn forget_sender(&mut self, unit: UnitId) {
         self.0.retain(|packet| packet.sender != Some(unit));
     }
 }

@@ -5,10 +5,10 @@ use flatbridge_models::{Direction, Framer, Time, Wire};
 use super::layout::Endpoint;
 use super::queue::QueueEvent;
 use super::state::FrameStage;
-use super::{Monitored, Pass};
+use super::{Monitored, Pass, PortId, UnitId};
 
 impl Pass<'_> {
-    pub(super) fn receive(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
+    pub(super) fn receive(&mut self, port: PortId, wire: Wire, framers: &mut [Box<dyn Framer>]) {
         let layout = &self.layout.ports[port];
         if self.state.ports[port].faults.is_cut {
             self.state.ports[port].counters.severed += 1;
@@ -26,7 +26,7 @@ impl Pass<'_> {
         }
     }
 
-    fn wire_free_at(&self, port: usize) -> Time {
+    fn wire_free_at(&self, port: PortId) -> Time {
         let state = &self.state.ports[port];
         match self.layout.ports[port].is_shared_wire() {
             true => self.state.now.max(state.inbound.busy_until()).max(state.outbound.busy_until()),
@@ -34,25 +34,25 @@ impl Pass<'_> {
         }
     }
 
-    fn await_arrival(&mut self, port: usize) {
+    fn await_arrival(&mut self, port: PortId) {
         if let Some(due) = self.state.ports[port].inbound.first_due() {
             self.state.queue.schedule(due, QueueEvent::Arrive { port });
         }
     }
 
-    fn await_departure(&mut self, port: usize) {
+    fn await_departure(&mut self, port: PortId) {
         if let Some(due) = self.state.ports[port].outbound.first_due() {
             self.state.queue.schedule(due, QueueEvent::Depart { port });
         }
     }
 
-    pub(super) fn arrive(&mut self, port: usize, framers: &mut [Box<dyn Framer>]) {
+    pub(super) fn arrive(&mut self, port: PortId, framers: &mut [Box<dyn Framer>]) {
         let Some(packet) = self.state.ports[port].inbound.pop() else { return };
         self.await_arrival(port);
         self.split(port, packet.wire(), framers);
     }
 
-    fn split(&mut self, port: usize, wire: Wire, framers: &mut [Box<dyn Framer>]) {
+    fn split(&mut self, port: PortId, wire: Wire, framers: &mut [Box<dyn Framer>]) {
         self.state.ports[port].counters.bytes_in += wire.payload().len() as u64;
         let wire_time = self.layout.ports[port].bus.wire_time(wire);
         self.state.ports[port].busy[0] += wire_time;
@@ -77,7 +77,7 @@ impl Pass<'_> {
     /// Returns false if the wire is too far backed up to take it.
     pub(super) fn put_on_wire(
         &mut self,
-        port: usize,
+        port: PortId,
         endpoint: Endpoint,
         direction: Direction,
         bytes: &[u8],
@@ -126,7 +126,7 @@ impl Pass<'_> {
         true
     }
 
-    pub(super) fn depart(&mut self, port: usize) {
+    pub(super) fn depart(&mut self, port: PortId) {
         let Some(packet) = self.state.ports[port].outbound.pop() else { return };
         self.await_departure(port);
         self.transmit(port, packet.wire());
@@ -135,7 +135,7 @@ impl Pass<'_> {
         }
     }
 
-    fn transmit(&mut self, port: usize, wire: Wire) {
+    fn transmit(&mut self, port: PortId, wire: Wire) {
         if self.state.ports[port].faults.is_cut {
             self.state.ports[port].counters.severed += 1;
             return;
@@ -156,7 +156,7 @@ impl Pass<'_> {
     }
 
     /// Takes back all that a unit has not finished sending.
-    pub(super) fn silence(&mut self, unit: usize) {
+    pub(super) fn silence(&mut self, unit: UnitId) {
         self.drop_held(|held| held.endpoint.unit == unit && held.stage == FrameStage::ModelReply);
         for link in &self.layout.units[unit].links {
             self.state.ports[link.port].outbound.forget_sender(unit);
@@ -166,7 +166,7 @@ impl Pass<'_> {
     }
 
     /// What the client sent still takes effect, at once, but no answer to it may reach the next client.
-    pub(super) fn hang_up(&mut self, port: usize, framers: &mut [Box<dyn Framer>]) {
+    pub(super) fn hang_up(&mut self, port: PortId, framers: &mut [Box<dyn Framer>]) {
         while let Some(packet) = self.state.ports[port].inbound.pop() {
             self.split(port, packet.wire(), framers);
         }

@@ -7,7 +7,7 @@ use flatbridge_models::{BusKind, CanFrame, Time, Wire};
 
 use super::{Driver, Health, Inbox, Lost, PollSet, explain, open};
 use crate::config::Settings;
-use crate::engine::Layout;
+use crate::engine::{Layout, PortId};
 use crate::realtime::monotonic;
 
 const MAX_TRIPS: usize = 1000;
@@ -31,12 +31,12 @@ pub struct Loopback {
 
 impl Loopback {
     pub fn open(settings: &Settings, layout: &Layout, names: [&str; 2]) -> Result<Self, String> {
-        let is_fit = |&port: &usize| {
+        let is_fit = |&port: &PortId| {
             let config = &settings.ports[port];
             config.backing.device().is_some() && matches!(config.bus.kind, BusKind::Uart | BusKind::Can)
         };
         let [near, far] = names.map(|name| {
-            let port = settings.ports.iter().position(|port| port.name == name);
+            let port = settings.ports.find(|port| port.name == name);
             port.filter(is_fit).ok_or_else(|| format!("this bench has no real UART or CAN port `{name}`"))
         });
         let (near, far) = (near?, far?);
@@ -44,7 +44,7 @@ impl Loopback {
         if near == far || bus != settings.ports[far].bus {
             return Err("a loopback needs two ports of one kind, with the same rate and framing".into());
         }
-        let end = |port: usize| match open(settings, layout, port, Path::new("")) {
+        let end = |port: PortId| match open(settings, layout, port, Path::new("")) {
             Ok(driver) => Ok((driver, Health::default())),
             Err(error) => {
                 Err(format!("cannot open port `{}`: {}", settings.ports[port].name, explain(&error)))

@@ -37,7 +37,7 @@ pub use stream::Stream;
 pub use uart::serial_builder;
 
 use crate::config::{Backing, Options, PortConfig, Settings};
-use crate::engine::{BusState, Drive, Layout};
+use crate::engine::{BusState, Drive, Layout, PortId};
 
 /// The most bytes that one pass reads from one port.
 const READ_BUDGET: usize = 256;
@@ -171,7 +171,12 @@ pub fn location(config: &PortConfig, folder: &Path) -> PathBuf {
 }
 
 /// Opens a port. A virtual one appears in `folder` under the port's name.
-pub fn open(settings: &Settings, layout: &Layout, port: usize, folder: &Path) -> io::Result<Box<dyn Driver>> {
+pub fn open(
+    settings: &Settings,
+    layout: &Layout,
+    port: PortId,
+    folder: &Path,
+) -> io::Result<Box<dyn Driver>> {
     let config = &settings.ports[port];
     let (bus, path, priority) = (&config.bus, folder.join(&config.name), settings.scheduling.priority);
     let images = clocked::images(layout, port);
@@ -210,7 +215,7 @@ pub fn open(settings: &Settings, layout: &Layout, port: usize, folder: &Path) ->
 }
 
 /// Puts a real port into the state that it should have while no bridge runs. Returns whether it has one.
-pub fn make_safe(settings: &Settings, layout: &Layout, port: usize) -> io::Result<bool> {
+pub fn make_safe(settings: &Settings, layout: &Layout, port: PortId) -> io::Result<bool> {
     let Some(device) = settings.ports[port].backing.device() else { return Ok(false) };
     match &settings.ports[port].options {
         // Closing each of these leaves it safe.

@@ -14,7 +14,8 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use super::{LoopEvent, MAX_PORTS, PaceStatus, Probe, Speed, TimeCommand, Timing};
 use crate::engine::{
-    Command, CommandResult, Endpoint, Engine, Event, Layout, Monitored, ShadowReport, SnapshotBuffer, View,
+    Command, CommandResult, Endpoint, Engine, Event, Layout, Monitored, PerPort, PortId, ShadowReport,
+    SnapshotBuffer, UnitId, View,
 };
 use crate::memory_files::Page;
 use crate::ports::{Driver, Health, Lost, Watched};
@@ -32,9 +33,9 @@ pub enum Request {
     TradeTiming(Box<Timing>),
     /// Fills this with changed pages, as far as it has room.
     Pages(Vec<Page>),
-    Attach(usize, Box<dyn Driver>),
+    Attach(PortId, Box<dyn Driver>),
     /// Fills this in with a unit's report.
-    Shadow(usize, Box<ShadowReport>),
+    Shadow(UnitId, Box<ShadowReport>),
     /// Does a part of a capture.
     Capture(Box<SnapshotBuffer>),
     /// Goes on with this engine, and marks the tape with that serial.
@@ -60,7 +61,7 @@ pub enum Response {
 
 pub enum Notification {
     Response(Response),
-    PortLost { port: usize, cause: Lost, driver: Box<dyn Driver> },
+    PortLost { port: PortId, cause: Lost, driver: Box<dyn Driver> },
     Decided(Box<Probe>),
 }
 
@@ -74,7 +75,7 @@ pub enum BenchEvent {
 pub struct Observation {
     pub view: View,
     pub motion: PaceStatus,
-    pub health: Vec<Health>,
+    pub health: PerPort<Health>,
     /// Calls to the heap by the real-time thread since it began to tick.
     pub heap_calls: u64,
 }
@@ -89,7 +90,7 @@ impl Observation {
                 is_stepping: false,
                 waiting_for: None,
             },
-            health: Vec::with_capacity(layout.ports.len()),
+            health: Vec::with_capacity(layout.ports.len()).into(),
             heap_calls: 0,
         })
     }
@@ -99,7 +100,7 @@ impl Observation {
 #[derive(Clone)]
 pub struct Traffic {
     pub time: Time,
-    pub port: usize,
+    pub port: PortId,
     pub direction: Direction,
     pub content: Content,
 }
@@ -234,8 +235,8 @@ impl EngineEnd {
     }
 
     /// Copies traffic out, if anyone is watching.
-    pub fn tap(&mut self, time: Time, port: usize, direction: Direction, seen: Monitored) {
-        let taps = &self.shared.taps[port];
+    pub fn tap(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+        let taps = &self.shared.taps[port.0];
         let watchers = if matches!(seen, Monitored::Wire(_)) { &taps.raw } else { &taps.decoded };
         if watchers.load(Ordering::Relaxed) == 0 {
             return;

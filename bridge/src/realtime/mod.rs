@@ -30,7 +30,7 @@ use probe::{Probe, ProbeVerdict};
 pub use stepped::{Lockstep, Partner, WhenLost};
 pub use timing::{Clock, Timing, monotonic};
 
-use crate::engine::{Command, Engine, HostPhase, WhenQuiet};
+use crate::engine::{Command, Engine, HostPhase, PortId, UnitId, WhenQuiet};
 use crate::mirror::{Mirror, Rejection};
 use crate::ports::{Driver, Inbox, Owners, PollSet};
 use crate::record::Tape;
@@ -131,7 +131,9 @@ impl Loop {
         plan: LoopConfig,
     ) -> io::Result<Self> {
         let (mut outputs, inbox) = (Outputs::new(drivers.len(), PollSet::new()?, link), Box::default());
-        drivers.into_iter().enumerate().for_each(|(port, driver)| outputs.attach(port, driver));
+        for (port, driver) in drivers.into_iter().enumerate() {
+            outputs.attach(PortId(port), driver);
+        }
         Ok(Self {
             engine,
             outputs,
@@ -183,10 +185,10 @@ impl Loop {
 
     /// Runs `on_release` for these units, one after another since they may share a bus. Each soon answers or is
     /// given up on, so this goes by the wall clock whatever the pace was.
-    pub fn release(&mut self, is_chosen: impl Fn(&Engine, usize) -> bool) {
+    pub fn release(&mut self, is_chosen: impl Fn(&Engine, UnitId) -> bool) {
         self.plan = LoopConfig::default();
         self.follow_pace();
-        for unit in 0..self.engine.layout().units.len() {
+        for unit in self.engine.layout().units.ids() {
             if is_chosen(&self.engine, unit) {
                 self.engine.execute(Command::Release { unit }, &mut self.outputs).ok();
                 while self.engine.is_commanding(unit) {
@@ -217,7 +219,9 @@ impl Loop {
             .iter()
             .map(Mirror::due)
             .chain(self.plan.lockstep_server.iter().map(LockstepServer::due));
-        (0..self.outputs.ports.len())
+        self.outputs
+            .ports
+            .ids()
             .filter_map(|port| self.outputs.deadline(port))
             .chain(partners)
             .chain(self.plan.until)
@@ -233,8 +237,10 @@ impl Loop {
             .lockstep_server
             .iter()
             .for_each(|lockstep_server| lockstep_server.waits(waits.of(LOCKSTEP)));
-        for (port, slot) in ports.iter().enumerate() {
-            slot.driver.iter().for_each(|driver| driver.waits(self.engine.wants_input(port), waits.of(port)));
+        for (port, slot) in ports.entries() {
+            slot.driver
+                .iter()
+                .for_each(|driver| driver.waits(self.engine.wants_input(port), waits.of(port.0)));
         }
         let deadline = match self.sleep {
             _ if self.outputs.link.has_requests() || self.is_capturing => Time::ZERO,
@@ -292,17 +298,17 @@ impl Loop {
     fn keep_time(&mut self, ready: Ready) -> Result<Time, StopReason> {
         let woke = self.judge_lateness()?;
         let target = self.plan.until.map_or(woke, |until| woke.min(until));
-        let ports = 0..self.outputs.ports.len();
+        let ports = self.outputs.ports.ids();
         // Edges carry their own times, so they go into the queue before the engine passes those.
         for port in ports.clone() {
             if self.kind_of(port) == BusKind::Gpio {
-                self.attend(port, ready.has(port), woke);
+                self.attend(port, ready.has(port.0), woke);
             }
         }
         self.engine.catch_up(target, EVENTS_PER_PASS, &mut self.outputs);
         for port in ports {
             if self.kind_of(port) != BusKind::Gpio {
-                self.attend(port, ready.has(port), woke);
+                self.attend(port, ready.has(port.0), woke);
             }
         }
         self.hear_host(ready);
@@ -325,11 +331,11 @@ impl Loop {
         self.outputs.link.announce(self.engine.now(), BenchEvent::Loop(event));
     }
 
-    fn kind_of(&self, port: usize) -> BusKind {
+    fn kind_of(&self, port: PortId) -> BusKind {
         self.engine.layout().ports[port].bus.kind
     }
 
-    fn attend(&mut self, port: usize, is_ready: bool, now: Time) {
+    fn attend(&mut self, port: PortId, is_ready: bool, now: Time) {
         if is_ready || self.outputs.deadline(port).is_some_and(|deadline| deadline <= now) {
             self.read(port, now);
         }
@@ -350,7 +356,7 @@ impl Loop {
         }
     }
 
-    fn read(&mut self, port: usize, now: Time) {
+    fn read(&mut self, port: PortId, now: Time) {
         let Self { engine, outputs, inbox, .. } = self;
         if let (true, Some(drive)) = (std::mem::take(&mut outputs.ports[port].is_new), engine.driven(port)) {
             outputs.call(port, |driver, health, _| driver.drive(drive, engine.now(), health));

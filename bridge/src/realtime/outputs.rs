@@ -7,7 +7,7 @@ use flatbridge_models::{Direction, Signals, Time, Wire};
 use super::link::{BenchEvent, EngineEnd, MAX_PROBES, Notification};
 use super::probe::Probe;
 use super::timing::{Clock, Timing};
-use crate::engine::{BusState, Drive, Engine, Event, Input, Monitored, Output};
+use crate::engine::{BusState, Drive, Engine, Event, Input, Monitored, Output, PerPort, PortId};
 use crate::ports::{Driver, Health, Lost, PollSet, Pty, Units};
 use crate::record::Tape;
 
@@ -23,7 +23,7 @@ pub struct Slot {
 }
 
 pub struct Outputs {
-    pub ports: Vec<Slot>,
+    pub ports: PerPort<Slot>,
     pub waits: PollSet,
     pub link: EngineEnd,
     pub clock: Clock,
@@ -49,7 +49,7 @@ impl Outputs {
     }
 
     /// The bench time at which a port's driver is to be called.
-    pub fn deadline(&self, port: usize) -> Option<Time> {
+    pub fn deadline(&self, port: PortId) -> Option<Time> {
         let slot = &self.ports[port];
         let deadline = if slot.is_new { Time::ZERO } else { slot.driver.as_ref()?.deadline()? };
         Some(Time::ZERO + (deadline - (Time::ZERO + self.rewound)))
@@ -59,7 +59,7 @@ impl Outputs {
         self.probes.iter_mut().filter(|probe| probe.evidence.fate.is_none())
     }
 
-    pub fn attach(&mut self, port: usize, driver: Box<dyn Driver>) {
+    pub fn attach(&mut self, port: PortId, driver: Box<dyn Driver>) {
         let slot = &mut self.ports[port];
         (slot.driver, slot.is_new, slot.health.is_lost, slot.health.state) =
             (Some(driver), true, false, BusState::Active);
@@ -81,7 +81,7 @@ impl Outputs {
     /// engine to use the others.
     pub fn call(
         &mut self,
-        port: usize,
+        port: PortId,
         call: impl FnOnce(&mut dyn Driver, &mut Health, &mut Self) -> Result<(), Lost>,
     ) {
         let Some(mut driver) = self.ports[port].driver.take() else { return };
@@ -100,7 +100,7 @@ impl Outputs {
 }
 
 impl Output for Outputs {
-    fn transmit(&mut self, port: usize, wire: Wire) {
+    fn transmit(&mut self, port: PortId, wire: Wire) {
         self.call(port, |driver, health, outputs| {
             driver.transmit(wire, outputs.clock.now() + outputs.rewound, health)
         });
@@ -108,7 +108,7 @@ impl Output for Outputs {
         health.dropped += u64::from(health.is_lost);
     }
 
-    fn drive(&mut self, port: usize, drive: Drive, time: Time) {
+    fn drive(&mut self, port: PortId, drive: Drive, time: Time) {
         self.call(port, |driver, health, _| driver.drive(drive, time, health));
         self.tape.iter_mut().for_each(|tape| tape.drive(port, drive, time));
     }
@@ -124,13 +124,13 @@ impl Output for Outputs {
         }
     }
 
-    fn on_traffic(&mut self, time: Time, port: usize, direction: Direction, seen: Monitored) {
+    fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
         self.link.tap(time, port, direction, seen);
         self.tape.iter_mut().for_each(|tape| tape.on_traffic(time, port, direction, seen));
         self.undecided_probes().for_each(|probe| probe.hear(time, port, direction, seen));
     }
 
-    fn on_image(&mut self, time: Time, port: usize, image: &[u8]) {
+    fn on_image(&mut self, time: Time, port: PortId, image: &[u8]) {
         self.tape.iter_mut().for_each(|tape| tape.on_image(time, port, image));
     }
 
@@ -148,7 +148,7 @@ impl Output for Outputs {
 pub struct PortUnits<'a> {
     pub engine: &'a mut Engine,
     pub outputs: &'a mut Outputs,
-    pub port: usize,
+    pub port: PortId,
 }
 
 impl Units for PortUnits<'_> {

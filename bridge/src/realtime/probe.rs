@@ -8,7 +8,7 @@ use std::sync::Arc;
 use flatbridge_models::{Direction, Field, Fields, Protocol, SignalId, Signals, Time, Value};
 
 use super::link::{Content, Traffic};
-use crate::engine::{Layout, Monitored, Pattern};
+use crate::engine::{Layout, Monitored, Pattern, PortId, UnitId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CheckKind {
@@ -96,9 +96,9 @@ impl FieldTest {
 }
 
 pub struct FrameTest {
-    pub port: usize,
+    pub port: PortId,
     /// On any of its ports.
-    pub unit: Option<usize>,
+    pub unit: Option<UnitId>,
     pub direction: Option<Direction>,
     pub is_damaged: bool,
     pub patterns: Vec<Pattern>,
@@ -202,7 +202,7 @@ impl Probe {
         Some(true)
     }
 
-    pub fn hear(&mut self, time: Time, port: usize, direction: Direction, seen: Monitored) {
+    pub fn hear(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
         let (Test::Frames(test), Monitored::Frame { channel, endpoint, bytes, damage }) = (&self.test, seen)
         else {
             return;

@@ -65,7 +65,7 @@ impl Loop {
     pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, StopReason> {
         let now = self.engine.now();
         self.outputs.clock.hold(now);
-        (0..self.outputs.ports.len()).for_each(|port| self.attend(port, ready.has(port), now));
+        self.outputs.ports.ids().for_each(|port| self.attend(port, ready.has(port.0), now));
         self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outputs);
         self.settle_probes();
         self.hear_flight(ready)?;

@@ -6,6 +6,7 @@ use flatbridge_models::{Context, Model, Registry, Snapshot};
 
 use super::*;
 use crate::config::{Bench, Source};
+use crate::engine::PortId;
 
 struct Panics(());
 
@@ -29,7 +30,7 @@ fn a_panic_leaves_outputs_in_their_safe_state() {
         Bench::parse(&Source::new("bench.toml", text), &Default::default(), &registry).unwrap();
     let folder = std::env::temp_dir().join(format!("flatbridge-panic-{}", std::process::id()));
     std::fs::create_dir_all(&folder).unwrap();
-    let driver = crate::ports::open(&settings, engine.layout(), 0, &folder).unwrap();
+    let driver = crate::ports::open(&settings, engine.layout(), PortId(0), &folder).unwrap();
     let mut line = crate::run_folder::connect_socket(&folder.join("inhibit")).unwrap();
     std::fs::remove_dir_all(folder).unwrap();
 

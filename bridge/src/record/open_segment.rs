@@ -13,7 +13,7 @@ use super::mcap::Writer;
 use super::retention::Retention;
 use super::tape::{Effect, Entry, digest};
 use super::topics::{Note, Topics, TrafficRecord, pack_tape, to_json};
-use crate::engine::{Advance, Drive, Input, Layout};
+use crate::engine::{Advance, Drive, Input, Layout, PortId};
 
 pub struct OpenSegment {
     pub path: PathBuf,
@@ -125,7 +125,7 @@ impl OpenSegment {
         }
     }
 
-    fn cross(&mut self, port: usize, time: Time, traffic: &TrafficRecord) {
+    fn cross(&mut self, port: PortId, time: Time, traffic: &TrafficRecord) {
         self.writer.message(Topics::of_port(port), time, &to_json(traffic));
     }
 

@@ -13,7 +13,7 @@ use super::tape::{Effect, Entry, Sink, Tap, digest};
 use super::topics::{COMMANDS, CommandNote, REPORTED, SIGNALS, TAPE, Topics, read_signals, unpack_tape};
 use crate::config::{Bench, Source};
 use crate::control::describe_event;
-use crate::engine::{Advance, Input, Layout};
+use crate::engine::{Advance, Input, Layout, PortId};
 use crate::realtime::link::BenchEvent;
 use crate::text::{candump_form, hex};
 
@@ -257,7 +257,7 @@ impl Replay {
 
     fn describe(&self, effect: &Effect) -> String {
         let layout: &Layout = self.bench.engine.layout();
-        let name = |port: usize| layout.ports.get(port).map_or("?", |port| &port.name);
+        let name = |port: PortId| layout.ports.get(port).map_or("?", |port| &port.name);
         let shown = |wire| match wire {
             Wire::Bytes(bytes) => hex(bytes),
             Wire::Can(frame) => candump_form(frame),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::RecordConfig;
 use crate::engine::{
-    Drive, Engine, Event, Input, MAX_MIRRORED, Monitored, Output, SnapshotBuffer, StoredWire,
+    Drive, Engine, Event, Input, MAX_MIRRORED, Monitored, Output, PortId, SnapshotBuffer, StoredWire,
 };
 
 /// About a minute of a whole cubesat, for a disk that stalls.
@@ -30,16 +30,16 @@ pub enum Entry<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Effect<'a> {
     Traffic {
-        port: usize,
+        port: PortId,
         direction: Direction,
         wire: StoredWire<'a>,
     },
     Drive {
-        port: usize,
+        port: PortId,
         drive: Drive,
     },
     Image {
-        port: usize,
+        port: PortId,
         wire: StoredWire<'a>,
     },
     Event(Event),
@@ -117,9 +117,9 @@ impl<S> Tap<S> {
 
 impl<S: Sink> Output for Tap<S> {
     /// It is seen as traffic too, with its time.
-    fn transmit(&mut self, _: usize, _: Wire) {}
+    fn transmit(&mut self, _: PortId, _: Wire) {}
 
-    fn drive(&mut self, port: usize, drive: Drive, time: Time) {
+    fn drive(&mut self, port: PortId, drive: Drive, time: Time) {
         self.sink.effect(time, Effect::Drive { port, drive });
     }
 
@@ -127,13 +127,13 @@ impl<S: Sink> Output for Tap<S> {
         self.sink.effect(time, Effect::Event(event));
     }
 
-    fn on_traffic(&mut self, time: Time, port: usize, direction: Direction, seen: Monitored) {
+    fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
         if let Monitored::Wire(wire) = seen {
             self.sink.effect(time, Effect::Traffic { port, direction, wire: wire.into() });
         }
     }
 
-    fn on_image(&mut self, time: Time, port: usize, image: &[u8]) {
+    fn on_image(&mut self, time: Time, port: PortId, image: &[u8]) {
         self.sink.effect(time, Effect::Image { port, wire: Wire::Bytes(image).into() });
     }
 

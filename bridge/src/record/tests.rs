@@ -9,8 +9,8 @@ use super::export::{Export, Format};
 use super::replay::{Options, Replay};
 use super::*;
 use crate::config::{Bench, Source};
-use crate::engine::Output;
 use crate::engine::tests::purity::{play, script};
+use crate::engine::{Output, PortId};
 use crate::realtime::link;
 use crate::sys::heap_calls;
 
@@ -97,7 +97,7 @@ fn a_recorder_that_falls_behind_leaves_a_marked_gap_between_sound_files() {
     // More than the ring has room for at once, as after a long stall of the disk.
     run.tape.on_traffic(
         run.engine.now(),
-        1,
+        PortId(1),
         flatbridge_models::Direction::ToUnit,
         crate::engine::Monitored::Wire(Wire::Bytes(&vec![0; 4 << 20])),
     );

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::mcap::Channel;
 use crate::budget::TimingReport;
-use crate::engine::{Drive, Layout};
+use crate::engine::{Drive, Layout, PortId};
 use crate::text::{hex, parse_hex};
 
 pub const TAPE: &str = "/tape";
@@ -235,8 +235,8 @@ impl Topics {
         Self { channels: channels.into(), first_of_units, units }
     }
 
-    pub fn of_port(port: usize) -> usize {
-        FIXED.len() + port
+    pub fn of_port(port: PortId) -> usize {
+        FIXED.len() + port.0
     }
 
     /// Gives each unit's true values, and any reported ones that differ from them, with their channel.

@@ -19,7 +19,7 @@ use super::checks::Checks;
 use super::poller::poll_real_unit;
 use super::{Journal, Refusal};
 use crate::config::Settings;
-use crate::engine::{Event, HostPhase, Layout, Mode, TransferData, View};
+use crate::engine::{Event, HostPhase, Layout, Mode, PortId, TransferData, UnitId, View};
 use crate::ports::{self, Driver, Lost};
 use crate::realtime::link::{
     BenchEvent, ControlEnd, MAX_IN_FLIGHT, Notification, Request, Response, Shared, Traffic,
@@ -148,7 +148,7 @@ impl Hub {
     ) {
         let mut waiting = VecDeque::new();
         let (mut writes, mut pollers) = (HashMap::new(), JoinSet::new());
-        for (unit, _) in self.layout.units.iter().enumerate().filter(|(_, unit)| unit.real.is_some()) {
+        for (unit, _) in self.layout.units.entries().filter(|(_, unit)| unit.real.is_some()) {
             let (sender, receiver) = mpsc::channel(WRITE_BACKLOG);
             writes.insert(unit, sender);
             pollers.spawn(poll_real_unit(self.clone(), unit, receiver));
@@ -194,7 +194,7 @@ impl Hub {
         self: &Handle,
         time: Time,
         news: BenchEvent,
-        writes: &HashMap<usize, mpsc::Sender<TransferData>>,
+        writes: &HashMap<UnitId, mpsc::Sender<TransferData>>,
     ) {
         if let BenchEvent::Engine(Event::WriteForReal { unit, bytes }) = &news {
             let is_lost = writes.get(unit).is_none_or(|writes| writes.try_send(bytes.clone()).is_err());
@@ -263,11 +263,11 @@ impl Hub {
     }
 
     /// Stores the modes in `view`, with one of them changed if `change` is given.
-    pub fn store_modes(&self, view: &View, change: Option<(usize, Mode)>) -> Result<(), Refusal> {
+    pub fn store_modes(&self, view: &View, change: Option<(UnitId, Mode)>) -> Result<(), Refusal> {
         if !self.settings.is_persistent {
             return Ok(());
         }
-        let modes = view.units.iter().enumerate().map(|(unit, status)| {
+        let modes = view.units.entries().map(|(unit, status)| {
             change.filter(|change| change.0 == unit).map_or(status.mode, |change| change.1)
         });
         let refuse = |error| {
@@ -279,7 +279,7 @@ impl Hub {
         self.stored_modes.store(&self.layout, modes).map_err(refuse)
     }
 
-    async fn reopen(self: Handle, port: usize, cause: Lost, dead: Box<dyn Driver>) {
+    async fn reopen(self: Handle, port: PortId, cause: Lost, dead: Box<dyn Driver>) {
         let name = &self.settings.ports[port].name;
         warn(&format!("warning: port `{name}` is lost: {cause}; it will be opened again when it is back"));
         // Closing or opening a device can take long, and the shell must not wait for that.

@@ -7,7 +7,7 @@ use tokio::sync::MutexGuard;
 use super::Hub;
 use crate::budget::TimingReport;
 use crate::control::{Refusal, explain};
-use crate::engine::{Command, Engine, EngineSnapshot, PAGES_AT_ONCE, ShadowReport, SnapshotBuffer};
+use crate::engine::{Command, Engine, EngineSnapshot, PAGES_AT_ONCE, ShadowReport, SnapshotBuffer, UnitId};
 use crate::memory_files::Page;
 use crate::realtime::link::{Observation, Request, Response};
 use crate::realtime::probe::Probe;
@@ -95,7 +95,7 @@ impl Hub {
         }
     }
 
-    pub async fn shadow_report(&self, unit: usize) -> Result<Box<ShadowReport>, Refusal> {
+    pub async fn shadow_report(&self, unit: UnitId) -> Result<Box<ShadowReport>, Refusal> {
         match self.ask(Request::Shadow(unit, Box::default())).await? {
             Response::Shadow(report) => Ok(report),
             _ => Err(Refusal::stopped()),

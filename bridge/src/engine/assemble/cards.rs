@@ -4,15 +4,17 @@ use flatbridge_models::Control;
 
 use super::{Assembly, Place};
 use crate::engine::layout::Listener;
+use crate::engine::{PortId, UnitId};
 
 impl Assembly<'_> {
-    pub(super) fn attach_card(&mut self, unit: usize) {
+    pub(super) fn attach_card(&mut self, unit: UnitId) {
         let (plan, first) = (&self.bench.units[unit], self.layout.units[unit].wiring.first_signal);
         if plan.twin_of.is_some() {
             return;
         }
         for link in &plan.declaration.links {
-            let (Some(port), Some(slot), Some(lines)) = (link.port, link.address, link.requests) else {
+            let (Some(port), Some(slot), Some(lines)) = (link.port.map(PortId), link.address, link.requests)
+            else {
                 continue;
             };
             let lines = lines.map(|line| line.id(first));
@@ -20,7 +22,7 @@ impl Assembly<'_> {
             self.layout.ports[port].cards.push((slot, lines));
         }
         for (index, control) in plan.declaration.controls.iter().enumerate() {
-            let Some(port) = control.port else { continue };
+            let Some(port) = control.port.map(PortId) else { continue };
             let layout = &mut self.layout.ports[port];
             let (name, other) = (layout.name.clone(), layout.card.replace((unit, Control(index))));
             layout.paced = true;

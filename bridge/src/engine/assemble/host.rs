@@ -3,6 +3,7 @@
 use flatbridge_models::{SignalId, SignalKind, SignalSpec};
 
 use super::{Assembly, Place};
+use crate::engine::UnitId;
 use crate::engine::host::{HostLayout, HostPhase, QuietPolicy};
 
 /// Each way. The list of their names must fit in one datagram.
@@ -70,7 +71,7 @@ impl Assembly<'_> {
             }
             start += parts.len();
         }
-        let owns_one = |&unit: &usize| ins.iter().any(|&id| layout.owner(id) == Some(unit));
+        let owns_one = |&unit: &UnitId| ins.iter().any(|&id| layout.owner(id) == Some(unit));
         let owners = layout.order.iter().copied().filter(owns_one).collect();
 
         if let Some((cause, fix)) = diagnostic {

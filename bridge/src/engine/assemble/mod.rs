@@ -15,6 +15,7 @@ use super::Engine;
 use super::layout::{Layout, Listener, PortLayout, Sum, UnitLayout};
 use super::real::RealSide;
 use super::state::{Mode, State};
+use crate::engine::{PerPort, PerUnit, PortId, UnitId};
 pub use host::{HostPlan, MAX_MIRRORED};
 pub use ports::{PortPlan, RolePlan};
 
@@ -25,8 +26,8 @@ const MAX_MEMORY: usize = 256 << 20;
 pub struct BenchPlan {
     pub tick: Period,
     pub seed: u64,
-    pub ports: Vec<PortPlan>,
-    pub units: Vec<UnitPlan>,
+    pub ports: PerPort<PortPlan>,
+    pub units: PerUnit<UnitPlan>,
     pub host: Option<HostPlan>,
     /// Whether units reply with no delay, because time stands still while the flight software runs.
     pub replies_at_once: bool,
@@ -40,16 +41,16 @@ pub struct UnitPlan {
     pub declaration: Declaration,
     pub mode: Mode,
     pub step_every: u64,
-    pub backup_port: Option<usize>,
+    pub backup_port: Option<PortId>,
     /// Its `power` counts from the unit's first signal.
     pub real: Option<RealSide>,
-    pub twin_of: Option<usize>,
+    pub twin_of: Option<UnitId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Place {
-    Unit(usize),
-    Port(usize),
+    Unit(UnitId),
+    Port(PortId),
     Host,
 }
 
@@ -67,7 +68,7 @@ struct Assembly<'a> {
     layout: Layout,
     by_name: HashMap<String, SignalId>,
     /// For each unit, those that must be evaluated before it, and the key that says so.
-    needs: Vec<Vec<(usize, &'a str)>>,
+    needs: PerUnit<Vec<(UnitId, &'a str)>>,
     diagnostics: Vec<Diagnostic>,
 }
 
@@ -95,7 +96,7 @@ impl BenchPlan {
     /// A twin is only compared with a real unit, and needs none.
     fn allocate_memories(&mut self) -> Result<Vec<(usize, u8)>, Vec<Diagnostic>> {
         let (mut total, mut shapes) = (0, Vec::new());
-        for (unit, plan) in self.units.iter_mut().enumerate().filter(|(_, plan)| plan.twin_of.is_none()) {
+        for (unit, plan) in self.units.entries_mut().filter(|(_, plan)| plan.twin_of.is_none()) {
             total += plan.model.memories().iter().map(|memory| memory.size).sum::<usize>();
             if total > MAX_MEMORY {
                 let cause = format!("the units have more than {} MiB of storage", MAX_MEMORY >> 20);
@@ -121,15 +122,15 @@ impl<'a> Assembly<'a> {
             tick: bench.tick,
             seed: bench.seed,
             signals: Vec::new(),
-            units: Vec::new(),
-            ports: Vec::new(),
+            units: PerUnit::default(),
+            ports: PerPort::default(),
             order: Vec::new(),
             host: None,
             listeners: Vec::new(),
             memories: Vec::new(),
             fingerprint: 0,
         };
-        let needs = vec![Vec::new(); bench.units.len()];
+        let needs = vec![Vec::new(); bench.units.len()].into();
         Self { bench, layout, by_name: HashMap::new(), needs, diagnostics: Vec::new() }
     }
 
@@ -138,7 +139,7 @@ impl<'a> Assembly<'a> {
         bench.units.iter().for_each(|plan| self.declare_unit(plan));
         bench.ports.iter().for_each(|plan| self.declare_port(plan));
         bench.host.iter().for_each(|plan| self.declare_host(plan.policy));
-        for (unit, plan) in bench.units.iter().enumerate() {
+        for (unit, plan) in bench.units.entries() {
             self.attach_links(unit);
             self.attach_card(unit);
             for (index, input) in plan.declaration.inputs.iter().enumerate() {
@@ -151,7 +152,7 @@ impl<'a> Assembly<'a> {
             }
         }
         self.check_real_ports();
-        (0..bench.ports.len()).for_each(|port| self.connect_port(port));
+        bench.ports.ids().for_each(|port| self.connect_port(port));
         self.sort();
         bench.host.iter().for_each(|plan| self.connect_host(plan));
         if self.diagnostics.is_empty() { Ok(self.layout) } else { Err(self.diagnostics) }
@@ -241,7 +242,7 @@ impl<'a> Assembly<'a> {
         None
     }
 
-    fn connect(&mut self, unit: usize, line: Input<bool>, spec: &'a InputSpec) -> Option<SignalId> {
+    fn connect(&mut self, unit: UnitId, line: Input<bool>, spec: &'a InputSpec) -> Option<SignalId> {
         let source = self.find_signal(Place::Unit(unit), &spec.key, spec.source.as_ref()?, spec.unit)?;
         let is_supply =
             self.layout.units[unit].electrical.is_some_and(|electrical| electrical.supply == line);
@@ -257,7 +258,7 @@ impl<'a> Assembly<'a> {
         Some(source)
     }
 
-    fn feed_sums(&mut self, unit: usize) {
+    fn feed_sums(&mut self, unit: UnitId) {
         let first = self.layout.units[unit].wiring.first_signal;
         for feed in &self.bench.units[unit].declaration.feeds {
             let (signals, sum) = (&self.layout.signals, self.by_name.get(&feed.into.to_lowercase()));
@@ -296,7 +297,7 @@ impl<'a> Assembly<'a> {
     }
 
     /// A twin sees the same loads as its original, and adds to nothing itself.
-    fn copy_sums(&mut self, original: usize, twin: usize) {
+    fn copy_sums(&mut self, original: UnitId, twin: UnitId) {
         let units = &mut self.layout.units;
         let offset = units[twin].wiring.first_signal.0 - units[original].wiring.first_signal.0;
         units[twin].sums = units[original]
@@ -306,7 +307,7 @@ impl<'a> Assembly<'a> {
             .collect();
     }
 
-    fn add_term(&mut self, unit: usize, term: SignalId, sum_name: &str, gain: f64) -> bool {
+    fn add_term(&mut self, unit: UnitId, term: SignalId, sum_name: &str, gain: f64) -> bool {
         let total =
             self.by_name.get(&sum_name.to_lowercase()).copied().filter(|id| self.layout.signals[id.0].is_sum);
         let Some((total, owner)) = total.and_then(|total| Some((total, self.layout.owner(total)?))) else {
@@ -325,13 +326,12 @@ impl<'a> Assembly<'a> {
 
     /// Each unit comes after those that it needs, and otherwise keeps its place in the file.
     fn sort(&mut self) {
-        let mut waiting_for: Vec<usize> = self.needs.iter().map(Vec::len).collect();
-        let mut followers = vec![Vec::new(); waiting_for.len()];
-        for (unit, needs) in self.needs.iter().enumerate() {
+        let mut waiting_for: PerUnit<usize> = self.needs.iter().map(Vec::len).collect();
+        let mut followers = PerUnit::from(vec![Vec::new(); waiting_for.len()]);
+        for (unit, needs) in self.needs.entries() {
             needs.iter().for_each(|&(needed, _)| followers[needed].push(unit));
         }
-        let mut ready: BTreeSet<usize> =
-            (0..waiting_for.len()).filter(|&unit| waiting_for[unit] == 0).collect();
+        let mut ready: BTreeSet<UnitId> = waiting_for.ids().filter(|&unit| waiting_for[unit] == 0).collect();
         while let Some(unit) = ready.pop_first() {
             self.layout.order.push(unit);
             for &follower in &followers[unit] {
@@ -341,13 +341,13 @@ impl<'a> Assembly<'a> {
                 }
             }
         }
-        if let Some(stuck) = waiting_for.iter().position(|&count| count > 0) {
+        if let Some(stuck) = waiting_for.find(|&count| count > 0) {
             self.report_cycle(stuck, &waiting_for);
         }
     }
 
-    fn report_cycle(&mut self, mut unit: usize, waiting_for: &[usize]) {
-        let mut path: Vec<(usize, &str)> = Vec::new();
+    fn report_cycle(&mut self, mut unit: UnitId, waiting_for: &PerUnit<usize>) {
+        let mut path: Vec<(UnitId, &str)> = Vec::new();
         while !path.iter().any(|step| step.0 == unit) {
             let Some(&(next, key)) = self.needs[unit].iter().find(|need| waiting_for[need.0] > 0) else {
                 return;

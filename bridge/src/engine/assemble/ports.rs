@@ -7,8 +7,8 @@ use flatbridge_models::quantity::{ANGULAR_RATE, FREQUENCY, TIME};
 use flatbridge_models::{Bus, BusKind, Link, LinkSpec, SignalId, SignalKind, SignalSpec};
 
 use super::{Assembly, Place};
-use crate::engine::BusState;
 use crate::engine::layout::{Channel, Endpoint, LinkLayout, Listener, PortLayout, Role};
+use crate::engine::{BusState, PortId, UnitId};
 
 /// The 24c02 backend, with its one-byte register pointer.
 const MAX_I2C_IMAGE_LEN: usize = 256;
@@ -94,7 +94,7 @@ impl Assembly<'_> {
         });
     }
 
-    pub(super) fn connect_port(&mut self, port: usize) {
+    pub(super) fn connect_port(&mut self, port: PortId) {
         let (plan, place) = (&self.bench.ports[port], Place::Port(port));
         let mut line = |key, name: &Option<String>| self.find_signal(place, key, name.as_ref()?, None);
         let sense = line("sense", &plan.sense);
@@ -113,11 +113,11 @@ impl Assembly<'_> {
         }
 
         let layout = &mut self.layout;
-        let powered = |unit: usize| {
+        let powered = |unit: UnitId| {
             Some(layout.units[unit].electrical?.powered.id(layout.units[unit].wiring.first_signal))
         };
         // A unit's own line floats when it has no power, except for the lines that are about its power.
-        let is_about_power = |unit: usize, source| {
+        let is_about_power = |unit: UnitId, source| {
             powered(unit) == Some(source)
                 || layout.units[unit].real.as_ref().is_some_and(|real| real.power == Some(source))
         };
@@ -143,7 +143,7 @@ impl Assembly<'_> {
         }
     }
 
-    fn check_follower(&mut self, port: usize, follower: SignalId) {
+    fn check_follower(&mut self, port: PortId, follower: SignalId) {
         let signal = &self.layout.signals[follower.0];
         let is_input =
             |other: &PortLayout| matches!(other.role, Role::Input { level, .. } if level == follower);
@@ -157,14 +157,14 @@ impl Assembly<'_> {
         }
     }
 
-    pub(super) fn attach_links(&mut self, unit: usize) {
+    pub(super) fn attach_links(&mut self, unit: UnitId) {
         let plan = &self.bench.units[unit];
         let links = plan
             .declaration
             .links
             .iter()
             .enumerate()
-            .filter_map(|(index, spec)| Some((Link(index), spec, spec.port?)));
+            .filter_map(|(index, spec)| Some((Link(index), spec, PortId(spec.port?))));
         let backup =
             plan.declaration.links.first().zip(plan.backup_port).map(|(spec, port)| (Link(0), spec, port));
         for (model_link, spec, port) in links.chain(backup) {
@@ -197,7 +197,7 @@ impl Assembly<'_> {
 
     /// Puts each real unit on its own port, once it is known which ports the flight computer has.
     pub(super) fn check_real_ports(&mut self) {
-        for (unit, plan) in self.bench.units.iter().enumerate() {
+        for (unit, plan) in self.bench.units.entries() {
             let (Some(port), Some(spec)) =
                 (plan.real.as_ref().and_then(|real| real.port), plan.declaration.links.first())
             else {
@@ -231,7 +231,7 @@ impl Assembly<'_> {
         }
     }
 
-    fn join(&mut self, endpoint: Endpoint, spec: &LinkSpec, port: usize, conflict: Option<Conflict>) {
+    fn join(&mut self, endpoint: Endpoint, spec: &LinkSpec, port: PortId, conflict: Option<Conflict>) {
         if let Some((key, cause, fix)) = conflict {
             self.diagnostic(Place::Unit(endpoint.unit), key, cause, fix);
         }
@@ -242,7 +242,7 @@ impl Assembly<'_> {
         }
     }
 
-    fn clash<'s>(&self, unit: usize, spec: &'s LinkSpec, port: usize) -> Option<Conflict<'s>> {
+    fn clash<'s>(&self, unit: UnitId, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
         let layout = &self.layout;
         let port_name = &layout.ports[port].name;
         layout.ports[port].endpoints().find_map(|endpoint| {
@@ -265,7 +265,7 @@ impl Assembly<'_> {
         })
     }
 
-    fn overload<'s>(&self, spec: &'s LinkSpec, port: usize) -> Option<Conflict<'s>> {
+    fn overload<'s>(&self, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
         let (key, bytes, period) = spec.stream.as_ref()?;
         let PortLayout { name, bus, .. } = &self.layout.ports[port];
         let (hertz, baud) = (period.hertz(), bus.bit_rate);
@@ -279,7 +279,7 @@ impl Assembly<'_> {
     }
 
     /// What a port cannot do for a unit, whatever the board.
-    fn misfit<'s>(&self, spec: &'s LinkSpec, port: usize) -> Option<Conflict<'s>> {
+    fn misfit<'s>(&self, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
         let (plan, name) = (&self.bench.ports[port], &self.bench.ports[port].name);
         let largest_image = if plan.bus.kind == BusKind::I2c { MAX_I2C_IMAGE_LEN } else { usize::MAX };
         let (cause, fix) = match plan.role {

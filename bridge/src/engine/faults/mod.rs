@@ -20,6 +20,7 @@ use super::layout::Endpoint;
 use super::queue::QueueEvent;
 use super::state::Mode;
 use super::{CommandError, Event, Pass};
+use crate::engine::{PortId, UnitId};
 
 pub const MAX_FAULTS: usize = 64;
 
@@ -245,7 +246,7 @@ impl Pass<'_> {
     }
 
     /// Cycling a unit's power is what cures a hang.
-    pub(super) fn cure_hangs(&mut self, unit: usize) {
+    pub(super) fn cure_hangs(&mut self, unit: UnitId) {
         while let Some(id) = self.find_active(Effect::Unit(unit, UnitFault::Hang)) {
             self.end_fault(id, FaultPhase::Done);
         }
@@ -264,7 +265,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn refresh_unit_faults(&mut self, unit: usize) {
+    pub(super) fn refresh_unit_faults(&mut self, unit: UnitId) {
         let mut total = UnitFaults::default();
         for signal in
             self.layout.units[unit].signals().filter(|signal| self.layout.signals[signal.0].failure.is_some())
@@ -309,13 +310,13 @@ impl Pass<'_> {
         self.state.signals.distort(signal, gain, offset);
     }
 
-    pub(super) fn has_signal_faults(&self, unit: usize) -> bool {
+    pub(super) fn has_signal_faults(&self, unit: UnitId) -> bool {
         self.active_effects()
             .any(|(effect, _)| matches!(effect, Effect::Signal(target, ..) if target == unit))
     }
 
     /// After the unit has reported some signals: counts the faulty readings, and draws the next.
-    pub(super) fn count_signal_faults(&mut self, unit: usize) {
+    pub(super) fn count_signal_faults(&mut self, unit: UnitId) {
         for first in 0..self.state.faults.len() {
             let Effect::Signal(target, signal, _) = self.state.faults[first].fault.effect else { continue };
             if target != unit || !self.state.signals.take_reported(signal) {
@@ -341,7 +342,7 @@ impl Pass<'_> {
         }
     }
 
-    fn refresh_port_faults(&mut self, port: usize) {
+    fn refresh_port_faults(&mut self, port: PortId) {
         let mut total = PortFaults::default();
         for (effect, _) in self.active_effects() {
             match effect {

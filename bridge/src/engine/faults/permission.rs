@@ -5,11 +5,11 @@ use flatbridge_models::Direction;
 use super::{Effect, Fault, FaultPhase, FrameFault, UnitFault};
 use crate::engine::layout::Role;
 use crate::engine::state::FrameStage;
-use crate::engine::{CommandError, Pass};
+use crate::engine::{CommandError, Pass, UnitId};
 
 impl Pass<'_> {
     pub(super) fn check_fault(&self, fault: &Fault) -> Result<(), CommandError> {
-        let mut real_units = (0..self.layout.units.len()).filter(|&unit| self.mode(unit).is_real());
+        let mut real_units = self.layout.units.ids().filter(|&unit| self.mode(unit).is_real());
         if let Some(unit) =
             fault.effect.unit().filter(|&unit| self.mode(unit).is_real() && !self.can_reach(fault, unit))
         {
@@ -21,14 +21,14 @@ impl Pass<'_> {
     }
 
     /// Otherwise adding a fault first and swapping afterwards would be a way round the permission.
-    pub(in crate::engine) fn check_faults_before_real(&self, unit: usize) -> Result<(), CommandError> {
+    pub(in crate::engine) fn check_faults_before_real(&self, unit: UnitId) -> Result<(), CommandError> {
         let mut live = self.state.faults.iter().filter(|live| live.status.phase != FaultPhase::Done);
         let forbidden = live.find(|live| self.is_forbidden(&live.fault, unit));
         forbidden.map_or(Ok(()), |live| Err(CommandError::NotAllowed { unit, fault: Some(live.status.id) }))
     }
 
     /// Requests that a fault is still holding back were meant for the model.
-    pub(in crate::engine) fn drop_spoiled_requests(&mut self, unit: usize) {
+    pub(in crate::engine) fn drop_spoiled_requests(&mut self, unit: UnitId) {
         if self.real_side(unit).is_some_and(|real| !real.allows_faults) {
             self.drop_held(|held| {
                 held.endpoint.unit == unit
@@ -43,14 +43,14 @@ impl Pass<'_> {
     }
 
     /// Whether a frame of `other`, once its address is spoiled, could pass for a command to `unit`.
-    fn could_stray(&self, fault: &Fault, other: usize, unit: usize) -> bool {
+    fn could_stray(&self, fault: &Fault, other: UnitId, unit: UnitId) -> bool {
         let Effect::Frame(_, FrameFault::Garbage | FrameFault::Bit { .. } | FrameFault::BitErrors { .. }) =
             fault.effect
         else {
             return false;
         };
         let (links, port_of) = (
-            |unit: usize| self.layout.units[unit].links.iter(),
+            |unit: UnitId| self.layout.units[unit].links.iter(),
             |unit| self.real_side(unit).and_then(|real| real.port),
         );
         match (fault.trigger.direction, port_of(unit)) {
@@ -62,7 +62,7 @@ impl Pass<'_> {
         }
     }
 
-    fn can_reach(&self, fault: &Fault, unit: usize) -> bool {
+    fn can_reach(&self, fault: &Fault, unit: UnitId) -> bool {
         let Some(real) = self.real_side(unit) else { return false };
         match fault.effect {
             Effect::Unit(_, UnitFault::Own { .. } | UnitFault::Reset) => false,
@@ -73,13 +73,13 @@ impl Pass<'_> {
     }
 
     /// Whether the fault would alter commands to the unit or move its power line, with no leave to.
-    fn is_forbidden(&self, fault: &Fault, unit: usize) -> bool {
+    fn is_forbidden(&self, fault: &Fault, unit: UnitId) -> bool {
         let Some(real) = self.real_side(unit).filter(|real| !real.allows_faults) else { return false };
         if fault.effect.unit().is_some_and(|other| self.could_stray(fault, other, unit)) {
             return true;
         }
         let layout = self.layout;
-        let alters_commands_or_power = |target: usize| match fault.effect {
+        let alters_commands_or_power = |target: UnitId| match fault.effect {
             Effect::Unit(of, kind) => {
                 of == target && matches!(kind, UnitFault::Unpowered | UnitFault::Hang | UnitFault::Reset)
             }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use flatbridge_models::{Direction, SignalId, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::engine::{PortId, UnitId};
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fault {
     pub effect: Effect,
@@ -13,11 +15,11 @@ pub struct Fault {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Effect {
-    Unit(usize, UnitFault),
+    Unit(UnitId, UnitFault),
     /// On one of that unit's signals.
-    Signal(usize, SignalId, SignalFault),
-    Frame(usize, FrameFault),
-    Port(usize, PortFault),
+    Signal(UnitId, SignalId, SignalFault),
+    Frame(UnitId, FrameFault),
+    Port(PortId, PortFault),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,7 +118,7 @@ pub enum Pattern {
 }
 
 impl Effect {
-    pub fn unit(self) -> Option<usize> {
+    pub fn unit(self) -> Option<UnitId> {
         match self {
             Self::Unit(unit, _) | Self::Signal(unit, ..) | Self::Frame(unit, _) => Some(unit),
             Self::Port(..) => None,

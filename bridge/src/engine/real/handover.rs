@@ -14,7 +14,7 @@ use super::{Phase, RealSide, Stage};
 use crate::engine::layout::Endpoint;
 use crate::engine::queue::QueueEvent;
 use crate::engine::state::{Life, Mode};
-use crate::engine::{CommandError, Event, OutputRoute, Pass};
+use crate::engine::{CommandError, Event, OutputRoute, Pass, UnitId};
 
 /// How often to look whether the model has finished sending.
 const FINISHING_POLL: Duration = Duration::from_micros(500);
@@ -24,15 +24,15 @@ const LEAVING_TIMEOUT: Duration = Duration::from_secs(1);
 const BOOT_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl<'a> Pass<'a> {
-    pub(in crate::engine) fn mode(&self, unit: usize) -> Mode {
+    pub(in crate::engine) fn mode(&self, unit: UnitId) -> Mode {
         self.state.units[unit].status.mode
     }
 
-    pub(in crate::engine) fn real_side(&self, unit: usize) -> Option<&'a RealSide> {
+    pub(in crate::engine) fn real_side(&self, unit: UnitId) -> Option<&'a RealSide> {
         self.layout.units[unit].real.as_ref()
     }
 
-    pub(in crate::engine) fn swap(&mut self, unit: usize, to: Mode, sync: bool) -> Result<(), CommandError> {
+    pub(in crate::engine) fn swap(&mut self, unit: UnitId, to: Mode, sync: bool) -> Result<(), CommandError> {
         let from = self.mode(unit);
         if self.state.reals[unit].phase.is_handing_over() {
             return Err(CommandError::Busy);
@@ -65,7 +65,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Takes up a mode from before a restart, with no handover: whatever is on the wires is there already.
-    pub(in crate::engine) fn resume(&mut self, unit: usize, mode: Mode) {
+    pub(in crate::engine) fn resume(&mut self, unit: UnitId, mode: Mode) {
         self.state.units[unit].status.mode = mode;
         self.apply_mode(unit);
         if mode == Mode::Shadow {
@@ -74,7 +74,7 @@ impl<'a> Pass<'a> {
         self.progress(unit);
     }
 
-    fn enter(&mut self, unit: usize, mode: Mode) {
+    fn enter(&mut self, unit: UnitId, mode: Mode) {
         if std::mem::replace(&mut self.state.units[unit].status.mode, mode) != mode {
             self.out.on_event(self.state.now, Event::Swapped { unit, mode });
         }
@@ -83,7 +83,7 @@ impl<'a> Pass<'a> {
         self.apply_mode(unit);
     }
 
-    fn apply_mode(&mut self, unit: usize) {
+    fn apply_mode(&mut self, unit: UnitId) {
         let (layout, mode) = (&self.layout.units[unit], self.mode(unit));
         if !mode.is_real() {
             layout.signals().for_each(|signal| self.state.signals.pin(signal, None));
@@ -98,7 +98,7 @@ impl<'a> Pass<'a> {
     }
 
     /// What the real unit said when it was last released still holds, and its model must not believe otherwise.
-    fn recall_release(&mut self, unit: usize) {
+    fn recall_release(&mut self, unit: UnitId) {
         for signal in self.layout.units[unit].signals() {
             if let Some((value, _)) =
                 self.state.observed[signal.0].filter(|seen| seen.1 >= self.state.reals[unit].released_at)
@@ -109,7 +109,7 @@ impl<'a> Pass<'a> {
         self.call(unit, |model, cx| model.adopt(cx));
     }
 
-    pub(super) fn begin_leaving(&mut self, unit: usize, to: Mode) {
+    pub(super) fn begin_leaving(&mut self, unit: UnitId, to: Mode) {
         self.state.reals[unit].phase = Phase::Leaving { to, deadline: self.state.now + LEAVING_TIMEOUT };
         // On a shared bus the model cannot speak until the real unit has gone, so this comes first.
         if self.real_side(unit).is_some_and(|real| real.port.is_none()) {
@@ -117,18 +117,18 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub(in crate::engine) fn release_real(&mut self, unit: usize) {
+    pub(in crate::engine) fn release_real(&mut self, unit: UnitId) {
         self.state.reals[unit].released_at = Time(self.state.now.0 + 1);
         if self.real_side(unit).is_some_and(|real| real.rests_on_release) {
             self.command_real(unit, Intent::Rest);
         }
     }
 
-    fn command_real(&mut self, unit: usize, intent: Intent) {
+    fn command_real(&mut self, unit: UnitId, intent: Intent) {
         self.call_as(OutputRoute::ToReal, unit, |model, cx| model.command_real(cx, Link(0), intent));
     }
 
-    fn take_over(&mut self, unit: usize, to: Mode) {
+    fn take_over(&mut self, unit: UnitId, to: Mode) {
         self.state.reals[unit].phase = Phase::Settled;
         self.enter(unit, to);
         if self.real_side(unit).is_some_and(|real| real.port.is_some()) {
@@ -146,7 +146,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Does whatever is due for a unit's real side, and arranges to be called when more will be.
-    pub(in crate::engine) fn progress(&mut self, unit: usize) {
+    pub(in crate::engine) fn progress(&mut self, unit: UnitId) {
         self.expire_requests(unit);
         let phase_ends = self.advance_phase(unit);
         let next_timeout = self.send_requests(unit);
@@ -163,7 +163,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub(in crate::engine) fn wake_real_side(&mut self, unit: usize) {
+    pub(in crate::engine) fn wake_real_side(&mut self, unit: UnitId) {
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
         let (has_stalled, horizon) = (self.is_overtaken(self.state.now + timeout / 4), self.horizon);
         let state = &mut self.state.reals[unit];
@@ -181,7 +181,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Returns when the phase may next change with no other cause.
-    fn advance_phase(&mut self, unit: usize) -> Option<Time> {
+    fn advance_phase(&mut self, unit: UnitId) -> Option<Time> {
         let (now, real) = (self.state.now, self.real_side(unit));
         let (is_split, has_line) =
             (real.is_some_and(|real| real.port.is_some()), real.is_some_and(|real| real.power.is_some()));
@@ -226,7 +226,7 @@ impl<'a> Pass<'a> {
         self.advance_phase(unit)
     }
 
-    pub(in crate::engine) fn switch_real_power(&mut self, unit: usize) {
+    pub(in crate::engine) fn switch_real_power(&mut self, unit: UnitId) {
         let Some(line): Option<SignalId> = self.real_side(unit).and_then(|real| real.power) else { return };
         let is_wanted = match self.state.reals[unit].phase {
             Phase::Finishing | Phase::Breaking { .. } => false,
@@ -239,7 +239,7 @@ impl<'a> Pass<'a> {
     }
 
     /// A unit that only streams is never asked anything, so its silence needs a clock.
-    fn watch_stream(&mut self, unit: usize) -> Option<Time> {
+    fn watch_stream(&mut self, unit: UnitId) -> Option<Time> {
         let real = self.real_side(unit)?;
         let (limit, period) =
             (real.failover?, self.layout.link(Endpoint { unit, link: Link(0) }).stream_period?);
@@ -257,7 +257,7 @@ impl<'a> Pass<'a> {
         Some(now)
     }
 
-    pub(super) fn fail_over(&mut self, unit: usize) {
+    pub(super) fn fail_over(&mut self, unit: UnitId) {
         self.out.on_event(self.state.now, Event::FailedOver { unit });
         self.state.reals[unit].pending.iter_mut().for_each(|pending| pending.is_covered = true);
         self.begin_leaving(unit, Mode::Virtual);

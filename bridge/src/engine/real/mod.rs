@@ -18,6 +18,7 @@ pub use shadow::{Reading, ShadowReport, Tolerances};
 
 use super::layout::Endpoint;
 use super::state::Mode;
+use crate::engine::{PortId, UnitId};
 
 /// Requests that may be awaiting one real unit.
 const MAX_PENDING: usize = 32;
@@ -31,7 +32,7 @@ type TrackedFrame = heapless::Vec<u8, 320>;
 #[derive(Clone, Debug)]
 pub struct RealSide {
     /// On a split bus, the port that it is on. Without one it shares the flight computer's bus.
-    pub port: Option<usize>,
+    pub port: Option<PortId>,
     /// Published, for the line that switches it to follow.
     pub power: Option<SignalId>,
     pub rests_on_release: bool,
@@ -43,7 +44,7 @@ pub struct RealSide {
     pub poll_period: Duration,
     pub tolerances: Tolerances,
     /// A second unit of the same model, which runs only to be compared with the real one.
-    pub twin: usize,
+    pub twin: UnitId,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

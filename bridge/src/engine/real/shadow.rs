@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{MAX_KINDS, Pending, RealState, TrackedFrame};
 use crate::engine::layout::Endpoint;
 use crate::engine::state::{Life, Mode};
-use crate::engine::{OutputRoute, Pass};
+use crate::engine::{OutputRoute, Pass, UnitId};
 
 const MAX_FIELDS: usize = 40;
 /// Room for one model's state on its way to its twin.
@@ -135,12 +135,12 @@ impl Comparison {
 }
 
 impl Pass<'_> {
-    fn twin_of(&self, unit: usize) -> Option<usize> {
+    fn twin_of(&self, unit: UnitId) -> Option<UnitId> {
         Some(self.real_side(unit)?.twin).filter(|_| self.mode(unit) == Mode::Shadow)
     }
 
     /// Clears the report, and puts the twin where the model is, which is where the real unit is known to be.
-    pub(in crate::engine) fn restart_shadow(&mut self, unit: usize) {
+    pub(in crate::engine) fn restart_shadow(&mut self, unit: UnitId) {
         let Some(twin) = self.twin_of(unit) else { return };
         let now = self.state.now;
         self.state.reals[unit].twin_streamed.clear();
@@ -166,7 +166,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(in crate::engine) fn note_twin_said(&mut self, unit: usize, bytes: &[u8], is_reply: bool) {
+    pub(in crate::engine) fn note_twin_said(&mut self, unit: UnitId, bytes: &[u8], is_reply: bool) {
         let (Ok(frame), state) = (TrackedFrame::from_slice(bytes), &mut self.state.reals[unit]) else {
             return;
         };
@@ -179,14 +179,14 @@ impl Pass<'_> {
         state.twin_said = Some(frame);
     }
 
-    pub(super) fn ask_twin(&mut self, unit: usize, request: &[u8]) -> Option<TrackedFrame> {
+    pub(super) fn ask_twin(&mut self, unit: UnitId, request: &[u8]) -> Option<TrackedFrame> {
         let twin = self.twin_of(unit).filter(|&twin| self.is_running(twin))?;
         self.state.reals[unit].twin_said = None;
         self.call(twin, |model, cx| model.receive(cx, Link(0), request));
         self.state.reals[unit].twin_said.take()
     }
 
-    pub(in crate::engine) fn write_to_twin(&mut self, unit: usize, written: &[u8], read: &mut [u8]) {
+    pub(in crate::engine) fn write_to_twin(&mut self, unit: UnitId, written: &[u8], read: &mut [u8]) {
         if let Some(twin) = self.twin_of(unit).filter(|&twin| self.is_running(twin)) {
             self.call_as(OutputRoute::Muted, twin, |model, cx| model.transact(cx, Link(0), written, read));
         }
@@ -224,10 +224,10 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn compare_poll(&mut self, unit: usize, answer: &[u8]) {
+    pub(super) fn compare_poll(&mut self, unit: UnitId, answer: &[u8]) {
         let Some(twin) = self.twin_of(unit) else { return };
         self.state.reals[unit].report.frames += 1;
-        let models = std::mem::take(&mut self.models);
+        let models = std::mem::take(self.models);
         let mut compare = |field: Field| {
             let Some(signal) = self.layout.signal_of(twin, field.name).filter(|_| !field.is_incidental)
             else {
@@ -243,7 +243,7 @@ impl Pass<'_> {
             self.compare_field(unit, field, model);
         };
         models[twin].interpret(answer, &mut Fields(&mut compare));
-        self.models = models;
+        *self.models = models;
     }
 
     fn compare_frames(&mut self, endpoint: Endpoint, request: &[u8], real: &[u8], expected: &[u8]) {
@@ -264,7 +264,7 @@ impl Pass<'_> {
         protocol.decode_reply(request, real, &mut Fields(&mut compare));
     }
 
-    fn compare_field(&mut self, unit: usize, field: Field, model: Reading) {
+    fn compare_field(&mut self, unit: UnitId, field: Field, model: Reading) {
         let (layout, now) = (self.layout, self.state.now);
         let Some(real) = self.real_side(unit) else { return };
         let signal =
@@ -315,7 +315,7 @@ impl Pass<'_> {
     }
 
     /// On each tick, after the twin has stepped.
-    pub(in crate::engine) fn track_twin(&mut self, unit: usize) {
+    pub(in crate::engine) fn track_twin(&mut self, unit: UnitId) {
         let Some(real) = self.real_side(unit) else { return };
         let (now, RealState { report, bands, .. }) = (self.state.now, &mut self.state.reals[unit]);
         let window = real.tolerances.time + self.layout.tick.times(2);

@@ -7,7 +7,7 @@ use flatbridge_models::{Address, Damage, Direction, Field, Fields, Frame, Link, 
 use super::{MAX_PENDING, Pending, Phase, RealState, Stage, TrackedFrame};
 use crate::engine::layout::Endpoint;
 use crate::engine::state::Mode;
-use crate::engine::{Event, Monitored, OutputRoute, Pass};
+use crate::engine::{Event, Monitored, OutputRoute, Pass, PortId, UnitId};
 
 const MAX_OWN_ATTEMPTS: u8 = 3;
 /// However slow a unit may be, a command that is to make it safe is repeated this soon.
@@ -71,7 +71,7 @@ impl Pass<'_> {
     }
 
     /// On a shared bus the real unit has heard it already.
-    pub(in crate::engine) fn forward_to_real(&mut self, unit: usize, bytes: &[u8]) {
+    pub(in crate::engine) fn forward_to_real(&mut self, unit: UnitId, bytes: &[u8]) {
         if let Some(port) = self.real_side(unit).and_then(|real| real.port) {
             self.put_on_wire(port, Endpoint { unit, link: Link(0) }, Direction::ToUnit, bytes, false);
         }
@@ -79,7 +79,7 @@ impl Pass<'_> {
 
     /// Sends what may be sent, and returns when the first request in flight times out. A command of our own
     /// has the line to itself, since a reply to it must not be taken for the flight computer's.
-    pub(super) fn send_requests(&mut self, unit: usize) -> Option<Time> {
+    pub(super) fn send_requests(&mut self, unit: UnitId) -> Option<Time> {
         let real = self.real_side(unit)?;
         let mut index = 0;
         while let Some(pending) = self.state.reals[unit].pending.get(index) {
@@ -113,7 +113,7 @@ impl Pass<'_> {
         self.state.reals[unit].pending.iter().filter_map(|pending| pending.due(real.reply_timeout)).min()
     }
 
-    pub(super) fn expire_requests(&mut self, unit: usize) {
+    pub(super) fn expire_requests(&mut self, unit: UnitId) {
         let (Some(real), now) = (self.real_side(unit), self.state.now) else { return };
         let is_overdue = |pending: &Pending| pending.due(real.reply_timeout).is_some_and(|due| due <= now);
         while let Some(index) = self.state.reals[unit].pending.iter().position(is_overdue) {
@@ -152,7 +152,7 @@ impl Pass<'_> {
     }
 
     /// Returns whether the model has now taken over. A unit that should be off is not missed.
-    fn count_silence(&mut self, unit: usize) -> bool {
+    fn count_silence(&mut self, unit: UnitId) -> bool {
         if !self.is_running(unit)
             || !self.mode(unit).is_real()
             || self.state.reals[unit].phase != Phase::Settled
@@ -173,7 +173,7 @@ impl Pass<'_> {
     /// A frame on a port that faces real units.
     pub(in crate::engine) fn route_from_real(
         &mut self,
-        port: usize,
+        port: PortId,
         channel: usize,
         bytes: &[u8],
         damage: Option<Damage>,
@@ -214,7 +214,7 @@ impl Pass<'_> {
     }
 
     /// Something other than the model has spoken with a unit's address.
-    pub(in crate::engine) fn hear_real(&mut self, endpoint: Endpoint, port: usize, bytes: &[u8]) {
+    pub(in crate::engine) fn hear_real(&mut self, endpoint: Endpoint, port: PortId, bytes: &[u8]) {
         let (unit, now, protocol) = (endpoint.unit, self.state.now, &self.layout.link(endpoint).protocol);
         let Some(real) = self.real_side(unit) else { return };
         let (is_real, is_flight_bus) = (self.mode(unit).is_real(), real.port != Some(port));
@@ -255,7 +255,7 @@ impl Pass<'_> {
         self.progress(unit);
     }
 
-    fn hear_unprompted(&mut self, endpoint: Endpoint, port: usize, bytes: &[u8]) {
+    fn hear_unprompted(&mut self, endpoint: Endpoint, port: PortId, bytes: &[u8]) {
         let (unit, link, is_real) =
             (endpoint.unit, self.layout.link(endpoint), self.mode(endpoint.unit).is_real());
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
@@ -283,7 +283,7 @@ impl Pass<'_> {
         self.learn(endpoint, &[], bytes, is_real);
     }
 
-    fn report_two_responders(&mut self, unit: usize, port: usize) {
+    fn report_two_responders(&mut self, unit: UnitId, port: PortId) {
         let conflicts = &mut self.state.units[unit].status.conflicts;
         *conflicts += 1;
         // Ever more rarely, so that a standing conflict does not bury everything else.
@@ -331,7 +331,7 @@ impl Pass<'_> {
     }
 
     /// State is handed to the model to carry on from. A mere reading is held, or the model would overwrite it.
-    fn learn_field(&mut self, unit: usize, field: Field, is_playing: bool) {
+    fn learn_field(&mut self, unit: UnitId, field: Field, is_playing: bool) {
         let Some(signal) = self.layout.signal_of(unit, field.name) else { return };
         let spec = &self.layout.signals[signal.0];
         let value = match (field.value, &spec.kind) {
@@ -357,7 +357,7 @@ impl Pass<'_> {
     }
 
     /// The outcome of polling a real unit on SPI or I2C. Its model then serves those values.
-    pub(in crate::engine) fn take_poll(&mut self, unit: usize, answer: Option<&[u8]>) {
+    pub(in crate::engine) fn take_poll(&mut self, unit: UnitId, answer: Option<&[u8]>) {
         if !self.mode(unit).is_real() {
             return;
         }
@@ -370,9 +370,9 @@ impl Pass<'_> {
         self.state.reals[unit].silences = 0;
         self.compare_poll(unit, answer);
         // The model is lent out, since what it finds is written to the rest of the engine.
-        let models = std::mem::take(&mut self.models);
+        let models = std::mem::take(self.models);
         models[unit].interpret(answer, &mut Fields(&mut |field| self.learn_field(unit, field, true)));
-        self.models = models;
+        *self.models = models;
         self.call(unit, |model, cx| model.adopt(cx));
     }
 }

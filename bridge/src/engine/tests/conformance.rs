@@ -160,7 +160,7 @@ impl Case {
 
     /// A frame as the bus carries it, with its checksum right.
     fn on_the_wire(&self, engine: &Engine, frame: &[u8]) -> Vec<Input> {
-        let link = &engine.layout().units[1].links[0];
+        let link = &engine.layout().units[UnitId(1)].links[0];
         let (mut frame, mut inputs) = (frame.to_vec(), Vec::new());
         match self.bus {
             Some(BusKind::Spi) => inputs.push(Input::Transaction(0, frame.clone(), frame.len())),
@@ -233,7 +233,8 @@ impl Case {
                 (12, _) if !failures.is_empty() && a < 100 => {
                     let (failure, value) =
                         (failures[b % failures.len()], ["", "value=3", "value=-1e6", "value=1e12"][c % 4]);
-                    let fault = parse_fault(layout, &[], &format!("u {failure} {value}")).unwrap();
+                    let fault =
+                        parse_fault(layout, &Default::default(), &format!("u {failure} {value}")).unwrap();
                     script.extend([Command::ClearFault(None), Command::AddFault(fault)].map(Input::Command));
                 }
                 (12, _) => script.push(Input::Command(Command::ClearFault(None))),
@@ -263,12 +264,12 @@ fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
     for input in script {
         match input {
             Input::Wait(span) => engine.advance(engine.now() + *span, out),
-            Input::Bytes(bytes) => engine.receive(PORT, Wire::Bytes(bytes), out),
-            Input::Can(frame) => engine.receive(PORT, Wire::Can(frame), out),
+            Input::Bytes(bytes) => engine.receive(PortId(PORT), Wire::Bytes(bytes), out),
+            Input::Can(frame) => engine.receive(PortId(PORT), Wire::Can(frame), out),
             Input::Transaction(address, written, length) => {
                 let read = &mut [0; 512][..*length];
-                if engine.transact(PORT, *address, written, read, out) {
-                    out.transmit(PORT, Wire::Bytes(read));
+                if engine.transact(PortId(PORT), *address, written, read, out) {
+                    out.transmit(PortId(PORT), Wire::Bytes(read));
                 }
             }
             Input::Command(order) => _ = engine.execute(order.clone(), out),
@@ -348,12 +349,12 @@ fn restoring_and_running_on_is_the_same_as_never_stopping() {
 struct Decoder(Arc<Layout>);
 
 impl Output for Decoder {
-    fn transmit(&mut self, _: usize, _: Wire) {}
+    fn transmit(&mut self, _: PortId, _: Wire) {}
 
-    fn on_traffic(&mut self, _: Time, _: usize, _: Direction, seen: Monitored) {
+    fn on_traffic(&mut self, _: Time, _: PortId, _: Direction, seen: Monitored) {
         let Monitored::Frame { bytes, .. } = seen else { return };
         for direction in [Direction::ToUnit, Direction::FromUnit] {
-            self.0.units[1].links[0].protocol.decode(bytes, direction, &mut Fields(&mut |_| {}));
+            self.0.units[UnitId(1)].links[0].protocol.decode(bytes, direction, &mut Fields(&mut |_| {}));
         }
     }
 }

@@ -53,12 +53,18 @@ fn the_power_monitor_gives_the_same_bytes() {
         ];
         let [model, file] = rigs.each_mut().map(|rig| {
             rig.set("u.voltage", volts).set("u.current", amperes).wait(ms(2));
-            assert!(rig.engine.transact(0, 0x40, &written[usize::from(choice) % 6], &mut [], &mut ()));
+            assert!(rig.engine.transact(
+                PortId(0),
+                0x40,
+                &written[usize::from(choice) % 6],
+                &mut [],
+                &mut ()
+            ));
             rig.wait(ms(5));
             [0, 1, 2, 3, 4, 5, 7, 0x20, 0xFE, 0xFF].map(|register| {
                 let mut read = [0; 5];
-                rig.engine.transact(0, 0x40, &[register], &mut read[..3], &mut ());
-                rig.engine.transact(0, 0x40, &[], &mut read[3..], &mut ());
+                rig.engine.transact(PortId(0), 0x40, &[register], &mut read[..3], &mut ());
+                rig.engine.transact(PortId(0), 0x40, &[], &mut read[3..], &mut ());
                 read
             })
         });

@@ -9,7 +9,7 @@ const RADIUS: f64 = 6_878_137.0;
 const MU: f64 = 3.986_004_418e14;
 const THRUST: f64 = 1.2345e-6 * 1e5;
 
-fn pulse(rig: &mut Rig, port: usize, start: Duration, width: Duration) {
+fn pulse(rig: &mut Rig, port: PortId, start: Duration, width: Duration) {
     let start = rig.engine.now() + start;
     rig.engine.receive_edge(port, true, start, &mut ());
     rig.engine.receive_edge(port, false, start + width, &mut ());
@@ -18,7 +18,7 @@ fn pulse(rig: &mut Rig, port: usize, start: Duration, width: Duration) {
 #[test]
 fn a_pulse_shorter_than_the_tick_counts_in_full() {
     let mut rig = Rig::new(&format!("{JET}position = [0, 0.1, 0]\n[bench]\ntick = '10 Hz'"));
-    pulse(&mut rig, 0, ms(130), Duration::from_micros(1234));
+    pulse(&mut rig, PortId(0), ms(130), Duration::from_micros(1234));
     let impulse = THRUST * 1234e-6;
     assert_near(rig.wait(ms(1000)).get("plant.impulse.x"), impulse, 1e-15);
     assert_near(rig.get("plant.rate.z"), -0.1 * impulse / 0.02, 1e-12);
@@ -37,7 +37,7 @@ fn a_long_burn_empties_the_tank_as_the_closed_form_says() {
 #[test]
 fn thrust_raises_the_orbit() {
     let mut rig = Rig::new(&format!("{JET}axis = [0, 1, 0]\n{ORBIT}gravity_gradient = false"));
-    pulse(&mut rig, 0, ms(300), ms(2500));
+    pulse(&mut rig, PortId(0), ms(300), ms(2500));
     rig.wait(ms(60_000));
     let [speed, radius] = ["plant.velocity", "plant.position"].map(|name| rig.length(name));
     let gain = 2.0 * RADIUS * (rig.get("jet.impulse") / 5.0) / (MU / RADIUS).sqrt();
@@ -50,8 +50,8 @@ fn a_coil_that_is_pulsed_turns_the_body_across_the_field() {
     let coil = "[units.coil]\nmodel = 'coil'\nforward = 'f'\nreverse = 'r'\n";
     let mut rig = Rig::new(&format!("{lines}{coil}[plant]\nfield = [0, '50 uT', 0]"));
     for _ in 0..100 {
-        pulse(&mut rig, 0, Duration::from_micros(100), Duration::from_micros(500));
-        pulse(&mut rig, 1, Duration::from_micros(700), Duration::from_micros(200));
+        pulse(&mut rig, PortId(0), Duration::from_micros(100), Duration::from_micros(500));
+        pulse(&mut rig, PortId(1), Duration::from_micros(700), Duration::from_micros(200));
         rig.wait(ms(1));
     }
     let impulse = 0.2 * 0.3 * 50e-6 * 0.1;

@@ -63,7 +63,7 @@ fn chance_follows_the_seed() {
 fn a_real_unit_needs_permission_whichever_comes_first() {
     let wiring = "real_port = 'real'\nreal_power = 'switch'\npower = 'eps.out0'\n";
     let others = "[ports.real]\nkind = 'uart'\n[ports.bus]\nkind = 'can'\n[ports.switch]\nkind = 'gpio'\ndirection = 'out'\n[units.eps]\nmodel = 'p31u'\nport = 'bus'";
-    let swap = || Command::Swap { unit: 0, to: Mode::Real, sync: false };
+    let swap = || Command::Swap { unit: UnitId(0), to: Mode::Real, sync: false };
     let forbidden = [
         "wheel drop dir=in",
         "wheel dead at=1h",
@@ -99,18 +99,18 @@ fn a_spoiled_request_cannot_reach_a_real_unit_by_waiting_or_through_a_neighbour(
         rig.engine.execute(order(&bench, fault), &mut ()).unwrap();
     }
     rig.wait(ms(10)).write(0, PING).write(0, PING);
-    rig.engine.execute(Command::Swap { unit: 0, to: Mode::Real, sync: false }, &mut ()).unwrap();
+    rig.engine.execute(Command::Swap { unit: UnitId(0), to: Mode::Real, sync: false }, &mut ()).unwrap();
     assert!(rig.wait(ms(3000)).take(1).is_empty());
     let stray = rig.engine.execute(order(&bench, "other flip dir=in byte=0 bit=0 crc=fix"), &mut ());
-    assert_eq!(stray, Err(CommandError::NotAllowed { unit: 0, fault: None }));
+    assert_eq!(stray, Err(CommandError::NotAllowed { unit: UnitId(0), fault: None }));
 }
 
 #[test]
 fn a_babbling_unit_can_be_switched_off() {
     let mut rig = Rig::new(&format!("[bench]\nfaults = ['wheel babble time=1ms']\n{WHEEL}"));
     rig.wait(ms(200)).write(0, PING).wait(ms(200));
-    rig.engine.execute(Command::Swap { unit: 0, to: Mode::Off, sync: false }, &mut ()).unwrap();
-    assert!(!rig.wait(ms(1000)).view().units[0].is_swapping);
+    rig.engine.execute(Command::Swap { unit: UnitId(0), to: Mode::Off, sync: false }, &mut ()).unwrap();
+    assert!(!rig.wait(ms(1000)).view().units[UnitId(0)].is_swapping);
 }
 
 #[test]
@@ -194,13 +194,19 @@ fn no_mixture_of_faults_and_swaps_makes_the_engine_allocate_panic_or_stall() {
                 2 if a < 12 << (seed % 4) => _ = engine.execute(Command::ClearFault(None), &mut ()),
                 3 => {
                     _ = engine.execute(
-                        Command::Swap { unit: a % 3, to: Mode::NAMED[b % 4].1, sync: b > 127 && b % 4 == 1 },
+                        Command::Swap {
+                            unit: UnitId(a % 3),
+                            to: Mode::NAMED[b % 4].1,
+                            sync: b > 127 && b % 4 == 1,
+                        },
                         &mut (),
                     )
                 }
-                4..12 => engine.receive([1, 4][b % 2], Wire::Bytes(&requests[a % requests.len()]), &mut ()),
-                12..16 => engine.receive([3, 3, 1][b % 3], Wire::Bytes(&replies[a % 2]), &mut ()),
-                16 => engine.receive(0, Wire::Can(&housekeeping), &mut ()),
+                4..12 => {
+                    engine.receive(PortId([1, 4][b % 2]), Wire::Bytes(&requests[a % requests.len()]), &mut ())
+                }
+                12..16 => engine.receive(PortId([3, 3, 1][b % 3]), Wire::Bytes(&replies[a % 2]), &mut ()),
+                16 => engine.receive(PortId(0), Wire::Can(&housekeeping), &mut ()),
                 _ => engine.advance(engine.now() + Duration::from_micros(30 * a as u64), &mut ()),
             }
         }

@@ -20,7 +20,7 @@ const SENSOR: &str = "[units.mag]\nmodel = 'rm3100'\nport = 'bus'\npower = 'rail
 impl Rig {
     fn transact(&mut self, written: &[u8], to_read: usize) -> Option<Vec<u8>> {
         let mut read = vec![0; to_read];
-        self.engine.transact(0, 0x20, written, &mut read, &mut self.sent).then_some(read)
+        self.engine.transact(PortId(0), 0x20, written, &mut read, &mut self.sent).then_some(read)
     }
 }
 
@@ -38,7 +38,7 @@ fn an_hour_has_exactly_its_interrupts_and_seconds() {
 fn missed_interrupts_do_not_come_in_a_burst() {
     let mut rig = Rig::new(CLOCK);
     rig.engine.catch_up(Time::ZERO + ms(1005), usize::MAX, &mut rig.sent);
-    assert_eq!((rig.take(0).concat(), rig.view().ports[0].late), (vec![HIGH, LOW], 63));
+    assert_eq!((rig.take(0).concat(), rig.view().ports[PortId(0)].late), (vec![HIGH, LOW], 63));
 }
 
 #[test]
@@ -53,8 +53,8 @@ fn a_level_that_rose_during_a_stall_is_driven_afterwards() {
 #[test]
 fn a_pulse_shorter_than_a_tick_acts_at_its_own_times() {
     let mut rig = Rig::new(SENSOR);
-    rig.engine.receive_edge(2, true, Time(10_100), &mut ());
-    rig.engine.receive_edge(2, false, Time(10_700), &mut ());
+    rig.engine.receive_edge(PortId(2), true, Time(10_100), &mut ());
+    rig.engine.receive_edge(PortId(2), false, Time(10_700), &mut ());
     assert_eq!(
         [10_099, 10_100, 10_699, 10_700].map(|time| rig.until(Time(time)).get("mag.powered")),
         [0.0, 1.0, 1.0, 0.0]
@@ -65,7 +65,7 @@ fn a_pulse_shorter_than_a_tick_acts_at_its_own_times() {
 #[test]
 fn an_unpowered_unit_releases_its_line_and_its_bus() {
     let mut rig = Rig::new(SENSOR);
-    assert_eq!((rig.engine.driven(1), rig.transact(&[0x36], 1)), (Some(Drive::Released), None));
+    assert_eq!((rig.engine.driven(PortId(1)), rig.transact(&[0x36], 1)), (Some(Drive::Released), None));
     assert_eq!(rig.set("port.rail", 1.0).wait(ms(10)).transact(&[0x36], 1), Some(vec![0x22]));
     assert_eq!(rig.set("port.rail", 0.0).take(1).concat(), [LOW, RELEASED]);
 }
@@ -89,8 +89,8 @@ fn no_transaction_or_edge_makes_the_engine_allocate_or_panic() {
             let (written, mut read) = ([bytes[0] % 0xB8, bytes[1], bytes[2], bytes[3]], [0; 256]);
             let length = usize::from(bytes[4] % 5);
             let read = &mut read[..if bus == "spi" { length } else { bytes[5].into() }];
-            answered += u32::from(engine.transact(0, 0x20, &written[..length], read, &mut ()));
-            engine.receive_edge(2, bytes[6] > 0, engine.now() + ms(1), &mut ());
+            answered += u32::from(engine.transact(PortId(0), 0x20, &written[..length], read, &mut ()));
+            engine.receive_edge(PortId(2), bytes[6] > 0, engine.now() + ms(1), &mut ());
             engine.advance(engine.now() + Duration::from_micros(20 * u64::from(bytes[7])), &mut ());
         }
         assert_eq!((crate::sys::heap_calls(), answered > 40_000), (before, true));

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use flatbridge_models::{CanFrame, Registry, Time, Wire};
 
-use super::{Command, Drive, Engine, Output, SnapshotBuffer, View};
+use super::{Command, Drive, Engine, Output, PortId, SnapshotBuffer, UnitId, View};
 use crate::config::{Bench, Source};
 
 const CUBESAT: &str = include_str!("../../../../config/cubesat.toml");
@@ -77,14 +77,14 @@ fn csp(port: u8, payload: &[u8]) -> CanFrame {
 struct Sent(Vec<(usize, Vec<u8>)>);
 
 impl Output for Sent {
-    fn drive(&mut self, port: usize, drive: Drive, _: Time) {
-        self.0.push((port, vec![drive as u8]));
+    fn drive(&mut self, port: PortId, drive: Drive, _: Time) {
+        self.0.push((port.0, vec![drive as u8]));
     }
 
-    fn transmit(&mut self, port: usize, wire: Wire) {
+    fn transmit(&mut self, port: PortId, wire: Wire) {
         self.0.push(match wire {
-            Wire::Bytes(bytes) => (port, bytes.to_vec()),
-            Wire::Can(frame) => (port, [&frame.id.to_be_bytes()[..], &frame.data].concat()),
+            Wire::Bytes(bytes) => (port.0, bytes.to_vec()),
+            Wire::Can(frame) => (port.0, [&frame.id.to_be_bytes()[..], &frame.data].concat()),
         });
     }
 }
@@ -116,12 +116,12 @@ impl Rig {
     }
 
     fn write(&mut self, port: usize, bytes: &[u8]) -> &mut Self {
-        self.engine.receive(port, Wire::Bytes(bytes), &mut self.sent);
+        self.engine.receive(PortId(port), Wire::Bytes(bytes), &mut self.sent);
         self
     }
 
     fn write_can(&mut self, port: usize, frame: &CanFrame) -> &mut Self {
-        self.engine.receive(port, Wire::Can(frame), &mut self.sent);
+        self.engine.receive(PortId(port), Wire::Can(frame), &mut self.sent);
         self
     }
 

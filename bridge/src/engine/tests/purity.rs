@@ -59,8 +59,8 @@ pub fn play(engine: &mut Engine, script: &[Input], out: &mut dyn Output) {
         match input {
             Input::Wait(span) => engine.advance(engine.now() + *span, out),
             Input::Stall(span) => engine.catch_up(engine.now() + *span, usize::MAX, out),
-            Input::Bytes(port, bytes) => engine.receive(*port, Wire::Bytes(bytes), out),
-            Input::Can(frame) => engine.receive(BUS, Wire::Can(frame), out),
+            Input::Bytes(port, bytes) => engine.receive(PortId(*port), Wire::Bytes(bytes), out),
+            Input::Can(frame) => engine.receive(PortId(BUS), Wire::Can(frame), out),
             Input::Set(value) => _ = engine.execute(Command::Set(rate, *value), out),
         }
     }

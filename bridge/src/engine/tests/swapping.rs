@@ -77,7 +77,7 @@ impl Bench {
     }
 
     fn swap(&mut self, to: Mode, sync: bool) -> Result<u32, CommandError> {
-        self.bridge.engine.execute(Command::Swap { unit: 0, to, sync }, &mut self.bridge.sent)
+        self.bridge.engine.execute(Command::Swap { unit: UnitId(0), to, sync }, &mut self.bridge.sent)
     }
 
     fn spin_up(&mut self, speed: f32, seconds: u64) {
@@ -89,7 +89,7 @@ impl Bench {
     }
 
     fn report(&self) -> &ShadowReport {
-        self.bridge.engine.shadow_report(0)
+        self.bridge.engine.shadow_report(UnitId(0))
     }
 
     fn deviations(&self) -> Vec<&str> {
@@ -136,13 +136,13 @@ fn every_request_gets_one_reply_whenever_the_swap_comes() {
                 [data],
                 "{wiring}"
             );
-            from_real = bench.real.view().units[0].frames_out;
+            from_real = bench.real.view().units[UnitId(0)].frames_out;
             if swaps == 1000 {
                 break;
             }
         }
         assert!(bench.wait(ms(500)).heard.is_empty() && from_real > 300, "{wiring}: {from_real}");
-        assert_eq!(bench.bridge.view().units[0].conflicts, 0, "{wiring}");
+        assert_eq!(bench.bridge.view().units[UnitId(0)].conflicts, 0, "{wiring}");
     }
 }
 
@@ -203,21 +203,24 @@ fn a_silent_unit_is_replaced_only_if_the_bench_says_so() {
     for (setting, mode, replies) in [("failover = 3", Mode::Virtual, 3), ("", Mode::Real, 0)] {
         let mut bench = Bench::new(&format!("{SPLIT}mode = 'real'\n{setting}"), "mode = 'off'");
         (0..5).for_each(|_| _ = bench.send(PING).wait(ms(150)));
-        assert_eq!((bench.bridge.engine.mode(0), bench.heard.len()), (mode, replies));
+        assert_eq!((bench.bridge.engine.mode(UnitId(0)), bench.heard.len()), (mode, replies));
     }
 }
 
 #[test]
 fn a_second_responder_is_noticed() {
     let mut bench = Bench::new("", "");
-    assert_eq!((bench.send(PING).wait(ms(5)).heard.len(), bench.bridge.view().units[0].conflicts), (2, 1));
+    assert_eq!(
+        (bench.send(PING).wait(ms(5)).heard.len(), bench.bridge.view().units[UnitId(0)].conflicts),
+        (2, 1)
+    );
 }
 
 #[test]
 fn going_off_lets_a_reply_finish() {
     let mut rig = Rig::new(WHEEL);
     rig.wait(ms(200)).write(0, PING).wait(ms(3));
-    rig.engine.execute(Command::Swap { unit: 0, to: Mode::Off, sync: false }, &mut rig.sent).unwrap();
+    rig.engine.execute(Command::Swap { unit: UnitId(0), to: Mode::Off, sync: false }, &mut rig.sent).unwrap();
     assert_eq!((rig.write(0, PING).wait(ms(50)).take(0).concat().len(), rig.get("wheel.powered")), (71, 0.0));
 }
 
@@ -233,21 +236,21 @@ fn a_real_stream_is_forwarded_matches_its_twin_and_is_missed_when_it_stops() {
         datagrams.iter().for_each(|datagram| _ = bridge.write(REAL, datagram));
         assert_eq!(bridge.take(FLIGHT), datagrams);
     }
-    let report = bridge.engine.shadow_report(0);
+    let report = bridge.engine.shadow_report(UnitId(0));
     assert!(report.frames > 1000 && report.fields.iter().all(|field| field.deviations == 0), "{report:?}");
     assert_near(
         bridge.get("imu.rate.x"),
         real.view().reported[real.engine.layout().find_signal("imu.rate.x").unwrap().0],
         1e-6,
     );
-    assert!(!bridge.wait(ms(500)).take(FLIGHT).is_empty() && bridge.engine.mode(0) == Mode::Virtual);
+    assert!(!bridge.wait(ms(500)).take(FLIGHT).is_empty() && bridge.engine.mode(UnitId(0)) == Mode::Virtual);
 }
 
 #[test]
 fn a_stall_of_the_bridge_is_not_taken_for_the_units_silence() {
     let mut bench = Bench::new(&format!("{SPLIT}mode = 'real'\nfailover = 1"), "");
     bench.send(PING).bridge.engine.catch_up(Time::ZERO + ms(5000), usize::MAX, &mut ());
-    assert_eq!((bench.wait(ms(5)).heard.len(), bench.bridge.engine.mode(0)), (1, Mode::Real));
+    assert_eq!((bench.wait(ms(5)).heard.len(), bench.bridge.engine.mode(UnitId(0))), (1, Mode::Real));
 }
 
 #[test]
@@ -265,7 +268,7 @@ fn more_requests_than_can_be_followed_are_each_answered_across_a_swap() {
     let mut bench =
         Bench::new(&format!("{SPLIT}mode = 'real'\nreal_timeout = '1 s'"), "reply_delay = '300 ms'");
     bench.send(&PING.repeat(50)).swap(Mode::Virtual, false).unwrap();
-    assert_eq!((bench.wait(ms(2000)).heard.len(), bench.bridge.view().units[0].conflicts), (50, 0));
+    assert_eq!((bench.wait(ms(2000)).heard.len(), bench.bridge.view().units[UnitId(0)].conflicts), (50, 0));
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn catching_up_advances_the_state_but_drops_overtaken_output() {
         stalled.engine.catch_up(steady.engine.now(), 100, &mut stalled.sent);
     }
     assert_eq!(stalled.take(0), all[all.len() - 1..]);
-    assert_eq!(stalled.view().ports[0].late, 124);
+    assert_eq!(stalled.view().ports[PortId(0)].late, 124);
     for name in ["plant.attitude", "plant.rate", "imu.bias"] {
         assert_eq!(stalled.vector(name), steady.vector(name));
     }
@@ -93,7 +93,7 @@ fn a_flood_of_requests_is_answered_in_whole_frames_and_the_rest_is_counted() {
         rig.write(0, PING).wait(ms(1));
     }
     let bytes = rig.wait(ms(5000)).take(0).concat();
-    let counters = rig.view().ports[0];
+    let counters = rig.view().ports[PortId(0)];
     assert!(counters.overflows > 0);
     assert_eq!(
         (bytes.len() as u64, counters.frames_out + counters.overflows),

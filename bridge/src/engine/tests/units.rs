@@ -35,7 +35,7 @@ fn a_unit_is_silent_until_it_has_power_and_has_booted() {
     assert!(rig.write(WHEELS, PING).wait(ms(50)).take(WHEELS).is_empty());
     assert_eq!(rig.write(WHEELS, PING).wait(ms(50)).take(WHEELS).concat().len(), 71);
     assert!(rig.write(WHEELS, &nsp(0x21, 0, &[])).wait(ms(50)).take(WHEELS).is_empty());
-    assert_eq!(rig.view().ports[WHEELS].unanswered, 3);
+    assert_eq!(rig.view().ports[PortId(WHEELS)].unanswered, 3);
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub use virtual_target::VirtualTarget;
 pub use virtual_target::encode_request;
 pub use worker::{Worker, WorkerEndpoint};
 
-use crate::engine::Layout;
+use crate::engine::{Layout, PortId};
 
 /// The most that one transaction writes and reads together.
 pub const MAX_BYTES: usize = Frame::CAPACITY;
@@ -34,7 +34,7 @@ pub struct Image {
     pub length: usize,
 }
 
-pub fn images(layout: &Layout, port: usize) -> Vec<Image> {
+pub fn images(layout: &Layout, port: PortId) -> Vec<Image> {
     let links = layout.ports[port].endpoints().map(|endpoint| layout.link(endpoint));
     links
         .filter_map(|link| Some(Image { address: link.address?, length: link.image?.min(MAX_BYTES) }))
