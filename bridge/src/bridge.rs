@@ -5,25 +5,26 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use flatbridge_engine::{Command, Engine, Layout, PortId};
+use flatbridge_files::text::{duration, warn};
 use flatbridge_models::Time;
+use flatbridge_record::{Journal, MemoryFiles, Recorder, StoredModes};
+use flatbridge_runtime::mirror::Mirror;
+use flatbridge_runtime::ports::{self, Controller, Options, PortConfig};
+use flatbridge_runtime::realtime::{
+    Disconnect, LockstepServer, Loop, LoopConfig, Pace, Speed, StopReason, Timing, link,
+};
+use flatbridge_runtime::run_folder::{self, LOCKSTEP_SOCKET, RunFolder};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::cli::Failure;
-use crate::config::{Bench, Options, PortConfig, Settings};
-use crate::control::{Handle, Hub, Journal, SerialShell, Surroundings, departure, explain, serve_socket};
-use crate::engine::{Command, Engine, Layout, PortId};
+use crate::config::{Bench, Settings};
+use crate::control::{Handle, Hub, SerialShell, Surroundings, departure, explain, serve_socket};
 use crate::ground::Ground;
-use crate::memory_files::MemoryFiles;
-use crate::mirror::Mirror;
-use crate::ports::{self, Controller};
-use crate::realtime::{Disconnect, LockstepServer, Loop, LoopConfig, Pace, Speed, StopReason, Timing, link};
-use crate::record::Recorder;
-use crate::run_folder::{self, LOCKSTEP_SOCKET, RunFolder};
-use crate::stored_modes::StoredModes;
-use crate::text::{duration, warn};
 
+const PAGE_WRITE_INTERVAL: Duration = Duration::from_millis(100);
 const REALTIME_STACK: usize = 512 << 10;
 
 pub struct Bridge {
@@ -45,7 +46,7 @@ impl Bridge {
         pace: Pace,
     ) -> Result<Self, Failure> {
         let Bench { settings, mut engine } = bench;
-        crate::sys::give_back_large_blocks();
+        flatbridge_runtime::sys::give_back_large_blocks();
         let stop_signals = [
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
@@ -59,7 +60,7 @@ impl Bridge {
             Failure::failed(format!("cannot use the run folder {}: {error}", path.display()))
         })?;
 
-        folder.keep_bench(&settings.recipe.text)?;
+        folder.keep_bench(&settings.sources.text)?;
         let stored_modes = StoredModes::new(&folder.state(), &engine);
         let mut memory_files = MemoryFiles::default();
         if settings.is_persistent {
@@ -71,7 +72,16 @@ impl Bridge {
         let mut drivers = Vec::new();
         for (index, port) in settings.ports.entries() {
             let refused = |error| cannot_open(port, &folder, &error);
-            drivers.push(ports::open(&settings, engine.layout(), index, &folder.ports()).map_err(refused)?);
+            drivers.push(
+                ports::open(
+                    &settings.ports[index],
+                    engine.layout(),
+                    index,
+                    &folder.ports(),
+                    settings.scheduling.priority,
+                )
+                .map_err(refused)?,
+            );
             if let (Options::SpiController { .. } | Options::I2cController, Some(device)) =
                 (&port.options, port.backing.device())
             {
@@ -101,12 +111,15 @@ impl Bridge {
         // Last, so that a start which fails leaves no recording.
         let journal = Arc::new(Journal::new(settings.faults.clone()));
         let record = |config| {
+            let shared = control_end.shared.clone();
+            let wake_loop = move || shared.engine_waker.wake();
             Recorder::start(
                 config,
-                &settings,
+                settings.run_info(),
                 &mut engine,
                 &folder.state(),
-                (journal.clone(), control_end.shared.clone()),
+                journal.clone(),
+                wake_loop,
             )
         };
         let (recorder, tape) = settings.record.as_ref().map(record).transpose()?.unzip();
@@ -142,7 +155,7 @@ impl Bridge {
         let handle = Hub::start(settings, layout, grants, surroundings, control_end)?;
         ground.map(|ground| tokio::spawn(ground.serve(handle.clone())));
         tokio::spawn(serve_socket(handle.clone(), listener));
-        tokio::spawn(memory_files.follow(handle.clone()));
+        tokio::spawn(store_changed_pages(handle.clone(), memory_files));
         tokio::spawn(shell.serve(handle.clone()));
         #[cfg(feature = "rpi")]
         tokio::spawn(tachometers::follow(handle.clone(), tachometers));
@@ -180,6 +193,19 @@ impl Bridge {
                 at.seconds(),
                 duration(lateness)
             ))),
+        }
+    }
+}
+
+/// Keeps the memories' files up to date for as long as the bench runs.
+async fn store_changed_pages(bench: Handle, files: MemoryFiles) {
+    while !files.is_empty()
+        && let Ok(pages) = bench.changed_pages().await
+    {
+        let (files, has_more) = (files.clone(), pages.len() == pages.capacity());
+        tokio::task::spawn_blocking(move || files.write(&pages)).await.ok();
+        if !has_more {
+            tokio::time::sleep(PAGE_WRITE_INTERVAL).await;
         }
     }
 }
@@ -253,8 +279,8 @@ impl Drop for Bridge {
 #[cfg(feature = "rpi")]
 mod tachometers {
     use super::*;
-    use crate::engine::Role;
-    use crate::ports::tachometer::Tachometer;
+    use flatbridge_engine::Role;
+    use flatbridge_runtime::ports::tachometer::Tachometer;
 
     const INTERVAL: Duration = Duration::from_millis(20);
 

@@ -2,46 +2,18 @@
 
 use std::time::Duration;
 
+use flatbridge_files::text::duration;
 use flatbridge_models::Params;
 use flatbridge_models::quantity::TIME;
+use flatbridge_record::{TimingReport, TimingVerdict};
+use flatbridge_runtime::realtime::Timing;
 use hdrhistogram::Histogram;
-use serde::{Deserialize, Serialize};
-
-use crate::realtime::Timing;
-use crate::text::duration;
 
 #[derive(Clone, Copy)]
 pub struct Budget {
     overruns: u64,
     lateness: Option<Duration>,
     reply: Option<Duration>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Met,
-    Missed,
-    /// No tick went by the wall clock.
-    Untimed,
-}
-
-impl Verdict {
-    pub fn name(self) -> &'static str {
-        ["met", "missed", "untimed"][self as usize]
-    }
-}
-
-/// A run so far. Times are in seconds.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct TimingReport {
-    pub verdict: Verdict,
-    pub text: String,
-    overruns: u64,
-    lateness_p99: f64,
-    lateness_max: f64,
-    reply_p99: f64,
-    reply_max: f64,
 }
 
 impl Budget {
@@ -76,9 +48,11 @@ impl Budget {
         let told: Vec<String> =
             findings.into_iter().filter(|finding| finding.0 == is_missed).map(|finding| finding.1).collect();
         let (verdict, text) = match is_missed {
-            _ if timing.lateness.is_empty() => (Verdict::Untimed, "no tick went by the wall clock".into()),
-            true => (Verdict::Missed, told.join("; ")),
-            false => (Verdict::Met, told.join("; ")),
+            _ if timing.lateness.is_empty() => {
+                (TimingVerdict::Untimed, "no tick went by the wall clock".into())
+            }
+            true => (TimingVerdict::Missed, told.join("; ")),
+            false => (TimingVerdict::Met, told.join("; ")),
         };
         let [[lateness_p99, lateness_max], [reply_p99, reply_max]] =
             [lateness, reply].map(|pair| pair.map(|span| span.as_secs_f64()));

@@ -5,16 +5,17 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use flatbridge_engine::{Command, Engine, EngineSnapshot, Truth};
+use flatbridge_files::Source;
 use flatbridge_models::{BusKind, CanFrame, Direction, Fields, Frame, Registry, Rng, Time, Wire};
+use flatbridge_record::export::{Export, Format};
+use flatbridge_record::{Checkpoint, replay};
+use flatbridge_runtime::realtime::{LockstepServer, Loop, LoopConfig, link};
+use flatbridge_runtime::sys::heap_calls;
+use flatbridge_runtime::{ports, run_folder};
 
-use crate::config::{Bench, Settings, Source};
-use crate::engine::{Command, Engine, EngineSnapshot, Truth};
-use crate::realtime::{LockstepServer, Loop, LoopConfig, link};
-use crate::record::export::{Export, Format};
-use crate::record::{Checkpoint, replay};
+use crate::config::{Bench, Settings};
 use crate::scenario::Scenario;
-use crate::sys::heap_calls;
-use crate::{ports, run_folder};
 
 const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config");
 const BENCHES: [&str; 3] = ["full.toml", "payloads.toml", "pci.toml"];
@@ -115,7 +116,7 @@ pub fn commands(input: &[u8]) {
 /// The mirror, the ground link, slcan and the head of an HTTP request.
 pub fn packets(input: &[u8]) {
     crate::web::judge_as_request(input);
-    if let Ok((header, values)) = crate::mirror::Header::parse(input) {
+    if let Ok((header, values)) = flatbridge_runtime::mirror::Header::parse(input) {
         let mut engine =
             parse(&Source::new("bench.toml", "host.peer = 'host:1'")).expect("it is sound").engine;
         let values: Vec<f64> = values.chain([0.0; 7]).take(7).collect();
@@ -127,7 +128,7 @@ pub fn packets(input: &[u8]) {
         command.line(None).ok();
         command.line(crate::token::Token::new(&[7; 16]).as_ref()).ok();
     }
-    crate::ports::SlcanParser::default().feed(input, |_| {});
+    flatbridge_runtime::ports::SlcanParser::default().feed(input, |_| {});
 }
 
 const SOCKET_BENCH: &str = "
@@ -149,7 +150,10 @@ pub fn sockets(mut steps: &[u8]) {
     let Bench { settings, engine } = parse(&Source::new("bench.toml", SOCKET_BENCH)).expect("it is sound");
     let folder = scratch("sockets");
     std::fs::create_dir(&folder).expect("the temporary folder has room");
-    let open = |port| ports::open(&settings, engine.layout(), port, &folder).expect("it is virtual");
+    let open = |port| {
+        ports::open(&settings.ports[port], engine.layout(), port, &folder, settings.scheduling.priority)
+            .expect("it is virtual")
+    };
     let drivers = settings.ports.ids().map(open).collect();
     let listener = run_folder::listen(&folder.join("seat")).expect("the folder is ours");
     let lockstep_server = settings.lockstep.map(|lockstep| LockstepServer::new(listener, lockstep.slice));
@@ -225,7 +229,7 @@ pub fn recordings(input: &[u8]) {
     std::fs::write(&path, input).expect("the temporary folder has room");
     let until = Some(Time::ZERO + Duration::from_secs(3));
     let paths = vec![path.clone()];
-    replay::replay(&paths, &replay::Options { registry: &Registry::built_in(), bench: None, until }).ok();
+    crate::config::replay(&paths, &replay::Options { bench: None, until }, &Registry::built_in()).ok();
     for format in [Format::Csv, Format::Candump, Format::Pcapng, Format::Html, Format::Ch10] {
         Export::new(paths.clone(), &[], &[])
             .map(|mut export| export.write(format, &mut Vec::new()).ok())
@@ -239,7 +243,11 @@ fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
     let folders = ["devices", "scenarios", "../tests/data/format1", "../fuzz/finds"];
     let files =
         folders.iter().flat_map(|folder| std::fs::read_dir(format!("{CONFIG}/{folder}")).unwrap()).flatten();
-    let inputs: Vec<_> = files.map(|file| std::fs::read(file.path()).unwrap()).chain([noise(3000)]).collect();
+    let inputs: Vec<_> = files
+        .filter(|file| file.path().is_file())
+        .map(|file| std::fs::read(file.path()).unwrap())
+        .chain([noise(3000)])
+        .collect();
     assert!(inputs.len() > 15);
     for input in &inputs {
         wires(&input[..input.len().min(4096)]);

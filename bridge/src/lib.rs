@@ -7,31 +7,20 @@ mod budget;
 mod cli;
 mod config;
 mod control;
-mod device;
-/// It is no stable interface.
-#[doc(hidden)]
-pub mod engine;
+
 mod flight;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 mod ground;
-mod memory_files;
-mod mirror;
-mod ports;
-mod realtime;
-mod record;
-mod run_folder;
 mod scenario;
-mod stored_modes;
-mod sync;
-mod sys;
-mod text;
+#[cfg(test)]
+mod tests;
 mod token;
 mod web;
 
 pub use cli::main;
-pub use device::protocol;
+pub use flatbridge_files::device::protocol;
 pub use flatbridge_models as models;
 
 #[cfg(test)]

@@ -3,11 +3,12 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use flatbridge_files::text::say;
+use flatbridge_runtime::run_folder;
+
 use super::Failure;
 use crate::control::LEAVE_TOP;
 use crate::control::client::Client;
-use crate::run_folder;
-use crate::text::say;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -9,17 +9,18 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use flatbridge_engine::View;
+use flatbridge_files::Source;
+use flatbridge_files::text::{duration, say, shell_word};
 use flatbridge_models::Registry;
+use flatbridge_runtime::realtime::{Pace, Partner, Speed, TimeCommand};
+use flatbridge_runtime::run_folder::RunFolder;
 
 use super::Failure;
 use super::files::EXAMPLE_BENCH;
 use crate::bridge::Bridge;
-use crate::config::{Bench, Overrides, Source, parse_address};
+use crate::config::{Bench, Overrides, parse_address};
 use crate::control::Handle;
-use crate::engine::View;
-use crate::realtime::{Pace, Partner, Speed, TimeCommand};
-use crate::run_folder::RunFolder;
-use crate::text::{duration, say, shell_word};
 use crate::web::{Web, WebConfig};
 
 const TIME_LIMIT: f64 = 30.0;

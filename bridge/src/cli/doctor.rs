@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use flatbridge_files::text::{say, shell_word};
 use flatbridge_models::BusKind;
+use flatbridge_runtime::ports::{Options, PortConfig, find_line, inspect_interface};
 use rustix::fs::Access;
 
 use super::Failure;
-use crate::config::{Options, PortConfig, Settings};
-use crate::ports::{find_line, inspect_interface};
-use crate::text::{say, shell_word};
+use crate::config::Settings;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Verdict {
@@ -285,7 +285,8 @@ mod tests {
     use flatbridge_models::Registry;
 
     use super::*;
-    use crate::config::{Bench, Source};
+    use crate::config::Bench;
+    use flatbridge_files::Source;
 
     fn complaints(name: &str, files: &[(&str, &str)]) -> Vec<String> {
         let root = std::env::temp_dir().join(format!("flatbridge-doctor-{name}-{}", std::process::id()));

@@ -4,15 +4,15 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
+use flatbridge_files::device::{self, Checked};
+use flatbridge_files::text::{say, shell_word};
 use flatbridge_models::Registry;
 use serde_json::json;
 
 use super::{BenchFile, Failure};
 use crate::config::{Bench, Board};
-use crate::device::{self, Checked};
 use crate::ground::dictionary;
 use crate::scenario::Scenario;
-use crate::text::{say, shell_word};
 
 pub const EXAMPLE_BENCH: &str = include_str!("../../../config/cubesat.toml");
 
@@ -55,7 +55,7 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
         return Ok(());
     }
     if device::is_one(&source) {
-        return match device::check(&source, registry)? {
+        return match device::check(&source, registry, Bench::load_engine)? {
             Checked::Sound(summary) => Ok(_ = say(&summary)),
             Checked::Failing(failures) => Err(Failure { status: 1, message: failures.0 }),
         };

@@ -1,13 +1,14 @@
 //! `flatbridge boards` and `flatbridge safe`.
 
+use flatbridge_engine::{Command, Engine, PortId, UnitId};
+use flatbridge_files::Source;
+use flatbridge_files::text::{headed_table, say, warn};
 use flatbridge_models::suggest::advice;
+use flatbridge_runtime::ports;
+use flatbridge_runtime::realtime::{Loop, LoopConfig, link};
 
 use super::Failure;
-use crate::config::{BUILT_IN_BOARDS, Bench, Board, Settings, Source};
-use crate::engine::{Command, Engine, PortId, UnitId};
-use crate::ports;
-use crate::realtime::{Loop, LoopConfig, link};
-use crate::text::{headed_table, say, warn};
+use crate::config::{BUILT_IN_BOARDS, Bench, Board, Settings};
 
 pub fn boards(name: Option<&str>) -> Result<(), Failure> {
     if let Some(name) = name {
@@ -39,7 +40,7 @@ pub fn safe(Bench { settings, engine }: Bench) -> Result<(), Failure> {
         failed += 1;
     }
     for (index, port) in settings.ports.entries() {
-        match ports::make_safe(&settings, &layout, index) {
+        match ports::make_safe(&settings.ports[index], &layout, index) {
             Ok(has_outputs) => made_safe += usize::from(has_outputs),
             Err(error) => {
                 failed += 1;
@@ -70,7 +71,13 @@ fn rest_real_units(settings: &Settings, mut engine: Engine) -> std::io::Result<(
             .filter(|&port| is_reachable(port))
     };
     let open = |port| match layout.units.ids().any(|unit| port_of(unit) == Some(port)) {
-        true => ports::open(settings, &layout, port, std::path::Path::new("")),
+        true => ports::open(
+            &settings.ports[port],
+            &layout,
+            port,
+            std::path::Path::new(""),
+            settings.scheduling.priority,
+        ),
         false => Ok(ports::unused()),
     };
     let drivers = layout.ports.ids().map(open).collect::<Result<_, _>>()?;

@@ -16,13 +16,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser};
+use flatbridge_files::text::warn;
+use flatbridge_files::{FileError, Source};
 use flatbridge_models::Registry;
+use flatbridge_runtime::run_folder::RunFolder;
 
-use crate::config::{Bench, FileError, Overrides, Source};
+use crate::config::{Bench, Overrides};
 use crate::control::Refusal;
 use crate::flight;
-use crate::run_folder::RunFolder;
-use crate::text::warn;
 
 /// Plays a satellite's missing units on their real buses, for a flight computer on the bench.
 #[derive(Parser)]

@@ -1,12 +1,12 @@
 //! `flatbridge models`: each model's manual, from its own declaration.
 
+use flatbridge_files::text::{headed_table, say};
+use flatbridge_files::{Source, device};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, ModelType, Registry, SignalKind, SignalSpec};
 
 use super::Failure;
-use crate::config::{Source, describe_model};
-use crate::device;
-use crate::text::{headed_table, say};
+use crate::config::describe_model;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -5,18 +5,19 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use flatbridge_files::Source;
+use flatbridge_files::text::{say, warn};
 use flatbridge_models::{Registry, Time};
+use flatbridge_record::export::{Export, Format};
+use flatbridge_record::find_segments;
+use flatbridge_record::replay::{self, Divergence, Replay};
+use flatbridge_runtime::realtime::{Pace, Speed};
+use flatbridge_runtime::run_folder::RunFolder;
 
 use super::{Failure, ctl};
 use crate::bridge::Bridge;
-use crate::config::{Bench, Source};
+use crate::config::{self, Bench};
 use crate::control::parse_duration;
-use crate::realtime::{Pace, Speed};
-use crate::record::export::{Export, Format};
-use crate::record::find_segments;
-use crate::record::replay::{self, Divergence, Replay};
-use crate::run_folder::RunFolder;
-use crate::text::{say, warn};
 
 #[derive(clap::Args)]
 pub struct ReplayOptions {
@@ -41,8 +42,8 @@ pub async fn replay(options: ReplayOptions, registry: &Registry) -> Result<(), F
     let bench = options.bench.map(|path| Source::read(&Bench::file_at(&path))).transpose()?;
     let until = options.until.map(|until| Time::ZERO + until);
     let paths = find_segments(&options.paths).map_err(Failure::usage)?;
-    let replay =
-        replay::replay(&paths, &replay::Options { registry, bench, until }).map_err(Failure::usage)?;
+    let request = replay::Options { bench, until };
+    let replay = config::replay(&paths, &request, registry).map_err(Failure::usage)?;
     if let Some(until) = until.filter(|&until| until < replay.began && replay.bench.engine.now() > until) {
         return Err(Failure::usage(format!(
             "this recording begins at {:.3} s, so {:.3} s is not in it; a larger `max_size` under [record] keeps more of a run",
@@ -50,14 +51,16 @@ pub async fn replay(options: ReplayOptions, registry: &Registry) -> Result<(), F
             until.seconds()
         )));
     }
-    let verdict = report(&replay, until);
+    let Bench { mut settings, .. } = Bench::rebuild(&replay.bench.sources, request.bench.as_ref(), registry)?;
+    let verdict = report(&settings.name, &replay, until);
     if options.shell {
-        inspect(replay.bench, options.dir.as_deref()).await?;
+        settings.faults = replay.bench.fault_texts;
+        inspect(Bench { settings, engine: replay.bench.engine }, options.dir.as_deref()).await?;
     }
     verdict
 }
 
-fn report(replay: &Replay, until: Option<Time>) -> Result<(), Failure> {
+fn report(name: &str, replay: &Replay, until: Option<Time>) -> Result<(), Failure> {
     let (Replay { inputs, bytes, samples, began, .. }, now) = (replay, replay.bench.engine.now());
     replay.caveats.iter().for_each(|caveat| _ = say(&format!("note: {caveat}")));
     if let Some(until) = until.filter(|&until| until != now && replay.divergence.is_none()) {
@@ -65,7 +68,7 @@ fn report(replay: &Replay, until: Option<Time>) -> Result<(), Failure> {
     }
     say(&format!(
         "replayed bench {} from {:.3} s to {:.3} s: {inputs} inputs, {bytes} bytes of traffic, {samples} samples",
-        replay.bench.settings.name.replace('\n', " "),
+        name.replace('\n', " "),
         began.seconds(),
         now.seconds()
     ));

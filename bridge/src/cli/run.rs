@@ -4,15 +4,15 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use flatbridge_files::text::{say, warn};
 use flatbridge_models::Registry;
+use flatbridge_runtime::realtime::{Pace, Partner, Speed};
 use sd_notify::NotifyState;
 
 use super::{BenchFile, Failure};
 use crate::bridge::Bridge;
 use crate::config::{Bench, Overrides, parse_address, parse_partner};
 use crate::control::{Handle, hardware_objection, parse_duration};
-use crate::realtime::{Pace, Partner, Speed};
-use crate::text::{say, warn};
 use crate::web::{Web, WebConfig, parse_listen};
 
 #[derive(clap::Args)]

@@ -1,15 +1,15 @@
 //! `flatbridge test`.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use flatbridge_files::text::{duration, say};
+use flatbridge_files::{FileError, Source};
 use flatbridge_models::Registry;
 
 use super::Failure;
-use crate::config::{FileError, Overrides, Source};
+use crate::config::Overrides;
 use crate::scenario::{Outcome, Scenario, Seeds, Trial, Verdict, junit};
-use crate::text::{duration, say};
 
 #[derive(clap::Args)]
 pub struct Options {

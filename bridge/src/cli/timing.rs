@@ -3,18 +3,18 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use flatbridge_engine::Engine;
+use flatbridge_files::text::{duration, headed_table, say, warn};
 use flatbridge_models::{Registry, Time};
+use flatbridge_record::TimingVerdict;
+use flatbridge_runtime::ports::Loopback;
+use flatbridge_runtime::realtime::{Pace, Speed};
 use serde_json::{Map, Value, json};
 
 use super::{BenchFile, Failure};
 use crate::bridge::Bridge;
-use crate::budget::Verdict;
 use crate::config::Bench;
 use crate::control::{Reply, parse_duration, report_timing};
-use crate::engine::Engine;
-use crate::ports::Loopback;
-use crate::realtime::{Pace, Speed};
-use crate::text::{duration, headed_table, say, warn};
 
 /// Bench time for units to boot, and then to be metered.
 const WARM_UP: Duration = Duration::from_secs(2);
@@ -75,9 +75,9 @@ pub async fn timing(options: Options, registry: &Registry) -> Result<(), Failure
         say(&parts.into_iter().map(|part| part.1.text).collect::<Vec<_>>().join("\n\n"));
     }
     match judgement.verdict {
-        Verdict::Met => Ok(()),
-        Verdict::Missed => Err(Failure::failed("this machine missed the bench's [budget]")),
-        Verdict::Untimed => {
+        TimingVerdict::Met => Ok(()),
+        TimingVerdict::Missed => Err(Failure::failed("this machine missed the bench's [budget]")),
+        TimingVerdict::Untimed => {
             Err(Failure::usage("that was too short for a single tick; give a longer `--for`"))
         }
     }
@@ -114,7 +114,7 @@ fn unit_costs(mut engine: Engine) -> Reply {
 
 fn round_trips(bench: &Bench, names: [&str; 2]) -> Result<Reply, Failure> {
     let mut loopback =
-        Loopback::open(&bench.settings, bench.engine.layout(), names).map_err(Failure::usage)?;
+        Loopback::open(&bench.settings.ports, bench.engine.layout(), names).map_err(Failure::usage)?;
     let (scheduling, wire) = (bench.settings.scheduling, loopback.wire_time);
     let thread = std::thread::spawn(move || {
         let _grants = scheduling.request();

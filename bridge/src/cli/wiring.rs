@@ -1,9 +1,11 @@
 //! `flatbridge wiring`: the harness and the boot configuration for a bench on its board.
 
+use flatbridge_engine::Drive;
+use flatbridge_files::text::{headed_table, say, wrap};
+use flatbridge_runtime::ports::{Backing, Bias, Line, Options, PortConfig};
+
 use super::Failure;
-use crate::config::{Backing, Bias, Board, Line, Options, PortConfig, Settings};
-use crate::engine::Drive;
-use crate::text::{headed_table, say, wrap};
+use crate::config::{Board, Settings, Variant};
 
 pub fn wiring(settings: &Settings) -> Result<(), Failure> {
     let board = &settings.board;
@@ -55,7 +57,7 @@ pub fn wiring(settings: &Settings) -> Result<(), Failure> {
 fn harness(port: &PortConfig, board: &Board) -> Vec<[String; 5]> {
     let pins = board
         .connector(port.connector.as_ref())
-        .map_or(&[][..], |connector| &connector.hookup(port.options.variant()).pins);
+        .map_or(&[][..], |connector| &connector.hookup(Variant::of(&port.options)).pins);
     if pins.is_empty() {
         let device = port.backing.device().unwrap_or_default();
         return vec![[
@@ -162,9 +164,9 @@ fn line_advice(line: &Line) -> &'static str {
 
 /// `{n}` in a line stands for a number that counts up, as U-Boot's overlay slots need.
 fn boot_lines(ports: &[&PortConfig], board: &Board) -> Vec<String> {
-    let hookups = ports
-        .iter()
-        .filter_map(|port| Some(board.connector(port.connector.as_ref())?.hookup(port.options.variant())));
+    let hookups = ports.iter().filter_map(|port| {
+        Some(board.connector(port.connector.as_ref())?.hookup(Variant::of(&port.options)))
+    });
     let mut seen = std::collections::HashSet::new();
     let mut slots = 0..;
     let lines =

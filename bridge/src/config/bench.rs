@@ -1,24 +1,21 @@
 //! A whole bench file.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use flatbridge_engine::{BenchPlan, Command, Engine, Layout, PerPort, PerUnit, Place, UnitId, UnitPlan};
+use flatbridge_files::{Diagnostics, FileError, Source, Span, Table, read_format};
 use flatbridge_models::{Bus, BusKind, Registry};
+use flatbridge_record::{BenchSources, FaultTexts, RecordConfig, RunInfo};
+use flatbridge_runtime::mirror::MirrorConfig;
+use flatbridge_runtime::ports::{Backing, PortConfig};
+use flatbridge_runtime::realtime::{Lockstep, MAX_PORTS, Overrun, Scheduling};
 
 use super::board::Board;
-use super::port::{Backing, PortConfig};
-use super::port_table;
-use super::source::{Diagnostics, FileError, Source, Span};
-use super::table::{Table, read_format};
 use super::unit::{self, Models, REAL_POWER, Site, Unit};
-use super::{BenchSources, Overrides, harness, partners, telemetry};
+use super::{Overrides, harness, partners, port_table, telemetry};
 use crate::budget::Budget;
 use crate::control::{explain, parse_fault};
-use crate::engine::{BenchPlan, Command, Engine, Layout, PerPort, PerUnit, Place, UnitId, UnitPlan};
 use crate::ground::GroundConfig;
-use crate::mirror::MirrorConfig;
-use crate::realtime::{Lockstep, MAX_PORTS, Overrun, Scheduling};
-use crate::record::RecordConfig;
 use crate::web::WebConfig;
 
 const MAX_UNITS: usize = 4096;
@@ -42,14 +39,14 @@ pub struct Settings {
     /// Where the file is, and so where the paths in it begin.
     pub folder: PathBuf,
     /// The faults that it starts with, as written, under their ids.
-    pub faults: BTreeMap<u32, String>,
+    pub faults: FaultTexts,
     pub budget: Budget,
     pub record: Option<RecordConfig>,
     pub ground: Option<GroundConfig>,
     pub web: Option<WebConfig>,
     /// Whether units' modes and memories are kept in files.
     pub is_persistent: bool,
-    pub recipe: BenchSources,
+    pub sources: BenchSources,
     pub registry: Registry,
 }
 
@@ -59,6 +56,10 @@ impl Settings {
         let real = self.ports.iter().filter(|port| port.backing.device().is_some());
         Some(real.map(|port| port.name.as_str()).collect::<Vec<_>>().join(", "))
             .filter(|names| !names.is_empty())
+    }
+
+    pub fn run_info(&self) -> RunInfo {
+        RunInfo { bench: self.name.clone(), board: self.board.name.clone(), sources: self.sources.clone() }
     }
 
     /// Whether something that it talks to goes by the wall clock.
@@ -239,10 +240,10 @@ impl Bench {
         let web =
             (!web.name.is_empty()).then(|| web.read(report, |params| telemetry::read_web(params, source)));
         report.checkpoint()?;
-        let recipe = BenchSources {
+        let sources = BenchSources {
             file_name: source.path.file_name().unwrap_or_default().to_string_lossy().into(),
             text: source.text.clone(),
-            overrides: overrides.clone(),
+            overrides: serde_json::json!(overrides),
             board: board.text.clone(),
             files: source.files(),
         };
@@ -256,7 +257,7 @@ impl Bench {
                 record,
                 ground,
                 web,
-                recipe,
+                sources,
                 name,
                 board,
                 ports,
@@ -303,7 +304,9 @@ fn find_board(
 ) -> Result<Board, FileError> {
     match chosen {
         Some(name) => Board::find(name, Path::new(name)).map_err(|fix| {
-            FileError(crate::text::printable(&format!("error: unknown board `{name}`\n  fix: {fix}")))
+            FileError(flatbridge_files::text::printable(&format!(
+                "error: unknown board `{name}`\n  fix: {fix}"
+            )))
         })?,
         None => Board::find(written, &report.source.resolve(written)).map_err(|fix| {
             report.add(span, format!("unknown board `{written}`"), fix);

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use flatbridge_files::{Diagnostics, FileError, Source, Table, read_format};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, Params};
+use flatbridge_runtime::ports::{Options, Pci};
 
 use super::port_table::read_kind;
-use super::source::{Diagnostics, FileError, Source};
-use super::table::{Table, read_format};
 
 macro_rules! profiles {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("../../../boards/", $name, ".toml")))),+] };
@@ -59,6 +59,18 @@ pub enum Variant {
     Plain,
     Rs485,
     Target,
+}
+
+impl Variant {
+    pub fn of(options: &Options) -> Self {
+        match options {
+            Options::Uart { rs485: true, .. } => Self::Rs485,
+            Options::SpiTarget(_)
+            | Options::I2cTarget { .. }
+            | Options::Pci(Pci { is_controller: false, .. }) => Self::Target,
+            _ => Self::Plain,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
+use flatbridge_files::{Diagnostics, Table};
 use flatbridge_models::suggest::advice;
+use flatbridge_runtime::ports::{Backing, Line, Options, PortConfig};
 
 use super::bench::ShellPort;
 use super::board::{Board, Pin, Variant};
-use super::port::{Backing, Line, Options, PortConfig};
-use super::source::Diagnostics;
-use super::table::Table;
 
 /// Makes each `enable`, `ready` and `interrupt` line follow the port that names it.
 pub fn bind_lines(ports: &mut [PortConfig], tables: &[Table], report: &mut Diagnostics) {
@@ -101,7 +100,7 @@ pub fn check_places(
         .iter()
         .zip(tables)
         .map(|(port, table)| {
-            claim(table, port.connector.as_ref(), port.backing.identity(), port.options.variant())
+            claim(table, port.connector.as_ref(), port.backing.identity(), Variant::of(&port.options))
         })
         .chain([claim(shell.1, shell.0.connector.as_ref(), shell_device, Variant::Plain)])
         .collect();

@@ -4,23 +4,17 @@ mod bench;
 mod board;
 mod harness;
 mod partners;
-mod port;
 mod port_table;
 mod real;
-mod recipe;
-mod source;
-mod table;
+mod rebuild;
 mod telemetry;
 #[cfg(test)]
 mod tests;
 mod unit;
 
 pub use bench::{Bench, Settings, ShellPort};
-pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board};
+pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board, Variant};
 pub use partners::{parse_address, parse_partner};
-pub use port::{Backing, Bias, Line, Options, Pci, PortConfig, SpiTarget};
 pub use port_table::wires_of;
-pub use recipe::{BenchSources, Overrides};
-pub use source::{Diagnostics, FileError, Source, Span, has_extension};
-pub use table::{Table, Written};
-pub use unit::{KEYS as UNIT_KEYS, describe_model};
+pub use rebuild::{Overrides, replay};
+pub use unit::describe_model;

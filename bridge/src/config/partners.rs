@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use flatbridge_engine::{HostPlan, QuietPolicy, WhenQuiet};
 use flatbridge_models::Params;
 use flatbridge_models::suggest::advice;
+use flatbridge_runtime::mirror::MirrorConfig;
+use flatbridge_runtime::realtime::{Lockstep, Partner, WhenLost};
 
 use super::Overrides;
-use crate::engine::{HostPlan, QuietPolicy, WhenQuiet};
-use crate::mirror::MirrorConfig;
-use crate::realtime::{Lockstep, Partner, WhenLost};
 
 /// All that a host needs to start from the bench's own state, and what the actuators have done since.
 const DEFAULT_OUT: [&str; 13] = [

@@ -3,16 +3,14 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use flatbridge_engine::Drive;
+use flatbridge_files::{Diagnostics, Table};
 use flatbridge_models::quantity::{BIT_RATE, Dimension, FREQUENCY, RATIO, TIME};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Bus, BusKind, Params, Parity};
+use flatbridge_runtime::ports::{Backing, Bias, Line, Options, Pci, PortConfig, SpiTarget, slcan_setup};
 
 use super::board::{Board, Variant};
-use super::port::{Backing, Bias, Line, Options, Pci, PortConfig, SpiTarget};
-use super::source::Diagnostics;
-use super::table::Table;
-use crate::engine::Drive;
-use crate::ports::slcan_setup;
 
 const KINDS: [BusKind; 7] =
     [BusKind::Uart, BusKind::Can, BusKind::Spi, BusKind::I2c, BusKind::Gpio, BusKind::Pwm, BusKind::Pci];
@@ -268,7 +266,9 @@ fn check_abilities(port: &PortConfig, board: &Board, params: &mut Params) {
         );
     }
     let connector = board.connector(port.connector.as_ref());
-    if port.options.variant() == Variant::Rs485 && connector.is_some_and(|connector| !connector.has_rs485()) {
+    if Variant::of(&port.options) == Variant::Rs485
+        && connector.is_some_and(|connector| !connector.has_rs485())
+    {
         let able = board
             .connectors
             .iter()

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
+use flatbridge_engine::{PortId, RealSide, Tolerances, UnitId};
 use flatbridge_models::quantity::{Dimension, RATIO, TIME};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Bus, BusKind, Params, SignalKind, SignalSpec};
-
-use crate::engine::{PortId, RealSide, Tolerances, UnitId};
 
 /// Another port of the same kind as the unit's own.
 pub fn read_other_port(

@@ -2,14 +2,14 @@
 
 use std::net::SocketAddr;
 
+use flatbridge_engine::Layout;
+use flatbridge_files::Source;
 use flatbridge_models::quantity::DATA_SIZE;
 use flatbridge_models::{Params, SignalId};
+use flatbridge_record::RecordConfig;
 
-use super::Source;
 use super::partners::read_address;
-use crate::engine::Layout;
 use crate::ground::{GroundConfig, MAX_APID};
-use crate::record::RecordConfig;
 use crate::web::{WebConfig, parse_listen};
 
 fn read_signals(params: &mut Params, layout: &Layout, doc: &str) -> Vec<SignalId> {

@@ -1,5 +1,7 @@
 //! Each kind of mistake is reported at its line, with a cause and a fix.
 
+use flatbridge_files::device::UNIT_KEYS;
+use flatbridge_files::{FileError, Source};
 use flatbridge_models::{Period, Registry};
 use proptest::prelude::*;
 

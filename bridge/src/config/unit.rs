@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use flatbridge_engine::{Mode, PortId, UnitPlan};
+use flatbridge_files::{Diagnostics, Table, device};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{
     Bus, BusKind, Declaration, ModelType, ParamSpec, Params, Period, Registry, Setting, Setup, SignalId,
@@ -9,37 +11,9 @@ use flatbridge_models::{
 };
 
 use super::real;
-use super::source::Diagnostics;
-use super::table::Table;
-use crate::device;
-use crate::engine::{Mode, PortId, UnitPlan};
 
 /// The signal that a unit's `real_power` line follows.
 pub const REAL_POWER: &str = "real_power";
-
-/// Those that a unit with a port has whatever its model, and so that no parameter of a device file can be.
-pub const KEYS: [&str; 20] = [
-    "model",
-    "port",
-    "address",
-    "csp_version",
-    "power",
-    "boot_time",
-    "reply_delay",
-    "idle_power",
-    "step_every",
-    "mode",
-    "backup_port",
-    "real_port",
-    "on_release",
-    "real_timeout",
-    "break_time",
-    "real_poll",
-    "failover",
-    "allow_real_faults",
-    "real_power",
-    "tolerance",
-];
 
 /// The models that a bench can name. Each file is read once, however many units play it.
 pub struct Models<'a> {

@@ -1,13 +1,13 @@
 //! `signals` and `fault kinds`: what a bench offers, for people and for the forms of a client.
 
+use flatbridge_engine::Layout;
+use flatbridge_files::text::{headed_table, number};
 use flatbridge_models::{BusKind, SignalKind};
 use serde_json::{Map, Value, json};
 
 use super::fault_syntax::kinds_for;
 use super::signals::select;
 use super::{Refusal, Reply};
-use crate::engine::Layout;
-use crate::text::{headed_table, number};
 
 /// Each kind with its options and what it does. A `?` marks an option that may be left out.
 const KINDS: [(&str, &str, &str); 28] = [

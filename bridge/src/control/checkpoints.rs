@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use flatbridge_engine::{Engine, UnitId, View};
+use flatbridge_record::{Checkpoint, EventNote, write_atomically};
 use serde_json::json;
 
 use super::{Handle, Refusal, Reply};
-use crate::engine::{Engine, UnitId, View};
-use crate::record::{Checkpoint, EventNote};
-use crate::run_folder::write_whole;
+use crate::config::Bench;
 
 const MAX_NAME_LEN: usize = 64;
 
@@ -37,9 +37,10 @@ pub async fn save(bench: &Handle, name: &str) -> Result<Reply, Refusal> {
     let checkpoint = Checkpoint::new(&bench.layout, bench.capture().await?, bench.journal.fault_texts());
     let (seconds, target, verb) =
         (checkpoint.snapshot.time.seconds(), path.clone(), if path.exists() { "replaced" } else { "saved" });
-    let written =
-        off_thread(move || write_whole(&target, &checkpoint.encode()).map_err(|error| error.to_string()))
-            .await;
+    let written = off_thread(move || {
+        write_atomically(&target, &checkpoint.encode()).map_err(|error| error.to_string())
+    })
+    .await;
     written.map_err(|cause| Refusal::failed(format!("cannot write {}: {cause}", path.display())))?;
     Ok(Reply::new(
         format!("{verb} {} at {seconds:.3} s", path.display()),
@@ -58,7 +59,8 @@ pub async fn restore(bench: &Handle, name: &str, is_forced: bool) -> Result<Repl
     let (hub, source) = (bench.clone(), path.clone());
     let prepared = off_thread(move || {
         let checkpoint = Checkpoint::read(&source)?;
-        let fresh = hub.settings.recipe.build(&hub.settings.registry).map_err(|invalid| invalid.0)?;
+        let fresh = Bench::rebuild(&hub.settings.sources, None, &hub.settings.registry)
+            .map_err(|invalid| invalid.0)?;
         Ok((checkpoint.restore(fresh.engine)?, checkpoint))
     });
     let (engine, checkpoint) = prepared

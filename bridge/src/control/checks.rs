@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use flatbridge_files::text::table;
+use flatbridge_record::sync::lock;
+use flatbridge_record::{EventNote, TimingVerdict};
+use flatbridge_runtime::realtime::link::MAX_PROBES;
+use flatbridge_runtime::realtime::probe::{CheckKind, Probe, ProbeVerdict, Test};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::signals::shown;
 use super::{Handle, Hub, Refusal, Reply, condition, dump, time};
-use crate::budget::Verdict;
-use crate::realtime::link::MAX_PROBES;
-use crate::realtime::probe::{CheckKind, Probe, ProbeVerdict, Test};
-use crate::record::EventNote;
-use crate::sync::lock;
-use crate::text::table;
 
 const MAX_KEPT: usize = 1024;
 
@@ -59,7 +58,7 @@ impl Finding {
                 let comparison = &clauses[clause][place];
                 let prefix = if comparison.is_reported { "reported " } else { "" };
                 let in_typed_unit = comparison.typed_unit.as_ref().map(|(symbol, zero, size)| {
-                    format!(" ({})", crate::text::quantity((value - zero) / size, symbol))
+                    format!(" ({})", flatbridge_files::text::quantity((value - zero) / size, symbol))
                 });
                 format!(
                     "{prefix}{} = {}{}",
@@ -209,7 +208,7 @@ pub async fn end(bench: &Handle) -> Result<Reply, Refusal> {
     let timing = bench.judge_timing().await?;
     match failure {
         Some(failure) => Err(Refusal::failed(failure)),
-        None if timing.verdict == Verdict::Missed => {
+        None if timing.verdict == TimingVerdict::Missed => {
             Err(Refusal::failed(format!("the timing budget was missed: {}", timing.text)))
         }
         None => Ok(reply),

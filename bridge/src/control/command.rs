@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use flatbridge_engine::Mode;
 use flatbridge_models::Period;
 use flatbridge_models::suggest::advice;
+use flatbridge_runtime::realtime::probe::CheckKind;
+use flatbridge_runtime::realtime::{Speed, TimeCommand};
 
 use super::Refusal;
 use super::help::Topic;
 use super::transfer::Transfer;
 use super::words::Words;
-use crate::engine::Mode;
-use crate::realtime::probe::CheckKind;
-use crate::realtime::{Speed, TimeCommand};
 
 #[derive(Debug, PartialEq)]
 pub enum ShellCommand {

@@ -1,8 +1,9 @@
 //! What Tab offers.
 
+use flatbridge_engine::{Layout, Mode};
+
 use super::fault_syntax::kinds_for;
 use super::help::TOPICS;
-use crate::engine::{Layout, Mode};
 
 /// The words that could stand at the end of `line`. A name is offered up to its next dot.
 pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flatbridge_engine::{Layout, glob_matches};
 use flatbridge_models::quantity::{self, RATIO};
 use flatbridge_models::{BusKind, Direction, SignalId, SignalKind};
+use flatbridge_runtime::realtime::probe::{
+    Bound, CheckKind, Comparison, Evidence, FieldTest, FrameTest, Probe, Test,
+};
 
 use super::Refusal;
 use super::dump::find_source;
 use super::fault_syntax::read_pattern;
 use super::signals::{parse_value, select};
 use super::words::{Words, parse_duration};
-use crate::engine::{Layout, glob_matches};
-use crate::realtime::probe::{Bound, CheckKind, Comparison, Evidence, FieldTest, FrameTest, Probe, Test};
 
 pub const IS_EQUAL: [bool; 3] = [false, true, false];
 /// Each with whether it holds below, at and above the value.
@@ -278,7 +280,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::config::{Bench, Source};
+    use crate::config::Bench;
+    use flatbridge_files::Source;
 
     fn layout() -> Arc<Layout> {
         let source = Source::new("bench.toml", include_str!("../../../config/cubesat.toml"));

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use flatbridge_engine::{Layout, PortId, UnitId};
+use flatbridge_files::text::{candump_form, hex, number};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Direction, Field, Fields, Value as FieldValue};
+use flatbridge_runtime::realtime::link::{Content, Traffic};
 use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
 use super::command::Limit;
 use super::{Handle, Refusal, Reply, Results};
-use crate::engine::{Layout, PortId, UnitId};
-use crate::realtime::link::{Content, Traffic};
-use crate::text::{candump_form, hex, number};
 
 /// Asks the real-time thread for copies of traffic, for as long as it lives.
 struct Tap<'a>(&'a AtomicU32);

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
+use flatbridge_engine::{
+    BitChange, Condition, Effect, Fault, FrameFault, Layout, Pattern, PerPort, PortFault, PortId,
+    SignalFault, Trigger, UnitFault, UnitId,
+};
 use flatbridge_models::quantity::{Dimension, POWER, RATIO};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, Direction, Frame, SignalId, SignalKind, Time};
+use flatbridge_runtime::ports::{Options, PortConfig};
 
 use super::Refusal;
 use super::condition::{IS_EQUAL, split_comparison};
 use super::signals::{one_signal, parse_value};
 use super::words::Words;
-use crate::config::{Options, PortConfig};
-use crate::engine::{
-    BitChange, Condition, Effect, Fault, FrameFault, Layout, Pattern, PerPort, PortFault, PortId,
-    SignalFault, Trigger, UnitFault, UnitId,
-};
 
 const UNIT_KINDS: [&str; 5] = ["dead", "hang", "reset", "brownout", "overcurrent"];
 const SIGNAL_KINDS: [&str; 7] = ["stuck", "bias", "drift", "scale", "noise", "spike", "dropout"];

@@ -1,12 +1,12 @@
 //! `fault add`, `fault list` and `fault clear`.
 
+use flatbridge_engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault, UnitId};
+use flatbridge_files::text::headed_table;
 use flatbridge_models::BusKind;
 use serde_json::json;
 
 use super::fault_syntax::parse_fault;
 use super::{Handle, Refusal, Reply};
-use crate::engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault, UnitId};
-use crate::text::headed_table;
 
 pub async fn add(bench: &Handle, text: &str) -> Result<Reply, Refusal> {
     let fault = parse_fault(&bench.layout, &bench.settings.ports, text)?;

@@ -1,10 +1,10 @@
 //! The list of commands, and `help`.
 
+use flatbridge_files::text::table;
 use flatbridge_models::suggest::advice;
 use serde_json::json;
 
 use super::{Refusal, Reply};
-use crate::text::table;
 
 pub struct Topic {
     pub name: &'static str,

@@ -30,28 +30,28 @@ mod words;
 
 use std::sync::Arc;
 
+use flatbridge_engine::Layout;
+use flatbridge_files::text::printable;
+use flatbridge_record::{CommandNote, Note};
+use flatbridge_runtime::realtime::TimeCommand;
+use flatbridge_runtime::realtime::probe::CheckKind;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::mpsc;
+
+use crate::config::Settings;
 
 pub use checks::conclude as conclude_checks;
 use command::ShellCommand;
 pub use fault_syntax::parse_fault;
 pub use hub::{Handle, Hub, Surroundings};
-pub use journal::{Journal, departure, describe_event, explain};
+pub use journal::{departure, explain};
 pub use reports::timing as report_timing;
 pub use serial::SerialShell;
 pub use socket::serve_socket;
 pub use time::hardware_objection;
 pub use top::RESTORE as LEAVE_TOP;
 pub use words::parse_duration;
-
-use crate::config::Settings;
-use crate::engine::Layout;
-use crate::realtime::TimeCommand;
-use crate::realtime::probe::CheckKind;
-use crate::record::{CommandNote, Note};
-use crate::text::printable;
 
 /// The longest command, in bytes.
 pub const MAX_LINE_LEN: usize = 4096;
@@ -180,7 +180,8 @@ pub fn start(bench: &Handle, line: &str) -> Running {
         if let Some((time, command)) = recorded {
             let text =
                 outcome.as_ref().map_or_else(|refusal| refusal.error.clone(), |reply| reply.text.clone());
-            bench.record(time, Note::Command(CommandNote { command, ok: outcome.is_ok(), text }));
+            bench
+                .record(time, Note::Command(CommandNote { command, ok: outcome.is_ok(), text, fault: None }));
         }
         sender.send(outcome).await.ok();
     });
@@ -226,11 +227,11 @@ async fn execute(bench: &Handle, command: ShellCommand, results: &Results) -> Re
 
 /// Gives these bytes to each parser of what users type.
 #[cfg(feature = "fuzzing")]
-pub fn parse_as_anything(layout: &Arc<crate::engine::Layout>, typed: &[u8]) {
+pub fn parse_as_anything(layout: &Arc<flatbridge_engine::Layout>, typed: &[u8]) {
     let (text, mut editor, mut keys) =
         (String::from_utf8_lossy(typed), editor::Editor::default(), typed.to_vec().into());
     ShellCommand::parse(&text).ok();
-    condition::compile(layout, crate::realtime::probe::CheckKind::Expect, &text).ok();
+    condition::compile(layout, flatbridge_runtime::realtime::probe::CheckKind::Expect, &text).ok();
     for &byte in typed {
         editor.feed(byte, &|line| complete::candidates(layout, line), &mut String::new());
     }

@@ -3,14 +3,13 @@
 use std::io;
 use std::path::PathBuf;
 
+use flatbridge_engine::{Command, TransferData, UnitId};
+use flatbridge_files::text::warn;
 use flatbridge_models::PollStep;
+use flatbridge_runtime::ports::{Controller, PortConfig};
 use tokio::sync::mpsc;
 
 use super::Handle;
-use crate::config::PortConfig;
-use crate::engine::{Command, TransferData, UnitId};
-use crate::ports::Controller;
-use crate::text::warn;
 
 const WRITE_ATTEMPTS: usize = 3;
 

@@ -4,17 +4,16 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use flatbridge_engine::{BusState, FaultPhase, HostPhase, Life, PortId, Role, UnitStatus, View};
+use flatbridge_files::text::{duration, headed_table, number, quantity, size, table};
 use flatbridge_models::Time;
+use flatbridge_record::{Recorder, RecorderStatus};
+use flatbridge_runtime::ports::location;
+use flatbridge_runtime::realtime::Partner;
 use hdrhistogram::Histogram;
 use serde_json::{Map, Value, json};
 
 use super::{Handle, Refusal, Reply, faults, time};
-
-use crate::engine::{BusState, FaultPhase, HostPhase, Life, PortId, Role, UnitStatus, View};
-use crate::ports::location;
-use crate::realtime::Partner;
-use crate::record::{self, Recorder};
-use crate::text::{duration, headed_table, number, quantity, size, table};
 
 pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
     let (seen, timing) = (bench.observe().await?, bench.timing(false).await?);
@@ -100,7 +99,7 @@ pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
     Ok(Reply::new(alarms + &table(rows.into_iter().map(|(name, value)| [name.into(), value])), data))
 }
 
-fn describe_recording(status: &record::Status) -> String {
+fn describe_recording(status: &RecorderStatus) -> String {
     let file =
         status.file.as_deref().and_then(|file| Path::new(file).file_name()).unwrap_or("stopped".as_ref());
     format!(

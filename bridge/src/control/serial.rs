@@ -4,14 +4,14 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use flatbridge_runtime::ports::{Health, Pty, serial_builder};
+use flatbridge_runtime::sys;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio_serial::{SerialPortBuilder, SerialPortBuilderExt, SerialStream};
 
 use super::Handle;
 use super::terminal::{CTRL_C, converse};
 use crate::config::ShellPort;
-use crate::ports::{Health, Pty, serial_builder};
-use crate::sys;
 
 const REOPEN_INTERVAL: Duration = Duration::from_millis(500);
 const CHUNK: usize = 256;

@@ -1,5 +1,7 @@
 //! `get`, `set` and `watch`.
 
+use flatbridge_engine::{Command, Layout, Mode, View};
+use flatbridge_files::text::{number, quantity, table};
 use flatbridge_models::quantity::{Dimension, RATIO};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Period, SignalId, SignalKind, SignalSpec};
@@ -8,8 +10,6 @@ use tokio::time::MissedTickBehavior;
 
 use super::command::{Limit, Selection};
 use super::{Handle, Refusal, Reply, Results};
-use crate::engine::{Command, Layout, Mode, View};
-use crate::text::{number, quantity, table};
 
 pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal> {
     let chosen = select(&bench.layout, &selection.patterns)?;

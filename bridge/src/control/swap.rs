@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use flatbridge_engine::{Command, Layout, Mode, Reading, RealSide, UnitId, View};
+use flatbridge_files::text::{duration, headed_table, hex, quantity};
 use flatbridge_models::SignalKind;
 use flatbridge_models::suggest::advice;
 use serde_json::{Map, Value, json};
 
 use super::signals::shown;
 use super::{Handle, Refusal, Reply};
-use crate::engine::{Command, Layout, Mode, Reading, RealSide, UnitId, View};
-use crate::text::{duration, headed_table, hex, quantity};
 
 const SETTLING_POLL: Duration = Duration::from_millis(1);
 

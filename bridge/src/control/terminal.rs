@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::io;
 
+use flatbridge_files::text::printable;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::MissedTickBehavior;
 
 use super::editor::{Editor, Entered, PROMPT};
 use super::top::{self, Top};
 use super::{Handle, MAX_LINE_LEN, ShellCommand, Span, complete, start};
-use crate::text::printable;
 
 pub const CTRL_C: u8 = 0x03;
 const MAX_TYPED_AHEAD: usize = 64 * 1024;

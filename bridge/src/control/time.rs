@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use flatbridge_files::text::number;
+use flatbridge_runtime::realtime::{PaceStatus, Speed, TimeCommand};
 use serde_json::{Value, json};
 
 use super::{Handle, Refusal, Reply};
 use crate::config::Settings;
-use crate::realtime::{PaceStatus, Speed, TimeCommand};
-use crate::text::number;
 
 const STEP_POLL: Duration = Duration::from_millis(1);
 

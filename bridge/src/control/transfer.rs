@@ -1,13 +1,13 @@
 //! `transfer`: one SPI or I2C transaction, by hand.
 
+use flatbridge_engine::Role;
+use flatbridge_files::text::hex;
 use flatbridge_models::BusKind;
 use flatbridge_models::suggest::advice;
+use flatbridge_runtime::ports::{self, Controller, MAX_TRANSFER_BYTES};
 use serde_json::json;
 
 use super::{Handle, Refusal, Reply};
-use crate::engine::Role;
-use crate::ports::{self, Controller, MAX_TRANSFER_BYTES};
-use crate::text::hex;
 
 #[derive(Debug, PartialEq)]
 pub struct Transfer {

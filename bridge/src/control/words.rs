@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use flatbridge_files::text::parse_hex;
 use flatbridge_models::quantity::{Dimension, TIME};
 
 use super::Refusal;
-use crate::text::parse_hex;
 
 /// The arguments that have not been taken yet.
 pub struct Words(pub Vec<String>);

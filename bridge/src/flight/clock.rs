@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::run_folder::{LOCKSTEP_SOCKET, connect_socket};
+use flatbridge_runtime::run_folder::{LOCKSTEP_SOCKET, connect_socket};
 
 pub enum Clock {
     Wall,

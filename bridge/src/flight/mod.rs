@@ -14,10 +14,10 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use flatbridge_files::text::say;
+
 use clock::Clock;
 use uart::Uart;
-
-use crate::text::say;
 
 /// What it was told about its spacecraft.
 const BODY_INERTIA: [f64; 3] = [0.05, 0.04, 0.02];

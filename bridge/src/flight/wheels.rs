@@ -2,8 +2,9 @@
 
 use std::io;
 
+use flatbridge_files::text::say;
+
 use super::{Uart, garbled};
-use crate::text::say;
 
 const HOST: u8 = 0x11;
 const POLL: u8 = 0x80;

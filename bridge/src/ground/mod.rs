@@ -7,17 +7,17 @@ use std::net::UdpSocket;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use flatbridge_files::text::warn;
 use flatbridge_models::{Period, SignalId};
+use flatbridge_runtime::mirror::{connect, resolve};
 use tokio::time::MissedTickBehavior;
+
+use crate::control::{self, Handle, Vetted};
+use crate::token::Token;
 
 pub use packets::{MAX_APID, Telecommand};
 use packets::{Outcome, Packer};
 pub use xtce::dictionary;
-
-use crate::control::{self, Handle, Vetted};
-use crate::mirror::{connect, resolve};
-use crate::text::warn;
-use crate::token::Token;
 
 /// A `step` that takes longer is broken off, so that the next command is heard.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);

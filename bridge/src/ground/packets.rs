@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use flatbridge_engine::{Layout, View};
 use flatbridge_models::{SignalId, SignalKind, Time};
 
 use super::GroundConfig;
-use crate::engine::{Layout, View};
 use crate::token::{TOKEN_BYTES, Token};
 
 /// The next is for idle packets.

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
+use flatbridge_engine::Layout;
+use flatbridge_files::text::markup;
 use flatbridge_models::{SignalKind, SignalSpec};
 
 use super::GroundConfig;
 use super::packets::{OUTCOME_KIND, Outcome, TEXT_BYTES, groups};
-use crate::engine::Layout;
-use crate::text::markup;
 use crate::token::TOKEN_BYTES;
 
 const NAMESPACE: &str = "http://www.omg.org/spec/XTCE/20180204";

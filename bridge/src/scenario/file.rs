@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use flatbridge_files::{Diagnostics, FileError, Source, Span};
 use flatbridge_models::Registry;
 use flatbridge_models::suggest::nearest;
 
-use crate::config::{Bench, Diagnostics, FileError, Overrides, Source, Span};
+use crate::config::{Bench, Overrides};
 use crate::control::{MAX_LINE_LEN, Vetted, vet};
 
 const FORMAT: u32 = 1;

@@ -1,7 +1,8 @@
 //! Outcomes as JUnit XML.
 
+use flatbridge_files::text::markup;
+
 use super::{Outcome, Verdict};
-use crate::text::markup;
 
 pub fn junit(outcomes: &[Outcome]) -> String {
     let count = |is_wanted: fn(&Verdict) -> bool| {

@@ -4,18 +4,18 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use flatbridge_files::text::shell_word;
 use flatbridge_models::Registry;
+use flatbridge_record::TimingVerdict;
+use flatbridge_runtime::realtime::{Pace, Partner, Speed, WhenLost};
 
 use super::Scenario;
 use super::file::Step;
 use super::process::Process;
 use crate::bridge::Bridge;
-use crate::budget;
 use crate::cli::Failure;
 use crate::config::{Bench, Overrides};
 use crate::control::{self, Handle, conclude_checks};
-use crate::realtime::{Pace, Partner, Speed, WhenLost};
-use crate::text::shell_word;
 
 /// For a program that gives no sign of having started.
 const TIME_TO_FAIL: Duration = Duration::from_secs(1);
@@ -135,12 +135,12 @@ impl Trial<'_> {
         };
         outcome.bench_seconds = bench.now().seconds();
         let timing =
-            bench.judge_timing().await.ok().filter(|timing| timing.verdict != budget::Verdict::Untimed);
+            bench.judge_timing().await.ok().filter(|timing| timing.verdict != TimingVerdict::Untimed);
         outcome.timing = timing
             .as_ref()
             .map_or("not in real time".into(), |timing| format!("timing {}", timing.verdict.name()));
         let missed =
-            timing.filter(|timing| timing.verdict == budget::Verdict::Missed).map(|timing| timing.text);
+            timing.filter(|timing| timing.verdict == TimingVerdict::Missed).map(|timing| timing.text);
         let evidence = self.evidence(bench, &outcome.folder);
         match (failure, missed) {
             (None, None) => Verdict::Passed,

@@ -28,7 +28,7 @@ fn percent_decoded(text: &str) -> Vec<u8> {
     let mut parts = text.split('%');
     let first = parts.next().unwrap_or_default().bytes();
     let decode = |part: &'_ str| {
-        crate::text::parse_hex(part.get(..2).unwrap_or(""))
+        flatbridge_files::text::parse_hex(part.get(..2).unwrap_or(""))
             .into_iter()
             .flatten()
             .chain(part.bytes().skip(2))

@@ -23,9 +23,10 @@ use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::access::Access;
+use crate::control::{self, Handle, MAX_LINE_LEN, Refusal};
+
 #[cfg(feature = "fuzzing")]
 pub use self::access::judge_as_request;
-use crate::control::{self, Handle, MAX_LINE_LEN, Refusal};
 
 const DEFAULT_PORT: u16 = 8642;
 const MAX_CONNECTIONS: usize = 64;

@@ -10,25 +10,24 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use flatbridge_engine::{Event, HostPhase, Layout, Mode, PortId, TransferData, UnitId, View};
+use flatbridge_files::text::warn;
 use flatbridge_models::Time;
+use flatbridge_record::{EventNote, Journal, Note, Recorder, StoredModes};
+use flatbridge_runtime::ports::{self, Driver, Lost};
+use flatbridge_runtime::realtime::link::{
+    BenchEvent, ControlEnd, MAX_IN_FLIGHT, Notification, Request, Response, Shared, Traffic,
+};
+use flatbridge_runtime::realtime::{Disconnect, Grants, LoopEvent, Partner, Timing};
+use flatbridge_runtime::sys;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, Notify, broadcast, mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
 
+use super::Refusal;
 use super::checks::Checks;
 use super::poller::poll_real_unit;
-use super::{Journal, Refusal};
 use crate::config::Settings;
-use crate::engine::{Event, HostPhase, Layout, Mode, PortId, TransferData, UnitId, View};
-use crate::ports::{self, Driver, Lost};
-use crate::realtime::link::{
-    BenchEvent, ControlEnd, MAX_IN_FLIGHT, Notification, Request, Response, Shared, Traffic,
-};
-use crate::realtime::{Disconnect, Grants, LoopEvent, Partner, Timing};
-use crate::record::{EventNote, Note, Recorder};
-use crate::stored_modes::StoredModes;
-use crate::sys;
-use crate::text::warn;
 
 const REOPEN_INTERVAL: Duration = Duration::from_millis(100);
 /// How far a monitor may fall behind before it misses traffic.
@@ -201,7 +200,7 @@ impl Hub {
             self.shared.lost_events.fetch_add(is_lost.into(), Ordering::Relaxed);
             return;
         }
-        let event = self.journal.describe(&self.layout, &news);
+        let event = super::journal::describe(&self.journal, &self.layout, &news);
         if matches!(news, BenchEvent::Loop(LoopEvent::Departed(Partner::Flight, how)) if how != Disconnect::Left)
         {
             self.desertion.get_or_init(|| format!("at {:.3} s {}", time.seconds(), event.text));
@@ -288,7 +287,13 @@ impl Hub {
             tokio::time::sleep(REOPEN_INTERVAL).await;
             let hub = self.clone();
             let opened = tokio::task::spawn_blocking(move || {
-                ports::open(&hub.settings, &hub.layout, port, &hub.ports_folder)
+                ports::open(
+                    &hub.settings.ports[port],
+                    &hub.layout,
+                    port,
+                    &hub.ports_folder,
+                    hub.settings.scheduling.priority,
+                )
             });
             if let Ok(Ok(driver)) = opened.await {
                 self.ask(Request::Attach(port, driver)).await.ok();

@@ -2,17 +2,17 @@
 
 use std::sync::atomic::Ordering;
 
+use flatbridge_engine::{
+    Command, Engine, EngineSnapshot, PAGES_AT_ONCE, ShadowReport, SnapshotBuffer, UnitId,
+};
+use flatbridge_record::{Checkpoint, Page, TimingReport};
+use flatbridge_runtime::realtime::link::{Observation, Request, Response};
+use flatbridge_runtime::realtime::probe::Probe;
+use flatbridge_runtime::realtime::{TimeCommand, Timing};
 use tokio::sync::MutexGuard;
 
 use super::Hub;
-use crate::budget::TimingReport;
 use crate::control::{Refusal, explain};
-use crate::engine::{Command, Engine, EngineSnapshot, PAGES_AT_ONCE, ShadowReport, SnapshotBuffer, UnitId};
-use crate::memory_files::Page;
-use crate::realtime::link::{Observation, Request, Response};
-use crate::realtime::probe::Probe;
-use crate::realtime::{TimeCommand, Timing};
-use crate::record::Checkpoint;
 
 impl Hub {
     pub async fn order(&self, order: Command) -> Result<u32, Refusal> {

@@ -11,9 +11,10 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use serde_json::Value;
 
-pub use self::ansi::{ENTER, LEAVE, RESTORE, WHERE_IS_THE_CORNER};
 use super::signals::{select, shown};
 use super::{Handle, Refusal, Reply, run};
+
+pub use self::ansi::{ENTER, LEAVE, RESTORE, WHERE_IS_THE_CORNER};
 
 pub const REFRESH: Duration = Duration::from_millis(500);
 const MAX_TRACES: usize = 64;

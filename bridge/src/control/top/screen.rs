@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use flatbridge_files::text::{duration, number, printable};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::{Color, Style, Stylize};
@@ -12,7 +13,6 @@ use serde_json::Value;
 
 use super::{Figures, Top, Trace};
 use crate::control::fault_syntax::PORT_KINDS;
-use crate::text::{duration, number, printable};
 
 /// Ports go beside the units from this width on.
 const WIDE: u16 = 150;

@@ -1,0 +1,49 @@
+//! Boards in the assembly: the ports behind them, and their interrupts.
+
+use flatbridge_models::Control;
+
+use super::{Assembly, Place};
+use crate::layout::Listener;
+use crate::{PortId, UnitId};
+
+impl Assembly<'_> {
+    pub(super) fn attach_card(&mut self, unit: UnitId) {
+        let (plan, first) = (&self.bench.units[unit], self.layout.units[unit].wiring.first_signal);
+        if plan.twin_of.is_some() {
+            return;
+        }
+        for link in &plan.declaration.links {
+            let (Some(port), Some(slot), Some(lines)) = (link.port.map(PortId), link.address, link.requests)
+            else {
+                continue;
+            };
+            let lines = lines.map(|line| line.id(first));
+            lines.iter().for_each(|line| self.layout.listeners[line.0].push(Listener::Request { port }));
+            self.layout.ports[port].cards.push((slot, lines));
+        }
+        for (index, control) in plan.declaration.controls.iter().enumerate() {
+            let Some(port) = control.port.map(PortId) else { continue };
+            let layout = &mut self.layout.ports[port];
+            let (name, other) = (layout.name.clone(), layout.card.replace((unit, Control(index))));
+            layout.paced = true;
+            self.layout.units[unit].controls.push((port, control.protocol.clone()));
+            let faces_real_units = self
+                .bench
+                .units
+                .iter()
+                .any(|it| it.real.as_ref().is_some_and(|real| real.port == Some(port)));
+            let (cause, fix) = match other {
+                Some((other, _)) => (
+                    format!("port `{name}` is behind `{}` already", self.bench.units[other].name),
+                    "give each a port of its own",
+                ),
+                None if !self.bench.ports[port].is_virtual || faces_real_units => (
+                    format!("port `{name}` is behind a board, so it is inside the bridge"),
+                    "give it connector = \"virtual\"; a real unit goes on a `real_port` of its own",
+                ),
+                None => continue,
+            };
+            self.diagnostic(Place::Unit(unit), &control.key, cause, fix);
+        }
+    }
+}

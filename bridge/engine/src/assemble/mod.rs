@@ -1,0 +1,371 @@
+//! Joining built units into an engine, and finding what cannot be joined.
+
+mod cards;
+mod host;
+mod ports;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use flatbridge_models::suggest::advice;
+use flatbridge_models::{
+    Declaration, Input, InputSpec, Model, Outbox, Period, Rng, SignalId, SignalKind, SignalSpec, Time, Wiring,
+};
+
+use super::Engine;
+use super::layout::{Layout, Listener, PortLayout, Sum, UnitLayout};
+use super::real::RealSide;
+use super::state::{Mode, State};
+use crate::{PerPort, PerUnit, PortId, UnitId};
+
+pub use host::{HostPlan, MAX_MIRRORED};
+pub use ports::{PortPlan, RolePlan};
+
+/// Advice costs a pass over every name, so a file with thousands of mistakes gets it for the first few.
+const MAX_ADVISED: usize = 20;
+const MAX_MEMORY: usize = 256 << 20;
+
+pub struct BenchPlan {
+    pub tick: Period,
+    pub seed: u64,
+    pub ports: PerPort<PortPlan>,
+    pub units: PerUnit<UnitPlan>,
+    pub host: Option<HostPlan>,
+    /// Whether units reply with no delay, because time stands still while the flight software runs.
+    pub replies_at_once: bool,
+}
+
+pub struct UnitPlan {
+    pub name: String,
+    pub model_name: String,
+    pub model_version: u32,
+    pub model: Box<dyn Model>,
+    pub declaration: Declaration,
+    pub mode: Mode,
+    pub step_every: u64,
+    pub backup_port: Option<PortId>,
+    /// Its `power` counts from the unit's first signal.
+    pub real: Option<RealSide>,
+    pub twin_of: Option<UnitId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Unit(UnitId),
+    Port(PortId),
+    Host,
+}
+
+/// A reason why a blueprint cannot run, at one key of one table.
+#[derive(Debug)]
+pub struct Diagnostic {
+    pub place: Place,
+    pub key: String,
+    pub cause: String,
+    pub fix: String,
+}
+
+struct Assembly<'a> {
+    bench: &'a BenchPlan,
+    layout: Layout,
+    by_name: HashMap<String, SignalId>,
+    /// For each unit, those that must be evaluated before it, and the key that says so.
+    needs: PerUnit<Vec<(UnitId, &'a str)>>,
+    diagnostics: Vec<Diagnostic>,
+}
+
+impl BenchPlan {
+    pub fn assemble(mut self) -> Result<Engine, Vec<Diagnostic>> {
+        let mut layout = Assembly::new(&self).finish()?;
+        layout.memories = self.allocate_memories()?;
+        layout.fingerprint = Rng::new(0, &layout.outline().join("\n")).next_u64();
+        let modes: Vec<Mode> = self.units.iter().map(|unit| unit.mode).collect();
+        let state = State::new(&layout, &modes);
+        let framers_of = |port: &PortLayout| {
+            port.channels.iter().map(|channel| channel.protocol.framer(port.inward())).collect()
+        };
+        let mut engine = Engine {
+            framers: layout.ports.iter().map(framers_of).collect(),
+            models: self.units.into_iter().map(|unit| unit.model).collect(),
+            outbox: Some(Outbox::default()),
+            layout: Arc::new(layout),
+            state,
+        };
+        engine.pass(Time::ZERO, &mut ()).0.start();
+        Ok(engine)
+    }
+
+    /// A twin is only compared with a real unit, and needs none.
+    fn allocate_memories(&mut self) -> Result<Vec<(usize, u8)>, Vec<Diagnostic>> {
+        let (mut total, mut shapes) = (0, Vec::new());
+        for (unit, plan) in self.units.entries_mut().filter(|(_, plan)| plan.twin_of.is_none()) {
+            total += plan.model.memories().iter().map(|memory| memory.size).sum::<usize>();
+            if total > MAX_MEMORY {
+                let cause = format!("the units have more than {} MiB of storage", MAX_MEMORY >> 20);
+                return Err(vec![Diagnostic {
+                    place: Place::Unit(unit),
+                    key: "model".into(),
+                    cause,
+                    fix: "split the bench".into(),
+                }]);
+            }
+            for memory in plan.model.memories() {
+                memory.load(&[]);
+                shapes.push((memory.size, memory.blank));
+            }
+        }
+        Ok(shapes)
+    }
+}
+
+impl<'a> Assembly<'a> {
+    fn new(bench: &'a BenchPlan) -> Self {
+        let layout = Layout {
+            tick: bench.tick,
+            seed: bench.seed,
+            signals: Vec::new(),
+            units: PerUnit::default(),
+            ports: PerPort::default(),
+            order: Vec::new(),
+            host: None,
+            listeners: Vec::new(),
+            memories: Vec::new(),
+            fingerprint: 0,
+        };
+        let needs = vec![Vec::new(); bench.units.len()].into();
+        Self { bench, layout, by_name: HashMap::new(), needs, diagnostics: Vec::new() }
+    }
+
+    fn finish(mut self) -> Result<Layout, Vec<Diagnostic>> {
+        let bench = self.bench;
+        bench.units.iter().for_each(|plan| self.declare_unit(plan));
+        bench.ports.iter().for_each(|plan| self.declare_port(plan));
+        bench.host.iter().for_each(|plan| self.declare_host(plan.policy));
+        for (unit, plan) in bench.units.entries() {
+            self.attach_links(unit);
+            self.attach_card(unit);
+            for (index, input) in plan.declaration.inputs.iter().enumerate() {
+                let source = self.connect(unit, Input::at(index), input);
+                self.layout.units[unit].wiring.inputs.push(source);
+            }
+            match plan.twin_of {
+                Some(original) => self.copy_sums(original, unit),
+                None => self.feed_sums(unit),
+            }
+        }
+        self.check_real_ports();
+        bench.ports.ids().for_each(|port| self.connect_port(port));
+        self.sort();
+        bench.host.iter().for_each(|plan| self.connect_host(plan));
+        if self.diagnostics.is_empty() { Ok(self.layout) } else { Err(self.diagnostics) }
+    }
+
+    fn diagnostic(&mut self, place: Place, key: &str, cause: String, fix: impl Into<String>) {
+        // A twin has the flaws of its original, which are reported there.
+        let is_twins = matches!(place, Place::Unit(unit) if self.bench.units[unit].twin_of.is_some());
+        if !is_twins
+            && !self
+                .diagnostics
+                .last()
+                .is_some_and(|diagnostic| diagnostic.place == place && diagnostic.key == key)
+        {
+            self.diagnostics.push(Diagnostic { place, key: key.into(), cause, fix: fix.into() });
+        }
+    }
+
+    fn declare_unit(&mut self, plan: &UnitPlan) {
+        let first = self.layout.signals.len();
+        let electrical = plan.declaration.electrical.filter(|_| !self.bench.replies_at_once);
+        self.layout.units.push(UnitLayout {
+            name: plan.name.clone(),
+            model: plan.model_name.clone(),
+            model_version: plan.model_version,
+            real: plan
+                .real
+                .clone()
+                .map(|real| RealSide { power: real.power.map(|power| SignalId(first + power.0)), ..real }),
+            twin_of: plan.twin_of,
+            wiring: Wiring {
+                first_signal: SignalId(first),
+                inputs: Vec::new(),
+                is_in_lockstep: self.bench.replies_at_once,
+            },
+            signal_count: plan.declaration.signals.len(),
+            electrical: plan.declaration.electrical,
+            reply_delay: electrical.map(|electrical| electrical.reply_delay).unwrap_or_default(),
+            links: Vec::new(),
+            controls: Vec::new(),
+            sums: Vec::new(),
+            memory_file: plan.declaration.memory_file.clone(),
+            timers: plan.declaration.timers,
+            step_every: plan.step_every,
+        });
+        for mut signal in plan.declaration.signals.iter().cloned() {
+            signal.name = format!("{}.{}", plan.name, signal.name);
+            signal.settable.take_if(|_| plan.twin_of.is_some());
+            self.declare_signal(signal);
+        }
+    }
+
+    fn declare_signal(&mut self, spec: SignalSpec) -> SignalId {
+        let id = SignalId(self.layout.signals.len());
+        self.by_name.insert(spec.name.to_lowercase(), id);
+        self.layout.signals.push(spec);
+        self.layout.listeners.push(Vec::new());
+        id
+    }
+
+    /// The quantity in `unit` that is called `name`, or without a unit the boolean. A line may go by its port's name.
+    fn find_signal(&mut self, place: Place, key: &str, name: &str, unit: Option<&str>) -> Option<SignalId> {
+        let fits = |signal: &SignalSpec| match unit {
+            Some(InputSpec::ANY_UNIT) => true,
+            Some(symbol) => signal.kind == SignalKind::Real && signal.unit == symbol,
+            None => signal.kind == SignalKind::Bool,
+        };
+        let folded = name.to_lowercase();
+        let found =
+            self.by_name.get(&folded).or_else(|| self.by_name.get(&format!("port.{folded}"))).copied();
+        let cause = match (found, unit) {
+            (Some(id), _) if fits(&self.layout.signals[id.0]) => return found,
+            (None, _) => format!("there is no signal `{name}`"),
+            (Some(_), None) => format!("`{key}` needs a true-or-false signal, which `{name}` is not"),
+            (Some(_), Some(symbol)) => format!("`{key}` needs a signal in {symbol}, which `{name}` is not"),
+        };
+        let fitting = self
+            .layout
+            .signals
+            .iter()
+            .enumerate()
+            .filter(|&(id, signal)| fits(signal) && !self.layout.is_twins(SignalId(id)));
+        let fitting = fitting.map(|(_, signal)| signal.name.as_str());
+        let fix =
+            if self.diagnostics.len() < MAX_ADVISED { advice(name, fitting) } else { "name another".into() };
+        self.diagnostic(place, key, cause, fix);
+        None
+    }
+
+    fn connect(&mut self, unit: UnitId, line: Input<bool>, spec: &'a InputSpec) -> Option<SignalId> {
+        let source = self.find_signal(Place::Unit(unit), &spec.key, spec.source.as_ref()?, spec.unit)?;
+        let is_supply =
+            self.layout.units[unit].electrical.is_some_and(|electrical| electrical.supply == line);
+        if spec.unit.is_none() {
+            let listener = if is_supply { Listener::Supply { unit } } else { Listener::Line { unit, line } };
+            self.layout.listeners[source.0].push(listener);
+        }
+        if let Some(owner) =
+            self.layout.owner(source).filter(|_| is_supply || (spec.unit.is_some() && !spec.delayed))
+        {
+            self.needs[unit].push((owner, &spec.key));
+        }
+        Some(source)
+    }
+
+    fn feed_sums(&mut self, unit: UnitId) {
+        let first = self.layout.units[unit].wiring.first_signal;
+        for feed in &self.bench.units[unit].declaration.feeds {
+            let (signals, sum) = (&self.layout.signals, self.by_name.get(&feed.into.to_lowercase()));
+            let term = &signals[feed.from.id(first).0];
+            if let Some(sum) =
+                sum.map(|id| &signals[id.0]).filter(|sum| feed.is_alike && sum.unit != term.unit)
+            {
+                let cause = format!("`{}` cannot add to `{}`, which is in {}", term.name, sum.name, sum.unit);
+                self.diagnostic(
+                    Place::Unit(unit),
+                    &feed.key,
+                    cause,
+                    "give it that unit, or name another sum",
+                );
+            } else if !self.add_term(unit, feed.from.id(first), &feed.into, feed.gain) {
+                let (owner, part) = feed.into.split_once('.').unwrap_or_default();
+                let has_part = |unit: &&UnitPlan| {
+                    unit.declaration.signals.iter().any(|signal| signal.is_sum && signal.name == part)
+                };
+                let owners = self.bench.units.iter().filter(has_part).map(|unit| unit.name.as_str());
+                let fix = if self.diagnostics.len() < MAX_ADVISED {
+                    advice(owner, owners)
+                } else {
+                    "name another".into()
+                };
+                let cause = format!("there is no unit `{owner}` whose `{part}` this one could add to");
+                self.diagnostic(Place::Unit(unit), &feed.key, cause, fix);
+            }
+        }
+        // A supply that keeps a `load` gets the draw of each unit that it switches.
+        let layout = &self.layout.units[unit];
+        if let Some((supply, electrical)) = layout.supply().zip(layout.electrical) {
+            let load = format!("{}.load", self.layout.signals[supply.0].name);
+            self.add_term(unit, electrical.power_draw.id(first), &load, 1.0);
+        }
+    }
+
+    /// A twin sees the same loads as its original, and adds to nothing itself.
+    fn copy_sums(&mut self, original: UnitId, twin: UnitId) {
+        let units = &mut self.layout.units;
+        let offset = units[twin].wiring.first_signal.0 - units[original].wiring.first_signal.0;
+        units[twin].sums = units[original]
+            .sums
+            .iter()
+            .map(|sum| Sum { total: SignalId(sum.total.0 + offset), terms: sum.terms.clone() })
+            .collect();
+    }
+
+    fn add_term(&mut self, unit: UnitId, term: SignalId, sum_name: &str, gain: f64) -> bool {
+        let total =
+            self.by_name.get(&sum_name.to_lowercase()).copied().filter(|id| self.layout.signals[id.0].is_sum);
+        let Some((total, owner)) = total.and_then(|total| Some((total, self.layout.owner(total)?))) else {
+            return false;
+        };
+        if !self.layout.signals[total.0].delayed {
+            self.needs[owner].push((unit, "model"));
+        }
+        let sums = &mut self.layout.units[owner].sums;
+        match sums.iter_mut().find(|sum| sum.total == total) {
+            Some(sum) => sum.terms.push((term, gain)),
+            None => sums.push(Sum { total, terms: vec![(term, gain)] }),
+        }
+        true
+    }
+
+    /// Each unit comes after those that it needs, and otherwise keeps its place in the file.
+    fn sort(&mut self) {
+        let mut waiting_for: PerUnit<usize> = self.needs.iter().map(Vec::len).collect();
+        let mut followers = PerUnit::from(vec![Vec::new(); waiting_for.len()]);
+        for (unit, needs) in self.needs.entries() {
+            needs.iter().for_each(|&(needed, _)| followers[needed].push(unit));
+        }
+        let mut ready: BTreeSet<UnitId> = waiting_for.ids().filter(|&unit| waiting_for[unit] == 0).collect();
+        while let Some(unit) = ready.pop_first() {
+            self.layout.order.push(unit);
+            for &follower in &followers[unit] {
+                waiting_for[follower] -= 1;
+                if waiting_for[follower] == 0 {
+                    ready.insert(follower);
+                }
+            }
+        }
+        if let Some(stuck) = waiting_for.find(|&count| count > 0) {
+            self.report_cycle(stuck, &waiting_for);
+        }
+    }
+
+    fn report_cycle(&mut self, mut unit: UnitId, waiting_for: &PerUnit<usize>) {
+        let mut path: Vec<(UnitId, &str)> = Vec::new();
+        while !path.iter().any(|step| step.0 == unit) {
+            let Some(&(next, key)) = self.needs[unit].iter().find(|need| waiting_for[need.0] > 0) else {
+                return;
+            };
+            path.push((unit, key));
+            unit = next;
+        }
+        let cycle: Vec<_> = path.into_iter().skip_while(|step| step.0 != unit).collect();
+        let names: Vec<&str> =
+            cycle.iter().chain(&cycle[..1]).map(|step| self.bench.units[step.0].name.as_str()).collect();
+        let &(blamed, key) = cycle.iter().find(|step| step.1 != "model").unwrap_or(&cycle[0]);
+        self.diagnostic(
+            Place::Unit(blamed),
+            key,
+            format!("these units depend on each other: {}", names.join(" -> ")),
+            "take one link out of the cycle",
+        );
+    }
+}

@@ -1,0 +1,305 @@
+//! Ports in the assembly: their own signals, what they follow, and who may sit on them.
+
+use std::f64::consts::TAU;
+use std::time::Duration;
+
+use flatbridge_models::quantity::{ANGULAR_RATE, FREQUENCY, TIME};
+use flatbridge_models::{Bus, BusKind, Link, LinkSpec, SignalId, SignalKind, SignalSpec};
+
+use super::{Assembly, Place};
+use crate::layout::{Channel, Endpoint, LinkLayout, Listener, PortLayout, Role};
+use crate::{BusState, PortId, UnitId};
+
+/// The 24c02 backend, with its one-byte register pointer.
+const MAX_I2C_IMAGE_LEN: usize = 256;
+
+pub struct PortPlan {
+    pub name: String,
+    pub bus: Bus,
+    pub paced: bool,
+    pub is_virtual: bool,
+    /// The boolean signal that is true while the flight computer has power.
+    pub sense: Option<String>,
+    pub role: RolePlan,
+}
+
+/// A port's [`Role`], with the signals that it follows still as names.
+pub enum RolePlan {
+    Traffic,
+    Target { ready_when: Option<String> },
+    Controller,
+    Input { drives: Option<String> },
+    Output { source: Option<String>, pulse: Option<Duration> },
+    Tachometer { speed: String, pulses_per_turn: f64 },
+}
+
+impl Assembly<'_> {
+    /// Declares a port's own signals. Those that it follows are looked up once all are declared.
+    pub(super) fn declare_port(&mut self, plan: &PortPlan) {
+        let mut add = |suffix: &str, kind, unit: &str, is_settable: bool, doc: &str| {
+            let mut spec = SignalSpec::new(&format!("port.{}{suffix}", plan.name), kind, unit, doc);
+            spec.settable = is_settable.then_some(0.0..=1.0);
+            self.declare_signal(spec)
+        };
+        let mut level =
+            |is_settable| add("", SignalKind::Bool, "", is_settable, "Whether the line is active");
+        let role = match &plan.role {
+            RolePlan::Traffic => Role::Traffic {
+                load: add(".load", SignalKind::Real, "", false, "Share of the time that the wire is busy"),
+                errors: add(".errors", SignalKind::Integer, "", false, "Error frames, or errors of the line"),
+                state: add(
+                    ".state",
+                    SignalKind::Choice(BusState::NAMES.map(Into::into).into()),
+                    "",
+                    false,
+                    "Its state",
+                ),
+            },
+            RolePlan::Target { .. } => Role::Target {
+                ready: add(".ready", SignalKind::Bool, "", false, "Whether a reply is loaded"),
+                ready_when: None,
+                interrupt: (plan.bus.kind == BusKind::Pci).then(|| {
+                    add(".interrupt", SignalKind::Bool, "", false, "Whether a board asks for service")
+                }),
+            },
+            RolePlan::Controller => Role::Controller,
+            RolePlan::Input { .. } => Role::Input {
+                level: level(plan.is_virtual),
+                changed_at: add(".changed_at", SignalKind::Real, TIME.si(), false, "Time of the last edge"),
+                drives: None,
+            },
+            RolePlan::Output { source, pulse } => {
+                Role::Output { level: level(source.is_none()), source: None, pulse: *pulse }
+            }
+            RolePlan::Tachometer { pulses_per_turn, .. } => {
+                let frequency =
+                    add(".frequency", SignalKind::Real, FREQUENCY.si(), false, "Pulses per second");
+                Role::Tachometer { frequency, speed: frequency, pulses_per_radian: pulses_per_turn / TAU }
+            }
+        };
+        let active = add(".active", SignalKind::Bool, "", false, "Whether the bridge drives this port");
+        let (name, bus, paced) = (plan.name.clone(), plan.bus, plan.paced);
+        self.layout.ports.push(PortLayout {
+            name,
+            bus,
+            paced,
+            channels: Vec::new(),
+            role,
+            active,
+            sense: None,
+            host: None,
+            faces_real_units: false,
+            card: None,
+            cards: Vec::new(),
+        });
+    }
+
+    pub(super) fn connect_port(&mut self, port: PortId) {
+        let (plan, place) = (&self.bench.ports[port], Place::Port(port));
+        let mut line = |key, name: &Option<String>| self.find_signal(place, key, name.as_ref()?, None);
+        let sense = line("sense", &plan.sense);
+        let followed = match &plan.role {
+            RolePlan::Target { ready_when } if plan.bus.kind == BusKind::Pci => line("ready", ready_when),
+            RolePlan::Target { ready_when } => line("ready_when", ready_when),
+            RolePlan::Input { drives } => line("drives", drives),
+            RolePlan::Output { source, .. } => line("signal", source),
+            RolePlan::Tachometer { speed, .. } => {
+                self.find_signal(place, "signal", speed, Some(ANGULAR_RATE.si()))
+            }
+            RolePlan::Traffic | RolePlan::Controller => None,
+        };
+        if let (RolePlan::Input { .. }, Some(follower)) = (&plan.role, followed) {
+            self.check_follower(port, follower);
+        }
+
+        let layout = &mut self.layout;
+        let powered = |unit: UnitId| {
+            Some(layout.units[unit].electrical?.powered.id(layout.units[unit].wiring.first_signal))
+        };
+        // A unit's own line floats when it has no power, except for the lines that are about its power.
+        let is_about_power = |unit: UnitId, source| {
+            powered(unit) == Some(source)
+                || layout.units[unit].real.as_ref().is_some_and(|real| real.power == Some(source))
+        };
+        let host = match (&plan.role, followed) {
+            (RolePlan::Output { .. } | RolePlan::Tachometer { .. }, Some(source)) => {
+                layout.owner(source).filter(|&unit| !is_about_power(unit, source)).and_then(powered)
+            }
+            _ => None,
+        };
+        for signal in host.iter().chain(&sense) {
+            layout.listeners[signal.0].push(Listener::Activity { port });
+        }
+        (layout.ports[port].host, layout.ports[port].sense) = (host, sense);
+        match &mut layout.ports[port].role {
+            Role::Target { ready_when: slot, .. } | Role::Input { drives: slot, .. } => *slot = followed,
+            Role::Output { level, source, .. } => {
+                *source = followed;
+                layout.listeners[level.0].push(Listener::Level { port });
+                followed.inspect(|source| layout.listeners[source.0].push(Listener::Source { port }));
+            }
+            Role::Tachometer { speed, .. } => *speed = followed.unwrap_or(*speed),
+            Role::Traffic { .. } | Role::Controller => {}
+        }
+    }
+
+    fn check_follower(&mut self, port: PortId, follower: SignalId) {
+        let signal = &self.layout.signals[follower.0];
+        let is_input =
+            |other: &PortLayout| matches!(other.role, Role::Input { level, .. } if level == follower);
+        if signal.settable.is_none() || self.layout.ports.iter().any(is_input) {
+            let cause = format!("`{}` is computed, so no line can drive it", signal.name);
+            let fix = format!(
+                "name a signal that `set` takes, or have a unit read `port.{}`",
+                self.layout.ports[port].name
+            );
+            self.diagnostic(Place::Port(port), "drives", cause, fix);
+        }
+    }
+
+    pub(super) fn attach_links(&mut self, unit: UnitId) {
+        let plan = &self.bench.units[unit];
+        let links = plan
+            .declaration
+            .links
+            .iter()
+            .enumerate()
+            .filter_map(|(index, spec)| Some((Link(index), spec, PortId(spec.port?))));
+        let backup =
+            plan.declaration.links.first().zip(plan.backup_port).map(|(spec, port)| (Link(0), spec, port));
+        for (model_link, spec, port) in links.chain(backup) {
+            let link = Link(self.layout.units[unit].links.len());
+            if plan.twin_of.is_none() {
+                let conflict = self
+                    .clash(unit, spec, port)
+                    .or_else(|| self.overload(spec, port))
+                    .or_else(|| self.misfit(spec, port));
+                self.join(
+                    Endpoint { unit, link },
+                    spec,
+                    port,
+                    conflict.map(|(key, cause, fix)| {
+                        (if link == model_link { key } else { "backup_port" }, cause, fix)
+                    }),
+                );
+            }
+            self.layout.units[unit].links.push(LinkLayout {
+                port,
+                model_link,
+                address: spec.address,
+                protocol: spec.protocol.clone(),
+                image: spec.image,
+                stream_period: spec.stream.as_ref().map(|stream| stream.2.times(1)),
+                poll: spec.poll.clone(),
+            });
+        }
+    }
+
+    /// Puts each real unit on its own port, once it is known which ports the flight computer has.
+    pub(super) fn check_real_ports(&mut self) {
+        for (unit, plan) in self.bench.units.entries() {
+            let (Some(port), Some(spec)) =
+                (plan.real.as_ref().and_then(|real| real.port), plan.declaration.links.first())
+            else {
+                continue;
+            };
+            let layout = &self.layout.ports[port];
+            let conflict = match self.bench.ports[port].role {
+                _ if !layout.faces_real_units && !layout.channels.is_empty() => Some((
+                    format!("port `{}` faces the flight computer", layout.name),
+                    "give real units a port of their own, or leave `real_port` out for a shared bus".into(),
+                )),
+                RolePlan::Target { .. } => Some((
+                    format!("the bridge must be the controller on `{}`", layout.name),
+                    "give that port role = \"controller\"".into(),
+                )),
+                RolePlan::Controller if spec.poll.is_empty() => {
+                    Some(("this model cannot poll a real unit".into(), "remove `real_port`".into()))
+                }
+                _ => self
+                    .clash(unit, spec, port)
+                    .or_else(|| self.overload(spec, port))
+                    .map(|(_, cause, fix)| (cause, fix)),
+            };
+            self.layout.ports[port].faces_real_units = true;
+            self.join(
+                Endpoint { unit, link: Link(0) },
+                spec,
+                port,
+                conflict.map(|(cause, fix)| ("real_port", cause, fix)),
+            );
+        }
+    }
+
+    fn join(&mut self, endpoint: Endpoint, spec: &LinkSpec, port: PortId, conflict: Option<Conflict>) {
+        if let Some((key, cause, fix)) = conflict {
+            self.diagnostic(Place::Unit(endpoint.unit), key, cause, fix);
+        }
+        let channels = &mut self.layout.ports[port].channels;
+        match channels.iter_mut().find(|channel| channel.protocol.framing() == spec.protocol.framing()) {
+            Some(channel) => channel.endpoints.push(endpoint),
+            None => channels.push(Channel { protocol: spec.protocol.clone(), endpoints: vec![endpoint] }),
+        }
+    }
+
+    fn clash<'s>(&self, unit: UnitId, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
+        let layout = &self.layout;
+        let port_name = &layout.ports[port].name;
+        layout.ports[port].endpoints().find_map(|endpoint| {
+            let (other, name) = (layout.link(endpoint), &layout.units[endpoint.unit].name);
+            match (spec.address, other.address) {
+                (Some(own), Some(theirs))
+                    if own == theirs && other.protocol.framing() == spec.protocol.framing() =>
+                {
+                    let cause =
+                        format!("address {own:#04X} on port `{port_name}` already belongs to `{name}`");
+                    Some(("address", cause, "give each unit on a port its own `address`".into()))
+                }
+                (Some(_), Some(_)) => None,
+                (own, _) => {
+                    let loner = if own.is_none() { &layout.units[unit].name } else { name };
+                    let fix = format!("`{loner}` has no address, so it needs a port to itself");
+                    Some((spec.key.as_str(), format!("port `{port_name}` is already used by `{name}`"), fix))
+                }
+            }
+        })
+    }
+
+    fn overload<'s>(&self, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
+        let (key, bytes, period) = spec.stream.as_ref()?;
+        let PortLayout { name, bus, .. } = &self.layout.ports[port];
+        let (hertz, baud) = (period.hertz(), bus.bit_rate);
+        let needed = (*bytes as u64 * bus.bits_per_byte()) as f64 * hertz;
+        (needed > f64::from(baud)).then(|| {
+            let cause = format!(
+                "{bytes} bytes at {hertz} Hz need {needed:.0} baud, but port `{name}` runs at {baud}"
+            );
+            (key.as_str(), cause, format!("raise the port's `baud`, or lower `{key}`"))
+        })
+    }
+
+    /// What a port cannot do for a unit, whatever the board.
+    fn misfit<'s>(&self, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
+        let (plan, name) = (&self.bench.ports[port], &self.bench.ports[port].name);
+        let largest_image = if plan.bus.kind == BusKind::I2c { MAX_I2C_IMAGE_LEN } else { usize::MAX };
+        let (cause, fix) = match plan.role {
+            RolePlan::Controller => (
+                format!("the bridge is the controller on port `{name}`, so no model can answer there"),
+                "put the unit on a port with role = \"target\"",
+            ),
+            RolePlan::Target { .. } if plan.is_virtual || plan.bus.kind == BusKind::Pci => return None,
+            RolePlan::Target { .. } if spec.image.is_none_or(|length| length > largest_image) => (
+                "Linux must hold a reply before the controller asks, and this model has no image that would do".into(),
+                "keep the port virtual, or put a microcontroller in front",
+            ),
+            RolePlan::Target { .. } if plan.bus.kind == BusKind::Spi && !self.layout.ports[port].channels.is_empty() => {
+                (format!("port `{name}` has a unit already, and an SPI target has one chip select"), "use another port")
+            }
+            _ => return None,
+        };
+        Some((&spec.key, cause, fix.into()))
+    }
+}
+
+/// The key at fault, the cause and the fix.
+type Conflict<'a> = (&'a str, String, String);

@@ -1,0 +1,207 @@
+//! Faults on frames. They are written once, for every protocol, model and real unit.
+
+use std::time::Duration;
+
+use flatbridge_models::{Direction, Field, Fields, Frame, Link, Protocol, Rng, Time, Value};
+
+use super::{BitChange, Effect, FaultPhase, FrameFault, Pattern};
+use crate::Pass;
+use crate::layout::Endpoint;
+use crate::queue::QueueEvent;
+use crate::state::FrameStage;
+
+const BABBLED_NOISE: usize = 16;
+
+/// What the faults make of one frame.
+pub struct FrameVerdict {
+    pub frame: Frame,
+    pub copies: u32,
+    delay: Duration,
+}
+
+impl Pattern {
+    pub fn matches(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> bool {
+        match self {
+            Self::Bytes(start) => {
+                start.len() <= frame.len()
+                    && start
+                        .iter()
+                        .zip(frame)
+                        .all(|(wanted, &byte)| wanted.is_none_or(|wanted| wanted == byte))
+            }
+            Self::Word(wanted) => {
+                let mut is_found = false;
+                let mut look = |field: Field| {
+                    is_found |= field.name.eq_ignore_ascii_case(wanted)
+                        || matches!(field.value, Value::Word(word) if word.eq_ignore_ascii_case(wanted));
+                };
+                protocol.decode(frame, direction, &mut Fields(&mut look));
+                is_found
+            }
+        }
+    }
+}
+
+/// Returns false if the fault leaves this frame alone.
+fn spoil(kind: FrameFault, verdict: &mut FrameVerdict, rng: &mut Rng) -> bool {
+    let frame = &mut verdict.frame;
+    match kind {
+        FrameFault::Drop => verdict.copies = 0,
+        FrameFault::Duplicate => verdict.copies += 1,
+        FrameFault::Delay(delay) => verdict.delay += delay,
+        FrameFault::Jitter(most) => verdict.delay += most.mul_f64(rng.uniform()),
+        FrameFault::Truncate(Some(length)) if length >= frame.len() => return false,
+        FrameFault::Truncate(length) => frame.truncate(length.unwrap_or(frame.len() / 2)),
+        FrameFault::Garbage => frame.fill_with(|| rng.next_u64() as u8),
+        FrameFault::Bit { change, byte, bit, .. } => match (frame.get_mut(byte), change) {
+            (None, _) => return false,
+            (Some(byte), BitChange::Flip) => *byte ^= 1 << bit,
+            (Some(byte), BitChange::Set) => *byte |= 1 << bit,
+            (Some(byte), BitChange::Clear) => *byte &= !(1 << bit),
+        },
+        FrameFault::BitErrors { rate, .. } => {
+            let errors = (0..8 * frame.len()).filter(|_| rng.uniform() < rate);
+            return errors.map(|bit| frame[bit / 8] ^= 1 << (bit % 8)).count() > 0;
+        }
+        FrameFault::Reorder(_) | FrameFault::Babble(_) => {}
+    }
+    true
+}
+
+impl Pass<'_> {
+    /// Shows a frame to the faults. `None` if none of them touches it.
+    pub(crate) fn judge_frame(
+        &mut self,
+        endpoint: Endpoint,
+        direction: Direction,
+        bytes: &[u8],
+        is_reply: bool,
+    ) -> Option<FrameVerdict> {
+        let protocol = &*self.layout.link(endpoint).protocol;
+        let mut verdict: Option<FrameVerdict> = None;
+        for index in 0..self.state.faults.len() {
+            let holds = self.condition_holds(&self.state.faults[index].fault.trigger);
+            let live = &mut self.state.faults[index];
+            let (id, effect, trigger) = (live.status.id, live.fault.effect, &live.fault.trigger);
+            if effect.unit() != Some(endpoint.unit) || trigger.direction != direction {
+                continue;
+            }
+            match effect {
+                Effect::Frame(_, FrameFault::Babble(_)) => live.kept = Some((endpoint, bytes.into(), false)),
+                Effect::Frame(_, FrameFault::Reorder(_)) if live.kept.is_some() => {
+                    self.plan_fault_frame(id, self.state.now);
+                    continue;
+                }
+                _ => {}
+            }
+            let is_starter = live.waits_for_message() && live.status.phase == FaultPhase::Armed && holds;
+            let is_spoiler =
+                live.is_active() && effect.is_per_message() && matches!(effect, Effect::Frame(..));
+            if !(is_starter || is_spoiler)
+                || trigger
+                    .pattern
+                    .as_ref()
+                    .is_some_and(|pattern| !pattern.matches(protocol, bytes, direction))
+            {
+                continue;
+            }
+            live.matched += 1;
+            if live.matched < trigger.nth.unwrap_or(0)
+                || !((is_starter && effect.is_per_message()) || live.rolls_true())
+            {
+                continue;
+            }
+            let (Effect::Frame(_, kind), true) = (effect, is_spoiler) else {
+                // A model may be in mid-call, so it starts as the next event.
+                live.status.phase = FaultPhase::Waiting;
+                self.state.queue.schedule(self.state.now, QueueEvent::FaultTriggered { id });
+                continue;
+            };
+            let verdict = verdict.get_or_insert_with(|| FrameVerdict {
+                frame: bytes.into(),
+                copies: 1,
+                delay: Duration::ZERO,
+            });
+            if verdict.copies == 0 || !spoil(kind, verdict, &mut live.rng) {
+                continue;
+            }
+            match kind {
+                FrameFault::Bit { repairs: true, .. } | FrameFault::BitErrors { repairs: true, .. } => {
+                    protocol.repair(&mut verdict.frame, direction)
+                }
+                FrameFault::Reorder(patience) => {
+                    (live.kept, verdict.copies) = (Some((endpoint, verdict.frame.clone(), is_reply)), 0);
+                    self.plan_fault_frame(id, self.state.now + patience);
+                }
+                _ => {}
+            }
+            self.count_firing(index);
+        }
+        verdict
+    }
+
+    /// A frame on its way between the flight computer and a unit, real or virtual.
+    pub(crate) fn pass_frame(
+        &mut self,
+        endpoint: Endpoint,
+        direction: Direction,
+        bytes: &[u8],
+        is_reply: bool,
+    ) {
+        let Some(verdict) = self.judge_frame(endpoint, direction, bytes, is_reply) else {
+            return self.finish_frame(endpoint, FrameStage::of(direction, is_reply), bytes);
+        };
+        let stage = if direction == Direction::ToUnit && *verdict.frame != *bytes {
+            FrameStage::SpoiledRequest
+        } else {
+            FrameStage::of(direction, is_reply)
+        };
+        for _ in 0..verdict.copies {
+            self.hold(endpoint, stage, &verdict.frame, verdict.delay);
+        }
+    }
+
+    pub(super) fn plan_fault_frame(&mut self, id: u32, time: Time) {
+        self.state.queue.cancel(|event| event == QueueEvent::FaultFrame { id });
+        self.state.queue.schedule(time, QueueEvent::FaultFrame { id });
+    }
+
+    /// A reordered frame has waited long enough, or a babbling unit is due to speak.
+    pub(crate) fn send_fault_frame(&mut self, id: u32) {
+        let now = self.state.now;
+        let Some(live) = self.fault(id) else { return };
+        let Effect::Frame(unit, FrameFault::Babble(period)) = live.fault.effect else {
+            return self.release_kept(id);
+        };
+        if !live.is_active() {
+            return;
+        }
+        let (endpoint, frame, _) = live.kept.clone().unwrap_or_else(|| {
+            let noise: [u8; BABBLED_NOISE] = std::array::from_fn(|_| live.rng.next_u64() as u8);
+            (Endpoint { unit, link: Link(0) }, noise[..].into(), false)
+        });
+        let stage = if live.fault.trigger.direction == Direction::ToUnit {
+            FrameStage::SpoiledRequest
+        } else {
+            FrameStage::Unprompted
+        };
+        self.plan_fault_frame(id, now + period);
+        if !self.is_overtaken(now + period) && self.is_listening(unit) {
+            self.finish_frame(endpoint, stage, &frame);
+        }
+    }
+
+    pub(super) fn release_kept(&mut self, id: u32) {
+        let Some(live) = self
+            .fault(id)
+            .filter(|live| matches!(live.fault.effect, Effect::Frame(_, FrameFault::Reorder(_))))
+        else {
+            return;
+        };
+        if let (Some((endpoint, frame, is_reply)), direction) =
+            (live.kept.take(), live.fault.trigger.direction)
+        {
+            self.finish_frame(endpoint, FrameStage::of(direction, is_reply), &frame);
+        }
+    }
+}

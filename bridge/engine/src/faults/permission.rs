@@ -1,0 +1,110 @@
+//! Which faults may, and which can, act on a real unit.
+
+use flatbridge_models::Direction;
+
+use super::{Effect, Fault, FaultPhase, FrameFault, UnitFault};
+use crate::layout::Role;
+use crate::state::FrameStage;
+use crate::{CommandError, Pass, UnitId};
+
+impl Pass<'_> {
+    pub(super) fn check_fault(&self, fault: &Fault) -> Result<(), CommandError> {
+        let mut real_units = self.layout.units.ids().filter(|&unit| self.mode(unit).is_real());
+        if let Some(unit) =
+            fault.effect.unit().filter(|&unit| self.mode(unit).is_real() && !self.can_reach(fault, unit))
+        {
+            return Err(CommandError::OutOfReach { unit });
+        }
+        real_units
+            .find(|&unit| self.is_forbidden(fault, unit))
+            .map_or(Ok(()), |unit| Err(CommandError::NotAllowed { unit, fault: None }))
+    }
+
+    /// Otherwise adding a fault first and swapping afterwards would be a way round the permission.
+    pub(crate) fn check_faults_before_real(&self, unit: UnitId) -> Result<(), CommandError> {
+        let mut live = self.state.faults.iter().filter(|live| live.status.phase != FaultPhase::Done);
+        let forbidden = live.find(|live| self.is_forbidden(&live.fault, unit));
+        forbidden.map_or(Ok(()), |live| Err(CommandError::NotAllowed { unit, fault: Some(live.status.id) }))
+    }
+
+    /// Requests that a fault is still holding back were meant for the model.
+    pub(crate) fn drop_spoiled_requests(&mut self, unit: UnitId) {
+        if self.real_side(unit).is_some_and(|real| !real.allows_faults) {
+            self.drop_held(|held| {
+                held.endpoint.unit == unit
+                    && matches!(held.stage, FrameStage::Request | FrameStage::SpoiledRequest)
+            });
+            for live in
+                self.state.faults.iter_mut().filter(|live| live.fault.trigger.direction == Direction::ToUnit)
+            {
+                live.kept.take_if(|kept| kept.0.unit == unit);
+            }
+        }
+    }
+
+    /// Whether a frame of `other`, once its address is spoiled, could pass for a command to `unit`.
+    fn could_stray(&self, fault: &Fault, other: UnitId, unit: UnitId) -> bool {
+        let Effect::Frame(_, FrameFault::Garbage | FrameFault::Bit { .. } | FrameFault::BitErrors { .. }) =
+            fault.effect
+        else {
+            return false;
+        };
+        let (links, port_of) = (
+            |unit: UnitId| self.layout.units[unit].links.iter(),
+            |unit| self.real_side(unit).and_then(|real| real.port),
+        );
+        match (fault.trigger.direction, port_of(unit)) {
+            (Direction::ToUnit, Some(port)) => port_of(other) == Some(port),
+            (Direction::FromUnit, None) => {
+                other != unit && links(other).any(|theirs| links(unit).any(|ours| ours.port == theirs.port))
+            }
+            _ => false,
+        }
+    }
+
+    fn can_reach(&self, fault: &Fault, unit: UnitId) -> bool {
+        let Some(real) = self.real_side(unit) else { return false };
+        match fault.effect {
+            Effect::Unit(_, UnitFault::Own { .. } | UnitFault::Reset) => false,
+            Effect::Unit(_, UnitFault::Overcurrent { .. }) => true,
+            Effect::Unit(_, UnitFault::Unpowered) => real.port.is_some() || real.power.is_some(),
+            _ => real.port.is_some(),
+        }
+    }
+
+    /// Whether the fault would alter commands to the unit or move its power line, with no leave to.
+    fn is_forbidden(&self, fault: &Fault, unit: UnitId) -> bool {
+        let Some(real) = self.real_side(unit).filter(|real| !real.allows_faults) else { return false };
+        if fault.effect.unit().is_some_and(|other| self.could_stray(fault, other, unit)) {
+            return true;
+        }
+        let layout = self.layout;
+        let alters_commands_or_power = |target: UnitId| match fault.effect {
+            Effect::Unit(of, kind) => {
+                of == target && matches!(kind, UnitFault::Unpowered | UnitFault::Hang | UnitFault::Reset)
+            }
+            Effect::Frame(of, _) => of == target && fault.trigger.direction == Direction::ToUnit,
+            Effect::Port(port, _) => layout.units[target].links.iter().any(|link| link.port == port),
+            Effect::Signal(..) => false,
+        };
+        // With a power line, whatever can switch a supply upstream moves that line.
+        let supplies = std::iter::successors(layout.units[unit].supply(), |&supply| {
+            layout.units[layout.owner(supply)?].supply()
+        });
+        let mut upstream = supplies.filter(|_| real.power.is_some());
+        if let Effect::Port(port, _) = fault.effect {
+            let is_in_the_way = match layout.ports[port].role {
+                Role::Output { source, .. } => source.is_some() && source == real.power,
+                Role::Input { level, drives, .. } => {
+                    upstream.clone().any(|supply| supply == level || Some(supply) == drives)
+                }
+                _ => real.port == Some(port),
+            };
+            if is_in_the_way {
+                return true;
+            }
+        }
+        alters_commands_or_power(unit)
+            || upstream.any(|supply| layout.owner(supply).is_some_and(alters_commands_or_power))
+    }
+}

@@ -1,0 +1,260 @@
+//! What never changes while a bench runs. Other threads share it, to turn numbers back into names.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flatbridge_models::{
+    Bus, BusKind, Control, Direction, Electrical, Input, Link, Period, PollStep, Protocol, SignalId,
+    SignalSpec, Time, Wiring,
+};
+
+use super::host::HostLayout;
+use super::real::RealSide;
+use crate::{PerPort, PerUnit, PortId, UnitId};
+
+pub struct Layout {
+    pub tick: Period,
+    pub seed: u64,
+    /// Under their full names.
+    pub signals: Vec<SignalSpec>,
+    pub units: PerUnit<UnitLayout>,
+    pub ports: PerPort<PortLayout>,
+    /// Units in their order of evaluation: each after those that it reads.
+    pub order: Vec<UnitId>,
+    pub host: Option<HostLayout>,
+    /// For each signal, who is told when it changes.
+    pub(super) listeners: Vec<Vec<Listener>>,
+    /// The size and the blank of each of the units' memories.
+    pub(super) memories: Vec<(usize, u8)>,
+    /// A hash of the [outline](Self::outline).
+    pub(super) fingerprint: u64,
+}
+
+pub struct UnitLayout {
+    pub name: String,
+    pub model: String,
+    pub model_version: u32,
+    pub wiring: Wiring,
+    pub signal_count: usize,
+    pub electrical: Option<Electrical>,
+    pub reply_delay: Duration,
+    /// The model's own, then any backup.
+    pub links: Vec<LinkLayout>,
+    /// Every unit that is on a bus can have a real counterpart.
+    pub real: Option<RealSide>,
+    /// If this is a twin: of which unit.
+    pub twin_of: Option<UnitId>,
+    /// Where the bench file says that its memories are kept.
+    pub memory_file: Option<String>,
+    /// The ports behind it, each with what encodes its frames there.
+    pub(super) controls: Vec<(PortId, Option<Arc<dyn Protocol>>)>,
+    pub(super) sums: Vec<Sum>,
+    pub(super) timers: usize,
+    /// Its rate group: it steps on every so many ticks.
+    pub(super) step_every: u64,
+}
+
+pub struct LinkLayout {
+    pub port: PortId,
+    /// Which of the model's links this carries.
+    pub model_link: Link,
+    pub stream_period: Option<Duration>,
+    pub poll: Vec<PollStep>,
+    pub address: Option<u32>,
+    pub image: Option<usize>,
+    pub protocol: Arc<dyn Protocol>,
+}
+
+pub struct PortLayout {
+    pub name: String,
+    pub bus: Bus,
+    /// Whether the engine adds the wire time, because no hardware does.
+    pub paced: bool,
+    pub channels: Vec<Channel>,
+    pub role: Role,
+    /// Whether real units are on it, and not the flight computer.
+    pub faces_real_units: bool,
+    /// The board that stands in the flight computer's place here.
+    pub card: Option<(UnitId, Control)>,
+    /// On PCI: each board's slot, with its interrupt and its request for DMA.
+    pub(super) cards: Vec<(u32, [SignalId; 2])>,
+    /// Published: whether the bridge drives it.
+    pub active: SignalId,
+    /// It is active only while this is true...
+    pub(super) sense: Option<SignalId>,
+    /// ...and, for a unit's own line, while this, the unit's power, is.
+    pub(super) host: Option<SignalId>,
+}
+
+/// What a port is for, with the signals that it publishes and follows.
+pub enum Role {
+    /// UART or CAN.
+    Traffic {
+        load: SignalId,
+        errors: SignalId,
+        state: SignalId,
+    },
+    /// SPI, I2C or PCI, towards the flight computer.
+    Target {
+        ready: SignalId,
+        ready_when: Option<SignalId>,
+        interrupt: Option<SignalId>,
+    },
+    /// SPI or I2C, towards a real unit.
+    Controller,
+    Input {
+        level: SignalId,
+        changed_at: SignalId,
+        drives: Option<SignalId>,
+    },
+    Output {
+        level: SignalId,
+        source: Option<SignalId>,
+        pulse: Option<Duration>,
+    },
+    Tachometer {
+        frequency: SignalId,
+        speed: SignalId,
+        pulses_per_radian: f64,
+    },
+}
+
+/// The units on a port that speak one link layer.
+pub struct Channel {
+    pub protocol: Arc<dyn Protocol>,
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// One port of one unit.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Endpoint {
+    pub unit: UnitId,
+    pub link: Link,
+}
+
+pub(super) struct Sum {
+    pub total: SignalId,
+    pub terms: Vec<(SignalId, f64)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Listener {
+    Supply {
+        unit: UnitId,
+    },
+    Line {
+        unit: UnitId,
+        line: Input<bool>,
+    },
+    /// Something that decides whether a port is active.
+    Activity {
+        port: PortId,
+    },
+    /// A board's interrupt, or its request for DMA.
+    Request {
+        port: PortId,
+    },
+    /// The signal that an output line follows, and the line's own level.
+    Source {
+        port: PortId,
+    },
+    Level {
+        port: PortId,
+    },
+}
+
+impl Layout {
+    /// All that two benches must share for the state of one to make sense in the other, in lines for people.
+    pub fn outline(&self) -> Vec<String> {
+        let ports = self.ports.iter().map(|port| {
+            let side = if port.faces_real_units { " towards real units" } else { "" };
+            format!("port {}: {}{side}", port.name, port.bus.kind.name())
+        });
+        let units = self.units.iter().filter(|unit| unit.twin_of.is_none()).map(|unit| {
+            let UnitLayout { name, model, model_version, signal_count, timers, .. } = unit;
+            let link = |link: &LinkLayout| {
+                format!(", {} on {}", link.protocol.framing(), self.ports[link.port].name)
+            };
+            let links: String = unit.links.iter().map(link).collect();
+            format!(
+                "unit {name}: {model} version {model_version}, {signal_count} signals, {timers} timers{links}"
+            )
+        });
+        let host = self.host.iter().map(|host| {
+            let names: Vec<&str> = host.ins.iter().map(|id| self.signals[id.0].name.as_str()).collect();
+            format!("host: sets {}", names.join(", "))
+        });
+        let totals = [format!("tick: {} Hz", self.tick.hertz()), format!("signals: {}", self.signals.len())];
+        ports.chain(units).chain(host).chain(totals).collect()
+    }
+
+    pub fn find_signal(&self, name: &str) -> Option<SignalId> {
+        self.signals.iter().position(|signal| signal.name.eq_ignore_ascii_case(name)).map(SignalId)
+    }
+
+    pub fn find_unit(&self, name: &str) -> Option<UnitId> {
+        self.units.find(|unit| unit.is_device() && unit.name.eq_ignore_ascii_case(name))
+    }
+
+    /// A unit's signal, by its name without the unit's.
+    pub fn signal_of(&self, unit: UnitId, name: &str) -> Option<SignalId> {
+        let unit = &self.units[unit];
+        unit.signals().find(|signal| self.signals[signal.0].name[unit.name.len() + 1..] == *name)
+    }
+
+    pub fn is_twins(&self, signal: SignalId) -> bool {
+        self.owner(signal).is_some_and(|unit| self.units[unit].twin_of.is_some())
+    }
+
+    pub fn find_port(&self, name: &str) -> Option<PortId> {
+        self.ports.find(|port| port.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The unit that publishes a signal.
+    pub fn owner(&self, signal: SignalId) -> Option<UnitId> {
+        let unit = UnitId(
+            self.units.partition_point(|unit| unit.wiring.first_signal.0 + unit.signal_count <= signal.0),
+        );
+        (self.units.get(unit)?.wiring.first_signal <= signal).then_some(unit)
+    }
+
+    pub fn link(&self, endpoint: Endpoint) -> &LinkLayout {
+        &self.units[endpoint.unit].links[endpoint.link.0]
+    }
+
+    pub fn time_of_tick(&self, tick: u64) -> Time {
+        Time::ZERO + self.tick.times(tick)
+    }
+}
+
+impl UnitLayout {
+    /// Whether it is one of the bench file's units, and not a twin or the plant.
+    pub fn is_device(&self) -> bool {
+        self.twin_of.is_none() && self.name != "plant"
+    }
+
+    pub fn signals(&self) -> impl Iterator<Item = SignalId> + use<> {
+        (self.wiring.first_signal.0..self.wiring.first_signal.0 + self.signal_count).map(SignalId)
+    }
+
+    /// The signal that switches it, unless it is always on.
+    pub fn supply(&self) -> Option<SignalId> {
+        self.wiring.source(self.electrical?.supply)
+    }
+}
+
+impl PortLayout {
+    /// Which way the traffic that it receives is going.
+    pub(super) fn inward(&self) -> Direction {
+        if self.faces_real_units { Direction::FromUnit } else { Direction::ToUnit }
+    }
+
+    /// A UART has a wire for each direction; on CAN they take turns.
+    pub(super) fn is_shared_wire(&self) -> bool {
+        self.bus.kind == BusKind::Can
+    }
+
+    pub fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+        self.channels.iter().flat_map(|channel| channel.endpoints.iter().copied())
+    }
+}

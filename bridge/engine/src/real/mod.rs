@@ -1,0 +1,132 @@
+//! Real units: who plays a unit, and how the part is handed over.
+//!
+//! While a real unit plays, its model follows along in silence. It gets each request that the real unit
+//! accepts, and takes on each value that the real unit reports. So the plant moves smoothly between polls, and
+//! the model can take over at any moment.
+
+mod handover;
+mod shadow;
+mod traffic;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use flatbridge_models::{SignalId, Time};
+use serde::{Deserialize, Serialize};
+
+use super::layout::Endpoint;
+use super::state::Mode;
+use crate::{PortId, UnitId};
+
+pub use shadow::{Reading, ShadowReport, Tolerances};
+
+/// Requests that may be awaiting one real unit.
+const MAX_PENDING: usize = 32;
+/// Kinds of unprompted frame that can be compared with a twin's at once.
+const MAX_KINDS: usize = 32;
+
+/// A frame of a transaction that is followed. Longer ones are only forwarded.
+type TrackedFrame = heapless::Vec<u8, 320>;
+
+/// How a unit's real counterpart is wired and handled.
+#[derive(Clone, Debug)]
+pub struct RealSide {
+    /// On a split bus, the port that it is on. Without one it shares the flight computer's bus.
+    pub port: Option<PortId>,
+    /// Published, for the line that switches it to follow.
+    pub power: Option<SignalId>,
+    pub rests_on_release: bool,
+    pub reply_timeout: Duration,
+    pub break_time: Duration,
+    /// After this many silences in a row the model takes over.
+    pub failover: Option<u32>,
+    pub allows_faults: bool,
+    pub poll_period: Duration,
+    pub tolerances: Tolerances,
+    /// A second unit of the same model, which runs only to be compared with the real one.
+    pub twin: UnitId,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Settled,
+    /// The model is finishing what it was saying, before it goes off or the real unit comes on.
+    Finishing,
+    /// The real unit's line comes on at `line_at`. Until it is heard, the model answers what it misses.
+    Arriving { line_at: Time, cover_until: Time },
+    /// The real unit is finishing its transactions.
+    Leaving { to: Mode, deadline: Time },
+    /// Its line is off, but on a shared bus it might still answer.
+    Breaking { to: Mode, until: Time },
+}
+
+impl Phase {
+    pub fn is_handing_over(self) -> bool {
+        !matches!(self, Self::Settled | Self::Arriving { .. })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Stage {
+    /// Behind a command of the bridge's own.
+    Queued,
+    Sent(Time),
+    /// For the model, once it has taken over.
+    Deferred,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Pending {
+    request: TrackedFrame,
+    /// The link that it came in on.
+    via: Endpoint,
+    stage: Stage,
+    /// For a command of the bridge's own: how often it has been sent.
+    own_attempts: Option<u8>,
+    /// Whether the model answers it if the real unit does not.
+    is_covered: bool,
+    /// The twin's reply.
+    expected: Option<TrackedFrame>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct RealState {
+    pub phase: Phase,
+    pending: VecDeque<Pending>,
+    /// The latest request that was settled, when, and whether the model covered for it.
+    settled: Option<(TrackedFrame, Time, bool)>,
+    /// Replies still to come for requests that were crowded out of `pending`, and until when.
+    owed: (u32, Time),
+    /// Commands of our own that timed out, and until when a reply to each must be kept from the flight computer.
+    overdue: heapless::Deque<(TrackedFrame, Time), 6>,
+    silences: u32,
+    heard_at: Time,
+    released_at: Time,
+    wake_at: Option<Time>,
+    twin_said: Option<TrackedFrame>,
+    /// The twin's latest unprompted frame of each kind.
+    twin_streamed: Vec<TrackedFrame>,
+    /// On SPI and I2C: whether it answered the last poll.
+    pub answers_polls: bool,
+    pub report: Box<ShadowReport>,
+    /// The range of each of the twin's signals over the last two spans of the time tolerance.
+    bands: Vec<[shadow::Band; 2]>,
+}
+
+impl RealState {
+    pub fn reserve(&mut self, signals: usize) {
+        self.bands.resize(signals, [shadow::Band::at(0.0); 2]);
+        self.twin_streamed.reserve(MAX_KINDS - self.twin_streamed.len());
+        self.pending.reserve(MAX_PENDING - self.pending.len());
+    }
+
+    /// The bridge is ending, so nothing is worth holding the safe command up for.
+    pub fn forget_requests(&mut self) {
+        self.pending.clear();
+    }
+
+    pub fn has_own_commands(&self) -> bool {
+        self.pending.iter().any(|pending| pending.own_attempts.is_some())
+    }
+}

@@ -1,0 +1,343 @@
+//! Comparing a real unit with a twin of its model that gets the same commands and is told nothing else.
+//!
+//! The two never sample at quite the same instant. So a value departs only if it is out of tolerance of
+//! everything that the twin's signal did from a little before until a little after.
+
+use std::time::Duration;
+
+use flatbridge_models::{Direction, Field, Fields, Link, SignalKind, Time, Value, Wire};
+use serde::{Deserialize, Serialize};
+
+use super::{MAX_KINDS, Pending, RealState, TrackedFrame};
+use crate::layout::Endpoint;
+use crate::state::{Life, Mode};
+use crate::{OutputRoute, Pass, UnitId};
+
+const MAX_FIELDS: usize = 40;
+/// Room for one model's state on its way to its twin.
+const MAX_STATE_BYTES: usize = 16 * 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Tolerances {
+    /// A share of the largest value that the field has had.
+    pub relative: f64,
+    pub time: Duration,
+    pub latency: Duration,
+    /// For each of the unit's signals.
+    pub absolute: Vec<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reading {
+    Number(f64),
+    /// The start of a text or of some bytes, with a checksum of all of it.
+    Text(heapless::Vec<u8, 24>, u64),
+    Bytes(heapless::Vec<u8, 24>, u64),
+    Absent,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deviation {
+    pub at: Time,
+    pub real: Reading,
+    pub model: Reading,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Band(f64, f64);
+
+/// A departure that the twin may yet explain by getting to the same value.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct PendingDeviation {
+    deviation: Deviation,
+    band: Band,
+    tolerance: f64,
+    samples: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Comparison {
+    pub name: heapless::String<80>,
+    pub unit: heapless::String<16>,
+    pub samples: u64,
+    pub deviations: u64,
+    pub worst: Option<Deviation>,
+    peak: f64,
+    /// The twin's signal of the same name, counted from its first.
+    follows: Option<usize>,
+    suspect: Option<PendingDeviation>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ShadowReport {
+    pub since: Time,
+    pub frames: u64,
+    /// Requests that the twin answered and the real unit did not, and the other way round.
+    pub unanswered: u64,
+    pub unexpected: u64,
+    /// The real unit's quickest and slowest reply, less the wire time.
+    pub latency: Option<(Duration, Duration)>,
+    pub fields: heapless::Vec<Comparison, MAX_FIELDS>,
+    band_since: Time,
+}
+
+impl Reading {
+    fn of(value: Value) -> Self {
+        let start = |bytes: &[u8]| bytes.iter().copied().take(24).collect();
+        let checksum = |bytes: &[u8]| {
+            bytes.iter().fold(0u64, |sum, &byte| (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3))
+        };
+        match value {
+            Value::Real(value, _) => Self::Number(value),
+            Value::Integer(value) | Value::Code(value) => Self::Number(value.into()),
+            Value::Flag(flag) => Self::Number(flag.into()),
+            Value::Word(word) => Self::Text(start(word.as_bytes()), checksum(word.as_bytes())),
+            Value::Text(text) => Self::Text(start(text), checksum(text)),
+            Value::Bytes(bytes) => Self::Bytes(start(bytes), checksum(bytes)),
+            _ => Self::Absent,
+        }
+    }
+}
+
+impl Deviation {
+    /// The real value less the model's, if both are numbers.
+    pub fn difference(&self) -> Option<f64> {
+        if let (Reading::Number(real), Reading::Number(model)) = (&self.real, &self.model) {
+            Some(real - model)
+        } else {
+            None
+        }
+    }
+}
+
+impl Band {
+    pub fn at(value: f64) -> Self {
+        Self(value, value)
+    }
+
+    fn with(self, other: Self) -> Self {
+        Self(self.0.min(other.0), self.1.max(other.1))
+    }
+
+    fn explains(self, reading: &Reading, tolerance: f64) -> bool {
+        matches!(*reading, Reading::Number(value) if (self.0 - tolerance..=self.1 + tolerance).contains(&value))
+    }
+}
+
+impl Comparison {
+    fn confirm(&mut self, deviation: Deviation, samples: u64) {
+        let size = |deviation: &Deviation| deviation.difference().map_or(0.0, f64::abs);
+        self.deviations += samples;
+        if self.worst.as_ref().is_none_or(|worst| size(&deviation) > size(worst)) {
+            self.worst = Some(deviation);
+        }
+    }
+}
+
+impl Pass<'_> {
+    fn twin_of(&self, unit: UnitId) -> Option<UnitId> {
+        Some(self.real_side(unit)?.twin).filter(|_| self.mode(unit) == Mode::Shadow)
+    }
+
+    /// Clears the report, and puts the twin where the model is, which is where the real unit is known to be.
+    pub(crate) fn restart_shadow(&mut self, unit: UnitId) {
+        let Some(twin) = self.twin_of(unit) else { return };
+        let now = self.state.now;
+        self.state.reals[unit].twin_streamed.clear();
+        *self.state.reals[unit].report =
+            ShadowReport { since: now, band_since: now, ..ShadowReport::default() };
+
+        for (signal, bands) in self.layout.units[unit].signals().zip(&mut self.state.reals[unit].bands) {
+            *bands = [Band::at(self.state.signals.get(signal)); 2];
+        }
+        if !self.is_running(unit) {
+            return;
+        }
+        self.stop(twin, Life::Running);
+        let mut buffer = [0; MAX_STATE_BYTES];
+        if self.models[unit].state().save(&mut buffer).is_ok() {
+            self.models[twin].state().restore(&buffer).ok();
+        }
+        for (from, to) in self.layout.units[unit].signals().zip(self.layout.units[twin].signals()) {
+            self.state.signals.set(to, self.state.signals.get(from));
+        }
+        for timer in 0..self.layout.units[unit].timers {
+            self.arm(twin, timer, self.state.units[unit].timers[timer]);
+        }
+    }
+
+    pub(crate) fn note_twin_said(&mut self, unit: UnitId, bytes: &[u8], is_reply: bool) {
+        let (Ok(frame), state) = (TrackedFrame::from_slice(bytes), &mut self.state.reals[unit]) else {
+            return;
+        };
+        if !is_reply {
+            let (said, protocol) = (&mut state.twin_streamed, &self.layout.units[unit].links[0].protocol);
+            said.retain(|earlier| !protocol.is_same_kind(earlier, bytes));
+            said.drain(..said.len().saturating_sub(MAX_KINDS - 1));
+            said.push(frame.clone());
+        }
+        state.twin_said = Some(frame);
+    }
+
+    pub(super) fn ask_twin(&mut self, unit: UnitId, request: &[u8]) -> Option<TrackedFrame> {
+        let twin = self.twin_of(unit).filter(|&twin| self.is_running(twin))?;
+        self.state.reals[unit].twin_said = None;
+        self.call(twin, |model, cx| model.receive(cx, Link(0), request));
+        self.state.reals[unit].twin_said.take()
+    }
+
+    pub(crate) fn write_to_twin(&mut self, unit: UnitId, written: &[u8], read: &mut [u8]) {
+        if let Some(twin) = self.twin_of(unit).filter(|&twin| self.is_running(twin)) {
+            self.call_as(OutputRoute::Muted, twin, |model, cx| model.transact(cx, Link(0), written, read));
+        }
+    }
+
+    pub(super) fn compare_reply(&mut self, pending: &Pending, reply: &[u8]) {
+        let (unit, link) = (pending.via.unit, self.layout.link(pending.via));
+        let (Some(sent_at), Some(_)) = (pending.sent_at(), self.twin_of(unit)) else { return };
+        // On a shared bus the request had crossed the wire before its clock started.
+        let real_port = self.real_side(unit).and_then(|real| real.port);
+        let (bus, mut wire_time) = (self.layout.ports[real_port.unwrap_or(link.port)].bus, Duration::ZERO);
+        let mut add = |wire: Wire| wire_time += bus.wire_time(wire);
+        link.protocol.encode(reply, Direction::FromUnit, 0, &mut add);
+        real_port.inspect(|_| link.protocol.encode(&pending.request, Direction::ToUnit, 0, &mut add));
+
+        let (latency, report) = (self.state.now - (sent_at + wire_time), &mut self.state.reals[unit].report);
+        report.latency = Some(
+            report
+                .latency
+                .map_or((latency, latency), |(least, most)| (least.min(latency), most.max(latency))),
+        );
+        match &pending.expected {
+            Some(expected) => self.compare_frames(pending.via, &pending.request, reply, expected),
+            None => report.unexpected += 1,
+        }
+    }
+
+    /// Against the twin's latest frame of the same kind.
+    pub(super) fn compare_unprompted(&mut self, endpoint: Endpoint, frame: &[u8]) {
+        let (protocol, said) =
+            (&self.layout.link(endpoint).protocol, &self.state.reals[endpoint.unit].twin_streamed);
+        let expected = said.iter().find(|expected| protocol.is_same_kind(expected, frame)).cloned();
+        if let Some(expected) = self.twin_of(endpoint.unit).and(expected) {
+            self.compare_frames(endpoint, &[], frame, &expected);
+        }
+    }
+
+    pub(super) fn compare_poll(&mut self, unit: UnitId, answer: &[u8]) {
+        let Some(twin) = self.twin_of(unit) else { return };
+        self.state.reals[unit].report.frames += 1;
+        let models = std::mem::take(self.models);
+        let mut compare = |field: Field| {
+            let Some(signal) = self.layout.signal_of(twin, field.name).filter(|_| !field.is_incidental)
+            else {
+                return;
+            };
+            let value = self.state.signals.get(signal);
+            let model = match &self.layout.signals[signal.0].kind {
+                SignalKind::Choice(words) => {
+                    words.get(value as usize).map_or(Reading::Absent, |word| Reading::of(Value::Word(word)))
+                }
+                _ => Reading::Number(value),
+            };
+            self.compare_field(unit, field, model);
+        };
+        models[twin].interpret(answer, &mut Fields(&mut compare));
+        *self.models = models;
+    }
+
+    fn compare_frames(&mut self, endpoint: Endpoint, request: &[u8], real: &[u8], expected: &[u8]) {
+        let protocol = &self.layout.link(endpoint).protocol;
+        self.state.reals[endpoint.unit].report.frames += 1;
+        let mut compare = |field: Field| {
+            let mut model = Reading::Absent;
+            let mut find = |other: Field| {
+                if other.name == field.name && model == Reading::Absent {
+                    model = Reading::of(other.value);
+                }
+            };
+            if !field.is_incidental {
+                protocol.decode_reply(request, expected, &mut Fields(&mut find));
+                self.compare_field(endpoint.unit, field, model);
+            }
+        };
+        protocol.decode_reply(request, real, &mut Fields(&mut compare));
+    }
+
+    fn compare_field(&mut self, unit: UnitId, field: Field, model: Reading) {
+        let (layout, now) = (self.layout, self.state.now);
+        let Some(real) = self.real_side(unit) else { return };
+        let signal =
+            layout.signal_of(real.twin, field.name).filter(|_| matches!(field.value, Value::Real(..)));
+        let follows = signal.map(|signal| signal.0 - layout.units[real.twin].wiring.first_signal.0);
+        let RealState { report, bands, .. } = &mut self.state.reals[unit];
+        let fields = &mut report.fields;
+        let index = fields.iter().position(|known| known.name == field.name).or_else(|| {
+            let symbol = if let Value::Real(_, symbol) = field.value { symbol } else { "" };
+            let (name, unit) = (field.name.try_into().ok()?, symbol.try_into().unwrap_or_default());
+            fields
+                .push(Comparison {
+                    name,
+                    unit,
+                    samples: 0,
+                    deviations: 0,
+                    worst: None,
+                    peak: 0.0,
+                    follows,
+                    suspect: None,
+                })
+                .ok()?;
+            Some(fields.len() - 1)
+        });
+        let Some(comparison) = index.map(|index| &mut fields[index]) else { return };
+
+        comparison.samples += 1;
+        let deviation = Deviation { at: now, real: Reading::of(field.value), model };
+        let (Value::Real(..), &Reading::Number(modelled)) = (field.value, &deviation.model) else {
+            if deviation.real != deviation.model {
+                comparison.confirm(deviation, 1);
+            }
+            return;
+        };
+        comparison.peak = comparison.peak.max(modelled.abs());
+        let absolute = follows.map_or(0.0, |signal| real.tolerances.absolute[signal]);
+        let rounding = field.stored.map_or(0.0, |stored| 1.5 * stored.resolution());
+        let tolerance = absolute + rounding + real.tolerances.relative * comparison.peak;
+        let band = follows.iter().flat_map(|&signal| bands[signal]).fold(Band::at(modelled), Band::with);
+        match &mut comparison.suspect {
+            _ if band.explains(&deviation.real, tolerance) => {}
+            Some(suspect) => suspect.samples += 1,
+            None if signal.is_some() => {
+                comparison.suspect = Some(PendingDeviation { deviation, band, tolerance, samples: 1 })
+            }
+            None => comparison.confirm(deviation, 1),
+        }
+    }
+
+    /// On each tick, after the twin has stepped.
+    pub(crate) fn track_twin(&mut self, unit: UnitId) {
+        let Some(real) = self.real_side(unit) else { return };
+        let (now, RealState { report, bands, .. }) = (self.state.now, &mut self.state.reals[unit]);
+        let window = real.tolerances.time + self.layout.tick.times(2);
+        let is_new_span = now - report.band_since >= window;
+        if is_new_span {
+            report.band_since = now;
+        }
+        for (signal, [older, newer]) in self.layout.units[real.twin].signals().zip(&mut *bands) {
+            let present = Band::at(self.state.signals.get(signal));
+            *newer = newer.with(present);
+            if is_new_span {
+                (*older, *newer) = (*newer, present);
+            }
+        }
+        for comparison in &mut report.fields {
+            let Some(present) = comparison.follows.map(|signal| bands[signal][1]) else { continue };
+            comparison.suspect.iter_mut().for_each(|suspect| suspect.band = suspect.band.with(present));
+            if let Some(suspect) = comparison.suspect.take_if(|suspect| now - suspect.deviation.at >= window)
+                && !suspect.band.explains(&suspect.deviation.real, suspect.tolerance)
+            {
+                comparison.confirm(suspect.deviation, suspect.samples);
+            }
+        }
+    }
+}

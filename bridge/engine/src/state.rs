@@ -1,0 +1,247 @@
+//! All that changes while a bench runs, but for the models' and framers' own state.
+
+use std::time::Duration;
+
+use flatbridge_models::{Direction, Frame, Period, Rng, SignalId, Signals, Time};
+use serde::{Deserialize, Serialize};
+
+use super::faults::{LiveFault, MAX_FAULTS, PortFaults, UnitFaults};
+use super::host::HostState;
+use super::layout::{Endpoint, Layout};
+use super::lines::{Drive, MAX_PENDING_EDGES};
+use super::queue::Queue;
+use super::real::RealState;
+use super::wire_queue::WireQueue;
+use crate::{PerPort, PerUnit};
+
+/// Frames that may be waiting out a delay at once, in the whole bench.
+pub const MAX_HELD: usize = 512;
+/// One flooded unit may take no more than this of them.
+pub const MAX_HELD_PER_UNIT: usize = 128;
+
+/// Who plays a unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    Virtual,
+    Real,
+    /// The real unit, compared with its model.
+    Shadow,
+    Off,
+}
+
+impl Mode {
+    pub const NAMED: [(&str, Self); 4] =
+        [("virtual", Self::Virtual), ("real", Self::Real), ("shadow", Self::Shadow), ("off", Self::Off)];
+
+    pub fn is_real(self) -> bool {
+        matches!(self, Self::Real | Self::Shadow)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Life {
+    Unpowered,
+    Booting,
+    Running,
+}
+
+impl Life {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Unpowered => "unpowered",
+            Self::Booting => "booting",
+            Self::Running => "running",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct UnitStatus {
+    pub mode: Mode,
+    pub life: Life,
+    pub frames_in: u64,
+    pub frames_out: u64,
+    /// Frames with its address that came from a second responder.
+    pub conflicts: u64,
+    pub is_swapping: bool,
+    /// Whether the real unit never answered the bridge's last command.
+    pub is_unconfirmed: bool,
+    /// Frames and actions that found a queue full.
+    pub overflows: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct PortCounters {
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub frames_in: u64,
+    pub frames_out: u64,
+    /// Stretches of input that were not an intact frame.
+    pub damaged: u64,
+    /// Intact frames that no running unit took.
+    pub unanswered: u64,
+    /// Periodic frames dropped while catching up.
+    pub late: u64,
+    /// Output that was held back because the port was not active.
+    pub muted: u64,
+    /// Traffic, in either direction, that a `cut` fault stopped.
+    pub severed: u64,
+    /// Traffic that found a lane full.
+    pub overflows: u64,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub enum TimerState {
+    #[default]
+    Idle,
+    Once(Time),
+    Repeating {
+        period: Period,
+        since: Time,
+        cycle: u64,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct UnitState {
+    pub status: UnitStatus,
+    pub rng: Rng,
+    pub timers: Vec<TimerState>,
+    pub held: usize,
+    /// Watts that the model draws above idle.
+    pub load: f64,
+    pub faults: UnitFaults,
+    /// Whether the bridge is ending, so that no more commands may reach the real unit.
+    pub is_released: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct PortState {
+    pub heard_at: Time,
+    pub inbound: WireQueue,
+    pub outbound: WireQueue,
+    pub counters: PortCounters,
+    /// Wire time used in each direction since the load was last worked out.
+    pub busy: [Duration; 2],
+    /// For a line: what it was last seen or made to do.
+    pub input_level: bool,
+    pub driven: Option<Drive>,
+    pub pending_edges: usize,
+    pub last_edge: Time,
+    pub faults: PortFaults,
+}
+
+/// What is to become of a frame next.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum FrameStage {
+    /// From a model, and yet to meet the faults. The others have met them.
+    ModelReply,
+    Reply,
+    Unprompted,
+    Request,
+    SpoiledRequest,
+}
+
+impl FrameStage {
+    pub fn of(direction: Direction, is_reply: bool) -> Self {
+        match direction {
+            Direction::ToUnit => Self::Request,
+            Direction::FromUnit if is_reply => Self::Reply,
+            Direction::FromUnit => Self::Unprompted,
+        }
+    }
+}
+
+/// A frame that is waiting out a delay.
+#[derive(Serialize, Deserialize)]
+pub struct DelayedFrame {
+    pub endpoint: Endpoint,
+    pub stage: FrameStage,
+    pub frame: Frame,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    pub now: Time,
+    pub ticks: u64,
+    pub queue: Queue,
+    pub signals: Signals,
+    pub units: PerUnit<UnitState>,
+    pub ports: PerPort<PortState>,
+    pub held: Vec<Option<DelayedFrame>>,
+    pub load_since: Time,
+    /// For each unit.
+    pub reals: PerUnit<RealState>,
+    /// For each signal: what a real unit last said that it was, and when.
+    pub observed: Vec<Option<(f64, Time)>>,
+    /// In the order added.
+    pub faults: Vec<LiveFault>,
+    pub faults_added: u32,
+    /// Whether an output line was left alone because the engine was behind.
+    pub has_held_lines: bool,
+    pub host: HostState,
+}
+
+impl State {
+    pub fn new(layout: &Layout, modes: &[Mode]) -> Self {
+        let units = layout.units.iter().zip(modes).map(|(unit, &mode)| UnitState {
+            status: UnitStatus {
+                mode,
+                life: Life::Unpowered,
+                frames_in: 0,
+                frames_out: 0,
+                conflicts: 0,
+                is_swapping: false,
+                is_unconfirmed: false,
+                overflows: 0,
+            },
+            rng: Rng::new(layout.seed, &unit.name),
+            timers: vec![TimerState::Idle; unit.timers],
+            held: 0,
+            load: 0.0,
+            faults: UnitFaults::default(),
+            is_released: false,
+        });
+        let mut state = Self {
+            now: Time::ZERO,
+            ticks: 0,
+            queue: Queue::default(),
+            signals: Signals::new(layout.signals.len()),
+            units: units.collect(),
+            ports: layout.ports.iter().map(|_| PortState::default()).collect(),
+            held: (0..MAX_HELD).map(|_| None).collect(),
+            load_since: Time::ZERO,
+            reals: layout.units.iter().map(|_| RealState::default()).collect(),
+            observed: vec![None; layout.signals.len()],
+            faults: Vec::new(),
+            faults_added: 0,
+            has_held_lines: false,
+            host: HostState::new(layout.host.as_ref()),
+        };
+        state.prepare(layout);
+        state
+    }
+
+    /// Makes all the room that a run can need, and has the signals that someone listens to raise events.
+    pub fn prepare(&mut self, layout: &Layout) {
+        for (index, _) in layout.listeners.iter().enumerate().filter(|(_, listeners)| !listeners.is_empty()) {
+            self.signals.watch(SignalId(index));
+        }
+        let unit_events: usize = layout.units.iter().map(|unit| 3 + unit.timers).sum();
+        self.queue
+            .reserve(1 + unit_events + 3 * MAX_FAULTS + MAX_HELD + MAX_PENDING_EDGES * layout.ports.len());
+        self.signals.reserve();
+        self.faults.reserve(MAX_FAULTS - self.faults.len());
+        for (real, unit) in self.reals.iter_mut().zip(&layout.units).filter(|(_, unit)| unit.real.is_some()) {
+            real.reserve(unit.signal_count);
+        }
+        for (port, _) in self.ports.iter_mut().zip(&layout.ports).filter(|(_, port)| port.paced) {
+            port.inbound.reserve();
+            port.outbound.reserve();
+        }
+    }
+}

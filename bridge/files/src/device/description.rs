@@ -1,0 +1,333 @@
+//! A device, as a file describes it for one unit. Its parameters are numbers by now.
+
+use std::collections::HashMap;
+use std::ops::{Range, RangeInclusive};
+
+use flatbridge_models::{BusKind, SignalKind, SignalSpec};
+
+use super::expression::{Expression, Leaf};
+use super::frame::Format;
+use super::layout::Layout;
+use super::registers::RegisterMap;
+use super::scanner::{Parsed, mistake};
+use crate::Span;
+
+/// A model can do only so much in one call, and these all start when it boots.
+pub const MAX_CYCLES: usize = 48;
+const MESSAGES_IN_A_CYCLE: usize = 48;
+/// In seconds.
+pub const PERIODS: RangeInclusive<f64> = 1e-4..=8.64e6;
+
+#[derive(Default)]
+pub struct Description {
+    pub name: String,
+    pub summary: String,
+    pub buses: Vec<BusKind>,
+    /// The defaults of boot time, reply delay and idle power.
+    pub electrical: [String; 3],
+    pub draw: Option<Expression>,
+    pub address: Option<u32>,
+    pub broadcast: Option<u32>,
+
+    pub variables: Vec<Variable>,
+    pub by_name: HashMap<String, usize>,
+    pub arrays: Vec<(String, Range<usize>)>,
+    /// The signals that follow at once from others, each after those that it reads.
+    pub order: Vec<usize>,
+    pub outside: Vec<Outside>,
+    /// The signal that says which of `modes` it is in.
+    pub mode: Option<usize>,
+    pub modes: Vec<Mode>,
+    /// How many words of state it has besides its signals.
+    pub cells: usize,
+
+    pub format: Format,
+    pub messages: Vec<Message>,
+    pub cycles: Vec<Cycle>,
+    pub registers: RegisterMap,
+    /// The messages, or else the registers, that make a real unit safe, and that bring it to the model's state.
+    pub safe: Vec<usize>,
+    pub sync: Vec<usize>,
+    /// Those that read a real unit on SPI or I2C.
+    pub poll: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Real {
+        unit: String,
+        labels: Vec<(String, f64)>,
+    },
+    Count,
+    Flag,
+    /// Each with its code on the wire. The signal's value is its place in this list.
+    Words(Vec<(String, f64)>),
+}
+
+impl Default for Kind {
+    fn default() -> Self {
+        Self::real("")
+    }
+}
+
+impl Kind {
+    pub fn real(unit: &str) -> Self {
+        Self::Real { unit: unit.into(), labels: Vec::new() }
+    }
+
+    pub fn unit(&self) -> &str {
+        if let Self::Real { unit, .. } = self { unit } else { "" }
+    }
+
+    pub fn words(&self) -> &[(String, f64)] {
+        if let Self::Real { labels: words, .. } | Self::Words(words) = self { words } else { &[] }
+    }
+
+    pub fn value_of(&self, word: &str) -> Option<f64> {
+        let place = self.words().iter().position(|known| known.0.eq_ignore_ascii_case(word))?;
+        Some(if matches!(self, Self::Words(_)) { place as f64 } else { self.words()[place].1 })
+    }
+}
+
+/// One of its signals.
+pub struct Variable {
+    pub name: String,
+    pub kind: Kind,
+    pub about: String,
+    pub initial: Option<f64>,
+    pub limits: RangeInclusive<f64>,
+    pub law: Option<Law>,
+    pub noise: f64,
+    /// Whether the device writes it, and whether it keeps that with no power.
+    pub is_written: bool,
+    pub is_retained: bool,
+    /// Whether the file gave it in a unit other than its own, so that a bare number could be meant in either.
+    pub is_converted: bool,
+    pub failure: Option<f64>,
+    pub adds_to: Option<String>,
+    pub span: Span,
+}
+
+/// How a signal follows from others.
+pub enum Law {
+    Equals(Expression),
+    Follows { goal: Expression, lag: Option<Expression>, slew: Option<Expression> },
+    ChangesBy(Expression),
+}
+
+impl Variable {
+    pub fn new(name: &str, kind: Kind, span: Span) -> Self {
+        let limits = match &kind {
+            Kind::Real { .. } => -1e300..=1e300,
+            Kind::Count => 0.0..=u32::MAX.into(),
+            Kind::Flag => 0.0..=1.0,
+            Kind::Words(words) => 0.0..=words.len().saturating_sub(1) as f64,
+        };
+        Self {
+            name: name.into(),
+            kind,
+            about: String::new(),
+            initial: None,
+            limits,
+            law: None,
+            noise: 0.0,
+            is_written: false,
+            is_retained: false,
+            is_converted: false,
+            failure: None,
+            adds_to: None,
+            span,
+        }
+    }
+
+    pub fn is_computed(&self) -> bool {
+        matches!(self.law, Some(Law::Equals(_))) || self.failure.is_some()
+    }
+
+    /// The nearest value that it can have.
+    pub fn fit(&self, value: f64) -> f64 {
+        let value = match self.kind {
+            Kind::Real { .. } => value,
+            Kind::Count if *self.limits.end() == f64::from(u32::MAX) => {
+                (libm::round(value) as i64 as u32).into()
+            }
+            Kind::Count | Kind::Words(_) => libm::round(value),
+            Kind::Flag => (value != 0.0).into(),
+        };
+        value.max(*self.limits.start()).min(*self.limits.end())
+    }
+
+    /// Whether `value` is within its limits, give or take the rounding of a scale.
+    pub fn allows(&self, value: f64) -> bool {
+        let slack = 1e-9 * value.abs();
+        (self.limits.start() - slack..=self.limits.end() + slack).contains(&value)
+    }
+
+    pub fn at_rest(&self) -> f64 {
+        self.fit(self.initial.unwrap_or(0.0))
+    }
+
+    pub fn spec(&self) -> SignalSpec {
+        let kind = match &self.kind {
+            Kind::Real { .. } => SignalKind::Real,
+            Kind::Count => SignalKind::Integer,
+            Kind::Flag => SignalKind::Bool,
+            Kind::Words(words) => SignalKind::Choice(words.iter().map(|word| word.0.clone()).collect()),
+        };
+        let mut spec = SignalSpec::new(&self.name, kind, self.kind.unit(), &self.about);
+        if let Kind::Real { labels, .. } = &self.kind {
+            spec.labels.clone_from(labels);
+        }
+        spec.settable = (!self.is_computed()).then(|| self.limits.clone());
+        (spec.failure, spec.tolerance) = (self.failure, 8.0 * self.noise);
+        spec
+    }
+}
+
+/// Another unit's signal.
+pub struct Outside {
+    pub name: String,
+    /// Whether that unit must be evaluated first.
+    pub is_ordered: bool,
+    /// The parameter that chose it, if one did.
+    pub param: Option<String>,
+    pub span: Span,
+}
+
+impl Outside {
+    pub fn key(&self) -> &str {
+        self.param.as_deref().unwrap_or("model")
+    }
+}
+
+pub struct Statement {
+    pub guard: Option<Expression>,
+    pub action: Action,
+}
+
+pub enum Action {
+    Set { targets: Range<usize>, index: Expression, value: Expression },
+    Defaults,
+    Reboot,
+}
+
+#[derive(Default)]
+pub struct Mode {
+    pub on_entry: Vec<Statement>,
+    /// After how long it goes on to which.
+    pub next: Option<(Expression, usize)>,
+}
+
+#[derive(Default)]
+pub struct Message {
+    pub name: String,
+    pub request: Option<Layout>,
+    /// The reply, or what it sends unprompted.
+    pub answer: Option<Layout>,
+    pub guard: Option<Expression>,
+    pub actions: Vec<Statement>,
+    pub delay: Option<Expression>,
+    pub trigger: Option<Trigger>,
+    pub is_fallback: bool,
+    pub is_refusal: bool,
+    pub span: Span,
+}
+
+/// What sets a message off, other than a request or a cycle. Each has a cell for how things last stood.
+#[derive(Clone, Copy)]
+pub enum Trigger {
+    GuardRises(usize),
+    SignalsChange(usize),
+}
+
+/// Messages that share a timer.
+pub struct Cycle {
+    pub seconds: Expression,
+    pub messages: Vec<usize>,
+    /// Holds the period that the timer is set to.
+    pub cell: usize,
+}
+
+impl Description {
+    pub fn add(&mut self, variable: Variable) -> usize {
+        self.by_name.insert(variable.name.to_lowercase(), self.variables.len());
+        self.variables.push(variable);
+        self.variables.len() - 1
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.by_name.get(&name.to_lowercase()).copied()
+    }
+
+    pub fn array(&self, name: &str) -> Option<Range<usize>> {
+        self.arrays.iter().find(|array| array.0.eq_ignore_ascii_case(name)).map(|array| array.1.clone())
+    }
+
+    pub fn cell(&mut self) -> usize {
+        self.cells += 1;
+        self.cells - 1
+    }
+
+    pub fn let_write(&mut self, signal: usize) -> Parsed<()> {
+        let variable = &mut self.variables[signal];
+        if variable.is_computed() {
+            let fix = "write to a signal with no `value`, and use that in this one's";
+            return mistake(format!("`{}` is computed, so it cannot be written", variable.name), fix);
+        }
+        variable.is_written = true;
+        Ok(())
+    }
+
+    /// Has a message sent every so many `seconds`.
+    pub fn repeat(&mut self, message: usize, seconds: Expression) -> Parsed<()> {
+        let is_like = |cycle: &&mut Cycle| {
+            cycle.messages.len() < MESSAGES_IN_A_CYCLE
+                && seconds.constant().is_some_and(|seconds| cycle.seconds.constant() == Some(seconds))
+        };
+        if seconds.constant().is_some_and(|seconds| !PERIODS.contains(&seconds)) {
+            return mistake(
+                "a message cannot be sent that often, or that seldom",
+                "use a period from 100 us to 100 d",
+            );
+        } else if let Some(cycle) = self.cycles.iter_mut().find(is_like) {
+            cycle.messages.push(message);
+        } else if self.cycles.len() < MAX_CYCLES {
+            let cell = self.cell();
+            self.cycles.push(Cycle { seconds, messages: vec![message], cell });
+        } else {
+            return mistake(
+                format!("there are more than {MAX_CYCLES} different periods"),
+                "split the device",
+            );
+        }
+        Ok(())
+    }
+
+    /// Works out `order`, or returns signals that depend on each other, with the first again at the end.
+    pub fn sort(&mut self) -> Result<(), Vec<usize>> {
+        let needs = |variable: &Variable| match &variable.law {
+            Some(Law::Equals(value)) => Some(value.leaves()),
+            _ => None,
+        };
+        let mut waiting: Vec<Option<Vec<Leaf>>> = self.variables.iter().map(needs).collect();
+        self.order.clear();
+        for first in 0..waiting.len() {
+            let mut path = vec![first];
+            while let Some(needs) = path.last().and_then(|&last| waiting[last].as_mut()) {
+                match needs.pop() {
+                    Some(Leaf::Signal(needed)) if path.contains(&needed) => {
+                        return Err(path
+                            .into_iter()
+                            .skip_while(|&step| step != needed)
+                            .chain([needed])
+                            .collect());
+                    }
+                    Some(Leaf::Signal(needed)) if waiting[needed].is_some() => path.push(needed),
+                    Some(_) => {}
+                    None => self.order.extend(path.pop().inspect(|&done| waiting[done] = None)),
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,272 @@
+//! `[frame]`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crc::Algorithm;
+use flatbridge_models::protocols::csp::Version;
+use flatbridge_models::{Direction, Params};
+
+use super::Compiler;
+use super::draft::{Draft, Role};
+use super::head::BYTE_ORDERS;
+use crate::device::checksum::{Checksum, Method};
+use crate::device::description::Kind;
+use crate::device::frame::{Framing, can};
+use crate::device::layout::Layout;
+use crate::device::registers::RegisterMap;
+use crate::device::slot::{Form, Slot, Source};
+use crate::{Table, Written};
+
+const COMMON_KEYS: [&str; 6] = ["kind", "sync", "header", "reply_header", "checksum", "trailer"];
+
+/// The headers of a request and of a reply, in the words of a device file.
+const CCSDS: [&str; 2] = [
+    "u3be = 0, u1be = 1, _secondary: u1be, apid: u11be, _grouping: u2be default 3, _count: u14be, length: u16be",
+    "u3be = 0, u1be = 0, secondary: u1be, apid: u11be, grouping: u2be default 3, count: u14be counter, length: u16be",
+];
+const CSP_1: [&str; 2] = [
+    "priority: u2be default 2, from: u5be default 30, address: u5be, port: u6be, _port: u6be default 32, _flags: u8",
+    "priority: u2be, address: u5be, to: u5be = from, to_port: u6be = _port, port: u6be, _flags: u8",
+];
+const CSP_2: [&str; 2] = [
+    "priority: u2be default 2, address: u14be, from: u14be default 30, port: u6be, _port: u6be default 32, _flags: u6be",
+    "priority: u2be, to: u14be = from, address: u14be, to_port: u6be = _port, port: u6be, _flags: u6be",
+];
+
+impl Compiler<'_> {
+    fn kind_is(&self, kind: &str) -> bool {
+        self.root
+            .section("frame")
+            .list("kind")
+            .iter()
+            .any(|written| written.text.trim().eq_ignore_ascii_case(kind))
+    }
+
+    pub(super) fn choose_framing(&mut self, table: &Table, registers: &Table, params: &mut Params) {
+        let line = |end: &[u8]| Framing::Delimited { end: end.into(), is_line: true };
+        let kinds = [
+            ("fixed", Framing::Fixed),
+            ("length", Framing::Length),
+            ("delimiter", Framing::Delimited { end: Vec::new(), is_line: false }),
+            ("line", line(b"\r\n")),
+            ("slip", Framing::Slip),
+            ("kiss", Framing::Slip),
+            ("cobs", Framing::Cobs),
+            ("ccsds", Framing::Length),
+            ("csp", Framing::Csp(Version::V1)),
+            ("can", Framing::Can),
+            ("registers", Framing::Registers),
+            ("modbus", Framing::Modbus),
+            ("1553", Framing::Terminal),
+        ];
+        if !table.has("kind") && registers.name.is_empty() {
+            let fix = format!(
+                "add `kind` under [frame], as one of: {}",
+                kinds.each_ref().map(|kind| kind.0).join(", ")
+            );
+            self.refuse(table, "kind", "the file does not say how its frames are made", fix);
+        }
+        let mut framing = self.choice(table, "kind", &kinds).unwrap_or(Framing::Registers);
+        let (has_common_keys, own_keys): (bool, &[&str]) = match &mut framing {
+            Framing::Fixed => (true, &["size", "reply_size", "gap"]),
+            Framing::Delimited { end, .. } => {
+                *end = self.bytes(table, "end").unwrap_or(end.clone());
+                if end.is_empty() {
+                    self.refuse(
+                        table,
+                        "end",
+                        "nothing ends these frames",
+                        "add the bytes that do, like end = \"03\"",
+                    );
+                }
+                (true, &["end"])
+            }
+            Framing::Csp(version) => {
+                let usual = self.whole(table, "version", 1..=2).unwrap_or(1).to_string();
+                *version = [Version::V1, Version::V2]
+                    [params.integer("csp_version", &usual, 1..=2, "CSP version") as usize - 1];
+                (false, &["kind", "version"])
+            }
+            Framing::Can | Framing::Terminal => (false, &["kind"]),
+            Framing::Modbus => (false, &["kind", "gap"]),
+            Framing::Registers => {
+                (false, &["kind", "width", "pointer", "increment", "read_bit", "write_bit", "ignored_bits"])
+            }
+            Framing::Length => (true, &["gap"]),
+            Framing::Slip | Framing::Cobs => (true, &[]),
+        };
+        if self.report.first().is_none() {
+            self.allow(table, &[own_keys, if has_common_keys { &COMMON_KEYS } else { &[] }].concat());
+        }
+        let gap = self.constant(table, "gap", &Kind::real("s")).unwrap_or(0.5);
+        self.scope.description.format.gap = Duration::from_secs_f64(gap.clamp(1e-6, 1e6));
+        self.scope.description.format.framing = framing;
+    }
+
+    pub(super) fn read_frame(&mut self, table: &Table) {
+        let framing = self.scope.description.format.framing.clone();
+        let presets = match framing {
+            Framing::Registers | Framing::Modbus => {
+                return self.read_register_format(table, framing == Framing::Modbus);
+            }
+            Framing::Can => {
+                let mut slots = can::header(0, false, false, false);
+                slots.iter_mut().for_each(|slot| slot.source = Source::Free(0.0));
+                self.scope.description.format.headers =
+                    [(); 2].map(|()| Layout { slots: slots.to_vec(), ..Layout::default() });
+                return;
+            }
+            Framing::Terminal => ["subaddress: u8, _transmit: u8", "subaddress: u8"],
+            Framing::Csp(Version::V1) => CSP_1,
+            Framing::Csp(Version::V2) => CSP_2,
+            _ if self.kind_is("ccsds") => CCSDS,
+            _ => [""; 2],
+        };
+        let sync =
+            self.bytes(table, "sync").unwrap_or(if self.kind_is("kiss") { vec![0] } else { Vec::new() });
+        self.scope.description.format.trailer = self.bytes(table, "trailer").unwrap_or_default();
+        self.scope.description.format.checksum = self.read_checksum(table, sync.len()).map(Arc::new);
+
+        for direction in [Direction::ToUnit, Direction::FromUnit] {
+            let is_reply = direction == Direction::FromUnit;
+            let key = if is_reply && table.has("reply_header") { "reply_header" } else { "header" };
+            let preset = presets[direction as usize]
+                .split_terminator(", ")
+                .map(|text| Written { text: text.into(), span: table.locate("kind") });
+            let own = self.list(table, key);
+            let mut header = self.read_header(&sync, preset.chain(own.iter().cloned()), direction);
+            header.least =
+                self.whole(table, if is_reply { "reply_size" } else { "size" }, 1..=1000).map_or(0, |size| {
+                    (size as usize).saturating_sub(self.scope.description.format.tail_length())
+                });
+            if self.kind_is("ccsds") {
+                self.finish_ccsds(&mut header, sync.len(), !own.is_empty());
+            }
+            let has_length = header.slots.iter().any(|slot| matches!(slot.source, Source::Length));
+            if framing == Framing::Length && !has_length && self.report.first().is_none() {
+                self.refuse(
+                    table,
+                    key,
+                    "nothing says how long these frames are",
+                    format!("add a field such as \"length: u8\" to `{key}`"),
+                );
+            }
+            self.sizes[direction as usize] = std::mem::take(&mut header.least);
+            self.scope.description.format.headers[direction as usize] = header;
+        }
+    }
+
+    fn read_header(
+        &mut self,
+        sync: &[u8],
+        fields: impl Iterator<Item = Written>,
+        direction: Direction,
+    ) -> Layout {
+        let mut draft = Draft::new(
+            &Layout::default(),
+            if direction == Direction::ToUnit { Role::Request } else { Role::Answer },
+        );
+        (draft.is_header, self.scope.is_judging) = (true, true);
+        self.scope.fields = self.scope.description.format.header(Direction::ToUnit).slots.clone();
+        if !sync.is_empty() {
+            draft.add(Slot::new("", Form::Literal(sync.into()), Source::Free(0.0)), None).ok();
+        }
+        fields.for_each(|field| {
+            _ = self.attempt(&field.span, |compiler| compiler.add_field(&mut draft, &field.text))
+        });
+        (self.scope.fields, self.scope.is_judging) = (Vec::new(), false);
+        draft.layout
+    }
+
+    /// Its length is one less than all that follows the primary header.
+    fn finish_ccsds(&self, header: &mut Layout, sync: usize, has_secondary: bool) {
+        let counted = header.length().unwrap_or(0).saturating_sub(sync + 6)
+            + self.scope.description.format.tail_length();
+        for slot in &mut header.slots {
+            match slot.name.trim_start_matches('_') {
+                "length" => {
+                    slot.offset = 1.0 - (counted - self.scope.description.format.trailer.len()) as f64
+                }
+                "secondary" => (slot.source, slot.is_shown) = (Source::Free(has_secondary.into()), false),
+                "grouping" => slot.is_shown = false,
+                _ => {}
+            }
+        }
+    }
+
+    fn read_checksum(&mut self, frame: &Table, sync: usize) -> Option<Checksum> {
+        let table = frame.section("checksum");
+        let crc_keys = ["width", "poly", "init", "reflect", "reflect_out"];
+        let own_keys: &[&str] = if table.has("kind") { &["kind", "negate"] } else { &crc_keys };
+        self.allow(
+            table,
+            &[own_keys, &["xor_out", "from", "byte_order", "text", "prefix", "suffix", "separator"]].concat(),
+        );
+        let xor_out = self.whole(table, "xor_out", 0..=u64::MAX);
+        let method = match frame.has_section("checksum") {
+            false => self.read(frame, "checksum", |_, name| Method::named(name))?,
+            true if !table.has("kind") => self.read_crc(table, xor_out.unwrap_or(0))?,
+            true => match (
+                self.read(table, "kind", |_, name| Method::named(name))?,
+                self.flag(table, "negate"),
+                xor_out,
+            ) {
+                (method, None, None) => method,
+                (Method::Sum { width, .. }, negate, _) => {
+                    Method::Sum { width, is_negated: negate == Some(true), xor_out: xor_out.unwrap_or(0) }
+                }
+                (Method::Xor(_), None, Some(xor_out)) => Method::Xor(xor_out),
+                (method, negate, _) => {
+                    let key = if negate.is_some() { "negate" } else { "xor_out" };
+                    self.refuse(
+                        table,
+                        key,
+                        format!("`{key}` does not go with this checksum"),
+                        "remove it, or give a CRC's parameters in place of `kind`",
+                    );
+                    method
+                }
+            },
+        };
+        let [prefix, suffix, separator] =
+            ["prefix", "suffix", "separator"].map(|key| self.bytes(table, key).unwrap_or_default());
+        let is_text = self.flag(table, "text").unwrap_or(false);
+        Some(Checksum {
+            from: self.whole(table, "from", 0..=1000).map_or(sync, |from| from as usize),
+            is_big_endian: self
+                .choice(table, "byte_order", &BYTE_ORDERS)
+                .unwrap_or(self.is_big_endian || is_text),
+            until: None,
+            method,
+            prefix,
+            suffix,
+            separator,
+            is_text,
+        })
+    }
+
+    fn read_crc(&mut self, table: &Table, xorout: u64) -> Option<Method> {
+        if !table.has("width") || !table.has("poly") {
+            self.refuse(table, "", "this checksum has no `kind`", "add one, or a CRC's `width` and `poly`");
+        }
+        let width = self.whole(table, "width", 3..=64)?;
+        let [poly, init, _] =
+            ["poly", "init", "xor_out"].map(|key| self.whole(table, key, 0..=u64::MAX >> (64 - width)));
+        let refin = self.flag(table, "reflect").unwrap_or(false);
+        let refout = self.flag(table, "reflect_out").unwrap_or(refin);
+        let (width, init) = (width as u8, init.unwrap_or(0));
+        Some(Method::crc(Algorithm { width, poly: poly?, init, refin, refout, xorout, check: 0, residue: 0 }))
+    }
+
+    fn read_register_format(&mut self, table: &Table, is_modbus: bool) {
+        let keys = [("width", 1..=8, 1 + u64::from(is_modbus)), ("pointer", 1..=3, 1 + u64::from(is_modbus))];
+        let [width, pointer] =
+            keys.map(|(key, range, usual)| self.whole(table, key, range).unwrap_or(usual) as usize);
+        let [read_bit, write_bit, ignored_bits] = [("read_bit", 0x80), ("write_bit", 0), ("ignored_bits", 0)]
+            .map(|(key, usual)| self.whole(table, key, 0..=0xFF).unwrap_or(usual) as u8);
+        let increments = self.flag(table, "increment").unwrap_or(true);
+        self.scope.description.registers =
+            RegisterMap { all: Vec::new(), width, pointer, increments, read_bit, write_bit, ignored_bits };
+    }
+}

@@ -1,0 +1,246 @@
+//! `[device]`, `[params]` and `[failures]`.
+
+use flatbridge_models::quantity::{POWER, TIME};
+use flatbridge_models::{BusKind, Params};
+
+use super::Compiler;
+use super::keys::choose;
+use crate::Table;
+use crate::device::UNIT_KEYS;
+use crate::device::description::Variable;
+use crate::device::frame::Framing;
+use crate::device::registers::Access;
+use crate::device::scanner::{Mistake, mistake};
+use crate::device::slot::Source;
+
+const KEYS: [&str; 13] = [
+    "format",
+    "summary",
+    "bus",
+    "address",
+    "broadcast",
+    "byte_order",
+    "boot_time",
+    "reply_delay",
+    "idle_power",
+    "draw",
+    "safe",
+    "sync",
+    "poll",
+];
+pub const BYTE_ORDERS: [(&str, bool); 4] =
+    [("big", true), ("little", false), ("big-endian", true), ("little-endian", false)];
+const BUSES: [BusKind; 4] = [BusKind::Uart, BusKind::Can, BusKind::Spi, BusKind::I2c];
+/// What the engine takes from one poll.
+const MAX_POLLED: usize = 160;
+
+impl Compiler<'_> {
+    pub(super) fn read_head(&mut self, table: &Table, params: &mut Params) {
+        self.allow(table, &KEYS);
+        self.whole(table, "format", 1..=1);
+        self.scope.description.summary = self.text(table, "summary").unwrap_or_default();
+        self.is_big_endian = self.choice(table, "byte_order", &BYTE_ORDERS).unwrap_or(true);
+        let keys = [
+            ("boot_time", "0 s", TIME, 86_400.0),
+            ("reply_delay", "0 s", TIME, 86_400.0),
+            ("idle_power", "0 W", POWER, 1e4),
+        ];
+        self.scope.description.electrical = keys.map(|(key, usual, dimension, most)| {
+            let given = self.read(table, key, |_, text| match dimension.parse(text) {
+                Ok(value) if (0.0..=most).contains(&value) => Ok(text.into()),
+                Ok(_) => mistake(
+                    format!("`{key}` cannot be `{text}`"),
+                    format!("use from 0 to {most} {}", dimension.si()),
+                ),
+                Err(error) => mistake(error.cause, error.fix),
+            });
+            given.unwrap_or(usual.into())
+        });
+        self.read_buses(table);
+        self.read_address(table, params);
+    }
+
+    fn read_buses(&mut self, table: &Table) {
+        let possible: &[BusKind] = match self.scope.description.format.framing {
+            Framing::Fixed => &[BusKind::Uart, BusKind::I2c],
+            Framing::Csp(_) | Framing::Terminal => &[BusKind::Can, BusKind::Uart],
+            Framing::Can => &[BusKind::Can],
+            Framing::Registers => &[BusKind::I2c, BusKind::Spi],
+            _ => &[BusKind::Uart],
+        };
+        let mut buses = Vec::new();
+        for written in self.list(table, "bus") {
+            buses.extend(self.attempt(&written.span, |_| {
+                match choose(written.text.trim(), &BUSES.map(|bus| (bus.name(), bus)))? {
+                    bus if possible.contains(&bus) => Ok(bus),
+                    BusKind::Can => mistake(
+                        "this kind of frame does not go on CAN",
+                        "write kind = \"can\" or \"csp\" under [frame]",
+                    ),
+                    BusKind::Spi => mistake(
+                        "this kind of frame does not go on SPI",
+                        "write kind = \"registers\" under [frame]",
+                    ),
+                    bus => mistake(
+                        format!("this kind of frame does not go on {}", bus.name()),
+                        format!("use {}", possible[0].name()),
+                    ),
+                }
+            }));
+        }
+        let usual = if possible[0] == BusKind::Uart { &possible[..1] } else { possible };
+        self.scope.description.buses = if buses.is_empty() { usual.into() } else { buses };
+    }
+
+    fn read_address(&mut self, table: &Table, params: &mut Params) {
+        let device = &self.scope.description;
+        let range = match device.format.framing {
+            Framing::Modbus => 1..=247,
+            Framing::Terminal => 0..=30,
+            Framing::Csp(version) => 0..=u64::from(version.broadcast()) - 1,
+            _ if device.buses.contains(&BusKind::Spi) => 0..=0xFF,
+            _ if device.buses.contains(&BusKind::I2c) => 0x01..=0x77,
+            _ => 0..=u64::from(u32::MAX) - 1,
+        };
+        let usual = match device.format.framing {
+            _ if device.buses == [BusKind::Spi] => Some(0),
+            Framing::Modbus | Framing::Terminal => Some(1),
+            _ => None,
+        };
+        let is_needed =
+            matches!(device.format.framing, Framing::Csp(_)) || device.buses.contains(&BusKind::I2c);
+        if is_needed && !table.has("address") {
+            self.refuse(table, "address", "this device needs an address", "add `address = N` under [device]");
+        }
+        if let Some(default) = self.whole(table, "address", range.clone()).or(usual) {
+            let address = params.integer("address", &format!("{default:#04X}"), range.clone(), "Its address");
+            self.scope.description.address = Some(address as u32);
+            self.scope.constants.push(("address".into(), address as f64));
+        }
+        self.scope.description.broadcast =
+            self.whole(table, "broadcast", 0..=u32::MAX.into()).map(|it| it as u32);
+    }
+
+    pub(super) fn read_params(&mut self, all: &Table, params: &mut Params) {
+        for name in self.names(all, 256) {
+            let (key, table) = (name.to_lowercase(), all.section(name));
+            if UNIT_KEYS.contains(&key.as_str()) {
+                self.refuse(
+                    all,
+                    name,
+                    format!("every unit has a key `{key}` already"),
+                    "choose another name",
+                );
+                continue;
+            }
+            self.allow(table, &["default", "unit", "min", "max", "source", "about"]);
+            let about = self.text(table, "about").unwrap_or_else(|| "From its device file".into());
+            if let Some(source) = self.text(table, "source") {
+                self.scope.aliases.push((key.clone(), params.text_or(&key, &source, &about)));
+                continue;
+            }
+            let default =
+                if all.has_section(name) { self.one(table, "default") } else { self.one(all, name) };
+            let Some(default) = default else {
+                self.refuse(
+                    all,
+                    name,
+                    format!("`{name}` has no default"),
+                    format!("write it like {name} = \"5 V\""),
+                );
+                continue;
+            };
+            let kind = self.quantity_kind(table, Some(default));
+            let [least, most] = ["min", "max"].map(|limit| self.constant(table, limit, &kind));
+            let (least, most) = (least.unwrap_or(f64::MIN), most.unwrap_or(f64::MAX));
+            let read =
+                |compiler: &mut Self, text: &str| match compiler.scope.constant(text, Some(kind.clone()))? {
+                    value if value < least => mistake(
+                        format!("`{key}` cannot be `{text}`"),
+                        format!("the least is {least} {}", kind.unit()),
+                    ),
+                    value if value > most => mistake(
+                        format!("`{key}` cannot be `{text}`"),
+                        format!("the most is {most} {}", kind.unit()),
+                    ),
+                    value => Ok(value),
+                };
+            let usual = self.attempt(&default.span, |compiler| read(compiler, &default.text));
+            let given = read(self, &params.written(&key, &default.text, &about));
+            let value = given.map_err(|Mistake(cause, fix)| params.reject(&key, cause, fix)).ok().or(usual);
+            self.rates.extend((kind.unit() == "Hz").then(|| key.clone()));
+            self.scope.constants.push((key, value.unwrap_or(1.0)));
+        }
+    }
+
+    pub(super) fn declare_failures(&mut self, all: &Table) {
+        for name in self.names(all, 64) {
+            let table = all.section(name);
+            self.allow(table, &["value", "unit", "about"]);
+            let about = if all.has_section(name) { self.text(table, "about") } else { self.text(all, name) };
+            let kind = self.quantity_kind(table, table.list("value").first());
+            let failure = Some(self.constant(table, "value", &kind).unwrap_or(1.0));
+            let about = about.map_or("Failure".into(), |about| format!("Failure: {about}"));
+            let variable = Variable::new(&format!("fault.{name}"), kind, all.locate(name));
+            self.scope.description.add(Variable { failure, about, ..variable });
+        }
+    }
+
+    /// `safe`, `sync` and `poll`.
+    pub(super) fn read_real_commands(&mut self, table: &Table) {
+        let [safe, sync, mut poll] = ["safe", "sync", "poll"].map(|key| {
+            let list = self.list(table, key).iter();
+            list.filter_map(|name| {
+                self.attempt(&name.span, |it| it.find_command(name.text.trim(), key == "poll"))
+            })
+            .collect::<Vec<_>>()
+        });
+        let device = &mut self.scope.description;
+        let length = |item: usize| match device.registers.all.get(item) {
+            Some(register) => register.bytes.len() + device.registers.pointer,
+            None => {
+                device.messages[item].answer.as_ref().and_then(|it| it.length()).unwrap_or(0)
+                    + device.format.tail_length()
+            }
+        };
+        if !table.has("poll") && device.format.framing == Framing::Registers {
+            // Those that a read leaves as they are.
+            for (place, register) in device.registers.all.iter().enumerate() {
+                let has_signal =
+                    register.layout.slots.iter().any(|slot| matches!(slot.source, Source::Signal(_)));
+                let is_harmless = register.access == Access::ReadOnly && register.on_read.is_empty();
+                let fits = poll.iter().chain([&place]).map(|&item| length(item)).sum::<usize>() <= MAX_POLLED;
+                poll.extend((has_signal && is_harmless && fits).then_some(place));
+            }
+        }
+        let is_too_long = poll.iter().map(|&item| length(item)).sum::<usize>() > MAX_POLLED;
+        let is_pointless = !poll.is_empty() && !device.buses.iter().any(|bus| bus.is_clocked());
+        (device.safe, device.sync, device.poll) = (safe, sync, poll);
+        if is_pointless {
+            self.refuse(table, "poll", "only units on SPI and I2C are polled", "remove `poll`");
+        } else if is_too_long {
+            self.refuse(table, "poll", format!("these come to more than {MAX_POLLED} bytes"), "poll fewer");
+        }
+    }
+
+    fn find_command(&self, name: &str, is_read: bool) -> Result<usize, Mistake> {
+        let device = &self.scope.description;
+        let registers =
+            device.registers.all.iter().map(|it| (&*it.name, is_read || it.access.takes_writes()));
+        let messages = device.messages.iter().map(|it| {
+            (
+                &*it.name,
+                it.request.is_some()
+                    && (!is_read || it.answer.as_ref().is_some_and(|it| it.length().is_some())),
+            )
+        });
+        let usable = registers.chain(messages).enumerate().filter(|(_, (_, is_usable))| *is_usable);
+        let usable: Vec<_> = usable.map(|(place, (name, _))| (name, place)).collect();
+        choose(name, &usable).map_err(|Mistake(_, fix)| {
+            Mistake(
+                format!("there is no `{name}` that could be {}", if is_read { "read" } else { "sent" }),
+                fix,
+            )
+        })
+    }
+}

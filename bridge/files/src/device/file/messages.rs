@@ -1,0 +1,316 @@
+//! `[messages.NAME]`.
+
+use flatbridge_models::{Direction, Frame};
+
+use super::Compiler;
+use super::draft::{Draft, Role};
+use crate::device::description::{Kind, Message, Trigger};
+use crate::device::expression::Expression;
+use crate::device::frame::{Framing, can};
+use crate::device::layout::Layout;
+use crate::device::scanner::{Mistake, Parsed, mistake};
+use crate::device::slot::{Count, Form, Slot, Source};
+use crate::{Span, Table};
+
+const KEYS: [&str; 10] =
+    ["request", "reply", "send", "every", "when", "do", "delay", "fallback", "refusal", "about"];
+/// Each key, the key that it needs or must not have, and which of those.
+const RULES: [(&str, &str, bool); 7] = [
+    ("reply", "request", true),
+    ("delay", "reply", true),
+    ("refusal", "reply", true),
+    ("fallback", "request", true),
+    ("send", "request", false),
+    ("every", "request", false),
+    ("reply", "send", false),
+];
+
+impl Compiler<'_> {
+    pub(super) fn read_messages(&mut self, all: &Table) {
+        let device = &self.scope.description;
+        let is_asked =
+            device.buses.iter().any(|bus| bus.is_clocked()) || device.format.framing == Framing::Terminal;
+        if matches!(device.format.framing, Framing::Registers | Framing::Modbus) {
+            // Rules that say nothing are of use here too.
+            let speaks = |name: &&str| ["request", "send"].iter().any(|key| all.section(name).has(key));
+            if let Some(name) = all.keys().find(speaks) {
+                return self.refuse(
+                    all,
+                    name,
+                    "a device with registers has no messages on the wire",
+                    "describe it under [registers]",
+                );
+            }
+        } else if all.keys().next().is_none() {
+            self.refuse(all, "", "this device has no messages", "add one under [messages.NAME]");
+        }
+        for name in self.names(all, 512) {
+            let table = self.section(all, name);
+            self.allow(table, &KEYS);
+            match RULES
+                .iter()
+                .find(|(key, other, is_needed)| table.has(key) && table.has(other) != *is_needed)
+            {
+                Some((key, other, true)) => self.refuse(
+                    table,
+                    key,
+                    format!("`{key}` needs a `{other}`"),
+                    "add one; what goes out unprompted is a `send`",
+                ),
+                Some((key, other, _)) => self.refuse(
+                    table,
+                    key,
+                    format!("`{key}` cannot go with `{other}`"),
+                    "a `request` has a `reply`; a `send` goes out by itself",
+                ),
+                None if table.has("send") && is_asked => {
+                    self.refuse(table, "send", "nothing is sent unprompted on this bus", "make it a `reply`")
+                }
+                None if !["request", "send", "do"].iter().any(|key| table.has(key)) => {
+                    self.refuse(all, name, "this message is empty", "give it a `request`, a `send` or a `do`")
+                }
+                None => self.read_message(table),
+            }
+        }
+    }
+
+    fn read_message(&mut self, table: &Table) {
+        let mistakes = self.report.count();
+        let is_fallback = self.flag(table, "fallback").unwrap_or(false);
+        let (mut request, spans) =
+            table.has("request").then(|| self.read_layout(table, "request", None)).unzip();
+        request.iter_mut().for_each(|layout| layout.is_open |= is_fallback);
+        if let Some(layout) =
+            request.as_mut().filter(|_| self.scope.description.format.framing == Framing::Terminal)
+        {
+            self.attempt(&table.locate("request"), |_| finish_command(layout, table.has("reply")));
+        }
+        if self.report.count() > mistakes {
+            return;
+        }
+        self.scope.fields = request.as_ref().map(|layout| layout.slots.clone()).unwrap_or_default();
+        (self.scope.used, self.scope.is_judging) = (Vec::new(), true);
+        let guard = self.expression(table, "when", "");
+        self.scope.is_judging = false;
+        let key = ["reply", "send"].into_iter().find(|key| table.has(key));
+        let mut message = Message {
+            name: table.name.clone(),
+            actions: self.statements(table, "do"),
+            delay: self.expression(table, "delay", "s"),
+            answer: key.map(|key| self.read_layout(table, key, request.as_ref()).0),
+            is_refusal: self.flag(table, "refusal").unwrap_or(false),
+            span: table.locate("request"),
+            trigger: None,
+            is_fallback,
+            request,
+            guard,
+        };
+        if self.report.count() == mistakes {
+            self.find_unused_fields(&spans.unwrap_or_default());
+        }
+        self.scope.fields.clear();
+
+        let device = &mut self.scope.description;
+        message.trigger =
+            (!table.has("request") && !table.has("every")).then(|| Trigger::GuardRises(device.cell()));
+        device.messages.push(message);
+        let place = device.messages.len() - 1;
+        self.read(table, "every", |compiler, text| {
+            let seconds = compiler.period(text)?;
+            compiler.scope.description.repeat(place, seconds)
+        });
+    }
+
+    /// A time, or a rate if it is plainly one.
+    fn period(&mut self, text: &str) -> Parsed<Expression> {
+        let device = &self.scope.description;
+        let is_in_hertz = |word: &str| {
+            word.ends_with("Hz")
+                || self.rates.iter().any(|rate| rate.eq_ignore_ascii_case(word))
+                || device.find(word).is_some_and(|signal| device.variables[signal].kind.unit() == "Hz")
+        };
+        let numerator = text.split('/').next().unwrap_or(text);
+        let is_rate = numerator.split(|c: char| !c.is_alphanumeric() && c != '_').any(is_in_hertz);
+        let value = self.scope.expression(text, Some(Kind::real(if is_rate { "Hz" } else { "s" })))?;
+        Ok(if is_rate { Expression::One(f64::recip, value.into()).folded() } else { value })
+    }
+
+    /// Also returns where each field of its body is written.
+    fn read_layout(
+        &mut self,
+        table: &Table,
+        key: &str,
+        request: Option<&Layout>,
+    ) -> (Layout, Vec<(usize, Span)>) {
+        let (direction, role) = if key == "request" {
+            (Direction::ToUnit, Role::Request)
+        } else {
+            (Direction::FromUnit, Role::Answer)
+        };
+        let format = &self.scope.description.format;
+        let (mut draft, mut spans, mistakes) =
+            (Draft::new(format.header(direction), role), Vec::new(), self.report.count());
+        for slot in &mut draft.layout.slots {
+            // An echo of what is the same each time tells replies apart, as it does requests.
+            let Source::Echo(echoed) = slot.source else { continue };
+            match (&request.unwrap_or(format.header(Direction::ToUnit)).slots[echoed].source, request) {
+                (&Source::Constant(value), _) => {
+                    (slot.source, slot.is_shown) = (Source::Constant(value), false)
+                }
+                (&Source::Free(value), None) => slot.source = Source::Free(value),
+                _ => {}
+            }
+        }
+        for field in self.list(table, key) {
+            spans.push((draft.layout.slots.len(), field.span.clone()));
+            self.attempt(&field.span, |compiler| compiler.add_field(&mut draft, &field.text));
+            spans.pop_if(|last| last.0 == draft.layout.slots.len());
+        }
+        if self.report.count() == mistakes {
+            self.attempt(&table.locate(key), |compiler| compiler.finish_layout(&mut draft.layout, direction));
+        }
+        (draft.layout, spans)
+    }
+
+    fn finish_layout(&mut self, layout: &mut Layout, direction: Direction) -> Parsed<()> {
+        let (format, size) = (&self.scope.description.format, self.sizes[direction as usize]);
+        let (length, tail) = (layout.length(), format.tail_length());
+        let has_no_end = |slot: &Slot| {
+            matches!(
+                slot.form,
+                Form::Run { count: Count::Rest, .. }
+                    | Form::Decimal { width: 0, .. }
+                    | Form::Hex { width: 0 }
+            )
+        };
+        let is_timed = self.scope.description.buses.iter().all(|bus| bus.is_clocked());
+        let body = length.map(|length| length - format.header_length(direction));
+        let most = match format.length_slot(direction).and_then(|slot| Some((slot, slot.fixed()?.0))) {
+            Some((slot, bits)) => (bits.value(bits.raw(f64::MAX)) * slot.scale + slot.offset) as usize,
+            None if matches!(format.framing, Framing::Can | Framing::Terminal) => 64,
+            None if matches!(format.framing, Framing::Csp(_)) => 256,
+            None => usize::MAX,
+        };
+        let most = most.min(
+            (if size > 0 { size } else { Frame::CAPACITY - tail })
+                .saturating_sub(format.header_length(direction)),
+        );
+        if let Some(body) = body.filter(|&body| body > most) {
+            return mistake(
+                format!("its fields take {body} bytes, and a frame has room for {most}"),
+                "split the message",
+            );
+        } else if format
+            .length_slot(direction)
+            .zip(body)
+            .is_some_and(|(slot, body)| slot.counts(body as f64) < 0.0)
+        {
+            return mistake("this is shorter than its `length` can say", "add a field");
+        } else if format.framing == Framing::Fixed
+            && !is_timed
+            && layout.slots.last().is_some_and(has_no_end)
+            && size == 0
+        {
+            return mistake(
+                "nothing says where this frame ends",
+                "give its last field a count, or use another `kind` of frame",
+            );
+        } else if length == Some(0) && tail == 0 && format.framing == Framing::Fixed {
+            return mistake("this frame has no bytes", "add a field");
+        }
+        layout.least = size;
+        match format.framing {
+            Framing::Can => finish_can(layout),
+            _ => {
+                self.share_counters_by_apid(layout);
+                Ok(())
+            }
+        }
+    }
+
+    /// CCSDS counts each application's packets apart.
+    fn share_counters_by_apid(&mut self, layout: &mut Layout) {
+        let apid = |layout: &Layout| match layout.slots.iter().find(|slot| slot.name == "apid")?.source {
+            Source::Constant(apid) => Some(apid),
+            _ => None,
+        };
+        let (Some(own), Some(place)) =
+            (apid(layout), layout.slots.iter().position(|slot| slot.name == "count"))
+        else {
+            return;
+        };
+        let device = &mut self.scope.description;
+        let earlier =
+            device.messages.iter().filter_map(|it| it.answer.as_ref()).find(|other| apid(other) == Some(own));
+        match (
+            earlier.and_then(|other| other.slots.get(place)).map(|slot| slot.source.clone()),
+            &mut layout.slots[place].source,
+        ) {
+            (Some(Source::Counter { cell: shared, .. }), Source::Counter { cell, .. }) => *cell = shared,
+            (_, Source::Counter { cell, .. }) => *cell = device.cell(),
+            _ => {}
+        }
+    }
+
+    /// Such a field is most often a signal's name, misspelled.
+    fn find_unused_fields(&mut self, spans: &[(usize, Span)]) {
+        let fields = std::mem::take(&mut self.scope.fields);
+        for (place, span) in spans {
+            let slot = &fields[*place];
+            let counts = |other: &Slot| matches!(other.form, Form::Run { count: Count::Slot(counter), .. } if counter == *place);
+            let is_used = self.scope.used.contains(place) || fields.iter().any(counts) || slot.is_incidental;
+            if slot.is_shown
+                && matches!(slot.source, Source::Free(_))
+                && !matches!(slot.form, Form::Literal(_))
+                && !is_used
+            {
+                let Mistake(_, fix) = self.scope.unknown(&slot.name);
+                let cause = format!("`{}` is no signal, and nothing uses it", slot.name);
+                self.report.add(
+                    span.clone(),
+                    cause,
+                    format!("{fix} Or call it `_{}` to pass over it", slot.name).replace("] Or", "]. Or"),
+                );
+            }
+        }
+    }
+}
+
+/// On 1553 a message with a reply is a command to transmit, and any other is one to receive.
+fn finish_command(layout: &mut Layout, transmits: bool) -> Parsed<()> {
+    if !matches!(layout.slots[0].source, Source::Constant(1.0..=30.0)) {
+        return mistake("this message has no subaddress", "begin it with \"subaddress = N\", from 1 to 30");
+    } else if transmits == (layout.slots.len() > 2) {
+        return mistake(
+            "data go one way on 1553",
+            "give it fields in `request` to receive, or a `reply` to transmit",
+        );
+    }
+    layout.slots[1].source = Source::Constant(transmits.into());
+    layout.least = layout.length().unwrap_or(0).next_multiple_of(2);
+    Ok(())
+}
+
+fn finish_can(layout: &mut Layout) -> Parsed<()> {
+    let given = |place: usize| {
+        if let Source::Constant(value) = layout.slots[place].source { Some(value as u32) } else { None }
+    };
+    let [extended, fd, fast, id] = [0, 1, 2, 3].map(given);
+    let Some(id) = id else {
+        return mistake("this frame has no fixed identifier", "begin it with \"id = 0x123\"");
+    };
+    let length = layout.length().unwrap_or(0).saturating_sub(can::HEADER);
+    if (extended == Some(0) && id > 0x7FF) || (fd == Some(0) && length > 8) {
+        return mistake(
+            "this is too much for that kind of frame",
+            "a standard identifier goes to 0x7FF, and a classic frame to 8 bytes",
+        );
+    }
+    let is_fd = fd.map_or(length > 8, |fd| fd == 1);
+    layout
+        .slots
+        .splice(..4, can::header(id, extended.map_or(id > 0x7FF, |it| it == 1), is_fd, fast != Some(0)));
+    // FD pads a frame up to one of its lengths.
+    layout.is_open = is_fd;
+    Ok(())
+}

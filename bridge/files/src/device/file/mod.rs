@@ -1,0 +1,123 @@
+//! From a device file to its description. A file is read once for each unit, with that unit's parameters.
+
+mod conflicts;
+mod draft;
+mod fields;
+mod frame;
+mod head;
+mod keys;
+mod messages;
+mod registers;
+mod signals;
+
+use flatbridge_models::{Direction, ModelType, Params};
+
+use super::description::Description;
+use super::grammar::Scope;
+use super::unit::Unit;
+use crate::{Diagnostics, FileError, Source, Table};
+
+const SECTIONS: [&str; 8] =
+    ["device", "frame", "params", "signals", "failures", "modes", "messages", "registers"];
+
+pub struct Compiler<'a> {
+    pub scope: Scope,
+    pub report: Diagnostics<'a>,
+    pub root: &'a Table,
+    is_big_endian: bool,
+    /// The parameters that are in hertz.
+    rates: Vec<String>,
+    /// For each direction: the length that every frame has but for its tail, or zero.
+    sizes: [usize; 2],
+}
+
+pub fn load(source: &Source) -> Result<ModelType, FileError> {
+    let root = Table::parse(&mut Diagnostics::new(source))?;
+    let summary = Compiler::run(source, &root, false)?.scope.description.summary;
+    let (name, build) = (super::name_of(source), builder(source, root, false));
+    Ok(ModelType::new(&name, super::VERSION, &summary, build))
+}
+
+/// For a file that is sound with its own defaults.
+pub fn builder(
+    source: &Source,
+    root: Table,
+    is_alone: bool,
+) -> impl Fn(&mut flatbridge_models::Setup) -> Unit + use<> {
+    let (path, text) = (source.path.clone(), source.text.clone());
+    move |setup| {
+        let source = Source::new(&path, &text);
+        let mut compiler = Compiler::new(&source, &root, is_alone);
+        compiler.compile(setup.params);
+        if let Some((line, cause, fix)) = compiler.report.first() {
+            let cause = format!("with these settings, at {}:{line}: {cause}", super::name_of(&source));
+            setup.params.reject("model", cause, fix);
+            let Description { buses, electrical, .. } = compiler.scope.description;
+            return Unit::build(Description { buses, electrical, ..Description::default() }, setup);
+        }
+        Unit::build(compiler.scope.description, setup)
+    }
+}
+
+impl<'a> Compiler<'a> {
+    fn new(source: &'a Source, root: &'a Table, is_alone: bool) -> Self {
+        let description = Description { name: super::name_of(source), ..Description::default() };
+        let scope = Scope { description, is_alone, ..Scope::default() };
+        Self {
+            scope,
+            report: Diagnostics::new(source),
+            root,
+            is_big_endian: true,
+            rates: Vec::new(),
+            sizes: [0; 2],
+        }
+    }
+
+    /// With every parameter at its default.
+    pub fn run(source: &'a Source, root: &'a Table, is_alone: bool) -> Result<Self, FileError> {
+        let mut compiler = Self::new(source, root, is_alone);
+        root.section("device").check_format(&mut compiler.report)?;
+        compiler.compile(&mut Params::default());
+        compiler.report.checkpoint().map(|()| compiler)
+    }
+
+    /// It stops after a stage with mistakes, since later ones would only echo them.
+    fn compile(&mut self, params: &mut Params) {
+        self.allow(self.root, &[&SECTIONS[..], &["tests"]].concat());
+        let [device, frame, own_params, signals, failures, modes, messages, registers] =
+            SECTIONS.map(|name| self.section(self.root, name));
+        self.choose_framing(frame, registers, params);
+        self.read_head(device, params);
+        self.read_params(own_params, params);
+        self.declare_failures(failures);
+        self.declare_modes(modes);
+        self.declare_signals(signals);
+        if self.report.first().is_some() {
+            return;
+        }
+        self.read_frame(frame);
+        let Description { broadcast, format, .. } = &self.scope.description;
+        if broadcast.is_some() && format.address_slot(Direction::ToUnit).is_none() {
+            self.refuse(
+                device,
+                "broadcast",
+                "its header has no `address` field",
+                "remove `broadcast`; Modbus, CSP and 1553 have their own",
+            );
+        }
+        // Their fields may declare signals.
+        let registers = self.declare_registers(registers);
+        if self.report.first().is_some() {
+            return;
+        }
+        self.read_laws(signals);
+        self.read_modes(modes);
+        self.scope.description.draw = self.expression(device, "draw", "W");
+        self.read_register_actions(registers);
+        self.read_messages(messages);
+        if self.report.first().is_none() {
+            self.read_real_commands(device);
+            self.find_ambiguities();
+        }
+    }
+}

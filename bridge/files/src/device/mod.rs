@@ -1,0 +1,111 @@
+//! Devices that a file describes, and that need no compiler.
+//!
+//! ```text
+//! device file ─► file ─┐                 ┌─► unit: the model
+//!                      ├─► description ──┤
+//! DBC file ────► dbc ──┘                 └─► language, registers or modbus: its protocol
+//! ```
+
+mod checksum;
+mod dbc;
+mod description;
+mod expression;
+mod file;
+mod frame;
+mod grammar;
+mod language;
+mod layout;
+mod modbus;
+mod registers;
+mod scanner;
+mod slot;
+mod splitters;
+
+mod trial;
+mod unit;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use flatbridge_engine::Engine;
+use flatbridge_models::{ModelType, Params, Protocol, Registry, Setup};
+
+use crate::{Diagnostics, FileError, Source, Table, has_extension};
+
+/// Goes up when the same file and inputs would give other bytes, or the layout of a unit's state changes.
+const VERSION: u32 = 1;
+
+/// The keys that a unit with a port has whatever its model, and so that no parameter of a device file can be.
+pub const UNIT_KEYS: [&str; 20] = [
+    "model",
+    "port",
+    "address",
+    "csp_version",
+    "power",
+    "boot_time",
+    "reply_delay",
+    "idle_power",
+    "step_every",
+    "mode",
+    "backup_port",
+    "real_port",
+    "on_release",
+    "real_timeout",
+    "break_time",
+    "real_poll",
+    "failover",
+    "allow_real_faults",
+    "real_power",
+    "tolerance",
+];
+
+/// Whether the name of a model is that of a file.
+pub fn is_path(model: &str) -> bool {
+    ["toml", "dbc"].iter().any(|extension| has_extension(Path::new(model), extension))
+}
+
+pub fn is_one(source: &Source) -> bool {
+    let is_device =
+        |root: Table| ["device", "messages", "registers"].iter().any(|name| root.has_section(name));
+    has_extension(&source.path, "dbc") || Table::parse(&mut Diagnostics::new(source)).is_ok_and(is_device)
+}
+
+pub fn load(source: &Source) -> Result<ModelType, FileError> {
+    if has_extension(&source.path, "dbc") { dbc::load(source) } else { file::load(source) }
+}
+
+/// The protocol that the text of a device file describes, on its first bus, for a model that is written in Rust.
+///
+/// # Panics
+///
+/// If `flatbridge check` would refuse the file.
+pub fn protocol(device_file: &str) -> Arc<dyn Protocol> {
+    let model =
+        file::load(&Source::new("device.toml", device_file)).unwrap_or_else(|invalid| panic!("{invalid}"));
+    let mut params = Params::default();
+    let mut setup = Setup::new(&mut params, &[]);
+    model.build(&mut setup);
+    setup.finish().links.swap_remove(0).protocol
+}
+
+pub enum Checked {
+    /// With a summary.
+    Sound(String),
+    /// The file can be used, but these of its tests fail.
+    Failing(FileError),
+}
+
+/// Builds the engine that a bench file describes. Only the crate at the top can.
+pub type LoadBench = fn(&Source, &Registry) -> Result<Engine, FileError>;
+
+/// Checks a device file, and runs its tests on a bench that `load_bench` builds.
+pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Result<Checked, FileError> {
+    match has_extension(&source.path, "dbc") {
+        true => dbc::list(source).map(Checked::Sound),
+        false => trial::check(source, registry, load_bench),
+    }
+}
+
+fn name_of(source: &Source) -> String {
+    crate::text::printable(&source.path.file_name().unwrap_or_default().to_string_lossy())
+}

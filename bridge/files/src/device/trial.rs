@@ -1,0 +1,380 @@
+//! Checking a device file, and running the `[[tests]]` in it on a bench of its own, in virtual time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use flatbridge_engine::{Command, Engine, Monitored, Output, PortId, UnitId};
+use flatbridge_models::protocols::mil1553::{Burst, words};
+use flatbridge_models::suggest::advice;
+use flatbridge_models::{BusKind, Direction, Frame, Params, Protocol, Registry, Setup, SignalId, Time, Wire};
+
+use super::description::{Description, Kind};
+use super::expression::{Expression, Leaf};
+use super::file::{self, Compiler};
+use super::frame::{Framing, can};
+use super::scanner::{Mistake, Parsed, byte_pattern, mistake};
+use super::{Checked, LoadBench};
+use crate::text::{hex, number};
+use crate::{Diagnostics, FileError, Source, Span, Table};
+
+const FIX: &str = "correct the device, or the test";
+const PORT: PortId = PortId(0);
+const UNIT: UnitId = UnitId(0);
+const TICK: Duration = Duration::from_millis(1);
+const MAX_TESTS: usize = 1000;
+/// Of all tests together, in seconds.
+const MAX_TOTAL_SECONDS: f64 = 7200.0;
+
+struct Test {
+    set: Vec<(usize, f64, Span)>,
+    wait: Duration,
+    send: Option<Pattern>,
+    expect: Option<Pattern>,
+    within: Duration,
+    holds: Vec<(Expression, Span)>,
+}
+
+struct Pattern {
+    bytes: Vec<Option<u8>>,
+    is_open: bool,
+    span: Span,
+}
+
+impl Pattern {
+    /// On CAN it is written as candump does.
+    fn parse(text: &str, is_can: bool, span: Span) -> Parsed<Self> {
+        let (is_open, text) = text.strip_suffix("...").map_or((false, text), |front| (true, front));
+        let bytes = match text.split_once('#').filter(|_| is_can) {
+            Some((id, data)) => u32::from_str_radix(id.trim(), 16).ok().and_then(|number| {
+                let key = number | if id.trim().len() > 3 { can::EXTENDED } else { 0 };
+                let data = byte_pattern(data.strip_prefix('#').map_or(Some(data), |fd| fd.get(1..))?)?;
+                Some(key.to_be_bytes().map(Some).into_iter().chain(data).collect())
+            }),
+            None => byte_pattern(text).filter(|bytes| !is_can || bytes.is_empty()),
+        };
+        match bytes.filter(|bytes: &Vec<_>| bytes.len() <= Frame::CAPACITY) {
+            Some(bytes) => Ok(Self { bytes, is_open, span }),
+            None if is_can => mistake(format!("`{text}` is no CAN frame"), "write it like \"123#01 02\""),
+            None => mistake(
+                format!("`{text}` is not a frame's bytes"),
+                "write them like \"AA 55 ??\", and text like \"'OK'\"",
+            ),
+        }
+    }
+
+    fn matches(&self, bytes: &[u8]) -> bool {
+        (bytes.len() == self.bytes.len() || (self.is_open && bytes.len() > self.bytes.len()))
+            && self.bytes.iter().zip(bytes).all(|(wanted, byte)| wanted.is_none_or(|wanted| wanted == *byte))
+    }
+}
+
+pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Result<Checked, FileError> {
+    let parse = || Table::parse(&mut Diagnostics::new(source));
+    let root = parse()?;
+    check_plant_names(Compiler::run(source, &root, false)?, registry)?;
+    let mut compiler = Compiler::run(source, &root, true)?;
+    let tests = read_tests(&mut compiler);
+    let Compiler { scope, mut report, .. } = compiler;
+    report.checkpoint()?;
+
+    let (device, mut registry) = (scope.description, registry.clone());
+    registry.add("under-test", super::VERSION, "", file::builder(source, parse()?, true));
+    let mut trial = Trial::new(&device, &registry, load_bench)?;
+    tests.iter().for_each(|test| trial.run(test, &mut report));
+    Ok(report.checkpoint().map_or_else(Checked::Failing, |()| {
+        let buses: Vec<_> = device.buses.iter().map(|bus| bus.name()).collect();
+        let (things, count) = match device.registers.all.len() {
+            0 => ("messages", device.messages.len()),
+            count => ("registers", count),
+        };
+        Checked::Sound(format!(
+            "ok: device {} on {}, {things}: {count}, tests passed: {}",
+            device.name,
+            buses.join(" or "),
+            tests.len()
+        ))
+    }))
+}
+
+/// Other units' names can only be checked in a bench.
+fn check_plant_names(mut compiler: Compiler, registry: &Registry) -> Result<(), FileError> {
+    let Some(plant) = registry.find("spacecraft") else { return Ok(()) };
+    let mut params = Params::default();
+    let mut setup = Setup::new(&mut params, &[]);
+    plant.build(&mut setup);
+    let signals: Vec<_> =
+        setup.finish().signals.into_iter().map(|it| (format!("plant.{}", it.name), it.is_sum)).collect();
+    let device = &compiler.scope.description;
+    let read = device.outside.iter().map(|input| (&input.name, &input.span, false));
+    let fed = device
+        .variables
+        .iter()
+        .filter_map(|variable| Some((variable.adds_to.as_ref()?, &variable.span, true)));
+    for (name, span, must_be_sum) in
+        read.chain(fed).filter(|(name, ..)| name.to_lowercase().starts_with("plant."))
+    {
+        let known = signals.iter().filter(|signal| signal.1 || !must_be_sum).map(|signal| &*signal.0);
+        if !known.clone().any(|known| known.eq_ignore_ascii_case(name)) {
+            let what = if must_be_sum { "sum" } else { "signal" };
+            compiler.report.add(
+                span.clone(),
+                format!("the plant has no {what} `{name}`"),
+                advice(name, known),
+            );
+        }
+    }
+    compiler.report.checkpoint()
+}
+
+fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
+    let (root, mut total) = (compiler.root, 0.0);
+    if root.has_section("tests") || !root.list("tests").is_empty() || root.rows("tests").len() > MAX_TESTS {
+        compiler.refuse(
+            root,
+            "tests",
+            "these tests cannot be read",
+            format!("begin each with `[[tests]]`, up to {MAX_TESTS} times"),
+        );
+    }
+    let (is_can, known) = (
+        compiler.scope.description.format.framing == Framing::Can,
+        compiler.scope.description.variables.len(),
+    );
+    let read = |table: &Table| {
+        compiler.allow(table, &["set", "wait", "send", "expect", "within", "holds", "about"]);
+        let [wait, within] = [("wait", 0.0), ("within", 1.0)].map(|(key, usual)| {
+            let seconds = compiler.constant(table, key, &Kind::real("s")).unwrap_or(usual);
+            total += seconds.abs();
+            if seconds < 0.0 || total > MAX_TOTAL_SECONDS {
+                compiler.refuse(
+                    table,
+                    key,
+                    "a test cannot take this long",
+                    format!("keep all of them within {MAX_TOTAL_SECONDS} s"),
+                );
+            }
+            Duration::from_secs_f64(seconds.clamp(0.0, MAX_TOTAL_SECONDS))
+        });
+        let [send, expect] = ["send", "expect"]
+            .map(|key| compiler.read(table, key, |_, text| Pattern::parse(text, is_can, table.locate(key))));
+        let set = compiler.list(table, "set").iter().filter_map(|line| {
+            compiler.attempt(&line.span, |compiler| {
+                let scope = &mut compiler.scope;
+                let Some((name, value)) = line.text.split_once('=') else {
+                    return mistake("this sets nothing", "write `SIGNAL = VALUE`");
+                };
+                let Expression::Leaf(Leaf::Signal(signal)) = scope.expression(name, None)? else {
+                    return Err(scope.unknown(name.trim()));
+                };
+                let variable = &scope.description.variables[signal];
+                if variable.is_computed() && variable.failure.is_none() {
+                    return mistake(
+                        format!("`{}` is computed", variable.name),
+                        "set what it is computed from",
+                    );
+                }
+                Ok((signal, scope.constant(value, Some(variable.kind.clone()))?, line.span.clone()))
+            })
+        });
+        let set = set.collect();
+        let holds = compiler.list(table, "holds").iter().filter_map(|line| {
+            Some((
+                compiler.attempt(&line.span, |compiler| compiler.scope.expression(&line.text, None))?,
+                line.span.clone(),
+            ))
+        });
+        Test { holds: holds.collect(), set, wait, send, expect, within }
+    };
+    let tests = root.rows("tests").iter().map(read).collect();
+    for stranger in &compiler.scope.description.variables[known..] {
+        compiler.report.add(
+            stranger.span.clone(),
+            format!("the device never reads `{}`", stranger.name),
+            "check the name",
+        );
+    }
+    tests
+}
+
+/// The frames that the unit has sent.
+#[derive(Default)]
+struct Frames(Vec<Frame>);
+
+impl Output for Frames {
+    fn transmit(&mut self, _: PortId, _: Wire) {}
+
+    fn on_traffic(&mut self, _: Time, _: PortId, direction: Direction, seen: Monitored) {
+        if let (Direction::FromUnit, Monitored::Frame { bytes, .. }) = (direction, seen) {
+            self.0.push(bytes.into());
+        }
+    }
+}
+
+struct Trial<'a> {
+    device: &'a Description,
+    engine: Engine,
+    protocol: Arc<dyn Protocol>,
+}
+
+impl<'a> Trial<'a> {
+    fn new(device: &'a Description, registry: &Registry, load_bench: LoadBench) -> Result<Self, FileError> {
+        let port = match device.buses[0] {
+            BusKind::Uart => "baud = 20e6",
+            BusKind::Can => "data_bitrate = 8e6",
+            _ => "",
+        };
+        let text = format!(
+            "[ports.port]\nkind = '{}'\npacing = false\n{port}\n[units.unit]\nmodel = 'under-test'\nport = 'port'\n[plant]\nstep_every = 1000",
+            device.buses[0].name()
+        );
+        let mut engine = load_bench(&Source::new("its test bench", &text), registry)?;
+        let unit = &engine.layout().units[UNIT];
+        let (protocol, boot_time) =
+            (unit.links[0].protocol.clone(), unit.electrical.map(|it| it.boot_time).unwrap_or_default());
+        // Up to the moment before, so that the first test hears what it says on booting.
+        engine.advance(Time::ZERO + boot_time.saturating_sub(Duration::from_nanos(1)), &mut ());
+        Ok(Self { device, engine, protocol })
+    }
+
+    fn signal(&self, signal: usize) -> SignalId {
+        let name = &self.device.variables[signal].name;
+        self.engine.layout().signal_of(UNIT, name).expect("the unit has each signal of its description")
+    }
+
+    fn run(&mut self, test: &Test, report: &mut Diagnostics) {
+        let mut frames = Frames::default();
+        self.engine.advance(self.engine.now() + Duration::from_nanos(1), &mut frames);
+        for (signal, value, span) in &test.set {
+            if self.engine.execute(Command::Set(self.signal(*signal), *value), &mut frames).is_err() {
+                report.add(span.clone(), "the signal did not keep this value", "check its limits");
+            }
+        }
+        if !test.wait.is_zero() {
+            self.engine.advance(self.engine.now() + test.wait, &mut ());
+        }
+        if !test.wait.is_zero() || test.send.is_some() {
+            frames.0.clear();
+        }
+        let outcome = match self.device.buses[0].is_clocked() {
+            true => self.transact(test),
+            false => self.exchange(test, frames),
+        };
+        if let (Err(Mistake(cause, fix)), Some(pattern)) =
+            (outcome, test.expect.as_ref().or(test.send.as_ref()))
+        {
+            report.add(pattern.span.clone(), cause, fix);
+        }
+        let read = |leaf| match leaf {
+            Leaf::Signal(signal) => self.engine.get(self.signal(signal)),
+            Leaf::Time => self.engine.now().seconds(),
+            _ => 0.0,
+        };
+        for (condition, span) in test.holds.iter().filter(|(condition, _)| condition.evaluate(&read) == 0.0) {
+            let shown = |leaf| {
+                let Leaf::Signal(signal) = leaf else { return None };
+                let (variable, value) = (&self.device.variables[signal], read(leaf));
+                let word = variable.kind.words().get(value as usize).map(|word| word.0.clone());
+                Some(format!("{} is {}", variable.name, word.unwrap_or_else(|| number(value))))
+            };
+            let values: Vec<_> = condition.leaves().into_iter().filter_map(shown).collect();
+            report.add(span.clone(), format!("this does not hold: {}", values.join(", ")), FIX);
+        }
+    }
+
+    /// `??` stands for a checksum.
+    fn request(&self, pattern: &Pattern, unwrapped: Option<Frame>) -> Frame {
+        let bytes: Vec<_> = pattern.bytes.iter().map(|byte| byte.unwrap_or(0)).collect();
+        let mut frame = unwrapped.unwrap_or_else(|| Frame::from(&*bytes));
+        if pattern.bytes.contains(&None) {
+            self.protocol.repair(&mut frame, Direction::ToUnit);
+        }
+        frame
+    }
+
+    fn transact(&mut self, test: &Test) -> Parsed<()> {
+        let mut written =
+            test.send.as_ref().map(|send| self.request(send, None).to_vec()).unwrap_or_default();
+        let skipped = if self.device.buses[0] == BusKind::Spi { written.len() } else { 0 };
+        let mut read = vec![0; skipped + test.expect.as_ref().map_or(0, |expect| expect.bytes.len())];
+        written.resize(if self.device.buses[0] == BusKind::Spi { read.len() } else { written.len() }, 0);
+        if written.len() + read.len() > 0 {
+            let address = self.engine.layout().units[UNIT].links[0].address.unwrap_or(0);
+            self.engine.transact(PORT, address, &written, &mut read, &mut ());
+        }
+        match &test.expect {
+            Some(expect) if !expect.matches(&read[skipped..]) => {
+                mistake(format!("it gave {}", hex(&read[skipped..])), FIX)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn exchange(&mut self, test: &Test, mut frames: Frames) -> Parsed<()> {
+        if let Some(send) = &test.send {
+            // Bytes that end with a delimiter are as the wire has them.
+            let (mut framer, mut unwrapped) = (self.protocol.framer(Direction::ToUnit), None);
+            for byte in &send.bytes {
+                unwrapped = None;
+                framer.feed(Wire::Bytes(&[byte.unwrap_or(1)]), &mut |frame, _| {
+                    unwrapped = Some(Frame::from(frame))
+                });
+            }
+            let is_delimited = matches!(
+                self.device.format.framing,
+                Framing::Slip | Framing::Cobs | Framing::Delimited { .. } | Framing::Csp(_)
+            );
+            let mut request = self.request(send, unwrapped.filter(|_| is_delimited));
+            if self.device.format.framing == Framing::Terminal {
+                request = Burst::write(0, words(&request));
+            }
+            if let (Framing::Can, 13..) = (&self.device.format.framing, request.len()) {
+                request[0] |= (can::FD >> 24) as u8;
+            }
+            self.protocol.encode(&request, Direction::ToUnit, 0, &mut |wire| {
+                self.engine.receive(PORT, wire, &mut frames)
+            });
+        }
+        let Some(expect) = &test.expect else { return Ok(()) };
+        let (deadline, mut judged) = (self.engine.now() + test.within, 0);
+        loop {
+            if frames.0[judged..].iter().any(|frame| self.is_match(expect, frame)) {
+                return Ok(());
+            } else if self.engine.now() >= deadline {
+                break;
+            }
+            frames.0.truncate(3);
+            judged = frames.0.len();
+            self.engine.advance(deadline.min(self.engine.now() + TICK), &mut frames);
+        }
+        let shown: Vec<_> = frames.0.iter().take(3).map(|frame| self.show(frame)).collect();
+        match shown.is_empty() {
+            true if expect.bytes.is_empty() => Ok(()),
+            true => mistake("it sent nothing", "check the request, its checksum, and `within`"),
+            false => mistake(format!("it sent {}", shown.join(", then ")), FIX),
+        }
+    }
+
+    fn is_match(&self, expect: &Pattern, frame: &Frame) -> bool {
+        let mut other_form = Vec::new();
+        match (&self.device.format.framing, can::key(frame)) {
+            (Framing::Terminal, _) => other_form.extend(frame.get(2..frame.len() - 2).unwrap_or_default()),
+            (Framing::Can, Some(key)) => other_form = [&key.to_be_bytes(), &frame[can::HEADER..]].concat(),
+            _ => self
+                .protocol
+                .encode(frame, Direction::FromUnit, 0, &mut |wire| other_form.extend(wire.payload())),
+        }
+        (expect.is_open || !expect.bytes.is_empty()) && (expect.matches(frame) || expect.matches(&other_form))
+    }
+
+    fn show(&self, frame: &Frame) -> String {
+        match &self.device.format.framing {
+            Framing::Can => {
+                can::unflatten(frame).map(|frame| crate::text::candump_form(&frame)).unwrap_or_default()
+            }
+            Framing::Delimited { is_line: true, .. } => format!("'{}'", frame.escape_ascii()),
+            Framing::Terminal => hex(frame.get(2..frame.len() - 2).unwrap_or_default()),
+            _ if frame.len() > 64 => hex(&frame[..64]) + " ...",
+            _ => hex(frame),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! A recording in the formats of other tools. It goes by the topics alone, and needs no models.
+
+mod ch10;
+mod csv;
+mod html;
+mod pcapng;
+mod plot;
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use flatbridge_engine::select_names;
+use flatbridge_files::text::candump_form;
+use flatbridge_models::Time;
+use flatbridge_models::suggest::advice;
+use serde_json::Value;
+
+use super::manifest::{Manifest, Opening, SignalInfo};
+use super::segment::{Ending, Message, Segment, SegmentScan};
+use super::topics::{REPORTED, SIGNALS, TRAFFIC, TrafficRecord, read_signals};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    /// Signals, a row for each sample
+    Csv,
+    /// CAN frames, as candump logs them
+    Candump,
+    /// All traffic, for Wireshark
+    Pcapng,
+    /// One page with plots, events and the timing verdict
+    Html,
+    /// 1553 messages, as IRIG 106 Chapter 10
+    Ch10,
+}
+
+/// The files of one run, and what is wanted of them.
+pub struct Export {
+    paths: Vec<PathBuf>,
+    manifest: Manifest,
+    signals: Vec<SignalInfo>,
+    /// Their places in the manifest.
+    ports: Vec<usize>,
+    /// What a user should know of gaps and of files that are not whole.
+    pub caveats: Vec<String>,
+    left_out: Vec<String>,
+    pub is_damaged: bool,
+    /// For CSV: what the flight computer was told, in place of the truth.
+    pub wants_reported: bool,
+}
+
+impl Export {
+    /// With no patterns it takes every signal, and with no names every port.
+    pub fn new(paths: Vec<PathBuf>, patterns: &[String], port_names: &[String]) -> Result<Self, String> {
+        let SegmentScan { paths, caveats: left_out, is_damaged } = SegmentScan::of(&paths);
+        let manifest = Segment::open(paths.first().ok_or("name a recording")?)?.manifest;
+        for path in &paths[1..] {
+            if Segment::open(path)?.manifest.began != manifest.began {
+                return Err(format!("{} is of another run; export one run at a time", path.display()));
+            }
+        }
+        let names: Vec<&str> = manifest.signals.iter().map(|signal| signal.name.as_str()).collect();
+        let signals = match patterns {
+            [] => manifest.signals.clone(),
+            _ => {
+                let chosen = select_names(&names, patterns, |_, _| true).map_err(|(cause, fix)| {
+                    format!(
+                        "{cause} in this recording; {}",
+                        fix.unwrap_or("without --signals all are exported".into())
+                    )
+                })?;
+                chosen.into_iter().map(|place| manifest.signals[place].clone()).collect()
+            }
+        };
+        let find_port = |name: &String| {
+            manifest.ports.iter().position(|port| port.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+                format!(
+                    "there is no port `{name}`; {}",
+                    advice(name, manifest.ports.iter().map(|port| port.name.as_str()))
+                )
+            })
+        };
+        let ports = match port_names {
+            [] => (0..manifest.ports.len()).collect(),
+            _ => port_names.iter().map(find_port).collect::<Result<_, _>>()?,
+        };
+        Ok(Self {
+            paths,
+            manifest,
+            signals,
+            ports,
+            caveats: Vec::new(),
+            left_out,
+            is_damaged,
+            wants_reported: false,
+        })
+    }
+
+    /// Says why this format would come out empty, if it would.
+    pub fn check(&self, format: Format) -> Result<(), String> {
+        let has_can = self.ports.iter().any(|&port| self.manifest.ports[port].kind == "can");
+        match format {
+            Format::Candump if !has_can => {
+                Err("there is no CAN port to export; `--to pcapng` takes the others".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn write(&mut self, format: Format, out: &mut dyn Write) -> io::Result<()> {
+        match format {
+            Format::Csv => csv::write(self, out),
+            Format::Candump => self.write_candump(out),
+            Format::Pcapng => pcapng::write(self, out),
+            Format::Html => html::write(self, out),
+            Format::Ch10 => ch10::write(self, out),
+        }?;
+        out.flush()
+    }
+
+    /// `take` also gets how many restores lie before the message, since bench time jumps at each.
+    fn each_message(&mut self, mut take: impl FnMut(&Message, usize) -> io::Result<()>) -> io::Result<()> {
+        let mut restores = 0;
+        self.caveats.clone_from(&self.left_out);
+        for (index, path) in self.paths.iter().enumerate() {
+            let (mut part, mut latest) = (Segment::open(path).map_err(io::Error::other)?, Time::ZERO);
+            match &part.manifest.opening {
+                Opening::Restore => restores += usize::from(index > 0),
+                Opening::Gap { since, cause } => self
+                    .caveats
+                    .push(format!("the recording has a gap from {:.3} s: {cause}", since.seconds())),
+                Opening::Start | Opening::Rotation => {}
+            }
+            for message in &mut part {
+                latest = latest.max(message.time);
+                take(&message, restores)?;
+            }
+            self.caveats.extend(part.caveat(latest));
+            self.is_damaged |= matches!(part.ending(), Ending::Damaged(_));
+        }
+        Ok(())
+    }
+
+    /// `take` gets the port's place among those that are wanted.
+    fn each_traffic_record(
+        &mut self,
+        mut take: impl FnMut(Time, usize, TrafficRecord) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let topics: Vec<String> =
+            self.ports.iter().map(|&port| format!("{TRAFFIC}{}", self.manifest.ports[port].name)).collect();
+        self.each_message(|message, _| match topics.iter().position(|topic| **topic == *message.topic) {
+            Some(port) => take(message.time, port, serde_json::from_slice(&message.json)?),
+            None => Ok(()),
+        })
+    }
+
+    fn write_candump(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        let names: Vec<String> =
+            self.ports.iter().map(|&port| self.manifest.ports[port].name.clone()).collect();
+        self.each_traffic_record(|Time(nanoseconds), port, traffic| {
+            let Some(frame) = traffic.can_frame() else { return Ok(()) };
+            let (seconds, microseconds) = (nanoseconds / 1_000_000_000, nanoseconds / 1000 % 1_000_000);
+            writeln!(out, "({seconds:010}.{microseconds:06}) {} {}", names[port], candump_form(&frame))
+        })
+    }
+}
+
+/// Finds the wanted signals in messages.
+struct Columns(HashMap<String, usize>);
+
+impl Columns {
+    fn new(signals: &[SignalInfo]) -> Self {
+        Self(signals.iter().enumerate().map(|(column, signal)| (signal.name.clone(), column)).collect())
+    }
+
+    /// Each true value with its column, or with `is_reported` each reported one that differs from the truth.
+    fn read(&self, message: &Message, is_reported: bool) -> Vec<(usize, Value)> {
+        let unit = message.topic.strip_prefix(if is_reported { REPORTED } else { SIGNALS });
+        let values = unit.into_iter().flat_map(|unit| read_signals(unit, &message.json));
+        values.filter_map(|(name, value)| Some((*self.0.get(&name)?, value))).collect()
+    }
+}

@@ -1,0 +1,96 @@
+//! The latest events of a run, in words.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Mutex;
+
+use flatbridge_engine::{Event, HostPhase, Layout, UnitId};
+use flatbridge_models::Time;
+
+use crate::EventNote;
+use crate::sync::lock;
+
+/// Each fault as the user wrote it, under its id.
+pub type FaultTexts = BTreeMap<u32, String>;
+
+const MAX_EVENTS: usize = 256;
+const MAX_FAULT_TEXTS: usize = 4096;
+
+pub struct Journal {
+    events: Mutex<VecDeque<(Time, EventNote)>>,
+    /// Each fault as the user wrote it.
+    fault_texts: Mutex<FaultTexts>,
+}
+
+impl Journal {
+    pub fn new(fault_texts: FaultTexts) -> Self {
+        Self { events: Mutex::default(), fault_texts: fault_texts.into() }
+    }
+
+    pub fn record(&self, time: Time, event: EventNote) {
+        let mut events = lock(&self.events);
+        if events.len() == MAX_EVENTS {
+            events.pop_front();
+        }
+        events.push_back((time, event));
+    }
+
+    pub fn name_fault(&self, id: u32, text: &str) {
+        let mut texts = lock(&self.fault_texts);
+        texts.insert(id, text.into());
+        if texts.len() > MAX_FAULT_TEXTS {
+            texts.pop_first();
+        }
+    }
+
+    pub fn fault_text(&self, id: u32) -> String {
+        lock(&self.fault_texts).get(&id).cloned().unwrap_or_default()
+    }
+
+    pub fn fault_texts(&self) -> FaultTexts {
+        lock(&self.fault_texts).clone()
+    }
+
+    pub fn rename_faults(&self, texts: FaultTexts) {
+        *lock(&self.fault_texts) = texts;
+    }
+
+    pub fn events(&self) -> Vec<(Time, EventNote)> {
+        lock(&self.events).iter().cloned().collect()
+    }
+
+    pub fn describe(&self, layout: &Layout, event: &Event) -> EventNote {
+        describe_event(layout, event, &lock(&self.fault_texts))
+    }
+}
+
+pub fn describe_event(layout: &Layout, event: &Event, fault_texts: &FaultTexts) -> EventNote {
+    let fault_text = |id| fault_texts.get(id).map_or("", String::as_str);
+    let name = |unit: &UnitId| &layout.units[*unit].name;
+    let (kind, text) = match event {
+        Event::Swapped { unit, mode } => ("swap", format!("{} is {}", name(unit), mode.name())),
+        Event::FailedOver { unit } => {
+            ("failover", format!("the real {} has gone silent, and its model takes over", name(unit)))
+        }
+        Event::TwoResponders { unit, port, times } => (
+            "conflict",
+            format!(
+                "two responders have the address of {} on port {} (frames so far: {times})",
+                name(unit),
+                layout.ports[*port].name
+            ),
+        ),
+        Event::Unconfirmed { unit } => (
+            "unconfirmed",
+            format!("the real {} did not answer the bridge's command, and may still be running", name(unit)),
+        ),
+        Event::FaultStarted { id } => ("fault", format!("fault {id} starts: {}", fault_text(id))),
+        Event::FaultEnded { id } => ("fault", format!("fault {id} ends: {}", fault_text(id))),
+        Event::Host(HostPhase::Quiet) => {
+            let policy = layout.host.as_ref().map_or("", |host| host.policy.when_quiet.name());
+            ("host", format!("the host has gone quiet; the policy is `{policy}`"))
+        }
+        Event::Host(_) => ("host", "the host is connected".into()),
+        Event::WriteForReal { unit, .. } => ("write", format!("a write goes on to the real {}", name(unit))),
+    };
+    EventNote { kind: kind.into(), text }
+}

@@ -1,0 +1,40 @@
+//! What flatbridge stores, and how it reads that again. docs/recording.md describes the files.
+//!
+//! ```text
+//! real-time thread                  recorder thread
+//! engine ─► tape ──ring of bytes──► writer ─► topics ─► mcap ─► run0001-001.mcap ...
+//!                                     ▲                                │
+//! control thread ──── notes ──────────┘                 replay, export ◄┘
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod atomic_file;
+mod checkpoint;
+pub mod export;
+mod journal;
+mod manifest;
+mod mcap;
+mod memory_files;
+mod notes;
+mod open_segment;
+mod recorder;
+pub mod replay;
+mod retention;
+mod segment;
+mod stored_modes;
+pub mod sync;
+mod tape;
+mod topics;
+mod writer;
+
+pub use atomic_file::write_atomically;
+pub use checkpoint::Checkpoint;
+pub use journal::{FaultTexts, Journal, describe_event};
+pub use manifest::{BenchSources, RunInfo};
+pub use memory_files::{MemoryFiles, Page};
+pub use notes::{AddedFault, CommandNote, EventNote, Note, TimingReport, TimingVerdict};
+pub use recorder::{RecordConfig, Recorder, RecorderStatus};
+pub use segment::find_segments;
+pub use stored_modes::StoredModes;
+pub use tape::Tape;

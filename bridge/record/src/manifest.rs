@@ -1,0 +1,142 @@
+//! What each file of a recording says about itself. An export needs nothing else, so any release can make one.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use flatbridge_engine::Layout;
+use flatbridge_models::{SignalKind, Time};
+use serde::{Deserialize, Serialize};
+
+use super::RecordConfig;
+
+const FORMAT: u32 = 1;
+pub const WRITTEN_BY: &str = concat!("flatbridge ", env!("CARGO_PKG_VERSION"));
+
+/// The names of the attachments, and of the metadata that ends a file which was closed.
+pub const MANIFEST: &str = "manifest.json";
+pub const CHECKPOINT: &str = "checkpoint";
+pub const END: &str = "flatbridge.end";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub written_by: String,
+    pub machine: String,
+    pub bench: String,
+    pub board: String,
+    pub seed: u64,
+    /// When the run began, by the wall clock, in Unix nanoseconds. It also tells one run from another.
+    pub began: u64,
+    /// Counts from 1.
+    pub part: u32,
+    pub opening: Opening,
+    pub sample_ticks: u64,
+    pub signals: Vec<SignalInfo>,
+    pub ports: Vec<PortInfo>,
+    #[serde(rename = "recipe")]
+    pub sources: BenchSources,
+}
+
+/// All that went into a bench, so that it can be built again when its files have changed or gone.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BenchSources {
+    pub file_name: String,
+    pub text: String,
+    /// What the command line said in place of the file. Only the loader reads it.
+    pub overrides: serde_json::Value,
+    /// The board's profile.
+    pub board: String,
+    /// The text of each file that the bench names, under that name.
+    pub files: BTreeMap<String, String>,
+}
+
+/// What a manifest says of a run, beyond its engine.
+pub struct RunInfo {
+    pub bench: String,
+    pub board: String,
+    pub sources: BenchSources,
+}
+
+/// Why a file begins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Opening {
+    Start,
+    /// The one before was full.
+    Rotation,
+    Restore,
+    Gap {
+        since: Time,
+        cause: String,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SignalInfo {
+    pub name: String,
+    pub unit: String,
+    /// For a signal that is one of some words.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub words: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PortInfo {
+    pub name: String,
+    pub kind: String,
+}
+
+impl Manifest {
+    pub fn new(config: &RecordConfig, run: RunInfo, layout: &Layout) -> Self {
+        let signal = |id: &flatbridge_models::SignalId| {
+            let spec = &layout.signals[id.0];
+            let words = if let SignalKind::Choice(words) = &spec.kind { words.clone() } else { Vec::new() };
+            SignalInfo { name: spec.name.clone(), unit: spec.unit.clone(), words }
+        };
+        let ports = layout
+            .ports
+            .iter()
+            .map(|port| PortInfo { name: port.name.clone(), kind: port.bus.kind.name().into() });
+        Self {
+            format: FORMAT,
+            written_by: WRITTEN_BY.into(),
+            machine: std::env::consts::ARCH.into(),
+            bench: run.bench,
+            board: run.board,
+            seed: layout.seed,
+            began: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+            part: 0,
+            opening: Opening::Start,
+            sample_ticks: config.every,
+            signals: config.signals.iter().map(signal).collect(),
+            ports: ports.collect(),
+            sources: run.sources,
+        }
+    }
+
+    pub fn parse(json: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        match serde_json::from_slice(json) {
+            Ok(Version { format }) if format > FORMAT => Err(format!(
+                "it is in format {format}, and this flatbridge reads up to {FORMAT}; upgrade flatbridge"
+            )),
+            _ => {
+                serde_json::from_slice(json).map_err(|error| format!("its manifest cannot be read: {error}"))
+            }
+        }
+    }
+
+    /// For viewers, which show metadata but not attachments.
+    pub fn headline(&self) -> [(&'static str, String); 5] {
+        [
+            ("format", self.format.to_string()),
+            ("bench", self.bench.clone()),
+            ("board", self.board.clone()),
+            ("seed", self.seed.to_string()),
+            ("part", self.part.to_string()),
+        ]
+    }
+}

@@ -1,0 +1,140 @@
+//! The files that keep units' memories, such as a flash image. The real-time thread only hands over changed pages.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use flatbridge_engine::{Engine, UnitId};
+use flatbridge_files::text::warn;
+use flatbridge_models::Memory;
+
+use crate::sync::lock;
+
+pub struct Page {
+    /// Its memory's place in [`Engine::memories`].
+    memory: usize,
+    index: usize,
+    bytes: [u8; Memory::PAGE],
+}
+
+impl Page {
+    pub fn take_changed(engine: &mut Engine, pages: &mut Vec<Self>) {
+        for (place, (_, memory)) in engine.memories().enumerate() {
+            while pages.len() < pages.capacity()
+                && let Some((index, Ok(bytes))) =
+                    memory.take_changed().map(|(index, bytes)| (index, bytes.try_into()))
+            {
+                pages.push(Self { memory: place, index, bytes });
+            }
+        }
+    }
+}
+
+struct MemoryFile {
+    file: File,
+    path: PathBuf,
+    header: usize,
+    has_warned: bool,
+}
+
+/// It is empty once closed, so that no page which was on its way can overwrite a later one.
+#[derive(Clone, Default)]
+pub struct MemoryFiles(Arc<Mutex<Vec<MemoryFile>>>);
+
+impl MemoryFiles {
+    /// Opens or creates each file, and loads it. One that the bench file names is found from `bench_folder`.
+    pub fn open(engine: &mut Engine, bench_folder: &Path, state_folder: &Path) -> Result<Self, String> {
+        let layout = engine.layout().clone();
+        let open = |(unit, memory): (UnitId, &mut Memory)| {
+            let unit = &layout.units[unit];
+            let usual = || state_folder.join(format!("{}.bin", unit.name));
+            let mut path = unit.memory_file.as_ref().map_or_else(usual, |file| bench_folder.join(file));
+            path.as_mut_os_string().push(memory.suffix);
+            MemoryFile::open(&path, memory)
+                .map_err(|error| format!("cannot keep `{}` in {}: {error}", unit.name, path.display()))
+        };
+        Ok(Self(Arc::new(Mutex::new(engine.memories().map(open).collect::<Result<_, _>>()?))))
+    }
+
+    fn with<T>(&self, act: impl FnOnce(&mut Vec<MemoryFile>) -> T) -> T {
+        act(&mut lock(&self.0))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.with(|files| files.is_empty())
+    }
+
+    pub fn write(&self, pages: &[Page]) {
+        self.with(|files| write_pages(files, pages));
+    }
+
+    /// Once the loop has ended: writes whatever the files still lack.
+    pub fn close(&self, engine: &mut Engine) {
+        for (mut backing, (_, memory)) in self.with(std::mem::take).into_iter().zip(engine.memories()) {
+            let (mut stored, mut outcome) = ([0; Memory::PAGE], Ok(()));
+            for (index, page) in memory.bytes().chunks(Memory::PAGE).enumerate() {
+                if backing.file.read_exact_at(&mut stored, backing.offset(index)).is_err() || stored != page {
+                    outcome = outcome.and(backing.file.write_all_at(page, backing.offset(index)));
+                }
+            }
+            backing.has_warned = false;
+            backing.settle(outcome);
+        }
+    }
+}
+
+fn write_pages(files: &mut [MemoryFile], pages: &[Page]) {
+    for pages in pages.chunk_by(|a, b| a.memory == b.memory) {
+        if let Some(backing) = files.get_mut(pages[0].memory) {
+            let written = pages
+                .iter()
+                .try_for_each(|page| backing.file.write_all_at(&page.bytes, backing.offset(page.index)));
+            backing.settle(written);
+        }
+    }
+}
+
+impl MemoryFile {
+    /// A short file, such as a firmware image, is filled out with blanks.
+    fn open(path: &Path, memory: &mut Memory) -> io::Result<Self> {
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        file.try_lock()
+            .map_err(|_| io::Error::other("another unit or bench is using it; give each its own `file`"))?;
+        let (header, mut stored) = (memory.header, Vec::new());
+        (&file).take((header.len() + memory.size + 1) as u64).read_to_end(&mut stored)?;
+        let contents = stored.strip_prefix(header).or(stored.is_empty().then_some(&[]));
+        let contents = contents.ok_or_else(|| {
+            io::Error::other("it is in another format; move it away, or upgrade flatbridge")
+        })?;
+        if contents.len() > memory.size {
+            return Err(io::Error::other(format!(
+                "it is larger than the unit's {} bytes; name another `file`",
+                memory.size
+            )));
+        }
+        memory.load(contents);
+        let missing_header = header.get(stored.len()..).unwrap_or_default();
+        file.write_all_at(
+            &[missing_header, &memory.bytes()[contents.len()..]].concat(),
+            stored.len() as u64,
+        )?;
+        Ok(Self { file, path: path.into(), header: header.len(), has_warned: false })
+    }
+
+    fn offset(&self, page: usize) -> u64 {
+        (self.header + page * Memory::PAGE) as u64
+    }
+
+    fn settle(&mut self, written: io::Result<()>) {
+        if let Err(error) = written.and_then(|()| self.file.sync_data())
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            warn(&format!("warning: cannot write {}: {error}", self.path.display()));
+        }
+    }
+}

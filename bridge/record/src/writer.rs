@@ -1,0 +1,292 @@
+//! The recorder's thread: it empties the ring into files, and decides when one ends and the next begins.
+//!
+//! ```text
+//! writing ──full, or a restore──► a fresh state ──► writing
+//!    └──the disk fails, or the ring overflows──► in a gap ──a fresh state, once the disk takes one──► writing
+//! ```
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use flatbridge_engine::{Engine, Layout, SnapshotBuffer};
+use flatbridge_files::text::warn;
+use flatbridge_models::Time;
+
+use super::manifest::{Manifest, Opening};
+use super::notes::{EventNote, Note};
+use super::open_segment::OpenSegment;
+use super::retention::Retention;
+use super::tape::{Message, RingConsumer, Tap};
+use super::topics::Topics;
+use super::{Checkpoint, RecordConfig};
+use crate::recorder::SharedStatus;
+use crate::sync::lock;
+use crate::{Journal, RunInfo};
+
+const IDLE_SLEEP: Duration = Duration::from_millis(20);
+const BUSY_SLEEP: Duration = Duration::from_millis(1);
+/// With the sleep and the sync itself, this leaves at most a second unwritten.
+const SYNC_INTERVAL: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Writing one takes about three times its size in memory.
+const MAX_CHUNK_SIZE: u64 = 256 << 10;
+pub const TOO_SLOW: &str = "the disk did not keep up";
+
+pub struct WriterInputs {
+    pub consumer: RingConsumer,
+    pub notes: mpsc::Receiver<(Time, Note)>,
+    pub restores: mpsc::Receiver<(u64, Checkpoint)>,
+    pub journal: Arc<Journal>,
+    /// Wakes the real-time thread.
+    pub wake_loop: Box<dyn Fn() + Send>,
+}
+
+pub struct RecordingWriter {
+    inputs: WriterInputs,
+    shared: Arc<SharedStatus>,
+    layout: Arc<Layout>,
+    topics: Topics,
+    manifest: Manifest,
+    retention: Retention,
+    file_size: u64,
+    segment: Option<OpenSegment>,
+    /// The time up to which the file is written, and so from which a gap would count.
+    written_until: Time,
+    /// Why there is no draft.
+    gap: Option<String>,
+    /// Not while the real-time thread has it.
+    capture: Option<Box<SnapshotBuffer>>,
+    synced: (Instant, u64),
+    tried_at: Instant,
+}
+
+impl RecordingWriter {
+    pub fn begin(
+        config: &RecordConfig,
+        run: RunInfo,
+        engine: &mut Engine,
+        folder: &Path,
+        inputs: WriterInputs,
+        shared: Arc<SharedStatus>,
+    ) -> Self {
+        let layout = engine.layout().clone();
+        let checkpoint = Checkpoint::new(&layout, engine.snapshot(), inputs.journal.fault_texts());
+        lock(&shared.status).max_bytes = config.max_size;
+        let mut writer = Self {
+            topics: Topics::new(&layout, &config.signals),
+            manifest: Manifest::new(config, run, &layout),
+            retention: Retention::new(folder, config.max_size),
+            capture: Some(SnapshotBuffer::new(&layout)),
+            file_size: config.file_size,
+            segment: None,
+            written_until: engine.now(),
+            gap: None,
+            synced: (Instant::now(), 0),
+            tried_at: Instant::now(),
+            inputs,
+            shared,
+            layout,
+        };
+        writer.open(&checkpoint, Opening::Start);
+        if let Some(segment) = &mut writer.segment {
+            segment.show(
+                &writer.topics,
+                engine.now(),
+                Tap::new((), &config.signals, 1).sample(engine.signals()),
+            );
+        }
+        writer.publish_status();
+        writer
+    }
+
+    pub fn run(mut self) {
+        let mut bytes = Vec::new();
+        loop {
+            // Both are read before the ring, so that all that came before them is dealt with first.
+            let is_last = self.shared.is_closing.load(Ordering::Acquire);
+            let mut is_broken = self.inputs.consumer.is_broken.load(Ordering::Acquire);
+            bytes.resize(self.inputs.consumer.ring.slots(), 0);
+            self.inputs.consumer.ring.pop_entire_slice(&mut bytes).ok();
+            let mut rest = &bytes[..];
+            while let Ok((message, after)) = postcard::take_from_bytes(rest) {
+                is_broken &= !matches!(message, Message::Fresh { .. });
+                self.take(message);
+                rest = after;
+            }
+            self.take_notes();
+            if is_broken {
+                self.interrupt(TOO_SLOW);
+            }
+            if is_last {
+                self.close();
+                return self.publish_status();
+            }
+            if self.synced.0.elapsed() >= SYNC_INTERVAL {
+                self.write(true);
+            }
+            self.ask_for_state_if_due();
+            self.publish_status();
+            std::thread::sleep(if bytes.len() > self.inputs.consumer.most_backlog / 8 {
+                BUSY_SLEEP
+            } else {
+                IDLE_SLEEP
+            });
+        }
+    }
+
+    fn take(&mut self, message: Message<'static>) {
+        match (message, &mut self.segment) {
+            (Message::Fresh { restored, follows_gap }, _) => {
+                if follows_gap {
+                    self.interrupt(TOO_SLOW);
+                }
+                self.take_fresh_state(restored);
+            }
+            (Message::Entry(entry), Some(segment)) => segment.take(entry),
+            (Message::Sample(time, values), Some(segment)) => segment.sample(&self.topics, time, &values),
+            (_, None) => {}
+        }
+        if self
+            .segment
+            .as_ref()
+            .is_some_and(|segment| segment.unwritten() >= MAX_CHUNK_SIZE.min(self.file_size / 4))
+        {
+            self.write(false);
+        }
+    }
+
+    fn take_notes(&mut self) {
+        for (time, note) in self.inputs.notes.try_iter() {
+            self.segment.iter_mut().for_each(|segment| segment.note(time, &note));
+        }
+        if let lost @ 1.. = self.shared.lost_notes.swap(0, Ordering::Relaxed) {
+            self.mark_gap(format!("the recording lacks {lost} events or commands: {TOO_SLOW}"));
+        }
+    }
+
+    fn mark_gap(&mut self, text: String) {
+        if let Some(segment) = &mut self.segment {
+            segment.note(segment.now, &Note::Event(EventNote { kind: "gap".into(), text }));
+        }
+    }
+
+    fn take_fresh_state(&mut self, restored: Option<u64>) {
+        if let Some(serial) = restored {
+            let checkpoint = self.inputs.restores.try_iter().find(|restore| restore.0 == serial);
+            return checkpoint
+                .into_iter()
+                .for_each(|(_, checkpoint)| self.open(&checkpoint, Opening::Restore));
+        }
+        let Ok(mut capture) = self.inputs.consumer.filled.pop() else { return };
+        capture.lend(|snapshot| {
+            let checkpoint = Checkpoint::new(&self.layout, snapshot, self.inputs.journal.fault_texts());
+            self.open(&checkpoint, Opening::Rotation);
+            checkpoint.snapshot
+        });
+        self.capture = Some(capture);
+    }
+
+    fn ask_for_state_if_due(&mut self) {
+        let is_due = match &self.segment {
+            Some(segment) => segment.growth() >= self.file_size,
+            None => self.gap.as_deref() == Some(TOO_SLOW) || self.tried_at.elapsed() >= RETRY_INTERVAL,
+        };
+        if let Some(capture) = self.capture.take_if(|_| is_due) {
+            self.inputs.consumer.wanted.push(capture).ok();
+            (self.inputs.wake_loop)();
+        }
+    }
+
+    fn open(&mut self, checkpoint: &Checkpoint, opening: Opening) {
+        self.close();
+        let (since, now) = (self.written_until, checkpoint.snapshot.time);
+        let opening = self.gap.clone().map_or(opening, |cause| Opening::Gap { since, cause });
+        let manifest = Manifest { part: self.manifest.part + 1, opening, ..self.manifest.clone() };
+        self.tried_at = Instant::now();
+        let room = self.retention.make_room(0);
+        match room.and_then(|()| {
+            OpenSegment::create(&self.retention, &manifest, checkpoint, (&self.layout, &self.topics))
+        }) {
+            Err(error) => self.fail(&error),
+            Ok(segment) => {
+                self.synced.1 = segment.size();
+                (self.segment, self.manifest, self.written_until) = (Some(segment), manifest, now);
+                if let Some(cause) = self.gap.take() {
+                    let text = format!(
+                        "nothing is recorded from {:.3} s to {:.3} s: {cause}",
+                        since.seconds(),
+                        now.seconds()
+                    );
+                    self.report(now, "note: recording again; ", &text);
+                    self.mark_gap(text);
+                }
+            }
+        }
+    }
+
+    fn write(&mut self, is_synced: bool) {
+        let Some(segment) = &mut self.segment else { return };
+        // A file overshoots by a little, and the summary comes on top.
+        let mut outcome =
+            self.retention.make_room(segment.size() + self.file_size / 2).and_then(|()| segment.flush());
+        if is_synced
+            && std::mem::replace(&mut self.synced, (Instant::now(), segment.size())).1 != segment.size()
+        {
+            outcome = outcome.and_then(|()| segment.sync());
+        }
+        match outcome {
+            Ok(()) => self.written_until = segment.now,
+            Err(error) => self.fail(&error),
+        }
+    }
+
+    fn close(&mut self) {
+        let Some(segment) = self.segment.take() else { return };
+        let (path, now) = (segment.path.clone(), segment.now);
+        match segment.close() {
+            Ok(()) => self.written_until = now,
+            Err(error) => self.fail(&error),
+        }
+        self.retention.add_closed(path);
+    }
+
+    /// The tape breaks off here, but the file is sound.
+    fn interrupt(&mut self, cause: &str) {
+        self.mark_gap(format!("the recording breaks off: {cause}"));
+        self.close();
+        self.begin_gap(cause.into());
+    }
+
+    fn fail(&mut self, error: &io::Error) {
+        self.segment.take().inspect(|segment| self.retention.add_closed(segment.path.clone()));
+        self.tried_at = Instant::now();
+        // A later attempt may fail for another reason, which is then the one to show.
+        self.gap.iter_mut().for_each(|cause| *cause = error.to_string());
+        self.begin_gap(error.to_string());
+    }
+
+    fn begin_gap(&mut self, cause: String) {
+        if self.gap.is_none() {
+            let (time, place) = (self.written_until, self.retention.folder.display());
+            let text = format!("the recording in {place} breaks off at {:.3} s: {cause}", time.seconds());
+            self.report(time, "warning: ", &text);
+            lock(&self.shared.status).gaps += 1;
+            self.gap = Some(cause);
+        }
+    }
+
+    fn report(&self, time: Time, preface: &str, text: &str) {
+        warn(&format!("{preface}{text}"));
+        self.inputs.journal.record(time, EventNote { kind: "gap".into(), text: text.into() });
+    }
+
+    fn publish_status(&self) {
+        let mut status = lock(&self.shared.status);
+        status.file = self.segment.as_ref().map(|segment| segment.path.to_string_lossy().into());
+        status.bytes = self.retention.size() + self.segment.as_ref().map_or(0, OpenSegment::size);
+        status.problem.clone_from(&self.gap);
+    }
+}

@@ -1,0 +1,13 @@
+//! What runs an engine on Linux: its ports, the real-time loop, lockstep and the link to a host simulator.
+
+pub mod mirror;
+pub mod ports;
+pub mod realtime;
+pub mod run_folder;
+pub mod sys;
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,122 @@
+//! A port, as the bench file and the board have settled it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use flatbridge_engine::{Drive, PortPlan, RolePlan};
+use flatbridge_models::{Bus, BusKind};
+
+#[derive(Clone, Debug)]
+pub struct PortConfig {
+    pub name: String,
+    pub bus: Bus,
+    pub connector: Option<String>,
+    pub backing: Backing,
+    /// The output line that turns this port's transceiver on.
+    pub enable: Option<String>,
+    pub sense: Option<String>,
+    pub options: Options,
+}
+
+/// What carries a port.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Backing {
+    /// A file in the run folder.
+    Virtual { paced: bool },
+    /// A device file, a network interface or a line.
+    Device(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum Options {
+    Uart { rs485: bool, echo: bool },
+    Can { max_age: Duration, adapter_baud: u32 },
+    SpiTarget(SpiTarget),
+    SpiController { mode: u8 },
+    I2cTarget { poll: Duration },
+    I2cController,
+    Gpio(Line),
+    Tachometer { speed: String, pulses_per_turn: f64 },
+    Pci(Pci),
+}
+
+#[derive(Clone, Debug)]
+pub struct Pci {
+    /// Its `ready` is the bridge's output if the bridge is the target, and else its `ready_when` is the input.
+    pub spi: SpiTarget,
+    pub is_controller: bool,
+    pub is_spi_on_a_desk: bool,
+    /// The output line that is active while a board asks for service.
+    pub interrupt: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SpiTarget {
+    pub mode: u8,
+    pub guard: Duration,
+    pub realign: Duration,
+    /// The output line that tells the flight computer that a reply is loaded.
+    pub ready: Option<String>,
+    pub ready_when: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Line {
+    pub is_output: bool,
+    pub active_low: bool,
+    pub open_drain: bool,
+    pub bias: Bias,
+    pub safe: Drive,
+    /// The signal that an output follows, or that follows an input.
+    pub signal: Option<String>,
+    pub pulse: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bias {
+    None,
+    PullUp,
+    PullDown,
+}
+
+impl Backing {
+    pub fn device(&self) -> Option<&str> {
+        if let Self::Device(device) = self { Some(device) } else { None }
+    }
+
+    /// The same for two names of one device.
+    pub fn identity(&self) -> Option<PathBuf> {
+        self.device().map(|device| std::fs::canonicalize(device).unwrap_or_else(|_| device.into()))
+    }
+}
+
+impl PortConfig {
+    /// Whether it is a CAN port behind an adapter on a serial line.
+    pub fn is_slcan(&self) -> bool {
+        self.bus.kind == BusKind::Can && self.backing.device().is_some_and(|device| device.contains('/'))
+    }
+
+    pub fn plan(&self) -> PortPlan {
+        let role = match self.options.clone() {
+            Options::Uart { .. } | Options::Can { .. } => RolePlan::Traffic,
+            Options::SpiTarget(target) | Options::Pci(Pci { spi: target, .. }) => {
+                RolePlan::Target { ready_when: target.ready_when }
+            }
+            Options::I2cTarget { .. } => RolePlan::Target { ready_when: None },
+            Options::SpiController { .. } | Options::I2cController => RolePlan::Controller,
+            Options::Gpio(Line { is_output: true, signal, pulse, .. }) => {
+                RolePlan::Output { source: signal, pulse }
+            }
+            Options::Gpio(line) => RolePlan::Input { drives: line.signal },
+            Options::Tachometer { speed, pulses_per_turn } => RolePlan::Tachometer { speed, pulses_per_turn },
+        };
+        PortPlan {
+            name: self.name.clone(),
+            bus: self.bus,
+            paced: matches!(role, RolePlan::Traffic) && self.backing == Backing::Virtual { paced: true },
+            is_virtual: self.backing.device().is_none(),
+            sense: self.sense.clone(),
+            role,
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A round trip between two real ports that are wired to each other, through the drivers that a bench uses.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use flatbridge_engine::{Layout, PerPort, PortId};
+use flatbridge_models::{BusKind, CanFrame, Time, Wire};
+
+use super::{Driver, Health, Inbox, Lost, PollSet, PortConfig, explain, open};
+use crate::realtime::monotonic;
+
+const MAX_TRIPS: usize = 1000;
+const MAX_TRIAL_TIME: Duration = Duration::from_secs(3);
+/// Besides the wire time.
+const TIMEOUT: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(1);
+const PROBE: [u8; 8] = *b"loopback";
+/// It gives way to all other traffic.
+const PROBE_ID: u32 = 0x1FFF_FFFF;
+
+pub struct Loopback {
+    ends: [(Box<dyn Driver>, Health); 2],
+    /// The probe, if it goes on CAN.
+    frame: Option<CanFrame>,
+    /// There and back.
+    pub wire_time: Duration,
+    opened: Instant,
+    waits: PollSet,
+}
+
+impl Loopback {
+    pub fn open(ports: &PerPort<PortConfig>, layout: &Layout, names: [&str; 2]) -> Result<Self, String> {
+        let is_fit = |&port: &PortId| {
+            let config = &ports[port];
+            config.backing.device().is_some() && matches!(config.bus.kind, BusKind::Uart | BusKind::Can)
+        };
+        let [near, far] = names.map(|name| {
+            let port = ports.find(|port| port.name == name);
+            port.filter(is_fit).ok_or_else(|| format!("this bench has no real UART or CAN port `{name}`"))
+        });
+        let (near, far) = (near?, far?);
+        let bus = ports[near].bus;
+        if near == far || bus != ports[far].bus {
+            return Err("a loopback needs two ports of one kind, with the same rate and framing".into());
+        }
+        let end = |port: PortId| match open(&ports[port], layout, port, Path::new(""), 0) {
+            Ok(driver) => Ok((driver, Health::default())),
+            Err(error) => Err(format!("cannot open port `{}`: {}", ports[port].name, explain(&error))),
+        };
+        let frame = CanFrame { id: PROBE_ID, extended: true, data: PROBE.into(), ..CanFrame::default() };
+        let frame = (bus.kind == BusKind::Can).then_some(frame);
+        let wire_time = 2 * bus.wire_time(probe(&frame));
+        let waits = PollSet::new().map_err(|error| error.to_string())?;
+        Ok(Self { ends: [end(near)?, end(far)?], frame, wire_time, opened: Instant::now(), waits })
+    }
+
+    pub fn round_trips(&mut self) -> Result<Vec<Duration>, String> {
+        let mut trips = Vec::with_capacity(MAX_TRIPS);
+        while trips.is_empty() || (trips.len() < MAX_TRIPS && self.opened.elapsed() < MAX_TRIAL_TIME) {
+            let began = Instant::now();
+            for from in [0, 1] {
+                if !self.cross(from).map_err(|cause| format!("a port was lost: {cause}"))? {
+                    return Err(
+                        "what was sent did not arrive; check the wires both ways, and the ground".into()
+                    );
+                }
+            }
+            trips.push(began.elapsed());
+        }
+        Ok(trips)
+    }
+
+    /// Returns whether the probe reached the other end.
+    fn cross(&mut self, from: usize) -> Result<bool, Lost> {
+        let now = || Time::ZERO + self.opened.elapsed();
+        let (mut inbox, mut heard, deadline) =
+            (Inbox::default(), Vec::new(), now() + self.wire_time + TIMEOUT);
+        let (driver, health) = &mut self.ends[from];
+        driver.transmit(probe(&self.frame), now(), health)?;
+        while !heard.ends_with(&PROBE) && now() < deadline {
+            self.ends.iter().for_each(|end| end.0.waits(true, &mut self.waits));
+            self.waits.sleep_until(monotonic() + POLL);
+            for (end, (driver, health)) in self.ends.iter_mut().enumerate() {
+                driver.service(Some(&mut inbox), now(), health)?;
+                inbox.drain(|wire| {
+                    if end != from && !heard.ends_with(&PROBE) {
+                        heard.extend(wire.payload());
+                    }
+                });
+            }
+        }
+        Ok(heard.ends_with(&PROBE))
+    }
+}
+
+fn probe(frame: &Option<CanFrame>) -> Wire<'_> {
+    frame.as_ref().map_or(Wire::Bytes(&PROBE), Wire::Can)
+}

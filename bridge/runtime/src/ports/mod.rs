@@ -1,0 +1,241 @@
+//! Drivers: what stands between a port of the engine and a descriptor.
+//!
+//! Opening happens off the real-time thread. After that no method blocks or allocates; a device that can only
+//! block has a thread of its own.
+
+mod can;
+mod clients;
+mod clocked;
+mod config;
+mod gpio;
+mod loopback;
+mod pci;
+mod poll_set;
+mod pty;
+mod stream;
+#[cfg(feature = "rpi")]
+pub mod tachometer;
+mod uart;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use flatbridge_engine::{BusState, Drive, Layout, PortId};
+use flatbridge_models::{CanFrame, Time, Wire};
+use rustix::io::Errno;
+
+#[cfg(feature = "fuzzing")]
+pub use can::slcan::Parser as SlcanParser;
+pub use can::{inspect_interface, slcan_setup};
+pub use clients::Listener;
+pub use clocked::{Controller, MAX_BYTES as MAX_TRANSFER_BYTES};
+pub use gpio::find_line;
+pub use loopback::Loopback;
+#[cfg(feature = "fuzzing")]
+pub use pci::seal_request as seal_pci_request;
+pub use poll_set::{Owners, PollSet, Watched};
+pub use pty::Pty;
+pub use stream::Stream;
+pub use uart::serial_builder;
+
+pub use config::{Backing, Bias, Line, Options, Pci, PortConfig, SpiTarget};
+
+/// The most bytes that one pass reads from one port.
+const READ_BUDGET: usize = 256;
+/// The most frames or edges that one pass reads from one port; as many frames as [`READ_BUDGET`] bytes of
+/// slcan can hold.
+const FRAME_BUDGET: usize = 48;
+
+/// An error that ends a driver. The port is then opened again by its name.
+pub type Lost = Errno;
+
+#[expect(unused_variables, reason = "the defaults ignore their arguments")]
+pub trait Driver: Send {
+    /// Lists all of its descriptors, and what to wait for on each.
+    fn waits(&self, wants_input: bool, waits: &mut PollSet) {}
+
+    /// When to be called even if none of them is ready. A new driver is called once in any case.
+    fn deadline(&self) -> Option<Time> {
+        None
+    }
+
+    /// Moves pending output, and reads once if `inbox` is given.
+    fn service(&mut self, inbox: Option<&mut Inbox>, now: Time, health: &mut Health) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    /// Sends `wire`, or queues it, or drops it and counts that.
+    fn transmit(&mut self, wire: Wire, now: Time, health: &mut Health) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    /// For an output line: does what the engine decided at `time`.
+    fn drive(&mut self, drive: Drive, time: Time, health: &mut Health) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    /// For SPI and I2C targets, on every pass: trades transactions and images with the units.
+    fn serve(&mut self, units: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    /// The pseudo-terminal behind a virtual port.
+    fn pty(&mut self) -> Option<&mut Pty> {
+        None
+    }
+}
+
+/// The units on one SPI, I2C or PCI port. Both questions return false if nobody answers at `address`.
+pub trait Units {
+    fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool;
+    fn image(&mut self, address: u32, image: &mut [u8]) -> bool;
+    fn report_armed(&mut self, is_armed: bool);
+    /// If not, time may be standing still, and no reply can wait for it.
+    fn is_real_time(&self) -> bool;
+
+    /// On PCI, a bit for each slot: those that assert their interrupt, and those that ask for DMA.
+    fn requests(&self) -> [u16; 2] {
+        [0; 2]
+    }
+
+    fn is_other_end_ready(&self) -> bool {
+        false
+    }
+}
+
+/// For a port that the real-time thread has nothing to do with.
+struct NullDriver;
+
+impl Driver for NullDriver {}
+
+pub fn unused() -> Box<dyn Driver> {
+    Box::new(NullDriver)
+}
+
+pub struct Edge {
+    pub is_active: bool,
+    /// Nanoseconds of the monotonic clock, if the kernel stamped it.
+    pub stamp: Option<u64>,
+}
+
+/// What one read of a port brought.
+#[derive(Default)]
+pub struct Inbox {
+    bytes: heapless::Vec<u8, READ_BUDGET>,
+    frames: heapless::Vec<CanFrame, FRAME_BUDGET>,
+    pub edges: heapless::Vec<Edge, FRAME_BUDGET>,
+}
+
+impl Inbox {
+    /// The part of `buffer` to read into: none of it, if no input is wanted.
+    fn room<'a>(inbox: &Option<&mut Self>, buffer: &'a mut [u8; READ_BUDGET]) -> &'a mut [u8] {
+        if inbox.is_some() { buffer } else { &mut [] }
+    }
+
+    pub fn has_traffic(&self) -> bool {
+        !self.bytes.is_empty() || !self.frames.is_empty()
+    }
+
+    pub fn drain(&mut self, mut take: impl FnMut(Wire)) {
+        if !self.bytes.is_empty() {
+            take(Wire::Bytes(&self.bytes));
+        }
+        self.frames.iter().for_each(|frame| take(Wire::Can(frame)));
+        self.bytes.clear();
+        self.frames.clear();
+    }
+}
+
+/// How a port is doing below the engine. It outlives the driver, which is replaced after a loss.
+/// docs/ports.md explains each counter.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Health {
+    pub is_lost: bool,
+    pub state: BusState,
+    /// For a virtual port: how many have it open, and how often the last of them has left.
+    pub clients: Option<u32>,
+    pub departures: u64,
+    pub losses: u64,
+    pub unheard: u64,
+    pub dropped: u64,
+    pub errors: u64,
+    pub queue_full: u64,
+    pub stale: u64,
+    pub bus_offs: u64,
+    pub link_downs: u64,
+    pub reloads: u64,
+}
+
+/// Where a port is: its device, or its file in `folder`.
+pub fn location(config: &PortConfig, folder: &Path) -> PathBuf {
+    config.backing.device().map_or_else(|| folder.join(&config.name), PathBuf::from)
+}
+
+/// Opens a port. A virtual one appears in `folder` under the port's name. A driver's own thread gets `priority`.
+pub fn open(
+    config: &PortConfig,
+    layout: &Layout,
+    port: PortId,
+    folder: &Path,
+    priority: u8,
+) -> io::Result<Box<dyn Driver>> {
+    let (bus, path) = (&config.bus, folder.join(&config.name));
+    let images = clocked::images(layout, port);
+    Ok(match (&config.options, &config.backing) {
+        (Options::SpiController { .. } | Options::I2cController | Options::Tachometer { .. }, _) => {
+            Box::new(NullDriver)
+        }
+        _ if layout.ports[port].card.is_some() => Box::new(NullDriver),
+        (Options::Pci(options), backing) => pci::open(options, backing, bus, &path, priority)?,
+
+        (Options::Uart { .. }, Backing::Virtual { .. }) => Box::new(uart::VirtualUart(Pty::create(&path)?)),
+        (Options::Can { .. }, Backing::Virtual { .. }) => {
+            Box::new(can::VirtualAdapter::new(Pty::create(&path)?))
+        }
+        (Options::Gpio(line), Backing::Virtual { .. }) => Box::new(gpio::VirtualLine::create(&path, line)?),
+        (_, &Backing::Virtual { paced }) => Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?),
+
+        (&Options::Uart { rs485, echo }, Backing::Device(tty)) => {
+            Box::new(uart::RealUart::open(tty, bus, rs485, echo)?)
+        }
+        (&Options::Can { max_age, adapter_baud }, Backing::Device(tty)) if config.is_slcan() => {
+            Box::new(can::Queued::new(can::Adapter::open(tty, adapter_baud, bus)?, max_age))
+        }
+        (&Options::Can { max_age, .. }, Backing::Device(name)) => {
+            Box::new(can::Queued::new(can::Interface::open(name, bus)?, max_age))
+        }
+        (Options::Gpio(line), Backing::Device(name)) => Box::new(gpio::RealLine::open(name, line)?),
+        (_, Backing::Device(_)) if images.is_empty() => Box::new(NullDriver),
+        (Options::SpiTarget(target), Backing::Device(node)) => {
+            Box::new(clocked::SpiTarget::open(node, bus, target, images[0], priority)?)
+        }
+        (&Options::I2cTarget { poll }, Backing::Device(node)) => {
+            Box::new(clocked::I2cTarget::open(node, images, poll, priority)?)
+        }
+    })
+}
+
+/// Puts a real port into the state that it should have while no bridge runs. Returns whether it has one.
+pub fn make_safe(config: &PortConfig, layout: &Layout, port: PortId) -> io::Result<bool> {
+    let Some(device) = config.backing.device() else { return Ok(false) };
+    match &config.options {
+        // Closing each of these leaves it safe.
+        Options::Gpio(line) if line.is_output => drop(gpio::RealLine::open(device, line)?),
+        #[cfg(feature = "rpi")]
+        Options::Tachometer { .. } => drop(tachometer::Tachometer::open(device)?),
+        Options::I2cTarget { .. } => clocked::remove_backends(device, &clocked::images(layout, port))?,
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+/// Adds what to do about it to the usual reasons why a device does not open.
+pub fn explain(error: &io::Error) -> String {
+    let hint = match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {
+            "; `flatbridge doctor BENCH` says how to put that right"
+        }
+        _ => "",
+    };
+    format!("{error}{hint}")
+}

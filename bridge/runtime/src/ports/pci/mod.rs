@@ -1,0 +1,47 @@
+//! PCI ports: accesses to boards, carried in frames over SPI or shared memory. docs/pci.md has the protocol.
+
+mod shared_memory;
+mod spi;
+mod tunnel;
+
+use std::io;
+use std::path::Path;
+
+use flatbridge_models::{Bus, BusKind};
+
+use self::spi::{Clocking, OverSpi};
+use super::Driver;
+use super::clocked::{Image, SpiTarget, VirtualTarget};
+use crate::ports::{Backing, Pci};
+
+pub fn open(
+    pci: &Pci,
+    backing: &Backing,
+    bus: &Bus,
+    path: &Path,
+    priority: u8,
+) -> io::Result<Box<dyn Driver>> {
+    let bus = Bus::new(BusKind::Spi, bus.bit_rate);
+    let image = Image { address: 0, length: tunnel::FRAME };
+    Ok(match *backing {
+        Backing::Virtual { .. } if !pci.is_spi_on_a_desk => {
+            Box::new(shared_memory::SharedMemory::create(path)?)
+        }
+        Backing::Virtual { paced } => Box::new(OverSpi::new(VirtualTarget::create(path, bus, paced)?)),
+        Backing::Device(ref node) if pci.is_controller => {
+            Box::new(Clocking::open(node, &bus, &pci.spi, priority)?)
+        }
+        Backing::Device(ref node) => {
+            Box::new(OverSpi::new(SpiTarget::open(node, &bus, &pci.spi, image, priority)?))
+        }
+    })
+}
+
+/// What a client of a virtual SPI port sends for a request that begins with `start`, and passes its check.
+#[cfg(feature = "fuzzing")]
+pub fn seal_request(start: &[u8]) -> Vec<u8> {
+    let mut frame = start.to_vec();
+    frame.resize(tunnel::FRAME - 4, 0);
+    frame.extend(crc32fast::hash(&frame).to_le_bytes());
+    super::clocked::encode_request(0, &frame, 0)
+}

@@ -1,0 +1,256 @@
+//! The wait-free rings between the real-time thread and the control thread.
+//!
+//! Each request gets one answer, in order. The control side keeps at most [`MAX_IN_FLIGHT`] open and [`MAX_PROBES`]
+//! out, and a port is lost only once before it is attached again, so only the rings of traffic and happenings can overflow.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+
+use flatbridge_engine::{
+    Command, CommandResult, Endpoint, Engine, Event, Layout, Monitored, PerPort, PortId, ShadowReport,
+    SnapshotBuffer, UnitId, View,
+};
+use flatbridge_models::{CanFrame, Damage, Direction, Frame, Time, Wire};
+use flatbridge_record::Page;
+use rtrb::{Consumer, Producer, RingBuffer};
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::{LoopEvent, MAX_PORTS, PaceStatus, Probe, Speed, TimeCommand, Timing};
+use crate::ports::{Driver, Health, Lost, Watched};
+
+pub const MAX_IN_FLIGHT: usize = 32;
+pub const MAX_PROBES: usize = 128;
+const EVENT_SLOTS: usize = 1024;
+const TRAFFIC_SLOTS: usize = 1024;
+
+pub enum Request {
+    Command(Command),
+    Time(TimeCommand),
+    Observe(Box<Observation>),
+    /// Swaps the loop's timing figures for these empty ones.
+    TradeTiming(Box<Timing>),
+    /// Fills this with changed pages, as far as it has room.
+    Pages(Vec<Page>),
+    Attach(PortId, Box<dyn Driver>),
+    /// Fills this in with a unit's report.
+    Shadow(UnitId, Box<ShadowReport>),
+    /// Does a part of a capture.
+    Capture(Box<SnapshotBuffer>),
+    /// Goes on with this engine, and marks the tape with that serial.
+    Restore(Box<Engine>, u64),
+    /// If the probe drives the bench: whether as fast as it can.
+    Arm {
+        probe: Box<Probe>,
+        is_hurried: bool,
+    },
+    Recall(u32),
+}
+
+pub enum Response {
+    Done,
+    Pages(Vec<Page>),
+    Executed(CommandResult),
+    Observed(Box<Observation>),
+    Timing(Box<Timing>),
+    Shadow(Box<ShadowReport>),
+    Captured { capture: Box<SnapshotBuffer>, is_done: bool },
+    Replaced(Box<Engine>),
+}
+
+pub enum Notification {
+    Response(Response),
+    PortLost { port: PortId, cause: Lost, driver: Box<dyn Driver> },
+    Decided(Box<Probe>),
+}
+
+/// What goes into the journal.
+#[derive(Clone, Debug)]
+pub enum BenchEvent {
+    Engine(Event),
+    Loop(LoopEvent),
+}
+
+pub struct Observation {
+    pub view: View,
+    pub motion: PaceStatus,
+    pub health: PerPort<Health>,
+    /// Calls to the heap by the real-time thread since it began to tick.
+    pub heap_calls: u64,
+}
+
+impl Observation {
+    pub fn new(layout: &Layout) -> Box<Self> {
+        Box::new(Self {
+            view: View::new(layout),
+            motion: PaceStatus {
+                speed: Speed::REAL_TIME,
+                is_paused: false,
+                is_stepping: false,
+                waiting_for: None,
+            },
+            health: Vec::with_capacity(layout.ports.len()).into(),
+            heap_calls: 0,
+        })
+    }
+}
+
+/// A copy of something that crossed a port.
+#[derive(Clone)]
+pub struct Traffic {
+    pub time: Time,
+    pub port: PortId,
+    pub direction: Direction,
+    pub content: Content,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Bytes { bytes: Frame, is_foreign: bool },
+    Can { frame: CanFrame, is_foreign: bool },
+    Frame { channel: usize, endpoint: Option<Endpoint>, bytes: Frame, damage: Option<Damage> },
+}
+
+impl From<Monitored<'_>> for Content {
+    fn from(seen: Monitored) -> Self {
+        let is_foreign = matches!(seen, Monitored::Foreign(_));
+        match seen {
+            Monitored::Wire(wire) | Monitored::Foreign(wire) => match wire {
+                Wire::Bytes(bytes) => Self::Bytes { bytes: bytes.into(), is_foreign },
+                Wire::Can(frame) => Self::Can { frame: frame.clone(), is_foreign },
+            },
+            Monitored::Frame { channel, endpoint, bytes, damage } => {
+                Self::Frame { channel, endpoint, bytes: bytes.into(), damage }
+            }
+        }
+    }
+}
+
+/// How many monitors want a port's traffic.
+#[derive(Default)]
+pub struct MonitorCounts {
+    pub decoded: AtomicU32,
+    pub raw: AtomicU32,
+}
+
+pub struct Shared {
+    pub stop: AtomicBool,
+    /// Bench time at the end of the latest pass.
+    pub now: AtomicU64,
+    pub taps: [MonitorCounts; MAX_PORTS],
+    /// Traffic that found its ring full.
+    pub lost_traffic: AtomicU64,
+    pub lost_events: AtomicU64,
+    pub engine_waker: Waker,
+    pub control_waker: Waker,
+}
+
+/// Wakes the other thread.
+pub struct Waker(pub Watched<OwnedFd>);
+
+impl Waker {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Watched::new(eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::CLOEXEC)?)))
+    }
+
+    pub fn wake(&self) {
+        rustix::io::write(&self.0, &1u64.to_ne_bytes()).ok();
+    }
+
+    pub fn clear(&self) {
+        rustix::io::read(&self.0, &mut [0; 8]).ok();
+    }
+}
+
+pub struct ControlEnd {
+    pub shared: Arc<Shared>,
+    pub requests: Producer<Request>,
+    pub notices: Consumer<Notification>,
+    pub traffic: Consumer<Traffic>,
+    pub events: Consumer<(Time, BenchEvent)>,
+}
+
+pub struct EngineEnd {
+    pub shared: Arc<Shared>,
+    requests: Consumer<Request>,
+    notices: Producer<Notification>,
+    traffic: Producer<Traffic>,
+    events: Producer<(Time, BenchEvent)>,
+    has_news: bool,
+}
+
+pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
+    let shared = Arc::new(Shared {
+        stop: AtomicBool::new(false),
+        now: AtomicU64::new(0),
+        taps: std::array::from_fn(|_| MonitorCounts::default()),
+        lost_traffic: AtomicU64::new(0),
+        lost_events: AtomicU64::new(0),
+        engine_waker: Waker::new()?,
+        control_waker: Waker::new()?,
+    });
+    let requests = RingBuffer::new(MAX_IN_FLIGHT);
+    let notices = RingBuffer::new(MAX_IN_FLIGHT + MAX_PORTS + MAX_PROBES);
+    let traffic = RingBuffer::new(TRAFFIC_SLOTS);
+    let events = RingBuffer::new(EVENT_SLOTS);
+    Ok((
+        ControlEnd {
+            shared: shared.clone(),
+            requests: requests.0,
+            notices: notices.1,
+            traffic: traffic.1,
+            events: events.1,
+        },
+        EngineEnd {
+            shared,
+            requests: requests.1,
+            notices: notices.0,
+            traffic: traffic.0,
+            events: events.0,
+            has_news: false,
+        },
+    ))
+}
+
+impl EngineEnd {
+    pub fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
+    }
+
+    pub fn next_request(&mut self) -> Option<Request> {
+        self.requests.pop().ok()
+    }
+
+    pub fn notify(&mut self, notice: Notification) {
+        self.notices.push(notice).ok();
+        self.has_news = true;
+    }
+
+    pub fn announce(&mut self, time: Time, news: BenchEvent) {
+        if self.events.push((time, news)).is_err() {
+            self.shared.lost_events.fetch_add(1, Ordering::Relaxed);
+        }
+        self.has_news = true;
+    }
+
+    /// Copies traffic out, if anyone is watching.
+    pub fn tap(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+        let taps = &self.shared.taps[port.0];
+        let watchers = if matches!(seen, Monitored::Wire(_)) { &taps.raw } else { &taps.decoded };
+        if watchers.load(Ordering::Relaxed) == 0 {
+            return;
+        }
+        if self.traffic.push(Traffic { time, port, direction, content: seen.into() }).is_err() {
+            self.shared.lost_traffic.fetch_add(1, Ordering::Relaxed);
+        }
+        self.has_news = true;
+    }
+
+    /// One system call at the end of a pass, however much there was to tell.
+    pub fn wake_if_needed(&mut self) {
+        if std::mem::take(&mut self.has_news) {
+            self.shared.control_waker.wake();
+        }
+    }
+}

@@ -1,0 +1,411 @@
+//! The thread that paces the engine: by the wall clock here, and in any other way in [`stepped`].
+//!
+//! It waits on the ports and on the next absolute deadline together. It never allocates, locks, formats
+//! text or touches a file, and it meets other threads only through [`link`].
+
+mod grants;
+pub mod link;
+mod lockstep_server;
+mod outputs;
+mod pace;
+pub mod probe;
+mod requests;
+mod stepped;
+
+mod timing;
+
+use std::io;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use flatbridge_engine::{Command, Engine, HostPhase, PortId, UnitId, WhenQuiet};
+use flatbridge_models::{BusKind, Time};
+use flatbridge_record::Tape;
+
+use crate::mirror::{Mirror, Rejection};
+use crate::ports::{Driver, Inbox, Owners, PollSet};
+use crate::sys;
+
+pub use grants::{Grants, Scheduling};
+use link::{BenchEvent, EngineEnd, Notification};
+pub use lockstep_server::{Disconnect, LockstepServer};
+use outputs::{Outputs, PortUnits};
+pub use pace::{Pace, PaceStatus, Speed, TimeCommand};
+use probe::{Probe, ProbeVerdict};
+pub use stepped::{Lockstep, Partner, WhenLost};
+pub use timing::{Clock, Timing, monotonic};
+
+pub const MAX_PORTS: usize = 64;
+/// Who else may be ready. The ports have the numbers below these.
+const WAKER: usize = MAX_PORTS;
+const MIRROR: usize = WAKER + 1;
+const LOCKSTEP: usize = WAKER + 2;
+/// While it catches up, the loop looks at its ports and requests after this many events.
+const EVENTS_PER_PASS: usize = 256;
+const REQUESTS_PER_PASS: usize = 2;
+
+/// What to do when a tick is due before the one before it has begun.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Overrun {
+    /// Run the missed ticks at once, without their periodic output.
+    #[default]
+    CatchUp,
+    /// Let them go, so that bench time falls behind the wall clock.
+    Skip,
+    Stop,
+}
+
+impl Overrun {
+    pub const NAMED: [(&str, Self); 3] =
+        [("catch-up", Self::CatchUp), ("skip", Self::Skip), ("stop", Self::Stop)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+}
+
+/// Why the loop ended.
+#[derive(Clone, Copy, Debug)]
+pub enum StopReason {
+    Asked,
+    TimeUp,
+    Overrun { at: Time, lateness: Duration },
+    HostQuiet { at: Time },
+    Lost { at: Time, who: Partner, how: Disconnect },
+}
+
+/// Something that the loop noticed outside the engine.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LoopEvent {
+    Joined,
+    Departed(Partner, Disconnect),
+    HostRejected(Rejection),
+}
+
+/// What bench time goes by. The default is the wall clock alone, for ever.
+#[derive(Default)]
+pub struct LoopConfig {
+    pub overrun: Overrun,
+    pub until: Option<Time>,
+    pub pace: Pace,
+    pub lockstep: Option<Lockstep>,
+    pub mirror: Option<Mirror>,
+    pub lockstep_server: Option<LockstepServer>,
+}
+
+/// What a wait found.
+#[derive(Clone, Copy)]
+struct Ready(Owners);
+
+impl Ready {
+    fn has(self, owner: usize) -> bool {
+        self.0 >> owner & 1 == 1
+    }
+
+    fn has_any_port(self) -> bool {
+        self.0.trailing_zeros() < MAX_PORTS as u32
+    }
+}
+
+pub struct Loop {
+    engine: Engine,
+    outputs: Outputs,
+    inbox: Box<Inbox>,
+    plan: LoopConfig,
+    priority: Option<u8>,
+    /// How long the next wait may be, unless it goes by the wall clock.
+    sleep: Option<Duration>,
+    /// The latest tick that was known to be due, so that no overrun counts twice.
+    ticks_due: u64,
+    /// Whether the recorder waits for more of a capture.
+    is_capturing: bool,
+    heap_calls_at_start: u64,
+}
+
+impl Loop {
+    pub fn new(
+        engine: Engine,
+        drivers: Vec<Box<dyn Driver>>,
+        link: EngineEnd,
+        plan: LoopConfig,
+    ) -> io::Result<Self> {
+        let (mut outputs, inbox) = (Outputs::new(drivers.len(), PollSet::new()?, link), Box::default());
+        for (port, driver) in drivers.into_iter().enumerate() {
+            outputs.attach(PortId(port), driver);
+        }
+        Ok(Self {
+            engine,
+            outputs,
+            inbox,
+            plan,
+            priority: None,
+            sleep: None,
+            ticks_due: 0,
+            is_capturing: false,
+            heap_calls_at_start: 0,
+        })
+    }
+
+    pub fn record_on(&mut self, tape: Tape) {
+        self.outputs.tape = Some(tape);
+    }
+
+    /// `priority` is what this thread was granted.
+    pub fn run(&mut self, priority: Option<u8>) -> StopReason {
+        (self.priority, self.heap_calls_at_start) = (priority, sys::heap_calls());
+        self.outputs.clock = Clock::start(self.engine.now());
+        self.plan.pace.anchor_at(self.engine.now());
+        self.follow_pace();
+        loop {
+            let ready = self.wait();
+            if let Err(end) = self.pass(ready) {
+                self.release(Engine::may_be_live);
+                return end;
+            }
+        }
+    }
+
+    /// One pass, with no sleep before it.
+    #[cfg(feature = "fuzzing")]
+    pub fn pass_at_once(&mut self) -> Result<(), StopReason> {
+        self.sleep = Some(Duration::ZERO);
+        let ready = self.wait();
+        self.pass(ready)
+    }
+
+    pub fn engine(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
+    /// The figures that nobody has fetched.
+    pub fn into_timing(self) -> Box<Timing> {
+        self.outputs.timing
+    }
+
+    /// Runs `on_release` for these units, one after another since they may share a bus. Each soon answers or is
+    /// given up on, so this goes by the wall clock whatever the pace was.
+    pub fn release(&mut self, is_chosen: impl Fn(&Engine, UnitId) -> bool) {
+        self.plan = LoopConfig::default();
+        self.follow_pace();
+        for unit in self.engine.layout().units.ids() {
+            if is_chosen(&self.engine, unit) {
+                self.engine.execute(Command::Release { unit }, &mut self.outputs).ok();
+                while self.engine.is_commanding(unit) {
+                    let ready = self.wait();
+                    self.pass(ready).ok();
+                }
+            }
+        }
+        self.outputs.link.wake_if_needed();
+    }
+
+    /// Goes by the wall clock, or stops doing so. A loop that may never sleep must not keep its priority.
+    fn follow_pace(&mut self) {
+        let is_real_time = self.plan.pace.is_real_time() && self.plan.lockstep.is_none();
+        let was_real_time =
+            std::mem::replace(&mut self.sleep, (!is_real_time).then_some(Duration::ZERO)).is_none();
+        if is_real_time != was_real_time {
+            self.priority.map(|priority| sys::set_fifo_priority(if is_real_time { priority } else { 0 }));
+            (self.outputs.clock, self.ticks_due) = (Clock::start(self.engine.now()), 0);
+        }
+    }
+
+    /// The times at which a driver or a partner is to be attended to.
+    fn outside_deadlines(&self) -> impl Iterator<Item = Time> {
+        let partners = self
+            .plan
+            .mirror
+            .iter()
+            .map(Mirror::due)
+            .chain(self.plan.lockstep_server.iter().map(LockstepServer::due));
+        self.outputs
+            .ports
+            .ids()
+            .filter_map(|port| self.outputs.deadline(port))
+            .chain(partners)
+            .chain(self.plan.until)
+    }
+
+    /// Sleeps until a port, a partner or a request is ready, or a deadline comes.
+    fn wait(&mut self) -> Ready {
+        let Outputs { waits, ports, link, .. } = &mut self.outputs;
+        waits.is_thorough = self.sleep.is_some();
+        waits.of(WAKER).add(&link.shared.engine_waker.0, true, false);
+        self.plan.mirror.iter().for_each(|mirror| mirror.waits(waits.of(MIRROR)));
+        self.plan
+            .lockstep_server
+            .iter()
+            .for_each(|lockstep_server| lockstep_server.waits(waits.of(LOCKSTEP)));
+        for (port, slot) in ports.entries() {
+            slot.driver
+                .iter()
+                .for_each(|driver| driver.waits(self.engine.wants_input(port), waits.of(port.0)));
+        }
+        let deadline = match self.sleep {
+            _ if self.outputs.link.has_requests() || self.is_capturing => Time::ZERO,
+            Some(sleep) => monotonic() + sleep,
+            None => {
+                let next = self.outside_deadlines().fold(self.engine.next_deadline(), Time::min);
+                self.outputs.clock.monotonic_at(next)
+            }
+        };
+        let ready = Ready(self.outputs.waits.sleep_until(deadline));
+        if ready.has(WAKER) {
+            self.outputs.link.shared.engine_waker.clear();
+        }
+        ready
+    }
+
+    fn pass(&mut self, ready: Ready) -> Result<(), StopReason> {
+        let ticks_before = self.engine.ticks();
+        let woke = if self.sleep.is_some() {
+            self.sleep = Some(self.step(ready)?);
+            None
+        } else {
+            Some(self.keep_time(ready)?)
+        };
+        let has_ticked = self.engine.ticks() > ticks_before;
+        self.settle_probes();
+        for _ in 0..REQUESTS_PER_PASS {
+            let Some(request) = self.outputs.link.next_request() else { break };
+            let answer = self.serve(request);
+            self.settle_probes();
+            self.outputs.link.notify(Notification::Response(answer));
+            // The request may have made work that the sleep did not allow for.
+            self.sleep = self.sleep.and(Some(Duration::ZERO));
+        }
+        self.is_capturing = self.outputs.tape.as_mut().is_some_and(|tape| tape.sink.attend(&mut self.engine));
+        let now = self.engine.now();
+        self.outputs.link.shared.now.store(now.0, Ordering::Relaxed);
+        self.outputs.link.wake_if_needed();
+
+        if let Some(woke) = woke.filter(|_| has_ticked) {
+            self.outputs.timing.record_cycle(monotonic() - woke);
+        }
+        if self.outputs.link.shared.stop.load(Ordering::Acquire) {
+            Err(StopReason::Asked)
+        } else if self.engine.host_phase() == HostPhase::Quiet && self.when_quiet() == Some(WhenQuiet::Stop) {
+            Err(StopReason::HostQuiet { at: now })
+        } else if self.plan.until.is_some_and(|until| now >= until && self.engine.next_deadline() > until) {
+            Err(StopReason::TimeUp)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A pass by the wall clock. Returns the monotonic time at which it began.
+    fn keep_time(&mut self, ready: Ready) -> Result<Time, StopReason> {
+        let woke = self.judge_lateness()?;
+        let target = self.plan.until.map_or(woke, |until| woke.min(until));
+        let ports = self.outputs.ports.ids();
+        // Edges carry their own times, so they go into the queue before the engine passes those.
+        for port in ports.clone() {
+            if self.kind_of(port) == BusKind::Gpio {
+                self.attend(port, ready.has(port.0), woke);
+            }
+        }
+        self.engine.catch_up(target, EVENTS_PER_PASS, &mut self.outputs);
+        for port in ports {
+            if self.kind_of(port) != BusKind::Gpio {
+                self.attend(port, ready.has(port.0), woke);
+            }
+        }
+        self.hear_host(ready);
+        self.plan.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
+        Ok(self.outputs.clock.monotonic_at(woke))
+    }
+
+    fn hear_host(&mut self, ready: Ready) {
+        let mirror = self.plan.mirror.as_mut().filter(|_| ready.has(MIRROR));
+        if let Some(event) = mirror.and_then(|mirror| mirror.receive(&mut self.engine, &mut self.outputs)) {
+            self.raise(event);
+        }
+    }
+
+    fn when_quiet(&self) -> Option<WhenQuiet> {
+        self.engine.layout().host.as_ref().map(|host| host.policy.when_quiet)
+    }
+
+    fn raise(&mut self, event: LoopEvent) {
+        self.outputs.link.announce(self.engine.now(), BenchEvent::Loop(event));
+    }
+
+    fn kind_of(&self, port: PortId) -> BusKind {
+        self.engine.layout().ports[port].bus.kind
+    }
+
+    fn attend(&mut self, port: PortId, is_ready: bool, now: Time) {
+        if is_ready || self.outputs.deadline(port).is_some_and(|deadline| deadline <= now) {
+            self.read(port, now);
+        }
+        if self.kind_of(port).is_clocked() {
+            let engine = &mut self.engine;
+            self.outputs.call(port, |driver, health, outputs| {
+                let now = now + outputs.rewound;
+                driver.serve(&mut PortUnits { engine, outputs, port }, now, health)
+            });
+            if self.outputs.ports[port].health.is_lost {
+                self.engine.report_armed(port, false, &mut self.outputs);
+            }
+        }
+        let slot = &mut self.outputs.ports[port];
+        let condition = (slot.health.state, slot.health.errors);
+        if slot.reported.replace(condition) != Some(condition) {
+            self.engine.report_condition(port, condition.0, condition.1, &mut self.outputs);
+        }
+    }
+
+    fn read(&mut self, port: PortId, now: Time) {
+        let Self { engine, outputs, inbox, .. } = self;
+        if let (true, Some(drive)) = (std::mem::take(&mut outputs.ports[port].is_new), engine.driven(port)) {
+            outputs.call(port, |driver, health, _| driver.drive(drive, engine.now(), health));
+        }
+        let (departures, room) =
+            (outputs.ports[port].health.departures, engine.wants_input(port).then_some(&mut **inbox));
+        outputs.call(port, |driver, health, outputs| driver.service(room, now + outputs.rewound, health));
+
+        let health = outputs.ports[port].health;
+        if health.departures != departures {
+            engine.hang_up(port, outputs);
+        }
+        let is_from_departed_client = inbox.has_traffic() && health.clients == Some(0);
+        inbox.drain(|wire| engine.receive(port, wire, outputs));
+        if is_from_departed_client {
+            engine.hang_up(port, outputs);
+        }
+        for edge in inbox.edges.drain(..) {
+            engine.receive_edge(
+                port,
+                edge.is_active,
+                edge.stamp.map_or(now, |stamp| outputs.clock.at(stamp)),
+                outputs,
+            );
+        }
+    }
+
+    /// Reads the clock for this pass, once, and applies the overrun policy to it.
+    fn judge_lateness(&mut self) -> Result<Time, StopReason> {
+        let (now, next_tick, done) = (self.outputs.clock.now(), self.engine.next_tick(), self.engine.ticks());
+        if now < next_tick {
+            return Ok(now);
+        }
+        let (tick, lateness) = (self.engine.layout().tick, now - next_tick);
+        let missed = tick.cycles_in(lateness);
+        if done >= self.ticks_due {
+            self.outputs.timing.record_lateness(lateness);
+        }
+        self.outputs.timing.overruns +=
+            (done + missed).saturating_sub(done.max(self.ticks_due.saturating_sub(1)));
+        self.ticks_due = done + 1 + missed;
+        match self.plan.overrun {
+            Overrun::Stop if missed > 0 => return Err(StopReason::Overrun { at: next_tick, lateness }),
+            Overrun::Skip => {
+                self.outputs.clock.slip(tick.times(missed));
+                self.ticks_due = done + 1;
+                return Ok(Time::ZERO + (now - (Time::ZERO + tick.times(missed))));
+            }
+            Overrun::Stop | Overrun::CatchUp => {}
+        }
+        Ok(now)
+    }
+}

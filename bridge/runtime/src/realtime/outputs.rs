@@ -1,0 +1,178 @@
+//! Where the engine's output goes in real time: to the drivers, the timing figures, the tape, probes and monitors.
+
+use std::time::Duration;
+
+use flatbridge_engine::{BusState, Drive, Engine, Event, Input, Monitored, Output, PerPort, PortId};
+use flatbridge_models::{Direction, Signals, Time, Wire};
+use flatbridge_record::Tape;
+
+use super::link::{BenchEvent, EngineEnd, MAX_PROBES, Notification};
+use super::probe::Probe;
+use super::timing::{Clock, Timing};
+use crate::ports::{Driver, Health, Lost, PollSet, Pty, Units};
+
+#[derive(Default)]
+pub struct Slot {
+    /// None while the port is lost and another thread tries to open it again.
+    pub driver: Option<Box<dyn Driver>>,
+    pub health: Health,
+    /// Whether the driver has yet to be serviced for the first time.
+    pub is_new: bool,
+    /// The state and the error count that the engine was last told.
+    pub reported: Option<(BusState, u64)>,
+}
+
+pub struct Outputs {
+    pub ports: PerPort<Slot>,
+    pub waits: PollSet,
+    pub link: EngineEnd,
+    pub clock: Clock,
+    pub timing: Box<Timing>,
+    pub tape: Option<Tape>,
+    pub probes: heapless::Vec<Box<Probe>, MAX_PROBES>,
+    /// How far restores have put bench time back. Drivers get it added, so that their time never goes back.
+    pub rewound: Duration,
+}
+
+impl Outputs {
+    pub fn new(ports: usize, waits: PollSet, link: EngineEnd) -> Self {
+        Self {
+            ports: (0..ports).map(|_| Slot::default()).collect(),
+            waits,
+            link,
+            clock: Clock::start(Time::ZERO),
+            timing: Box::default(),
+            tape: None,
+            probes: heapless::Vec::new(),
+            rewound: Duration::ZERO,
+        }
+    }
+
+    /// The bench time at which a port's driver is to be called.
+    pub fn deadline(&self, port: PortId) -> Option<Time> {
+        let slot = &self.ports[port];
+        let deadline = if slot.is_new { Time::ZERO } else { slot.driver.as_ref()?.deadline()? };
+        Some(Time::ZERO + (deadline - (Time::ZERO + self.rewound)))
+    }
+
+    fn undecided_probes(&mut self) -> impl Iterator<Item = &mut Box<Probe>> {
+        self.probes.iter_mut().filter(|probe| probe.evidence.fate.is_none())
+    }
+
+    pub fn attach(&mut self, port: PortId, driver: Box<dyn Driver>) {
+        let slot = &mut self.ports[port];
+        (slot.driver, slot.is_new, slot.health.is_lost, slot.health.state) =
+            (Some(driver), true, false, BusState::Active);
+    }
+
+    pub fn track_delivery(&mut self, is_clients_turn: bool) {
+        self.ptys().for_each(|pty| pty.track_delivery(is_clients_turn));
+    }
+
+    pub fn has_delivered(&mut self) -> bool {
+        self.ptys().all(|pty| pty.has_delivered())
+    }
+
+    fn ptys(&mut self) -> impl Iterator<Item = &mut Pty> {
+        self.ports.iter_mut().filter_map(|slot| slot.driver.as_mut()?.pty())
+    }
+
+    /// Calls a port's driver, if it has one. The driver leaves its slot meanwhile, so that the call may lead the
+    /// engine to use the others.
+    pub fn call(
+        &mut self,
+        port: PortId,
+        call: impl FnOnce(&mut dyn Driver, &mut Health, &mut Self) -> Result<(), Lost>,
+    ) {
+        let Some(mut driver) = self.ports[port].driver.take() else { return };
+        let mut health = self.ports[port].health;
+        match call(&mut *driver, &mut health, self) {
+            Ok(()) => self.ports[port].driver = Some(driver),
+            Err(cause) => {
+                (health.is_lost, health.state) = (true, BusState::Down);
+                health.losses += 1;
+                self.waits.forget(|waits| driver.waits(false, waits));
+                self.link.notify(Notification::PortLost { port, cause, driver });
+            }
+        }
+        self.ports[port].health = health;
+    }
+}
+
+impl Output for Outputs {
+    fn transmit(&mut self, port: PortId, wire: Wire) {
+        self.call(port, |driver, health, outputs| {
+            driver.transmit(wire, outputs.clock.now() + outputs.rewound, health)
+        });
+        let health = &mut self.ports[port].health;
+        health.dropped += u64::from(health.is_lost);
+    }
+
+    fn drive(&mut self, port: PortId, drive: Drive, time: Time) {
+        self.call(port, |driver, health, _| driver.drive(drive, time, health));
+        self.tape.iter_mut().for_each(|tape| tape.drive(port, drive, time));
+    }
+
+    fn on_event(&mut self, time: Time, event: Event) {
+        self.tape.iter_mut().for_each(|tape| tape.on_event(time, event.clone()));
+        self.link.announce(time, BenchEvent::Engine(event));
+    }
+
+    fn on_reply(&mut self, due: Time) {
+        if !self.clock.is_held() {
+            self.timing.record_reply(self.clock.now() - due);
+        }
+    }
+
+    fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+        self.link.tap(time, port, direction, seen);
+        self.tape.iter_mut().for_each(|tape| tape.on_traffic(time, port, direction, seen));
+        self.undecided_probes().for_each(|probe| probe.hear(time, port, direction, seen));
+    }
+
+    fn on_image(&mut self, time: Time, port: PortId, image: &[u8]) {
+        self.tape.iter_mut().for_each(|tape| tape.on_image(time, port, image));
+    }
+
+    fn on_tick(&mut self, time: Time, ticks: u64, signals: &Signals) {
+        self.tape.iter_mut().for_each(|tape| tape.on_tick(time, ticks, signals));
+        self.undecided_probes().for_each(|probe| probe.look(time, signals));
+    }
+
+    fn on_input(&mut self, input: &Input) {
+        self.tape.iter_mut().for_each(|tape| tape.on_input(input));
+    }
+}
+
+/// One SPI or I2C port of the engine, as its driver sees it.
+pub struct PortUnits<'a> {
+    pub engine: &'a mut Engine,
+    pub outputs: &'a mut Outputs,
+    pub port: PortId,
+}
+
+impl Units for PortUnits<'_> {
+    fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool {
+        self.engine.transact(self.port, address, written, read, self.outputs)
+    }
+
+    fn image(&mut self, address: u32, image: &mut [u8]) -> bool {
+        self.engine.image(self.port, address, image, self.outputs)
+    }
+
+    fn is_real_time(&self) -> bool {
+        !self.outputs.clock.is_held()
+    }
+
+    fn requests(&self) -> [u16; 2] {
+        self.engine.requests(self.port)
+    }
+
+    fn is_other_end_ready(&self) -> bool {
+        self.engine.is_other_end_ready(self.port)
+    }
+
+    fn report_armed(&mut self, is_armed: bool) {
+        self.engine.report_armed(self.port, is_armed, self.outputs);
+    }
+}

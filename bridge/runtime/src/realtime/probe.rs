@@ -1,0 +1,241 @@
+//! What `wait`, `expect`, `always` and `never` become in the loop, where they see every tick and every frame.
+//!
+//! A probe is built, and dropped, on the control thread. It counts ticks, so a restore does not upset it.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use flatbridge_engine::{Layout, Monitored, Pattern, PortId, UnitId};
+use flatbridge_models::{Direction, Field, Fields, Protocol, SignalId, Signals, Time, Value};
+
+use super::link::{Content, Traffic};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CheckKind {
+    Wait,
+    Expect,
+    Always,
+    Never,
+}
+
+impl CheckKind {
+    pub const NAMED: [(&str, Self); 4] =
+        [("wait", Self::Wait), ("expect", Self::Expect), ("always", Self::Always), ("never", Self::Never)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+}
+
+/// How a number must stand to `value`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bound {
+    /// Whether it holds below, at and above.
+    pub holds_if: [bool; 3],
+    pub value: f64,
+    /// Within this, a number counts as at the value.
+    pub tolerance: f64,
+}
+
+impl Bound {
+    fn holds(&self, actual: f64) -> bool {
+        let is_near = (actual - self.value).abs() <= self.tolerance;
+        let order = if is_near { Some(Ordering::Equal) } else { actual.partial_cmp(&self.value) };
+        order.is_some_and(|order| self.holds_if[(order as i8 + 1) as usize])
+    }
+}
+
+pub struct Comparison {
+    /// What to call it in a message.
+    pub name: String,
+    /// One signal, or with `is_magnitude` the parts of a vector.
+    pub signals: Vec<SignalId>,
+    pub is_magnitude: bool,
+    pub is_reported: bool,
+    pub bound: Bound,
+    /// If the value was typed in another unit than the SI one: its symbol, its zero and its size.
+    pub typed_unit: Option<(String, f64, f64)>,
+}
+
+impl Comparison {
+    fn read(&self, signals: &Signals) -> f64 {
+        let values = self
+            .signals
+            .iter()
+            .map(|&id| if self.is_reported { signals.reported(id) } else { signals.get(id) });
+        if self.is_magnitude { values.map(|value| value * value).sum::<f64>().sqrt() } else { values.sum() }
+    }
+}
+
+pub struct FieldTest {
+    pub name: String,
+    /// As typed, for a field that holds a word.
+    pub word: String,
+    pub bound: Bound,
+}
+
+impl FieldTest {
+    /// `None` if the frame has no such field.
+    fn judge(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> Option<bool> {
+        let (mut verdict, if_word) = (None, |is_same: bool| self.bound.holds_if[usize::from(is_same)]);
+        let mut look = |field: Field| {
+            let holds = match field.value {
+                _ if !field.name.eq_ignore_ascii_case(&self.name) => return,
+                Value::Real(real, _) => self.bound.holds(real),
+                Value::Integer(number) | Value::Code(number) => self.bound.holds(number.into()),
+                Value::Flag(flag) => self.bound.holds(flag.into()),
+                Value::Word(word) => if_word(word.eq_ignore_ascii_case(&self.word)),
+                Value::Text(text) => if_word(text == self.word.as_bytes()),
+                _ => return,
+            };
+            verdict = Some(verdict.unwrap_or(true) && holds);
+        };
+        protocol.decode(frame, direction, &mut Fields(&mut look));
+        verdict
+    }
+}
+
+pub struct FrameTest {
+    pub port: PortId,
+    /// On any of its ports.
+    pub unit: Option<UnitId>,
+    pub direction: Option<Direction>,
+    pub is_damaged: bool,
+    pub patterns: Vec<Pattern>,
+    pub fields: Vec<FieldTest>,
+    /// For `always`: the most ticks between two such frames.
+    pub every: Option<u64>,
+}
+
+pub enum Test {
+    None,
+    /// Every clause must hold. A clause is all that one glob names: each of them, or for `never` any.
+    Signals(Vec<Vec<Comparison>>),
+    Frames(FrameTest),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ProbeVerdict {
+    Met,
+    Failed,
+    /// Another probe, one that stands until it is recalled, has failed.
+    Interrupted,
+    Recalled,
+}
+
+/// What a probe has seen.
+#[derive(Default)]
+pub struct Evidence {
+    pub fate: Option<(ProbeVerdict, Time)>,
+    /// The clause and the comparison that decided, and the value that it had.
+    pub reading: Option<(usize, usize, f64)>,
+    /// The latest frame that came near to what it looks for.
+    pub frame: Option<Traffic>,
+    /// Frames from the right source, and those of them that had every word and field.
+    pub frames_seen: u64,
+    pub frames_judged: u64,
+    pub ticks: u64,
+    /// Ticks for which the condition has held, or for which no frame has come.
+    streak: u64,
+}
+
+pub struct Probe {
+    pub id: u32,
+    pub layout: Arc<Layout>,
+    pub aim: CheckKind,
+    pub test: Test,
+    /// In ticks. Without one it stands until it is recalled.
+    pub span: Option<u64>,
+    /// For `expect`: for how many ticks more the condition must go on holding.
+    pub hold: u64,
+    /// Whether the bench was paused, and runs only until this is decided.
+    pub drives: bool,
+    pub evidence: Evidence,
+}
+
+impl Probe {
+    pub fn decide(&mut self, fate: ProbeVerdict, time: Time) {
+        self.evidence.fate.get_or_insert((fate, time));
+    }
+
+    /// A restore shifts the phase of periodic frames, which is no fault of theirs.
+    pub fn forgive_gap(&mut self) {
+        if matches!(self.test, Test::Frames(_)) {
+            self.evidence.streak = 0;
+        }
+    }
+
+    /// When it is armed, and then after each tick.
+    pub fn look(&mut self, time: Time, signals: &Signals) {
+        let is_over = self.span.is_some_and(|span| self.evidence.ticks >= span);
+        let holds = self.read_signals(signals);
+        let streak = self.evidence.streak;
+        let fate = match (self.aim, holds, &self.test) {
+            (CheckKind::Expect, Some(true), _) => (streak >= self.hold).then_some(ProbeVerdict::Met),
+            (CheckKind::Expect, ..) => is_over.then_some(ProbeVerdict::Failed),
+            (CheckKind::Always, Some(false), _) | (CheckKind::Never, Some(true), _) => {
+                Some(ProbeVerdict::Failed)
+            }
+            (_, _, Test::Frames(FrameTest { every: Some(most), .. })) if streak > *most => {
+                Some(ProbeVerdict::Failed)
+            }
+            _ => is_over.then_some(ProbeVerdict::Met),
+        };
+        fate.inspect(|&fate| self.decide(fate, time));
+        self.evidence.streak = if holds == Some(false) { 0 } else { streak + 1 };
+        self.evidence.ticks += 1;
+    }
+
+    fn read_signals(&mut self, signals: &Signals) -> Option<bool> {
+        let Test::Signals(clauses) = &self.test else { return None };
+        let decisive = self.aim == CheckKind::Never;
+        for (index, clause) in clauses.iter().enumerate() {
+            let found = clause
+                .iter()
+                .position(|comparison| comparison.bound.holds(comparison.read(signals)) == decisive);
+            let place = found.unwrap_or(0);
+            self.evidence.reading = Some((index, place, clause[place].read(signals)));
+            if found.is_some() != decisive {
+                return Some(false);
+            }
+        }
+        Some(true)
+    }
+
+    pub fn hear(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+        let (Test::Frames(test), Monitored::Frame { channel, endpoint, bytes, damage }) = (&self.test, seen)
+        else {
+            return;
+        };
+        let is_its_source = test
+            .unit
+            .map_or(port == test.port, |unit| endpoint.is_some_and(|endpoint| endpoint.unit == unit));
+        if !is_its_source || test.direction.is_some_and(|wanted| wanted != direction) {
+            return;
+        }
+        let layout = &self.layout;
+        let protocol = &**endpoint.map_or_else(
+            || &layout.ports[port].channels[channel].protocol,
+            |endpoint| &layout.link(endpoint).protocol,
+        );
+        let is_picked = damage.is_some() == test.is_damaged
+            && test.patterns.iter().all(|pattern| pattern.matches(protocol, bytes, direction));
+        let judge = |all: bool, field: &FieldTest| Some(field.judge(protocol, bytes, direction)? && all);
+        let verdict = if is_picked { test.fields.iter().try_fold(true, judge) } else { None };
+
+        let evidence = &mut self.evidence;
+        evidence.frames_seen += 1;
+        evidence.frames_judged += u64::from(verdict.is_some());
+        if verdict.is_some() || evidence.frames_judged == 0 {
+            evidence.frame = Some(Traffic { time, port, direction, content: Content::from(seen) });
+        }
+        match (self.aim, verdict) {
+            (CheckKind::Expect, Some(true)) => self.decide(ProbeVerdict::Met, time),
+            (CheckKind::Always, Some(true)) => evidence.streak = 0,
+            (CheckKind::Always, Some(false)) | (CheckKind::Never, Some(true)) => {
+                self.decide(ProbeVerdict::Failed, time)
+            }
+            _ => {}
+        }
+    }
+}

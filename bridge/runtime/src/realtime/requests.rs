@@ -1,0 +1,125 @@
+//! What the loop does for the control thread.
+
+use flatbridge_engine::Engine;
+use flatbridge_record::Page;
+
+use super::link::{Notification, Request, Response};
+use super::pace::NEVER;
+use super::{LockstepServer, Loop, Probe, ProbeVerdict, TimeCommand};
+use crate::sys;
+
+impl Loop {
+    /// Boxes go back with the answer, since freeing one here would be a call to the heap.
+    pub(super) fn serve(&mut self, request: Request) -> Response {
+        match request {
+            Request::Command(command) => Response::Executed(self.engine.execute(command, &mut self.outputs)),
+            Request::Time(command) => {
+                let (layout, ticks) = (self.engine.layout(), self.engine.ticks());
+                self.plan.pace.execute(command, self.engine.now(), |more| {
+                    layout.time_of_tick(ticks.saturating_add(more))
+                });
+                self.follow_pace();
+                Response::Done
+            }
+            Request::Observe(mut observation) => {
+                observation.motion = self.motion();
+                self.engine.observe(&mut observation.view);
+                observation.health.extend(self.outputs.ports.iter().map(|slot| slot.health));
+                observation.heap_calls = sys::heap_calls() - self.heap_calls_at_start;
+                Response::Observed(observation)
+            }
+            Request::TradeTiming(mut fresh) => {
+                std::mem::swap(&mut fresh, &mut self.outputs.timing);
+                Response::Timing(fresh)
+            }
+            Request::Shadow(unit, mut report) => {
+                (*report).clone_from(self.engine.shadow_report(unit));
+                Response::Shadow(report)
+            }
+            Request::Pages(mut pages) => {
+                Page::take_changed(&mut self.engine, &mut pages);
+                Response::Pages(pages)
+            }
+            Request::Attach(port, driver) => {
+                self.outputs.attach(port, driver);
+                Response::Done
+            }
+            Request::Capture(mut capture) => {
+                Response::Captured { is_done: self.engine.capture(&mut capture), capture }
+            }
+            Request::Restore(mut engine, serial) => {
+                self.restore(&mut engine, serial);
+                Response::Replaced(engine)
+            }
+            Request::Arm { probe, is_hurried } => {
+                self.arm(probe, is_hurried);
+                Response::Done
+            }
+            Request::Recall(id) => {
+                let recalled = self.outputs.probes.iter_mut().filter(|probe| probe.id == id);
+                recalled.for_each(|probe| probe.decide(ProbeVerdict::Recalled, self.engine.now()));
+                Response::Done
+            }
+        }
+    }
+
+    /// Bench time jumps, and all that goes by it is moved along.
+    fn restore(&mut self, engine: &mut Engine, serial: u64) {
+        let (before, now) = (self.engine.now(), engine.now());
+        self.engine.swap_with(engine);
+        self.outputs.tape.iter_mut().for_each(|tape| _ = tape.sink.begin_afresh(Some(serial)));
+        self.outputs.rewound += before - now;
+        self.outputs.clock.jump(before, now);
+        self.ticks_due = 0;
+        self.outputs.probes.iter_mut().for_each(|probe| probe.forgive_gap());
+        self.plan.pace.jump(before, now);
+        self.plan.lockstep_server.iter_mut().for_each(|lockstep_server| lockstep_server.jump(before, now));
+        self.plan.mirror.iter_mut().for_each(|mirror| mirror.start_afresh(now));
+        for slot in &mut self.outputs.ports {
+            (slot.is_new, slot.reported) = (true, None);
+        }
+    }
+
+    fn arm(&mut self, mut probe: Box<Probe>, is_hurried: bool) {
+        let now = self.engine.now();
+        probe.look(now, self.engine.signals());
+        probe.drives = probe.span.is_some() && probe.evidence.fate.is_none() && self.motion().is_paused;
+        if probe.drives {
+            self.plan.pace.execute(TimeCommand::Step { ticks: 0, is_hurried }, now, |_| NEVER);
+        }
+        self.outputs.probes.push(probe).ok();
+    }
+
+    /// Sends back the probes that are decided. One that drove the bench pauses it on a tick, so that runs repeat.
+    pub(super) fn settle_probes(&mut self) {
+        let probes = &mut self.outputs.probes;
+        let failure = probes
+            .iter()
+            .filter(|probe| probe.span.is_none())
+            .find_map(|probe| probe.evidence.fate.filter(|fate| fate.0 == ProbeVerdict::Failed));
+        if let Some((_, time)) = failure {
+            probes
+                .iter_mut()
+                .filter(|probe| probe.span.is_some())
+                .for_each(|probe| probe.decide(ProbeVerdict::Interrupted, time));
+        }
+        // Those that stand go first, since the others may have to tell of them.
+        let turn = |probe: &Probe| probe.evidence.fate.map(|_| probe.span.is_some());
+        while let Some((_, index)) =
+            probes.iter().enumerate().filter_map(|(index, probe)| Some((turn(probe)?, index))).min()
+        {
+            let probe = probes.remove(index);
+            if probe.drives && self.plan.pace.stop_at == Some(NEVER) {
+                let is_on_a_tick =
+                    self.engine.layout().time_of_tick(self.engine.ticks()) == self.engine.now();
+                let is_in_a_turn = self.plan.lockstep_server.as_ref().is_some_and(LockstepServer::is_holding);
+                self.plan.pace.stop_at = Some(if is_on_a_tick && !is_in_a_turn {
+                    self.engine.now()
+                } else {
+                    self.engine.next_tick()
+                });
+            }
+            self.outputs.link.notify(Notification::Decided(probe));
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! The loop when it is not tied to the wall clock: paused, stepping, at another speed, or in lockstep.
+//!
+//! Nothing is ever late here, so nothing is dropped. At one instant the order is fixed, which is what makes a
+//! lockstep run repeat:
+//!
+//! ```text
+//! the engine's own events ─► a pause ─► the host's turn ─► the flight software's turn ─► time moves on
+//! ```
+
+use std::time::Duration;
+
+use flatbridge_engine::WhenQuiet;
+use flatbridge_models::{Period, Time};
+
+use super::lockstep_server::{Disconnect, LockstepServer, Turn};
+use super::pace::{NEVER, PaceStatus};
+use super::{EVENTS_PER_PASS, LOCKSTEP, Loop, LoopEvent, Ready, StopReason};
+use crate::mirror::Mirror;
+
+/// The kernel hands a pseudo-terminal's bytes on a moment later, and both ends of a turn wait for that.
+const DELIVERY_POLL: Duration = Duration::from_micros(20);
+const DELIVERY_TIMEOUT: Duration = Duration::from_millis(200);
+/// After a turn this runs out whenever the flight software has left a reply half read, so it is shorter.
+const REPLY_TIMEOUT: Duration = Duration::from_millis(5);
+const RECORDER_POLL: Duration = Duration::from_micros(500);
+/// Any request or input cuts it short.
+const LONG_SLEEP: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Partner {
+    Host,
+    Flight,
+}
+
+impl Partner {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "the host simulator",
+            Self::Flight => "the flight software",
+        }
+    }
+}
+
+/// What to do when the flight software has gone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WhenLost {
+    Stop,
+    Wait,
+    Continue,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Lockstep {
+    pub with_host: bool,
+    pub with_flight: bool,
+    pub slice: Period,
+    /// The wall time that one turn may take.
+    pub patience: Duration,
+    pub when_lost: WhenLost,
+}
+
+impl Loop {
+    /// Returns how long to sleep if nothing comes.
+    pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, StopReason> {
+        let now = self.engine.now();
+        self.outputs.clock.hold(now);
+        self.outputs.ports.ids().for_each(|port| self.attend(port, ready.has(port.0), now));
+        self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outputs);
+        self.settle_probes();
+        self.hear_flight(ready)?;
+        self.hear_host(ready);
+        if self.engine.next_deadline() <= now {
+            return Ok(Duration::ZERO);
+        }
+        if let Some(sleep) = self.await_host()?.or(self.await_flight()?) {
+            return Ok(sleep);
+        }
+        let stop = self.plan.pace.stop_at.into_iter().chain(self.plan.until).fold(NEVER, Time::min);
+        if now >= stop {
+            return Ok(LONG_SLEEP);
+        }
+
+        self.plan.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
+        if let Some(sleep) = self.await_host()? {
+            return Ok(sleep);
+        }
+        let is_wakeful = self.plan.lockstep_server.as_ref().is_some_and(LockstepServer::awaits_interrupt);
+        let is_woken = is_wakeful && self.engine.is_interrupting();
+        if let Some(lockstep_server) = self
+            .plan
+            .lockstep_server
+            .as_mut()
+            .filter(|lockstep_server| is_woken || lockstep_server.due() <= now)
+        {
+            lockstep_server.enter(Turn::Ready);
+            return Ok(self.await_flight()?.unwrap_or_default());
+        }
+
+        if self.outputs.tape.as_mut().is_some_and(|tape| tape.sink.is_backed_up()) {
+            return Ok(RECORDER_POLL);
+        }
+        // A probe that drives the bench may stop it on any tick.
+        let tick = self.outputs.probes.iter().any(|probe| probe.drives).then(|| self.engine.next_tick());
+        let event = is_wakeful.then(|| self.engine.next_deadline());
+        let barrier = self.outside_deadlines().chain(tick).chain(event).fold(stop, Time::min).max(now);
+        let allowed = self.plan.pace.allowance(self.engine.next_deadline().min(barrier));
+        self.engine.advance_within(barrier.min(allowed), EVENTS_PER_PASS, &mut self.outputs);
+        Ok(self.plan.pace.sleep_before(self.engine.next_deadline().min(barrier)))
+    }
+
+    pub(super) fn motion(&self) -> PaceStatus {
+        let (now, pace) = (self.engine.now(), &self.plan.pace);
+        let is_paused = pace.stop_at.is_some_and(|stop| now >= stop) && self.engine.next_deadline() > now;
+        let host = self.plan.mirror.as_ref().is_some_and(Mirror::is_holding).then_some(Partner::Host);
+        let flight = self
+            .plan
+            .lockstep_server
+            .as_ref()
+            .is_some_and(LockstepServer::is_holding)
+            .then_some(Partner::Flight);
+        PaceStatus {
+            speed: pace.speed,
+            is_paused,
+            is_stepping: pace.stop_at.is_some() && !is_paused,
+            waiting_for: host.or(flight),
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        self.plan.lockstep.map_or(Duration::MAX, |lockstep| lockstep.patience)
+    }
+
+    /// If the host has the turn: how long to sleep.
+    fn await_host(&mut self) -> Result<Option<Duration>, StopReason> {
+        let patience = self.patience();
+        let Some(mirror) = self.plan.mirror.as_mut().filter(|mirror| mirror.is_holding()) else {
+            return Ok(None);
+        };
+        if mirror.held_for() < patience {
+            return Ok(Some(mirror.chase()));
+        }
+        if self.when_quiet() == Some(WhenQuiet::Stop) {
+            return Err(StopReason::Lost {
+                at: self.engine.now(),
+                who: Partner::Host,
+                how: Disconnect::Silent,
+            });
+        }
+        self.plan.mirror.iter_mut().for_each(Mirror::abandon);
+        self.raise(LoopEvent::Departed(Partner::Host, Disconnect::Silent));
+        self.engine.give_up_on_host(&mut self.outputs);
+        Ok(None)
+    }
+
+    /// If the flight software has the turn: how long to sleep.
+    fn await_flight(&mut self) -> Result<Option<Duration>, StopReason> {
+        let patience = self.patience();
+        let Some(lockstep_server) = &mut self.plan.lockstep_server else { return Ok(None) };
+        Ok(match lockstep_server.turn() {
+            Turn::Idle { .. } | Turn::Abandoned => None,
+            Turn::Vacant => Some(LONG_SLEEP),
+            Turn::Ready if lockstep_server.elapsed() < DELIVERY_TIMEOUT && !self.outputs.has_delivered() => {
+                Some(DELIVERY_POLL)
+            }
+            Turn::Ready => {
+                self.outputs.track_delivery(true);
+                lockstep_server.go(self.engine.now());
+                Some(patience)
+            }
+            _ if lockstep_server.elapsed() >= patience => {
+                return self.lose_flight(Disconnect::Silent).map(|()| Some(Duration::ZERO));
+            }
+            Turn::Running => Some(patience.saturating_sub(lockstep_server.elapsed())),
+            Turn::Finishing { .. } => Some(Duration::ZERO),
+            Turn::Settling { .. } => Some(DELIVERY_POLL),
+        })
+    }
+
+    fn hear_flight(&mut self, ready: Ready) -> Result<(), StopReason> {
+        let (Some(lockstep_server), now) = (&mut self.plan.lockstep_server, self.engine.now()) else {
+            return Ok(());
+        };
+        // This wait began after `done` was read and found every port dry, so all that it wrote has arrived.
+        if let (Turn::Finishing { until }, false) = (lockstep_server.turn(), ready.has_any_port()) {
+            lockstep_server.enter(Turn::Settling { until });
+        }
+        if let Turn::Settling { until } = lockstep_server.turn()
+            && (self.outputs.has_delivered() || lockstep_server.elapsed() >= REPLY_TIMEOUT)
+        {
+            lockstep_server.enter(Turn::Idle { until });
+            self.outputs.track_delivery(false);
+        }
+        if ready.has(LOCKSTEP) {
+            if let Err(departure) = lockstep_server.read(now) {
+                return self.lose_flight(departure);
+            }
+            if lockstep_server.accept(now) {
+                self.raise(LoopEvent::Joined);
+            }
+        }
+        Ok(())
+    }
+
+    fn lose_flight(&mut self, how: Disconnect) -> Result<(), StopReason> {
+        let when_lost = self.plan.lockstep.map_or(WhenLost::Stop, |lockstep| lockstep.when_lost);
+        if when_lost == WhenLost::Stop {
+            return Err(StopReason::Lost { at: self.engine.now(), who: Partner::Flight, how });
+        }
+        self.plan
+            .lockstep_server
+            .iter_mut()
+            .for_each(|lockstep_server| lockstep_server.vacate(when_lost == WhenLost::Wait));
+        self.raise(LoopEvent::Departed(Partner::Flight, how));
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! The run folder: a bench's lock, control socket and virtual ports.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt, symlink};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use flatbridge_files::text::shell_word;
+
+const LOCK: &str = "flatbridge.lock";
+const SOCKET: &str = "control.sock";
+pub const LOCKSTEP_SOCKET: &str = "lockstep.sock";
+const BENCH_COPY: &str = "flatbridge.running";
+const PORTS: &str = "ports";
+/// Where the systemd units keep their run folders.
+const SERVICE_ROOT: &str = "/run/flatbridge";
+
+/// A run folder that this process holds. The kernel frees the lock however the process ends.
+pub struct RunFolder {
+    pub path: PathBuf,
+    lock: File,
+    signpost: Option<PathBuf>,
+}
+
+impl RunFolder {
+    /// The folder for a bench that was given none.
+    pub fn default_path(bench_name: &str) -> io::Result<PathBuf> {
+        let plain =
+            bench_name.chars().take(48).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' });
+        Ok(user_root()?.join(plain.collect::<String>()))
+    }
+
+    pub fn claim(path: &Path) -> io::Result<Self> {
+        let path = std::path::absolute(path)?;
+        fs::create_dir_all(path.join(PORTS))?;
+        let mut lock = File::options().read(true).append(true).create(true).open(path.join(LOCK))?;
+        if lock.try_lock().is_err() {
+            let mut holder = String::new();
+            lock.take(16).read_to_string(&mut holder).ok();
+            let cause = format!(
+                "it is in use by process {}; stop that bench, or choose another --dir",
+                holder.trim()
+            );
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
+        }
+        lock.set_len(0)?;
+        writeln!(lock, "{}", std::process::id())?;
+
+        let mut folder = Self { path, lock, signpost: None };
+        folder.sweep();
+        // So that `ctl` finds this bench without `--dir`.
+        folder.signpost = user_root().ok().map(|root| root.join(format!(".running-{}", std::process::id())));
+        if let Some(signpost) = &folder.signpost {
+            fs::remove_file(signpost).ok();
+            symlink(&folder.path, signpost).ok();
+        }
+        Ok(folder)
+    }
+
+    pub fn ports(&self) -> PathBuf {
+        self.path.join(PORTS)
+    }
+
+    /// For what outlives a run. Under systemd it is the service's state folder, which outlasts a reboot.
+    pub fn state(&self) -> PathBuf {
+        std::env::var_os("STATE_DIRECTORY").map_or_else(|| self.path.clone(), PathBuf::from)
+    }
+
+    /// Keeps the bench file as it is now, for `safe` to go by if this process is killed.
+    pub fn keep_bench(&self, text: &str) -> io::Result<()> {
+        fs::write(self.path.join(BENCH_COPY), text)
+    }
+
+    pub fn kept_bench(folder: &Path) -> Option<String> {
+        fs::read_to_string(folder.join(BENCH_COPY)).ok()
+    }
+
+    pub fn listen(&self) -> io::Result<UnixListener> {
+        listen(&self.path.join(SOCKET))
+    }
+
+    /// Removes the sockets and pseudo-terminal links that a run leaves, and nothing that a user put there.
+    fn sweep(&self) {
+        let ports = fs::read_dir(self.ports()).into_iter().flatten().flatten().map(|entry| entry.path());
+        for path in ports.chain([SOCKET, LOCKSTEP_SOCKET].map(|name| self.path.join(name))) {
+            let is_socket = path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
+            if is_socket || path.read_link().is_ok_and(|target| target.starts_with("/dev/pts")) {
+                fs::remove_file(path).ok();
+            }
+        }
+    }
+}
+
+impl Drop for RunFolder {
+    fn drop(&mut self) {
+        self.sweep();
+        self.signpost.as_ref().map(fs::remove_file);
+        fs::remove_file(self.path.join(BENCH_COPY)).ok();
+        self.lock.set_len(0).ok();
+    }
+}
+
+/// A socket's address holds only about a hundred bytes, so this reaches it through its open folder.
+fn by_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let folder = File::open(Path::new(".").join(socket).parent().unwrap_or(socket))?;
+    act(&Path::new("/proc/self/fd")
+        .join(folder.as_raw_fd().to_string())
+        .join(socket.file_name().unwrap_or_default()))
+}
+
+/// Listens, without blocking, for the owner and the owner's group.
+pub fn listen(socket: &Path) -> io::Result<UnixListener> {
+    let listener = by_short_path(socket, |path| UnixListener::bind(path))?;
+    fs::set_permissions(socket, fs::Permissions::from_mode(0o660))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+pub fn connect_socket(socket: &Path) -> io::Result<UnixStream> {
+    by_short_path(socket, |path| UnixStream::connect(path))
+}
+
+fn connect_to(folder: &Path) -> io::Result<UnixStream> {
+    connect_socket(&folder.join(SOCKET))
+}
+
+/// Connects to the bench in `folder`, or else to the only one that is running.
+pub fn connect(folder: Option<&Path>) -> Result<UnixStream, String> {
+    if let Some(folder) = folder {
+        return connect_to(folder).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                format!("no bench is running in {}", folder.display())
+            }
+            _ => format!("cannot reach the bench in {}: {error}", folder.display()),
+        });
+    }
+    let roots = user_root().into_iter().chain([SERVICE_ROOT.into()]);
+    let entries = roots.filter_map(|root| fs::read_dir(root).ok()).flatten().flatten();
+    let mut folders: Vec<PathBuf> = entries.filter_map(|entry| entry.path().canonicalize().ok()).collect();
+    folders.sort();
+    folders.dedup();
+    let mut live: Vec<_> =
+        folders.into_iter().filter_map(|folder| Some((connect_to(&folder).ok()?, folder))).collect();
+    if live.len() > 1 {
+        let choices =
+            live.iter().map(|(_, folder)| format!("\n  --dir {}", shell_word(&folder.to_string_lossy())));
+        return Err(format!("several benches are running; choose one:{}", choices.collect::<String>()));
+    }
+    live.pop()
+        .map(|(stream, _)| stream)
+        .ok_or("no bench is running; start one with `flatbridge run`, or give --dir".into())
+}
+
+/// This user's own folder for run folders and signposts.
+fn user_root() -> io::Result<PathBuf> {
+    let user = rustix::process::geteuid().as_raw();
+    let is_ours = |path: &PathBuf| {
+        path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == user)
+    };
+    let root = match std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(is_ours) {
+        Some(runtime) => runtime.join("flatbridge"),
+        None => std::env::temp_dir().join(format!("flatbridge-{user}")),
+    };
+    DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
+    if !is_ours(&root) {
+        return Err(io::Error::other(format!("{} belongs to another user; give --dir", root.display())));
+    }
+    Ok(root)
+}
