@@ -3,6 +3,7 @@
 use flatbridge_engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault, UnitId};
 use flatbridge_files::text::headed_table;
 use flatbridge_models::BusKind;
+use flatbridge_record::AddedFault;
 use serde_json::json;
 
 use super::fault_syntax::parse_fault;
@@ -25,7 +26,8 @@ pub async fn add(bench: &Handle, text: &str) -> Result<Reply, Refusal> {
     let _turn = bench.fault_turn.lock().await;
     bench.journal.name_fault(bench.observe().await?.view.faults_added + 1, text);
     let id = bench.order(Command::AddFault(fault)).await?;
-    Ok(Reply::new(format!("fault {id}: {text}{note}"), json!({"id": id})))
+    let added_fault = Some(AddedFault { id, text: text.into() });
+    Ok(Reply { added_fault, ..Reply::new(format!("fault {id}: {text}{note}"), json!({"id": id})) })
 }
 
 fn phase_name(fault: &FaultStatus) -> &'static str {

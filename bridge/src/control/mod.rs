@@ -32,7 +32,7 @@ use std::sync::Arc;
 
 use flatbridge_engine::Layout;
 use flatbridge_files::text::printable;
-use flatbridge_record::{CommandNote, Note};
+use flatbridge_record::{AddedFault, CommandNote, Note};
 use flatbridge_runtime::realtime::TimeCommand;
 use flatbridge_runtime::realtime::probe::CheckKind;
 use serde::{Deserialize, Serialize};
@@ -57,10 +57,13 @@ pub use words::parse_duration;
 pub const MAX_LINE_LEN: usize = 4096;
 
 /// One result of a command, for people and for programs.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Reply {
     pub text: String,
     pub data: Value,
+    /// The fault that the command added. It goes into the recording, and not to the client.
+    #[serde(skip)]
+    added_fault: Option<AddedFault>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -72,7 +75,7 @@ pub struct Refusal {
 
 impl Reply {
     pub fn new(text: impl AsRef<str>, data: Value) -> Self {
-        Self { text: printable(text.as_ref()), data }
+        Self { text: printable(text.as_ref()), data, added_fault: None }
     }
 }
 
@@ -180,8 +183,8 @@ pub fn start(bench: &Handle, line: &str) -> Running {
         if let Some((time, command)) = recorded {
             let text =
                 outcome.as_ref().map_or_else(|refusal| refusal.error.clone(), |reply| reply.text.clone());
-            bench
-                .record(time, Note::Command(CommandNote { command, ok: outcome.is_ok(), text, fault: None }));
+            let fault = outcome.as_ref().ok().and_then(|reply| reply.added_fault.clone());
+            bench.record(time, Note::Command(CommandNote { command, ok: outcome.is_ok(), text, fault }));
         }
         sender.send(outcome).await.ok();
     });
