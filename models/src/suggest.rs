@@ -33,7 +33,8 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
     known.into_iter().filter_map(|name| Some((score(name)?, name))).min_by_key(|hit| hit.0).map(|hit| hit.1)
 }
 
-/// Edits between two words, where swapping neighbours counts as one.
+/// The optimal string alignment distance: edits between two words, where swapping neighbours counts as one.
+/// strsim has it too, but needs `std`.
 fn edit_distance(a: &[u8], b: &[u8]) -> usize {
     let mut rows: Vec<Vec<usize>> = (0..=a.len()).map(|i| (i..=i + b.len()).collect()).collect();
     for i in 1..=a.len() {

@@ -2,6 +2,8 @@
 
 use core::ops::RangeInclusive;
 
+use chrono::{NaiveDate, NaiveTime};
+
 pub const DAY: f64 = 86_400.0;
 /// The years 2000 to 2099.
 pub const ERA: RangeInclusive<f64> = 946_684_800.0..=4_102_444_799.0;
@@ -11,28 +13,27 @@ const J2000: f64 = 946_728_000.0;
 /// Terrestrial Time is this far ahead of GPS time.
 const TT_LEAD: f64 = 51.184;
 const LEAP_SECONDS_IN_2000: f64 = 13.0;
-/// The year and month that began after each leap second since.
-const LEAPS: [(i64, i64); 5] = [(2006, 1), (2009, 1), (2012, 7), (2015, 7), (2017, 1)];
+/// The instant that followed each leap second since 2000.
+const LEAPS: [f64; 5] = [
+    start_of_month(2006, 1),
+    start_of_month(2009, 1),
+    start_of_month(2012, 7),
+    start_of_month(2015, 7),
+    start_of_month(2017, 1),
+];
 
-/// The start of a day. Years count from March here, which puts the leap day last.
-pub fn midnight(year: i64, month: i64, day: i64) -> f64 {
-    let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };
-    let days = 365 * year + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + day - 719_469;
-    days as f64 * DAY
+const fn midnight(date: NaiveDate) -> f64 {
+    date.and_time(NaiveTime::MIN).and_utc().timestamp() as f64
 }
 
-/// The year, month and day that `utc` falls in.
-pub fn date(utc: f64) -> [i64; 3] {
-    let guess = 1970 + (utc / (365.2425 * DAY)) as i64;
-    let year = (guess - 1..=guess + 1).rfind(|&year| midnight(year, 1, 1) <= utc).unwrap_or(guess);
-    let month = (1..=12).rfind(|&month| midnight(year, month, 1) <= utc).unwrap_or(1);
-    [year, month, 1 + ((utc - midnight(year, month, 1)) / DAY) as i64]
+/// For dates that are fixed in the code: it panics if there is no such month.
+pub const fn start_of_month(year: i32, month: u32) -> f64 {
+    midnight(NaiveDate::from_ymd_opt(year, month, 1).expect("a month of the calendar"))
 }
 
 /// How far GPS time is ahead of UTC.
 pub fn leap_seconds(utc: f64) -> f64 {
-    LEAP_SECONDS_IN_2000
-        + LEAPS.iter().filter(|&&(year, month)| midnight(year, month, 1) <= utc).count() as f64
+    LEAP_SECONDS_IN_2000 + LEAPS.iter().filter(|&&leap| leap <= utc).count() as f64
 }
 
 /// The week, with no rollover, and the seconds into it.
@@ -53,22 +54,21 @@ pub fn centuries(utc: f64) -> f64 {
 }
 
 /// Reads `2026-03-20`, with or without a time such as `T12:00:30.5`, and a zone such as `Z` or `+02:00`.
+///
+/// The text is split here because chrono's formats are stricter, and round the seconds to nanoseconds.
 pub fn parse(text: &str) -> Option<f64> {
     let text = text.to_ascii_uppercase();
     let text = text.trim_end_matches("UTC").trim_end_matches(['Z', ' ']);
     let (date, time) = text.split_once(['T', ' ']).unwrap_or((text, "00:00"));
-    let mut parts = date.split('-').map(|part| part.parse::<u16>().ok().map(i64::from));
-    let (year, month, day) = (parts.next()??, parts.next()??, parts.next()??);
-    let is_real_day = (1..=12).contains(&month)
-        && day >= 1
-        && midnight(year, month, day) < midnight(year + month / 12, month % 12 + 1, 1);
+    let mut parts = date.splitn(3, '-').map(|part| part.parse::<u16>().ok());
+    let date = NaiveDate::from_ymd_opt(parts.next()??.into(), parts.next()??.into(), parts.next()??.into())?;
     let (time, zone) = time.split_at(time.find(['+', '-']).unwrap_or(time.len()));
-    let lead = match zone.split_at_checked(1) {
+    let utc_offset = match zone.split_at_checked(1) {
         Some(("-", zone)) => -time_of_day(zone)?,
         Some((_, zone)) => time_of_day(zone)?,
         None => 0.0,
     };
-    (is_real_day && parts.next().is_none()).then_some(midnight(year, month, day) + time_of_day(time)? - lead)
+    Some(midnight(date) + time_of_day(time)? - utc_offset)
 }
 
 fn time_of_day(text: &str) -> Option<f64> {
@@ -96,14 +96,8 @@ mod tests {
     }
 
     #[test]
-    fn dates_turn_at_midnight() {
-        for (text, day) in [
-            ("2024-02-29T23:59:59", [2024, 2, 29]),
-            ("2099-12-31T23:59:59", [2099, 12, 31]),
-            ("2000-01-01", [2000, 1, 1]),
-        ] {
-            assert_eq!(date(parse(text).unwrap()), day);
-        }
+    fn the_era_is_the_years_2000_to_2099() {
+        assert_eq!(ERA, start_of_month(2000, 1)..=parse("2099-12-31T23:59:59").unwrap());
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::calendar;
 
 const DEGREE: usize = 13;
 const REFERENCE_RADIUS: f64 = 6_371_200.0;
-const FIRST_YEAR: i64 = 2000;
+const FIRST_YEAR: i32 = 2000;
 const EPOCHS: usize = 7;
 
 struct Term {
@@ -37,7 +37,7 @@ impl Igrf {
 
     /// The field at a place, both in the Earth-fixed frame. It stops changing in 2030, where the model ends.
     pub fn field(&self, utc: f64, place: DVec3) -> DVec3 {
-        let start = |epoch: usize| calendar::midnight(FIRST_YEAR + 5 * epoch as i64, 1, 1);
+        let start = |epoch: usize| calendar::start_of_month(FIRST_YEAR + 5 * epoch as i32, 1);
         let epoch = (1..EPOCHS - 1).take_while(|&epoch| start(epoch) <= utc).count();
         let progress = ((utc - start(epoch)) / (start(epoch + 1) - start(epoch))).clamp(0.0, 1.0);
 

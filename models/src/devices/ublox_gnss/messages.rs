@@ -3,6 +3,7 @@
 use core::f64::consts::TAU;
 use core::fmt::{Display, from_fn};
 
+use chrono::{DateTime, Datelike, Timelike, Utc};
 use glam::DVec3;
 
 use super::config::{GGA, GLL, GSA, GSV, RMC, VTG, ZDA};
@@ -58,12 +59,8 @@ impl Solution {
         (velocity.truncate().length(), (if course < 0.0 { course + TAU } else { course }).to_degrees())
     }
 
-    fn date(&self) -> [i64; 3] {
-        calendar::date((self.utc_ms / 1000) as f64)
-    }
-
-    fn clock(&self) -> [u64; 3] {
-        [self.utc_ms / 3_600_000 % 24, self.utc_ms / 60_000 % 60, self.utc_ms / 1000 % 60]
+    fn utc(&self) -> DateTime<Utc> {
+        DateTime::from_timestamp_millis(self.utc_ms as i64).unwrap_or_default()
     }
 
     /// Sends the message `id`, which for GSV is more than one. An unknown id sends nothing.
@@ -92,17 +89,16 @@ impl Solution {
     }
 
     fn put_pvt(&self, payload: &mut Frame) {
-        let ([year, month, day], [hour, minute, second], fix) =
-            (self.date(), self.clock(), u8::from(self.has_fix));
+        let (utc, fix) = (self.utc(), u8::from(self.has_fix));
         let ([latitude, longitude, height], [position_accuracy, speed_accuracy]) =
             (self.geodetic, self.accuracy);
         let (speed, course) = self.track();
-        payload.put(&(year as u16).to_le_bytes()).put(&[
-            month as u8,
-            day as u8,
-            hour as u8,
-            minute as u8,
-            second as u8,
+        payload.put(&(utc.year() as u16).to_le_bytes()).put(&[
+            utc.month() as u8,
+            utc.day() as u8,
+            utc.hour() as u8,
+            utc.minute() as u8,
+            utc.second() as u8,
             7 * fix,
         ]);
         payload
@@ -124,8 +120,9 @@ impl Solution {
     }
 
     fn tell_sentences(&self, id: Id, send: &mut dyn FnMut(&[u8])) {
-        let ([year, month, day], [hour, minute, second], (speed, course)) =
-            (self.date(), self.clock(), self.track());
+        let (utc, (speed, course)) = (self.utc(), self.track());
+        let (year, month, day) = (utc.year(), utc.month(), utc.day());
+        let (hour, minute, second) = (utc.hour(), utc.minute(), utc.second());
         let [latitude, longitude, height] = self.geodetic;
         let latitude = Coordinate { radians: latitude, degree_digits: 2, hemispheres: ['N', 'S'] };
         let longitude = Coordinate { radians: longitude, degree_digits: 3, hemispheres: ['E', 'W'] };
