@@ -14,13 +14,13 @@ pub enum Encoding {
 
 /// The form of a number.
 ///
-/// A place counts bits from the front of the frame. Within a byte it counts from the top if the number is big
+/// A bit offset counts from the front of the frame. Within a byte it counts from the top if the number is big
 /// endian, and from the bottom if it is not, so that the number's bits always follow each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bits {
-    /// From 1 to 64.
+    /// The number of bits, from 1 to 64.
     pub width: usize,
-    /// What they mean.
+    /// What the bits mean.
     pub encoding: Encoding,
     /// Whether the most significant comes first.
     pub is_big_endian: bool,
@@ -35,26 +35,26 @@ impl Bits {
         u64::MAX >> (64 - self.width)
     }
 
-    /// The bytes that it touches as one number, and how far up in that it is.
-    fn window(self, bytes: &[u8], place: usize) -> Option<(u128, usize)> {
-        let touched = bytes.get(place / 8..(place + self.width).div_ceil(8))?;
+    /// The bytes that the number touches, joined into one integer, and the number's shift within that.
+    fn window(self, bytes: &[u8], bit_offset: usize) -> Option<(u128, usize)> {
+        let touched = bytes.get(bit_offset / 8..(bit_offset + self.width).div_ceil(8))?;
         let join = |window: u128, &byte: &u8| window << 8 | u128::from(byte);
         Some(match self.is_big_endian {
-            true => (touched.iter().fold(0, join), 8 * touched.len() - place % 8 - self.width),
-            false => (touched.iter().rev().fold(0, join), place % 8),
+            true => (touched.iter().fold(0, join), 8 * touched.len() - bit_offset % 8 - self.width),
+            false => (touched.iter().rev().fold(0, join), bit_offset % 8),
         })
     }
 
-    /// The bits at `place`, if `bytes` go that far.
-    pub fn get(self, bytes: &[u8], place: usize) -> Option<u64> {
-        self.window(bytes, place).map(|(window, shift)| (window >> shift) as u64 & self.mask())
+    /// The bits at `bit_offset`, if `bytes` go that far.
+    pub fn get(self, bytes: &[u8], bit_offset: usize) -> Option<u64> {
+        self.window(bytes, bit_offset).map(|(window, shift)| (window >> shift) as u64 & self.mask())
     }
 
-    /// Replaces the bits at `place`, if `bytes` go that far.
-    pub fn put(self, bytes: &mut [u8], place: usize, raw: u64) {
-        let Some((window, shift)) = self.window(bytes, place) else { return };
+    /// Replaces the bits at `bit_offset`, if `bytes` go that far.
+    pub fn put(self, bytes: &mut [u8], bit_offset: usize, raw: u64) {
+        let Some((window, shift)) = self.window(bytes, bit_offset) else { return };
         let window = window & !(u128::from(self.mask()) << shift) | u128::from(raw & self.mask()) << shift;
-        let touched = &mut bytes[place / 8..(place + self.width).div_ceil(8)];
+        let touched = &mut bytes[bit_offset / 8..(bit_offset + self.width).div_ceil(8)];
         touched.copy_from_slice(&window.to_le_bytes()[..touched.len()]);
         if self.is_big_endian {
             touched.reverse();
@@ -130,19 +130,19 @@ mod tests {
 
         #[test]
         fn it_changes_its_own_bits_and_no_others(
-            before: [u8; 12], place in 0..32usize, width in 1..=64usize, is_big_endian: bool, raw: u64,
+            before: [u8; 12], bit_offset in 0..32usize, width in 1..=64usize, is_big_endian: bool, raw: u64,
         ) {
             let (bits, mut after) = (Bits { width, encoding: Encoding::Signed, is_big_endian }, before);
-            bits.put(&mut after, place, raw);
+            bits.put(&mut after, bit_offset, raw);
             for at in 0..96 {
                 let bit = |bytes: [u8; 12]| bytes[at / 8] >> if is_big_endian { 7 - at % 8 } else { at % 8 } & 1;
-                let expected = match at.checked_sub(place).filter(|&nth| nth < width) {
+                let expected = match at.checked_sub(bit_offset).filter(|&nth| nth < width) {
                     Some(nth) => (raw >> if is_big_endian { width - 1 - nth } else { nth } & 1) as u8,
                     None => bit(before),
                 };
                 prop_assert_eq!(bit(after), expected);
             }
-            prop_assert_eq!(bits.get(&after, place), Some(raw & bits.mask()));
+            prop_assert_eq!(bits.get(&after, bit_offset), Some(raw & bits.mask()));
         }
     }
 }

@@ -164,7 +164,7 @@ impl<'a> Context<'a> {
         self.signals.set_measured(signal.id(self.wiring.first_signal), truth, truth + error);
     }
 
-    /// Does that, and returns the value to put on the wire.
+    /// Like [`set_measured`](Self::set_measured), and returns the value to put on the wire.
     pub fn measure(&mut self, signal: Signal, truth: f64, error: f64) -> f64 {
         self.set_measured(signal, truth, error);
         self.reported(signal)

@@ -84,7 +84,7 @@ pub struct LinkSpec {
     pub kinds: Vec<BusKind>,
     /// The port's place in the bench, unless the settings were wrong.
     pub port: Option<usize>,
-    /// What is spoken there.
+    /// The protocol on that port.
     pub protocol: Arc<dyn Protocol>,
     /// The unit's address. Without one it needs the port to itself.
     pub address: Option<u32>,
@@ -159,9 +159,9 @@ pub struct Declaration {
     pub timers: usize,
     /// None for pure physics, which is always running.
     pub electrical: Option<Electrical>,
-    /// How seldom it may be stepped, if not on every tick.
+    /// The time between its steps, if it need not be stepped on every tick.
     pub slow_step: Option<Duration>,
-    /// The most that a request takes on top of the reply delay.
+    /// The longest time that a request takes on top of the reply delay.
     pub longest_work: Duration,
     /// Where its memories are kept, as the user wrote it.
     pub memory_file: Option<String>,

@@ -13,7 +13,7 @@ pub struct Field<'a> {
     pub value: Value<'a>,
     /// Where it is in the frame, if it can be rewritten there.
     pub stored: Option<Stored<'a>>,
-    /// Whether two sound units may well differ in it, as in a counter.
+    /// Whether two healthy units may well differ in it, as in a counter.
     pub is_incidental: bool,
 }
 
@@ -78,9 +78,9 @@ impl Number {
 /// A number's place and form in a frame.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stored<'a> {
-    /// Those that it touches, and its place in the first.
+    /// The bytes that the number touches. `bit_offset` is within the first of them.
     bytes: &'a [u8],
-    place: usize,
+    bit_offset: usize,
     bits: Bits,
     scale: f64,
     offset: f64,
@@ -93,14 +93,14 @@ impl<'a> Stored<'a> {
     }
 
     /// The number at any bit of `bytes`, in counts of `scale` above `offset`.
-    pub fn at(bytes: &'a [u8], place: usize, bits: Bits, scale: f64, offset: f64) -> Option<Self> {
-        let bytes = bytes.get(place / 8..(place + bits.width).div_ceil(8))?;
-        Some(Self { bytes, place: place % 8, bits, scale, offset })
+    pub fn at(bytes: &'a [u8], bit_offset: usize, bits: Bits, scale: f64, offset: f64) -> Option<Self> {
+        let bytes = bytes.get(bit_offset / 8..(bit_offset + bits.width).div_ceil(8))?;
+        Some(Self { bytes, bit_offset: bit_offset % 8, bits, scale, offset })
     }
 
     /// Its value.
     pub fn read(&self) -> f64 {
-        self.bits.value(self.bits.get(self.bytes, self.place).unwrap_or(0)) * self.scale + self.offset
+        self.bits.value(self.bits.get(self.bytes, self.bit_offset).unwrap_or(0)) * self.scale + self.offset
     }
 
     /// The smallest step between two of its values, or zero for floating point.
@@ -111,7 +111,11 @@ impl<'a> Stored<'a> {
     /// Writes `value`, or the nearest that fits, into `copy` at the place that this number has in `frame`.
     pub fn rewrite(&self, value: f64, frame: &[u8], copy: &mut [u8]) {
         if let Some(start) = frame.element_offset(&self.bytes[0]) {
-            self.bits.put(copy, 8 * start + self.place, self.bits.raw((value - self.offset) / self.scale));
+            self.bits.put(
+                copy,
+                8 * start + self.bit_offset,
+                self.bits.raw((value - self.offset) / self.scale),
+            );
         }
     }
 }
@@ -125,7 +129,7 @@ impl Fields<'_> {
         self.located(name, value, None);
     }
 
-    /// Adds a field in which two sound units may well differ.
+    /// Adds a field in which two healthy units may well differ.
     pub fn incidental(&mut self, name: &str, value: Value) {
         (self.0)(Field { name, value, stored: None, is_incidental: true });
     }

@@ -18,7 +18,7 @@
 extern crate alloc;
 
 mod bits;
-mod boards;
+mod cards;
 mod context;
 mod declaration;
 mod devices;

@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 
 #[derive(Clone, Copy)]
 struct Page {
-    /// Zero while it has never held anything.
+    /// Counts writes. It is zero while the page has always been blank.
     revision: u64,
-    is_unstored: bool,
+    is_dirty: bool,
 }
 
 /// One array of bytes that a host keeps in a file. It holds nothing until the host has allocated it.
@@ -37,22 +37,23 @@ impl Memory {
     pub fn load(&mut self, contents: &[u8]) {
         self.bytes = contents.into();
         self.bytes.resize(self.size, self.blank);
-        self.pages = vec![Page { revision: 0, is_unstored: false }; self.size / Self::PAGE];
+        self.pages = vec![Page { revision: 0, is_dirty: false }; self.size / Self::PAGE];
         for (page, bytes) in self.pages.iter_mut().zip(contents.chunks(Self::PAGE)) {
             page.revision = bytes.iter().any(|&byte| byte != self.blank).into();
         }
     }
 
-    /// For hosts: takes the place of `older`, so that whoever follows that one sees what differs as changed.
+    /// For hosts: takes the place of `older`. Each page that either has used counts as changed, so that copies of
+    /// `older` catch up.
     pub fn succeed(&mut self, older: &Self) {
         for (page, older) in self.pages.iter_mut().zip(&older.pages) {
             if page.revision > 0 || older.revision > 0 {
-                *page = Page { revision: older.revision + 1, is_unstored: true };
+                *page = Page { revision: older.revision + 1, is_dirty: true };
             }
         }
     }
 
-    /// All of it.
+    /// The whole contents.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
@@ -60,7 +61,7 @@ impl Memory {
     /// One page, to write to. It is empty if there is no such page.
     pub fn page_mut(&mut self, index: usize) -> &mut [u8] {
         let Some(page) = self.pages.get_mut(index) else { return &mut [] };
-        *page = Page { revision: page.revision + 1, is_unstored: true };
+        *page = Page { revision: page.revision + 1, is_dirty: true };
         &mut self.bytes[index * Self::PAGE..][..Self::PAGE]
     }
 
@@ -71,8 +72,8 @@ impl Memory {
 
     /// For hosts: a page that has changed since it was last taken, and its index.
     pub fn take_changed(&mut self) -> Option<(usize, &[u8])> {
-        let index = self.pages.iter().position(|page| page.is_unstored)?;
-        self.pages[index].is_unstored = false;
+        let index = self.pages.iter().position(|page| page.is_dirty)?;
+        self.pages[index].is_dirty = false;
         Some((index, &self.bytes[index * Self::PAGE..][..Self::PAGE]))
     }
 }

@@ -214,8 +214,8 @@ impl Params {
         doc: &str,
     ) -> f64 {
         let given = self.declare(key, default, doc);
-        let read = given.and_then(|given| self.measure(key, &given.shown(), dimension, &range));
-        read.or_else(|| self.measure(key, default, dimension, &range)).unwrap_or(*range.start())
+        let read = given.and_then(|given| self.parse_quantity(key, &given.shown(), dimension, &range));
+        read.or_else(|| self.parse_quantity(key, default, dimension, &range)).unwrap_or(*range.start())
     }
 
     /// A quantity with no default.
@@ -227,7 +227,7 @@ impl Params {
         doc: &str,
     ) -> Option<f64> {
         let given = self.declare(key, "", doc)?;
-        self.measure(key, &given.shown(), dimension, &range)
+        self.parse_quantity(key, &given.shown(), dimension, &range)
     }
 
     /// A list of quantities. Nested lists are read row by row.
@@ -242,7 +242,7 @@ impl Params {
         let given = self.declare(key, default, doc);
         let read = given.and_then(|given| {
             let items = given.flattened().into_iter();
-            items.map(|item| self.measure(key, &item.shown(), dimension, &range)).collect()
+            items.map(|item| self.parse_quantity(key, &item.shown(), dimension, &range)).collect()
         });
         read.unwrap_or_else(|| default_list(default, dimension))
     }
@@ -285,7 +285,7 @@ impl Params {
         })
     }
 
-    fn measure(
+    fn parse_quantity(
         &mut self,
         key: &str,
         typed: &str,

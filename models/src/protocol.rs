@@ -1,4 +1,4 @@
-//! A device's language, apart from its behaviour. It works on real traffic with no model running.
+//! A device's wire protocol, apart from its behaviour. It works on real traffic with no model running.
 
 use alloc::boxed::Box;
 use core::time::Duration;
@@ -52,7 +52,7 @@ impl Damage {
 
 /// Splits one direction of a bus into frames.
 ///
-/// It takes input in any split, and damage never costs the next good frame.
+/// It takes input in any split, and damaged bytes never make it miss the next good frame.
 pub trait Framer: Snapshot + Send {
     /// Calls `found` for each frame or stretch of damage that `wire` completes.
     /// Returns false if `wire` belongs to some other protocol.

@@ -135,10 +135,10 @@ impl Dimension {
         if typed.is_empty() {
             return Some(self.units[0]);
         }
-        let typed = spelling(typed);
+        let typed = normalize_symbol(typed);
         let units = || self.units.iter().copied();
-        units().find(|unit| spelling(unit.0) == typed).or_else(|| {
-            let mut alike = units().filter(|unit| spelling(unit.0).eq_ignore_ascii_case(&typed));
+        units().find(|unit| normalize_symbol(unit.0) == typed).or_else(|| {
+            let mut alike = units().filter(|unit| normalize_symbol(unit.0).eq_ignore_ascii_case(&typed));
             alike.next().filter(|_| alike.next().is_none())
         })
     }
@@ -154,7 +154,7 @@ fn split_number(text: &str) -> Option<(f64, &str)> {
 }
 
 /// One spelling for `N·m`, `N*m`, `N m` and `Nm`.
-fn spelling(symbol: &str) -> String {
+fn normalize_symbol(symbol: &str) -> String {
     let mut plain = String::new();
     for c in symbol.chars().filter(|&c| !c.is_whitespace() && !"*·⋅.-^()".contains(c)) {
         match c {

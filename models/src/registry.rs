@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::boards;
+use crate::cards;
 use crate::devices::*;
 use crate::model::Model;
 use crate::plant::{face, spacecraft, thermal};
@@ -73,10 +73,10 @@ impl Registry {
         all.add("ina226", 1, "Power monitor with the registers of the TI INA226", ina226::build);
         all.add("nsp-wheel", 1, "Reaction wheel that speaks NSP, as the RW4-12 does", nsp_wheel::build);
         all.add("p31u", 1, "Power system with the P31u command set", p31u::build);
-        all.add("pci-1553", 1, "PCI board: a 1553 bus controller", boards::bus_controller::build);
-        all.add("pci-memory", 1, "PCI board: non-volatile memory", boards::memory::build);
-        all.add("pci-serial", 1, "PCI board: a serial line", boards::serial::build);
-        all.add("pci-timer", 1, "PCI board: a 64 Hz interrupt, and the time", boards::timer::build);
+        all.add("pci-1553", 1, "PCI board: a 1553 bus controller", cards::bus_controller::build);
+        all.add("pci-memory", 1, "PCI board: non-volatile memory", cards::memory::build);
+        all.add("pci-serial", 1, "PCI board: a serial line", cards::serial::build);
+        all.add("pci-timer", 1, "PCI board: a 64 Hz interrupt, and the time", cards::timer::build);
         all.add(
             "propulsion-terminal",
             1,

@@ -65,16 +65,16 @@ impl<'a> Setup<'a> {
         electrical
     }
 
-    /// Declares a port. `speak` is told which bus it is, and returns the protocol and the unit's address.
+    /// Declares a port. `choose_protocol` is given its bus, and returns the protocol and the unit's address.
     pub fn link(
         &mut self,
         key: &str,
         kinds: &[BusKind],
-        speak: impl FnOnce(&mut Params, &Bus) -> (Arc<dyn Protocol>, Option<u32>),
+        choose_protocol: impl FnOnce(&mut Params, &Bus) -> (Arc<dyn Protocol>, Option<u32>),
     ) -> Link {
         let port = self.find_port(key, kinds);
         let bus = port.map_or(Bus::new(kinds[0], 1_000_000), |port| self.ports[port].1);
-        let (protocol, address) = speak(self.params, &bus);
+        let (protocol, address) = choose_protocol(self.params, &bus);
         let link = LinkSpec {
             key: key.into(),
             kinds: kinds.into(),
@@ -91,21 +91,25 @@ impl<'a> Setup<'a> {
         Link(self.declaration.links.len() - 1)
     }
 
-    /// Declares a port on which the unit stands in the flight computer's place, as a board does for the units behind
-    /// it. `speak` is told which bus it is, and may return a protocol to encode what the unit sends there.
+    /// Declares a port on which the unit stands in the flight computer's place, as a PCI card does for the units
+    /// behind it. `choose_protocol` is given its bus, and may return a protocol to encode what the unit sends there.
     pub fn controls(
         &mut self,
         key: &str,
         kinds: &[BusKind],
-        speak: impl FnOnce(&Bus) -> Option<Arc<dyn Protocol>>,
+        choose_protocol: impl FnOnce(&Bus) -> Option<Arc<dyn Protocol>>,
     ) -> (Control, Bus) {
         let port = self.find_port(key, kinds);
         let bus = port.map_or(Bus::new(kinds[0], 1_000_000), |port| self.ports[port].1);
-        self.declaration.controls.push(ControlSpec { key: key.into(), port, protocol: speak(&bus) });
+        self.declaration.controls.push(ControlSpec {
+            key: key.into(),
+            port,
+            protocol: choose_protocol(&bus),
+        });
         (Control(self.declaration.controls.len() - 1), bus)
     }
 
-    /// Declares the signals with which a PCI board asks for service: its interrupt, and its request for DMA.
+    /// Declares the signals with which a PCI card asks for service: its interrupt, and its request for DMA.
     pub fn asks_for_service(&mut self, link: Link, requests: [Signal<bool>; 2]) {
         self.declaration.links[link.0].requests = Some(requests);
     }
@@ -178,7 +182,7 @@ impl<'a> Setup<'a> {
         signal
     }
 
-    /// Declares how far two sound units may differ in `signal`, through noise.
+    /// Declares how far two healthy units may differ in `signal`, through noise.
     pub fn tolerate(&mut self, signal: Signal, tolerance: f64) {
         self.declaration.signals[signal.0].tolerance = tolerance;
     }

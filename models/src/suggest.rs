@@ -4,8 +4,8 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-const LONGEST_NAME: usize = 80;
-const MOST_LISTED: usize = 24;
+const MAX_NAME_LEN: usize = 80;
+const MAX_LISTED: usize = 24;
 
 /// "did you mean ...?" if one of `known` is near `typed`, or else the list to choose from.
 pub fn advice<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
@@ -13,14 +13,14 @@ pub fn advice<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     match nearest(typed, known.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None if known.is_empty() => "there is none to choose from: add one".into(),
-        None if known.len() > MOST_LISTED => format!("use one of: {}, ...", known[..MOST_LISTED].join(", ")),
+        None if known.len() > MAX_LISTED => format!("use one of: {}, ...", known[..MAX_LISTED].join(", ")),
         None => format!("use one of: {}", known.join(", ")),
     }
 }
 
 /// The known name that `typed` most likely stands for.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    if typed.len() > LONGEST_NAME {
+    if typed.len() > MAX_NAME_LEN {
         return None;
     }
     let typed = typed.to_lowercase();

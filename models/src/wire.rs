@@ -21,7 +21,7 @@ pub enum BusKind {
     Gpio,
     /// A square wave from a hardware timer.
     Pwm,
-    /// Accesses to boards, carried over SPI or shared memory.
+    /// Accesses to PCI cards, carried over SPI or shared memory.
     Pci,
 }
 

@@ -1,7 +1,7 @@
 //! A 16-bit ADC with the registers of the TI ADS1115, on I2C.
 //!
 //! ```text
-//! ain0 … ain3 ──► multiplexer ──► + noise ──► range ──► RESULT ──► comparator ──► alert_pin
+//! ain0 … ain3 ──► multiplexer ──► + noise ──► range ──► CONVERSION ──► comparator ──► alert_pin
 //! ```
 
 use alloc::format;
@@ -15,25 +15,27 @@ use crate::{
     BusKind, Context, Fields, Input, Link, Model, Number, Period, Setup, Signal, Snapshot, SpinWatch, Timer,
 };
 
-const RESULT: u8 = 0;
+const CONVERSION: u8 = 0;
 const CONFIG: u8 = 1;
-const LOW: u8 = 2;
-const HIGH: u8 = 3;
-const NAMES: Names = &[(RESULT, "RESULT"), (CONFIG, "CONFIG"), (LOW, "LO_THRESH"), (HIGH, "HI_THRESH")];
-const AT_RESET: [u16; 4] = [0, 0x0583, 0x8000, 0x7FFF];
+const LO_THRESH: u8 = 2;
+const HI_THRESH: u8 = 3;
+const NAMES: Names =
+    &[(CONVERSION, "RESULT"), (CONFIG, "CONFIG"), (LO_THRESH, "LO_THRESH"), (HI_THRESH, "HI_THRESH")];
+const RESET_VALUES: [u16; 4] = [0, 0x0583, 0x8000, 0x7FFF];
 
-const START_OR_IDLE: u16 = 1 << 15;
-const SINGLE_SHOT: u16 = 1 << 8;
-const WINDOW: u16 = 1 << 4;
-const ACTIVE_HIGH: u16 = 1 << 3;
-const LATCHING: u16 = 1 << 2;
-const COMPARATOR_OFF: u16 = 3;
+/// Written, it starts a conversion. Read, it says that none is in progress.
+const OS: u16 = 1 << 15;
+const MODE_SINGLE_SHOT: u16 = 1 << 8;
+const COMP_MODE: u16 = 1 << 4;
+const COMP_POL: u16 = 1 << 3;
+const COMP_LAT: u16 = 1 << 2;
+const COMP_QUE_DISABLE: u16 = 3;
 
-/// The positive input and the negative one, if that is not ground.
-const MULTIPLEXER: [(usize, Option<usize>); 8] =
+/// For each value of MUX: the positive input, and the negative one if that is not ground.
+const MUX_INPUTS: [(usize, Option<usize>); 8] =
     [(0, Some(1)), (0, Some(3)), (1, Some(3)), (2, Some(3)), (0, None), (1, None), (2, None), (3, None)];
-const RANGES: [f64; 8] = [6.144, 4.096, 2.048, 1.024, 0.512, 0.256, 0.256, 0.256];
-const RATES: [f64; 8] = [8.0, 16.0, 32.0, 64.0, 128.0, 250.0, 475.0, 860.0];
+const PGA_RANGES: [f64; 8] = [6.144, 4.096, 2.048, 1.024, 0.512, 0.256, 0.256, 0.256];
+const DATA_RATES: [f64; 8] = [8.0, 16.0, 32.0, 64.0, 128.0, 250.0, 475.0, 860.0];
 const READY_PULSE: Duration = Duration::from_micros(8);
 const CHANNELS: [&str; 4] = ["ain0", "ain1", "ain2", "ain3"];
 
@@ -58,8 +60,8 @@ struct State {
     is_converting: bool,
     is_alerting: bool,
     /// Results in a row that were past a threshold.
-    excursions: u16,
-    spin: SpinWatch,
+    consecutive_excursions: u16,
+    spin_watch: SpinWatch,
 }
 
 pub fn build(unit: &mut Setup) -> Ads1115 {
@@ -69,7 +71,7 @@ pub fn build(unit: &mut Setup) -> Ads1115 {
     for channel in 0..4 {
         // One shot against ground, in the widest range and at the fastest rate.
         unit.polls(link, &[CONFIG, 0xC1 | channel << 4, 0xE3], 0, Duration::from_millis(2));
-        unit.polls(link, &[RESULT], 2, Duration::ZERO);
+        unit.polls(link, &[CONVERSION], 2, Duration::ZERO);
     }
     unit.electrical("50 us", "0 s", "0.5 mW");
     let p = &mut *unit.params;
@@ -106,24 +108,24 @@ impl Ads1115 {
         table[usize::from(self.config() >> shift & 7)]
     }
 
-    /// These thresholds make the pin mark each finished conversion.
-    fn marks_ready(&self) -> bool {
+    /// Whether the thresholds' sign bits make ALERT/RDY signal each finished conversion.
+    fn is_ready_pin_mode(&self) -> bool {
         let [.., low, high] = self.state.registers.map(|word| word as i16);
         high < 0 && low >= 0
     }
 
     fn configure(&mut self, cx: &mut Context, word: u16) {
-        let is_shot_under_way = self.state.is_converting && self.config() & word & SINGLE_SHOT != 0;
-        self.state.registers[usize::from(CONFIG)] = word & !START_OR_IDLE;
-        let period = Period::from_hertz(self.setting(RATES, 5));
-        match (word & SINGLE_SHOT == 0, word & START_OR_IDLE != 0) {
+        let is_shot_under_way = self.state.is_converting && self.config() & word & MODE_SINGLE_SHOT != 0;
+        self.state.registers[usize::from(CONFIG)] = word & !OS;
+        let period = Period::from_hertz(self.setting(DATA_RATES, 5));
+        match (word & MODE_SINGLE_SHOT == 0, word & OS != 0) {
             _ if is_shot_under_way => return,
             (true, _) => cx.every(self.conversion, period),
             (false, true) => cx.after(self.conversion, period.times(1)),
             (false, false) => cx.cancel(self.conversion),
         }
-        self.state.is_converting = word & SINGLE_SHOT == 0 || word & START_OR_IDLE != 0;
-        self.state.is_alerting &= !self.marks_ready();
+        self.state.is_converting = word & MODE_SINGLE_SHOT == 0 || word & OS != 0;
+        self.state.is_alerting &= !self.is_ready_pin_mode();
     }
 
     fn convert(&mut self, cx: &mut Context) {
@@ -131,13 +133,13 @@ impl Ads1115 {
             return;
         }
         let pin = |index: usize| cx.reported(self.inputs[index]).clamp(-0.3, self.supply + 0.3);
-        let (positive, negative) = self.setting(MULTIPLEXER, 12);
+        let (positive, negative) = self.setting(MUX_INPUTS, 12);
         let volts = pin(positive) - negative.map_or(0.0, pin);
-        let noise = self.noise * libm::sqrt(self.setting(RATES, 5) / 128.0) * cx.rng().normal();
-        let counts = libm::round((volts + noise) / self.setting(RANGES, 9) * 32768.0) as i16;
-        self.state.registers[usize::from(RESULT)] = counts as u16;
-        self.state.is_converting = self.config() & SINGLE_SHOT == 0;
-        if !self.marks_ready() {
+        let noise = self.noise * libm::sqrt(self.setting(DATA_RATES, 5) / 128.0) * cx.rng().normal();
+        let counts = libm::round((volts + noise) / self.setting(PGA_RANGES, 9) * 32768.0) as i16;
+        self.state.registers[usize::from(CONVERSION)] = counts as u16;
+        self.state.is_converting = self.config() & MODE_SINGLE_SHOT == 0;
+        if !self.is_ready_pin_mode() {
             return self.compare(counts);
         }
         self.state.is_alerting = true;
@@ -148,18 +150,19 @@ impl Ads1115 {
 
     fn compare(&mut self, counts: i16) {
         let (config, [.., low, high]) = (self.config(), self.state.registers.map(|word| word as i16));
-        let is_outside = counts > high || (config & WINDOW != 0 && counts < low);
-        self.state.excursions = if is_outside { self.state.excursions.saturating_add(1) } else { 0 };
-        if self.state.excursions >= 1 << (config & 3) {
+        let is_outside = counts > high || (config & COMP_MODE != 0 && counts < low);
+        self.state.consecutive_excursions =
+            if is_outside { self.state.consecutive_excursions.saturating_add(1) } else { 0 };
+        if self.state.consecutive_excursions >= 1 << (config & 3) {
             self.state.is_alerting = true;
-        } else if config & LATCHING == 0 && (config & WINDOW != 0 || counts < low) {
+        } else if config & COMP_LAT == 0 && (config & COMP_MODE != 0 || counts < low) {
             self.state.is_alerting = false;
         }
     }
 
     fn drive_pin(&self, cx: &mut Context) {
-        let is_released = self.config() & 3 == COMPARATOR_OFF;
-        cx.set(self.alert_pin, is_released || self.state.is_alerting == (self.config() & ACTIVE_HIGH != 0));
+        let is_released = self.config() & 3 == COMP_QUE_DISABLE;
+        cx.set(self.alert_pin, is_released || self.state.is_alerting == (self.config() & COMP_POL != 0));
     }
 }
 
@@ -174,7 +177,7 @@ impl Model for Ads1115 {
     }
 
     fn halt(&mut self, cx: &mut Context) {
-        self.state = State { registers: AT_RESET, ..State::default() };
+        self.state = State { registers: RESET_VALUES, ..State::default() };
         self.drive_pin(cx);
     }
 
@@ -191,20 +194,20 @@ impl Model for Ads1115 {
         let register = self.state.pointer.0 & 3;
         match (register, word) {
             (CONFIG, Some(word)) => self.configure(cx, word),
-            (LOW | HIGH, Some(word)) => self.state.registers[usize::from(register)] = word,
+            (LO_THRESH | HI_THRESH, Some(word)) => self.state.registers[usize::from(register)] = word,
             _ => {}
         }
         if register == CONFIG
             && !read.is_empty()
             && self.state.is_converting
-            && self.state.spin.is_spinning(cx)
+            && self.state.spin_watch.is_spinning(cx)
         {
             self.convert(cx);
         }
-        if register == RESULT && !read.is_empty() && self.config() & LATCHING != 0 {
+        if register == CONVERSION && !read.is_empty() && self.config() & COMP_LAT != 0 {
             self.state.is_alerting = false;
         }
-        let idle = if register == CONFIG && !self.state.is_converting { START_OR_IDLE } else { 0 };
+        let idle = if register == CONFIG && !self.state.is_converting { OS } else { 0 };
         WordPointer::fill(read, self.state.registers[usize::from(register)] | idle);
         self.drive_pin(cx);
     }
@@ -215,14 +218,14 @@ impl Model for Ads1115 {
         } else if self.state.is_converting {
             self.convert(cx);
         }
-        // A stalled conversion ends once the fault has.
-        if self.state.is_converting && self.config() & SINGLE_SHOT != 0 && timer == self.conversion {
-            cx.after(timer, Period::from_hertz(self.setting(RATES, 5)).times(1));
+        // Retries a stalled conversion, so that it ends once the fault is cleared.
+        if self.state.is_converting && self.config() & MODE_SINGLE_SHOT != 0 && timer == self.conversion {
+            cx.after(timer, Period::from_hertz(self.setting(DATA_RATES, 5)).times(1));
         }
         self.drive_pin(cx);
     }
 
     fn interpret(&self, answer: &[u8], fields: &mut Fields) {
-        fields.stored_row(&CHANNELS, answer, Number::I16Be, RANGES[0] / 32768.0, VOLTAGE);
+        fields.stored_row(&CHANNELS, answer, Number::I16Be, PGA_RANGES[0] / 32768.0, VOLTAGE);
     }
 }

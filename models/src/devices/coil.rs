@@ -1,6 +1,6 @@
 //! A magnetorquer coil behind an H-bridge, with an input line for each direction.
 //!
-//! It counts from the lines' own edges, so pulse-width modulation faster than the tick gives the right mean.
+//! The drive is integrated between the lines' edges, so PWM faster than the tick gives the right mean.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,9 +22,9 @@ pub struct Coil {
 #[derive(Default, Serialize, Deserialize)]
 struct State {
     levels: [bool; 2],
-    counted_until: Time,
+    integrated_until: Time,
     /// Since the last step: seconds driven forward, less those in reverse.
-    net_time: f64,
+    net_drive_time: f64,
 }
 
 pub fn build(unit: &mut Setup) -> Coil {
@@ -51,8 +51,8 @@ impl Coil {
     }
 
     fn switch(&mut self, cx: &mut Context, levels: [bool; 2]) {
-        self.state.net_time += self.drive(cx) * (cx.now() - self.state.counted_until).as_secs_f64();
-        (self.state.levels, self.state.counted_until) = (levels, cx.now());
+        self.state.net_drive_time += self.drive(cx) * (cx.now() - self.state.integrated_until).as_secs_f64();
+        (self.state.levels, self.state.integrated_until) = (levels, cx.now());
         cx.draw(self.drive(cx).abs() * self.full_power);
     }
 }
@@ -78,6 +78,6 @@ impl Model for Coil {
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
         self.switch(cx, self.state.levels);
-        cx.set(self.dipole, self.full_dipole * core::mem::take(&mut self.state.net_time) / dt);
+        cx.set(self.dipole, self.full_dipole * core::mem::take(&mut self.state.net_drive_time) / dt);
     }
 }

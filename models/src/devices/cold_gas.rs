@@ -6,7 +6,7 @@
 //!          └─── spent = impulse / exhaust speed, one tick later
 //! ```
 //!
-//! A thruster counts from the valve's own edges, so a pulse is as long as it was on the wire, whatever the tick.
+//! Thrust is integrated between the valve's edges, so a pulse is as long as it was on the wire, whatever the tick.
 
 use alloc::format;
 
@@ -94,7 +94,7 @@ pub struct Thruster {
 #[derive(Default, Serialize, Deserialize)]
 struct Valve {
     is_commanded: bool,
-    counted_until: Time,
+    integrated_until: Time,
 }
 
 pub fn build_thruster(unit: &mut Setup) -> Thruster {
@@ -125,9 +125,9 @@ pub fn build_thruster(unit: &mut Setup) -> Thruster {
 }
 
 impl Thruster {
-    /// Counts the thrust up to now, and works out what it is from here on.
+    /// Integrates the thrust up to now, and works out what it is from here on.
     fn command(&mut self, cx: &mut Context, is_commanded: bool) {
-        let elapsed = cx.now() - core::mem::replace(&mut self.state.counted_until, cx.now());
+        let elapsed = cx.now() - core::mem::replace(&mut self.state.integrated_until, cx.now());
         cx.set(self.impulse, cx.get(self.impulse) + cx.get(self.thrust) * elapsed.as_secs_f64());
         if core::mem::replace(&mut self.state.is_commanded, is_commanded) != is_commanded {
             cx.draw(if is_commanded { self.valve_power } else { 0.0 });

@@ -24,12 +24,12 @@ const IDLE: u32 = 0;
 const DETUMBLING: u32 = 2;
 const RESET_TIME: Duration = Duration::from_millis(100);
 const DETUMBLE_HERTZ: f64 = 2.0;
-/// A m² for each T/s.
+/// The B-dot gain, in A m² for each T/s.
 const DETUMBLE_GAIN: f64 = 1e5;
-/// From the coils to its own magnetometer.
+/// The magnetometer's position relative to the coils, in metres.
 const SENSOR_OFFSET: DVec3 = DVec3::new(0.0, 0.0, 0.05);
 const FIELD_RANGE: f64 = 800e-6;
-/// Digital and analogue supply in mV, then their currents in steps.
+/// Digital and analogue supply in mV, then their currents in units of 0.1 mA.
 const SUPPLIES: [i16; 4] = [3300, 3300, 400, 130];
 
 pub struct Imtq {
@@ -60,16 +60,16 @@ type Reply = heapless::Vec<u8, 24>;
 struct State {
     booted_at: Time,
     reply: Reply,
-    reply_at: Time,
-    commanded: DVec3,
-    ends_at: Option<Time>,
-    /// The field, and whether the coils were on.
+    reply_ready_at: Time,
+    commanded_dipole: DVec3,
+    actuation_ends_at: Option<Time>,
+    /// The last measured field, and whether the coils were on meanwhile.
     measurement: Option<(DVec3, bool)>,
     /// The field at the last cycle of detumbling.
-    earlier_field: Option<DVec3>,
+    previous_field: Option<DVec3>,
     /// The dipole's integral since the last step.
-    exposure: DVec3,
-    counted_until: Time,
+    dipole_integral: DVec3,
+    integrated_until: Time,
 }
 
 pub fn build(unit: &mut Setup) -> Imtq {
@@ -81,7 +81,7 @@ pub fn build(unit: &mut Setup) -> Imtq {
     }
     let electrical = unit.electrical("100 ms", "1 ms", "0.175 W");
     let p = &mut *unit.params;
-    let board = Imtq {
+    let imtq = Imtq {
         max_dipole: p.quantity("max_dipole", "0.2 A m^2", DIPOLE, 1e-3..=3.0, "Of each coil"),
         max_current: p.quantity("max_current", "0.1 A", CURRENT, 1e-3..=3.0, "At that dipole"),
         coil_power: p.quantity("coil_power", "0.33 W", POWER, 0.0..=100.0, "Of each coil, at that dipole"),
@@ -101,11 +101,11 @@ pub fn build(unit: &mut Setup) -> Imtq {
         open_coil: unit.failure("open_coil", 1.0, RATIO, "Failure: coil 1, 2 or 3 carries no current"),
         state: State::default(),
     };
-    for (axis, direction) in board.mounting.axes().into_iter().enumerate() {
-        unit.feed_along(board.mean_dipole[axis], "plant.dipole", direction);
-        unit.tolerate(board.field[axis], 8.0 * board.noise);
+    for (axis, direction) in imtq.mounting.axes().into_iter().enumerate() {
+        unit.feed_along(imtq.mean_dipole[axis], "plant.dipole", direction);
+        unit.tolerate(imtq.field[axis], 8.0 * imtq.noise);
     }
-    board
+    imtq
 }
 
 fn put_words(reply: &mut Reply, words: impl IntoIterator<Item = f64>) {
@@ -117,21 +117,23 @@ impl Imtq {
         &mut self,
         cx: &mut Context,
         command: u8,
-        given: &[u8],
+        arguments: &[u8],
         reply: &mut Reply,
     ) -> Result<(), Refusal> {
         let currents = self.current.map(|current| cx.reported(current) / STEP);
         let celsius = cx.reported(self.temperature.signal);
         match command {
             NO_OP => {}
-            CANCEL => self.rest(cx),
-            MEASURE => self.state.measurement = Some((self.sample(cx), self.state.commanded != DVec3::ZERO)),
-            ACTUATE_CURRENT..=ACTUATE_PWM => self.actuate(cx, command, given)?,
+            CANCEL => self.stop_actuation(cx),
+            MEASURE => {
+                self.state.measurement = Some((self.sample(cx), self.state.commanded_dipole != DVec3::ZERO))
+            }
+            ACTUATE_CURRENT..=ACTUATE_PWM => self.actuate(cx, command, arguments)?,
             DETUMBLE => {
-                let seconds = u16::from_le_bytes(*given.first_chunk().ok_or(Refusal::ParameterMissing)?);
-                self.rest(cx);
+                let seconds = u16::from_le_bytes(*arguments.first_chunk().ok_or(Refusal::ParameterMissing)?);
+                self.stop_actuation(cx);
                 cx.set(self.mode, DETUMBLING);
-                self.state.earlier_field = None;
+                self.state.previous_field = None;
                 cx.every(self.detumble_cycle, Period::from_hertz(DETUMBLE_HERTZ));
                 self.end_after(cx, Some(Duration::from_secs(seconds.into())));
             }
@@ -152,19 +154,20 @@ impl Imtq {
             }
             GET_CURRENT => put_words(reply, currents),
             GET_TEMPERATURES => put_words(reply, [celsius; 3]),
-            GET_DIPOLE => put_words(reply, (self.state.commanded / STEP).to_array()),
+            GET_DIPOLE => put_words(reply, (self.state.commanded_dipole / STEP).to_array()),
             GET_HOUSEKEEPING => {
                 put_words(reply, SUPPLIES.map(f64::from).into_iter().chain(currents).chain([celsius; 4]))
             }
-            RESET if given.first() == Some(&RESET_KEY) => cx.reboot(Some(RESET_TIME)),
+            RESET if arguments.first() == Some(&RESET_KEY) => cx.reboot(Some(RESET_TIME)),
             RESET => return Err(Refusal::BadParameter),
             _ => return Err(Refusal::BadCommand),
         }
         Ok(())
     }
 
-    fn actuate(&mut self, cx: &mut Context, command: u8, given: &[u8]) -> Result<(), Refusal> {
-        let &[x, y, z, milliseconds] = given.as_chunks().0.first_chunk().ok_or(Refusal::ParameterMissing)?;
+    fn actuate(&mut self, cx: &mut Context, command: u8, arguments: &[u8]) -> Result<(), Refusal> {
+        let &[x, y, z, milliseconds] =
+            arguments.as_chunks().0.first_chunk().ok_or(Refusal::ParameterMissing)?;
         let counts = DVec3::from([x, y, z].map(|word| f64::from(i16::from_le_bytes(word))));
         let dipole = match command {
             _ if cx.get(self.mode) != IDLE => return Err(Refusal::WrongMode),
@@ -180,28 +183,29 @@ impl Imtq {
     }
 
     fn end_after(&mut self, cx: &mut Context, time: Option<Duration>) {
-        self.state.ends_at = time.map(|time| cx.now() + time);
+        self.state.actuation_ends_at = time.map(|time| cx.now() + time);
         match time {
             Some(time) => cx.after(self.expiry, time),
             None => cx.cancel(self.expiry),
         }
     }
 
-    fn rest(&mut self, cx: &mut Context) {
+    fn stop_actuation(&mut self, cx: &mut Context) {
         cx.set(self.mode, IDLE);
         cx.cancel(self.detumble_cycle);
         self.end_after(cx, None);
         self.drive(cx, DVec3::ZERO);
     }
 
-    /// Too large a dipole keeps its direction.
+    /// Sets the coils' dipole. One that is too large is scaled down, so that it keeps its direction.
     fn drive(&mut self, cx: &mut Context, wanted: DVec3) {
-        let elapsed = cx.now() - core::mem::replace(&mut self.state.counted_until, cx.now());
-        self.state.exposure += cx.get_vector(self.dipole) * elapsed.as_secs_f64();
-        self.state.commanded = wanted / (wanted.abs().max_element() / self.max_dipole).max(1.0);
+        let elapsed = cx.now() - core::mem::replace(&mut self.state.integrated_until, cx.now());
+        self.state.dipole_integral += cx.get_vector(self.dipole) * elapsed.as_secs_f64();
+        self.state.commanded_dipole = wanted / (wanted.abs().max_element() / self.max_dipole).max(1.0);
 
-        let is_sound = |coil: f64| f64::from(cx.get(self.open_coil) != coil);
-        let share = self.state.commanded * DVec3::from([1.0, 2.0, 3.0].map(is_sound)) / self.max_dipole;
+        let is_intact = |coil: f64| f64::from(cx.get(self.open_coil) != coil);
+        let share =
+            self.state.commanded_dipole * DVec3::from([1.0, 2.0, 3.0].map(is_intact)) / self.max_dipole;
         cx.set_vector(self.current, share * self.max_current);
         // A real unit's currents are held at what it reports, and its dipole follows from those.
         cx.set_vector(self.dipole, cx.get_vector(self.current) * (self.max_dipole / self.max_current));
@@ -227,7 +231,7 @@ impl Imtq {
     fn detumble(&mut self, cx: &mut Context) {
         self.drive(cx, DVec3::ZERO);
         let field = self.sample(cx);
-        if let Some(earlier) = self.state.earlier_field.replace(field) {
+        if let Some(earlier) = self.state.previous_field.replace(field) {
             self.drive(cx, (earlier - field) * (DETUMBLE_HERTZ * DETUMBLE_GAIN));
         }
     }
@@ -247,45 +251,52 @@ impl Model for Imtq {
     }
 
     fn halt(&mut self, cx: &mut Context) {
-        self.rest(cx);
+        self.stop_actuation(cx);
         (self.state.reply, self.state.measurement) = (Reply::new(), None);
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
         self.temperature.step(cx);
-        self.drive(cx, self.state.commanded);
-        cx.set_vector(self.mean_dipole, core::mem::take(&mut self.state.exposure) / dt);
+        self.drive(cx, self.state.commanded_dipole);
+        cx.set_vector(self.mean_dipole, core::mem::take(&mut self.state.dipole_integral) / dt);
         cx.set_vector(self.field, self.local_field(cx));
     }
 
     fn transact(&mut self, cx: &mut Context, _: Link, written: &[u8], read: &mut [u8]) {
-        if let Some((&command, given)) = written.split_first() {
+        if let Some((&command, arguments)) = written.split_first() {
             let mut reply = Reply::from([command, FRESH]);
-            if let Err(refusal) = self.execute(cx, command, given, &mut reply) {
+            if let Err(refusal) = self.execute(cx, command, arguments, &mut reply) {
                 reply[1] |= refusal as u8;
             }
-            (self.state.reply, self.state.reply_at) = (reply, cx.now() + cx.blocking_time(self.reply_delay));
+            (self.state.reply, self.state.reply_ready_at) =
+                (reply, cx.now() + cx.blocking_time(self.reply_delay));
         }
-        if let Some(status) =
-            self.state.reply.get(1).copied().filter(|_| cx.now() >= self.state.reply_at && !read.is_empty())
+        if let Some(status) = self
+            .state
+            .reply
+            .get(1)
+            .copied()
+            .filter(|_| cx.now() >= self.state.reply_ready_at && !read.is_empty())
         {
-            read.iter_mut().zip(&self.state.reply).for_each(|(byte, &pending)| *byte = pending);
+            for (byte, &pending) in read.iter_mut().zip(&self.state.reply) {
+                *byte = pending;
+            }
             self.state.reply[1] = status & !FRESH;
         }
     }
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
-        if timer == self.expiry { self.rest(cx) } else { self.detumble(cx) }
+        if timer == self.expiry { self.stop_actuation(cx) } else { self.detumble(cx) }
     }
 
     fn command_real(&self, cx: &mut Context, link: Link, intent: Intent) {
         cx.send(link, &[CANCEL]);
-        let left = self.state.ends_at.map(|end| end - cx.now());
+        let left = self.state.actuation_ends_at.map(|end| end - cx.now());
         let mut request = Reply::new();
         match (intent, cx.get(self.mode)) {
             (Intent::Match, IDLE) => {
                 request.push(ACTUATE_DIPOLE).ok();
-                put_words(&mut request, (self.state.commanded / STEP).to_array());
+                put_words(&mut request, (self.state.commanded_dipole / STEP).to_array());
                 request.extend(left.map_or(0, |left| left.as_millis().max(1) as u16).to_le_bytes());
             }
             (Intent::Match, _) => request.extend(

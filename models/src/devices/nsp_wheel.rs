@@ -2,7 +2,7 @@
 
 use alloc::sync::Arc;
 
-use super::rotor::{Demand, Rotor, Spin};
+use super::rotor::{Demand, Rotor, RotorState};
 use crate::protocols::nsp::{self, Message, Nsp};
 use crate::protocols::nsp_wheel::{APPLICATION, Mode, decode_data, file, parse_control};
 use crate::quantity::RATIO;
@@ -22,7 +22,7 @@ pub struct NspWheel {
     setpoint: Signal,
     temperature: Thermometer,
 
-    state: Spin,
+    state: RotorState,
 }
 
 pub fn build(unit: &mut Setup) -> NspWheel {
@@ -40,7 +40,7 @@ pub fn build(unit: &mut Setup) -> NspWheel {
         setpoint: unit.real("setpoint", RATIO, "Last command: rad/s, N m s or N m, by mode"),
         rotor: Rotor::declare(unit),
         temperature: Thermometer::declare(unit, &electrical, "20 degC", -100.0..=200.0),
-        state: Spin::default(),
+        state: RotorState::default(),
     };
     unit.settable(wheel.setpoint, -1e5..=1e5);
     wheel

@@ -13,7 +13,7 @@ use crate::{
 };
 
 const VALVES: usize = 8;
-/// Received, it arms or disarms. Transmitted, it is the state.
+/// The subaddress that arms or disarms on a receive command, and gives the state on a transmit command.
 const CONTROL: u8 = 1;
 const FIRE: u8 = 2;
 const LOOP_BACK: u8 = 30;
@@ -37,7 +37,7 @@ pub struct PropulsionTerminal {
 #[derive(Default, Serialize, Deserialize)]
 struct State {
     terminal: TerminalState,
-    looped: [[u8; 2]; MOST_DATA],
+    loop_back_words: [[u8; 2]; MOST_DATA],
 }
 
 pub fn build(unit: &mut Setup) -> PropulsionTerminal {
@@ -104,8 +104,10 @@ impl PropulsionTerminal {
                     cx.after(self.timers[valve], Duration::from_millis(milliseconds.into()));
                 }
             }
-            (LOOP_BACK, false, _) => self.state.looped.as_flattened_mut()[..data.len()].copy_from_slice(data),
-            (LOOP_BACK, true, _) => _ = reply.put(self.state.looped.as_flattened()),
+            (LOOP_BACK, false, _) => {
+                self.state.loop_back_words.as_flattened_mut()[..data.len()].copy_from_slice(data)
+            }
+            (LOOP_BACK, true, _) => _ = reply.put(self.state.loop_back_words.as_flattened()),
             _ => return None,
         }
         reply.truncate(2 * command.count());
@@ -147,7 +149,9 @@ impl Model for PropulsionTerminal {
     fn adopt(&mut self, cx: &mut Context) {
         if !cx.get(self.armed) || !cx.is_running() {
             cx.set(self.armed, false);
-            self.valves.into_iter().for_each(|valve| cx.set(valve, false));
+            for valve in self.valves {
+                cx.set(valve, false);
+            }
         }
     }
 

@@ -18,9 +18,9 @@ use crate::{
 
 const POLL: u8 = 0x00;
 const CMM: u8 = 0x01;
-const CYCLE_COUNTS: u8 = 0x04;
+const CCX: u8 = 0x04;
 const TMRC: u8 = 0x0B;
-const RESULTS: u8 = 0x24;
+const MX: u8 = 0x24;
 const BIST: u8 = 0x33;
 const STATUS: u8 = 0x34;
 const HSHAKE: u8 = 0x35;
@@ -28,24 +28,26 @@ const REVID: u8 = 0x36;
 const NAMES: &[(u8, &str)] = &[
     (POLL, "POLL"),
     (CMM, "CMM"),
-    (CYCLE_COUNTS, "CCX"),
+    (CCX, "CCX"),
     (TMRC, "TMRC"),
-    (RESULTS, "MX"),
+    (MX, "MX"),
     (BIST, "BIST"),
     (STATUS, "STATUS"),
     (HSHAKE, "HSHAKE"),
     (REVID, "REVID"),
 ];
-const REGISTERS: usize = REVID as usize + 1;
+const REGISTER_COUNT: usize = REVID as usize + 1;
 
 const ALL_AXES: u8 = 0x70;
-const CONTINUOUS: u8 = 0x01;
-const DATA_READY: u8 = 0x80;
-const SELF_TEST: u8 = 0x80;
-const CLEAR_ON_WRITE: u8 = 0x01;
-const CLEAR_ON_READ: u8 = 0x02;
+const CMM_START: u8 = 0x01;
+const STATUS_DRDY: u8 = 0x80;
+const BIST_STE: u8 = 0x80;
+/// Any write clears DRDY.
+const HSHAKE_DRC0: u8 = 0x01;
+/// Reading the results clears DRDY.
+const HSHAKE_DRC1: u8 = 0x02;
 const FASTEST_TMRC: u8 = 0x92;
-const USUAL_CYCLES: f64 = 200.0;
+const DEFAULT_CYCLES: f64 = 200.0;
 const TIME_PER_CYCLE: Duration = Duration::from_micros(12);
 const RANGE: f64 = 800e-6;
 
@@ -65,9 +67,9 @@ pub struct Rm3100 {
 
 #[derive(Default, Serialize, Deserialize)]
 struct State {
-    registers: heapless::Vec<u8, REGISTERS>,
+    registers: heapless::Vec<u8, REGISTER_COUNT>,
     pointer: u8,
-    spin: SpinWatch,
+    spin_watch: SpinWatch,
 }
 
 pub fn build(unit: &mut Setup) -> Rm3100 {
@@ -79,9 +81,9 @@ pub fn build(unit: &mut Setup) -> Rm3100 {
     // On SPI the image answers the one transfer that matters: the address of the results, then nine bytes.
     match is_spi {
         true => unit.publishes(link, 10, "every transfer is 10 bytes and reads STATUS and the results"),
-        false => unit.publishes(link, REGISTERS, "reading the results does not clear data ready"),
+        false => unit.publishes(link, REGISTER_COUNT, "reading the results does not clear data ready"),
     }
-    unit.polls(link, &[if is_spi { READ | RESULTS } else { RESULTS }], 9, Duration::ZERO);
+    unit.polls(link, &[if is_spi { READ | MX } else { MX }], 9, Duration::ZERO);
     unit.electrical("1 ms", "0 s", "10 mW");
     let sensor = Rm3100 {
         is_spi,
@@ -116,7 +118,9 @@ pub fn build(unit: &mut Setup) -> Rm3100 {
         ),
         state: State::default(),
     };
-    sensor.field.iter().for_each(|&axis| unit.tolerate(axis, 12.0 * sensor.noise));
+    for &axis in &sensor.field {
+        unit.tolerate(axis, 12.0 * sensor.noise);
+    }
     sensor
 }
 
@@ -135,13 +139,11 @@ impl Rm3100 {
     }
 
     fn is_continuous(&self) -> bool {
-        self.stored(CMM) & CONTINUOUS != 0
+        self.stored(CMM) & CMM_START != 0
     }
 
     fn cycle_counts(&self) -> [u16; 3] {
-        [0, 2, 4].map(|at| {
-            u16::from_be_bytes([self.stored(CYCLE_COUNTS + at), self.stored(CYCLE_COUNTS + at + 1)]).max(1)
-        })
+        [0, 2, 4].map(|at| u16::from_be_bytes([self.stored(CCX + at), self.stored(CCX + at + 1)]).max(1))
     }
 
     /// The axes that are being measured, each with its cycle count.
@@ -162,19 +164,19 @@ impl Rm3100 {
     }
 
     fn peek(&self, cx: &Context, register: u8) -> u8 {
-        if register == STATUS && cx.reported(self.data_ready) { DATA_READY } else { self.stored(register) }
+        if register == STATUS && cx.reported(self.data_ready) { STATUS_DRDY } else { self.stored(register) }
     }
 
     fn read(&mut self, cx: &mut Context, bytes: &mut [u8]) {
         for byte in bytes {
             let register = self.advance();
             let is_awaited = register == STATUS && self.stored(POLL) != 0 && !self.is_continuous();
-            if is_awaited && self.state.spin.is_spinning(cx) {
+            if is_awaited && self.state.spin_watch.is_spinning(cx) {
                 cx.cancel(self.timer);
                 self.timer(cx, self.timer);
             }
             *byte = self.peek(cx, register);
-            if register == RESULTS && self.stored(HSHAKE) & CLEAR_ON_READ != 0 {
+            if register == MX && self.stored(HSHAKE) & HSHAKE_DRC1 != 0 {
                 cx.set(self.data_ready, false);
             }
         }
@@ -191,7 +193,7 @@ impl Rm3100 {
                 _ => {}
             }
             reschedule |= register <= TMRC;
-            if self.stored(HSHAKE) & CLEAR_ON_WRITE != 0 {
+            if self.stored(HSHAKE) & HSHAKE_DRC0 != 0 {
                 cx.set(self.data_ready, false);
             }
         }
@@ -213,13 +215,13 @@ impl Model for Rm3100 {
     }
 
     fn boot(&mut self, cx: &mut Context) {
-        self.state = State { registers: [0; REGISTERS].into(), ..State::default() };
-        self.store(CYCLE_COUNTS, [(USUAL_CYCLES as u16).to_be_bytes(); 3].as_flattened());
+        self.state = State { registers: [0; REGISTER_COUNT].into(), ..State::default() };
+        self.store(CCX, [(DEFAULT_CYCLES as u16).to_be_bytes(); 3].as_flattened());
         self.store(TMRC, &[0x96]);
         self.store(HSHAKE, &[0x1B]);
         self.store(REVID, &[0x22]);
         if self.starts_continuous {
-            self.store(CMM, &[ALL_AXES | CONTINUOUS]);
+            self.store(CMM, &[ALL_AXES | CMM_START]);
             self.schedule(cx);
         }
     }
@@ -249,7 +251,7 @@ impl Model for Rm3100 {
         for (index, byte) in (0..).zip(image) {
             *byte = match index {
                 0 if self.is_spi => self.peek(cx, STATUS),
-                _ if self.is_spi => self.peek(cx, RESULTS + index - 1),
+                _ if self.is_spi => self.peek(cx, MX + index - 1),
                 _ => self.peek(cx, index),
             };
         }
@@ -272,16 +274,16 @@ impl Model for Rm3100 {
         let truth = self.mounting.sense(cx.read_vector(self.body_field) + self.torquers.field(cx));
         let dead_axis = (cx.get(self.dead_axis) as u8).checked_sub(1).filter(|&axis| axis < 3);
         for (axis, cycles) in self.axes() {
-            let error = self.noise * libm::sqrt(USUAL_CYCLES / f64::from(cycles)) * cx.rng().normal();
+            let error = self.noise * libm::sqrt(DEFAULT_CYCLES / f64::from(cycles)) * cx.rng().normal();
             let microtesla = cx.measure(self.field[axis], truth[axis], error).clamp(-RANGE, RANGE) * 1e6;
             let counts =
                 (libm::round(microtesla * gain(cycles.into())) as i32).clamp(-(1 << 23), (1 << 23) - 1);
             let counts = if dead_axis == Some(axis as u8) { 0 } else { counts };
-            self.store(RESULTS + 3 * axis as u8, &counts.to_be_bytes()[1..]);
+            self.store(MX + 3 * axis as u8, &counts.to_be_bytes()[1..]);
         }
-        if self.stored(BIST) & SELF_TEST != 0 {
-            let sound = ALL_AXES & !dead_axis.map_or(0, |axis| 0x10 << axis);
-            self.store(BIST, &[self.stored(BIST) | self.stored(POLL) & sound]);
+        if self.stored(BIST) & BIST_STE != 0 {
+            let passed = ALL_AXES & !dead_axis.map_or(0, |axis| 0x10 << axis);
+            self.store(BIST, &[self.stored(BIST) | self.stored(POLL) & passed]);
         }
         self.store(POLL, &[0]);
         cx.set(self.data_ready, true);

@@ -41,11 +41,11 @@ pub struct Rotor {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Spin {
+pub struct RotorState {
     /// The rotor's angle in turns, from 0 to 1.
     pub angle: f64,
     /// The speed as it was last published, to tell which of speed and momentum someone else has written.
-    speed: f64,
+    published_speed: f64,
 }
 
 impl Rotor {
@@ -110,43 +110,47 @@ impl Rotor {
         rotor
     }
 
-    pub fn start(&self, cx: &mut Context, spin: &mut Spin) {
-        self.set_speed(cx, spin, self.initial_speed);
+    pub fn start(&self, cx: &mut Context, state: &mut RotorState) {
+        self.set_speed(cx, state, self.initial_speed);
         cx.set(self.voltage, self.initial_voltage);
     }
 
-    pub fn step(&self, cx: &mut Context, spin: &mut Spin, demand: Demand, dt: f64) {
+    pub fn step(&self, cx: &mut Context, state: &mut RotorState, demand: Demand, dt: f64) {
         let before = cx.get(self.speed);
         let motor = self.motor_torque(cx, demand, before, dt);
         // Friction can bring the rotor to rest but never turns it the other way.
         let driven = before + motor * dt / self.inertia;
-        let braking = (self.grip(cx) + self.viscous_friction * before.abs()) * dt / self.inertia;
+        let braking = (self.coulomb_friction(cx) + self.viscous_friction * before.abs()) * dt / self.inertia;
         let is_held = driven.abs() <= braking || cx.get(self.seizure) != 0.0;
         let after = if is_held { 0.0 } else { driven - braking.copysign(driven) };
 
-        self.set_speed(cx, spin, after);
+        self.set_speed(cx, state, after);
         cx.set(self.torque, self.inertia * (after - before) / dt);
-        let angle = spin.angle + (before + after) / 2.0 * dt / TAU;
-        spin.angle = angle - libm::floor(angle);
+        let angle = state.angle + (before + after) / 2.0 * dt / TAU;
+        state.angle = angle - libm::floor(angle);
 
         let current = motor / self.torque_constant;
         cx.set(self.current, current);
         cx.draw(current * current * self.resistance + (motor * after).max(0.0));
     }
 
-    pub fn adopt(&self, cx: &mut Context, spin: &mut Spin) {
+    pub fn adopt(&self, cx: &mut Context, state: &mut RotorState) {
         let (speed, momentum) = (cx.get(self.speed), cx.get(self.momentum));
-        let has_new_momentum = speed == spin.speed && momentum != self.inertia * speed;
-        self.set_speed(cx, spin, if has_new_momentum { momentum / self.inertia } else { speed });
+        let has_new_momentum = speed == state.published_speed && momentum != self.inertia * speed;
+        self.set_speed(cx, state, if has_new_momentum { momentum / self.inertia } else { speed });
         cx.set(self.momentum, if has_new_momentum { momentum } else { self.inertia * speed });
     }
 
     /// The torque that friction takes from a rotor turning at `speed`.
     fn friction(&self, cx: &Context, speed: f64) -> f64 {
-        if speed == 0.0 { 0.0 } else { self.grip(cx).copysign(speed) + self.viscous_friction * speed }
+        if speed == 0.0 {
+            0.0
+        } else {
+            self.coulomb_friction(cx).copysign(speed) + self.viscous_friction * speed
+        }
     }
 
-    fn grip(&self, cx: &Context) -> f64 {
+    fn coulomb_friction(&self, cx: &Context) -> f64 {
         self.dry_friction + cx.get(self.extra_friction).max(0.0)
     }
 
@@ -167,8 +171,8 @@ impl Rotor {
         wanted.clamp(-self.max_torque, self.max_torque)
     }
 
-    fn set_speed(&self, cx: &mut Context, spin: &mut Spin, speed: f64) {
-        spin.speed = speed;
+    fn set_speed(&self, cx: &mut Context, state: &mut RotorState, speed: f64) {
+        state.published_speed = speed;
         cx.set(self.speed, speed);
         cx.set(self.momentum, self.inertia * speed);
     }

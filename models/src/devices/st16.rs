@@ -24,19 +24,19 @@ const BOOTLOADER_BANNER: &[u8] = b"Sinclair Interplanetary Bootloader ST-16 Star
 const APPLICATION_BANNER: &[u8] = b"Sinclair Interplanetary Supervisor ST-16 Star Tracker";
 /// The bits of GO's argument that switch the camera on and have it take images.
 const EXPOSE: u8 = 0x09;
-/// In the protected memory: eight analogue values, and the result's length.
-const ANALOGUE_AT: usize = 0x04;
-const LENGTH_AT: usize = 0x4C;
+/// Offsets in the protected memory: eight analogue values, and the result's length.
+const ANALOGUE_OFFSET: usize = 0x04;
+const RESULT_LENGTH_OFFSET: usize = 0x4C;
 const PROTECTED_LENGTH: usize = 0x50;
 const VIEWS: [&str; 5] = ["clear", "sun", "earth", "too-fast", "failed"];
-/// The rate comes from two images this far apart.
+/// The rate comes from two images this many seconds apart.
 const IMAGE_SPACING: f64 = 0.1;
 
 pub struct St16 {
     address: u8,
     solve_time: Duration,
     solve_power: f64,
-    most_data: usize,
+    max_data: usize,
     noise: DVec3,
     sun_exclusion: f64,
     earth_exclusion: f64,
@@ -64,7 +64,7 @@ struct State {
     booted_at: Time,
     sequence: u32,
     result: heapless::Vec<u8, RESULT_LENGTH>,
-    ready_at: Time,
+    result_ready_at: Time,
 }
 
 pub fn build(unit: &mut Setup) -> St16 {
@@ -85,7 +85,7 @@ pub fn build(unit: &mut Setup) -> St16 {
         max_rate: p.quantity("max_rate", "3 deg/s", ANGULAR_RATE, 0.0..=100.0, "Past this the stars smear"),
         solve_time: p.duration("solve_time", "300 ms", "From GO to the result"),
         solve_power: p.quantity("solve_power", "0.9 W", POWER, 0.0..=100.0, "Drawn meanwhile"),
-        most_data: p.integer("max_data", "516", 8..=1000, "The most data in one message") as usize,
+        max_data: p.integer("max_data", "516", 8..=1000, "The most data in one message") as usize,
         mounting: Mounting::read(p).rotation(),
         sky: Sky::declare(unit),
         body_attitude: unit.plant_attitude(),
@@ -107,16 +107,17 @@ pub fn build(unit: &mut Setup) -> St16 {
         state: State::default(),
     };
     unit.works_for(tracker.solve_time);
-    tracker.attitude.iter().for_each(|&part| unit.tolerate(part, 4.0 * tracker.noise.max_element()));
-    tracker
-        .rate
-        .iter()
-        .for_each(|&part| unit.tolerate(part, 8.0 * tracker.noise.max_element() / IMAGE_SPACING));
+    for &part in &tracker.attitude {
+        unit.tolerate(part, 4.0 * tracker.noise.max_element());
+    }
+    for &part in &tracker.rate {
+        unit.tolerate(part, 8.0 * tracker.noise.max_element() / IMAGE_SPACING);
+    }
     tracker
 }
 
 impl St16 {
-    fn look(&self, cx: &Context) -> u32 {
+    fn current_view(&self, cx: &Context) -> u32 {
         let angle_to = |direction| libm::acos((self.mounting * DVec3::Z).dot(direction).clamp(-1.0, 1.0));
         let (nadir, limb) = (cx.read_vector(self.sky.nadir), libm::asin(1.0 / self.sky.distance(cx)));
         let obstacles = [
@@ -130,7 +131,7 @@ impl St16 {
 
     /// The result is worked out at once, and shown once the solve time has passed.
     fn expose(&mut self, cx: &mut Context) {
-        let view = self.look(cx);
+        let view = self.current_view(cx);
         cx.set(self.solved, view == 0);
         self.state.sequence = self.state.sequence.wrapping_add(1);
         self.state.result = [0; RESULT_LENGTH].into();
@@ -144,7 +145,7 @@ impl St16 {
         if cx.reported(self.solved) {
             self.solve(cx);
         }
-        self.state.ready_at = cx.now() + cx.blocking_time(self.solve_time);
+        self.state.result_ready_at = cx.now() + cx.blocking_time(self.solve_time);
         cx.draw(self.solve_power);
         cx.after(self.solved_timer, self.solve_time);
     }
@@ -171,13 +172,13 @@ impl St16 {
     }
 
     fn ready_result(&self, cx: &Context) -> &[u8] {
-        if cx.now() >= self.state.ready_at { &self.state.result } else { &[] }
+        if cx.now() >= self.state.result_ready_at { &self.state.result } else { &[] }
     }
 
     fn protected_memory(&self, cx: &Context) -> [u8; PROTECTED_LENGTH] {
         let (mut memory, celsius) = ([0; PROTECTED_LENGTH], cx.reported(self.temperature.signal) as f32);
-        memory[ANALOGUE_AT..][..4].copy_from_slice(&celsius.to_le_bytes());
-        memory[LENGTH_AT..].copy_from_slice(&(self.ready_result(cx).len() as u32).to_le_bytes());
+        memory[ANALOGUE_OFFSET..][..4].copy_from_slice(&celsius.to_le_bytes());
+        memory[RESULT_LENGTH_OFFSET..].copy_from_slice(&(self.ready_result(cx).len() as u32).to_le_bytes());
         memory
     }
 
@@ -208,7 +209,7 @@ impl St16 {
             }
             _ => return None,
         };
-        (data.len() <= self.most_data || request.command() == nsp::PING).then_some(())
+        (data.len() <= self.max_data || request.command() == nsp::PING).then_some(())
     }
 
     fn combine(&mut self, cx: &mut Context, link: Link, request: &Message, mask: u8) {
@@ -217,7 +218,7 @@ impl St16 {
         for (_, part) in PARTS.iter().enumerate().filter(|(bit, _)| mask >> bit & 1 == 1) {
             stream.put(&self.state.result[part.clone()]);
         }
-        let room = self.most_data - 2;
+        let room = self.max_data - 2;
         for start in (0..stream.len().max(1)).step_by(room).filter(|_| request.polls()) {
             let (mut data, end) = (Frame::new(), stream.len().min(start + room));
             data.put(&(start as u16).to_le_bytes()).put(&stream[start..end]);
@@ -248,7 +249,7 @@ impl Model for St16 {
 
     fn step(&mut self, cx: &mut Context, _: f64) {
         self.temperature.step(cx);
-        cx.set(self.view, self.look(cx));
+        cx.set(self.view, self.current_view(cx));
     }
 
     fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {

@@ -26,12 +26,12 @@ const GYRO_RANGE: f64 = 400f64.to_radians();
 const INCLINOMETER_RANGE: f64 = 1.7 * STANDARD_GRAVITY;
 const REVISION: u8 = b'H';
 const FIRMWARE: u8 = 1;
-const MOST_COUNTS: f64 = ((1 << 23) - 1) as f64;
+const MAX_COUNTS: f64 = ((1 << 23) - 1) as f64;
 
 const STATUS_START_UP: u8 = 0x40;
 const STATUS_OVERLOAD: u8 = 0x10;
 
-/// In the order of their codes in the configuration datagram.
+/// What the gyro fields hold, in the order of the codes in the configuration datagram.
 #[derive(Clone, Copy, PartialEq)]
 enum GyroOutput {
     Rate,
@@ -297,7 +297,7 @@ fn configuration(
 }
 
 fn counts(value: f64, lsb: f64) -> i32 {
-    libm::round(value / lsb).clamp(-MOST_COUNTS, MOST_COUNTS) as i32
+    libm::round(value / lsb).clamp(-MAX_COUNTS, MAX_COUNTS) as i32
 }
 
 fn overload(values: [f64; 3], range: f64) -> u8 {
@@ -335,10 +335,10 @@ impl Stim300 {
     fn measure_rate(&mut self, cx: &mut Context, dt: f64) -> [f64; 3] {
         let now = self.mounting.sense(cx.read_vector(self.body_rate));
         let before = self.state.last_rate.replace(now).unwrap_or(now);
-        let memory = libm::exp(-dt / self.noise.bias_time);
+        let decay = libm::exp(-dt / self.noise.bias_time);
         from_fn(|axis| {
-            let wander = self.noise.bias * libm::sqrt(1.0 - memory * memory) * cx.rng().normal();
-            let bias = cx.get(self.bias[axis]) * memory + wander;
+            let wander = self.noise.bias * libm::sqrt(1.0 - decay * decay) * cx.rng().normal();
+            let bias = cx.get(self.bias[axis]) * decay + wander;
             cx.set(self.bias[axis], bias);
             let truth = if self.gyro_output == GyroOutput::Rate {
                 now[axis]
@@ -369,10 +369,10 @@ impl Stim300 {
         let status = if uptime < self.start_up_time { STATUS_START_UP } else { 0 };
 
         let rate = self.measure_rate(cx, dt);
-        let felt = self.mounting.sense(cx.read_vector(self.body_acceleration));
+        let specific_force = self.mounting.sense(cx.read_vector(self.body_acceleration));
         let acceleration: [f64; 3] = from_fn(|axis| {
             let white = self.noise.accelerometer / libm::sqrt(dt) * cx.rng().normal();
-            cx.measure(self.acceleration[axis], felt[axis], white)
+            cx.measure(self.acceleration[axis], specific_force[axis], white)
         });
 
         let mut datagram = Frame::from(&[self.id][..]);

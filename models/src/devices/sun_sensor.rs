@@ -9,12 +9,12 @@ use crate::quantity::*;
 use crate::{Context, Model, Mounting, Setup, Signal, Snapshot};
 
 /// The flux that `full_voltage` is for.
-const USUAL_FLUX: f64 = 1371.0;
+const NOMINAL_FLUX: f64 = 1371.0;
 
 pub struct SunSensor {
     normal: DVec3,
     volts_per_flux: f64,
-    least_cosine: f64,
+    min_cosine: f64,
     noise: f64,
     sky: Sky,
 
@@ -31,8 +31,8 @@ pub fn build(unit: &mut Setup) -> SunSensor {
     SunSensor {
         normal: Mounting::read_direction(p, "normal", "The way that it looks, body frame").into(),
         volts_per_flux: p.quantity("full_voltage", "3 V", VOLTAGE, 0.0..=100.0, "Facing the Sun")
-            / USUAL_FLUX,
-        least_cosine: libm::cos(half_angle),
+            / NOMINAL_FLUX,
+        min_cosine: libm::cos(half_angle),
         noise: p.quantity("noise", "2 mV", VOLTAGE, 0.0..=1.0, "Standard deviation"),
         sky: Sky::declare(unit),
 
@@ -53,7 +53,7 @@ impl Model for SunSensor {
 
     fn step(&mut self, cx: &mut Context, _: f64) {
         let [direct, reflected, _] = self.sky.fluxes(cx, self.normal);
-        let is_in_view = self.normal.dot(cx.read_vector(self.sky.sun)) >= self.least_cosine;
+        let is_in_view = self.normal.dot(cx.read_vector(self.sky.sun)) >= self.min_cosine;
         let light = (reflected + if is_in_view { direct } else { 0.0 })
             * (1.0 - cx.get(self.darkening).clamp(0.0, 1.0));
         let noise = self.noise * cx.rng().normal();

@@ -49,7 +49,9 @@ impl Model for TimingSource {
     }
 
     fn boot(&mut self, cx: &mut Context) {
-        self.pulses.iter().for_each(|train| cx.every(train.rise, train.period));
+        for train in &self.pulses {
+            cx.every(train.rise, train.period);
+        }
     }
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {

@@ -8,16 +8,16 @@ use crate::{Context, Input, Setup};
 /// μ0 / 4π.
 const COUPLING: f64 = 1e-7;
 
-/// All of them count as one dipole, in one place.
+/// All the magnetorquers, taken as one point dipole.
 pub struct Torquers {
     offset: DVec3,
     dipole: [Input; 3],
 }
 
 impl Torquers {
-    pub fn declare(unit: &mut Setup, usual_offset: &str) -> Self {
+    pub fn declare(unit: &mut Setup, default_offset: &str) -> Self {
         let doc = "Its place from the magnetorquers, body frame";
-        let offset = DVec3::from(unit.params.array("offset", usual_offset, LENGTH, -1e3..=1e3, doc));
+        let offset = DVec3::from(unit.params.array("offset", default_offset, LENGTH, -1e3..=1e3, doc));
         if offset.length() < 1e-3 {
             unit.params.reject(
                 "offset",
@@ -28,7 +28,7 @@ impl Torquers {
         Self { offset, dipole: unit.plant_vector("dipole", DIPOLE) }
     }
 
-    /// In the body frame.
+    /// The torquers' field at the magnetometer, in the body frame.
     pub fn field(&self, cx: &Context) -> DVec3 {
         dipole_field(cx.read_vector(self.dipole), self.offset)
     }

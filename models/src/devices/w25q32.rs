@@ -15,60 +15,60 @@ use crate::{
     Timer, Value,
 };
 
-const SECTOR: usize = Memory::PAGE;
+const SECTOR_SIZE: usize = Memory::PAGE;
 const SECTORS: usize = 1024;
-const SIZE: usize = SECTORS * SECTOR;
-const PAGE: usize = 256;
+const SIZE: usize = SECTORS * SECTOR_SIZE;
+const PAGE_SIZE: usize = 256;
 const ARRAY: usize = 0;
 const WEAR: usize = 1;
 
 const WRITE_STATUS: u8 = 0x01;
-const PROGRAM: u8 = 0x02;
-const READ: u8 = 0x03;
+const PAGE_PROGRAM: u8 = 0x02;
+const READ_DATA: u8 = 0x03;
 const WRITE_DISABLE: u8 = 0x04;
-const STATUS: u8 = 0x05;
+const READ_STATUS_1: u8 = 0x05;
 const WRITE_ENABLE: u8 = 0x06;
 const FAST_READ: u8 = 0x0B;
-const STATUS_3: u8 = 0x15;
-const ERASE_4K: u8 = 0x20;
-const STATUS_2: u8 = 0x35;
-const UNIQUE_ID: u8 = 0x4B;
-const ERASE_32K: u8 = 0x52;
-const ERASE_CHIP_TOO: u8 = 0x60;
+const READ_STATUS_3: u8 = 0x15;
+const SECTOR_ERASE: u8 = 0x20;
+const READ_STATUS_2: u8 = 0x35;
+const READ_UNIQUE_ID: u8 = 0x4B;
+const BLOCK_ERASE_32K: u8 = 0x52;
+const CHIP_ERASE_ALT: u8 = 0x60;
 const ENABLE_RESET: u8 = 0x66;
-const MAKER_ID: u8 = 0x90;
-const RESET: u8 = 0x99;
+const MANUFACTURER_DEVICE_ID: u8 = 0x90;
+const RESET_DEVICE: u8 = 0x99;
 const JEDEC_ID: u8 = 0x9F;
-const WAKE: u8 = 0xAB;
-const SLEEP: u8 = 0xB9;
-const ERASE_CHIP: u8 = 0xC7;
-const ERASE_64K: u8 = 0xD8;
-/// These are followed by an address.
+const RELEASE_POWER_DOWN: u8 = 0xAB;
+const POWER_DOWN: u8 = 0xB9;
+const CHIP_ERASE: u8 = 0xC7;
+const BLOCK_ERASE_64K: u8 = 0xD8;
+/// The commands that are followed by an address.
 const ADDRESSED: Names = &[
-    (PROGRAM, "PROGRAM"),
-    (READ, "READ"),
+    (PAGE_PROGRAM, "PROGRAM"),
+    (READ_DATA, "READ"),
     (FAST_READ, "FAST_READ"),
-    (ERASE_4K, "ERASE_4K"),
-    (ERASE_32K, "ERASE_32K"),
-    (ERASE_64K, "ERASE_64K"),
+    (SECTOR_ERASE, "ERASE_4K"),
+    (BLOCK_ERASE_32K, "ERASE_32K"),
+    (BLOCK_ERASE_64K, "ERASE_64K"),
 ];
 const PLAIN: Names = &[
     (WRITE_DISABLE, "WRITE_DISABLE"),
-    (STATUS, "STATUS"),
+    (READ_STATUS_1, "STATUS"),
     (WRITE_ENABLE, "WRITE_ENABLE"),
-    (UNIQUE_ID, "UNIQUE_ID"),
-    (RESET, "RESET"),
+    (READ_UNIQUE_ID, "UNIQUE_ID"),
+    (RESET_DEVICE, "RESET"),
     (JEDEC_ID, "JEDEC_ID"),
-    (WAKE, "WAKE"),
-    (SLEEP, "SLEEP"),
-    (ERASE_CHIP, "ERASE_CHIP"),
+    (RELEASE_POWER_DOWN, "WAKE"),
+    (POWER_DOWN, "SLEEP"),
+    (CHIP_ERASE, "ERASE_CHIP"),
 ];
 
 const IDENTITY: [u8; 3] = [0xEF, 0x40, 0x16];
 const DEVICE_ID: u8 = 0x15;
 const PROGRAM_TIME: Duration = Duration::from_micros(400);
 const BUSY_POWER: f64 = 0.066;
-const MOST_STUCK_BITS: u32 = 64;
+const MAX_STUCK_BITS: u32 = 64;
 
 pub struct Flash {
     unique_id: u64,
@@ -78,7 +78,7 @@ pub struct Flash {
     busy: Signal<bool>,
     write_enabled: Signal<bool>,
     asleep: Signal<bool>,
-    most_wear: Signal<u32>,
+    max_wear: Signal<u32>,
     stuck_bits: Signal,
     extra_wear: Signal,
 
@@ -88,19 +88,19 @@ pub struct Flash {
 
 #[derive(Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "a box would allocate")]
-enum Work {
-    Program { start: usize, bytes: heapless::Vec<u8, PAGE> },
+enum Operation {
+    Program { start: usize, bytes: heapless::Vec<u8, PAGE_SIZE> },
     Erase { sectors: Range<usize> },
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct State {
-    work: Option<Work>,
-    /// Of the page or the sector in hand.
-    began: Time,
-    takes: Duration,
-    may_reset: bool,
-    spin: SpinWatch,
+    operation: Option<Operation>,
+    /// A step programs one page, or erases one sector.
+    step_started_at: Time,
+    step_duration: Duration,
+    is_reset_enabled: bool,
+    spin_watch: SpinWatch,
 }
 
 pub fn build(unit: &mut Setup) -> Flash {
@@ -122,7 +122,7 @@ pub fn build(unit: &mut Setup) -> Flash {
         busy: unit.flag("busy", "Whether it is programming or erasing"),
         write_enabled: unit.flag("write_enabled", "Whether it would do either"),
         asleep: unit.flag("asleep", "Whether it is powered down by command"),
-        most_wear: unit.count("most_wear", "Erases of the sector that has had most"),
+        max_wear: unit.count("most_wear", "Erases of the sector that has had most"),
         stuck_bits: unit.failure(
             "stuck_bits",
             1.0,
@@ -153,7 +153,9 @@ fn decode(frame: &[u8], direction: Direction, fields: &mut Fields) {
 }
 
 fn fill(read: &mut [u8], skipped: usize, bytes: impl IntoIterator<Item = u8>) {
-    read.iter_mut().skip(skipped).zip(bytes).for_each(|(byte, value)| *byte = value);
+    for (byte, value) in read.iter_mut().skip(skipped).zip(bytes) {
+        *byte = value;
+    }
 }
 
 impl Flash {
@@ -167,20 +169,21 @@ impl Flash {
         let worn =
             erases.checked_sub(self.endurance).map_or(0, |excess| 1 + excess / self.endurance.div_ceil(100));
         let mut places = Rng::new(self.unique_id ^ sector as u64, "stuck");
-        (0..worn.saturating_add(cx.get(self.stuck_bits) as u32).min(MOST_STUCK_BITS)).map(move |_| {
-            let bit = places.next_u64() as u32 as usize % (8 * SECTOR);
+        (0..worn.saturating_add(cx.get(self.stuck_bits) as u32).min(MAX_STUCK_BITS)).map(move |_| {
+            let bit = places.next_u64() as u32 as usize % (8 * SECTOR_SIZE);
             (bit / 8, 1 << (bit % 8))
         })
     }
 
     fn read(&self, cx: &Context, mut address: usize, mut into: &mut [u8]) {
-        while let Some(piece) =
-            into.split_off_mut(..into.len().min(SECTOR - address % SECTOR)).filter(|piece| !piece.is_empty())
+        while let Some(piece) = into
+            .split_off_mut(..into.len().min(SECTOR_SIZE - address % SECTOR_SIZE))
+            .filter(|piece| !piece.is_empty())
         {
             fill(piece, 0, self.memories[ARRAY].bytes().iter().skip(address).copied());
-            for (offset, mask) in self.stuck_bits(cx, address / SECTOR) {
+            for (offset, mask) in self.stuck_bits(cx, address / SECTOR_SIZE) {
                 if let Some(byte) =
-                    offset.checked_sub(address % SECTOR).and_then(|index| piece.get_mut(index))
+                    offset.checked_sub(address % SECTOR_SIZE).and_then(|index| piece.get_mut(index))
                 {
                     *byte &= !mask;
                 }
@@ -189,73 +192,79 @@ impl Flash {
         }
     }
 
-    /// The work that a command asks for, and how long each piece of it takes.
-    fn plan(written: &[u8]) -> Option<(Work, Duration)> {
+    /// The operation that a command asks for, and how long each step of it takes.
+    fn plan(written: &[u8]) -> Option<(Operation, Duration)> {
         let (sectors, milliseconds) = match *written {
-            [PROGRAM, _, _, _, _, ..] => {
-                let (address, mut bytes) = (address_of(written)?, [0xFF; PAGE]);
-                (address..).zip(&written[4..]).for_each(|(place, &byte)| bytes[place % PAGE] = byte);
+            [PAGE_PROGRAM, _, _, _, _, ..] => {
+                let (address, mut bytes) = (address_of(written)?, [0xFF; PAGE_SIZE]);
+                for (place, &byte) in (address..).zip(&written[4..]) {
+                    bytes[place % PAGE_SIZE] = byte;
+                }
                 return Some((
-                    Work::Program { start: address - address % PAGE, bytes: bytes.into() },
+                    Operation::Program { start: address - address % PAGE_SIZE, bytes: bytes.into() },
                     PROGRAM_TIME,
                 ));
             }
-            [ERASE_4K, _, _, _] => (1, 45),
-            [ERASE_32K, _, _, _] => (8, 120),
-            [ERASE_64K, _, _, _] => (16, 150),
-            [ERASE_CHIP | ERASE_CHIP_TOO] => (SECTORS, 10_000),
+            [SECTOR_ERASE, _, _, _] => (1, 45),
+            [BLOCK_ERASE_32K, _, _, _] => (8, 120),
+            [BLOCK_ERASE_64K, _, _, _] => (16, 150),
+            [CHIP_ERASE | CHIP_ERASE_ALT] => (SECTORS, 10_000),
             _ => return None,
         };
-        let first = address_of(written).unwrap_or(0) / SECTOR / sectors * sectors;
+        let first = address_of(written).unwrap_or(0) / SECTOR_SIZE / sectors * sectors;
         Some((
-            Work::Erase { sectors: first..first + sectors },
+            Operation::Erase { sectors: first..first + sectors },
             Duration::from_millis(milliseconds) / sectors as u32,
         ))
     }
 
-    fn begin(&mut self, cx: &mut Context, work: Option<Work>) {
-        cx.set(self.busy, work.is_some());
-        cx.set(self.write_enabled, work.is_some());
-        cx.draw(if work.is_some() { BUSY_POWER } else { 0.0 });
-        match work {
-            Some(_) => cx.after(self.timer, self.state.takes),
+    fn begin(&mut self, cx: &mut Context, operation: Option<Operation>) {
+        cx.set(self.busy, operation.is_some());
+        cx.set(self.write_enabled, operation.is_some());
+        cx.draw(if operation.is_some() { BUSY_POWER } else { 0.0 });
+        match operation {
+            Some(_) => cx.after(self.timer, self.state.step_duration),
             None => cx.cancel(self.timer),
         }
-        (self.state.work, self.state.began) = (work, cx.now());
+        (self.state.operation, self.state.step_started_at) = (operation, cx.now());
     }
 
-    /// Does the piece in hand, each bit of it with this chance. Returns the work that is left.
-    fn carry_out(&mut self, cx: &mut Context, chance: f64) -> Option<Work> {
-        let mut reached = || {
+    /// Applies the current step, changing each bit with this chance. Returns what is left of the operation.
+    fn apply_step(&mut self, cx: &mut Context, chance: f64) -> Option<Operation> {
+        let mut affected_bits = || {
             if chance >= 1.0 {
                 0xFF
             } else {
                 (0..8).fold(0, |bits, _| bits << 1 | u8::from(cx.rng().uniform() < chance))
             }
         };
-        match self.state.work.take()? {
-            Work::Program { start, bytes } => {
-                let cells = self.memories[ARRAY].page_mut(start / SECTOR).iter_mut().skip(start % SECTOR);
-                cells.zip(bytes).for_each(|(cell, byte)| *cell &= byte | !reached());
+        match self.state.operation.take()? {
+            Operation::Program { start, bytes } => {
+                let cells =
+                    self.memories[ARRAY].page_mut(start / SECTOR_SIZE).iter_mut().skip(start % SECTOR_SIZE);
+                for (cell, byte) in cells.zip(bytes) {
+                    *cell &= byte | !affected_bits();
+                }
                 None
             }
-            Work::Erase { mut sectors } => {
+            Operation::Erase { mut sectors } => {
                 let sector = sectors.next()?;
                 let erases = self.erases(sector).saturating_add(1);
-                self.memories[ARRAY]
-                    .page_mut(sector)
-                    .iter_mut()
-                    .filter(|cell| **cell != 0xFF)
-                    .for_each(|cell| *cell |= reached());
+                for cell in self.memories[ARRAY].page_mut(sector).iter_mut().filter(|cell| **cell != 0xFF) {
+                    *cell |= affected_bits();
+                }
                 fill(self.memories[WEAR].page_mut(0), 4 * sector, erases.to_le_bytes());
-                cx.set(self.most_wear, cx.get(self.most_wear).max(erases));
-                (!sectors.is_empty()).then_some(Work::Erase { sectors })
+                cx.set(self.max_wear, cx.get(self.max_wear).max(erases));
+                (!sectors.is_empty()).then_some(Operation::Erase { sectors })
             }
         }
     }
 
     fn interrupt(&mut self, cx: &mut Context) {
-        self.carry_out(cx, (cx.now() - self.state.began).div_duration_f64(self.state.takes));
+        self.apply_step(
+            cx,
+            (cx.now() - self.state.step_started_at).div_duration_f64(self.state.step_duration),
+        );
         self.begin(cx, None);
         cx.set(self.asleep, false);
     }
@@ -271,31 +280,31 @@ impl Model for Flash {
     }
 
     fn boot(&mut self, cx: &mut Context) {
-        cx.set(self.most_wear, (0..SECTORS).map(|sector| self.erases(sector)).max().unwrap_or(0));
+        cx.set(self.max_wear, (0..SECTORS).map(|sector| self.erases(sector)).max().unwrap_or(0));
     }
 
     fn halt(&mut self, cx: &mut Context) {
         self.interrupt(cx);
-        self.state.may_reset = false;
+        self.state.is_reset_enabled = false;
     }
 
     fn transact(&mut self, cx: &mut Context, _: Link, written: &[u8], read: &mut [u8]) {
         let Some(&command) = written.first() else { return };
-        let may_reset = core::mem::replace(&mut self.state.may_reset, command == ENABLE_RESET);
+        let is_reset_enabled = core::mem::replace(&mut self.state.is_reset_enabled, command == ENABLE_RESET);
         match command {
-            _ if cx.get(self.asleep) && command != WAKE => {}
-            STATUS => {
-                if self.state.work.is_some() && self.state.spin.is_spinning(cx) {
+            _ if cx.get(self.asleep) && command != RELEASE_POWER_DOWN => {}
+            READ_STATUS_1 => {
+                if self.state.operation.is_some() && self.state.spin_watch.is_spinning(cx) {
                     self.timer(cx, self.timer);
                 }
                 let status =
                     u8::from(cx.reported(self.busy)) | u8::from(cx.reported(self.write_enabled)) << 1;
                 fill(read, 1, core::iter::repeat(status));
             }
-            STATUS_2 | STATUS_3 => fill(read, 1, core::iter::repeat(0)),
-            RESET if may_reset => self.interrupt(cx),
-            _ if self.state.work.is_some() => {}
-            READ | FAST_READ => {
+            READ_STATUS_2 | READ_STATUS_3 => fill(read, 1, core::iter::repeat(0)),
+            RESET_DEVICE if is_reset_enabled => self.interrupt(cx),
+            _ if self.state.operation.is_some() => {}
+            READ_DATA | FAST_READ => {
                 let data = read.get_mut(4 + usize::from(command == FAST_READ)..);
                 if let Some((address, data)) = address_of(written).zip(data) {
                     self.read(cx, address, data);
@@ -305,24 +314,26 @@ impl Model for Flash {
                 cx.set(self.write_enabled, command == WRITE_ENABLE)
             }
             JEDEC_ID => fill(read, 1, IDENTITY),
-            MAKER_ID => fill(read, 4, [IDENTITY[0], DEVICE_ID].into_iter().cycle()),
-            UNIQUE_ID => fill(read, 5, self.unique_id.to_be_bytes()),
-            SLEEP => cx.set(self.asleep, true),
-            WAKE => {
+            MANUFACTURER_DEVICE_ID => fill(read, 4, [IDENTITY[0], DEVICE_ID].into_iter().cycle()),
+            READ_UNIQUE_ID => fill(read, 5, self.unique_id.to_be_bytes()),
+            POWER_DOWN => cx.set(self.asleep, true),
+            RELEASE_POWER_DOWN => {
                 cx.set(self.asleep, false);
                 fill(read, 4, core::iter::repeat(DEVICE_ID));
             }
             _ => {
-                if let Some((work, takes)) = Self::plan(written).filter(|_| cx.get(self.write_enabled)) {
-                    self.state.takes = takes;
-                    self.begin(cx, Some(work));
+                if let Some((operation, step_duration)) =
+                    Self::plan(written).filter(|_| cx.get(self.write_enabled))
+                {
+                    self.state.step_duration = step_duration;
+                    self.begin(cx, Some(operation));
                 }
             }
         }
     }
 
     fn timer(&mut self, cx: &mut Context, _: Timer) {
-        let rest = self.carry_out(cx, 1.0);
+        let rest = self.apply_step(cx, 1.0);
         self.begin(cx, rest);
     }
 }

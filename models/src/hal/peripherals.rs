@@ -13,10 +13,10 @@ use super::Device;
 use super::rig::Rig;
 use crate::{CanFrame, Wire};
 
-/// What one look at a pin or an empty queue takes, so that a polling loop gets somewhere.
+/// The simulated time that reading a pin or an empty queue takes, so that a polling loop makes progress.
 const POLL_TIME: Duration = Duration::from_micros(10);
 /// A blocking read gives up after this much simulated time.
-const PATIENCE: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why a peripheral failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,17 +55,17 @@ impl embedded_can::Error for Error {
 }
 
 impl Device {
-    fn poll<T>(&self, look: impl FnOnce(&mut Rig) -> Option<T>) -> Option<T> {
+    fn poll<T>(&self, try_read: impl FnOnce(&mut Rig) -> Option<T>) -> Option<T> {
         let rig = &mut *self.0.borrow_mut();
-        look(rig).or_else(|| {
+        try_read(rig).or_else(|| {
             rig.wait(POLL_TIME);
             None
         })
     }
 
-    fn block<T>(&self, mut look: impl FnMut(&mut Rig) -> Option<T>) -> Result<T, Error> {
-        (0..PATIENCE.as_micros() / POLL_TIME.as_micros())
-            .find_map(|_| self.poll(&mut look))
+    fn block<T>(&self, mut try_read: impl FnMut(&mut Rig) -> Option<T>) -> Result<T, Error> {
+        (0..READ_TIMEOUT.as_micros() / POLL_TIME.as_micros())
+            .find_map(|_| self.poll(&mut try_read))
             .ok_or(Error::TimedOut)
     }
 }
@@ -118,7 +118,7 @@ impl spi::ErrorType for Spi {
 
 impl spi::SpiDevice for Spi {
     fn transaction(&mut self, operations: &mut [spi::Operation<u8>]) -> Result<(), Infallible> {
-        let (mut written, mut places) = (Vec::new(), Vec::new());
+        let (mut written, mut destinations) = (Vec::new(), Vec::new());
         for operation in operations {
             let start = written.len();
             let into: &mut [u8] = match operation {
@@ -141,11 +141,13 @@ impl spi::SpiDevice for Spi {
                 }
             };
             written.resize(written.len().max(start + into.len()), 0);
-            places.push((start, into));
+            destinations.push((start, into));
         }
         let mut read = written.clone();
         self.0.0.borrow_mut().transact(None, &written, &mut read);
-        places.into_iter().for_each(|(start, into)| into.copy_from_slice(&read[start..][..into.len()]));
+        for (start, into) in destinations {
+            into.copy_from_slice(&read[start..][..into.len()]);
+        }
         Ok(())
     }
 }
@@ -159,22 +161,24 @@ impl i2c::ErrorType for I2c {
 
 impl i2c::I2c for I2c {
     fn transaction(&mut self, address: u8, operations: &mut [i2c::Operation]) -> Result<(), Error> {
-        // A model takes some writes and then some reads at a time.
+        // `Model::transact` takes writes followed by reads, so a write after a read starts another call.
         for exchange in operations
             .chunk_by_mut(|a, b| !matches!((a, b), (i2c::Operation::Read(_), i2c::Operation::Write(_))))
         {
-            let (mut written, mut places) = (Vec::new(), Vec::new());
+            let (mut written, mut destinations) = (Vec::new(), Vec::new());
             for operation in exchange {
                 match operation {
                     i2c::Operation::Write(bytes) => written.extend(*bytes),
-                    i2c::Operation::Read(into) => places.extend(into.iter_mut()),
+                    i2c::Operation::Read(into) => destinations.extend(into.iter_mut()),
                 }
             }
-            let mut read = alloc::vec![0; places.len()];
+            let mut read = alloc::vec![0; destinations.len()];
             if !self.0.0.borrow_mut().transact(Some(address.into()), &written, &mut read) {
                 return Err(Error::NoAnswer);
             }
-            places.into_iter().zip(read).for_each(|(place, byte)| *place = byte);
+            for (place, byte) in destinations.into_iter().zip(read) {
+                *place = byte;
+            }
         }
         Ok(())
     }
@@ -191,7 +195,9 @@ impl embedded_io::Read for Serial {
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Error> {
         self.0.block(|rig| {
             let length = into.len().min(rig.bytes.len());
-            into.iter_mut().zip(rig.bytes.drain(..length)).for_each(|(place, byte)| *place = byte);
+            for (place, byte) in into.iter_mut().zip(rig.bytes.drain(..length)) {
+                *place = byte;
+            }
             (length > 0 || into.is_empty()).then_some(length)
         })
     }

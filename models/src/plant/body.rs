@@ -16,9 +16,9 @@ use crate::Params;
 use crate::quantity::*;
 
 /// Steps are split so that the body turns no more than this in one, which keeps a slow tick accurate.
-const MOST_TURN_PER_STEP: f64 = 0.02;
-const MOST_SUBSTEPS: f64 = 64.0;
-pub const MOST_INERTIA: f64 = 1e9;
+const MAX_TURN_PER_STEP: f64 = 0.02;
+const MAX_SUBSTEPS: f64 = 64.0;
+pub const MAX_INERTIA: f64 = 1e9;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Body {
@@ -42,7 +42,7 @@ impl Body {
 
     /// Does nothing if no body could have this tensor.
     pub fn set_inertia(&mut self, inertia: DMat3) {
-        if is_possible(inertia) {
+        if is_valid_inertia(inertia) {
             (self.inertia, self.inverse_inertia) = (inertia, inertia.inverse());
         }
     }
@@ -66,9 +66,9 @@ impl Body {
         let along = |from: (DQuat, DVec3), slope: (DQuat, DVec3), time: f64| {
             (from.0 + slope.0 * time, from.1 + slope.1 * time)
         };
-        // Stored momentum makes the body nod at about this rate, however slowly it turns.
+        // The wheels' momentum makes the body nutate at about this rate, however slowly it turns.
         let fastest = self.rate().length() + (self.inverse_inertia * wheels).length();
-        let substeps = libm::ceil(fastest * dt / MOST_TURN_PER_STEP).clamp(1.0, MOST_SUBSTEPS);
+        let substeps = libm::ceil(fastest * dt / MAX_TURN_PER_STEP).clamp(1.0, MAX_SUBSTEPS);
         let (h, mut state) = (dt / substeps, (self.attitude, self.momentum));
         for substep in 0..substeps as u32 {
             let progress = |part: f64| (f64::from(substep) + part) / substeps;
@@ -87,7 +87,7 @@ impl Body {
     }
 }
 
-fn is_possible(tensor: DMat3) -> bool {
+fn is_valid_inertia(tensor: DMat3) -> bool {
     let (x, y) = (tensor.x_axis, tensor.y_axis);
     let is_positive = x.x > 1e-9 && x.x * y.y - x.y * y.x > 1e-18 && tensor.determinant() > 1e-27;
     is_positive && tensor.abs_diff_eq(tensor.transpose(), 1e-9 * x.x)
@@ -95,12 +95,12 @@ fn is_possible(tensor: DMat3) -> bool {
 
 fn read_inertia(params: &mut Params) -> DMat3 {
     let doc = "Principal moments, or the 3 x 3 tensor, wheels included";
-    let values = params.list("inertia", "[0.05, 0.04, 0.02]", INERTIA, -MOST_INERTIA..=MOST_INERTIA, doc);
+    let values = params.list("inertia", "[0.05, 0.04, 0.02]", INERTIA, -MAX_INERTIA..=MAX_INERTIA, doc);
     let tensor = match values[..] {
         [x, y, z] => DMat3::from_diagonal(DVec3::new(x, y, z)),
         _ => values.try_into().map_or(DMat3::ZERO, |rows| DMat3::from_cols_array(&rows)),
     };
-    if is_possible(tensor) {
+    if is_valid_inertia(tensor) {
         return tensor;
     }
     let fix =

@@ -11,7 +11,7 @@ const WEEK: f64 = 7.0 * DAY;
 const GPS_EPOCH: f64 = 315_964_800.0;
 const J2000: f64 = 946_728_000.0;
 /// Terrestrial Time is this far ahead of GPS time.
-const TT_LEAD: f64 = 51.184;
+const TT_MINUS_GPS: f64 = 51.184;
 const LEAP_SECONDS_IN_2000: f64 = 13.0;
 /// The instant that followed each leap second since 2000.
 const LEAPS: [f64; 5] = [
@@ -50,7 +50,7 @@ pub fn days(utc: f64) -> f64 {
 
 /// Julian centuries of Terrestrial Time since J2000.
 pub fn centuries(utc: f64) -> f64 {
-    days(utc + leap_seconds(utc) + TT_LEAD) / 36_525.0
+    days(utc + leap_seconds(utc) + TT_MINUS_GPS) / 36_525.0
 }
 
 /// Reads `2026-03-20`, with or without a time such as `T12:00:30.5`, and a zone such as `Z` or `+02:00`.

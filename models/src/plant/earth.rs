@@ -8,11 +8,11 @@ use glam::{DQuat, DVec3};
 
 use super::calendar;
 
-/// WGS 84.
+/// The equatorial radius of WGS 84.
 pub const RADIUS: f64 = 6_378_137.0;
 pub const MU: f64 = 3.986_004_418e14;
 pub const J2: f64 = 1.082_626_68e-3;
-pub const SPIN: f64 = 7.292_115_146_7e-5;
+pub const ROTATION_RATE: f64 = 7.292_115_146_7e-5;
 const FLATTENING: f64 = 1.0 / 298.257_223_563;
 pub const POLAR_RADIUS: f64 = RADIUS * (1.0 - FLATTENING);
 const ARCSECOND: f64 = PI / 648_000.0;
@@ -38,7 +38,7 @@ const DELAUNAY: [(f64, f64); 5] = [
     (125.044_52, -1_934.136_261),
 ];
 
-/// Each turns vectors of one frame into inertial ones.
+/// The rotations from three Earth frames to the inertial frame.
 pub struct Frames {
     /// The mean ecliptic and equinox of date.
     pub ecliptic: DQuat,

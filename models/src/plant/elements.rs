@@ -23,8 +23,8 @@ const KEPLER_KEYS: [&str; 8] = [
     "true_anomaly",
     "mean_anomaly",
 ];
-/// Past this the Moon and the Sun matter more than anything here.
-pub const FARTHEST: f64 = 1e9;
+/// Past this many metres from the Earth the Moon's and the Sun's gravity dominate, and neither is modelled.
+pub const MAX_DISTANCE: f64 = 1e9;
 
 pub struct Elements {
     /// UTC when the bench starts.
@@ -67,9 +67,9 @@ impl Elements {
 
 fn read_kepler(params: &mut Params) -> Option<(DVec3, DVec3)> {
     let doc = "Semi-major axis less the Earth's radius. Any element gives an orbit";
-    let altitude = params.quantity("altitude", "500 km", LENGTH, 0.0..=FARTHEST / 4.0, doc);
+    let altitude = params.quantity("altitude", "500 km", LENGTH, 0.0..=MAX_DISTANCE / 4.0, doc);
     let axis = params
-        .optional_quantity("semi_major_axis", LENGTH, 0.0..=FARTHEST / 2.0, "In place of `altitude`")
+        .optional_quantity("semi_major_axis", LENGTH, 0.0..=MAX_DISTANCE / 2.0, "In place of `altitude`")
         .unwrap_or(earth::RADIUS + altitude);
     let eccentricity = params.quantity("eccentricity", "0", RATIO, 0.0..=0.99, "Of the orbit");
     let inclination = params.quantity("inclination", "0 deg", ANGLE, 0.0..=PI, "To the equator of J2000");
@@ -146,11 +146,11 @@ impl Tle {
         let state = self.constants.propagate(sgp4::MinutesSinceEpoch((utc - self.epoch) / 60.0)).ok()?;
         // The crate uses the platform's own sines. Rounding to millimetres hides their last bits.
         let metres = |kilometres| (DVec3::from(kilometres) * 1e6).round() / 1e3;
-        Some((metres(state.position), metres(state.velocity))).filter(|state| is_aloft(state.0))
+        Some((metres(state.position), metres(state.velocity))).filter(|state| is_in_flight(state.0))
     }
 }
 
-/// Whether an orbit can go on from here.
-pub fn is_aloft(position: DVec3) -> bool {
-    (earth::POLAR_RADIUS..=FARTHEST).contains(&position.length())
+/// Whether this position is above the ground and within [`MAX_DISTANCE`], so that it can be propagated.
+pub fn is_in_flight(position: DVec3) -> bool {
+    (earth::POLAR_RADIUS..=MAX_DISTANCE).contains(&position.length())
 }

@@ -24,7 +24,7 @@ pub struct Face {
 
     sky: Sky,
 
-    /// Direct, reflected and infrared.
+    /// The flux of direct sunlight, of albedo and of infrared.
     fluxes: [Signal; 3],
     power: Signal,
     heat: Signal,

@@ -60,7 +60,7 @@ impl Igrf {
     }
 }
 
-/// By degree and order: the cosine and the sine part.
+/// The solid harmonics by degree and order, each as its cosine and its sine part.
 fn solid_harmonics(place: DVec3) -> [[DVec2; DEGREE + 2]; DEGREE + 2] {
     let scaled = place * (REFERENCE_RADIUS / place.length_squared());
     let mut harmonics = [[DVec2::ZERO; DEGREE + 2]; DEGREE + 2];

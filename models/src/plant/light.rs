@@ -8,7 +8,7 @@ use super::earth;
 use crate::quantity::*;
 use crate::{Context, Input, Setup};
 
-/// The plant's signals that this takes.
+/// The plant's signals that say where the Sun and the Earth are, and how bright.
 pub struct Sky {
     pub sun: [Input; 3],
     pub nadir: [Input; 3],
@@ -32,7 +32,7 @@ impl Sky {
         }
     }
 
-    /// From the Earth's centre, in its radii.
+    /// The distance from the Earth's centre, in Earth radii.
     pub fn distance(&self, cx: &Context) -> f64 {
         1.0 + cx.read(self.altitude).max(0.0) / earth::RADIUS
     }

@@ -13,5 +13,5 @@ mod sun;
 mod surroundings;
 pub mod thermal;
 
-/// The rate group of light and heat.
+/// The step period of the models of light and heat.
 const SLOW_STEP: core::time::Duration = core::time::Duration::from_millis(100);

@@ -12,10 +12,10 @@
 use glam::{DMat3, DQuat, DVec3};
 use serde::{Deserialize, Serialize};
 
-use super::body::{Body, MOST_INERTIA};
+use super::body::{Body, MAX_INERTIA};
 use super::earth::MU;
-use super::elements::is_aloft;
-use super::orbit::{Path, Place};
+use super::elements::is_in_flight;
+use super::orbit::{OrbitPoint, Trajectory};
 use super::surroundings::Surroundings;
 use crate::quantity::*;
 use crate::{Context, Model, Setup, Signal, Snapshot};
@@ -54,11 +54,11 @@ pub struct Spacecraft {
 #[derive(Serialize, Deserialize)]
 struct State {
     body: Body,
-    path: Path,
+    trajectory: Trajectory,
     /// The thrusters' totals at the last step.
     impulse: DVec3,
     angular_impulse: DVec3,
-    /// What accelerometers feel is the sum of these.
+    /// Accelerometers sense the sum of these two.
     steady_acceleration: DVec3,
     thrust_acceleration: DVec3,
 }
@@ -67,7 +67,7 @@ pub fn build(unit: &mut Setup) -> Spacecraft {
     let p = &mut *unit.params;
     let body = Body::read(p);
     let mut vector =
-        |key, dimension, most: f64, doc| DVec3::from(p.array(key, "[0, 0, 0]", dimension, -most..=most, doc));
+        |key, dimension, max: f64, doc| DVec3::from(p.array(key, "[0, 0, 0]", dimension, -max..=max, doc));
     let initial_rate = vector("rate", ANGULAR_RATE, RATE_LIMIT, "Body rate at the start");
     let steady_acceleration =
         vector("acceleration", ACCELERATION, 1e4, "What accelerometers feel besides thrust");
@@ -91,7 +91,7 @@ pub fn build(unit: &mut Setup) -> Spacecraft {
     let craft = Spacecraft {
         state: State {
             body,
-            path: surroundings.orbit.begin(),
+            trajectory: surroundings.orbit.begin(),
             impulse: DVec3::ZERO,
             angular_impulse: DVec3::ZERO,
             steady_acceleration,
@@ -134,8 +134,8 @@ pub fn build(unit: &mut Setup) -> Spacecraft {
         unit.settable(craft.rate[axis], -RATE_LIMIT..=RATE_LIMIT);
         unit.settable(craft.acceleration[axis], -1e4..=1e4);
         unit.settable(craft.disturbance[axis], -1e4..=1e4);
-        unit.settable(craft.inertia[axis], 1e-9..=MOST_INERTIA);
-        unit.settable(craft.inertia[3 + axis], -MOST_INERTIA..=MOST_INERTIA);
+        unit.settable(craft.inertia[axis], 1e-9..=MAX_INERTIA);
+        unit.settable(craft.inertia[3 + axis], -MAX_INERTIA..=MAX_INERTIA);
         for sum in [craft.wheel_momentum, craft.impulse, craft.angular_impulse, craft.dipole] {
             unit.sum(sum[axis]);
         }
@@ -152,7 +152,7 @@ impl Spacecraft {
     }
 
     fn gravity_gradient(&self, inertia: DMat3, attitude: DQuat, position: DVec3) -> DVec3 {
-        if !self.feels_gravity_gradient || !is_aloft(position) {
+        if !self.feels_gravity_gradient || !is_in_flight(position) {
             return DVec3::ZERO;
         }
         let (up, square) = (attitude.conjugate() * position, position.length_squared());
@@ -161,17 +161,18 @@ impl Spacecraft {
 
     fn publish_inertia(&self, cx: &mut Context) {
         let [xx, xy, xz, _, yy, yz, _, _, zz] = self.state.body.inertia().to_cols_array();
-        self.inertia
-            .into_iter()
-            .zip([xx, yy, zz, xy, xz, yz])
-            .for_each(|(signal, value)| cx.set(signal, value));
+        for (signal, value) in self.inertia.into_iter().zip([xx, yy, zz, xy, xz, yz]) {
+            cx.set(signal, value);
+        }
     }
 
-    fn publish(&self, cx: &mut Context, place: &Place) {
+    fn publish(&self, cx: &mut Context, point: &OrbitPoint) {
         let (state, q) = (&self.state, self.state.body.attitude);
-        self.attitude.into_iter().zip([q.w, q.x, q.y, q.z]).for_each(|(signal, value)| cx.set(signal, value));
+        for (signal, value) in self.attitude.into_iter().zip([q.w, q.x, q.y, q.z]) {
+            cx.set(signal, value);
+        }
         cx.set_vector(self.momentum, state.body.momentum);
-        self.surroundings.publish(cx, &state.path, place, self.written_attitude(cx));
+        self.surroundings.publish(cx, &state.trajectory, point, self.written_attitude(cx));
     }
 }
 
@@ -189,7 +190,7 @@ impl Model for Spacecraft {
         cx.set(self.mass, self.initial_mass);
         self.surroundings.start(cx);
         self.publish_inertia(cx);
-        self.publish(cx, &self.surroundings.place(&self.state.path));
+        self.publish(cx, &self.surroundings.point(&self.state.trajectory));
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
@@ -203,9 +204,9 @@ impl Model for Spacecraft {
             gained(&mut state.angular_impulse, self.angular_impulse) / dt + cx.get_vector(self.disturbance);
         state.thrust_acceleration = delta_v / dt;
 
-        let before = self.surroundings.place(&state.path);
-        self.surroundings.orbit.advance(&mut state.path, now, dt, state.body.attitude * delta_v);
-        let after = self.surroundings.place(&state.path);
+        let before = self.surroundings.point(&state.trajectory);
+        self.surroundings.orbit.advance(&mut state.trajectory, now, dt, state.body.attitude * delta_v);
+        let after = self.surroundings.point(&state.trajectory);
 
         let (dipole, inertia) = (cx.get_vector(self.dipole) + self.residual_dipole, state.body.inertia());
         let torque = |attitude: DQuat, progress: f64| {
@@ -229,7 +230,7 @@ impl Model for Spacecraft {
     fn adopt(&mut self, cx: &mut Context) {
         let ([xx, yy, zz, xy, xz, yz], attitude) =
             (self.inertia.map(|part| cx.get(part)), self.written_attitude(cx));
-        let State { body, path, steady_acceleration, thrust_acceleration, .. } = &mut self.state;
+        let State { body, trajectory, steady_acceleration, thrust_acceleration, .. } = &mut self.state;
         let inertia_before = body.inertia();
         body.set_inertia(DMat3::from_cols_array(&[xx, xy, xz, xy, yy, yz, xz, yz, zz]));
         body.attitude = attitude;
@@ -241,8 +242,8 @@ impl Model for Spacecraft {
         if cx.get_vector(self.acceleration) != *steady_acceleration + *thrust_acceleration {
             *steady_acceleration = cx.get_vector(self.acceleration) - *thrust_acceleration;
         }
-        self.surroundings.adopt(cx, path);
+        self.surroundings.adopt(cx, trajectory);
         self.publish_inertia(cx);
-        self.publish(cx, &self.surroundings.place(&self.state.path));
+        self.publish(cx, &self.surroundings.point(&self.state.trajectory));
     }
 }

@@ -8,10 +8,10 @@ use super::earth::{self, Frames};
 
 const ASTRONOMICAL_UNIT: f64 = 1.495_978_707e11;
 const RADIUS: f64 = 6.957e8;
-/// In degrees.
+/// The annual aberration, in degrees.
 const ABERRATION: f64 = 0.005_69;
 
-/// Its apparent place from the Earth's centre, in the inertial frame.
+/// The Sun's apparent position from the Earth's centre, in the inertial frame.
 pub fn position(centuries: f64, frames: &Frames) -> DVec3 {
     let anomaly = (357.529_11 + 35_999.050_29 * centuries).to_radians();
     let centre = (1.914_602 - 0.004_817 * centuries) * libm::sin(anomaly)
@@ -23,8 +23,8 @@ pub fn position(centuries: f64, frames: &Frames) -> DVec3 {
     frames.ecliptic * DVec3::new(cos, sin, 0.0) * (distance * ASTRONOMICAL_UNIT)
 }
 
-/// The share of its disc that shows from `position`, which is above the ground. The Earth is so much the larger
-/// that its limb counts as straight.
+/// The share of the Sun's disc that shows from `position`, which is above the ground. The Earth looks so much
+/// larger that its limb counts as straight.
 pub fn visible_share(position: DVec3, to_sun: DVec3) -> f64 {
     if position.dot(to_sun) > 0.0 {
         return 1.0;

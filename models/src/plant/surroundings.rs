@@ -2,15 +2,15 @@
 
 use glam::{DQuat, DVec3};
 
-use super::elements::{Elements, FARTHEST, is_aloft};
-use super::orbit::{Orbit, Path, Place};
+use super::elements::{Elements, MAX_DISTANCE, is_in_flight};
+use super::orbit::{Orbit, OrbitPoint, Trajectory};
 use super::{calendar, earth, sun};
 use crate::quantity::*;
 use crate::setup::AXES;
 use crate::{Context, Mounting, Setup, Signal};
 
-/// A host's date that is this near our own is the same date, and lays no new knots.
-const SAME_DATE: f64 = 1e-3;
+/// A host's date within this many seconds of the plant's does not restart the orbit's interpolation.
+const DATE_TOLERANCE: f64 = 1e-3;
 
 pub struct Surroundings {
     pub orbit: Orbit,
@@ -92,7 +92,7 @@ impl Surroundings {
         };
         unit.settable(this.utc, calendar::ERA);
         for axis in 0..3 {
-            unit.settable(this.position[axis], -FARTHEST..=FARTHEST);
+            unit.settable(this.position[axis], -MAX_DISTANCE..=MAX_DISTANCE);
             unit.settable(this.velocity[axis], -1e5..=1e5);
             unit.settable(this.radiation[axis], 0.0..=[1e5, 1.0, 1e5][axis]);
         }
@@ -104,48 +104,55 @@ impl Surroundings {
     }
 
     /// Follows the date, position and velocity, if someone else has written them.
-    pub fn adopt(&self, cx: &Context, path: &mut Path) {
-        let (own, written) = (path.place(), (cx.get_vector(self.position), cx.get_vector(self.velocity)));
-        let leap = cx.get(self.utc) - path.utc();
-        path.epoch += leap;
+    pub fn adopt(&self, cx: &Context, trajectory: &mut Trajectory) {
+        let (own, written) =
+            (trajectory.point(), (cx.get_vector(self.position), cx.get_vector(self.velocity)));
+        let date_change = cx.get(self.utc) - trajectory.utc();
+        trajectory.epoch += date_change;
         if written != (own.position, own.velocity) {
-            self.orbit.divert(path, written);
-        } else if leap.abs() > SAME_DATE {
-            self.orbit.restart(path, written);
+            self.orbit.divert(trajectory, written);
+        } else if date_change.abs() > DATE_TOLERANCE {
+            self.orbit.restart(trajectory, written);
         }
     }
 
-    /// Where it is now, with any field that the bench file has fixed.
-    pub fn place(&self, path: &Path) -> Place {
-        let place = path.place();
-        let is_modelled = !self.is_field_fixed && is_aloft(place.position);
-        Place { field: if is_modelled { place.field } else { self.fixed_field }, ..place }
+    /// The current point of the orbit, with any field that the bench file has fixed.
+    pub fn point(&self, trajectory: &Trajectory) -> OrbitPoint {
+        let point = trajectory.point();
+        let is_modelled = !self.is_field_fixed && is_in_flight(point.position);
+        OrbitPoint { field: if is_modelled { point.field } else { self.fixed_field }, ..point }
     }
 
     /// Each value follows from the signals before it, which a host may be holding at values of its own.
-    pub fn publish(&self, cx: &mut Context, path: &Path, place: &Place, attitude: DQuat) {
-        cx.set(self.utc, path.utc());
-        let (week, seconds) = calendar::gps_time(cx.get(self.utc), path.leap_seconds);
+    pub fn publish(&self, cx: &mut Context, trajectory: &Trajectory, point: &OrbitPoint, attitude: DQuat) {
+        cx.set(self.utc, trajectory.utc());
+        let (week, seconds) = calendar::gps_time(cx.get(self.utc), trajectory.leap_seconds);
         cx.set(self.gps_week, week);
         cx.set(self.gps_seconds, seconds);
-        cx.set_vector(self.position, place.position);
-        cx.set_vector(self.velocity, place.velocity);
+        cx.set_vector(self.position, point.position);
+        cx.set_vector(self.velocity, point.velocity);
 
         let (position, to_body) = (cx.get_vector(self.position), attitude.conjugate());
-        let to_sun = self.fixed_sun.unwrap_or_else(|| (place.sun - position).normalize());
-        cx.set_vector(self.field, to_body * place.field);
+        let to_sun = self.fixed_sun.unwrap_or_else(|| (point.sun - position).normalize());
+        cx.set_vector(self.field, to_body * point.field);
         cx.set_vector(self.sun, to_body * to_sun);
         cx.set_vector(self.nadir, to_body * -position.normalize_or_zero());
-        cx.set(self.sunlight, if is_aloft(position) { sun::visible_share(position, to_sun) } else { 1.0 });
+        cx.set(
+            self.sunlight,
+            if is_in_flight(position) { sun::visible_share(position, to_sun) } else { 1.0 },
+        );
         cx.set(self.eclipse, cx.get(self.sunlight) < 0.5);
 
-        let fixed = place.earth.conjugate() * position;
-        let carried = DVec3::Z.cross(fixed) * earth::SPIN;
+        let fixed = point.earth_rotation.conjugate() * position;
+        let carried = DVec3::Z.cross(fixed) * earth::ROTATION_RATE;
         cx.set_vector(self.fixed_position, fixed);
-        cx.set_vector(self.fixed_velocity, place.earth.conjugate() * cx.get_vector(self.velocity) - carried);
+        cx.set_vector(
+            self.fixed_velocity,
+            point.earth_rotation.conjugate() * cx.get_vector(self.velocity) - carried,
+        );
         cx.set_vector(
             self.geodetic,
-            if is_aloft(position) { earth::geodetic(fixed).into() } else { DVec3::ZERO },
+            if is_in_flight(position) { earth::geodetic(fixed).into() } else { DVec3::ZERO },
         );
     }
 }

@@ -111,7 +111,7 @@ impl Model for ThermalMass {
         let celsius = cx.get(self.temperature);
         let kelvin = celsius + ZERO_CELSIUS;
         let radiance = STEFAN_BOLTZMANN * cx.get(self.radiator) * kelvin * kelvin * kelvin;
-        // Links that would level the other mass within two steps are weakened, or it would overshoot.
+        // Limits the conductance so that the other mass takes two steps or more to settle, or it would overshoot.
         let (conductance, drop) = self.mount.as_ref().map_or((0.0, 0.0), |mount| {
             let share = (cx.read(mount.time_constant) / (2.0 * dt)).min(1.0);
             (mount.conductance * share, celsius - cx.read(mount.temperature))

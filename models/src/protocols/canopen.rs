@@ -30,9 +30,9 @@ pub fn parse(frame: &[u8]) -> Option<(u16, u8, &[u8])> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Standard;
+struct StandardIdFramer;
 
-impl Framer for Standard {
+impl Framer for StandardIdFramer {
     fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool {
         let Wire::Can(can @ CanFrame { extended: false, remote: false, fd: false, .. }) = wire else {
             return false;
@@ -55,7 +55,7 @@ impl Protocol for Canopen {
     }
 
     fn framer(&self, _: Direction) -> Box<dyn Framer> {
-        Box::new(Standard)
+        Box::new(StandardIdFramer)
     }
 
     fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {

@@ -15,7 +15,7 @@ pub type Names = &'static [(u8, &'static str)];
 #[derive(Clone, Copy)]
 pub enum Layout {
     Registers(Names),
-    /// Of a chip that the poll sets up itself, so that no write is passed on to a real one.
+    /// The registers of a chip that the poll configures, so that no write is passed on to a real one.
     PolledRegisters(Names),
     Commands {
         /// Whether this command changes the unit, and so must reach a real one.
@@ -62,11 +62,13 @@ impl WordPointer {
 
     /// Reading on past a register's end repeats it.
     pub fn fill(read: &mut [u8], word: u16) {
-        read.iter_mut().zip(word.to_be_bytes().into_iter().cycle()).for_each(|(byte, half)| *byte = half);
+        for (byte, half) in read.iter_mut().zip(word.to_be_bytes().into_iter().cycle()) {
+            *byte = half;
+        }
     }
 }
 
-/// The bus itself marks where a transaction begins and ends.
+/// A framer that takes each input as one frame, since the bus marks where a transaction begins and ends.
 #[derive(Serialize, Deserialize)]
 pub struct Whole;
 
@@ -78,7 +80,7 @@ impl Framer for Whole {
     }
 }
 
-/// What is left to say of a [`Protocol`] when the bus itself frames, addresses and pairs, and there is no checksum.
+/// A simpler way to implement [`Protocol`], for a bus that frames, addresses and pairs, and has no checksum.
 pub trait Transactions: Send + Sync {
     fn bus(&self) -> BusKind;
 

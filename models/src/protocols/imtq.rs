@@ -41,11 +41,11 @@ const NAMES: Names = &[
 
 /// Set in the status until the reply has been read once.
 pub const FRESH: u8 = 0x80;
-/// Of a current in amperes, and of a dipole in A m².
+/// One count of a current in amperes, and of a dipole in A m².
 pub const STEP: f64 = 1e-4;
 pub const RAW_FIELD_STEP: f64 = 7.5e-9;
 
-/// The low bits of the status.
+/// Why a command failed: the low bits of the status.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Refusal {
     Rejected = 1,

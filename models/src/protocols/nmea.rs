@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 
 use crate::Frame;
 
-/// `$`, and `*HH` with the line's end.
+/// The bytes around a sentence's body: `$`, `*HH` and CR LF.
 const OVERHEAD: usize = 6;
 
 struct Text<'a>(&'a mut Frame);

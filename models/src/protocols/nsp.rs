@@ -81,7 +81,7 @@ impl<'a> Message<'a> {
         self.reply_part(data, true)
     }
 
-    /// Does what a unit does once it has carried this request out, or with no `data` has refused it.
+    /// Replies if the request polls, with a refusal if there is no `data`. Then reboots if it was a reset.
     pub(crate) fn conclude(&self, cx: &mut Context, link: Link, data: Option<&[u8]>) {
         if self.polls() {
             cx.reply(link, &self.reply(data));

@@ -76,7 +76,7 @@ pub fn decode_data(message: &Message, direction: Direction, fields: &mut Fields)
         }
         (READ_FILE | WRITE_FILE, _) => {
             if direction == Direction::FromUnit {
-                // The bootloader would have refused.
+                // Only the application serves files, so this reply shows that it is running.
                 fields.incidental("in_application", Value::Flag(true));
             }
             while let Some(rest) = decode_file(data, fields) {

@@ -1,4 +1,4 @@
-//! One access to a PCI board, as a transaction. Numbers are little endian.
+//! One access to a PCI card, as a transaction. Numbers are little endian.
 //!
 //! | Access | Written | Read |
 //! |---|---|---|
@@ -20,11 +20,11 @@ pub const DMA_GIVE: u8 = 6;
 pub const SLOTS: u64 = 16;
 pub const LONGEST_BURST: usize = 64;
 
-/// What a board wants moved.
+/// A DMA transfer that a card asks for.
 #[derive(Clone, Copy, Default)]
 pub struct Burst {
     pub is_to_host: bool,
-    /// Zero if it wants nothing.
+    /// Zero if the card has nothing to move.
     pub length: usize,
     pub address: u32,
 }
@@ -37,7 +37,7 @@ impl Burst {
         [self.is_to_host.into(), self.length as u8, a, b, c, d]
     }
 
-    /// With what follows it.
+    /// Reads a burst's header, and the data that follow if they are for the host.
     pub fn parse(read: &[u8]) -> Option<(Self, &[u8])> {
         let &[to_host @ 0..=1, length, a, b, c, d, ref rest @ ..] = read else { return None };
         let burst = Self {
@@ -53,7 +53,7 @@ pub fn word(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_le_bytes)
 }
 
-/// With the names of a board's registers, by their offsets.
+/// The protocol of one card. The function names its registers by address.
 pub struct Pci(pub fn(u32) -> Option<&'static str>);
 
 impl Transactions for Pci {
@@ -75,7 +75,9 @@ impl Transactions for Pci {
                 };
                 let name = self.0(address).filter(|_| operation >= READ);
                 fields.add("register", name.map_or(Value::Code(address), Value::Word));
-                word(&rest[4..]).into_iter().for_each(|value| fields.add("value", Value::Code(value)));
+                if let Some(value) = word(&rest[4..]) {
+                    fields.add("value", Value::Code(value));
+                }
             }
             (Direction::FromUnit, &[a, b, c, d], _) => {
                 fields.add("value", Value::Code(u32::from_le_bytes([a, b, c, d])))

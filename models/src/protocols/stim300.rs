@@ -19,7 +19,7 @@ pub const INCLINOMETER_LSB: f64 = STANDARD_GRAVITY / (1 << 22) as f64;
 pub const TEMPERATURE_LSB: f64 = 1.0 / 256.0;
 pub const AUX_LSB: f64 = 5.0 / (1 << 24) as f64;
 
-const LONGEST_DATAGRAM: usize = 63;
+const MAX_DATAGRAM_LEN: usize = 63;
 const RESET: u8 = b'R';
 
 static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_MPEG_2);
@@ -29,7 +29,7 @@ static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_MPEG_2);
 pub struct Special {
     pub command: u8,
     name: &'static str,
-    /// Without and with CR LF.
+    /// Its identifier without and with CR LF.
     pub ids: [u8; 2],
     length: usize,
 }
@@ -109,7 +109,7 @@ pub fn append_crc(datagram: &mut Frame) {
 #[derive(Serialize, Deserialize)]
 struct TailFramer {
     direction: Direction,
-    recent: heapless::Vec<u8, { 2 * LONGEST_DATAGRAM }>,
+    recent: heapless::Vec<u8, { 2 * MAX_DATAGRAM_LEN }>,
 }
 
 impl TailFramer {
@@ -141,8 +141,8 @@ impl Framer for TailFramer {
                 continue;
             }
             if self.recent.is_full() {
-                found(&self.recent[..LONGEST_DATAGRAM], Some(Damage::Malformed));
-                self.recent.drain(..LONGEST_DATAGRAM);
+                found(&self.recent[..MAX_DATAGRAM_LEN], Some(Damage::Malformed));
+                self.recent.drain(..MAX_DATAGRAM_LEN);
             }
             self.recent.push(byte).ok();
             let ends_line = self.direction == Direction::ToUnit && byte == b'\r';

@@ -66,11 +66,11 @@ fn is_intact(frame: &[u8]) -> bool {
     (parse(frame).is_some() && frame.ends_with(&checksum(frame))) || nmea::is_intact(frame)
 }
 
-/// Looks for a frame that ends at each byte, wherever it began. So a spoiled length holds nothing up.
+/// Looks for a frame that ends at each byte, wherever it began. So a corrupt length delays no frame.
 #[derive(Default, Serialize, Deserialize)]
 struct MixedFramer {
     bytes: Frame,
-    /// The places of the bytes that could begin a frame, oldest first.
+    /// The offsets of the bytes that could begin a frame, oldest first.
     starts: heapless::Vec<u16, 8>,
 }
 
@@ -84,8 +84,9 @@ impl MixedFramer {
         if byte == SYNC[0] || byte == b'$' {
             if self.starts.is_full() {
                 // The oldest may be a long message whose payload holds the others.
-                self.starts
-                    .remove(self.starts.iter().position(|&start| !self.may_end(start.into())).unwrap_or(1));
+                self.starts.remove(
+                    self.starts.iter().position(|&start| !self.may_become_frame(start.into())).unwrap_or(1),
+                );
             }
             self.starts.push(self.bytes.len() as u16).ok();
         }
@@ -96,20 +97,23 @@ impl MixedFramer {
             found(&self.bytes, None);
             self.bytes.clear();
             self.starts.clear();
-        } else if self.has_failed() {
-            let next =
-                self.starts.iter().map(|&start| start.into()).find(|&start| start > 0 && self.may_end(start));
+        } else if self.has_bad_checksum() {
+            let next = self
+                .starts
+                .iter()
+                .map(|&start| start.into())
+                .find(|&start| start > 0 && self.may_become_frame(start));
             self.discard(next.unwrap_or(self.bytes.len()), Damage::Checksum, found);
         }
     }
 
     /// Whether the buffer is one whole frame, with the wrong checksum.
-    fn has_failed(&self) -> bool {
+    fn has_bad_checksum(&self) -> bool {
         parse(&self.bytes).is_some() || nmea::body(&self.bytes).is_some()
     }
 
     /// Whether what starts here could still become a frame.
-    fn may_end(&self, start: usize) -> bool {
+    fn may_become_frame(&self, start: usize) -> bool {
         match &self.bytes[start..] {
             [b'$', text @ ..] => text.iter().all(|byte| byte.is_ascii_graphic() || b" \r".contains(byte)),
             begun => begun.get(1).is_none_or(|&second| second == SYNC[1]),
@@ -120,8 +124,10 @@ impl MixedFramer {
         if length > 0 {
             found(&self.bytes[..length], Some(damage));
             self.bytes = self.bytes[length..].into();
-            self.starts
-                .retain_mut(|start| start.checked_sub(length as u16).map(|moved| *start = moved).is_some());
+            self.starts.retain(|&start| usize::from(start) >= length);
+            for start in &mut self.starts {
+                *start -= length as u16;
+            }
         }
     }
 }
@@ -129,7 +135,9 @@ impl MixedFramer {
 impl Framer for MixedFramer {
     fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool {
         let Wire::Bytes(bytes) = wire else { return false };
-        bytes.iter().for_each(|&byte| self.take(byte, found));
+        for &byte in bytes {
+            self.take(byte, found);
+        }
         true
     }
 }
@@ -169,7 +177,7 @@ impl Protocol for Ublox {
         matches!(parse(reply), Some((ACK_NAK, _)))
     }
 
-    /// These bytes are a message's class, id and length, or a sentence's name.
+    /// The first six bytes hold a message's class, id and length, or a sentence's name.
     fn is_same_kind(&self, one: &[u8], other: &[u8]) -> bool {
         one.get(..6) == other.get(..6)
     }
@@ -228,9 +236,9 @@ fn decode_sentence(body: &[u8], fields: &mut Fields) {
         let field = |index| nmea::fields(body).nth(index).unwrap_or_default();
         fields.add("has_fix", Value::Flag(field(6) != b"0"));
         for (name, index) in [("latitude", 2), ("longitude", 4)] {
-            nmea::angle(field(index), field(index + 1))
-                .into_iter()
-                .for_each(|angle| fields.real(name, angle, ANGLE));
+            if let Some(angle) = nmea::angle(field(index), field(index + 1)) {
+                fields.real(name, angle, ANGLE);
+            }
         }
         if let Some((above_sea, sea)) = nmea::number(field(9)).zip(nmea::number(field(11))) {
             fields.real("altitude", above_sea + sea, LENGTH);

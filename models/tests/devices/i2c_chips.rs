@@ -10,7 +10,9 @@ use super::*;
 
 fn adc() -> Device {
     let device = booted("ads1115", BusKind::I2c, &[("noise", "0")]);
-    [("ain0", 1.0), ("ain1", 2.5), ("ain3", 9.0)].into_iter().for_each(|(pin, volts)| device.set(pin, volts));
+    for (pin, volts) in [("ain0", 1.0), ("ain1", 2.5), ("ain3", 9.0)] {
+        device.set(pin, volts);
+    }
     device
 }
 

@@ -26,10 +26,9 @@ fn booted(model: &str, bus: BusKind, settings: &[(&str, &str)]) -> Device {
 }
 
 fn set_vector(device: &Device, name: &str, values: [f64; 3]) {
-    ["x", "y", "z"]
-        .into_iter()
-        .zip(values)
-        .for_each(|(axis, value)| device.set(&format!("{name}.{axis}"), value));
+    for (axis, value) in ["x", "y", "z"].into_iter().zip(values) {
+        device.set(&format!("{name}.{axis}"), value);
+    }
 }
 
 /// Writes, stops, waits and reads.

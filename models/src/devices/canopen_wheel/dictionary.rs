@@ -10,13 +10,13 @@ use crate::quantity::{ANGULAR_RATE, CURRENT, RATIO, TEMPERATURE, VOLTAGE};
 use crate::{Fields, Number, Stored, Value};
 
 pub const NAME: &str = "flatbridge reaction wheel";
-pub const USUAL_HEARTBEAT_MS: u16 = 1000;
-pub const USUAL_EVENT_MS: u16 = 5000;
+pub const DEFAULT_HEARTBEAT_MS: u16 = 1000;
+pub const DEFAULT_EVENT_MS: u16 = 5000;
 pub const ON_EVENT: u8 = 254;
 /// The codes of the controller's states, and their names.
 pub const STATES: [(u8, &str); 4] = [(1, "idle"), (3, "error"), (4, "torque"), (5, "velocity")];
 
-/// CANopen's codes for them.
+/// The data types, with CANopen's codes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Type {
     I16 = 3,
@@ -172,10 +172,10 @@ fn describe(section: &str, entry: &Entry) -> String {
     let default = match entry.object {
         Object::Constant(value) => format!("{value:#X}"),
         Object::Name => NAME.into(),
-        Object::HeartbeatTime => format!("{USUAL_HEARTBEAT_MS}"),
+        Object::HeartbeatTime => format!("{DEFAULT_HEARTBEAT_MS}"),
         Object::PdoId(pdo) => format!("$NODEID+{:#X}", TPDOS[pdo]),
         Object::PdoType(_) => format!("{ON_EVENT}"),
-        Object::PdoTimer(_) => format!("{USUAL_EVENT_MS}"),
+        Object::PdoTimer(_) => format!("{DEFAULT_EVENT_MS}"),
         _ => "0".into(),
     };
     format!(
@@ -198,10 +198,11 @@ pub fn decode_object(index: u16, sub: u8, bytes: &[u8], fields: &mut Fields) -> 
     match (entry.object, state) {
         (Object::State, Some(state)) => fields.add("mode", state),
         (Object::RequestedState, Some(state)) => fields.add("request", state),
-        (Object::Errors, _) => bytes
-            .first_chunk()
-            .into_iter()
-            .for_each(|&bits| fields.add("errors", Value::Integer(u32::from_le_bytes(bits)))),
+        (Object::Errors, _) => {
+            if let Some(&bits) = bytes.first_chunk() {
+                fields.add("errors", Value::Integer(u32::from_le_bytes(bits)));
+            }
+        }
         (Object::Velocity, _) => fields.stored("speed", real(TAU), ANGULAR_RATE),
         (Object::MotorCurrent, _) => fields.stored("current", real(1.0), CURRENT),
         (Object::BusVoltage, _) => fields.stored("voltage", real(1.0), VOLTAGE),

@@ -17,14 +17,14 @@ use dictionary::{Entry, Object, STATES};
 use sdo::Abort;
 use serde::{Deserialize, Serialize};
 
-use super::rotor::{Demand, Rotor, Spin};
+use super::rotor::{Demand, Rotor, RotorState};
 use crate::protocols::canopen::*;
 use crate::quantity::{ANGULAR_RATE, RATIO, VOLTAGE};
 use crate::{
     BusKind, Context, Frame, Intent, Link, Model, Period, Setup, Signal, Snapshot, Thermometer, Timer,
 };
 
-/// Places in [`STATES`].
+/// Indices into [`STATES`].
 const IDLE: u32 = 0;
 const ERROR: u32 = 1;
 const TORQUE: u32 = 2;
@@ -41,7 +41,7 @@ const OPERATIONAL: u32 = 1;
 const STOPPED: u32 = 2;
 const RESET_NODE: u8 = 0x81;
 const RESET_COMMUNICATION: u8 = 0x82;
-const PDO_OFF: u32 = 1 << 31;
+const PDO_INVALID: u32 = 1 << 31;
 const NO_REMOTE_REQUESTS: u32 = 1 << 30;
 
 pub struct CanopenWheel {
@@ -68,20 +68,20 @@ pub struct CanopenWheel {
 
 #[derive(Default, Serialize, Deserialize)]
 struct State {
-    spin: Spin,
+    rotor: RotorState,
     sdo: sdo::Server,
-    requested: u8,
+    requested_state: u8,
     heartbeat_ms: u16,
     pdos: [Pdo; 4],
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Pdo {
-    id: u32,
-    /// Up to 240, it is sent on every so many SYNCs. Otherwise by its timer.
-    kind: u8,
-    event_ms: u16,
-    syncs: u8,
+    cob_id: u32,
+    /// Up to 240, the PDO is sent on every so many SYNCs. Otherwise its event timer sends it.
+    transmission_type: u8,
+    event_timer_ms: u16,
+    sync_count: u8,
 }
 
 pub fn build(unit: &mut Setup) -> CanopenWheel {
@@ -149,9 +149,9 @@ impl CanopenWheel {
             Object::Constant(value) => value,
             Object::ErrorRegister => (cx.reported(self.errors) != 0).into(),
             Object::HeartbeatTime => self.state.heartbeat_ms.into(),
-            Object::PdoId(pdo) => self.state.pdos[pdo].id,
-            Object::PdoType(pdo) => self.state.pdos[pdo].kind.into(),
-            Object::PdoTimer(pdo) => self.state.pdos[pdo].event_ms.into(),
+            Object::PdoId(pdo) => self.state.pdos[pdo].cob_id,
+            Object::PdoType(pdo) => self.state.pdos[pdo].transmission_type.into(),
+            Object::PdoTimer(pdo) => self.state.pdos[pdo].event_timer_ms.into(),
             Object::State => STATES.get(cx.reported(self.mode) as usize).map_or(0, |state| state.0.into()),
             Object::Errors => cx.reported(self.errors),
             Object::Velocity => real(cx.reported(self.rotor.speed) / TAU),
@@ -159,7 +159,7 @@ impl CanopenWheel {
             Object::BusVoltage => real(cx.reported(self.rotor.voltage)),
             Object::BusCurrent => real(cx.get(self.power_draw) / cx.get(self.rotor.voltage).max(0.1)),
             Object::Temperature => libm::round(cx.reported(self.temperature.signal) * 100.0) as i16 as u32,
-            Object::RequestedState => self.state.requested.into(),
+            Object::RequestedState => self.state.requested_state.into(),
             Object::Setpoint => real(cx.reported(self.setpoint)),
         };
         bits.to_le_bytes().into_iter().take(entry.kind.length()).collect()
@@ -168,13 +168,13 @@ impl CanopenWheel {
     fn store(&mut self, cx: &mut Context, object: Object, value: u32) -> Result<(), Abort> {
         match object {
             Object::HeartbeatTime => self.state.heartbeat_ms = value as u16,
-            Object::PdoId(pdo) if value & !(PDO_OFF | NO_REMOTE_REQUESTS) == self.pdo_id(pdo) => {
-                self.state.pdos[pdo].id = value
+            Object::PdoId(pdo) if value & !(PDO_INVALID | NO_REMOTE_REQUESTS) == self.pdo_id(pdo) => {
+                self.state.pdos[pdo].cob_id = value
             }
             Object::PdoType(pdo) if matches!(value, 1..=240 | 254..) => {
-                self.state.pdos[pdo].kind = value as u8
+                self.state.pdos[pdo].transmission_type = value as u8
             }
-            Object::PdoTimer(pdo) => self.state.pdos[pdo].event_ms = value as u16,
+            Object::PdoTimer(pdo) => self.state.pdos[pdo].event_timer_ms = value as u16,
             Object::RequestedState => self.request(cx, value)?,
             Object::Setpoint if f32::from_bits(value).is_finite() => {
                 cx.set(self.setpoint, f32::from_bits(value).into())
@@ -183,7 +183,7 @@ impl CanopenWheel {
         }
         match object {
             Object::HeartbeatTime => repeat(cx, self.heartbeat, self.state.heartbeat_ms),
-            Object::PdoTimer(pdo) => repeat(cx, self.pdo_timers[pdo], self.state.pdos[pdo].event_ms),
+            Object::PdoTimer(pdo) => repeat(cx, self.pdo_timers[pdo], self.state.pdos[pdo].event_timer_ms),
             _ => {}
         }
         Ok(())
@@ -195,19 +195,19 @@ impl CanopenWheel {
             (None, ERROR) if code == CLEAR_ERRORS => {
                 cx.set(self.errors, 0);
                 cx.set(self.mode, IDLE);
-                self.announce_errors(cx);
+                self.send_emergency(cx);
             }
             (None, _) if code == CLEAR_ERRORS => {}
             (None, _) => return Err(Abort::OutOfRange),
-            (Some(_), ERROR) => return Err(Abort::NotNow),
+            (Some(_), ERROR) => return Err(Abort::WrongDeviceState),
             (Some((mode, _)), _) => cx.set(self.mode, mode),
         }
-        self.state.requested = code as u8;
+        self.state.requested_state = code as u8;
         Ok(())
     }
 
-    /// An emergency message: a generic error, or that there is none any more, and then the error bits.
-    fn announce_errors(&self, cx: &mut Context) {
+    /// Sends EMCY with the code for a generic error, or for an error reset, and then the error bits.
+    fn send_emergency(&self, cx: &mut Context) {
         let (has_errors, [a, b, c, d]) =
             (u8::from(cx.get(self.errors) != 0), cx.get(self.errors).to_le_bytes());
         if cx.get(self.network) != STOPPED {
@@ -223,7 +223,7 @@ impl CanopenWheel {
     }
 
     fn send_pdo(&self, cx: &mut Context, pdo: usize) {
-        if cx.get(self.network) == OPERATIONAL && self.state.pdos[pdo].id & PDO_OFF == 0 {
+        if cx.get(self.network) == OPERATIONAL && self.state.pdos[pdo].cob_id & PDO_INVALID == 0 {
             let data: sdo::Bytes = dictionary::mapped(pdo).flat_map(|entry| self.value(cx, &entry)).collect();
             cx.send(self.link, &frame(TPDOS[pdo], self.node, &data));
         }
@@ -232,8 +232,8 @@ impl CanopenWheel {
     fn synchronize(&mut self, cx: &mut Context) {
         for index in 0..TPDOS.len() {
             let pdo = &mut self.state.pdos[index];
-            pdo.syncs = (pdo.syncs + 1) % pdo.kind.max(1);
-            if pdo.syncs == 0 && pdo.kind < dictionary::ON_EVENT {
+            pdo.sync_count = (pdo.sync_count + 1) % pdo.transmission_type.max(1);
+            if pdo.sync_count == 0 && pdo.transmission_type < dictionary::ON_EVENT {
                 self.send_pdo(cx, index);
             }
         }
@@ -266,35 +266,39 @@ impl Model for CanopenWheel {
     }
 
     fn start(&mut self, cx: &mut Context) {
-        self.rotor.start(cx, &mut self.state.spin);
+        self.rotor.start(cx, &mut self.state.rotor);
         self.temperature.start(cx);
     }
 
-    /// This is also all that a reset of communication does.
+    /// NMT's reset of communication calls this too.
     fn boot(&mut self, cx: &mut Context) {
-        (self.state.sdo, self.state.heartbeat_ms) = (sdo::Server::default(), dictionary::USUAL_HEARTBEAT_MS);
+        (self.state.sdo, self.state.heartbeat_ms) =
+            (sdo::Server::default(), dictionary::DEFAULT_HEARTBEAT_MS);
         repeat(cx, self.heartbeat, self.state.heartbeat_ms);
         for pdo in 0..TPDOS.len() {
-            let (kind, event_ms) = (dictionary::ON_EVENT, dictionary::USUAL_EVENT_MS);
-            self.state.pdos[pdo] = Pdo { id: self.pdo_id(pdo), kind, event_ms, syncs: 0 };
-            repeat(cx, self.pdo_timers[pdo], event_ms);
+            let (transmission_type, event_timer_ms) = (dictionary::ON_EVENT, dictionary::DEFAULT_EVENT_MS);
+            self.state.pdos[pdo] =
+                Pdo { cob_id: self.pdo_id(pdo), transmission_type, event_timer_ms, sync_count: 0 };
+            repeat(cx, self.pdo_timers[pdo], event_timer_ms);
         }
         cx.set(self.network, self.starts_operational.into());
         cx.send(self.link, &frame(HEARTBEAT, self.node, &[0]));
     }
 
     fn halt(&mut self, cx: &mut Context) {
-        [self.network, self.mode, self.errors].into_iter().for_each(|signal| cx.set(signal, 0));
+        for signal in [self.network, self.mode, self.errors] {
+            cx.set(signal, 0);
+        }
         cx.set(self.setpoint, 0.0);
-        self.state.requested = 0;
+        self.state.requested_state = 0;
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
         self.temperature.step(cx);
-        let (voltage, [least, most]) = (cx.get(self.rotor.voltage), self.voltage_limits);
+        let (voltage, [min, max]) = (cx.get(self.rotor.voltage), self.voltage_limits);
         let causes = [
-            (voltage > most, OVER_VOLTAGE),
-            (voltage < least, UNDER_VOLTAGE),
+            (voltage > max, OVER_VOLTAGE),
+            (voltage < min, UNDER_VOLTAGE),
             (cx.get(self.encoder_failure) != 0.0, ENCODER_FAILURE),
         ];
         let errors = causes
@@ -304,14 +308,14 @@ impl Model for CanopenWheel {
         if errors != cx.get(self.errors) && cx.is_running() {
             cx.set(self.errors, errors);
             cx.set(self.mode, ERROR);
-            self.announce_errors(cx);
+            self.send_emergency(cx);
         }
         let demand = match cx.get(self.mode) {
             TORQUE => Demand::Torque(cx.get(self.setpoint)),
             VELOCITY => Demand::Speed(cx.get(self.setpoint) * TAU),
             _ => Demand::Coast,
         };
-        self.rotor.step(cx, &mut self.state.spin, demand, dt);
+        self.rotor.step(cx, &mut self.state.rotor, demand, dt);
         let (speed, noise) = (cx.get(self.rotor.speed), self.speed_noise * cx.rng().normal());
         cx.set_measured(self.rotor.speed, speed, noise);
     }
@@ -340,7 +344,9 @@ impl Model for CanopenWheel {
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
         match self.pdo_timers.iter().position(|&known| known == timer) {
-            Some(pdo) if self.state.pdos[pdo].kind >= dictionary::ON_EVENT => self.send_pdo(cx, pdo),
+            Some(pdo) if self.state.pdos[pdo].transmission_type >= dictionary::ON_EVENT => {
+                self.send_pdo(cx, pdo)
+            }
             Some(_) => {}
             None => {
                 let code = NETWORK_STATES.get(cx.reported(self.network) as usize).map_or(0, |state| state.1);
@@ -350,7 +356,7 @@ impl Model for CanopenWheel {
     }
 
     fn adopt(&mut self, cx: &mut Context) {
-        self.rotor.adopt(cx, &mut self.state.spin);
+        self.rotor.adopt(cx, &mut self.state.rotor);
         if !cx.is_running() {
             self.halt(cx);
         }

@@ -16,7 +16,7 @@ pub enum Abort {
     WrongLength = 0x0607_0010,
     NoSubindex = 0x0609_0011,
     OutOfRange = 0x0609_0030,
-    NotNow = 0x0800_0022,
+    WrongDeviceState = 0x0800_0022,
 }
 
 pub trait Objects {
@@ -32,17 +32,20 @@ const EXPEDITED: u8 = 0x02;
 const SIZE_GIVEN: u8 = 0x01;
 const TOGGLE: u8 = 0x10;
 
-/// An upload under way.
+/// The state of a segmented upload.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Server {
-    place: [u8; 3],
-    left: Bytes,
+    /// The object's index, little endian, and its subindex.
+    multiplexer: [u8; 3],
+    remaining: Bytes,
     toggle: u8,
 }
 
 fn message(command: u8, body: impl IntoIterator<Item = u8>) -> [u8; 8] {
     let mut bytes = [command, 0, 0, 0, 0, 0, 0, 0];
-    bytes[1..].iter_mut().zip(body).for_each(|(slot, byte)| *slot = byte);
+    for (slot, byte) in bytes[1..].iter_mut().zip(body) {
+        *slot = byte;
+    }
     bytes
 }
 
@@ -51,7 +54,7 @@ impl Server {
     pub fn serve(&mut self, request: [u8; 8], objects: &mut impl Objects) -> Option<[u8; 8]> {
         let [command, low, high, sub, value @ ..] = request;
         if command >> 5 != UPLOAD_SEGMENT {
-            *self = Self { place: [low, high, sub], ..Self::default() };
+            *self = Self { multiplexer: [low, high, sub], ..Self::default() };
         }
         let reply = match command >> 5 {
             _ if command == SDO_ABORT => return None,
@@ -59,21 +62,21 @@ impl Server {
                 self.download(command, u32::from_le_bytes(value), objects)
             }
             UPLOAD => self.upload(objects),
-            UPLOAD_SEGMENT if !self.left.is_empty() => self.segment(command & TOGGLE),
+            UPLOAD_SEGMENT if !self.remaining.is_empty() => self.segment(command & TOGGLE),
             _ => Err(Abort::UnknownCommand),
         };
         Some(reply.unwrap_or_else(|abort| {
-            self.left.clear();
+            self.remaining.clear();
             self.reply(SDO_ABORT, &(abort as u32).to_le_bytes())
         }))
     }
 
     fn reply(&self, command: u8, value: &[u8]) -> [u8; 8] {
-        message(command, self.place.into_iter().chain(value.iter().copied()))
+        message(command, self.multiplexer.into_iter().chain(value.iter().copied()))
     }
 
     fn find(&self, objects: &impl Objects) -> Result<Entry, Abort> {
-        let [low, high, sub] = self.place;
+        let [low, high, sub] = self.multiplexer;
         let mut record = objects
             .entries()
             .iter()
@@ -101,8 +104,8 @@ impl Server {
         Ok(match 4usize.checked_sub(value.len()) {
             Some(unused) => self.reply(UPLOAD << 5 | (unused as u8) << 2 | EXPEDITED | SIZE_GIVEN, &value),
             None => {
-                self.left = value;
-                self.reply(UPLOAD << 5 | SIZE_GIVEN, &(self.left.len() as u32).to_le_bytes())
+                self.remaining = value;
+                self.reply(UPLOAD << 5 | SIZE_GIVEN, &(self.remaining.len() as u32).to_le_bytes())
             }
         })
     }
@@ -112,8 +115,8 @@ impl Server {
             return Err(Abort::Toggle);
         }
         self.toggle ^= TOGGLE;
-        let length = self.left.len().min(7);
-        let command = toggle | (7 - length as u8) << 1 | u8::from(length == self.left.len());
-        Ok(message(command, self.left.drain(..length)))
+        let length = self.remaining.len().min(7);
+        let command = toggle | (7 - length as u8) << 1 | u8::from(length == self.remaining.len());
+        Ok(message(command, self.remaining.drain(..length)))
     }
 }

@@ -50,7 +50,7 @@ impl P31u {
         }
     }
 
-    /// The reply waits to be read, after a repeated start or a stop.
+    /// Serves an I2C transaction. The reply is kept, so it can be read after a repeated start or after a stop.
     pub(super) fn serve_i2c(&mut self, cx: &mut Context, written: &[u8], read: &mut [u8]) {
         if let Some((&number, request)) = written.split_first() {
             let mut data = Frame::new();
@@ -58,10 +58,12 @@ impl P31u {
             let reply = [number, error].into_iter().chain(data.iter().copied());
             self.state.reply = reply.take(self.state.reply.capacity()).collect();
             if error == 0 {
-                self.state.kicked_at[I2C] = cx.now();
+                self.state.watchdog_kicked_at[I2C] = cx.now();
             }
         }
-        read.iter_mut().zip(&self.state.reply).for_each(|(byte, &pending)| *byte = pending);
+        for (byte, &pending) in read.iter_mut().zip(&self.state.reply) {
+            *byte = pending;
+        }
     }
 
     /// Carries out a command, and fills in any reply. `None` if it is unknown or malformed.
@@ -71,7 +73,9 @@ impl P31u {
                 reply.put(&self.housekeeping(cx)[HOUSEKEEPING_PARTS[usize::from(part)].clone()]);
             }
             (port::SET_OUTPUTS, &[mask]) => {
-                (0..OUTPUTS).for_each(|output| self.switch(cx, output, mask >> output & 1 == 1, 0));
+                for output in 0..OUTPUTS {
+                    self.switch(cx, output, mask >> output & 1 == 1, 0);
+                }
             }
             (port::SET_OUTPUT, &[output @ 0..8, on, high, low]) => {
                 self.switch(cx, output.into(), on != 0, i16::from_be_bytes([high, low]).max(0) as u16);
@@ -89,10 +93,12 @@ impl P31u {
             }
             (port::RESET_COUNTERS, [RESET_COUNTERS_KEY]) => {
                 cx.set(self.boot_count, 0);
-                self.latch_ups.iter().for_each(|&count| cx.set(count, 0));
+                for &count in &self.latch_ups {
+                    cx.set(count, 0);
+                }
                 self.state.watchdog_resets = [0; 2];
             }
-            (port::KICK_WATCHDOG, [KICK_WATCHDOG_KEY]) => self.state.kicked_at[GROUND] = cx.now(),
+            (port::KICK_WATCHDOG, [KICK_WATCHDOG_KEY]) => self.state.watchdog_kicked_at[GROUND] = cx.now(),
             (port::GET_CONFIG, _) => _ = reply.put(&self.state.config),
             (port::SET_CONFIG, _) if request.len() == CONFIG_LENGTH => {
                 self.state.config.copy_from_slice(request)
@@ -135,8 +141,9 @@ impl P31u {
         put_words(&mut block[at::SECONDS_TO_ON..], seconds_to(1));
         put_words(&mut block[at::SECONDS_TO_OFF..], seconds_to(0));
         put_words(&mut block[at::LATCH_UPS..], self.latch_ups.map(|count| cx.reported(count) as u16));
-        let seconds_left =
-            [I2C, GROUND].map(|dog| (state.kicked_at[dog] + self.watchdogs[dog] - cx.now()).as_secs() as u32);
+        let seconds_left = [I2C, GROUND].map(|watchdog| {
+            (state.watchdog_kicked_at[watchdog] + self.watchdogs[watchdog] - cx.now()).as_secs() as u32
+        });
         block[at::WATCHDOG_SECONDS..][..8].copy_from_slice(seconds_left.map(u32::to_be_bytes).as_flattened());
         block[at::WATCHDOG_RESETS..][..8]
             .copy_from_slice(state.watchdog_resets.map(u32::to_be_bytes).as_flattened());

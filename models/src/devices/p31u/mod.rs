@@ -40,7 +40,7 @@ const CONFIG_PANEL_MILLIVOLTS: usize = 52;
 const CONFIG_LENGTH: usize = 58;
 
 pub struct P31u {
-    /// None on I2C.
+    /// How it speaks CSP, or `None` on I2C.
     csp: Option<(Carrier, Version)>,
     node: u16,
     rail_voltages: [f64; RAILS],
@@ -82,10 +82,10 @@ type Config = heapless::Vec<u8, CONFIG_LENGTH>;
 struct State {
     booted_at: Time,
     /// The battery voltage as it was last worked out, to tell when someone else has written it.
-    voltage: f64,
+    published_voltage: f64,
     boot_cause: u8,
     next_boot_cause: Option<u8>,
-    kicked_at: [Time; 2],
+    watchdog_kicked_at: [Time; 2],
     watchdog_resets: [u32; 2],
     /// When each output is due to go off, and on.
     switch_at: [[Option<Time>; 2]; OUTPUTS],
@@ -96,7 +96,7 @@ struct State {
     heaters: [bool; 2],
     config: Config,
     battery_config: [u8; 20],
-    /// On I2C, waiting to be read.
+    /// The I2C reply that is waiting to be read.
     reply: heapless::Vec<u8, { 2 + HOUSEKEEPING_LENGTH }>,
 }
 
@@ -205,13 +205,14 @@ impl State {
             }
             params.has(key).then(|| from_fn(|output| listed.contains(&(output as f64)).into()))
         };
-        let usual: [u8; OUTPUTS] =
+        let normal: [u8; OUTPUTS] =
             outputs("outputs_on", "Outputs that come on when it boots").unwrap_or_default();
-        let safe = outputs("outputs_safe", "Those for a low battery; the same unless given").unwrap_or(usual);
+        let safe =
+            outputs("outputs_safe", "Those for a low battery; the same unless given").unwrap_or(normal);
         let mut state = Self { config: [0; CONFIG_LENGTH].into(), ..Self::default() };
         // Automatic power-point tracking; manual heater, with limits of 0 and 5 °C.
         state.config[..CONFIG_OUTPUTS].copy_from_slice(&[1, 0, 0, 5]);
-        state.config[CONFIG_OUTPUTS..CONFIG_ON_DELAYS].copy_from_slice([usual, safe].as_flattened());
+        state.config[CONFIG_OUTPUTS..CONFIG_ON_DELAYS].copy_from_slice([normal, safe].as_flattened());
         put_words(&mut state.config[CONFIG_PANEL_MILLIVOLTS..], [3700; 3]);
         put_words(&mut state.battery_config, BATTERY_THRESHOLDS);
         state
@@ -219,24 +220,25 @@ impl State {
 }
 
 impl P31u {
-    /// An order takes the place of one the same way that is waiting. So "on later, off now" cycles the power.
+    /// Switches an output, now or after a delay. It replaces only a pending switch in the same direction, so
+    /// "on later, off now" cycles the power.
     fn switch(&mut self, cx: &mut Context, output: usize, on: bool, delay_seconds: u16) {
-        let (delay, way) = (Duration::from_secs(delay_seconds.into()), usize::from(on));
+        let (delay, direction) = (Duration::from_secs(delay_seconds.into()), usize::from(on));
         if delay_seconds > 0 {
-            self.state.switch_at[output][way] = Some(cx.now() + delay);
-            return cx.after(self.switch_timers[output][way], delay);
+            self.state.switch_at[output][direction] = Some(cx.now() + delay);
+            return cx.after(self.switch_timers[output][direction], delay);
         }
         cx.set(self.outputs[output], on && cx.get(self.battery_mode) != CRITICAL);
         self.state.retry_at[output] = None;
-        if self.state.switch_at[output][way].take().is_some() {
-            cx.cancel(self.switch_timers[output][way]);
+        if self.state.switch_at[output][direction].take().is_some() {
+            cx.cancel(self.switch_timers[output][direction]);
         }
     }
 
     fn publish_battery(&mut self, cx: &mut Context) {
         let voltage = EMPTY_VOLTAGE + (FULL_VOLTAGE - EMPTY_VOLTAGE) * cx.get(self.charge);
         cx.set(self.battery_voltage, voltage);
-        self.state.voltage = voltage;
+        self.state.published_voltage = voltage;
         self.follow_battery(cx);
     }
 }
@@ -257,7 +259,7 @@ impl Model for P31u {
         let state = &mut self.state;
         state.booted_at = cx.now();
         state.boot_cause = state.next_boot_cause.take().unwrap_or(Cause::PowerOn as u8);
-        state.kicked_at[I2C] = cx.now();
+        state.watchdog_kicked_at[I2C] = cx.now();
         state.tracking_mode = state.config[0];
         state.panel_millivolts = words(&state.config[CONFIG_PANEL_MILLIVOLTS..]);
         cx.set(self.boot_count, cx.get(self.boot_count).wrapping_add(1));
@@ -272,7 +274,9 @@ impl Model for P31u {
     }
 
     fn halt(&mut self, cx: &mut Context) {
-        (0..OUTPUTS).for_each(|output| self.switch(cx, output, false, 0));
+        for output in 0..OUTPUTS {
+            self.switch(cx, output, false, 0);
+        }
         self.state.heaters = [false; 2];
         self.state.reply.clear();
         self.state.switch_at = Default::default();
@@ -328,13 +332,13 @@ impl Model for P31u {
             self.halt(cx);
         }
         let voltage = cx.get(self.battery_voltage);
-        if voltage != self.state.voltage {
+        if voltage != self.state.published_voltage {
             cx.set(self.charge, ((voltage - EMPTY_VOLTAGE) / (FULL_VOLTAGE - EMPTY_VOLTAGE)).clamp(0.0, 1.0));
         }
         self.publish_battery(cx);
     }
 
-    /// It has no command for resting: any of its outputs may be what powers the flight computer.
+    /// `Intent::Rest` sends nothing, since any of the outputs may be what powers the flight computer.
     fn command_real(&self, cx: &mut Context, link: Link, intent: Intent) {
         if intent == Intent::Match {
             let mask =

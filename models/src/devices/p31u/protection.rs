@@ -15,7 +15,7 @@ use crate::Context;
 use crate::protocols::p31u::{OUTPUTS, RAILS};
 
 const HARD_RESET_TIME: Duration = Duration::from_millis(400);
-/// The two watchdogs.
+/// Indices of the two watchdogs.
 pub const I2C: usize = 0;
 pub const GROUND: usize = 1;
 
@@ -56,10 +56,12 @@ impl P31u {
         }
     }
 
-    /// Those that the stored configuration has for the battery's mode.
+    /// Switches the outputs as the stored configuration says for the battery's mode.
     pub(super) fn apply_outputs(&mut self, cx: &mut Context) {
         let table = if cx.get(self.battery_mode) == SAFE { CONFIG_SAFE_OUTPUTS } else { CONFIG_OUTPUTS };
-        (0..OUTPUTS).for_each(|output| self.switch(cx, output, self.state.config[table + output] != 0, 0));
+        for output in 0..OUTPUTS {
+            self.switch(cx, output, self.state.config[table + output] != 0, 0);
+        }
     }
 
     pub(super) fn protect(&mut self, cx: &mut Context) {
@@ -72,12 +74,14 @@ impl P31u {
                 cx.set(self.outputs[rail], true);
             }
         }
-        for (dog, cause) in [(I2C, Cause::I2cWatchdog), (GROUND, Cause::GroundWatchdog)] {
-            if !self.watchdogs[dog].is_zero() && cx.now() - self.state.kicked_at[dog] >= self.watchdogs[dog] {
-                self.state.kicked_at[dog] = cx.now();
-                self.state.watchdog_resets[dog] = self.state.watchdog_resets[dog].wrapping_add(1);
-                // The ground's undoes a configuration that has cut the spacecraft off.
-                if dog == GROUND {
+        for (watchdog, cause) in [(I2C, Cause::I2cWatchdog), (GROUND, Cause::GroundWatchdog)] {
+            if !self.watchdogs[watchdog].is_zero()
+                && cx.now() - self.state.watchdog_kicked_at[watchdog] >= self.watchdogs[watchdog]
+            {
+                self.state.watchdog_kicked_at[watchdog] = cx.now();
+                self.state.watchdog_resets[watchdog] = self.state.watchdog_resets[watchdog].wrapping_add(1);
+                // The ground watchdog restores the factory settings, in case they have cut off the radio.
+                if watchdog == GROUND {
                     self.state.config.clone_from(&self.factory_config);
                     put_words(&mut self.state.battery_config, BATTERY_THRESHOLDS);
                 }

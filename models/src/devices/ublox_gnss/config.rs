@@ -32,27 +32,27 @@ pub const OUTPUTS: [(Id, &str, u32); 13] = [
     (ZDA, "ZDA", 0x2091_00D9),
     (NAV_EOE, "NAV-EOE", 0x2091_0160),
 ];
-pub const SHORTEST_PERIOD_MS: u16 = 25;
+pub const MIN_PERIOD_MS: u16 = 25;
 
-const MEASUREMENT_PERIOD: u32 = 0x3021_0001;
-const MEASUREMENTS_PER_EPOCH: u32 = 0x3021_0002;
-const SENDS_UBX: u32 = 0x1074_0001;
-const SENDS_NMEA: u32 = 0x1074_0002;
-const DYNAMIC_MODEL: u32 = 0x2011_0021;
-const BAUD: u32 = 0x4052_0001;
+const CFG_RATE_MEAS: u32 = 0x3021_0001;
+const CFG_RATE_NAV: u32 = 0x3021_0002;
+const CFG_UART1OUTPROT_UBX: u32 = 0x1074_0001;
+const CFG_UART1OUTPROT_NMEA: u32 = 0x1074_0002;
+const CFG_NAVSPG_DYNMODEL: u32 = 0x2011_0021;
+const CFG_UART1_BAUDRATE: u32 = 0x4052_0001;
 const UART_1: u8 = 1;
 const EIGHT_N_ONE: u32 = 0x08C0;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Config {
     /// For each of [`OUTPUTS`]: it is sent in every so many epochs, or never.
-    pub rates: [u8; OUTPUTS.len()],
+    pub message_rates: [u8; OUTPUTS.len()],
     pub period_ms: u16,
-    pub measurements: u16,
+    pub measurements_per_epoch: u16,
     pub sends_ubx: bool,
     pub sends_nmea: bool,
     pub dynamic_model: u8,
-    /// It is reported back, but the port keeps its own.
+    /// The baud rate is only stored and reported back: the port keeps its own.
     pub baud: u32,
 }
 
@@ -63,36 +63,36 @@ fn value_length(key: u32) -> Option<usize> {
 
 impl Config {
     pub fn epoch_ms(&self) -> u32 {
-        u32::from(self.period_ms) * u32::from(self.measurements)
+        u32::from(self.period_ms) * u32::from(self.measurements_per_epoch)
     }
 
     fn get(&self, key: u32) -> Option<u32> {
         Some(match key {
-            MEASUREMENT_PERIOD => self.period_ms.into(),
-            MEASUREMENTS_PER_EPOCH => self.measurements.into(),
-            SENDS_UBX => self.sends_ubx.into(),
-            SENDS_NMEA => self.sends_nmea.into(),
-            DYNAMIC_MODEL => self.dynamic_model.into(),
-            BAUD => self.baud,
-            _ => self.rates[OUTPUTS.iter().position(|output| output.2 == key)?].into(),
+            CFG_RATE_MEAS => self.period_ms.into(),
+            CFG_RATE_NAV => self.measurements_per_epoch.into(),
+            CFG_UART1OUTPROT_UBX => self.sends_ubx.into(),
+            CFG_UART1OUTPROT_NMEA => self.sends_nmea.into(),
+            CFG_NAVSPG_DYNMODEL => self.dynamic_model.into(),
+            CFG_UART1_BAUDRATE => self.baud,
+            _ => self.message_rates[OUTPUTS.iter().position(|output| output.2 == key)?].into(),
         })
     }
 
     fn set(&mut self, key: u32, value: u32) -> Option<()> {
         match key {
-            MEASUREMENT_PERIOD if value >= SHORTEST_PERIOD_MS.into() => self.period_ms = value as u16,
-            MEASUREMENTS_PER_EPOCH if (1..=127).contains(&value) => self.measurements = value as u16,
-            SENDS_UBX => self.sends_ubx = value & 1 == 1,
-            SENDS_NMEA => self.sends_nmea = value & 1 == 1,
-            DYNAMIC_MODEL if value <= 10 => self.dynamic_model = value as u8,
-            BAUD if value > 0 => self.baud = value,
-            _ => self.rates[OUTPUTS.iter().position(|output| output.2 == key)?] = value as u8,
+            CFG_RATE_MEAS if value >= MIN_PERIOD_MS.into() => self.period_ms = value as u16,
+            CFG_RATE_NAV if (1..=127).contains(&value) => self.measurements_per_epoch = value as u16,
+            CFG_UART1OUTPROT_UBX => self.sends_ubx = value & 1 == 1,
+            CFG_UART1OUTPROT_NMEA => self.sends_nmea = value & 1 == 1,
+            CFG_NAVSPG_DYNMODEL if value <= 10 => self.dynamic_model = value as u8,
+            CFG_UART1_BAUDRATE if value > 0 => self.baud = value,
+            _ => self.message_rates[OUTPUTS.iter().position(|output| output.2 == key)?] = value as u8,
         }
         Some(())
     }
 
     /// These settings after a message of the CFG class, with the answer to a poll in `answer`. `None` is a refusal.
-    pub fn after(mut self, id: Id, payload: &[u8], answer: &mut Frame) -> Option<Self> {
+    pub fn updated(mut self, id: Id, payload: &[u8], answer: &mut Frame) -> Option<Self> {
         let rate_key =
             |class, id| OUTPUTS.iter().find(|output| output.0 == [class, id]).map(|output| output.2);
         let word = |at: usize| u32::from(payload[at]) | u32::from(payload[at + 1]) << 8;
@@ -104,10 +104,12 @@ impl Config {
                 self.set(rate_key(class, id)?, rate.into())?
             }
             (CFG_RATE, []) => {
-                _ = answer.put([self.period_ms, self.measurements, 1].map(u16::to_le_bytes).as_flattened())
+                _ = answer.put(
+                    [self.period_ms, self.measurements_per_epoch, 1].map(u16::to_le_bytes).as_flattened(),
+                )
             }
             (CFG_RATE, [_, _, _, _, _, _]) => {
-                self.set(MEASUREMENT_PERIOD, word(0)).and(self.set(MEASUREMENTS_PER_EPOCH, word(2)))?
+                self.set(CFG_RATE_MEAS, word(0)).and(self.set(CFG_RATE_NAV, word(2)))?
             }
             (CFG_PRT, [] | [UART_1]) => {
                 let protocols = 3 | u32::from(self.sends_ubx) << 16 | u32::from(self.sends_nmea) << 17;
@@ -118,14 +120,14 @@ impl Config {
                 );
             }
             (CFG_PRT, [UART_1, ..]) if payload.len() == 20 => {
-                self.set(BAUD, word(8) | word(10) << 16)?;
+                self.set(CFG_UART1_BAUDRATE, word(8) | word(10) << 16)?;
                 (self.sends_ubx, self.sends_nmea) = (payload[14] & 1 != 0, payload[14] & 2 != 0);
             }
-            // The other ports lead nowhere.
+            // The other ports are not modelled, so their settings are accepted and dropped.
             (CFG_PRT, [0..=4, ..]) if payload.len() == 20 => {}
             (CFG_NAV5, []) => _ = answer.put(&[0xFF, 0xFF, self.dynamic_model, 3]).put(&[0; 32]),
             (CFG_NAV5, &[mask, _, model, ..]) if payload.len() == 36 && mask & 1 == 1 => {
-                self.set(DYNAMIC_MODEL, model.into())?
+                self.set(CFG_NAVSPG_DYNMODEL, model.into())?
             }
             (CFG_NAV5, _) if payload.len() == 36 => {}
             (CFG_VALSET, [0 | 1, _, _, _, items @ ..]) => self.set_items(items)?,
@@ -150,7 +152,7 @@ impl Config {
     }
 
     /// Follows `PUBX,40,NAME,i2c,uart1,...`, which sets a sentence's rate.
-    pub fn hear_sentence(&mut self, body: &[u8]) -> Option<()> {
+    pub fn apply_sentence(&mut self, body: &[u8]) -> Option<()> {
         let mut fields = nmea::fields(body.strip_prefix(b"PUBX,40,")?);
         let (name, rate) = (fields.next()?, str::from_utf8(fields.nth(1)?).ok()?.parse::<u8>().ok()?);
         self.set(OUTPUTS.iter().find(|output| output.1.as_bytes() == name)?.2, rate.into())

@@ -13,7 +13,7 @@ use alloc::sync::Arc;
 use core::f64::consts::{FRAC_PI_2, PI};
 use core::time::Duration;
 
-use config::{Config, NMEA_CLASS, OUTPUTS, SHORTEST_PERIOD_MS};
+use config::{Config, MIN_PERIOD_MS, NMEA_CLASS, OUTPUTS};
 use glam::DVec3;
 use messages::Solution;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,7 @@ use crate::quantity::*;
 use crate::suggest::advice;
 use crate::{BusKind, Context, Frame, Input, Link, Model, Params, Setup, Signal, Snapshot, Time, Timer};
 
-const USUAL_MESSAGES: [&str; 6] = ["RMC", "VTG", "GGA", "GSA", "GSV", "GLL"];
+const DEFAULT_MESSAGES: [&str; 6] = ["RMC", "VTG", "GGA", "GSA", "GSV", "GLL"];
 /// Software, hardware and one extension, each in a field of this width.
 const VERSION: [(&str, usize); 3] = [("flatbridge 1", 30), ("00190000", 10), ("PROTVER=27.00", 30)];
 /// Modes of CFG-RST. The others reboot it.
@@ -34,7 +34,7 @@ const STOP_GNSS: u8 = 8;
 const START_GNSS: u8 = 9;
 const PULSE_WIDTH: Duration = Duration::from_millis(100);
 /// Timers are rounded, so a time this near a boundary is on it.
-const SLACK: f64 = 1e-5;
+const BOUNDARY_TOLERANCE: f64 = 1e-5;
 
 pub struct Gnss {
     link: Link,
@@ -64,8 +64,8 @@ pub struct Gnss {
 #[derive(Serialize, Deserialize)]
 struct State {
     config: Config,
-    /// What it boots with.
-    saved: Config,
+    /// The settings that it boots with.
+    saved_config: Config,
     stepped_at: Time,
     fix_at: Time,
     /// Whether it has had a fix since it last started cold, and whether the next boot keeps that.
@@ -82,11 +82,11 @@ pub fn build(unit: &mut Setup) -> Gnss {
     let baud = unit.bus(link).map_or(9600, |bus| bus.bit_rate);
     let p = &mut *unit.params;
     let period =
-        p.period("rate", "1 Hz", 0.1..=1e3 / f64::from(SHORTEST_PERIOD_MS), "Epochs, until it is configured");
+        p.period("rate", "1 Hz", 0.1..=1e3 / f64::from(MIN_PERIOD_MS), "Epochs, until it is configured");
     let factory = Config {
-        rates: read_messages(p),
+        message_rates: read_messages(p),
         period_ms: libm::round(period.seconds() * 1e3) as u16,
-        measurements: 1,
+        measurements_per_epoch: 1,
         sends_ubx: true,
         sends_nmea: true,
         dynamic_model: 0,
@@ -138,7 +138,7 @@ pub fn build(unit: &mut Setup) -> Gnss {
         ),
         state: State {
             config: factory,
-            saved: factory,
+            saved_config: factory,
             stepped_at: Time::ZERO,
             fix_at: Time::ZERO,
             has_ephemeris: false,
@@ -148,15 +148,15 @@ pub fn build(unit: &mut Setup) -> Gnss {
         },
     };
     unit.streams(link, "rate", receiver.bytes_per_epoch(), period);
-    receiver
-        .position
-        .iter()
-        .chain(&receiver.geodetic[2..])
-        .for_each(|&axis| unit.tolerate(axis, 8.0 * receiver.noise[0]));
-    receiver.velocity.iter().for_each(|&axis| unit.tolerate(axis, 8.0 * receiver.noise[1]));
-    receiver.geodetic[..2]
-        .iter()
-        .for_each(|&angle| unit.tolerate(angle, 16.0 * receiver.noise[0] / earth::RADIUS));
+    for &axis in receiver.position.iter().chain(&receiver.geodetic[2..]) {
+        unit.tolerate(axis, 8.0 * receiver.noise[0]);
+    }
+    for &axis in &receiver.velocity {
+        unit.tolerate(axis, 8.0 * receiver.noise[1]);
+    }
+    for &angle in &receiver.geodetic[..2] {
+        unit.tolerate(angle, 16.0 * receiver.noise[0] / earth::RADIUS);
+    }
     receiver
 }
 
@@ -176,7 +176,7 @@ fn read_messages(params: &mut Params) -> [u8; OUTPUTS.len()] {
     }
     OUTPUTS.map(|(_, name, _)| match params.has("messages") {
         true => names.iter().any(|typed| is_named(name, typed)).into(),
-        false => USUAL_MESSAGES.contains(&name).into(),
+        false => DEFAULT_MESSAGES.contains(&name).into(),
     })
 }
 
@@ -194,8 +194,8 @@ impl Gnss {
             accuracy: self.noise,
         };
         let mut bytes = 0;
-        for (output, _) in OUTPUTS.iter().zip(self.factory.rates).filter(|output| output.1 > 0) {
-            in_orbit.tell(output.0, &mut |frame| bytes += frame.len());
+        for (output, _) in OUTPUTS.iter().zip(self.factory.message_rates).filter(|output| output.1 > 0) {
+            in_orbit.emit(output.0, &mut |frame| bytes += frame.len());
         }
         bytes
     }
@@ -209,17 +209,17 @@ impl Gnss {
     }
 
     /// Fires `timer` at the next whole multiple of `period` in the GPS week.
-    fn aim(&self, cx: &mut Context, timer: Timer, period: f64) {
+    fn arm_aligned(&self, cx: &mut Context, timer: Timer, period: f64) {
         let (_, seconds) = calendar::gps_time(self.utc(cx), calendar::leap_seconds(self.utc(cx)));
-        let next = (libm::floor((seconds + SLACK) / period) + 1.0) * period;
+        let next = (libm::floor((seconds + BOUNDARY_TOLERANCE) / period) + 1.0) * period;
         cx.after(
             timer,
             Duration::try_from_secs_f64(libm::round((next - seconds) * 1e6) / 1e6).unwrap_or(PULSE_WIDTH),
         );
     }
 
-    fn await_epoch(&self, cx: &mut Context) {
-        self.aim(cx, self.epoch_timer, f64::from(self.state.config.epoch_ms()) / 1e3);
+    fn schedule_epoch(&self, cx: &mut Context) {
+        self.arm_aligned(cx, self.epoch_timer, f64::from(self.state.config.epoch_ms()) / 1e3);
     }
 
     fn solve(&self, cx: &mut Context) -> Solution {
@@ -240,20 +240,20 @@ impl Gnss {
         let (has_fix, utc) = (cx.reported(self.has_fix), self.utc(cx) + cx.get(self.clock_error));
         let utc_ms = libm::round(utc.clamp(*calendar::ERA.start(), *calendar::ERA.end()) * 1e3);
         let (week, seconds) = calendar::gps_time(utc_ms / 1e3, calendar::leap_seconds(utc_ms / 1e3));
-        let known = |vector| if has_fix { vector } else { DVec3::ZERO };
+        let if_fixed = |vector| if has_fix { vector } else { DVec3::ZERO };
         Solution {
             has_fix,
             utc_ms: utc_ms as u64,
             week: week as u16,
             week_ms: libm::round(seconds * 1e3) as u32,
-            position: known(position),
-            velocity: known(velocity),
-            geodetic: known(geodetic).into(),
+            position: if_fixed(position),
+            velocity: if_fixed(velocity),
+            geodetic: if_fixed(geodetic).into(),
             accuracy: if has_fix { self.noise.map(|noise| 2.0 * noise) } else { [1e6; 2] },
         }
     }
 
-    fn review_fix(&mut self, cx: &mut Context) {
+    fn update_fix(&mut self, cx: &mut Context) {
         if cx.get(self.jamming) != 0.0 {
             self.state.fix_at = self.state.fix_at.max(cx.now() + self.hot_start + Duration::from_nanos(1));
         }
@@ -264,44 +264,44 @@ impl Gnss {
     fn send_epoch(&mut self, cx: &mut Context) {
         let (solution, config) = (self.solve(cx), self.state.config);
         let epoch = solution.week_ms / config.epoch_ms();
-        for ((id, ..), rate) in OUTPUTS.into_iter().zip(config.rates) {
-            let is_spoken = if id[0] == NMEA_CLASS { config.sends_nmea } else { config.sends_ubx };
-            if is_spoken && epoch.checked_rem(rate.into()) == Some(0) {
-                solution.tell(id, &mut |frame| cx.send(self.link, frame));
+        for ((id, ..), rate) in OUTPUTS.into_iter().zip(config.message_rates) {
+            let is_enabled = if id[0] == NMEA_CLASS { config.sends_nmea } else { config.sends_ubx };
+            if is_enabled && epoch.checked_rem(rate.into()) == Some(0) {
+                solution.emit(id, &mut |frame| cx.send(self.link, frame));
             }
         }
     }
 
-    /// Returns whether it was taken.
+    /// Carries out a message of the CFG class, and returns whether it was accepted.
     fn configure(&mut self, cx: &mut Context, id: Id, payload: &[u8]) -> bool {
         let (state, mut answer) = (&mut self.state, Frame::new());
         match (id, payload) {
             (CFG_CFG, &[clear, _, _, _, save, _, _, _, load, _, _, _, ..]) => {
-                state.saved = if save != 0 {
+                state.saved_config = if save != 0 {
                     state.config
                 } else if clear != 0 {
                     self.factory
                 } else {
-                    state.saved
+                    state.saved_config
                 };
-                state.config = if load != 0 { state.saved } else { state.config };
+                state.config = if load != 0 { state.saved_config } else { state.config };
             }
             _ => {
-                let Some(changed) = state.config.after(id, payload, &mut answer) else { return false };
+                let Some(changed) = state.config.updated(id, payload, &mut answer) else { return false };
                 // VALSET names its layers: the running settings, and two kinds of storage.
                 let layers = if id == CFG_VALSET { payload[1] } else { 1 };
                 state.config = if layers & 1 != 0 { changed } else { state.config };
-                state.saved = state
-                    .saved
-                    .after(id, payload, &mut Frame::new())
+                state.saved_config = state
+                    .saved_config
+                    .updated(id, payload, &mut Frame::new())
                     .filter(|_| layers & 6 != 0)
-                    .unwrap_or(state.saved);
+                    .unwrap_or(state.saved_config);
             }
         }
         if !answer.is_empty() {
             cx.reply(self.link, &message(id, &answer));
         }
-        self.await_epoch(cx);
+        self.schedule_epoch(cx);
         true
     }
 
@@ -309,7 +309,7 @@ impl Gnss {
         self.state.has_ephemeris &= keeps_ephemeris;
         self.state.fix_at =
             cx.now() + if self.state.has_ephemeris { self.hot_start } else { self.cold_start };
-        self.review_fix(cx);
+        self.update_fix(cx);
     }
 
     fn reset(&mut self, cx: &mut Context, is_hot: bool, mode: u8) {
@@ -335,10 +335,10 @@ impl Model for Gnss {
 
     fn boot(&mut self, cx: &mut Context) {
         let is_hot = core::mem::take(&mut self.state.is_next_start_hot);
-        self.state.config = self.state.saved;
+        self.state.config = self.state.saved_config;
         self.search(cx, is_hot);
-        self.await_epoch(cx);
-        self.aim(cx, self.second_timer, 1.0);
+        self.schedule_epoch(cx);
+        self.arm_aligned(cx, self.second_timer, 1.0);
     }
 
     fn halt(&mut self, cx: &mut Context) {
@@ -350,7 +350,7 @@ impl Model for Gnss {
         let (state, velocity) = (&mut self.state, cx.read_vector(self.true_velocity));
         (state.acceleration, state.velocity, state.stepped_at) =
             ((velocity - state.velocity) / dt, velocity, cx.now());
-        self.review_fix(cx);
+        self.update_fix(cx);
     }
 
     fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {
@@ -362,31 +362,35 @@ impl Model for Gnss {
             }
             Some((MON_VER, [])) => {
                 let mut payload = Frame::new();
-                VERSION.iter().for_each(|&(text, width)| {
-                    _ = payload.put(text.as_bytes()).put(&[0; 30][text.len()..width])
-                });
+                for &(text, width) in &VERSION {
+                    payload.put(text.as_bytes()).put(&[0; 30][text.len()..width]);
+                }
                 cx.reply(link, &message(MON_VER, &payload));
             }
-            Some((id, [])) => self.solve(cx).tell(id, &mut |frame| cx.reply(link, frame)),
-            _ => _ = nmea::body(frame).and_then(|body| self.state.config.hear_sentence(body)),
+            Some((id, [])) => self.solve(cx).emit(id, &mut |frame| cx.reply(link, frame)),
+            _ => {
+                if let Some(body) = nmea::body(frame) {
+                    self.state.config.apply_sentence(body);
+                }
+            }
         }
     }
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
-        self.review_fix(cx);
+        self.update_fix(cx);
         if timer == self.epoch_timer {
             self.send_epoch(cx);
-            self.await_epoch(cx);
+            self.schedule_epoch(cx);
         } else if timer == self.second_timer {
             cx.set(self.pps, cx.get(self.has_fix));
             cx.after(self.pulse_end, PULSE_WIDTH);
-            self.aim(cx, timer, 1.0);
+            self.arm_aligned(cx, timer, 1.0);
         } else {
             cx.set(self.pps, false);
         }
     }
 
-    /// A real unit's fix is the model's when that takes over.
+    /// If the real unit has a fix, the model has one too when it takes over.
     fn adopt(&mut self, cx: &mut Context) {
         if cx.get(self.has_fix) {
             self.state.fix_at = self.state.fix_at.min(cx.now());

@@ -13,7 +13,7 @@ use super::{Header, Version, damage};
 use crate::{CanFrame, Damage, Frame, Framer, Wire};
 
 /// Packets that may be in flight at once. One more pushes out the oldest.
-const MOST_PARTIAL: usize = 8;
+const MAX_PARTIAL: usize = 8;
 
 const V1_NOT_FIRST: u32 = 1 << 18;
 const V1_LEFT_SHIFT: u32 = 10;
@@ -56,7 +56,7 @@ pub fn fragment(version: Version, packet: &[u8], counter: u32, wire: &mut dyn Fn
 
 /// What an identifier says about its frame's place in a packet.
 struct Fragment {
-    /// The same for every frame of one packet.
+    /// The bits of the identifier that every frame of one packet shares.
     packet: u32,
     is_first: bool,
     is_last: bool,
@@ -99,7 +99,7 @@ struct Partial {
 #[derive(Serialize, Deserialize)]
 pub struct Reassembler {
     version: Version,
-    partial: heapless::Vec<Partial, MOST_PARTIAL>,
+    partial: heapless::Vec<Partial, MAX_PARTIAL>,
 }
 
 impl Reassembler {
@@ -153,7 +153,7 @@ impl Framer for Reassembler {
         let fragment = Fragment::of(self.version, frame.id);
         let slot = self.partial.iter().position(|partial| partial.packet == fragment.packet);
         if slot.is_none() && !fragment.is_first {
-            // Another protocol's frame, as far as anyone can tell.
+            // It continues no packet, so it may belong to another protocol.
             return false;
         }
         let earlier = slot.map(|slot| self.partial.remove(slot));

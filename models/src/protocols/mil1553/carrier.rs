@@ -1,12 +1,12 @@
-//! A burst on a UART, in SLIP, or on CAN, in numbered pieces.
+//! A burst on a UART, in SLIP, or on CAN, in numbered fragments.
 
 use serde::{Deserialize, Serialize};
 
-use super::{BROADCAST, Burst, CRC, MOST_WORDS, flag};
+use super::{BROADCAST, Burst, CRC, MAX_WORDS, flag};
 use crate::protocols::slip;
 use crate::{Bus, BusKind, CanFrame, Damage, Frame, Framer, Wire};
 
-/// Each talker adds its address to this. The controller's is that of a broadcast.
+/// A sender's CAN identifier is this plus its address. The controller uses the broadcast address.
 const FIRST_ID: u32 = 0x500;
 
 #[derive(Clone, Copy)]
@@ -35,9 +35,9 @@ impl Carrier {
             &[flags, _, status, ..] if flags & flag::FROM_TERMINAL != 0 => status >> 3,
             _ => BROADCAST,
         };
-        for (index, piece) in frame.chunks(if fd { 63 } else { 7 }).enumerate() {
-            let padded = [index as u8].into_iter().chain(piece.iter().copied()).chain([0; 16]);
-            let data = padded.take(CanFrame::length_for(1 + piece.len())).collect();
+        for (index, fragment) in frame.chunks(if fd { 63 } else { 7 }).enumerate() {
+            let padded = [index as u8].into_iter().chain(fragment.iter().copied()).chain([0; 16]);
+            let data = padded.take(CanFrame::length_for(1 + fragment.len())).collect();
             wire(Wire::Can(&CanFrame {
                 id: FIRST_ID + u32::from(talker),
                 fd,
@@ -49,13 +49,13 @@ impl Carrier {
     }
 }
 
-/// It takes either carrier. As on the real bus, two talkers at once spoil each other.
+/// The framer for both carriers. As on the real bus, two senders at once corrupt each other's bursts.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Receiver {
-    serial: slip::Decoder,
-    pieces: Frame,
-    /// The identifier and the number of the next piece.
-    awaited: (u32, u8),
+    slip_decoder: slip::Decoder,
+    reassembled: Frame,
+    /// The CAN identifier and the number of the next fragment.
+    expected_fragment: (u32, u8),
 }
 
 fn damage(frame: &[u8]) -> Option<Damage> {
@@ -69,25 +69,26 @@ impl Framer for Receiver {
     fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool {
         let frame = match wire {
             Wire::Bytes(bytes) => {
-                self.serial.feed(bytes, |frame, broken| found(frame, broken.or_else(|| damage(frame))));
+                self.slip_decoder.feed(bytes, |frame, broken| found(frame, broken.or_else(|| damage(frame))));
                 return true;
             }
             Wire::Can(frame) if !frame.extended && !frame.remote && frame.id & !31 == FIRST_ID => frame,
             Wire::Can(_) => return false,
         };
-        let (&index, piece) = frame.data.split_first().unwrap_or((&u8::MAX, &[]));
-        if !self.pieces.is_empty() && self.awaited != (frame.id, index) {
-            found(&core::mem::take(&mut self.pieces), Some(Damage::Malformed));
+        let (&index, fragment) = frame.data.split_first().unwrap_or((&u8::MAX, &[]));
+        if !self.reassembled.is_empty() && self.expected_fragment != (frame.id, index) {
+            found(&core::mem::take(&mut self.reassembled), Some(Damage::Malformed));
         }
-        if self.pieces.is_empty() && index != 0 {
-            found(piece, Some(Damage::Malformed));
+        if self.reassembled.is_empty() && index != 0 {
+            found(fragment, Some(Damage::Malformed));
             return true;
         }
-        self.awaited = (frame.id, index.wrapping_add(1));
-        let length = self.pieces.put(piece).get(1).map(|&count| 4 + 2 * usize::from(count).min(MOST_WORDS));
-        if let Some(whole) = length.and_then(|length| self.pieces.get(..length)) {
+        self.expected_fragment = (frame.id, index.wrapping_add(1));
+        let length =
+            self.reassembled.put(fragment).get(1).map(|&count| 4 + 2 * usize::from(count).min(MAX_WORDS));
+        if let Some(whole) = length.and_then(|length| self.reassembled.get(..length)) {
             found(whole, damage(whole));
-            self.pieces.clear();
+            self.reassembled.clear();
         }
         true
     }

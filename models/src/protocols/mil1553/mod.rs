@@ -19,10 +19,10 @@ use crate::{Address, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
 
 pub const BROADCAST: u8 = 31;
 pub const MOST_DATA: usize = 32;
-/// Beyond any message, so that one with too many words can be told.
-const MOST_WORDS: usize = 36;
+/// More than any valid message has, so that a terminal can detect a wrong word count.
+const MAX_WORDS: usize = 36;
 
-pub type Words = heapless::Vec<u16, MOST_WORDS>;
+pub type Words = heapless::Vec<u16, MAX_WORDS>;
 
 static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_IBM_3740);
 
@@ -109,7 +109,7 @@ fn mode(code: u8) -> Option<(&'static str, bool, bool)> {
     })
 }
 
-/// It has at least one word.
+/// The words that one sender puts on the bus with no gap. There is at least one.
 #[derive(Clone, Copy)]
 pub struct Burst<'a> {
     flags: u8,
@@ -119,13 +119,15 @@ pub struct Burst<'a> {
 impl<'a> Burst<'a> {
     pub fn parse(frame: &'a [u8]) -> Option<Self> {
         let &[flags, count, ref bytes @ .., _, _] = frame else { return None };
-        let is_whole = (1..=MOST_WORDS).contains(&count.into()) && bytes.len() == 2 * usize::from(count);
+        let is_whole = (1..=MAX_WORDS).contains(&count.into()) && bytes.len() == 2 * usize::from(count);
         is_whole.then_some(Self { flags, bytes })
     }
 
     pub fn write(flags: u8, words: impl IntoIterator<Item = u16>) -> Frame {
         let mut frame = Frame::from(&[flags, 0][..]);
-        words.into_iter().take(MOST_WORDS).for_each(|word| _ = frame.put(&word.to_be_bytes()));
+        for word in words.into_iter().take(MAX_WORDS) {
+            frame.put(&word.to_be_bytes());
+        }
         frame[1] = (frame.len() / 2 - 1) as u8;
         seal(frame.put(&[0; 2]));
         frame
@@ -148,7 +150,7 @@ impl<'a> Burst<'a> {
         &self.bytes[2..]
     }
 
-    /// Between terminals, the one to receive comes first.
+    /// The command words. In a transfer between terminals, the receive command comes first.
     pub fn commands(self) -> impl Iterator<Item = Command> + 'a {
         let count = if self.has(flag::FROM_TERMINAL) {
             0
@@ -172,7 +174,7 @@ fn seal(frame: &mut [u8]) {
 /// Lists what the data of a command to a subaddress say.
 pub type DecodeData = dyn Fn(Command, &[u8], &mut Fields) + Send + Sync;
 
-/// As one terminal speaks it.
+/// The protocol, as seen by one terminal.
 pub struct Mil1553 {
     pub carrier: Carrier,
     pub terminal: u8,
@@ -274,9 +276,9 @@ impl Protocol for Mil1553 {
                 ("subsystem_flag", status::SUBSYSTEM_FLAG),
                 ("terminal_flag", status::TERMINAL_FLAG),
             ];
-            bits.iter()
-                .filter(|bit| burst.first() & bit.1 != 0)
-                .for_each(|bit| fields.incidental(bit.0, Value::Flag(true)));
+            for bit in bits.iter().filter(|bit| burst.first() & bit.1 != 0) {
+                fields.incidental(bit.0, Value::Flag(true));
+            }
             match self
                 .own_command(request)
                 .filter(|command| command.mode_code().is_none() && !burst.data().is_empty())

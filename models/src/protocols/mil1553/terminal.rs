@@ -29,20 +29,20 @@ pub struct Terminal {
 #[derive(Default, Serialize, Deserialize)]
 pub struct TerminalState {
     /// The bits of the status word that the last message left.
-    latched: u16,
+    latched_status: u16,
     last_command: u16,
-    /// For bus A and bus B.
+    /// Whether the transmitter is shut down, for bus A and bus B.
     is_shut_down: [bool; 2],
     is_flag_inhibited: bool,
     /// A command to receive, and the command of the terminal that is to send its data.
-    awaited: Option<(u16, u16)>,
+    pending_transfer: Option<(u16, u16)>,
 }
 
 /// A message for a subaddress, which the terminal's owner must [finish](Terminal::finish).
 pub struct Transfer<'a> {
     pub command: Command,
     pub data: &'a [u8],
-    /// Those of its reply.
+    /// The burst flags of its reply.
     flags: u8,
 }
 
@@ -122,7 +122,7 @@ impl Terminal {
         state.last_command = if is_legal && code == Some(18) { last_command } else { transfer.command.0 };
         match code {
             _ if !is_legal => self.finish(state, cx, transfer, None),
-            Some(code) => self.obey_mode(state, cx, code, transfer, last_command),
+            Some(code) => self.execute_mode_code(state, cx, code, transfer, last_command),
             None if cx.get(self.message_error) != 0.0 => self.finish(state, cx, transfer, None),
             None if transfer.command.transmits() && transfer.command.terminal() == BROADCAST => {
                 self.finish(state, cx, transfer, None)
@@ -133,26 +133,27 @@ impl Terminal {
         None
     }
 
-    /// The message that this burst completes, if it is sound and for this terminal.
+    /// The message that this burst completes, if it is valid and for this terminal.
     fn validate<'a>(&self, state: &mut TerminalState, burst: Burst<'a>) -> Option<Transfer<'a>> {
         let (bus, has_bad_parity) = (burst.flags & flag::BUS_B, burst.has(flag::BAD_PARITY));
-        let (command, data, is_sound) = if burst.has(flag::FROM_TERMINAL) {
-            let is_sender =
-                |awaited: &mut (u16, u16)| Command(awaited.1).terminal() == Command(burst.first()).terminal();
-            (Command(state.awaited.take_if(is_sender)?.0), burst.data(), true)
+        let (command, data, is_valid) = if burst.has(flag::FROM_TERMINAL) {
+            let is_sender = |pending_transfer: &mut (u16, u16)| {
+                Command(pending_transfer.1).terminal() == Command(burst.first()).terminal()
+            };
+            (Command(state.pending_transfer.take_if(is_sender)?.0), burst.data(), true)
         } else {
             // A command with the wrong parity is no command.
             let commands = burst.commands().take(burst.words().len() - usize::from(has_bad_parity));
             let mut commands = commands.enumerate().filter(|(_, command)| command.reaches(self.address));
             // The controller has moved on, even if it is to another terminal.
-            state.awaited = None;
+            state.pending_transfer = None;
             let (first, second) = (commands.next()?, commands.next());
             match (second.unwrap_or(first), burst.commands().nth(1)) {
                 ((0, command), Some(sender)) if !command.transmits() => {
                     state.begin(command);
-                    // It stays set if the data never come.
-                    state.latched |= status::MESSAGE_ERROR;
-                    (state.last_command, state.awaited) = (command.0, Some((command.0, sender.0)));
+                    // The error bit stays set if the data never come.
+                    state.latched_status |= status::MESSAGE_ERROR;
+                    (state.last_command, state.pending_transfer) = (command.0, Some((command.0, sender.0)));
                     return None;
                 }
                 ((place, command), Some(_)) => {
@@ -166,15 +167,16 @@ impl Terminal {
             }
         };
         let count = if command.transmits() { 0 } else { command.count() };
-        if !is_sound || has_bad_parity || data.len() != 2 * count {
+        if !is_valid || has_bad_parity || data.len() != 2 * count {
             state.begin(command);
-            (state.latched, state.last_command) = (state.latched | status::MESSAGE_ERROR, command.0);
+            (state.latched_status, state.last_command) =
+                (state.latched_status | status::MESSAGE_ERROR, command.0);
             return None;
         }
         Some(Transfer { command, data, flags: bus })
     }
 
-    fn obey_mode(
+    fn execute_mode_code(
         &self,
         state: &mut TerminalState,
         cx: &mut Context,
@@ -217,7 +219,7 @@ impl Terminal {
         transfer: Transfer,
         data: Option<&[u8]>,
     ) {
-        state.latched |= if data.is_none() { status::MESSAGE_ERROR } else { 0 };
+        state.latched_status |= if data.is_none() { status::MESSAGE_ERROR } else { 0 };
         let is_shut_down = state.is_shut_down[usize::from(transfer.flags & flag::BUS_B != 0)];
         if transfer.command.terminal() == BROADCAST || is_shut_down || cx.get(self.no_response) != 0.0 {
             return;
@@ -231,7 +233,7 @@ impl Terminal {
         let status = bits
             .iter()
             .filter(|bit| bit.1)
-            .fold(u16::from(self.address) << 11 | state.latched, |all, bit| all | bit.0);
+            .fold(u16::from(self.address) << 11 | state.latched_status, |all, bit| all | bit.0);
         let data = words(data.unwrap_or_default());
         let count = (data.len() as f64 + if data.len() > 0 { cx.get(self.word_count) } else { 0.0 }) as usize;
         let parity = if cx.get(self.parity) != 0.0 { flag::BAD_PARITY } else { 0 };
@@ -242,6 +244,6 @@ impl Terminal {
 
 impl TerminalState {
     fn begin(&mut self, command: Command) {
-        self.latched = if command.terminal() == BROADCAST { status::BROADCAST_RECEIVED } else { 0 };
+        self.latched_status = if command.terminal() == BROADCAST { status::BROADCAST_RECEIVED } else { 0 };
     }
 }

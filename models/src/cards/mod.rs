@@ -1,7 +1,7 @@
-//! PCI boards. Their registers are this project's own; docs/pci.md lists them.
+//! PCI cards. Their registers are this project's own; docs/pci.md lists them.
 //!
-//! [`Board`] has what they share: the configuration header, the interrupt and two DMA channels. A [`Card`] adds
-//! what one of them is for.
+//! [`PciFunction`] has what they share: the configuration header, the interrupt and two DMA channels. A [`Card`]
+//! adds one card's own registers and behaviour.
 
 pub mod bus_controller;
 pub mod memory;
@@ -16,38 +16,38 @@ use serde::{Deserialize, Serialize};
 use crate::protocols::pci::{self, Burst, LONGEST_BURST, Pci};
 use crate::{BusKind, Context, Control, Link, Memory, Model, Setup, Signal, Snapshot, Timer, Wire};
 
-/// Of the one memory window.
-const WINDOW: u32 = 0x1000;
+/// The size of the one memory window, in bytes.
+const BAR_SIZE: u32 = 0x1000;
 
-const IDS: u32 = 0x00;
+const VENDOR_DEVICE_ID: u32 = 0x00;
 const COMMAND: u32 = 0x04;
 const CLASS: u32 = 0x08;
 const BAR: u32 = 0x10;
 const INTERRUPT_LINE: u32 = 0x3C;
-const DECODES_MEMORY: u32 = 1 << 1;
-const IS_BUS_MASTER: u32 = 1 << 2;
-const INTERRUPT_DISABLED: u32 = 1 << 10;
-const IS_INTERRUPTING: u32 = 1 << 19;
-const PIN_A: u32 = 1 << 8;
+const MEMORY_SPACE_ENABLE: u32 = 1 << 1;
+const BUS_MASTER_ENABLE: u32 = 1 << 2;
+const INTERRUPT_DISABLE: u32 = 1 << 10;
+const INTERRUPT_STATUS: u32 = 1 << 19;
+const INTERRUPT_PIN_A: u32 = 1 << 8;
 
 const NAMES: [&str; 6] = ["CAUSES", "ENABLES", "IN_ADDRESS", "IN_LENGTH", "OUT_ADDRESS", "OUT_LENGTH"];
 const CAUSES: u32 = 0x00;
 const ENABLES: u32 = 0x04;
-/// Each channel has an address and then a length, and the bit of its number among the causes.
+/// Each DMA channel has an address register, then a length register. Channel N sets bit N of `CAUSES` when done.
 const CHANNELS: u32 = 0x08;
 const TO_HOST: usize = 0;
 const FROM_HOST: usize = 1;
-const OWN_REGISTERS: u32 = 0x20;
-const OWN_CAUSE: u32 = 1 << 2;
+const CARD_REGISTERS: u32 = 0x20;
+const CARD_CAUSE: u32 = 1 << 2;
 
-/// A card's methods that return a `bool` say with it whether to raise its interrupt.
+/// One kind of card. A method that returns `true` raises the card's interrupt.
 #[expect(unused_variables, reason = "the defaults ignore their arguments")]
 pub trait Card: Send + 'static {
     /// What a reset clears.
     type State: Default + Serialize + DeserializeOwned + Send;
     const DEVICE_ID: &str;
     const CLASS: u32;
-    /// Of its registers, in order.
+    /// The names of the card's own registers, in order of address.
     const NAMES: &[&str];
 
     fn read(&mut self, state: &mut Self::State, cx: &mut Context, register: u32) -> u32;
@@ -55,13 +55,13 @@ pub trait Card: Send + 'static {
     fn write(&mut self, state: &mut Self::State, cx: &mut Context, register: u32, value: u32);
 
     /// How many bytes DMA could move now: to the host, and from it.
-    fn readiness(&self, state: &Self::State) -> [usize; 2] {
+    fn dma_available(&self, state: &Self::State) -> [usize; 2] {
         [0; 2]
     }
 
-    fn give(&mut self, state: &mut Self::State, data: &mut [u8]) {}
+    fn dma_read(&mut self, state: &mut Self::State, data: &mut [u8]) {}
 
-    fn take(&mut self, state: &mut Self::State, cx: &mut Context, data: &[u8]) {}
+    fn dma_write(&mut self, state: &mut Self::State, cx: &mut Context, data: &[u8]) {}
 
     fn timer(&mut self, state: &mut Self::State, cx: &mut Context, was_raised: bool) -> bool {
         false
@@ -77,34 +77,34 @@ pub trait Card: Send + 'static {
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Channel {
+struct DmaChannel {
     address: u32,
-    left: u32,
+    remaining: u32,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Function {
+struct CommonRegisters {
     command: u32,
     bar: u32,
-    line: u32,
-    causes: u32,
-    enables: u32,
-    channels: [Channel; 2],
+    interrupt_line: u32,
+    interrupt_causes: u32,
+    interrupt_enables: u32,
+    channels: [DmaChannel; 2],
 }
 
-pub struct Board<C: Card> {
+pub struct PciFunction<C: Card> {
     card: C,
     ids: u32,
     interrupt: Signal<bool>,
     dma_request: Signal<bool>,
-    state: (Function, C::State),
+    state: (CommonRegisters, C::State),
 }
 
-impl<C: Card> Board<C> {
+impl<C: Card> PciFunction<C> {
     fn declare(unit: &mut Setup, card: impl FnOnce(&mut Setup) -> C) -> Self {
-        let name_of = |address| match address % WINDOW {
-            offset @ ..OWN_REGISTERS => NAMES.get(offset as usize / 4).copied(),
-            offset => C::NAMES.get((offset - OWN_REGISTERS) as usize / 4).copied(),
+        let name_of = |address| match address % BAR_SIZE {
+            offset @ ..CARD_REGISTERS => NAMES.get(offset as usize / 4).copied(),
+            offset => C::NAMES.get((offset - CARD_REGISTERS) as usize / 4).copied(),
         };
         let link = unit.link("port", &[BusKind::Pci], |params, _| {
             (
@@ -127,49 +127,54 @@ impl<C: Card> Board<C> {
         }
     }
 
-    fn configuration(&self, offset: u32) -> u32 {
-        let function = &self.state.0;
+    fn read_config(&self, offset: u32) -> u32 {
+        let common = &self.state.0;
         match offset {
-            IDS => self.ids,
+            VENDOR_DEVICE_ID => self.ids,
             COMMAND => {
-                function.command | if function.causes & function.enables != 0 { IS_INTERRUPTING } else { 0 }
+                common.command
+                    | if common.interrupt_causes & common.interrupt_enables != 0 {
+                        INTERRUPT_STATUS
+                    } else {
+                        0
+                    }
             }
             CLASS => C::CLASS << 8 | 1,
-            BAR => function.bar,
-            INTERRUPT_LINE => PIN_A | function.line,
+            BAR => common.bar,
+            INTERRUPT_LINE => INTERRUPT_PIN_A | common.interrupt_line,
             _ => 0,
         }
     }
 
-    fn configure(&mut self, offset: u32, value: u32) {
-        let function = &mut self.state.0;
+    fn write_config(&mut self, offset: u32, value: u32) {
+        let common = &mut self.state.0;
         match offset {
-            COMMAND => function.command = value & (DECODES_MEMORY | IS_BUS_MASTER | INTERRUPT_DISABLED),
-            BAR => function.bar = value & !(WINDOW - 1),
-            INTERRUPT_LINE => function.line = value & 0xFF,
+            COMMAND => common.command = value & (MEMORY_SPACE_ENABLE | BUS_MASTER_ENABLE | INTERRUPT_DISABLE),
+            BAR => common.bar = value & !(BAR_SIZE - 1),
+            INTERRUPT_LINE => common.interrupt_line = value & 0xFF,
             _ => {}
         }
     }
 
-    /// Reads the register at a bus address, or writes it. `None` if this board does not decode it.
+    /// Reads the register at a bus address, or writes it. `None` if this card does not decode it.
     fn access(&mut self, cx: &mut Context, address: u32, value: Option<u32>) -> Option<u32> {
-        let (function, own) = &mut self.state;
-        let is_decoded = function.command & DECODES_MEMORY != 0 && address.is_multiple_of(4);
-        let offset = address.checked_sub(function.bar).filter(|&offset| offset < WINDOW && is_decoded)?;
+        let (common, card_state) = &mut self.state;
+        let is_decoded = common.command & MEMORY_SPACE_ENABLE != 0 && address.is_multiple_of(4);
+        let offset = address.checked_sub(common.bar).filter(|&offset| offset < BAR_SIZE && is_decoded)?;
         let register = match (offset, value) {
             (CAUSES, _) => {
-                function.causes &= !value.unwrap_or(0);
-                return Some(function.causes);
+                common.interrupt_causes &= !value.unwrap_or(0);
+                return Some(common.interrupt_causes);
             }
-            (ENABLES, _) => &mut function.enables,
+            (ENABLES, _) => &mut common.interrupt_enables,
             (CHANNELS..0x18, _) => {
-                let channel = &mut function.channels[(offset - CHANNELS) as usize / 8];
-                if offset.is_multiple_of(8) { &mut channel.address } else { &mut channel.left }
+                let channel = &mut common.channels[(offset - CHANNELS) as usize / 8];
+                if offset.is_multiple_of(8) { &mut channel.address } else { &mut channel.remaining }
             }
-            (..OWN_REGISTERS, _) => return Some(0),
-            (_, None) => return Some(self.card.read(own, cx, offset)),
+            (..CARD_REGISTERS, _) => return Some(0),
+            (_, None) => return Some(self.card.read(card_state, cx, offset)),
             (_, Some(value)) => {
-                self.card.write(own, cx, offset, value);
+                self.card.write(card_state, cx, offset, value);
                 return None;
             }
         };
@@ -179,36 +184,37 @@ impl<C: Card> Board<C> {
 
     /// A channel waits until a whole burst can move, or all that is left.
     fn burst(&self, channel: usize) -> Option<Burst> {
-        let (function, own) = &self.state;
-        let Channel { address, left } = function.channels[channel];
-        let length = LONGEST_BURST.min(left as usize);
-        let is_ready = function.command & IS_BUS_MASTER != 0
-            && (1..=self.card.readiness(own)[channel]).contains(&length);
+        let (common, card_state) = &self.state;
+        let DmaChannel { address, remaining } = common.channels[channel];
+        let length = LONGEST_BURST.min(remaining as usize);
+        let is_ready = common.command & BUS_MASTER_ENABLE != 0
+            && (1..=self.card.dma_available(card_state)[channel]).contains(&length);
         is_ready.then_some(Burst { is_to_host: channel == TO_HOST, length, address })
     }
 
-    fn moved(&mut self, index: usize, length: usize) {
-        let function = &mut self.state.0;
-        let channel = &mut function.channels[index];
-        *channel = Channel {
+    fn advance_channel(&mut self, index: usize, length: usize) {
+        let common = &mut self.state.0;
+        let channel = &mut common.channels[index];
+        *channel = DmaChannel {
             address: channel.address.wrapping_add(length as u32),
-            left: channel.left - length as u32,
+            remaining: channel.remaining - length as u32,
         };
-        function.causes |= u32::from(channel.left == 0) << index;
+        common.interrupt_causes |= u32::from(channel.remaining == 0) << index;
     }
 
     fn publish(&mut self, cx: &mut Context, raises: bool) {
-        let function = &mut self.state.0;
-        function.causes |= if raises { OWN_CAUSE } else { 0 };
+        let common = &mut self.state.0;
+        common.interrupt_causes |= if raises { CARD_CAUSE } else { 0 };
         cx.set(
             self.interrupt,
-            function.causes & function.enables != 0 && function.command & INTERRUPT_DISABLED == 0,
+            common.interrupt_causes & common.interrupt_enables != 0
+                && common.command & INTERRUPT_DISABLE == 0,
         );
         cx.set(self.dma_request, self.burst(TO_HOST).or(self.burst(FROM_HOST)).is_some());
     }
 }
 
-impl<C: Card> Model for Board<C> {
+impl<C: Card> Model for PciFunction<C> {
     fn state(&mut self) -> &mut dyn Snapshot {
         &mut self.state
     }
@@ -226,8 +232,8 @@ impl<C: Card> Model for Board<C> {
         let Some((&operation, rest)) = written.split_first() else { return };
         let mut result = None;
         match (operation, pci::word(rest), rest.get(4..).and_then(pci::word)) {
-            (pci::CONFIG_READ, Some(offset), _) => result = Some(self.configuration(offset)),
-            (pci::CONFIG_WRITE, Some(offset), Some(value)) => self.configure(offset, value),
+            (pci::CONFIG_READ, Some(offset), _) => result = Some(self.read_config(offset)),
+            (pci::CONFIG_WRITE, Some(offset), Some(value)) => self.write_config(offset, value),
             (pci::READ, Some(address), _) => result = self.access(cx, address, None),
             (pci::WRITE, Some(address), value @ Some(_)) => _ = self.access(cx, address, value),
             (pci::DMA_FETCH, ..) if read.len() >= Burst::SIZE + LONGEST_BURST => {
@@ -235,24 +241,24 @@ impl<C: Card> Model for Board<C> {
                 read.fill(0);
                 read[..Burst::SIZE].copy_from_slice(&burst.to_bytes());
                 if burst.is_to_host {
-                    self.card.give(&mut self.state.1, &mut read[Burst::SIZE..][..burst.length]);
-                    self.moved(TO_HOST, burst.length);
+                    self.card.dma_read(&mut self.state.1, &mut read[Burst::SIZE..][..burst.length]);
+                    self.advance_channel(TO_HOST, burst.length);
                 }
             }
             (pci::DMA_GIVE, ..) if self.burst(FROM_HOST).is_some_and(|burst| burst.length == rest.len()) => {
-                self.card.take(&mut self.state.1, cx, rest);
-                self.moved(FROM_HOST, rest.len());
+                self.card.dma_write(&mut self.state.1, cx, rest);
+                self.advance_channel(FROM_HOST, rest.len());
             }
             _ => {}
         }
-        read.iter_mut()
-            .zip(result.into_iter().flat_map(u32::to_le_bytes))
-            .for_each(|(byte, value)| *byte = value);
+        for (byte, value) in read.iter_mut().zip(result.into_iter().flat_map(u32::to_le_bytes)) {
+            *byte = value;
+        }
         self.publish(cx, false);
     }
 
     fn timer(&mut self, cx: &mut Context, _: Timer) {
-        let raises = self.card.timer(&mut self.state.1, cx, self.state.0.causes & OWN_CAUSE != 0);
+        let raises = self.card.timer(&mut self.state.1, cx, self.state.0.interrupt_causes & CARD_CAUSE != 0);
         self.publish(cx, raises);
     }
 

@@ -1,8 +1,8 @@
-//! A timer board: a periodic interrupt, and the time.
+//! A timer card: a periodic interrupt, and the time.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Board, Card};
+use super::{Card, PciFunction};
 use crate::{Context, Period, Setup, Timer};
 
 const CONTROL: u32 = 0x20;
@@ -11,10 +11,10 @@ const COUNT: u32 = 0x28;
 const MISSED: u32 = 0x2C;
 const TIME_LOW: u32 = 0x30;
 const TIME_HIGH: u32 = 0x34;
-const FASTEST: u32 = 10_000;
+const MAX_RATE: u32 = 10_000;
 
 pub struct TimerCard {
-    usual_rate: u32,
+    default_rate: u32,
     timer: Timer,
 }
 
@@ -24,15 +24,15 @@ pub struct State {
     rate: Option<u32>,
     count: u32,
     missed: u32,
-    time_high: u32,
+    latched_time_high: u32,
 }
 
-pub fn build(unit: &mut Setup) -> Board<TimerCard> {
-    Board::declare(unit, |unit| TimerCard {
-        usual_rate: unit.params.integer(
+pub fn build(unit: &mut Setup) -> PciFunction<TimerCard> {
+    PciFunction::declare(unit, |unit| TimerCard {
+        default_rate: unit.params.integer(
             "rate",
             "64",
-            1..=FASTEST.into(),
+            1..=MAX_RATE.into(),
             "Interrupts per second, after a reset",
         ) as u32,
         timer: unit.timer(),
@@ -49,14 +49,14 @@ impl Card for TimerCard {
         let microseconds = cx.now().0 / 1000;
         match register {
             CONTROL => state.is_running.into(),
-            RATE => state.rate.unwrap_or(self.usual_rate),
+            RATE => state.rate.unwrap_or(self.default_rate),
             COUNT => state.count,
             MISSED => core::mem::take(&mut state.missed),
             TIME_LOW => {
-                state.time_high = (microseconds >> 32) as u32;
+                state.latched_time_high = (microseconds >> 32) as u32;
                 microseconds as u32
             }
-            TIME_HIGH => state.time_high,
+            TIME_HIGH => state.latched_time_high,
             _ => 0,
         }
     }
@@ -64,11 +64,11 @@ impl Card for TimerCard {
     fn write(&mut self, state: &mut State, cx: &mut Context, register: u32, value: u32) {
         match register {
             CONTROL => state.is_running = value & 1 == 1,
-            RATE => state.rate = Some(value.clamp(1, FASTEST)),
+            RATE => state.rate = Some(value.clamp(1, MAX_RATE)),
             _ => return,
         }
         match state.is_running {
-            true => cx.every(self.timer, Period::from_hertz(state.rate.unwrap_or(self.usual_rate).into())),
+            true => cx.every(self.timer, Period::from_hertz(state.rate.unwrap_or(self.default_rate).into())),
             false => cx.cancel(self.timer),
         }
     }

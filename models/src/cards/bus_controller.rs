@@ -7,7 +7,7 @@ use core::time::Duration;
 use heapless::Deque;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, Card};
+use super::{Card, PciFunction};
 use crate::protocols::mil1553::{
     BROADCAST, Burst, Carrier, Command, MOST_DATA, Mil1553, Receiver, flag, status,
 };
@@ -20,7 +20,7 @@ const RESULT: u32 = 0x2C;
 const STATUSES: u32 = 0x30;
 
 const GO: u32 = 1;
-const UNDER_WAY: u32 = 1;
+const BUSY: u32 = 1;
 const NO_RESPONSE: u32 = 2;
 const PARITY: u32 = 4;
 const WORD_COUNT: u32 = 8;
@@ -36,21 +36,21 @@ pub struct ControllerCard {
 pub struct State {
     commands: [u16; 2],
     statuses: [u16; 2],
-    /// Those of the message under way.
+    /// The burst flags of the message in progress.
     flags: u8,
     result: u32,
-    /// The places, among the commands, of those whose terminals have yet to answer.
-    awaited: Deque<usize, 2>,
-    /// Words as bytes, little endian.
-    unsent: heapless::Vec<u8, { 2 * MOST_DATA + 4 }>,
-    received: Deque<u8, { 2 * MOST_DATA }>,
+    /// Indices into `commands` of those whose terminals have yet to answer.
+    awaited_commands: Deque<usize, 2>,
+    /// The data words to send, and then those received, as little-endian bytes.
+    tx_data: heapless::Vec<u8, { 2 * MOST_DATA + 4 }>,
+    rx_data: Deque<u8, { 2 * MOST_DATA }>,
     receiver: Receiver,
 }
 
-pub fn build(unit: &mut Setup) -> Board<ControllerCard> {
-    Board::declare(unit, |unit| ControllerCard {
+pub fn build(unit: &mut Setup) -> PciFunction<ControllerCard> {
+    PciFunction::declare(unit, |unit| ControllerCard {
         buses: ["bus_a", "bus_b"].map(|key| {
-            let speak = |bus: &Bus| -> Option<Arc<dyn Protocol>> {
+            let protocol_for = |bus: &Bus| -> Option<Arc<dyn Protocol>> {
                 let decode_data = Box::new(|_, data: &[u8], fields: &mut crate::Fields| fields.rest(data));
                 Some(Arc::new(Mil1553 { carrier: Carrier::of(bus), terminal: BROADCAST, decode_data }))
             };
@@ -58,7 +58,7 @@ pub fn build(unit: &mut Setup) -> Board<ControllerCard> {
                 unit.params.text(key, "Likewise for bus B, if there is one");
                 return None;
             }
-            Some(unit.controls(key, &[BusKind::Can, BusKind::Uart], speak))
+            Some(unit.controls(key, &[BusKind::Can, BusKind::Uart], protocol_for))
         }),
         timeout: unit.params.duration(
             "timeout",
@@ -78,34 +78,40 @@ impl ControllerCard {
         let is_transfer = flags & flag::BETWEEN_TERMINALS != 0;
         let commands = &state.commands[..1 + usize::from(is_transfer)];
         let data =
-            state.unsent.as_chunks().0.iter().copied().map(u16::from_le_bytes).filter(|_| !is_transfer);
+            state.tx_data.as_chunks().0.iter().copied().map(u16::from_le_bytes).filter(|_| !is_transfer);
         let burst = Burst::write(flags, commands.iter().copied().chain(data));
         let answering =
-            (0..commands.len()).rev().filter(|&place| Command(commands[place]).terminal() != BROADCAST);
-        state.awaited.clear();
-        answering.for_each(|place| _ = state.awaited.push_back(place));
-        (state.flags, state.result, state.statuses) = (flags, UNDER_WAY, [0; 2]);
-        (state.receiver, _, _) = (Receiver::default(), state.unsent.clear(), state.received.clear());
+            (0..commands.len()).rev().filter(|&index| Command(commands[index]).terminal() != BROADCAST);
+        state.awaited_commands.clear();
+        for index in answering {
+            state.awaited_commands.push_back(index).ok();
+        }
+        (state.flags, state.result, state.statuses) = (flags, BUSY, [0; 2]);
+        state.receiver = Receiver::default();
+        state.tx_data.clear();
+        state.rx_data.clear();
 
-        let mut patience = if state.awaited.is_empty() { Duration::ZERO } else { self.timeout };
+        let mut timeout = if state.awaited_commands.is_empty() { Duration::ZERO } else { self.timeout };
         if let Some((control, bus)) = self.bus(state) {
             cx.command(control, &burst);
-            // Escapes could double a reply.
+            // Allows for the longest reply, in which SLIP escapes every byte.
             let longest = Burst::write(0, [0xC0C0; 1 + MOST_DATA]);
-            for frame in [&burst].into_iter().chain(state.awaited.iter().map(|_| &longest)) {
-                Carrier::of(&bus).encode(frame, &mut |wire| patience += bus.wire_time(wire));
+            for frame in [&burst].into_iter().chain(state.awaited_commands.iter().map(|_| &longest)) {
+                Carrier::of(&bus).encode(frame, &mut |wire| timeout += bus.wire_time(wire));
             }
         }
-        cx.after(self.timer, patience);
+        cx.after(self.timer, timeout);
     }
 
-    /// Returns what is wrong with a terminal's reply.
-    fn judge(state: &mut State, place: usize, burst: Burst) -> u32 {
-        let (command, status) = (Command(state.commands[place]), burst.first());
+    /// Stores a terminal's reply, and returns its error bits for `RESULT`.
+    fn check_reply(state: &mut State, index: usize, burst: Burst) -> u32 {
+        let (command, status) = (Command(state.commands[index]), burst.first());
         let has_no_data = status & (status::BUSY | status::MESSAGE_ERROR) != 0 && burst.data().is_empty();
         let count = if command.transmits() && !has_no_data { command.count() } else { 0 };
-        state.statuses[place] = status;
-        burst.words().skip(1).flat_map(u16::to_le_bytes).for_each(|byte| _ = state.received.push_back(byte));
+        state.statuses[index] = status;
+        for byte in burst.words().skip(1).flat_map(u16::to_le_bytes) {
+            state.rx_data.push_back(byte).ok();
+        }
         let errors = [
             (PARITY, burst.has(flag::BAD_PARITY)),
             (WORD_COUNT, burst.data().len() != 2 * count),
@@ -125,8 +131,8 @@ impl Card for ControllerCard {
         let pair = |[low, high]: [u16; 2]| u32::from(high) << 16 | u32::from(low);
         match register {
             COMMANDS => pair(state.commands),
-            DATA => u16::from_le_bytes([(); 2].map(|()| state.received.pop_front().unwrap_or(0))).into(),
-            RESULT => state.result | (state.received.len() as u32 / 2) << 8,
+            DATA => u16::from_le_bytes([(); 2].map(|()| state.rx_data.pop_front().unwrap_or(0))).into(),
+            RESULT => state.result | (state.rx_data.len() as u32 / 2) << 8,
             STATUSES => pair(state.statuses),
             _ => 0,
         }
@@ -134,9 +140,9 @@ impl Card for ControllerCard {
 
     fn write(&mut self, state: &mut State, cx: &mut Context, register: u32, value: u32) {
         match register {
-            _ if state.result & UNDER_WAY != 0 => {}
+            _ if state.result & BUSY != 0 => {}
             COMMANDS => state.commands = [value as u16, (value >> 16) as u16],
-            DATA => self.take(state, cx, &(value as u16).to_le_bytes()),
+            DATA => self.dma_write(state, cx, &(value as u16).to_le_bytes()),
             START if value & GO != 0 => self.start(
                 state,
                 cx,
@@ -146,43 +152,45 @@ impl Card for ControllerCard {
         }
     }
 
-    fn readiness(&self, state: &State) -> [usize; 2] {
-        [state.received.len(), state.unsent.capacity() - state.unsent.len()]
+    fn dma_available(&self, state: &State) -> [usize; 2] {
+        [state.rx_data.len(), state.tx_data.capacity() - state.tx_data.len()]
     }
 
-    fn give(&mut self, state: &mut State, data: &mut [u8]) {
-        data.fill_with(|| state.received.pop_front().unwrap_or(0));
+    fn dma_read(&mut self, state: &mut State, data: &mut [u8]) {
+        data.fill_with(|| state.rx_data.pop_front().unwrap_or(0));
     }
 
-    fn take(&mut self, state: &mut State, _: &mut Context, data: &[u8]) {
-        state.unsent.extend_from_slice(data).ok();
+    fn dma_write(&mut self, state: &mut State, _: &mut Context, data: &[u8]) {
+        state.tx_data.extend_from_slice(data).ok();
     }
 
     fn timer(&mut self, state: &mut State, _: &mut Context, _: bool) -> bool {
-        state.result = state.result & !UNDER_WAY | if state.awaited.is_empty() { 0 } else { NO_RESPONSE };
-        state.awaited.clear();
+        state.result = state.result & !BUSY | if state.awaited_commands.is_empty() { 0 } else { NO_RESPONSE };
+        state.awaited_commands.clear();
         true
     }
 
     fn overhear(&mut self, state: &mut State, cx: &mut Context, control: Control, wire: Wire) -> bool {
-        if state.awaited.is_empty() || self.bus(state).is_none_or(|bus| bus.0 != control) {
+        if state.awaited_commands.is_empty() || self.bus(state).is_none_or(|bus| bus.0 != control) {
             return false;
         }
         let mut receiver = core::mem::take(&mut state.receiver);
         receiver.feed(wire, &mut |frame, damage| {
             // A reply that fails its CRC stands for words that could not be decoded.
-            state.result |=
-                match (state.awaited.pop_front(), Burst::parse(frame).filter(|_| damage.is_none())) {
-                    (Some(place), Some(burst)) => Self::judge(state, place, burst),
-                    (Some(_), None) => PARITY,
-                    (None, _) => 0,
-                };
+            state.result |= match (
+                state.awaited_commands.pop_front(),
+                Burst::parse(frame).filter(|_| damage.is_none()),
+            ) {
+                (Some(index), Some(burst)) => Self::check_reply(state, index, burst),
+                (Some(_), None) => PARITY,
+                (None, _) => 0,
+            };
         });
         state.receiver = receiver;
-        if state.awaited.is_empty() {
+        if state.awaited_commands.is_empty() {
             cx.cancel(self.timer);
-            state.result &= !UNDER_WAY;
+            state.result &= !BUSY;
         }
-        state.awaited.is_empty()
+        state.awaited_commands.is_empty()
     }
 }

@@ -1,11 +1,11 @@
-//! A serial board: one UART with a FIFO each way, towards the units on a port of the bench.
+//! A serial card: one UART with a FIFO each way, towards the units on a port of the bench.
 
 use core::time::Duration;
 
 use heapless::Deque;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, Card};
+use super::{Card, PciFunction};
 use crate::{Bus, BusKind, Context, Control, Setup, Timer, Wire};
 
 const DATA: u32 = 0x20;
@@ -13,12 +13,12 @@ const LEVELS: u32 = 0x24;
 const LOST: u32 = 0x28;
 const CONTROL: u32 = 0x2C;
 const VALID: u32 = 1 << 8;
-const RECEIVES: u32 = 1;
+const RX_ENABLE: u32 = 1;
 const FLUSH: u32 = 2;
 
-const FIFO: usize = 1024;
-/// What the transmitter takes from its FIFO at a time.
-const CHUNK: usize = 16;
+const FIFO_LEN: usize = 1024;
+/// How many bytes the transmitter takes from its FIFO at a time.
+const CHUNK_LEN: usize = 16;
 
 pub struct SerialCard {
     line: Control,
@@ -30,22 +30,33 @@ pub struct SerialCard {
 pub struct State {
     is_receiving: bool,
     is_sending: bool,
-    received: Deque<u8, FIFO>,
-    unsent: Deque<u8, FIFO>,
-    lost: u32,
+    rx_fifo: Deque<u8, FIFO_LEN>,
+    tx_fifo: Deque<u8, FIFO_LEN>,
+    lost_bytes: u32,
 }
 
-pub fn build(unit: &mut Setup) -> Board<SerialCard> {
-    Board::declare(unit, |unit| {
+pub fn build(unit: &mut Setup) -> PciFunction<SerialCard> {
+    PciFunction::declare(unit, |unit| {
         let (line, bus) = unit.controls("line", &[BusKind::Uart], |_| None);
         SerialCard { line, bus, timer: unit.timer() }
     })
 }
 
+/// Returns how many of `bytes` did not fit.
+fn enqueue(fifo: &mut Deque<u8, FIFO_LEN>, bytes: &[u8]) -> u32 {
+    let mut dropped = 0;
+    for &byte in bytes {
+        if fifo.push_back(byte).is_err() {
+            dropped += 1;
+        }
+    }
+    dropped
+}
+
 impl SerialCard {
     fn send(&self, state: &mut State, cx: &mut Context) {
-        let chunk: heapless::Vec<u8, CHUNK> =
-            core::iter::from_fn(|| state.unsent.pop_front()).take(CHUNK).collect();
+        let chunk: heapless::Vec<u8, CHUNK_LEN> =
+            core::iter::from_fn(|| state.tx_fifo.pop_front()).take(CHUNK_LEN).collect();
         state.is_sending = !chunk.is_empty();
         if state.is_sending {
             cx.command(self.line, &chunk);
@@ -62,9 +73,9 @@ impl Card for SerialCard {
 
     fn read(&mut self, state: &mut State, _: &mut Context, register: u32) -> u32 {
         match register {
-            DATA => state.received.pop_front().map_or(0, |byte| VALID | u32::from(byte)),
-            LEVELS => (state.unsent.len() << 16 | state.received.len()) as u32,
-            LOST => core::mem::take(&mut state.lost),
+            DATA => state.rx_fifo.pop_front().map_or(0, |byte| VALID | u32::from(byte)),
+            LEVELS => (state.tx_fifo.len() << 16 | state.rx_fifo.len()) as u32,
+            LOST => core::mem::take(&mut state.lost_bytes),
             CONTROL => state.is_receiving.into(),
             _ => 0,
         }
@@ -72,30 +83,27 @@ impl Card for SerialCard {
 
     fn write(&mut self, state: &mut State, cx: &mut Context, register: u32, value: u32) {
         match register {
-            DATA => self.take(state, cx, &[value as u8]),
+            DATA => self.dma_write(state, cx, &[value as u8]),
             CONTROL => {
-                state.is_receiving = value & RECEIVES != 0;
+                state.is_receiving = value & RX_ENABLE != 0;
                 if value & FLUSH != 0 {
-                    state.received.clear();
+                    state.rx_fifo.clear();
                 }
             }
             _ => {}
         }
     }
 
-    fn readiness(&self, state: &State) -> [usize; 2] {
-        [state.received.len(), FIFO - state.unsent.len()]
+    fn dma_available(&self, state: &State) -> [usize; 2] {
+        [state.rx_fifo.len(), FIFO_LEN - state.tx_fifo.len()]
     }
 
-    fn give(&mut self, state: &mut State, data: &mut [u8]) {
-        data.fill_with(|| state.received.pop_front().unwrap_or(0));
+    fn dma_read(&mut self, state: &mut State, data: &mut [u8]) {
+        data.fill_with(|| state.rx_fifo.pop_front().unwrap_or(0));
     }
 
-    fn take(&mut self, state: &mut State, cx: &mut Context, data: &[u8]) {
-        state.lost =
-            state.lost.saturating_add(
-                data.iter().filter(|&&byte| state.unsent.push_back(byte).is_err()).count() as u32,
-            );
+    fn dma_write(&mut self, state: &mut State, cx: &mut Context, data: &[u8]) {
+        state.lost_bytes = state.lost_bytes.saturating_add(enqueue(&mut state.tx_fifo, data));
         if !state.is_sending {
             self.send(state, cx);
         }
@@ -108,9 +116,7 @@ impl Card for SerialCard {
 
     fn overhear(&mut self, state: &mut State, _: &mut Context, _: Control, wire: Wire) -> bool {
         let bytes = if state.is_receiving { wire.payload() } else { &[] };
-        state.lost = state.lost.saturating_add(
-            bytes.iter().filter(|&&byte| state.received.push_back(byte).is_err()).count() as u32,
-        );
+        state.lost_bytes = state.lost_bytes.saturating_add(enqueue(&mut state.rx_fifo, bytes));
         !bytes.is_empty()
     }
 }
