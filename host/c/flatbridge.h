@@ -43,7 +43,7 @@ typedef struct {
 typedef struct fb_bus fb_bus;
 typedef struct fb_board fb_board;
 
-/* It must clear its causes, or it is called again. Returns 0 or an error. */
+/* An interrupt handler. It must clear its causes, or it is called again. Returns 0 or an error. */
 typedef int fb_handler(fb_board *board, void *context);
 
 struct fb_board {
@@ -78,7 +78,7 @@ int fb_open(fb_bus *bus, fb_transport transport, void *memory, uint32_t memory_s
 /* Finds the boards, sizes and places their windows, and enables them. Returns how many there are. */
 int fb_enumerate(fb_bus *bus);
 
-/* The first with these ids, or NULL. */
+/* The first board with these ids, or NULL. */
 fb_board *fb_find(fb_bus *bus, uint16_t vendor, uint16_t device);
 
 int fb_config_read(fb_bus *bus, uint8_t slot, uint32_t offset, uint32_t *value);
@@ -125,13 +125,13 @@ enum { FB_SUBSYSTEM_FLAG = 0x04, FB_TERMINAL_FLAG = 0x01 };
     ((uint16_t)((terminal) << 11 | (transmits) << 10 | (subaddress) << 5 | ((count) & 31)))
 
 typedef struct {
-    /* A second one, to transmit, makes it a transfer between terminals. */
+    /* A second command, to transmit, makes it a transfer between terminals. */
     uint16_t commands[2];
     bool on_bus_b;
     /* The words to send, or afterwards those received. */
     uint16_t data[32];
     uint8_t received;
-    /* For each command. */
+    /* The status word that answered each command. */
     uint16_t statuses[2];
 } fb_message;
 

@@ -16,9 +16,9 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PAGE = 4096, REPLY_AT = 128 };
-/* In microseconds. */
-enum { READY_PATIENCE = 200000, DESK_PATIENCE = 60000000, REALIGNING = 2000 };
+enum { PAGE = 4096, REPLY_OFFSET = 128 };
+/* Timeouts and delays, in microseconds. */
+enum { READY_TIMEOUT = 200000, DESK_TIMEOUT = 60000000, REALIGN_DELAY = 2000 };
 
 static uint64_t monotonic(void *unused)
 {
@@ -28,7 +28,7 @@ static uint64_t monotonic(void *unused)
     return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
 }
 
-/* With a descriptor of -1 it only sleeps. */
+/* Waits until the descriptor is readable or the deadline passes. With a descriptor of -1 it only sleeps. */
 static bool is_readable_by(int descriptor, uint64_t deadline)
 {
     struct pollfd wanted = {.fd = descriptor, .events = POLLIN};
@@ -41,8 +41,8 @@ static bool is_readable_by(int descriptor, uint64_t deadline)
     return outcome > 0;
 }
 
-/* Keeps errno. */
-static void discard(int *descriptor)
+/* Closes the descriptor if it is open, and keeps errno. */
+static void close_fd(int *descriptor)
 {
     int cause = errno;
     if (*descriptor >= 0)
@@ -51,7 +51,7 @@ static void discard(int *descriptor)
     errno = cause;
 }
 
-/* It goes through the folder's descriptor, since a socket's path must be short. */
+/* Connects through the folder's descriptor, since a socket's path must be short. */
 static int connect_in(const char *folder, const char *within, const char *name)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -59,13 +59,13 @@ static int connect_in(const char *folder, const char *within, const char *name)
     int client = place < 0 ? -1 : socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s%s", place, within, name);
     if (client >= 0 && connect(client, (struct sockaddr *)&address, sizeof address) < 0)
-        discard(&client);
-    discard(&place);
+        close_fd(&client);
+    close_fd(&place);
     return client;
 }
 
-/* It reads no further than the end of the line. */
-static int hear(int socket, const char *format, uint64_t *number)
+/* Reads one line, and nothing past its end, and scans a number from it. */
+static int read_line(int socket, const char *format, uint64_t *number)
 {
     char line[40];
     for (size_t length = 0; length < sizeof line - 1;) {
@@ -89,10 +89,10 @@ static int hear(int socket, const char *format, uint64_t *number)
 int fb_lockstep_join(fb_lockstep *lockstep, const char *folder)
 {
     lockstep->socket = connect_in(folder, "", "lockstep.sock");
-    if (lockstep->socket >= 0 && hear(lockstep->socket, "hello 1 %" SCNu64, &lockstep->slice) == 0 &&
-        hear(lockstep->socket, "go %" SCNu64, &lockstep->now) == 0)
+    if (lockstep->socket >= 0 && read_line(lockstep->socket, "hello 1 %" SCNu64, &lockstep->slice) == 0 &&
+        read_line(lockstep->socket, "go %" SCNu64, &lockstep->now) == 0)
         return 0;
-    discard(&lockstep->socket);
+    close_fd(&lockstep->socket);
     return -1;
 }
 
@@ -102,18 +102,18 @@ int fb_lockstep_sleep(fb_lockstep *lockstep, uint64_t until, bool wakeful)
     int length = snprintf(line, sizeof line, "%s %" PRIu64 "\n", wakeful ? "idle" : "done", until);
     if (send(lockstep->socket, line, (size_t)length, MSG_NOSIGNAL) != length)
         return -1;
-    return hear(lockstep->socket, "go %" SCNu64, &lockstep->now);
+    return read_line(lockstep->socket, "go %" SCNu64, &lockstep->now);
 }
 
 void fb_lockstep_leave(fb_lockstep *lockstep)
 {
     if (lockstep->socket >= 0)
         send(lockstep->socket, "leave\n", 6, MSG_NOSIGNAL);
-    discard(&lockstep->socket);
+    close_fd(&lockstep->socket);
 }
 
 /* Returns the bridge's next letter, 0 if none comes in time, or FB_LINK. */
-static int next_bell(fb_desk *desk, uint64_t deadline)
+static int next_notice(fb_desk *desk, uint64_t deadline)
 {
     char letter;
     if (!is_readable_by(desk->socket, deadline))
@@ -130,8 +130,8 @@ static int desk_exchange(void *context, const uint8_t sent[FB_FRAME], uint8_t re
         return FB_LINK;
     /* The reply tells of any interrupt that came before it. */
     while (letter == 'I')
-        letter = next_bell(desk, monotonic(NULL) + DESK_PATIENCE);
-    memcpy(received, desk->memory + REPLY_AT, FB_FRAME);
+        letter = next_notice(desk, monotonic(NULL) + DESK_TIMEOUT);
+    memcpy(received, desk->memory + REPLY_OFFSET, FB_FRAME);
     return letter == 'R' ? 0 : FB_LINK;
 }
 
@@ -146,7 +146,7 @@ static int desk_wait(void *context, uint64_t deadline, bool wakeful)
     fb_desk *desk = context;
     if (desk->lockstep.socket >= 0)
         return fb_lockstep_sleep(&desk->lockstep, deadline * 1000, wakeful) < 0 ? FB_LINK : 0;
-    return next_bell(desk, deadline) < 0 ? FB_LINK : 0;
+    return next_notice(desk, deadline) < 0 ? FB_LINK : 0;
 }
 
 static uint8_t *receive_memory(int socket)
@@ -159,14 +159,14 @@ static uint8_t *receive_memory(int socket)
     struct iovec data = {&letter, 1};
     struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
     int file;
-    if (!is_readable_by(socket, monotonic(NULL) + DESK_PATIENCE) || recvmsg(socket, &message, MSG_CMSG_CLOEXEC) != 1 ||
+    if (!is_readable_by(socket, monotonic(NULL) + DESK_TIMEOUT) || recvmsg(socket, &message, MSG_CMSG_CLOEXEC) != 1 ||
         !CMSG_FIRSTHDR(&message)) {
         errno = EPROTO;
         return NULL;
     }
     memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof file);
     void *memory = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    discard(&file);
+    close_fd(&file);
     return memory == MAP_FAILED ? NULL : memory;
 }
 
@@ -187,7 +187,7 @@ void fb_desk_close(fb_desk *desk)
     if (desk->memory)
         munmap(desk->memory, PAGE);
     desk->memory = NULL;
-    discard(&desk->socket);
+    close_fd(&desk->socket);
 }
 
 static int request_line(const char *chip, uint32_t line, uint64_t flags)
@@ -197,7 +197,7 @@ static int request_line(const char *chip, uint32_t line, uint64_t flags)
     request.config.flags = flags;
     if (descriptor < 0 || ioctl(descriptor, GPIO_V2_GET_LINE_IOCTL, &request) < 0)
         request.fd = -1;
-    discard(&descriptor);
+    close_fd(&descriptor);
     return request.fd;
 }
 
@@ -230,7 +230,7 @@ static int transfer(fb_spi *spi, const uint8_t *sent, uint8_t *received)
 static int controller_exchange(void *context, const uint8_t sent[FB_FRAME], uint8_t received[FB_FRAME])
 {
     fb_spi *spi = context;
-    uint64_t deadline = monotonic(NULL) + READY_PATIENCE;
+    uint64_t deadline = monotonic(NULL) + READY_TIMEOUT;
     bool has_risen = !spi->has_clocked;
     while (!(has_risen && is_high(spi->ready)) && has_edge_by(spi->ready, deadline))
         has_risen = true;
@@ -240,7 +240,7 @@ static int controller_exchange(void *context, const uint8_t sent[FB_FRAME], uint
     return transfer(spi, sent, received);
 }
 
-/* Linux tells of no moment at which a target is loaded, so the bridge lets its guard time pass before it clocks. */
+/* Linux does not say when a target's transfer is armed, so the bridge waits out a guard time before it clocks. */
 static int target_exchange(void *context, const uint8_t sent[FB_FRAME], uint8_t received[FB_FRAME])
 {
     fb_spi *spi = context;
@@ -248,9 +248,9 @@ static int target_exchange(void *context, const uint8_t sent[FB_FRAME], uint8_t 
         return FB_LINK;
     int outcome = transfer(spi, sent, received);
     drive(spi->ready, false);
-    /* It may have begun in the middle of a frame, whose rest must pass. */
+    /* The transfer may have begun in the middle of a frame, so let the rest of that frame pass. */
     if (received[0] != 0xB1)
-        is_readable_by(-1, monotonic(NULL) + REALIGNING);
+        is_readable_by(-1, monotonic(NULL) + REALIGN_DELAY);
     return outcome;
 }
 
@@ -281,7 +281,7 @@ int fb_spi_open(fb_spi *spi, const fb_spi_wiring *wiring, fb_transport *transpor
 
 void fb_spi_close(fb_spi *spi)
 {
-    discard(&spi->device);
-    discard(&spi->ready);
-    discard(&spi->interrupt);
+    close_fd(&spi->device);
+    close_fd(&spi->ready);
+    close_fd(&spi->interrupt);
 }

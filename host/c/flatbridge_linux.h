@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* Flight software's seat in a lockstep run. It may be used without any boards. */
+/* Flight software's connection to a lockstep run. It may be used without any boards. */
 typedef struct {
     int socket;
     /* In nanoseconds of bench time. */

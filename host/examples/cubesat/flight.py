@@ -23,10 +23,10 @@ TORQUING = 0.7
 WHEELS, IMU, MAGNETICS, TRACKER, GNSS = 0, 1, 3, 4, 5
 
 B_DOT_GAIN = 1e5
-SLOW_ENOUGH = math.radians(0.5)
+DETUMBLED_RATE = math.radians(0.5)
 # Per second: of the pointing error, of the rate error, and of the wheels' momentum.
 POINTING_GAIN, RATE_GAIN, DUMPING_GAIN = 0.03, 0.4, 0.002
-FASTEST_SLEW = math.radians(1)
+MAX_SLEW_RATE = math.radians(1)
 
 
 def cross(a: Vector, b: Vector) -> Vector:
@@ -99,7 +99,7 @@ class Computer:
             turning = math.hypot(*change) / math.hypot(*field)
             if earlier and self.is_report_due():
                 self.report(f"detumbling: the field turns at {math.degrees(turning):.2f} deg/s")
-            earlier, calm_since = field, calm_since if turning < SLOW_ENOUGH else self.clock.now
+            earlier, calm_since = field, calm_since if turning < DETUMBLED_RATE else self.clock.now
         return True
 
     def find_sun(self, known: Vector | None, rate: Vector) -> Vector | None:
@@ -128,7 +128,7 @@ class Computer:
             error, wanted = 0.0, [0.0, 0.0, 0.0]
             if sun is not None:
                 error, axis = math.atan2(math.hypot(*sun[1:]), sun[0]), cross([1, 0, 0], sun)
-                wanted = scaled(axis, min(POINTING_GAIN * error, FASTEST_SLEW) / (math.hypot(*axis) or 1))
+                wanted = scaled(axis, min(POINTING_GAIN * error, MAX_SLEW_RATE) / (math.hypot(*axis) or 1))
             for i, wheel in enumerate(self.wheels):
                 stored[i] += RATE_GAIN * CYCLE * INERTIA[i] * (rate[i] - wanted[i])
                 wheel.set_speed(stored[i] / ROTOR_INERTIA)

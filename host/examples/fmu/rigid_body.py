@@ -12,7 +12,7 @@ from typing import Any
 
 from pythonfmu import Fmi2Causality, Fmi2Slave, Fmi2Variability, Real
 
-LONGEST_STEP = 1e-3
+MAX_STEP = 1e-3
 
 
 class RigidBody(Fmi2Slave):  # type: ignore[misc]
@@ -35,7 +35,7 @@ class RigidBody(Fmi2Slave):  # type: ignore[misc]
             self.register_variable(Real(f"{name}_{part}", getter=get, setter=put, **attributes))
 
     def do_step(self, _: float, step: float) -> bool:
-        count = math.ceil(step / LONGEST_STEP)
+        count = math.ceil(step / MAX_STEP)
         for _ in range(count):
             self.advance(step / count)
         return True

@@ -14,7 +14,7 @@
 #include "flatbridge_linux.h"
 
 enum { PROPULSION = 5, CONTROL = 1, FIRE = 2, ARMING_KEY = 0xA55A, PULSE_MS = 20 };
-enum { DATAGRAM = 28, DATAGRAM_ID = 0x91, PATIENCE = 10000000 };
+enum { DATAGRAM = 28, DATAGRAM_ID = 0x91, TIMEOUT_US = 10000000 };
 
 static fb_bus bus;
 static fb_board *timer, *serial, *controller, *memory;
@@ -61,7 +61,7 @@ static bool is_valid_datagram(const uint8_t *bytes)
 static bool read_rate(double *rate)
 {
     check(fb_dma_in(serial, shared.imu, sizeof shared.imu), "starting DMA");
-    check(fb_await(serial, FB_IN_DONE, PATIENCE), "reading the IMU");
+    check(fb_await(serial, FB_IN_DONE, TIMEOUT_US), "reading the IMU");
     check(fb_write(serial, FB_SERIAL_CONTROL, FB_SERIAL_RECEIVE | FB_SERIAL_FLUSH), "flushing the line");
     for (const uint8_t *at = shared.imu; at < shared.imu + DATAGRAM; at++) {
         if (is_valid_datagram(at)) {
@@ -106,7 +106,7 @@ static void fly(fb_transport transport, int frames)
     fb_message state = {0};
     for (int frame = 0; frame < frames; frame++) {
         while (!is_frame_due)
-            check(check(fb_wait(&bus, PATIENCE), "waiting") > 0 ? 0 : FB_TIMEOUT, "waiting for the timer");
+            check(check(fb_wait(&bus, TIMEOUT_US), "waiting") > 0 ? 0 : FB_TIMEOUT, "waiting for the timer");
         is_frame_due = false;
         read_rate(&rate);
         state = tell_propulsion(true, CONTROL, 4, 0);
@@ -124,7 +124,7 @@ static void fly(fb_transport transport, int frames)
     check(fb_write(memory, FB_MEMORY_UNLOCK, FB_MEMORY_KEY), "unlocking the memory");
     check(fb_write(memory, FB_MEMORY_OFFSET, 0), "placing the log");
     check(fb_dma_out(memory, shared.log, sizeof shared.log), "storing the log");
-    check(fb_await(memory, FB_OUT_DONE, PATIENCE), "storing the log");
+    check(fb_await(memory, FB_OUT_DONE, TIMEOUT_US), "storing the log");
     printf("done: %s, %lu interrupts missed\n", shared.log, (unsigned long)missed);
 }
 

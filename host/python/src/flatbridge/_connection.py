@@ -21,7 +21,7 @@ def _connect(client: socket.socket, path: Path) -> None:
 
 
 class Connection:
-    """A read that times out loses nothing, so it may be tried again."""
+    """A buffered stream socket. A read that times out loses nothing, so it may be tried again."""
 
     def __init__(self, path: Path, timeout: float | None) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
@@ -65,7 +65,7 @@ class Connection:
 
 
 class Closing(ABC):
-    """For `with`."""
+    """A base for objects that a `with` block closes."""
 
     @abstractmethod
     def close(self) -> None: ...

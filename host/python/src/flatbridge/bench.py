@@ -13,9 +13,9 @@ from ._connection import Folder
 from .control import Control
 from .errors import CheckError, FlatbridgeError
 
-_JOINING_PATIENCE = 10.0
-_GRACE = 2.0
-_LAST_LINES = 5
+_JOIN_TIMEOUT = 10.0
+_EXIT_TIMEOUT = 2.0
+_LOG_TAIL_LINES = 5
 
 
 def _find_program() -> str:
@@ -25,7 +25,7 @@ def _find_program() -> str:
 
 
 def _last_lines(log: Path) -> str:
-    return "".join(f"\n  | {line}" for line in log.read_text(errors="replace").splitlines()[-_LAST_LINES:])
+    return "".join(f"\n  | {line}" for line in log.read_text(errors="replace").splitlines()[-_LOG_TAIL_LINES:])
 
 
 class Bench(Control):
@@ -81,7 +81,7 @@ class Bench(Control):
             raise FlatbridgeError(f"the bench did not start{_last_lines(self.folder / 'bridge.log')}")
 
     def _start_flight(self, command: str, cwd: Folder | None, undo: contextlib.ExitStack) -> None:
-        # So that `flatbridge` in the command is the same program, and all else is what it would be.
+        # Makes `flatbridge` in the command the same program as the bench, and changes no other lookup.
         link = self.folder / "bin" / "flatbridge"
         link.parent.mkdir(exist_ok=True)
         link.unlink(missing_ok=True)
@@ -98,7 +98,7 @@ class Bench(Control):
                 process_group=0,
             )
         undo.callback(self._end_flight, self._flight)
-        deadline = time.monotonic() + _JOINING_PATIENCE
+        deadline = time.monotonic() + _JOIN_TIMEOUT
         while self.status()["waiting_for"] == "flight":
             if failure := self.flight_failure():
                 raise FlatbridgeError(failure)
@@ -113,7 +113,7 @@ class Bench(Control):
         for how in (signal.SIGTERM, signal.SIGKILL):
             with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
                 os.killpg(flight.pid, how)
-                flight.wait(_GRACE)
+                flight.wait(_EXIT_TIMEOUT)
 
     def port(self, name: str) -> str:
         """The path of a virtual port."""

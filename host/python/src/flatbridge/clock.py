@@ -23,8 +23,8 @@ class Clock(Closing):
         self.slice = 0.01
         """Seconds from one turn to the next, unless it sleeps."""
         if self._turns is not None:
-            self.slice = self._hear(self._turns, "hello 1 ") / 1e9
-            self._nanoseconds = self._hear(self._turns, "go ")
+            self.slice = self._read_number(self._turns, "hello 1 ") / 1e9
+            self._nanoseconds = self._read_number(self._turns, "go ")
 
     @property
     def is_lockstep(self) -> bool:
@@ -60,10 +60,10 @@ class Clock(Closing):
 
     def _end_turn(self, turns: Connection, line: str) -> None:
         turns.send(line.encode() + b"\n")
-        self._nanoseconds = self._hear(turns, "go ")
+        self._nanoseconds = self._read_number(turns, "go ")
 
     @staticmethod
-    def _hear(turns: Connection, words: str) -> int:
+    def _read_number(turns: Connection, words: str) -> int:
         line = turns.read_line()
         if not line.startswith(words):
             turns.close()

@@ -79,7 +79,7 @@ class Control(Closing):
         return Path(self.command(f"save {name}")["file"])
 
     def restore(self, name: str, force: bool = False) -> float:
-        return self._steer(f'restore "{name}"', force)
+        return self._time_command(f'restore "{name}"', force)
 
     def wait(self, span: Span) -> float:
         """Lets bench time pass, and returns the time."""
@@ -116,18 +116,18 @@ class Control(Closing):
 
     def pause(self, force: bool = False) -> float:
         """This and the next three return the bench time."""
-        return self._steer("pause", force)
+        return self._time_command("pause", force)
 
     def resume(self) -> float:
-        return self._steer("resume", force=False)
+        return self._time_command("resume", force=False)
 
     def step(self, ticks: int = 1, force: bool = False) -> float:
-        return self._steer(f"step {ticks}", force)
+        return self._time_command(f"step {ticks}", force)
 
     def speed(self, factor: float | str, force: bool = False) -> float:
-        return self._steer(f"speed {factor}", force)
+        return self._time_command(f"speed {factor}", force)
 
-    def _steer(self, line: str, force: bool) -> float:
+    def _time_command(self, line: str, force: bool) -> float:
         return float(self.command(line + " --force" * force)["time"])
 
     def close(self) -> None:

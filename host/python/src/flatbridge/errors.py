@@ -2,7 +2,7 @@
 
 
 class FlatbridgeError(Exception):
-    """The base of the others."""
+    """The base of every error that this package raises."""
 
 
 class BenchStoppedError(FlatbridgeError):

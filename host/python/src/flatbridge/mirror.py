@@ -19,7 +19,7 @@ _MAGIC = b"FBM\x01"
 _HEADER = struct.Struct("<4sBBHIIQQQQ")
 _VALUES, _TRUTH, _ASK, _LIST, _END = range(1, 6)
 _AWAITS_ANSWER = 1
-_DATAGRAMS_PER_LOOK = 4096
+_MAX_DATAGRAMS_PER_DRAIN = 4096
 
 
 class _Header(NamedTuple):
@@ -83,7 +83,7 @@ class Frame:
         return [self[f"{name}.{part}"] for part in parts]
 
     def optional_vector(self, name: str) -> list[float]:
-        """Zero if the bench does not send it."""
+        """Like `vector`, but zero if the bench does not send it."""
         return [self.values.get(f"{name}.{part}", 0.0) for part in "xyz"]
 
 
@@ -152,7 +152,7 @@ class Mirror(Closing):
         self._socket.close()
 
     def _send(self, link: Link, datagram: bytes) -> None:
-        # A datagram that cannot leave is one more that was lost.
+        # The protocol copes with loss, so a failed send counts as a lost datagram.
         with contextlib.suppress(OSError):
             self._socket.sendto(datagram, link.address)
 
@@ -162,9 +162,9 @@ class Mirror(Closing):
         return Frame(link, header.time, values, bool(header.flags & _AWAITS_ANSWER), header)
 
     def _drain(self) -> bool:
-        """Returns whether a link has ended."""
+        """Reads the datagrams that are waiting, and returns whether a link has ended."""
         has_ended = False
-        for _ in range(_DATAGRAMS_PER_LOOK):
+        for _ in range(_MAX_DATAGRAMS_PER_DRAIN):
             try:
                 datagram, address = self._socket.recvfrom(65536)
             except BlockingIOError:

@@ -54,7 +54,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture
 def bench_seed() -> int | None:
-    """The bench file's own, unless seeds are swept."""
+    """The test's seed: None for the bench file's own, unless seeds are swept."""
     return None
 
 
