@@ -90,7 +90,7 @@ fn gather(export: &mut Export) -> io::Result<Contents> {
     Ok(contents)
 }
 
-fn of_command(CommandNote { command, ok, text }: CommandNote) -> EventNote {
+fn of_command(CommandNote { command, ok, text, .. }: CommandNote) -> EventNote {
     match ok {
         true => EventNote { kind: "command".into(), text: command },
         false => EventNote { kind: "refused".into(), text: format!("{command}\n{text}") },
