@@ -142,7 +142,7 @@ impl Examination<'_> {
         if missing.is_empty() {
             self.pass("privileges: all that the bench asks for");
         }
-        for (what, fix) in missing.iter().filter_map(|refusal| refusal.split_once(": ")) {
+        for (what, fix) in missing.iter().filter_map(|error| error.split_once(": ")) {
             self.find(Verdict::Warn, format!("privileges: {what} is not granted"), fix);
         }
     }

@@ -57,7 +57,7 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
     if device::is_one(&source) {
         return match device::check(&source, registry, Bench::load_engine)? {
             Checked::Sound(summary) => Ok(_ = say(&summary)),
-            Checked::Failing(failures) => Err(Failure { status: 1, message: failures.0 }),
+            Checked::Failing(failures) => Err(Failure::DeviceTests(failures)),
         };
     }
     if Board::is_profile(&source) {

@@ -22,7 +22,7 @@ use flatbridge_models::Registry;
 use flatbridge_runtime::run_folder::RunFolder;
 
 use crate::config::{Bench, Overrides};
-use crate::control::Refusal;
+use crate::control::ShellError;
 use crate::flight;
 
 /// Plays a satellite's missing units on their real buses, for a flight computer on the bench.
@@ -113,41 +113,59 @@ impl BenchFile {
     }
 }
 
-/// Why the command ends with a status other than 0.
-pub struct Failure {
-    status: u8,
-    message: String,
+/// Why the process ends with a status other than 0.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("error: {0}")]
+    Failed(String),
+    #[error("error: {0}")]
+    Usage(String),
+    /// A file has mistakes. The diagnostics are complete as they are.
+    #[error("{0}")]
+    InvalidFile(FileError),
+    /// A device file is valid, but fails the tests that it holds.
+    #[error("{0}")]
+    DeviceTests(FileError),
 }
 
 impl Failure {
-    pub fn failed(message: impl AsRef<str>) -> Self {
-        Self { status: 1, message: format!("error: {}", message.as_ref()) }
+    pub fn failed(cause: impl ToString) -> Self {
+        Self::Failed(cause.to_string())
     }
 
-    pub fn usage(message: impl AsRef<str>) -> Self {
-        Self { status: 2, ..Self::failed(message) }
+    pub fn usage(cause: impl ToString) -> Self {
+        Self::Usage(cause.to_string())
     }
 
+    /// The message without its `error: ` prefix.
     pub fn into_cause(self) -> String {
-        self.message.strip_prefix("error: ").map(String::from).unwrap_or(self.message)
+        let message = self.to_string();
+        message.strip_prefix("error: ").map(String::from).unwrap_or(message)
+    }
+
+    fn exit_status(&self) -> u8 {
+        match self {
+            Self::Failed(_) | Self::DeviceTests(_) => 1,
+            Self::Usage(_) | Self::InvalidFile(_) => 2,
+        }
     }
 }
 
 impl From<FileError> for Failure {
-    fn from(invalid: FileError) -> Self {
-        Self { status: 2, message: invalid.0 }
+    fn from(error: FileError) -> Self {
+        Self::InvalidFile(error)
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        if refusal.usage { Self::usage(refusal.error) } else { Self::failed(refusal.error) }
+impl From<ShellError> for Failure {
+    fn from(error: ShellError) -> Self {
+        if error.is_usage() { Self::usage(error) } else { Self::failed(error) }
     }
 }
 
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
-        Self::failed(error.to_string())
+        Self::failed(error)
     }
 }
 
@@ -156,8 +174,8 @@ pub fn main(registry: &Registry) -> ExitCode {
     match dispatch(Cli::parse(), registry) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
-            warn(&failure.message);
-            ExitCode::from(failure.status)
+            warn(&failure.to_string());
+            ExitCode::from(failure.exit_status())
         }
     }
 }

@@ -217,13 +217,13 @@ impl Bench {
                 report.invalid()
             })?;
         for text in &faults {
-            let added = parse_fault(engine.layout(), &ports, text).map_err(|refusal| refusal.error).and_then(
-                |fault| {
+            let added = parse_fault(engine.layout(), &ports, text)
+                .map_err(|error| error.to_string())
+                .and_then(|fault| {
                     engine
                         .execute(Command::AddFault(fault), &mut ())
                         .map_err(|error| explain(engine.layout(), error))
-                },
-            );
+                });
             if let Err(cause) = added {
                 report.add(
                     head.locate("faults"),

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::signals::shown;
-use super::{Handle, Hub, Refusal, Reply, condition, dump, time};
+use super::{Handle, Hub, Reply, ShellError, condition, dump, time};
 
 const MAX_KEPT: usize = 1024;
 
@@ -148,14 +148,14 @@ impl Drop for CancelGuard {
     }
 }
 
-pub async fn check(bench: &Handle, aim: CheckKind, condition: &str) -> Result<Reply, Refusal> {
+pub async fn check(bench: &Handle, aim: CheckKind, condition: &str) -> Result<Reply, ShellError> {
     let mut probe = Box::new(condition::compile(&bench.layout, aim, condition)?);
     let (text, is_standing) = (format!("{} {condition}", aim.name()), probe.span.is_none());
     let (waiter, mut decided) = oneshot::channel();
     probe.id = {
         let mut book = lock(&bench.checks.0);
         if book.open.len() == MAX_PROBES {
-            return Err(Refusal::failed(format!(
+            return Err(ShellError::failed(format!(
                 "there are {MAX_PROBES} checks already; `checks end` ends them"
             )));
         }
@@ -170,7 +170,7 @@ pub async fn check(bench: &Handle, aim: CheckKind, condition: &str) -> Result<Re
     tokio::spawn(async move { hub.arm(probe).await }).await.unwrap_or(Ok(()))?;
     let finding = match is_standing {
         true => decided.try_recv().ok(),
-        false => Some(decided.await.map_err(|_| Refusal::stopped())?),
+        false => Some(decided.await.map_err(|_| ShellError::Stopped)?),
     };
     guard.0.take();
     let Some(finding) = finding else {
@@ -178,7 +178,11 @@ pub async fn check(bench: &Handle, aim: CheckKind, condition: &str) -> Result<Re
     };
     time::come_to_rest(bench).await?;
     match (finding.has_failed, aim) {
-        (true, _) => Err(Refusal::failed(finding.complaint())),
+        (true, _) => Err(ShellError::CheckFailed {
+            check: finding.text,
+            actual: finding.actual,
+            time: finding.seconds,
+        }),
         (false, CheckKind::Wait) => {
             Ok(Reply::new(format!("{:.3} s", finding.seconds), json!({"time": finding.seconds})))
         }
@@ -186,7 +190,7 @@ pub async fn check(bench: &Handle, aim: CheckKind, condition: &str) -> Result<Re
     }
 }
 
-pub async fn list(bench: &Handle) -> Result<Reply, Refusal> {
+pub async fn list(bench: &Handle) -> Result<Reply, ShellError> {
     let timing = bench.judge_timing().await?;
     let book = lock(&bench.checks.0);
     let holding = book
@@ -203,20 +207,20 @@ pub async fn list(bench: &Handle) -> Result<Reply, Refusal> {
 }
 
 /// Ends the standing checks, and fails if any of them has, or if the timing budget was missed.
-pub async fn end(bench: &Handle) -> Result<Reply, Refusal> {
+pub async fn end(bench: &Handle) -> Result<Reply, ShellError> {
     let (reply, failure) = conclude(bench).await?;
     let timing = bench.judge_timing().await?;
     match failure {
-        Some(failure) => Err(Refusal::failed(failure)),
+        Some(failure) => Err(ShellError::failed(failure)),
         None if timing.verdict == TimingVerdict::Missed => {
-            Err(Refusal::failed(format!("the timing budget was missed: {}", timing.text)))
+            Err(ShellError::failed(format!("the timing budget was missed: {}", timing.text)))
         }
         None => Ok(reply),
     }
 }
 
 /// Ends and forgets the standing checks. Returns how they stood, and the first failure.
-pub async fn conclude(bench: &Handle) -> Result<(Reply, Option<String>), Refusal> {
+pub async fn conclude(bench: &Handle) -> Result<(Reply, Option<String>), ShellError> {
     let standing: Vec<u32> =
         lock(&bench.checks.0).open.iter().filter(|open| open.1.is_standing).map(|open| *open.0).collect();
     for id in standing {

@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::termios::{self, OptionalActions};
 
 use super::socket::{Message, TERMINAL};
-use super::{Refusal, Reply};
+use super::{Reply, ShellError};
 
 pub struct Client(BufReader<UnixStream>);
 
@@ -18,9 +18,9 @@ impl Client {
     }
 
     /// Runs a command and passes on each reply, until it ends or `take` returns false.
-    pub fn run(&mut self, command: &str, mut take: impl FnMut(Reply) -> bool) -> Result<(), Refusal> {
+    pub fn run(&mut self, command: &str, mut take: impl FnMut(Reply) -> bool) -> Result<(), ShellError> {
         if command.split_whitespace().next() == Some(TERMINAL) {
-            return Err(Refusal::usage("`terminal` is not a command; try `flatbridge shell`"));
+            return Err(ShellError::usage("`terminal` is not a command; try `flatbridge shell`"));
         }
         // If this fails, the bench may still have left its reason to be read.
         self.0.get_mut().write_all((command.replace(['\r', '\n'], " ") + "\n").as_bytes()).ok();
@@ -31,12 +31,12 @@ impl Client {
                         return Ok(());
                     }
                 }
-                Ok(Message::Refused(refusal)) => return Err(refusal),
+                Ok(Message::Refused(error)) => return Err(error),
                 Ok(Message::Done { .. }) => return Ok(()),
                 Err(_) => break,
             }
         }
-        Err(Refusal::failed("the bench has stopped"))
+        Err(ShellError::Stopped)
     }
 
     /// Joins this process's terminal to a session, or to one command, until that ends or the bench stops.

@@ -1,4 +1,7 @@
-//! The grammar of commands.
+//! The grammar of commands, and how each is classified.
+
+// A new command must be classified on purpose, and not by falling into a default.
+#![deny(clippy::wildcard_enum_match_arm)]
 
 use std::time::Duration;
 
@@ -8,10 +11,65 @@ use flatbridge_models::suggest::advice;
 use flatbridge_runtime::realtime::probe::CheckKind;
 use flatbridge_runtime::realtime::{Speed, TimeCommand};
 
-use super::Refusal;
+use super::ShellError;
 use super::help::Topic;
 use super::transfer::Transfer;
 use super::words::Words;
+
+/// The first word of a command. [`TOPICS`](super::help::TOPICS) gives each its name and its help.
+#[derive(Clone, Copy)]
+pub enum Verb {
+    Status,
+    Top,
+    Signals,
+    Units,
+    Ports,
+    Timing,
+    Get,
+    Set,
+    Watch,
+    Dump,
+    Transfer,
+    Swap,
+    Shadow,
+    Fault,
+    Pause,
+    Resume,
+    Step,
+    Speed,
+    Save,
+    Restore,
+    Wait,
+    Expect,
+    Always,
+    Never,
+    Checks,
+    Events,
+    Help,
+}
+
+/// What a command may change.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    /// Only statistics. A read-only client may not run it, but a recording leaves it out.
+    ResetStatistics,
+    /// The bench itself, so the command is recorded.
+    Write,
+}
+
+/// How a command runs. Any that is not instant is cancelled when its client leaves.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CommandKind {
+    Instant,
+    Step,
+    Wait,
+    Check,
+    /// It has many replies. Without `count` or `for`, only its client ends it.
+    Stream {
+        is_endless: bool,
+    },
+}
 
 #[derive(Debug, PartialEq)]
 pub enum ShellCommand {
@@ -50,13 +108,13 @@ pub enum ShellCommand {
     FaultKinds(String),
     Signals(Vec<String>),
     Top(super::top::Options),
-    /// One, or all.
+    /// The id of one fault, or `None` for all.
     FaultClear(Option<u32>),
     Time {
-        order: TimeCommand,
+        command: TimeCommand,
         is_forced: bool,
     },
-    /// With the rest of the line.
+    /// The kind of check, and its condition as it was written.
     Check(CheckKind, String),
     Checks {
         is_ending: bool,
@@ -75,7 +133,7 @@ pub struct Selection {
     pub patterns: Vec<String>,
     /// What the flight computer is told, in place of the truth.
     pub reported: bool,
-    /// For `watch`: both, and what a real unit and its twin say.
+    /// For `watch --compare`: show the true and the reported value, and those of a real unit and its twin.
     pub compares: bool,
 }
 
@@ -92,19 +150,19 @@ impl Limit {
     }
 
     /// Runs `stream` for no longer than the time limit.
-    pub async fn bound(self, stream: impl Future<Output = Result<(), Refusal>>) -> Result<(), Refusal> {
+    pub async fn bound(self, stream: impl Future<Output = Result<(), ShellError>>) -> Result<(), ShellError> {
         tokio::time::timeout(self.time.unwrap_or(Duration::MAX), stream).await.unwrap_or(Ok(()))
     }
 }
 
 impl Words {
-    fn limit(&mut self) -> Result<Limit, Refusal> {
+    fn limit(&mut self) -> Result<Limit, ShellError> {
         let count = self.integer("count")?.unwrap_or(u64::MAX);
         Ok(Limit { count, time: self.duration("for")? })
     }
 
-    /// A rate at the end, in one word or two.
-    fn rate(&mut self) -> Result<Period, Refusal> {
+    /// Takes a rate, in one word or two, off the end. The default is 2 Hz.
+    fn rate(&mut self) -> Result<Period, ShellError> {
         let looks_like_rate = |start: &usize| {
             Period::parse(&self.0[*start..].join(" ")).is_some() || self.0[*start].parse::<f64>().is_ok()
         };
@@ -112,7 +170,20 @@ impl Words {
         let typed = self.0.split_off(start).join(" ");
         Period::parse(&typed)
             .filter(|rate| (0.001..=100.0).contains(&rate.hertz()))
-            .ok_or_else(|| Refusal::usage(format!("cannot watch at `{typed}`; use 0.001 Hz to 100 Hz")))
+            .ok_or_else(|| ShellError::usage(format!("cannot watch at `{typed}`; use 0.001 Hz to 100 Hz")))
+    }
+
+    fn step(&mut self) -> Result<Option<TimeCommand>, ShellError> {
+        let typed = self.next().unwrap_or_else(|| "1".into());
+        let ticks = typed.parse().ok().filter(|&ticks| ticks > 0).ok_or_else(|| {
+            ShellError::usage(format!("cannot step `{typed}`; give a whole number of ticks, from 1"))
+        })?;
+        Ok(Some(TimeCommand::Step { ticks, is_hurried: true }))
+    }
+
+    fn speed(&mut self) -> Result<Option<TimeCommand>, ShellError> {
+        let Some(typed) = self.next() else { return Ok(None) };
+        Ok(Some(TimeCommand::Speed(Speed::parse(&typed).map_err(ShellError::usage)?)))
     }
 
     fn selection(&mut self) -> Option<Selection> {
@@ -126,41 +197,65 @@ impl Words {
 }
 
 impl ShellCommand {
-    pub fn parse(line: &str) -> Result<Self, Refusal> {
+    pub fn parse(line: &str) -> Result<Self, ShellError> {
         let mut words = Words::split(line);
         let topic = Topic::find(&words.next().unwrap_or_else(|| "help".into()))?;
-        let command = Self::read_arguments(topic.name, &mut words)?.filter(|_| words.0.is_empty());
-        command.ok_or_else(|| Refusal::usage(format!("usage: {}", topic.usage())))
+        let command = Self::read_arguments(topic.verb, &mut words)?.filter(|_| words.0.is_empty());
+        command.ok_or_else(|| ShellError::usage(format!("usage: {}", topic.usage())))
     }
 
-    /// Whether it only looks, and so has no place in a recording.
-    pub fn is_passive(&self) -> bool {
+    pub fn access(&self) -> Access {
         use ShellCommand::*;
-        matches!(
-            self,
-            Status
-                | Units
-                | Ports
-                | Timing { .. }
-                | Get(_)
-                | Watch { .. }
-                | Dump { .. }
-                | ShadowReport(_)
-                | FaultList
-                | FaultKinds(_)
-                | Signals(_)
-                | Top(_)
-                | Checks { is_ending: false }
-                | Events
-                | Help(_)
-        )
+        match self {
+            Status | Units | Ports | Timing { reset: false } | Events | Help(_) | Top(_) => Access::Read,
+            Get(_) | Watch { .. } | Dump { .. } | Signals(_) | ShadowReport(_) => Access::Read,
+            FaultList | FaultKinds(_) | Checks { is_ending: false } => Access::Read,
+            Timing { reset: true } => Access::ResetStatistics,
+            Set { .. } | Transfer(_) | Swap { .. } | ShadowReset(_) | Time { .. } => Access::Write,
+            FaultAdd(_) | FaultClear(_) | Check(..) | Checks { is_ending: true } => Access::Write,
+            Save(_) | Restore { .. } => Access::Write,
+        }
     }
 
-    fn read_swap(words: &mut Words) -> Result<Option<Self>, Refusal> {
+    pub fn kind(&self) -> CommandKind {
+        use ShellCommand::*;
+        match self {
+            Watch { limit, .. } | Dump { limit, .. } => {
+                CommandKind::Stream { is_endless: limit.is_endless() }
+            }
+            Check(CheckKind::Wait, _) => CommandKind::Wait,
+            Check(CheckKind::Expect | CheckKind::Always | CheckKind::Never, _) => CommandKind::Check,
+            Time { command: TimeCommand::Step { .. }, .. } => CommandKind::Step,
+            Time { command: TimeCommand::Pause | TimeCommand::Resume | TimeCommand::Speed(_), .. }
+            | Status
+            | Units
+            | Ports
+            | Timing { .. }
+            | Get(_)
+            | Set { .. }
+            | Transfer(_)
+            | Swap { .. }
+            | ShadowReport(_)
+            | ShadowReset(_)
+            | FaultAdd(_)
+            | FaultList
+            | FaultKinds(_)
+            | FaultClear(_)
+            | Signals(_)
+            | Top(_)
+            | Checks { .. }
+            | Save(_)
+            | Restore { .. }
+            | Events
+            | Help(_) => CommandKind::Instant,
+        }
+    }
+
+    fn read_swap(words: &mut Words) -> Result<Option<Self>, ShellError> {
         let (Some(unit), Some(mode)) = (words.next(), words.next()) else { return Ok(None) };
         let found = Mode::NAMED.into_iter().find(|known| known.0.eq_ignore_ascii_case(&mode));
         let (_, to) = found.ok_or_else(|| {
-            Refusal::usage(format!(
+            ShellError::usage(format!(
                 "unknown mode `{mode}`; {}",
                 advice(&mode, Mode::NAMED.map(|known| known.0))
             ))
@@ -185,66 +280,58 @@ impl ShellCommand {
         }
     }
 
-    fn read_time(name: &str, words: &mut Words) -> Result<Option<Self>, Refusal> {
+    fn read_time(
+        words: &mut Words,
+        read: impl FnOnce(&mut Words) -> Result<Option<TimeCommand>, ShellError>,
+    ) -> Result<Option<Self>, ShellError> {
         let is_forced = words.flag("--force");
-        let order = match name {
-            "pause" => Some(TimeCommand::Pause),
-            "resume" => Some(TimeCommand::Resume),
-            "step" => {
-                let typed = words.next().unwrap_or_else(|| "1".into());
-                let ticks = typed.parse().ok().filter(|&ticks| ticks > 0).ok_or_else(|| {
-                    Refusal::usage(format!("cannot step `{typed}`; give a whole number of ticks, from 1"))
-                })?;
-                Some(TimeCommand::Step { ticks, is_hurried: true })
-            }
-            _ => words
-                .next()
-                .map(|typed| Speed::parse(&typed))
-                .transpose()
-                .map_err(Refusal::usage)?
-                .map(TimeCommand::Speed),
-        };
-        Ok(order.map(|order| Self::Time { order, is_forced }))
+        Ok(read(words)?.map(|command| Self::Time { command, is_forced }))
     }
 
-    /// `None` if an argument is missing.
-    fn read_arguments(name: &str, words: &mut Words) -> Result<Option<Self>, Refusal> {
-        if let Some((_, aim)) = CheckKind::NAMED.into_iter().find(|known| known.0 == name) {
-            return Ok(
-                (!words.0.is_empty()).then(|| Self::Check(aim, std::mem::take(&mut words.0).join(" ")))
-            );
-        }
-        Ok(match name {
-            "checks" => Some(Self::Checks { is_ending: words.flag("end") }),
-            "save" => words.next().map(Self::Save),
-            "restore" => {
+    fn read_check(kind: CheckKind, words: &mut Words) -> Option<Self> {
+        (!words.0.is_empty()).then(|| Self::Check(kind, std::mem::take(&mut words.0).join(" ")))
+    }
+
+    /// Returns `None` if an argument is missing.
+    fn read_arguments(verb: Verb, words: &mut Words) -> Result<Option<Self>, ShellError> {
+        Ok(match verb {
+            Verb::Checks => Some(Self::Checks { is_ending: words.flag("end") }),
+            Verb::Save => words.next().map(Self::Save),
+            Verb::Restore => {
                 let is_forced = words.flag("--force");
                 words.next().map(|name| Self::Restore { name, is_forced })
             }
-            "status" => Some(Self::Status),
-            "events" => Some(Self::Events),
-            "pause" | "resume" | "step" | "speed" => Self::read_time(name, words)?,
-            "swap" => Self::read_swap(words)?,
-            "shadow" => match (words.next().unwrap_or_default().to_lowercase().as_str(), words.next()) {
+            Verb::Status => Some(Self::Status),
+            Verb::Events => Some(Self::Events),
+            Verb::Pause => Self::read_time(words, |_| Ok(Some(TimeCommand::Pause)))?,
+            Verb::Resume => Self::read_time(words, |_| Ok(Some(TimeCommand::Resume)))?,
+            Verb::Step => Self::read_time(words, Words::step)?,
+            Verb::Speed => Self::read_time(words, Words::speed)?,
+            Verb::Wait => Self::read_check(CheckKind::Wait, words),
+            Verb::Expect => Self::read_check(CheckKind::Expect, words),
+            Verb::Always => Self::read_check(CheckKind::Always, words),
+            Verb::Never => Self::read_check(CheckKind::Never, words),
+            Verb::Swap => Self::read_swap(words)?,
+            Verb::Shadow => match (words.next().unwrap_or_default().to_lowercase().as_str(), words.next()) {
                 ("report", unit) => unit.map(Self::ShadowReport),
                 ("reset", unit) => unit.map(Self::ShadowReset),
                 _ => None,
             },
-            "fault" => Self::read_fault(words),
-            "signals" => Some(Self::Signals(std::mem::take(&mut words.0))),
-            "top" => Some(Self::Top(super::top::Options {
+            Verb::Fault => Self::read_fault(words),
+            Verb::Signals => Some(Self::Signals(std::mem::take(&mut words.0))),
+            Verb::Top => Some(Self::Top(super::top::Options {
                 is_ascii: words.flag("--ascii"),
                 patterns: std::mem::take(&mut words.0),
             })),
-            "units" => Some(Self::Units),
-            "ports" => Some(Self::Ports),
-            "timing" => Some(Self::Timing { reset: words.flag("reset") }),
-            "get" => words.selection().map(Self::Get),
-            "set" => words
+            Verb::Units => Some(Self::Units),
+            Verb::Ports => Some(Self::Ports),
+            Verb::Timing => Some(Self::Timing { reset: words.flag("reset") }),
+            Verb::Get => words.selection().map(Self::Get),
+            Verb::Set => words
                 .next()
                 .filter(|_| !words.0.is_empty())
                 .map(|signal| Self::Set { signal, value: std::mem::take(&mut words.0).join(" ") }),
-            "watch" => {
+            Verb::Watch => {
                 let (limit, reported, compares) =
                     (words.limit()?, words.flag("--reported"), words.flag("--compare"));
                 let rate = words.rate()?;
@@ -254,17 +341,17 @@ impl ShellCommand {
                     limit,
                 })
             }
-            "dump" => {
+            Verb::Dump => {
                 let limit = words.limit()?;
                 words.next().map(|source| Self::Dump { source, raw: words.flag("raw"), limit })
             }
-            "transfer" => {
+            Verb::Transfer => {
                 let (address, to_read, port) =
                     (words.integer("address")?, words.integer("read")?.unwrap_or(0), words.next());
                 let written = words.bytes()?;
                 port.map(|port| Self::Transfer(Transfer { port, address, written, to_read }))
             }
-            _ => Some(Self::Help(words.next())),
+            Verb::Help => Some(Self::Help(words.next())),
         })
     }
 }
@@ -289,7 +376,7 @@ mod tests {
 
     #[test]
     fn mistakes_get_the_usage_or_the_nearest_command() {
-        let error = |line| ShellCommand::parse(line).unwrap_err().error;
+        let error = |line| ShellCommand::parse(line).unwrap_err().to_string();
         assert_eq!(error("stauts"), "unknown command `stauts`; did you mean `status`?");
         assert_eq!(error("set a.b"), "usage: set SIGNAL VALUE");
         assert_eq!(error("status now"), "usage: status");
@@ -300,11 +387,11 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn any_line_is_a_command_or_a_printable_refusal(
+        fn any_line_is_a_command_or_a_printable_error(
             line in "(watch|step|speed|dump|transfer|set|get|help|)( (for=|count=|--reported|'|-1e99|5|Hz|.{0,4})){0,6}",
         ) {
-            if let Err(refusal) = ShellCommand::parse(&line) {
-                prop_assert!(refusal.usage && !refusal.error.contains(|c: char| c.is_control()));
+            if let Err(error) = ShellCommand::parse(&line) {
+                prop_assert!(error.is_usage() && !error.to_string().contains(|c: char| c.is_control()));
             }
         }
     }

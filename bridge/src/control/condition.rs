@@ -10,7 +10,7 @@ use flatbridge_runtime::realtime::probe::{
     Bound, CheckKind, Comparison, Evidence, FieldTest, FrameTest, Probe, Test,
 };
 
-use super::Refusal;
+use super::ShellError;
 use super::dump::find_source;
 use super::fault_syntax::read_pattern;
 use super::signals::{parse_value, select};
@@ -35,7 +35,7 @@ pub fn split_comparison(text: &str) -> Option<(&str, [bool; 3], &str)> {
     })
 }
 
-pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe, Refusal> {
+pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe, ShellError> {
     let ticks = |span: Duration| {
         let whole = layout.tick.cycles_in(span);
         whole.saturating_add((layout.tick.times(whole) + Duration::from_nanos(1) < span).into())
@@ -51,7 +51,7 @@ pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe
         evidence: Evidence::default(),
     };
     if aim == CheckKind::Wait {
-        return Ok(Probe { span: Some(ticks(parse_duration(text).map_err(Refusal::usage)?)), ..probe });
+        return Ok(Probe { span: Some(ticks(parse_duration(text).map_err(ShellError::usage)?)), ..probe });
     }
     let mut words = Words::split(text);
     let [within, lasting, every] = take_spans(&mut words)?.map(|span| span.map(ticks));
@@ -74,7 +74,7 @@ pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe
         }
         _ => None,
     };
-    misfit.map_or(Ok(()), |cause| Err(Refusal::usage(cause)))?;
+    misfit.map_or(Ok(()), |cause| Err(ShellError::usage(cause)))?;
     (probe.span, probe.hold) = if aim == CheckKind::Expect {
         (Some(within.unwrap_or(0)), lasting.unwrap_or(0))
     } else {
@@ -90,7 +90,7 @@ pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe
 }
 
 /// Takes `within TIME`, `for TIME` and `every TIME` off the end. `within=TIME` will do too.
-fn take_spans(words: &mut Words) -> Result<[Option<Duration>; 3], Refusal> {
+fn take_spans(words: &mut Words) -> Result<[Option<Duration>; 3], ShellError> {
     let mut spans = [None; 3];
     let keyword = |word: &String| {
         SPANS.iter().position(|span| word.split('=').next().is_some_and(|key| key.eq_ignore_ascii_case(span)))
@@ -100,9 +100,9 @@ fn take_spans(words: &mut Words) -> Result<[Option<Duration>; 3], Refusal> {
     {
         let phrase = words.0.split_off(place).join(" ");
         let span = parse_duration(phrase[SPANS[which].len()..].trim_start_matches([' ', '=']))
-            .map_err(Refusal::usage)?;
+            .map_err(ShellError::usage)?;
         if spans[which].replace(span).is_some() {
-            return Err(Refusal::usage(format!("`{}` is given twice", SPANS[which])));
+            return Err(ShellError::usage(format!("`{}` is given twice", SPANS[which])));
         }
     }
     Ok(spans)
@@ -122,7 +122,7 @@ fn read_bound(
     holds_if: [bool; 3],
     typed: &str,
     read: impl Fn(&str) -> Result<f64, String>,
-) -> Result<Bound, Refusal> {
+) -> Result<Bound, ShellError> {
     let split = ["+/-", "+-", "±"].into_iter().find_map(|sign| typed.split_once(sign));
     let (value, tolerance) =
         split.map_or((typed, None), |(value, tolerance)| (value.trim(), Some(tolerance.trim())));
@@ -131,7 +131,7 @@ fn read_bound(
         tolerance.into_iter().chain([value]).map(unit_of).find(|unit| !unit.is_empty()).unwrap_or_default();
     let is_bare = |text: &str| split.is_some() && text.parse::<f64>().is_ok();
     let with_unit = |text: &str| {
-        read(&if is_bare(text) { format!("{text} {unit}") } else { text.into() }).map_err(Refusal::usage)
+        read(&if is_bare(text) { format!("{text} {unit}") } else { text.into() }).map_err(ShellError::usage)
     };
     // A difference has no offset, as kelvins have from degrees Celsius.
     let zero = if unit.eq_ignore_ascii_case("K") { with_unit("0").unwrap_or(0.0) } else { 0.0 };
@@ -139,7 +139,7 @@ fn read_bound(
     Ok(Bound { holds_if, value: with_unit(value)?, tolerance: tolerance.unwrap_or(0.0) })
 }
 
-fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, Refusal> {
+fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, ShellError> {
     let mut words = Words(words.into());
     let (is_negated, is_reported) = (words.flag("not"), words.flag("reported") | words.flag("--reported"));
     let text = words.0.join(" ");
@@ -158,13 +158,15 @@ fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, Ref
     let compare = |signals: &[SignalId]| {
         let spec = &layout.signals[signals[0].0];
         if split.is_none() && spec.kind != SignalKind::Bool {
-            return Err(Refusal::usage(format!(
+            return Err(ShellError::usage(format!(
                 "`{}` is not true or false; compare it, as in `{name} > 0`",
                 spec.name
             )));
         }
         if signals.iter().any(|id| layout.signals[id.0].unit != spec.unit) {
-            return Err(Refusal::usage(format!("`{pattern}` is not a vector; name one, as in |plant.rate|")));
+            return Err(ShellError::usage(format!(
+                "`{pattern}` is not a vector; name one, as in |plant.rate|"
+            )));
         }
         let mut name = vector_of(&signals[0]).unwrap_or(&spec.name).to_owned();
         if inner.is_some() {
@@ -198,9 +200,10 @@ fn read_frames(
     aim: CheckKind,
     mut words: Words,
     every: Option<u64>,
-) -> Result<FrameTest, Refusal> {
-    let source =
-        words.next().ok_or_else(|| Refusal::usage("name the unit or the port, as in `frame wheel_x in`"))?;
+) -> Result<FrameTest, ShellError> {
+    let source = words
+        .next()
+        .ok_or_else(|| ShellError::usage("name the unit or the port, as in `frame wheel_x in`"))?;
     let (port, unit) = find_source(layout, &source)?;
     let directions = [("in", Direction::ToUnit), ("out", Direction::FromUnit)];
     let direction = directions.into_iter().find(|known| words.flag(known.0)).map(|known| known.1);
@@ -208,14 +211,14 @@ fn read_frames(
     if matches!(layout.ports[port].bus.kind, BusKind::Gpio | BusKind::Pwm)
         || layout.ports[port].channels.is_empty()
     {
-        return Err(Refusal::usage(format!(
+        return Err(ShellError::usage(format!(
             "no unit reads frames on `{source}`; check the port's signals instead"
         )));
     }
     if is_damaged
         && (unit.is_some() || direction == Some(Direction::FromUnit) && !layout.ports[port].faces_real_units)
     {
-        return Err(Refusal::usage(
+        return Err(ShellError::usage(
             "damage is found in what a port receives, and is no unit's; write `frame PORT damaged`",
         ));
     }
@@ -223,9 +226,9 @@ fn read_frames(
     for term in join_terms(words.0) {
         let Some((name, holds_if, typed)) = split_comparison(&term) else {
             if term.eq_ignore_ascii_case("or") {
-                return Err(Refusal::usage("a check on frames has no `or`; write two checks"));
+                return Err(ShellError::usage("a check on frames has no `or`; write two checks"));
             } else if !fields.is_empty() {
-                return Err(Refusal::usage(format!(
+                return Err(ShellError::usage(format!(
                     "`{term}` is no unit of measure; a word to match goes before the fields"
                 )));
             }
@@ -233,13 +236,15 @@ fn read_frames(
             continue;
         };
         let is_of_words = holds_if[0] == holds_if[2] && typed.starts_with(|c: char| !c.is_ascii_digit());
-        let bound = read_bound(holds_if, typed, read_any_quantity).or_else(|refusal| {
-            is_of_words.then_some(Bound { holds_if, value: f64::NAN, tolerance: 0.0 }).ok_or(refusal)
+        let bound = read_bound(holds_if, typed, read_any_quantity).or_else(|error| {
+            is_of_words.then_some(Bound { holds_if, value: f64::NAN, tolerance: 0.0 }).ok_or(error)
         })?;
         fields.push(FieldTest { name: name.into(), word: typed.into(), bound });
     }
     if aim == CheckKind::Always && fields.is_empty() && every.is_none() {
-        return Err(Refusal::usage("say what must always be so: `every TIME`, or a field like `speed<100`"));
+        return Err(ShellError::usage(
+            "say what must always be so: `every TIME`, or a field like `speed<100`",
+        ));
     }
     Ok(FrameTest { port, unit, direction, is_damaged, patterns, fields, every })
 }
@@ -337,8 +342,8 @@ mod tests {
         let layout = layout();
         let word = r"(frame|wheel_x|wheels|eps\.out0|\|plant.rate\||abs\(|and|not|within|for=|every|in|damaged|[<>=!]=?|\+-|1e30|-?5|ms|K|.{0,3})";
         proptest!(crate::seeded(), |(words in prop::collection::vec(word, 0..8), aim in 0..4usize)| {
-            if let Err(refusal) = compile(&layout, [CheckKind::Wait, CheckKind::Expect, CheckKind::Always, CheckKind::Never][aim], &words.join(" ")) {
-                prop_assert!(!refusal.error.is_empty());
+            if let Err(error) = compile(&layout, [CheckKind::Wait, CheckKind::Expect, CheckKind::Always, CheckKind::Never][aim], &words.join(" ")) {
+                prop_assert!(!error.to_string().is_empty());
             }
         });
     }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
 use super::command::Limit;
-use super::{Handle, Refusal, Reply, Results};
+use super::{Handle, Reply, Results, ShellError};
 
 /// Asks the real-time thread for copies of traffic, for as long as it lives.
 struct Tap<'a>(&'a AtomicU32);
@@ -36,7 +36,7 @@ pub async fn dump(
     raw: bool,
     limit: Limit,
     results: &Results,
-) -> Result<(), Refusal> {
+) -> Result<(), ShellError> {
     let (port, unit) = find_source(&bench.layout, source)?;
     let mut feed = bench.traffic();
     let taps = &bench.shared.taps[port.0];
@@ -86,11 +86,11 @@ pub async fn dump(
     limit.bound(stream).await
 }
 
-pub fn find_source(layout: &Layout, name: &str) -> Result<(PortId, Option<UnitId>), Refusal> {
+pub fn find_source(layout: &Layout, name: &str) -> Result<(PortId, Option<UnitId>), ShellError> {
     let of_unit =
         || layout.find_unit(name).and_then(|unit| Some((layout.units[unit].links.first()?.port, Some(unit))));
     layout.find_port(name).map(|port| (port, None)).or_else(of_unit).ok_or_else(|| {
-        Refusal::failed(format!(
+        ShellError::failed(format!(
             "there is no port `{name}`; {}",
             advice(name, layout.ports.iter().map(|port| port.name.as_str()))
         ))

@@ -1,5 +1,8 @@
 //! Reading `TARGET KIND [OPTION=VALUE...]`, and refusing what a port cannot produce.
 
+// A new kind of fault must get an arm of its own, and not be taken for another.
+#![deny(clippy::wildcard_enum_match_arm)]
+
 use std::time::Duration;
 
 use flatbridge_engine::{
@@ -11,46 +14,30 @@ use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, Direction, Frame, SignalId, SignalKind, Time};
 use flatbridge_runtime::ports::{Options, PortConfig};
 
-use super::Refusal;
+use super::ShellError;
 use super::condition::{IS_EQUAL, split_comparison};
+use super::fault_kinds::{self, FaultKind, OnFrame, OnPort, OnSignal, OnUnit};
 use super::signals::{one_signal, parse_value};
 use super::words::Words;
 
-const UNIT_KINDS: [&str; 5] = ["dead", "hang", "reset", "brownout", "overcurrent"];
-const SIGNAL_KINDS: [&str; 7] = ["stuck", "bias", "drift", "scale", "noise", "spike", "dropout"];
-const FRAME_KINDS: [&str; 12] = [
-    "drop",
-    "delay",
-    "jitter",
-    "duplicate",
-    "reorder",
-    "truncate",
-    "garbage",
-    "babble",
-    "flip",
-    "set",
-    "clear",
-    "ber",
-];
-pub const PORT_KINDS: [&str; 4] = ["cut", "stuck-high", "stuck-low", "glitch"];
 const MAX_VALUE: f64 = 1e12;
 
 /// The kinds of fault that `target` can have, for advice and for Tab.
 pub fn kinds_for<'a>(layout: &'a Layout, target: &str) -> Vec<&'a str> {
     let mut kinds = Vec::new();
     if let Some(unit) = layout.find_unit(target) {
-        kinds.extend(
-            UNIT_KINDS.into_iter().chain(FRAME_KINDS).chain(own_failures(layout, unit).map(|own| own.0)),
-        );
+        kinds.extend(fault_kinds::names(|kind| matches!(kind, FaultKind::Unit(_) | FaultKind::Frame(_))));
+        kinds.extend(own_failures(layout, unit).map(|own| own.0));
     }
     if find_port(layout, target).is_some() {
-        kinds.extend(PORT_KINDS);
+        kinds.extend(fault_kinds::names(|kind| matches!(kind, FaultKind::Port(_))));
     } else if layout.find_signal(target).is_some() {
-        kinds.extend(SIGNAL_KINDS);
+        kinds.extend(fault_kinds::names(|kind| matches!(kind, FaultKind::Signal(_))));
     }
     kinds
 }
 
+/// The failure modes that a unit's model declares: the name, signal and default value of each.
 fn own_failures(layout: &Layout, unit: UnitId) -> impl Iterator<Item = (&str, SignalId, f64)> {
     layout.units[unit].signals().filter_map(|id| {
         let spec = &layout.signals[id.0];
@@ -62,11 +49,11 @@ fn find_port(layout: &Layout, target: &str) -> Option<PortId> {
     layout.find_port(target.strip_prefix("port.").unwrap_or(target))
 }
 
-pub fn parse_fault(layout: &Layout, ports: &PerPort<PortConfig>, text: &str) -> Result<Fault, Refusal> {
+pub fn parse_fault(layout: &Layout, ports: &PerPort<PortConfig>, text: &str) -> Result<Fault, ShellError> {
     let mut words = Words::split(text);
     words.join_units_of_measure();
     let (Some(target), Some(kind)) = (words.next(), words.next()) else {
-        return Err(Refusal::usage("usage: fault add TARGET KIND [OPTION=VALUE...]"));
+        return Err(ShellError::usage("usage: fault add TARGET KIND [OPTION=VALUE...]"));
     };
     let kind = match kind.to_lowercase().replace('_', "-").as_str() {
         "brown-out" => "brownout".into(),
@@ -78,11 +65,11 @@ pub fn parse_fault(layout: &Layout, ports: &PerPort<PortConfig>, text: &str) -> 
     let mut reader = Reader { layout, ports, kind: &kind, trigger: read_trigger(layout, &mut words)?, words };
     let effect = reader.effect(&target)?;
     if let Some(extra) = reader.words.next() {
-        return Err(Refusal::usage(format!("`{kind}` does not take `{extra}`; see `help fault`")));
+        return Err(ShellError::usage(format!("`{kind}` does not take `{extra}`; see `help fault`")));
     }
     let mut trigger = reader.trigger;
     if effect.unit().is_none() && (trigger.nth.is_some() || trigger.pattern.is_some()) {
-        return Err(Refusal::usage(
+        return Err(ShellError::usage(
             "`nth` and `match` count a unit's frames, so they do not go with a fault on a port",
         ));
     }
@@ -91,7 +78,7 @@ pub fn parse_fault(layout: &Layout, ports: &PerPort<PortConfig>, text: &str) -> 
         && trigger.duration.is_none()
         && trigger.when.is_none()
     {
-        return Err(Refusal::usage(format!(
+        return Err(ShellError::usage(format!(
             "`{kind}` fires once each time that it starts, so `count` needs `for` or `when` to end it"
         )));
     }
@@ -105,20 +92,20 @@ pub fn parse_fault(layout: &Layout, ports: &PerPort<PortConfig>, text: &str) -> 
     Ok(Fault { effect, trigger })
 }
 
-fn read_trigger(layout: &Layout, words: &mut Words) -> Result<Trigger, Refusal> {
+fn read_trigger(layout: &Layout, words: &mut Words) -> Result<Trigger, ShellError> {
     let direction = match words.option("dir").map(|typed| typed.to_lowercase()).as_deref() {
         None | Some("out") => Direction::FromUnit,
         Some("in") => Direction::ToUnit,
-        Some(other) => return Err(Refusal::usage(format!("`dir` cannot be `{other}`; use in or out"))),
+        Some(other) => return Err(ShellError::usage(format!("`dir` cannot be `{other}`; use in or out"))),
     };
     let mut at_least_one = |key: &str| match words.integer(key)? {
-        Some(0) => Err(Refusal::usage(format!("`{key}` counts from 1"))),
+        Some(0) => Err(ShellError::usage(format!("`{key}` counts from 1"))),
         count => Ok(count),
     };
     let (nth, count) = (at_least_one("nth")?, at_least_one("count")?);
     let rate = words.quantity("rate", RATIO)?;
     if rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
-        return Err(Refusal::usage("`rate` is a probability, from 0 to 1"));
+        return Err(ShellError::usage("`rate` is a probability, from 0 to 1"));
     }
     Ok(Trigger {
         at: Time::ZERO + words.duration("at")?.unwrap_or_default(),
@@ -133,17 +120,17 @@ fn read_trigger(layout: &Layout, words: &mut Words) -> Result<Trigger, Refusal> 
     })
 }
 
-fn read_condition(layout: &Layout, typed: &str) -> Result<Condition, Refusal> {
+fn read_condition(layout: &Layout, typed: &str) -> Result<Condition, ShellError> {
     let (name, holds_if, value) = split_comparison(typed).unwrap_or((typed, IS_EQUAL, "true"));
     let signal = one_signal(layout, name)?;
     Ok(Condition {
         signal,
         holds_if,
-        value: parse_value(&layout.signals[signal.0], value).map_err(Refusal::usage)?,
+        value: parse_value(&layout.signals[signal.0], value).map_err(ShellError::usage)?,
     })
 }
 
-pub fn read_pattern(typed: &str) -> Result<Pattern, Refusal> {
+pub fn read_pattern(typed: &str) -> Result<Pattern, ShellError> {
     let digits = typed.replace(' ', "");
     let byte = |pair: &[u8]| match pair {
         b"??" => Some(None),
@@ -155,7 +142,7 @@ pub fn read_pattern(typed: &str) -> Result<Pattern, Refusal> {
         None => typed.try_into().ok().map(Pattern::Word),
     };
     pattern.filter(|_| !digits.is_empty()).ok_or_else(|| {
-        Refusal::usage("`match` takes up to 16 bytes like 2011??15, or a word that `dump` shows")
+        ShellError::usage("`match` takes up to 16 bytes like 2011??15, or a word that `dump` shows")
     })
 }
 
@@ -168,39 +155,48 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn effect(&mut self, target: &str) -> Result<Effect, Refusal> {
+    fn effect(&mut self, target: &str) -> Result<Effect, ShellError> {
         let (layout, kind) = (self.layout, self.kind);
         let (unit, port) = (layout.find_unit(target), find_port(layout, target));
-        if let Some(port) = port.filter(|_| PORT_KINDS.contains(&kind)) {
-            return Ok(Effect::Port(port, self.port_fault(port)?));
-        }
-        if let Some(unit) = unit {
-            if FRAME_KINDS.contains(&kind) {
-                return Ok(Effect::Frame(unit, self.frame_fault(unit)?));
-            } else if let Some(fault) = self.unit_fault(unit)? {
-                return Ok(Effect::Unit(unit, fault));
+        let built_in = fault_kinds::find(kind).map(|spec| spec.kind);
+        let is_on_frames = matches!(built_in, Some(FaultKind::Frame(_))) || kind.contains("crc");
+        // A unit and its port may have the same name, so the kind decides which is meant.
+        let effect = match (built_in, unit, port) {
+            (Some(FaultKind::Port(kind)), _, Some(port)) => {
+                Some(Effect::Port(port, self.port_fault(kind, port)?))
             }
-        } else if let Some(port) = port.filter(|_| FRAME_KINDS.contains(&kind) || kind.contains("crc")) {
-            return Err(Refusal::failed(match layout.ports[port].bus.kind {
-                BusKind::Can => {
+            (Some(FaultKind::Frame(kind)), Some(unit), _) => {
+                Some(Effect::Frame(unit, self.frame_fault(kind, unit)?))
+            }
+            (Some(FaultKind::Unit(kind)), Some(unit), _) => Some(Effect::Unit(unit, self.unit_fault(kind)?)),
+            (Some(FaultKind::Signal(kind)), None, None) => {
+                let (unit, signal) = self.signal(target)?;
+                Some(Effect::Signal(unit, signal, self.signal_fault(kind, signal)?))
+            }
+            (Some(FaultKind::Port(_) | FaultKind::Signal(_)) | None, Some(unit), _) => {
+                self.own_failure(unit)?.map(|fault| Effect::Unit(unit, fault))
+            }
+            (_, None, Some(port)) if is_on_frames => {
+                return Err(ShellError::failed(if layout.ports[port].bus.kind == BusKind::Can {
                     "a CAN controller cannot send a broken frame, such as one with a bad CRC; to spoil the packets inside, name a unit"
-                }
-                _ => "frame and bit faults go by a unit's protocol, so name a unit on that port",
-            }));
-        } else if port.is_none() {
-            let signal = self.signal(target)?;
-            if SIGNAL_KINDS.contains(&kind) {
-                return Ok(Effect::Signal(signal.0, signal.1, self.signal_fault(signal.1)?));
+                } else {
+                    "frame and bit faults go by a unit's protocol, so name a unit on that port"
+                }));
             }
-        }
-        Err(Refusal::usage(format!(
-            "`{target}` has no fault `{kind}`; {}",
-            advice(kind, kinds_for(layout, target))
-        )))
+            (_, None, Some(_)) => None,
+            // An unknown target is reported in preference to an unknown kind.
+            (_, None, None) => self.signal(target).map(|_| None)?,
+        };
+        effect.ok_or_else(|| {
+            ShellError::usage(format!(
+                "`{target}` has no fault `{kind}`; {}",
+                advice(kind, kinds_for(layout, target))
+            ))
+        })
     }
 
-    /// A signal that some unit reports, and that unit.
-    fn signal(&self, target: &str) -> Result<(UnitId, SignalId), Refusal> {
+    /// Finds the signal `target`, and the unit that reports it.
+    fn signal(&self, target: &str) -> Result<(UnitId, SignalId), ShellError> {
         let layout = self.layout;
         if !target.contains('.') {
             let names = layout
@@ -209,7 +205,7 @@ impl Reader<'_> {
                 .filter(|unit| unit.is_device())
                 .map(|unit| &*unit.name)
                 .chain(layout.ports.iter().map(|port| &*port.name));
-            return Err(Refusal::failed(format!(
+            return Err(ShellError::failed(format!(
                 "there is no unit or port `{target}`; {}",
                 advice(target, names)
             )));
@@ -217,17 +213,17 @@ impl Reader<'_> {
         let signal = one_signal(layout, target)?;
         let reporter = layout.owner(signal).filter(|&unit| layout.units[unit].real.is_some());
         reporter.map(|unit| (unit, signal)).ok_or_else(|| {
-            Refusal::failed(format!(
+            ShellError::failed(format!(
                 "no unit reports `{target}`; name a sensor's own signal, or change the truth with `set`"
             ))
         })
     }
 
-    fn needed<T>(&self, value: Option<T>, example: &str) -> Result<T, Refusal> {
-        value.ok_or_else(|| Refusal::usage(format!("`{}` needs {example}", self.kind)))
+    fn needed<T>(&self, value: Option<T>, example: &str) -> Result<T, ShellError> {
+        value.ok_or_else(|| ShellError::usage(format!("`{}` needs {example}", self.kind)))
     }
 
-    fn time(&mut self, default: Option<Duration>) -> Result<Duration, Refusal> {
+    fn time(&mut self, default: Option<Duration>) -> Result<Duration, ShellError> {
         let time = self.words.duration("time")?.or(self.words.duration("value")?).or(default);
         self.needed(
             time.filter(|time| (Duration::from_micros(1)..=Duration::from_secs(3600)).contains(time)),
@@ -235,105 +231,114 @@ impl Reader<'_> {
         )
     }
 
-    fn value(&mut self, dimension: &Dimension) -> Result<Option<f64>, Refusal> {
+    fn value(&mut self, dimension: &Dimension) -> Result<Option<f64>, ShellError> {
         match self.words.quantity("value", dimension)? {
-            Some(value) if value.abs() > MAX_VALUE => Err(Refusal::usage("`value` is at most 1e12")),
+            Some(value) if value.abs() > MAX_VALUE => Err(ShellError::usage("`value` is at most 1e12")),
             value => Ok(value),
         }
     }
 
-    /// It happens and is over, so `for` is how long that takes.
-    fn brief(&mut self, default: Duration) -> Result<(), Refusal> {
+    /// For a fault that ends by itself: its duration is `time`, or else `for`, or else `default`.
+    fn brief(&mut self, default: Duration) -> Result<(), ShellError> {
         self.trigger.duration = Some(self.time(Some(self.trigger.duration.unwrap_or(default)))?);
         Ok(())
     }
 
-    fn unit_fault(&mut self, unit: UnitId) -> Result<Option<UnitFault>, Refusal> {
-        Ok(Some(match self.kind {
-            "dead" => UnitFault::Unpowered,
-            "hang" => UnitFault::Hang,
-            "reset" => self.brief(Duration::from_micros(1)).map(|()| UnitFault::Reset)?,
-            "brownout" => self.brief(Duration::from_millis(100)).map(|()| UnitFault::Unpowered)?,
-            "overcurrent" => {
+    fn unit_fault(&mut self, kind: OnUnit) -> Result<UnitFault, ShellError> {
+        Ok(match kind {
+            OnUnit::Dead => UnitFault::Unpowered,
+            OnUnit::Hang => UnitFault::Hang,
+            OnUnit::Reset => self.brief(Duration::from_micros(1)).map(|()| UnitFault::Reset)?,
+            OnUnit::Brownout => self.brief(Duration::from_millis(100)).map(|()| UnitFault::Unpowered)?,
+            OnUnit::Overcurrent => {
                 let watts = self.value(POWER)?.or(Some(10.0)).filter(|&watts| watts > 0.0);
                 UnitFault::Overcurrent { watts: self.needed(watts, "a power above zero, like value=5W")? }
             }
-            kind => {
-                let Some((_, signal, usual)) =
-                    own_failures(self.layout, unit).find(|own| own.0.replace('_', "-") == kind)
-                else {
-                    return Ok(None);
-                };
-                let dimension = Dimension::of_symbol(&self.layout.signals[signal.0].unit).unwrap_or(RATIO);
-                UnitFault::Own { signal, value: self.value(dimension)?.unwrap_or(usual) }
-            }
-        }))
+        })
     }
 
-    fn signal_fault(&mut self, signal: SignalId) -> Result<SignalFault, Refusal> {
+    /// Returns `None` if the unit's model declares no failure mode of this name.
+    fn own_failure(&mut self, unit: UnitId) -> Result<Option<UnitFault>, ShellError> {
+        let found = own_failures(self.layout, unit).find(|own| own.0.replace('_', "-") == self.kind);
+        let Some((_, signal, default)) = found else { return Ok(None) };
+        let dimension = Dimension::of_symbol(&self.layout.signals[signal.0].unit).unwrap_or(RATIO);
+        Ok(Some(UnitFault::Own { signal, value: self.value(dimension)?.unwrap_or(default) }))
+    }
+
+    fn signal_fault(&mut self, kind: OnSignal, signal: SignalId) -> Result<SignalFault, ShellError> {
         let spec = &self.layout.signals[signal.0];
-        let value = match (self.kind, &spec.kind) {
-            ("dropout", _) => return Ok(SignalFault::Stuck(Some(0.0))),
-            ("scale", _) => self.value(RATIO)?,
-            (_, SignalKind::Real | SignalKind::Integer) => {
-                self.value(Dimension::of_symbol(&spec.unit).unwrap_or(RATIO))?
+        let is_number = matches!(spec.kind, SignalKind::Real | SignalKind::Integer);
+        let dimension = Dimension::of_symbol(&spec.unit).unwrap_or(RATIO);
+        Ok(match kind {
+            OnSignal::Dropout => SignalFault::Stuck(Some(0.0)),
+            OnSignal::Scale => SignalFault::Scale(self.size(RATIO)?),
+            OnSignal::Stuck if is_number => SignalFault::Stuck(self.value(dimension)?),
+            OnSignal::Stuck => {
+                let value = self.words.option("value").map(|typed| parse_value(spec, &typed));
+                SignalFault::Stuck(value.transpose().map_err(ShellError::usage)?)
             }
-            ("stuck", _) => self
-                .words
-                .option("value")
-                .map(|typed| parse_value(spec, &typed))
-                .transpose()
-                .map_err(Refusal::usage)?,
-            _ => {
-                return Err(Refusal::failed(format!(
+            OnSignal::Bias | OnSignal::Drift | OnSignal::Noise | OnSignal::Spike if !is_number => {
+                return Err(ShellError::failed(format!(
                     "`{}` is not a number, so it can only be stuck or drop out",
                     spec.name
                 )));
             }
-        };
-        if self.kind == "stuck" {
-            return Ok(SignalFault::Stuck(value));
-        }
-        if self.kind == "spike" && self.trigger.rate.is_none() {
-            self.trigger.count.get_or_insert(1);
-        }
-        let value = self.needed(value, "a size, like value=0.01")?;
-        Ok(match self.kind {
-            "drift" => SignalFault::Drift(value),
-            "scale" => SignalFault::Scale(value),
-            "noise" => SignalFault::Noise(value),
-            _ => SignalFault::Bias(value),
+            OnSignal::Bias => SignalFault::Bias(self.size(dimension)?),
+            OnSignal::Drift => SignalFault::Drift(self.size(dimension)?),
+            OnSignal::Noise => SignalFault::Noise(self.size(dimension)?),
+            OnSignal::Spike => {
+                if self.trigger.rate.is_none() {
+                    self.trigger.count.get_or_insert(1);
+                }
+                SignalFault::Bias(self.size(dimension)?)
+            }
         })
     }
 
-    fn frame_fault(&mut self, unit: UnitId) -> Result<FrameFault, Refusal> {
+    fn size(&mut self, dimension: &Dimension) -> Result<f64, ShellError> {
+        let value = self.value(dimension)?;
+        self.needed(value, "a size, like value=0.01")
+    }
+
+    fn frame_fault(&mut self, kind: OnFrame, unit: UnitId) -> Result<FrameFault, ShellError> {
         let link = self.layout.units[unit]
             .links
             .first()
-            .ok_or_else(|| Refusal::failed("that unit is on no bus, so it has no frames"))?;
+            .ok_or_else(|| ShellError::failed("that unit is on no bus, so it has no frames"))?;
         let port = &self.ports[link.port];
-        let fault = match self.kind {
-            "drop" => FrameFault::Drop,
-            "delay" => FrameFault::Delay(self.time(None)?),
-            "jitter" => FrameFault::Jitter(self.time(None)?),
-            "duplicate" => FrameFault::Duplicate,
-            "reorder" => FrameFault::Reorder(self.time(Some(Duration::from_secs(1)))?),
-            "truncate" => FrameFault::Truncate(self.words.integer("length")?),
-            "garbage" => FrameFault::Garbage,
-            "babble" => FrameFault::Babble(
+        let fault = match kind {
+            OnFrame::Drop => FrameFault::Drop,
+            OnFrame::Delay => FrameFault::Delay(self.time(None)?),
+            OnFrame::Jitter => FrameFault::Jitter(self.time(None)?),
+            OnFrame::Duplicate => FrameFault::Duplicate,
+            OnFrame::Reorder => FrameFault::Reorder(self.time(Some(Duration::from_secs(1)))?),
+            OnFrame::Truncate => FrameFault::Truncate(self.words.integer("length")?),
+            OnFrame::Garbage => FrameFault::Garbage,
+            OnFrame::Babble => FrameFault::Babble(
                 self.time(Some(Duration::from_millis(10)))?.max(Duration::from_micros(100)),
             ),
-            _ => self.bit_fault()?,
+            OnFrame::Flip => self.bit_fault(BitChange::Flip)?,
+            OnFrame::Set => self.bit_fault(BitChange::Set)?,
+            OnFrame::Clear => self.bit_fault(BitChange::Clear)?,
+            OnFrame::BitErrors => {
+                let (repairs, rate) = (self.repairs_checksum()?, self.trigger.rate.take());
+                FrameFault::BitErrors {
+                    rate: self.needed(rate, "a chance for each bit, like rate=1e-4")?,
+                    repairs,
+                }
+            }
         };
         let is_in_place = matches!(
             fault,
             FrameFault::Drop | FrameFault::Garbage | FrameFault::Bit { .. } | FrameFault::BitErrors { .. }
         );
         match port.bus.kind.is_clocked() {
-            true if port.backing.device().is_some() && port.bus.kind != BusKind::Pci => Err(Refusal::failed(
-                "on real SPI and I2C the kernel answers, and no frame passes the bridge; use a fault on a signal or on the unit",
-            )),
-            true if !is_in_place => Err(Refusal::failed(format!(
+            true if port.backing.device().is_some() && port.bus.kind != BusKind::Pci => {
+                Err(ShellError::failed(
+                    "on real SPI and I2C the kernel answers, and no frame passes the bridge; use a fault on a signal or on the unit",
+                ))
+            }
+            true if !is_in_place => Err(ShellError::failed(format!(
                 "`{}` cannot happen on SPI, I2C or PCI, where the controller decides when bytes move and how many",
                 self.kind
             ))),
@@ -341,24 +346,16 @@ impl Reader<'_> {
         }
     }
 
-    fn bit_fault(&mut self) -> Result<FrameFault, Refusal> {
-        let repairs = match self.words.option("crc").map(|typed| typed.to_lowercase()).as_deref() {
-            None | Some("keep") => false,
-            Some("fix") => true,
-            Some(other) => return Err(Refusal::usage(format!("`crc` cannot be `{other}`; use keep or fix"))),
-        };
-        let change = match self.kind {
-            "flip" => BitChange::Flip,
-            "set" => BitChange::Set,
-            "clear" => BitChange::Clear,
-            _ => {
-                let rate = self.trigger.rate.take();
-                return Ok(FrameFault::BitErrors {
-                    rate: self.needed(rate, "a chance for each bit, like rate=1e-4")?,
-                    repairs,
-                });
-            }
-        };
+    fn repairs_checksum(&mut self) -> Result<bool, ShellError> {
+        match self.words.option("crc").map(|typed| typed.to_lowercase()).as_deref() {
+            None | Some("keep") => Ok(false),
+            Some("fix") => Ok(true),
+            Some(other) => Err(ShellError::usage(format!("`crc` cannot be `{other}`; use keep or fix"))),
+        }
+    }
+
+    fn bit_fault(&mut self, change: BitChange) -> Result<FrameFault, ShellError> {
+        let repairs = self.repairs_checksum()?;
         let place = self
             .words
             .integer("byte")?
@@ -369,18 +366,20 @@ impl Reader<'_> {
         Ok(FrameFault::Bit { change, byte, bit, repairs })
     }
 
-    fn port_fault(&mut self, port: PortId) -> Result<PortFault, Refusal> {
-        match (self.kind, &self.ports[port].options) {
-            ("cut", Options::Tachometer { .. }) => {
-                Err(Refusal::failed("a tachometer follows its signal; use `dropout` on that"))
+    fn port_fault(&mut self, kind: OnPort, port: PortId) -> Result<PortFault, ShellError> {
+        match (kind, &self.ports[port].options) {
+            (OnPort::Cut, Options::Tachometer { .. }) => {
+                Err(ShellError::failed("a tachometer follows its signal; use `dropout` on that"))
             }
-            ("cut", _) => Ok(PortFault::Cut),
-            ("glitch", Options::Gpio(_)) => {
+            (OnPort::Cut, _) => Ok(PortFault::Cut),
+            (OnPort::Glitch, Options::Gpio(_)) => {
                 self.brief(Duration::from_micros(100)).map(|()| PortFault::Invert)
             }
-            (kind, Options::Gpio(line)) => Ok(PortFault::Stuck((kind == "stuck-high") != line.active_low)),
-            (kind, _) => Err(Refusal::failed(format!(
-                "only a gpio port can have `{kind}`: the pins of a bus belong to its controller. Use `cut`"
+            (OnPort::StuckHigh, Options::Gpio(line)) => Ok(PortFault::Stuck(!line.active_low)),
+            (OnPort::StuckLow, Options::Gpio(line)) => Ok(PortFault::Stuck(line.active_low)),
+            (OnPort::Glitch | OnPort::StuckHigh | OnPort::StuckLow, _) => Err(ShellError::failed(format!(
+                "only a gpio port can have `{}`: the pins of a bus belong to its controller. Use `cut`",
+                self.kind
             ))),
         }
     }

@@ -7,9 +7,9 @@ use flatbridge_record::AddedFault;
 use serde_json::json;
 
 use super::fault_syntax::parse_fault;
-use super::{Handle, Refusal, Reply};
+use super::{Handle, Reply, ShellError};
 
-pub async fn add(bench: &Handle, text: &str) -> Result<Reply, Refusal> {
+pub async fn add(bench: &Handle, text: &str) -> Result<Reply, ShellError> {
     let fault = parse_fault(&bench.layout, &bench.settings.ports, text)?;
     let is_on_can =
         |unit: UnitId| bench.layout.ports[bench.layout.units[unit].links[0].port].bus.kind == BusKind::Can;
@@ -38,7 +38,7 @@ fn phase_name(fault: &FaultStatus) -> &'static str {
     }
 }
 
-pub async fn list(bench: &Handle) -> Result<Reply, Refusal> {
+pub async fn list(bench: &Handle) -> Result<Reply, ShellError> {
     let faults = bench.observe().await?.view.faults;
     let text = |fault: &FaultStatus| bench.journal.fault_text(fault.id);
     let rows = faults
@@ -53,7 +53,7 @@ pub async fn list(bench: &Handle) -> Result<Reply, Refusal> {
     Ok(Reply::new(text, data.collect()))
 }
 
-pub async fn clear(bench: &Handle, id: Option<u32>) -> Result<Reply, Refusal> {
+pub async fn clear(bench: &Handle, id: Option<u32>) -> Result<Reply, ShellError> {
     bench.order(Command::ClearFault(id)).await?;
     Ok(Reply::new(
         id.map_or("all faults are cleared".into(), |id| format!("fault {id} is cleared")),

@@ -4,9 +4,11 @@ use flatbridge_files::text::table;
 use flatbridge_models::suggest::advice;
 use serde_json::json;
 
-use super::{Refusal, Reply};
+use super::command::Verb;
+use super::{Reply, ShellError};
 
 pub struct Topic {
+    pub verb: Verb,
     pub name: &'static str,
     arguments: &'static str,
     summary: &'static str,
@@ -14,26 +16,29 @@ pub struct Topic {
 }
 
 const fn topic(
+    verb: Verb,
     name: &'static str,
     arguments: &'static str,
     summary: &'static str,
     detail: &'static str,
 ) -> Topic {
-    Topic { name, arguments, summary, detail }
+    Topic { verb, name, arguments, summary, detail }
 }
 
 pub const TOPICS: &[Topic] = &[
-    topic("status", "", "the bench at a glance", ""),
+    topic(Verb::Status, "status", "", "the bench at a glance", ""),
     topic(
+        Verb::Top,
         "top",
         "[GLOB...] [--ascii]",
         "all of it on one live screen",
         "The signals that you name are drawn. `--ascii` is for a terminal without UTF-8.",
     ),
-    topic("signals", "[GLOB...]", "each signal's unit and meaning", ""),
-    topic("units", "", "each unit's mode, power and traffic", ""),
-    topic("ports", "", "each port's place, traffic and losses", ""),
+    topic(Verb::Signals, "signals", "[GLOB...]", "each signal's unit and meaning", ""),
+    topic(Verb::Units, "units", "", "each unit's mode, power and traffic", ""),
+    topic(Verb::Ports, "ports", "", "each port's place, traffic and losses", ""),
     topic(
+        Verb::Timing,
         "timing",
         "[reset]",
         "lateness, cycle time, latency, overruns",
@@ -41,6 +46,7 @@ pub const TOPICS: &[Topic] = &[
          `reset` shows the figures and then starts them afresh.",
     ),
     topic(
+        Verb::Get,
         "get",
         "GLOB... [--reported]",
         "read signals",
@@ -49,12 +55,14 @@ pub const TOPICS: &[Topic] = &[
          Example: get wheel_*.speed plant.rate",
     ),
     topic(
+        Verb::Set,
         "set",
         "SIGNAL VALUE",
         "change a signal",
         "A bare number is in SI units. Example: set plant.rate.x 5 deg/s",
     ),
     topic(
+        Verb::Watch,
         "watch",
         "GLOB... [RATE]",
         "follow signals until a key is pressed",
@@ -63,6 +71,7 @@ pub const TOPICS: &[Topic] = &[
          Example: watch plant.rate 10Hz for=5s",
     ),
     topic(
+        Verb::Dump,
         "dump",
         "PORT|UNIT [raw]",
         "show traffic, decoded, until a key is pressed",
@@ -70,6 +79,7 @@ pub const TOPICS: &[Topic] = &[
          `count=N` or `for=TIME` ends it. Example: dump wheels count=10",
     ),
     topic(
+        Verb::Transfer,
         "transfer",
         "PORT [HEX...]",
         "one SPI or I2C transaction",
@@ -77,18 +87,21 @@ pub const TOPICS: &[Topic] = &[
          for each one clocked. Example: transfer sensors 24 address=0x20 read=9",
     ),
     topic(
+        Verb::Swap,
         "swap",
         "UNIT MODE [sync]",
         "who plays it: virtual, real, shadow or off",
         "`sync` also commands the real unit into the model's state.\nExample: swap wheel_x real sync",
     ),
     topic(
+        Verb::Shadow,
         "shadow",
         "report|reset UNIT",
         "where a real unit departs from its model",
         "`reset` clears the report, and starts the model from the real unit's state.",
     ),
     topic(
+        Verb::Fault,
         "fault",
         "add|list|clear ...",
         "break things on purpose",
@@ -104,29 +117,39 @@ pub const TOPICS: &[Topic] = &[
          until:   for=TIME count=N\n\
          Example: fault add wheel_x drop rate=0.1 for=5s",
     ),
-    topic("pause", "", "stop bench time", "On a bench with real ports it needs `--force`."),
-    topic("resume", "", "let it go on", ""),
+    topic(Verb::Pause, "pause", "", "stop bench time", "On a bench with real ports it needs `--force`."),
+    topic(Verb::Resume, "resume", "", "let it go on", ""),
     topic(
+        Verb::Step,
         "step",
         "[N]",
         "run N ticks, then pause",
         "N is 1 unless given. On a bench with real ports it needs `--force`.",
     ),
     topic(
+        Verb::Speed,
         "speed",
         "FACTOR|max",
         "how fast bench time goes",
         "1 is real time. On a bench with real ports any other needs `--force`.",
     ),
-    topic("save", "NAME", "write a checkpoint of the whole bench", ""),
+    topic(Verb::Save, "save", "NAME", "write a checkpoint of the whole bench", ""),
     topic(
+        Verb::Restore,
         "restore",
         "NAME|PATH",
         "go back to a checkpoint",
         "Bench time goes back too. On a bench with real ports it needs `--force`.",
     ),
-    topic("wait", "TIME", "let bench time pass", "A paused bench runs for that long, and pauses again."),
     topic(
+        Verb::Wait,
+        "wait",
+        "TIME",
+        "let bench time pass",
+        "A paused bench runs for that long, and pauses again.",
+    ),
+    topic(
+        Verb::Expect,
         "expect",
         "CONDITION...",
         "fail unless it comes true in time",
@@ -136,34 +159,37 @@ pub const TOPICS: &[Topic] = &[
          A paused bench runs until that is decided, and pauses again.",
     ),
     topic(
+        Verb::Always,
         "always",
         "CONDITION...",
         "from now on, or `for TIME`, it must hold",
         "always eps.battery.voltage > 7 V\nalways frame wheel_x in every 500 ms",
     ),
     topic(
+        Verb::Never,
         "never",
         "CONDITION...",
         "from now on, or `for TIME`, it must not",
         "never |wheel_*.speed| > 5000 rpm\nnever frame wheels damaged for 10 s",
     ),
     topic(
+        Verb::Checks,
         "checks",
         "[end]",
         "how `always`, `never` and the timing stand",
         "`end` ends them, and fails if one has failed or the timing budget was missed.",
     ),
-    topic("events", "", "recent swaps, faults and link changes", ""),
-    topic("help", "[COMMAND]", "this list, or more about one command", ""),
+    topic(Verb::Events, "events", "", "recent swaps, faults and link changes", ""),
+    topic(Verb::Help, "help", "[COMMAND]", "this list, or more about one command", ""),
 ];
 
 impl Topic {
-    pub fn find(name: &str) -> Result<&'static Self, Refusal> {
+    pub fn find(name: &str) -> Result<&'static Self, ShellError> {
         TOPICS.iter().find(|topic| topic.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-            Refusal::usage(format!(
-                "unknown command `{name}`; {}",
-                advice(name, TOPICS.iter().map(|topic| topic.name))
-            ))
+            ShellError::UnknownCommand {
+                name: name.into(),
+                advice: advice(name, TOPICS.iter().map(|topic| topic.name)),
+            }
         })
     }
 
@@ -172,7 +198,7 @@ impl Topic {
     }
 }
 
-pub fn help(name: Option<&str>) -> Result<Reply, Refusal> {
+pub fn help(name: Option<&str>) -> Result<Reply, ShellError> {
     let describe =
         |topic: &Topic| json!({"command": topic.name, "usage": topic.usage(), "summary": topic.summary});
     let Some(topic) = name.map(Topic::find).transpose()? else {

@@ -11,12 +11,15 @@ mod complete;
 mod condition;
 mod dump;
 mod editor;
+mod error;
+mod fault_kinds;
 mod fault_syntax;
 mod faults;
 mod help;
 mod hub;
 mod journal;
 mod poller;
+mod reply;
 mod reports;
 mod serial;
 mod signals;
@@ -31,21 +34,19 @@ mod words;
 use std::sync::Arc;
 
 use flatbridge_engine::Layout;
-use flatbridge_files::text::printable;
-use flatbridge_record::{AddedFault, CommandNote, Note};
-use flatbridge_runtime::realtime::TimeCommand;
-use flatbridge_runtime::realtime::probe::CheckKind;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use flatbridge_record::{CommandNote, Note};
 use tokio::sync::mpsc;
 
 use crate::config::Settings;
 
 pub use checks::conclude as conclude_checks;
-use command::ShellCommand;
+pub use command::CommandKind;
+use command::{Access, ShellCommand};
+pub use error::ShellError;
 pub use fault_syntax::parse_fault;
 pub use hub::{Handle, Hub, Surroundings};
 pub use journal::{departure, explain};
+pub use reply::{ByName, Reply, Report};
 pub use reports::timing as report_timing;
 pub use serial::SerialShell;
 pub use socket::serve_socket;
@@ -56,143 +57,74 @@ pub use words::parse_duration;
 /// The longest command, in bytes.
 pub const MAX_LINE_LEN: usize = 4096;
 
-/// One result of a command, for people and for programs.
-#[derive(Serialize, Deserialize)]
-pub struct Reply {
-    pub text: String,
-    pub data: Value,
-    /// The fault that the command added. It goes into the recording, and not to the client.
-    #[serde(skip)]
-    added_fault: Option<AddedFault>,
-}
+type Results = mpsc::Sender<Result<Reply, ShellError>>;
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Refusal {
-    pub error: String,
-    /// Whether the command was badly formed, and did not merely fail.
-    pub usage: bool,
-}
-
-impl Reply {
-    pub fn new(text: impl AsRef<str>, data: Value) -> Self {
-        Self { text: printable(text.as_ref()), data, added_fault: None }
-    }
-}
-
-impl Refusal {
-    pub fn usage(error: impl AsRef<str>) -> Self {
-        Self { error: printable(error.as_ref()), usage: true }
-    }
-
-    pub fn failed(error: impl AsRef<str>) -> Self {
-        Self { error: printable(error.as_ref()), usage: false }
-    }
-
-    fn stopped() -> Self {
-        Self::failed("the bench has stopped")
-    }
-}
-
-type Results = mpsc::Sender<Result<Reply, Refusal>>;
-
-/// A command at work. Dropping it ends the command.
+/// A command in progress. Dropping it cancels a command that is not instant.
 pub struct Running {
-    pub results: mpsc::Receiver<Result<Reply, Refusal>>,
-    span: Span,
-}
-
-/// How long a command goes on.
-#[derive(Clone, Copy, PartialEq)]
-enum Span {
-    Instant,
-    Bounded,
-    Endless,
-}
-
-impl Span {
-    fn of(command: &ShellCommand) -> Self {
-        match command {
-            ShellCommand::Watch { limit, .. } | ShellCommand::Dump { limit, .. } if limit.is_endless() => {
-                Self::Endless
-            }
-            ShellCommand::Watch { .. } | ShellCommand::Dump { .. } | ShellCommand::Check(..) => Self::Bounded,
-            ShellCommand::Time { order: TimeCommand::Step { .. }, .. } => Self::Bounded,
-            _ => Self::Instant,
-        }
-    }
+    pub results: mpsc::Receiver<Result<Reply, ShellError>>,
+    kind: CommandKind,
 }
 
 /// Finds what is wrong with a command without running it, as far as that can be known.
-pub fn vet(settings: &Settings, layout: &Arc<Layout>, line: &str) -> Result<Vetted, Refusal> {
+#[deny(clippy::wildcard_enum_match_arm)]
+pub fn validate(settings: &Settings, layout: &Arc<Layout>, line: &str) -> Result<CommandKind, ShellError> {
+    use ShellCommand::*;
     let command = ShellCommand::parse(line)?;
     match &command {
-        ShellCommand::Get(selection) | ShellCommand::Watch { selection, .. } => {
-            _ = signals::select(layout, &selection.patterns)?
-        }
-        ShellCommand::Set { signal, value } => _ = signals::read_setting(layout, signal, value)?,
-        ShellCommand::Swap { unit, .. }
-        | ShellCommand::ShadowReport(unit)
-        | ShellCommand::ShadowReset(unit) => _ = swap::find_unit(layout, unit)?,
-        ShellCommand::FaultAdd(text) => _ = parse_fault(layout, &settings.ports, text)?,
-        ShellCommand::Check(aim, text) => _ = condition::compile(layout, *aim, text)?,
-        ShellCommand::Save(name) => _ = checkpoints::check_name(name)?,
-        _ => {}
+        Get(selection) | Watch { selection, .. } => _ = signals::select(layout, &selection.patterns)?,
+        Set { signal, value } => _ = signals::read_setting(layout, signal, value)?,
+        Swap { unit, .. } | ShadowReport(unit) | ShadowReset(unit) => _ = swap::find_unit(layout, unit)?,
+        FaultAdd(text) => _ = parse_fault(layout, &settings.ports, text)?,
+        Check(kind, text) => _ = condition::compile(layout, *kind, text)?,
+        Save(name) => _ = checkpoints::check_name(name)?,
+        Status | Units | Ports | Timing { .. } | Dump { .. } | Transfer(_) | FaultList | FaultKinds(_) => {}
+        Signals(_) | Top(_) | FaultClear(_) | Time { .. } | Checks { .. } | Restore { .. } => {}
+        Events | Help(_) => {}
     }
-    Ok(match command {
-        ShellCommand::Watch { .. } | ShellCommand::Dump { .. } => Vetted::Stream,
-        ShellCommand::Check(CheckKind::Wait, _) => Vetted::Wait,
-        ShellCommand::Check(..) => Vetted::Check,
-        ShellCommand::Time { .. } => Vetted::Pace,
-        _ => Vetted::Other,
-    })
+    Ok(command.kind())
 }
 
-/// The kinds of command that some callers cannot take.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Vetted {
-    Stream,
-    Wait,
-    Check,
-    Pace,
-    Other,
-}
-
-/// Whether a line changes nothing, as one that is no command does not.
-pub fn only_looks(line: &str) -> bool {
-    ShellCommand::parse(line)
-        .map_or(true, |command| command.is_passive() && command != ShellCommand::Timing { reset: true })
+/// Whether running `line` would change nothing. That includes a line that does not parse.
+pub fn is_read_only(line: &str) -> bool {
+    ShellCommand::parse(line).map_or(true, |command| command.access() == Access::Read)
 }
 
 /// Runs a command that has one result.
-pub async fn run(bench: &Handle, line: &str) -> Result<Reply, Refusal> {
-    start(bench, line).results.recv().await.unwrap_or_else(|| Err(Refusal::stopped()))
+pub async fn run(bench: &Handle, line: &str) -> Result<Reply, ShellError> {
+    start(bench, line).results.recv().await.unwrap_or_else(|| Err(ShellError::Stopped))
 }
 
 pub fn start(bench: &Handle, line: &str) -> Running {
     let (sender, results) = mpsc::channel(16);
     let (bench, command) = (bench.clone(), ShellCommand::parse(line));
-    let span = command.as_ref().map_or(Span::Instant, Span::of);
-    let recorded =
-        command.as_ref().is_ok_and(|command| !command.is_passive()).then(|| (bench.now(), line.to_owned()));
+    let kind = command.as_ref().map_or(CommandKind::Instant, ShellCommand::kind);
+    let recorded = command
+        .as_ref()
+        .is_ok_and(|command| command.access() == Access::Write)
+        .then(|| (bench.now(), line.to_owned()));
     tokio::spawn(async move {
         let outcome = tokio::select! {
             outcome = async { execute(&bench, command?, &sender).await } => outcome,
-            () = sender.closed(), if span != Span::Instant => Err(Refusal::failed("its client left")),
+            () = sender.closed(), if kind != CommandKind::Instant => Err(ShellError::failed("its client left")),
         };
         let Some(outcome) = outcome.transpose() else { return };
         if let Some((time, command)) = recorded {
-            let text =
-                outcome.as_ref().map_or_else(|refusal| refusal.error.clone(), |reply| reply.text.clone());
+            let text = outcome.as_ref().map_or_else(|error| error.to_string(), |reply| reply.text.clone());
             let fault = outcome.as_ref().ok().and_then(|reply| reply.added_fault.clone());
             bench.record(time, Note::Command(CommandNote { command, ok: outcome.is_ok(), text, fault }));
         }
         sender.send(outcome).await.ok();
     });
-    Running { results, span }
+    Running { results, kind }
 }
 
-/// A stream sends its results itself.
-async fn execute(bench: &Handle, command: ShellCommand, results: &Results) -> Result<Option<Reply>, Refusal> {
+/// Returns `None` for a stream, which sends its replies to `results` as they come.
+#[deny(clippy::wildcard_enum_match_arm)]
+async fn execute(
+    bench: &Handle,
+    command: ShellCommand,
+    results: &Results,
+) -> Result<Option<Reply>, ShellError> {
     let reply = match command {
         ShellCommand::Status => reports::status(bench).await?,
         ShellCommand::Units => reports::units(bench).await?,
@@ -204,12 +136,12 @@ async fn execute(bench: &Handle, command: ShellCommand, results: &Results) -> Re
         ShellCommand::ShadowReport(unit) => swap::shadow_report(bench, &unit).await?,
         ShellCommand::ShadowReset(unit) => swap::restart_shadow(bench, &unit).await?,
         ShellCommand::FaultAdd(text) => faults::add(bench, &text).await?,
-        ShellCommand::Signals(patterns) => catalogue::signals(&bench.layout, &patterns)?,
-        ShellCommand::FaultKinds(target) => catalogue::fault_kinds(&bench.layout, &target)?,
+        ShellCommand::Signals(patterns) => catalogue::signals(&bench.layout, &patterns)?.reply(),
+        ShellCommand::FaultKinds(target) => catalogue::fault_kinds(&bench.layout, &target)?.reply(),
         ShellCommand::Top(options) => Box::pin(top::snapshot(bench, options)).await?,
         ShellCommand::FaultList => faults::list(bench).await?,
         ShellCommand::FaultClear(id) => faults::clear(bench, id).await?,
-        ShellCommand::Time { order, is_forced } => time::steer(bench, order, is_forced).await?,
+        ShellCommand::Time { command, is_forced } => time::steer(bench, command, is_forced).await?,
         ShellCommand::Check(aim, condition) => checks::check(bench, aim, &condition).await?,
         ShellCommand::Checks { is_ending: false } => checks::list(bench).await?,
         ShellCommand::Checks { is_ending: true } => checks::end(bench).await?,

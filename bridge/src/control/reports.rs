@@ -13,9 +13,9 @@ use flatbridge_runtime::realtime::Partner;
 use hdrhistogram::Histogram;
 use serde_json::{Map, Value, json};
 
-use super::{Handle, Refusal, Reply, faults, time};
+use super::{Handle, Reply, ShellError, faults, time};
 
-pub async fn status(bench: &Handle) -> Result<Reply, Refusal> {
+pub async fn status(bench: &Handle) -> Result<Reply, ShellError> {
     let (seen, timing) = (bench.observe().await?, bench.timing(false).await?);
     let (settings, layout, grants, view) = (&bench.settings, &bench.layout, &bench.grants, &seen.view);
     let devices = || view.units.iter().zip(&layout.units).filter(|unit| unit.1.is_device());
@@ -127,7 +127,7 @@ fn host_summary(bench: &Handle, view: &View) -> Option<(&'static str, String)> {
     Some((state, format!("{} {state}{detail}, {} rejected", mirror.peer, get("host.rejected"))))
 }
 
-pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
+pub async fn units(bench: &Handle) -> Result<Reply, ShellError> {
     let (view, layout) = (bench.observe().await?.view, &bench.layout);
     let (mut rows, mut data) = (Vec::new(), Map::new());
     for (unit, status) in layout.units.iter().zip(&view.units) {
@@ -172,7 +172,7 @@ pub async fn units(bench: &Handle) -> Result<Reply, Refusal> {
     ))
 }
 
-pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
+pub async fn ports(bench: &Handle) -> Result<Reply, ShellError> {
     let seen = bench.observe().await?;
     let (mut rows, mut data) = (Vec::new(), Map::new());
     for (port, (config, layout)) in
@@ -219,7 +219,7 @@ pub async fn ports(bench: &Handle) -> Result<Reply, Refusal> {
     ))
 }
 
-pub async fn timing(bench: &Handle, reset: bool) -> Result<Reply, Refusal> {
+pub async fn timing(bench: &Handle, reset: bool) -> Result<Reply, ShellError> {
     let timing = bench.timing(reset).await?;
     let measures = [
         ("tick lateness", &timing.lateness),

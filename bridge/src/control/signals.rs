@@ -9,9 +9,9 @@ use serde_json::{Map, Value};
 use tokio::time::MissedTickBehavior;
 
 use super::command::{Limit, Selection};
-use super::{Handle, Refusal, Reply, Results};
+use super::{Handle, Reply, Results, ShellError};
 
-pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal> {
+pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, ShellError> {
     let chosen = select(&bench.layout, &selection.patterns)?;
     let view = bench.observe().await?.view;
     let rows = chosen.iter().map(|id| {
@@ -24,7 +24,7 @@ pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, Refusal
     Ok(Reply::new(table(rows), as_json(&bench.layout, &chosen, values(&view, selection)).into()))
 }
 
-pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refusal> {
+pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, ShellError> {
     let (id, value) = read_setting(&bench.layout, name, typed)?;
     let spec = &bench.layout.signals[id.0];
     bench.order(Command::Set(id, value)).await?;
@@ -32,7 +32,7 @@ pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, Refus
     Ok(Reply::new(format!("{} = {}", spec.name, shown(spec, value)), data.into()))
 }
 
-pub fn read_setting(layout: &Layout, name: &str, typed: &str) -> Result<(SignalId, f64), Refusal> {
+pub fn read_setting(layout: &Layout, name: &str, typed: &str) -> Result<(SignalId, f64), ShellError> {
     let id = one_signal(layout, name)?;
     let spec = &layout.signals[id.0];
     let Some(range) = &spec.settable else {
@@ -42,12 +42,12 @@ pub fn read_setting(layout: &Layout, name: &str, typed: &str) -> Result<(SignalI
         let others: Vec<&str> = settable.map(|other| other.name.as_str()).collect();
         let hint =
             if others.is_empty() { String::new() } else { format!("; these can: {}", others.join(", ")) };
-        return Err(Refusal::failed(format!("`{}` is computed, and cannot be set{hint}", spec.name)));
+        return Err(ShellError::failed(format!("`{}` is computed, and cannot be set{hint}", spec.name)));
     };
-    let value = parse_value(spec, typed).map_err(Refusal::failed)?;
+    let value = parse_value(spec, typed).map_err(ShellError::failed)?;
     if !range.contains(&value) {
         let (least, most) = (number(*range.start()), quantity(*range.end(), &spec.unit));
-        return Err(Refusal::failed(format!("`{}` cannot be {typed}; use {least} to {most}", spec.name)));
+        return Err(ShellError::failed(format!("`{}` cannot be {typed}; use {least} to {most}", spec.name)));
     }
     Ok((id, value))
 }
@@ -58,7 +58,7 @@ pub async fn watch(
     rate: Period,
     limit: Limit,
     results: &Results,
-) -> Result<(), Refusal> {
+) -> Result<(), ShellError> {
     let chosen = select(&bench.layout, &selection.patterns)?;
     let mut pace = tokio::time::interval(rate.times(1));
     pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -108,18 +108,18 @@ fn values<'a>(view: &'a View, selection: &Selection) -> &'a [f64] {
     if selection.reported { &view.reported } else { &view.truth }
 }
 
-pub fn one_signal(layout: &Layout, name: &str) -> Result<SignalId, Refusal> {
+pub fn one_signal(layout: &Layout, name: &str) -> Result<SignalId, ShellError> {
     layout.find_signal(name).ok_or_else(|| match select(layout, &[name.into()]) {
         Ok(found) => {
-            Refusal::failed(format!("name one signal, such as `{}`", layout.signals[found[0].0].name))
+            ShellError::failed(format!("name one signal, such as `{}`", layout.signals[found[0].0].name))
         }
-        Err(refusal) => refusal,
+        Err(error) => error,
     })
 }
 
 /// The signals that `patterns` name, in the order named. Each pattern must match something.
-pub fn select(layout: &Layout, patterns: &[String]) -> Result<Vec<SignalId>, Refusal> {
-    layout.select(patterns).map_err(|(cause, fix)| Refusal::failed(format!("{cause}; {fix}")))
+pub fn select(layout: &Layout, patterns: &[String]) -> Result<Vec<SignalId>, ShellError> {
+    layout.select(patterns).map_err(|(cause, fix)| ShellError::failed(format!("{cause}; {fix}")))
 }
 
 fn as_json(layout: &Layout, chosen: &[SignalId], values: &[f64]) -> Map<String, Value> {

@@ -11,7 +11,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
 use super::terminal::{converse, run_alone};
-use super::{Handle, MAX_LINE_LEN, Refusal, Reply, start};
+use super::{Handle, MAX_LINE_LEN, Reply, ShellError, start};
 
 const MAX_CLIENTS: usize = 64;
 /// The line that turns a connection into an interactive session.
@@ -22,7 +22,7 @@ pub const TERMINAL: &str = "terminal";
 #[serde(untagged)]
 pub enum Message {
     Reply(Reply),
-    Refused(Refusal),
+    Refused(ShellError),
     Done { done: bool },
 }
 
@@ -42,7 +42,7 @@ pub async fn serve_socket(bench: Handle, listener: UnixListener) {
                 Err(_) => {
                     refuse(
                         &mut stream,
-                        Refusal::failed(format!("{MAX_CLIENTS} clients are connected already")),
+                        ShellError::failed(format!("{MAX_CLIENTS} clients are connected already")),
                     )
                     .await
                 }
@@ -54,8 +54,11 @@ pub async fn serve_socket(bench: Handle, listener: UnixListener) {
 async fn serve_client(bench: &Handle, stream: &mut BufReader<UnixStream>) -> io::Result<()> {
     loop {
         let Some(line) = read_line(stream).await? else {
-            return refuse(stream, Refusal::usage(format!("a command is at most {MAX_LINE_LEN} characters")))
-                .await;
+            return refuse(
+                stream,
+                ShellError::usage(format!("a command is at most {MAX_LINE_LEN} characters")),
+            )
+            .await;
         };
         match String::from_utf8_lossy(&line).trim() {
             "" => {}
@@ -88,7 +91,7 @@ async fn run(bench: &Handle, command: &str, stream: &mut BufReader<UnixStream>) 
     loop {
         match tokio::time::timeout(Duration::from_secs(1), running.results.recv()).await {
             Ok(Some(Ok(reply))) => send(stream, &Message::Reply(reply)).await?,
-            Ok(Some(Err(refusal))) => return refuse(stream, refusal).await,
+            Ok(Some(Err(error))) => return refuse(stream, error).await,
             Ok(None) => return send(stream, &Message::Done { done: true }).await,
             // A stream with nothing to say would never learn from a failed write that its client has gone.
             Err(_) if has_hung_up(stream.get_ref()) => return Err(io::ErrorKind::BrokenPipe.into()),
@@ -101,8 +104,8 @@ fn has_hung_up(stream: &UnixStream) -> bool {
     rustix::event::poll(&mut [PollFd::new(stream, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
 }
 
-async fn refuse(stream: &mut BufReader<UnixStream>, refusal: Refusal) -> io::Result<()> {
-    send(stream, &Message::Refused(refusal)).await
+async fn refuse(stream: &mut BufReader<UnixStream>, error: ShellError) -> io::Result<()> {
+    send(stream, &Message::Refused(error)).await
 }
 
 async fn send(stream: &mut BufReader<UnixStream>, message: &Message) -> io::Result<()> {

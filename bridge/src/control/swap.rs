@@ -9,19 +9,19 @@ use flatbridge_models::suggest::advice;
 use serde_json::{Map, Value, json};
 
 use super::signals::shown;
-use super::{Handle, Refusal, Reply};
+use super::{Handle, Reply, ShellError};
 
 const SETTLING_POLL: Duration = Duration::from_millis(1);
 
-pub fn find_unit<'a>(layout: &'a Layout, name: &str) -> Result<(UnitId, &'a RealSide), Refusal> {
+pub fn find_unit<'a>(layout: &'a Layout, name: &str) -> Result<(UnitId, &'a RealSide), ShellError> {
     layout.find_unit(name).and_then(|unit| Some((unit, layout.units[unit].real.as_ref()?))).ok_or_else(|| {
         let on_a_bus = layout.units.iter().filter(|unit| unit.real.is_some()).map(|unit| unit.name.as_str());
-        Refusal::failed(format!("there is no unit `{name}` on a bus; {}", advice(name, on_a_bus)))
+        ShellError::failed(format!("there is no unit `{name}` on a bus; {}", advice(name, on_a_bus)))
     })
 }
 
 /// Waits for a swap to end, unless time is standing still.
-async fn settled(bench: &Handle, unit: UnitId) -> Result<View, Refusal> {
+async fn settled(bench: &Handle, unit: UnitId) -> Result<View, ShellError> {
     loop {
         let seen = bench.observe().await?;
         if !seen.view.units[unit].is_swapping || seen.motion.is_standing() {
@@ -31,7 +31,7 @@ async fn settled(bench: &Handle, unit: UnitId) -> Result<View, Refusal> {
     }
 }
 
-pub async fn swap(bench: &Handle, name: &str, to: Mode, sync: bool) -> Result<Reply, Refusal> {
+pub async fn swap(bench: &Handle, name: &str, to: Mode, sync: bool) -> Result<Reply, ShellError> {
     let (unit, real) = find_unit(&bench.layout, name)?;
     let name = &bench.layout.units[unit].name;
     let _turn = bench.swaps.lock().await;
@@ -55,7 +55,7 @@ pub async fn swap(bench: &Handle, name: &str, to: Mode, sync: bool) -> Result<Re
 
     let is_confirmed = !after.units[unit].is_unconfirmed || !(sync || from.is_real());
     if sync && !is_confirmed {
-        return Err(Refusal::failed(format!(
+        return Err(ShellError::failed(format!(
             "`{name}` is {} now, but the real unit did not answer the commands of `sync`",
             to.name()
         )));
@@ -113,10 +113,10 @@ fn differences(layout: &Layout, view: &View, unit: UnitId) -> Vec<[String; 3]> {
     differing.collect()
 }
 
-pub async fn restart_shadow(bench: &Handle, name: &str) -> Result<Reply, Refusal> {
+pub async fn restart_shadow(bench: &Handle, name: &str) -> Result<Reply, ShellError> {
     let (unit, _) = find_unit(&bench.layout, name)?;
     if bench.observe().await?.view.units[unit].mode != Mode::Shadow {
-        return Err(Refusal::failed(format!(
+        return Err(ShellError::failed(format!(
             "`{name}` is not being shadowed; start with: swap {name} shadow"
         )));
     }
@@ -136,12 +136,12 @@ fn reading(reading: &Reading, unit: &str) -> (String, Value) {
     (text.clone(), text.into())
 }
 
-pub async fn shadow_report(bench: &Handle, name: &str) -> Result<Reply, Refusal> {
+pub async fn shadow_report(bench: &Handle, name: &str) -> Result<Reply, ShellError> {
     let (unit, real) = find_unit(&bench.layout, name)?;
     let report = bench.shadow_report(unit).await?;
     let (name, expected) = (&bench.layout.units[unit].name, bench.layout.units[unit].reply_delay);
     if report.frames + report.unanswered + report.unexpected == 0 {
-        return Err(Refusal::failed(format!(
+        return Err(ShellError::failed(format!(
             "nothing of `{name}` has been compared; use `swap {name} shadow`, and let the flight computer talk to it"
         )));
     }

@@ -9,7 +9,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::editor::{Editor, Entered, PROMPT};
 use super::top::{self, Top};
-use super::{Handle, MAX_LINE_LEN, ShellCommand, Span, complete, start};
+use super::{CommandKind, Handle, MAX_LINE_LEN, ShellCommand, complete, start};
 
 pub const CTRL_C: u8 = 0x03;
 const MAX_TYPED_AHEAD: usize = 64 * 1024;
@@ -83,7 +83,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
     async fn show_top(&mut self, options: top::Options) -> io::Result<()> {
         let mut top = match Top::new(self.bench, options) {
             Ok(top) => top,
-            Err(refusal) => return self.print(&format!("error: {}", refusal.error)).await,
+            Err(error) => return self.print(&format!("error: {error}")).await,
         };
         let mut refreshes = tokio::time::interval(top::REFRESH);
         refreshes.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -112,13 +112,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
             return self.show_top(options).await;
         }
         let mut running = start(self.bench, command);
-        while !self.is_told_to_stop(running.span) {
-            let listens = running.span != Span::Instant && self.typed.len() < MAX_TYPED_AHEAD;
+        while !self.is_told_to_stop(running.kind) {
+            let listens = running.kind != CommandKind::Instant && self.typed.len() < MAX_TYPED_AHEAD;
             tokio::select! {
                 more = self.read_more(), if listens => more?,
                 result = running.results.recv() => match result {
                     Some(Ok(reply)) => self.print(&reply.text).await?,
-                    Some(Err(refusal)) => self.print(&format!("error: {}", refusal.error)).await?,
+                    Some(Err(error)) => self.print(&format!("error: {error}")).await?,
                     None => break,
                 },
             }
@@ -128,16 +128,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
 
     /// Ctrl-C stops any stream. One with no end of its own also stops for any other key, and keeps whole lines
     /// as the next commands. One that does end leaves what is typed for afterwards, so that scripts can be pasted.
-    fn is_told_to_stop(&mut self, span: Span) -> bool {
+    fn is_told_to_stop(&mut self, kind: CommandKind) -> bool {
         if self.typed.front().is_some_and(|&byte| self.editor.skip_line_feed(byte)) {
             self.typed.pop_front();
         }
-        match (span, self.typed.iter().position(|&byte| byte == CTRL_C)) {
-            (Span::Instant, _) | (Span::Bounded, None) => return false,
-            (Span::Endless, None) if self.typed.is_empty() => return false,
-            (Span::Endless, None) if self.typed.iter().skip(1).any(|byte| b"\r\n".contains(byte)) => {}
-            (Span::Endless, None) => self.typed.clear(),
-            (_, Some(at)) => drop(self.typed.drain(..=at)),
+        let is_endless = kind == CommandKind::Stream { is_endless: true };
+        match self.typed.iter().position(|&byte| byte == CTRL_C) {
+            _ if kind == CommandKind::Instant => return false,
+            Some(at) => drop(self.typed.drain(..=at)),
+            None if !is_endless || self.typed.is_empty() => return false,
+            None if self.typed.iter().skip(1).any(|byte| b"\r\n".contains(byte)) => {}
+            None => self.typed.clear(),
         }
         true
     }

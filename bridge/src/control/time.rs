@@ -6,7 +6,7 @@ use flatbridge_files::text::number;
 use flatbridge_runtime::realtime::{PaceStatus, Speed, TimeCommand};
 use serde_json::{Value, json};
 
-use super::{Handle, Refusal, Reply};
+use super::{Handle, Reply, ShellError};
 use crate::config::Settings;
 
 const STEP_POLL: Duration = Duration::from_millis(1);
@@ -29,7 +29,7 @@ impl Drop for Brake {
     }
 }
 
-pub async fn steer(bench: &Handle, mut order: TimeCommand, is_forced: bool) -> Result<Reply, Refusal> {
+pub async fn steer(bench: &Handle, mut order: TimeCommand, is_forced: bool) -> Result<Reply, ShellError> {
     let error = hardware_objection(&bench.settings);
     if let TimeCommand::Step { is_hurried, .. } = &mut order {
         // A real wire could not take the burst, nor a host that time does not wait for.
@@ -37,7 +37,7 @@ pub async fn steer(bench: &Handle, mut order: TimeCommand, is_forced: bool) -> R
     }
     let is_harmless = matches!(order, TimeCommand::Resume | TimeCommand::Speed(Speed::REAL_TIME));
     if let Some(error) = error.filter(|_| !is_harmless && !is_forced) {
-        return Err(Refusal::failed(error));
+        return Err(ShellError::failed(error));
     }
     let mut brake = Brake(matches!(order, TimeCommand::Step { .. }).then(|| bench.clone()));
     bench.steer(order).await?;
@@ -59,7 +59,7 @@ pub async fn steer(bench: &Handle, mut order: TimeCommand, is_forced: bool) -> R
 }
 
 /// Waits out the rest of the tick on which a probe stops the bench.
-pub async fn come_to_rest(bench: &Handle) -> Result<(), Refusal> {
+pub async fn come_to_rest(bench: &Handle) -> Result<(), ShellError> {
     let began = bench.observe().await?;
     let mut seen = (began.motion, began.view.ticks);
     while seen.0.is_stepping && seen.1 <= began.view.ticks + 1 {

@@ -7,7 +7,7 @@ use flatbridge_models::suggest::advice;
 use flatbridge_runtime::ports::{self, Controller, MAX_TRANSFER_BYTES};
 use serde_json::json;
 
-use super::{Handle, Refusal, Reply};
+use super::{Handle, Reply, ShellError};
 
 #[derive(Debug, PartialEq)]
 pub struct Transfer {
@@ -20,27 +20,27 @@ pub struct Transfer {
 pub async fn transfer(
     bench: &Handle,
     Transfer { port: name, address, written, to_read }: Transfer,
-) -> Result<Reply, Refusal> {
+) -> Result<Reply, ShellError> {
     let (layout, is_usable) = (&bench.layout, |kind| matches!(kind, BusKind::Spi | BusKind::I2c));
     let port =
         layout.find_port(&name).filter(|&port| is_usable(layout.ports[port].bus.kind)).ok_or_else(|| {
             let clocked =
                 layout.ports.iter().filter(|port| is_usable(port.bus.kind)).map(|port| port.name.as_str());
-            Refusal::failed(format!("there is no SPI or I2C port `{name}`; {}", advice(&name, clocked)))
+            ShellError::failed(format!("there is no SPI or I2C port `{name}`; {}", advice(&name, clocked)))
         })?;
     let config = bench.settings.ports[port].clone();
     let address = match (config.bus.kind, address) {
         (BusKind::I2c, None | Some(0x80..)) => {
-            return Err(Refusal::usage("I2C needs a 7-bit address, like address=0x20"));
+            return Err(ShellError::usage("I2C needs a 7-bit address, like address=0x20"));
         }
         (_, address) => address.unwrap_or(0),
     };
     if written.len().saturating_add(to_read) > MAX_TRANSFER_BYTES {
-        return Err(Refusal::usage(format!("a transfer is at most {MAX_TRANSFER_BYTES} bytes")));
+        return Err(ShellError::usage(format!("a transfer is at most {MAX_TRANSFER_BYTES} bytes")));
     }
     let is_controller = matches!(layout.ports[port].role, Role::Controller);
     if is_controller && bench.observe().await?.view.truth[layout.ports[port].active.0] == 0.0 {
-        return Err(Refusal::failed(format!("port `{name}` is held off by its `sense` line")));
+        return Err(ShellError::failed(format!("port `{name}` is held off by its `sense` line")));
     }
 
     let (is_unwired, path) =
@@ -57,9 +57,9 @@ pub async fn transfer(
             if read.is_empty() { "done".into() } else { hex(&read) },
             json!({"read": hex(&read)}),
         )),
-        Ok(None) => Err(Refusal::failed(format!("nobody answers at {address:#04X} on port `{name}`"))),
+        Ok(None) => Err(ShellError::failed(format!("nobody answers at {address:#04X} on port `{name}`"))),
         Err(error) => {
-            Err(Refusal::failed(format!("cannot transfer on port `{name}`: {}", ports::explain(&error))))
+            Err(ShellError::failed(format!("cannot transfer on port `{name}`: {}", ports::explain(&error))))
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use flatbridge_files::text::parse_hex;
 use flatbridge_models::quantity::{Dimension, TIME};
 
-use super::Refusal;
+use super::ShellError;
 
 /// The arguments that have not been taken yet.
 pub struct Words(pub Vec<String>);
@@ -46,7 +46,7 @@ impl Words {
     }
 
     /// The value of `key=N`, in decimal or `0x` hexadecimal.
-    pub fn integer<T: TryFrom<u64>>(&mut self, key: &str) -> Result<Option<T>, Refusal> {
+    pub fn integer<T: TryFrom<u64>>(&mut self, key: &str) -> Result<Option<T>, ShellError> {
         let Some(typed) = self.option(key) else { return Ok(None) };
         let value = typed
             .to_lowercase()
@@ -54,16 +54,16 @@ impl Words {
             .map_or(typed.parse(), |digits| u64::from_str_radix(digits, 16));
         let value = value.ok().and_then(|value| value.try_into().ok());
         value.map(Some).ok_or_else(|| {
-            Refusal::usage(format!("`{key}` cannot be `{typed}`; use a whole number that fits"))
+            ShellError::usage(format!("`{key}` cannot be `{typed}`; use a whole number that fits"))
         })
     }
 
-    pub fn duration(&mut self, key: &str) -> Result<Option<Duration>, Refusal> {
-        self.option(key).map(|typed| parse_duration(&typed).map_err(Refusal::usage)).transpose()
+    pub fn duration(&mut self, key: &str) -> Result<Option<Duration>, ShellError> {
+        self.option(key).map(|typed| parse_duration(&typed).map_err(ShellError::usage)).transpose()
     }
 
     /// The value of `key=QUANTITY`, in its SI unit. Flags and masks may be in `0x` hexadecimal.
-    pub fn quantity(&mut self, key: &str, dimension: &Dimension) -> Result<Option<f64>, Refusal> {
+    pub fn quantity(&mut self, key: &str, dimension: &Dimension) -> Result<Option<f64>, ShellError> {
         let read = |typed: String| match typed
             .strip_prefix("0x")
             .and_then(|digits| u32::from_str_radix(digits, 16).ok())
@@ -71,7 +71,7 @@ impl Words {
             Some(bits) => Ok(bits.into()),
             None => dimension
                 .parse(&typed)
-                .map_err(|error| Refusal::usage(format!("{}; {}", error.cause, error.fix))),
+                .map_err(|error| ShellError::usage(format!("{}; {}", error.cause, error.fix))),
         };
         self.option(key).map(read).transpose()
     }
@@ -86,13 +86,14 @@ impl Words {
     }
 
     /// All that is left, as pairs of hexadecimal digits.
-    pub fn bytes(&mut self) -> Result<Vec<u8>, Refusal> {
+    pub fn bytes(&mut self) -> Result<Vec<u8>, ShellError> {
         let mut bytes = Vec::new();
         for word in std::mem::take(&mut self.0) {
-            bytes
-                .extend(parse_hex(&word).ok_or_else(|| {
-                    Refusal::usage(format!("`{word}` is not bytes; write them like A4 00"))
-                })?);
+            bytes.extend(
+                parse_hex(&word).ok_or_else(|| {
+                    ShellError::usage(format!("`{word}` is not bytes; write them like A4 00"))
+                })?,
+            );
         }
         Ok(bytes)
     }

@@ -12,7 +12,7 @@ use flatbridge_models::{Period, SignalId};
 use flatbridge_runtime::mirror::{connect, resolve};
 use tokio::time::MissedTickBehavior;
 
-use crate::control::{self, Handle, Vetted};
+use crate::control::{self, CommandKind, Handle};
 use crate::token::Token;
 
 pub use packets::{MAX_APID, Telecommand};
@@ -104,14 +104,16 @@ impl Ground {
 }
 
 async fn execute(bench: &Handle, line: &str) -> (Outcome, String) {
-    if let Ok(Vetted::Stream | Vetted::Wait | Vetted::Check) =
-        control::vet(&bench.settings, &bench.layout, line)
+    if let Ok(CommandKind::Stream { .. } | CommandKind::Wait | CommandKind::Check) =
+        control::validate(&bench.settings, &bench.layout, line)
     {
         return (Outcome::Malformed, "a command that streams or waits cannot come from the ground".into());
     }
     match tokio::time::timeout(COMMAND_TIMEOUT, control::run(bench, line)).await {
         Ok(Ok(reply)) => (Outcome::Done, reply.text),
-        Ok(Err(refusal)) => (if refusal.usage { Outcome::Malformed } else { Outcome::Failed }, refusal.error),
+        Ok(Err(error)) => {
+            (if error.is_usage() { Outcome::Malformed } else { Outcome::Failed }, error.to_string())
+        }
         Err(_) => (Outcome::Failed, "it took too long".into()),
     }
 }

@@ -7,7 +7,7 @@ use flatbridge_models::Registry;
 use flatbridge_models::suggest::nearest;
 
 use crate::config::{Bench, Overrides};
-use crate::control::{MAX_LINE_LEN, Vetted, vet};
+use crate::control::{CommandKind, MAX_LINE_LEN, ShellError, validate};
 
 const FORMAT: u32 = 1;
 const MAX_SEEDS: u64 = 100_000;
@@ -230,18 +230,20 @@ impl Scenario {
                 "use `wait`, or `pace real-time`",
             );
         }
-        match vet(&bench.settings, bench.engine.layout(), command) {
-            Ok(Vetted::Stream) => report.add(
+        match validate(&bench.settings, bench.engine.layout(), command) {
+            Ok(CommandKind::Stream { .. }) => report.add(
                 line.span.clone(),
                 "a scenario cannot follow a stream",
                 "use `get` or `expect`; the recording has the rest",
             ),
-            Ok(kind) => self.checks += usize::from(kind == Vetted::Check),
-            Err(refusal) => {
+            Ok(kind) => self.checks += usize::from(kind == CommandKind::Check),
+            Err(error) => {
                 let help = format!("see `flatbridge ctl help {}`", line.word);
-                let (cause, fix) = refusal.error.split_once("; ").unwrap_or((&refusal.error, &help));
-                let heading = nearest(&line.word, HEADINGS)
-                    .filter(|_| cause.starts_with("unknown command") && !fix.starts_with("did"));
+                let text = error.to_string();
+                let (cause, fix) = text.split_once("; ").unwrap_or((&text, &help));
+                let heading = nearest(&line.word, HEADINGS).filter(|_| {
+                    matches!(error, ShellError::UnknownCommand { .. }) && !fix.starts_with("did")
+                });
                 report.add(
                     line.span.clone(),
                     cause,

@@ -168,13 +168,13 @@ impl Trial<'_> {
             *transcript += &format!("{:9.3}  {command}\n", bench.now().seconds());
             match control::run(bench, command).await {
                 Ok(reply) => transcript.extend(reply.text.lines().map(|line| format!("{:11}  {line}\n", ""))),
-                Err(refusal) => return Some(refusal.error),
+                Err(error) => return Some(error.to_string()),
             }
             if let Some(failure) = bench.checks.first_failure() {
                 return Some(failure);
             }
         }
-        conclude_checks(bench).await.map_or_else(|refusal| Some(refusal.error), |(_, failure)| failure)
+        conclude_checks(bench).await.map_or_else(|error| Some(error.to_string()), |(_, failure)| failure)
     }
 
     /// The step that was under way, unless the failure is that of an earlier `always` or `never`.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::control::{Handle, Refusal, run};
+use crate::control::{Handle, ShellError, run};
 
 const PORT_COUNTERS: [&str; 12] = [
     "frames_in",
@@ -55,7 +55,7 @@ fn number(value: &Value) -> Option<f64> {
     value.as_f64().or(value.as_bool().map(f64::from))
 }
 
-pub async fn gather(bench: &Handle) -> Result<String, Refusal> {
+pub async fn gather(bench: &Handle) -> Result<String, ShellError> {
     let ask = async |command| run(bench, command).await.map(|reply| reply.data);
     let (status, units, ports, timing) =
         (ask("status").await?, ask("units").await?, ask("ports").await?, ask("timing").await?);

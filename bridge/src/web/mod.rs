@@ -23,7 +23,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::access::Access;
-use crate::control::{self, Handle, MAX_LINE_LEN, Refusal};
+use crate::control::{self, Handle, MAX_LINE_LEN, ShellError};
 
 #[cfg(feature = "fuzzing")]
 pub use self::access::judge_as_request;
@@ -159,12 +159,12 @@ fn respond(status: StatusCode, kind: &str, body: impl Into<Bytes>, extra: &[(Hea
     response
 }
 
-fn refuse(status: StatusCode, refusal: &Refusal) -> Response {
-    respond(status, "application/json", serde_json::to_string(refusal).unwrap_or_default() + "\n", &[])
+fn refuse(status: StatusCode, error: &ShellError) -> Response {
+    respond(status, "application/json", serde_json::to_string(error).unwrap_or_default() + "\n", &[])
 }
 
-fn reject(status: StatusCode, why: impl AsRef<str>) -> Response {
-    refuse(status, &Refusal::usage(why))
+fn reject(status: StatusCode, why: impl ToString) -> Response {
+    refuse(status, &ShellError::usage(why))
 }
 
 impl Site {
@@ -179,7 +179,7 @@ impl Site {
             }
             (&Method::GET, "/metrics", _) => match metrics::gather(&self.bench).await {
                 Ok(text) => respond(StatusCode::OK, "text/plain; version=0.0.4", text, &[]),
-                Err(refusal) => refuse(StatusCode::SERVICE_UNAVAILABLE, &refusal),
+                Err(error) => refuse(StatusCode::SERVICE_UNAVAILABLE, &error),
             },
             (&Method::GET, "/api/v1/socket", _) => socket::accept(self, request, seat),
             (&Method::POST, "/api/v1/command", _) => self.execute(request).await,
@@ -191,9 +191,9 @@ impl Site {
     }
 
     /// Refuses what a read-only site may not do.
-    fn permit(&self, line: &str) -> Result<(), Refusal> {
-        match self.is_read_only && !control::only_looks(line) {
-            true => Err(Refusal::failed("this dashboard is read-only")),
+    fn permit(&self, line: &str) -> Result<(), ShellError> {
+        match self.is_read_only && !control::is_read_only(line) {
+            true => Err(ShellError::failed("this dashboard is read-only")),
             false => Ok(()),
         }
     }
@@ -213,9 +213,10 @@ impl Site {
                 Err(_) => return reject(StatusCode::REQUEST_TIMEOUT, "the command did not arrive in time"),
             };
         let line = String::from_utf8_lossy(&body);
-        if let Err(refusal) = self.permit(&line) {
-            return refuse(StatusCode::FORBIDDEN, &refusal);
-        } else if control::vet(&self.bench.settings, &self.bench.layout, &line) == Ok(control::Vetted::Stream)
+        if let Err(error) = self.permit(&line) {
+            return refuse(StatusCode::FORBIDDEN, &error);
+        } else if let Ok(control::CommandKind::Stream { .. }) =
+            control::validate(&self.bench.settings, &self.bench.layout, &line)
         {
             return reject(StatusCode::BAD_REQUEST, "a stream needs the WebSocket at /api/v1/socket");
         }
@@ -226,8 +227,8 @@ impl Site {
                 serde_json::to_string(&reply).unwrap_or_default() + "\n",
                 &[],
             ),
-            Err(refusal) => {
-                refuse(if refusal.usage { StatusCode::BAD_REQUEST } else { StatusCode::CONFLICT }, &refusal)
+            Err(error) => {
+                refuse(if error.is_usage() { StatusCode::BAD_REQUEST } else { StatusCode::CONFLICT }, &error)
             }
         }
     }

@@ -18,7 +18,7 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::{Request, Response, Site, TIMEOUT, reject, respond};
-use crate::control::{self, MAX_LINE_LEN, Refusal};
+use crate::control::{self, MAX_LINE_LEN, ShellError};
 
 const MAX_COMMANDS: usize = 32;
 const MAX_MESSAGE_LEN: usize = 2 * MAX_LINE_LEN;
@@ -77,7 +77,7 @@ async fn converse(site: &Site, mut socket: WebSocketStream<TokioIo<Upgraded>>) -
                             while let Some(result) = command.results.recv().await {
                                 match result {
                                     Ok(reply) => sender.send(labelled(Some(id), json!(reply))).await.ok()?,
-                                    Err(refusal) => return sender.send(labelled(Some(id), json!(refusal))).await.ok(),
+                                    Err(error) => return sender.send(labelled(Some(id), json!(error))).await.ok(),
                                 }
                             }
                             sender.send(labelled(Some(id), json!({"done": true}))).await.ok()
@@ -98,19 +98,19 @@ fn execute(
     relay: impl FnOnce(u64, control::Running) -> AbortHandle,
 ) -> Option<Message> {
     let Ok(ClientRequest { id, command }) = serde_json::from_str(text) else {
-        return Some(labelled(None, json!(Refusal::usage(r#"send {"id": NUMBER, "command": "TEXT"}"#))));
+        return Some(labelled(None, json!(ShellError::usage(r#"send {"id": NUMBER, "command": "TEXT"}"#))));
     };
     running.remove(&id).inspect(AbortHandle::abort);
     let command = command?;
-    let refusal = match site.permit(&command) {
-        Err(refusal) => refusal,
+    let error = match site.permit(&command) {
+        Err(error) => error,
         Ok(()) if command.len() > MAX_LINE_LEN => {
-            Refusal::usage(format!("a command is at most {MAX_LINE_LEN} bytes"))
+            ShellError::usage(format!("a command is at most {MAX_LINE_LEN} bytes"))
         }
         Ok(()) if running.len() >= MAX_COMMANDS => {
-            Refusal::failed(format!("{MAX_COMMANDS} commands are running already"))
+            ShellError::failed(format!("{MAX_COMMANDS} commands are running already"))
         }
         Ok(()) => return running.insert(id, relay(id, control::start(&site.bench, &command))).and(None),
     };
-    Some(labelled(Some(id), json!(refusal)))
+    Some(labelled(Some(id), json!(error)))
 }

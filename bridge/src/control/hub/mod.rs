@@ -24,7 +24,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, Notify, broadcast, mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::Refusal;
+use super::ShellError;
 use super::checks::Checks;
 use super::poller::poll_real_unit;
 use crate::config::Settings;
@@ -256,13 +256,13 @@ impl Hub {
 
     async fn store_present_modes(self: Handle) {
         let _turn = self.swaps.lock().await;
-        if let Err(refusal) = self.observe().await.and_then(|seen| self.store_modes(&seen.view, None)) {
-            warn(&format!("warning: {}", refusal.error));
+        if let Err(error) = self.observe().await.and_then(|seen| self.store_modes(&seen.view, None)) {
+            warn(&format!("warning: {error}"));
         }
     }
 
     /// Stores the modes in `view`, with one of them changed if `change` is given.
-    pub fn store_modes(&self, view: &View, change: Option<(UnitId, Mode)>) -> Result<(), Refusal> {
+    pub fn store_modes(&self, view: &View, change: Option<(UnitId, Mode)>) -> Result<(), ShellError> {
         if !self.settings.is_persistent {
             return Ok(());
         }
@@ -270,7 +270,7 @@ impl Hub {
             change.filter(|change| change.0 == unit).map_or(status.mode, |change| change.1)
         });
         let refuse = |error| {
-            Refusal::failed(format!(
+            ShellError::failed(format!(
                 "cannot store the modes in {}: {error}",
                 self.stored_modes.path.display()
             ))
@@ -302,10 +302,10 @@ impl Hub {
         }
     }
 
-    async fn ask(&self, request: Request) -> Result<Response, Refusal> {
+    async fn ask(&self, request: Request) -> Result<Response, ShellError> {
         let (asker, answer) = oneshot::channel();
         self.asks.send((request, asker)).await.ok();
-        answer.await.map_err(|_| Refusal::stopped())
+        answer.await.map_err(|_| ShellError::Stopped)
     }
 
     pub fn traffic(&self) -> broadcast::Receiver<Arc<Traffic>> {

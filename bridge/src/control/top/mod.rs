@@ -12,7 +12,7 @@ use ratatui::layout::Rect;
 use serde_json::Value;
 
 use super::signals::{select, shown};
-use super::{Handle, Refusal, Reply, run};
+use super::{Handle, Reply, ShellError, run};
 
 pub use self::ansi::{ENTER, LEAVE, RESTORE, WHERE_IS_THE_CORNER};
 
@@ -60,7 +60,7 @@ pub struct Top<'a> {
 }
 
 impl<'a> Top<'a> {
-    pub fn new(bench: &'a Handle, Options { patterns, is_ascii }: Options) -> Result<Self, Refusal> {
+    pub fn new(bench: &'a Handle, Options { patterns, is_ascii }: Options) -> Result<Self, ShellError> {
         let chosen =
             select(&bench.layout, &if patterns.is_empty() { vec!["plant.rate".into()] } else { patterns })?;
         let trace = |id: SignalId| Trace {
@@ -82,7 +82,7 @@ impl<'a> Top<'a> {
         })
     }
 
-    pub async fn refresh(&mut self) -> Result<(), Refusal> {
+    pub async fn refresh(&mut self) -> Result<(), ShellError> {
         let ask = async |command| run(self.bench, command).await.map(|reply| reply.data);
         self.figures = Figures {
             status: ask("status").await?,
@@ -125,7 +125,7 @@ impl<'a> Top<'a> {
 }
 
 /// One screen as text, for a client that is no terminal.
-pub async fn snapshot(bench: &Handle, options: Options) -> Result<Reply, Refusal> {
+pub async fn snapshot(bench: &Handle, options: Options) -> Result<Reply, ShellError> {
     let mut top = Top::new(bench, options)?;
     top.refresh().await?;
     // Text cannot be scrolled, so there is room for every row.

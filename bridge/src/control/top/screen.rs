@@ -12,7 +12,7 @@ use ratatui::widgets::{Row, Sparkline, Table, Widget};
 use serde_json::Value;
 
 use super::{Figures, Top, Trace};
-use crate::control::fault_syntax::PORT_KINDS;
+use crate::control::fault_kinds::is_port_fault;
 
 /// Ports go beside the units from this width on.
 const WIDE: u16 = 150;
@@ -72,8 +72,7 @@ impl Figures {
                 .then(|| words.next())?
         });
         // A unit and its port may have one name.
-        let kinds =
-            kinds.filter(|kind| PORT_KINDS.iter().any(|known| known.eq_ignore_ascii_case(kind)) == is_port);
+        let kinds = kinds.filter(|kind| is_port_fault(&kind.to_ascii_lowercase()) == is_port);
         printable(&kinds.collect::<Vec<_>>().join(" ")).red().bold()
     }
 

@@ -14,7 +14,7 @@ fn order(bench: &str, fault: &str) -> Command {
         Bench::parse(&Source::new("test.toml", bench), &Default::default(), &Registry::built_in()).unwrap();
     Command::AddFault(
         parse_fault(engine.layout(), &settings.ports, fault)
-            .unwrap_or_else(|refusal| panic!("{fault}: {}", refusal.error)),
+            .unwrap_or_else(|error| panic!("{fault}: {error}")),
     )
 }
 
