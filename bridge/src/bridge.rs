@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 
 use crate::cli::Failure;
 use crate::config::{Bench, Settings};
-use crate::control::{Handle, Hub, SerialShell, Surroundings, departure, explain, serve_socket};
+use crate::control::{BenchInfo, EventLog, Handle, Hub, Link, SerialShell, departure, explain, serve_socket};
 use crate::ground::Ground;
 
 const PAGE_WRITE_INTERVAL: Duration = Duration::from_millis(100);
@@ -145,17 +145,17 @@ impl Bridge {
             ));
         }
 
-        let surroundings = Surroundings {
+        let info = BenchInfo {
+            settings,
+            layout,
+            grants,
             ports_folder: folder.ports(),
             state_folder: folder.state(),
-            stored_modes,
-            journal,
-            recorder,
         };
-        let handle = Hub::start(settings, layout, grants, surroundings, control_end)?;
+        let handle = Hub::start(info, EventLog::new(journal, recorder), stored_modes, control_end)?;
         ground.map(|ground| tokio::spawn(ground.serve(handle.clone())));
         tokio::spawn(serve_socket(handle.clone(), listener));
-        tokio::spawn(store_changed_pages(handle.clone(), memory_files));
+        tokio::spawn(store_changed_pages(handle.link.clone(), memory_files));
         tokio::spawn(shell.serve(handle.clone()));
         #[cfg(feature = "rpi")]
         tokio::spawn(tachometers::follow(handle.clone(), tachometers));
@@ -174,7 +174,7 @@ impl Bridge {
         };
         if end.is_none() {
             self.was_signalled = true;
-            self.handle.ask_to_stop();
+            self.handle.link.request_stop();
             end = Some((&mut self.end).await);
         }
         let (end, timing) = end.and_then(Result::ok).unzip();
@@ -198,9 +198,9 @@ impl Bridge {
 }
 
 /// Keeps the memories' files up to date for as long as the bench runs.
-async fn store_changed_pages(bench: Handle, files: MemoryFiles) {
+async fn store_changed_pages(link: Link, files: MemoryFiles) {
     while !files.is_empty()
-        && let Ok(pages) = bench.changed_pages().await
+        && let Ok(pages) = link.changed_pages().await
     {
         let (files, has_more) = (files.clone(), pages.len() == pages.capacity());
         tokio::task::spawn_blocking(move || files.write(&pages)).await.ok();
@@ -270,9 +270,11 @@ fn cannot_open(port: &PortConfig, folder: &RunFolder, error: &std::io::Error) ->
 
 impl Drop for Bridge {
     fn drop(&mut self) {
-        self.handle.ask_to_stop();
+        self.handle.link.request_stop();
         self.thread.take().map(JoinHandle::join);
-        self.handle.recorder.iter().for_each(Recorder::close);
+        if let Some(recorder) = self.handle.log.recorder() {
+            recorder.close();
+        }
     }
 }
 
@@ -300,10 +302,10 @@ mod tachometers {
     pub async fn follow(bench: Handle, mut tachometers: Vec<(PortId, Tachometer)>) {
         let mut has_warned = false;
         while !tachometers.is_empty()
-            && let Ok(seen) = bench.observe().await
+            && let Ok(seen) = bench.link.observe().await
         {
             for (port, tachometer) in &mut tachometers {
-                let layout = &bench.layout.ports[*port];
+                let layout = &bench.info.layout.ports[*port];
                 if let Role::Tachometer { frequency, .. } = layout.role
                     && let Err(error) = tachometer.show(seen.view.truth[frequency.0])
                     && !std::mem::replace(&mut has_warned, true)

@@ -79,7 +79,7 @@ async fn fly(bench: Bench, folder: &Path, stay: bool) -> Result<(), Failure> {
         tokio::spawn(web.serve(bridge.handle.clone()));
     }
 
-    if let Some(mirror) = &bridge.handle.settings.mirror {
+    if let Some(mirror) = &bridge.handle.info.settings.mirror {
         say(&format!("The plant is the host simulator's, at {}.\n", mirror.peer));
     }
 
@@ -152,7 +152,7 @@ struct Scene {
 
 impl Scene {
     fn of(bench: &Handle, view: &View) -> Self {
-        let get = |name: &str| bench.layout.find_signal(name).map_or(f64::NAN, |id| view.truth[id.0]);
+        let get = |name: &str| bench.info.layout.find_signal(name).map_or(f64::NAN, |id| view.truth[id.0]);
         Self {
             time: view.now.seconds(),
             rates: ["x", "y", "z"].map(|axis| get(&format!("plant.rate.{axis}")).to_degrees()),
@@ -205,11 +205,12 @@ fn bar(value: f64) -> String {
 }
 
 async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Failure> {
-    let (is_live, began) = (io::stdout().is_terminal() && bench.settings.lockstep.is_none(), Instant::now());
-    let first = Scene::of(bench, &bench.observe().await?.view);
+    let (is_live, began) =
+        (io::stdout().is_terminal() && bench.info.settings.lockstep.is_none(), Instant::now());
+    let first = Scene::of(bench, &bench.link.observe().await?.view);
     let (mut moving_at, mut panel_height, mut next_line_at) = (0.0, 0, 0.0);
     loop {
-        let scene = Scene::of(bench, &bench.observe().await?.view);
+        let scene = Scene::of(bench, &bench.link.observe().await?.view);
         if panel_height > 0 {
             write!(io::stdout(), "\x1b[{panel_height}F\x1b[J").ok();
         }
@@ -242,7 +243,7 @@ async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Fai
                 scene.tumble()
             )));
         }
-        if bench.settings.lockstep.is_some() {
+        if bench.info.settings.lockstep.is_some() {
             // Looking at fixed bench times gives the same figures on every run.
             step(bench, computer).await?;
         } else {
@@ -253,9 +254,12 @@ async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Fai
 }
 
 async fn step(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Failure> {
-    bench.steer(TimeCommand::Step { ticks: bench.layout.tick.cycles_in(REFRESH), is_hurried: true }).await?;
+    bench
+        .link
+        .set_pace(TimeCommand::Step { ticks: bench.info.layout.tick.cycles_in(REFRESH), is_hurried: true })
+        .await?;
     let began = Instant::now();
-    while bench.observe().await?.motion.is_stepping {
+    while bench.link.observe().await?.motion.is_stepping {
         computer.check()?;
         if began.elapsed() > HOST_TIMEOUT {
             return Err(Failure::failed("the host does not answer; start it first"));
@@ -272,20 +276,20 @@ async fn summarize(
     stopped_at: f64,
     took: Duration,
 ) -> Result<(), Failure> {
-    let (view, timing) = (bench.observe().await?.view, bench.timing(false).await?);
-    let host = bench.layout.find_signal("host.received").map(|id| view.truth[id.0]);
+    let (view, timing) = (bench.link.observe().await?.view, bench.timing.figures(&bench.info, false).await?);
+    let host = bench.info.layout.find_signal("host.received").map(|id| view.truth[id.0]);
     if host == Some(0.0) {
         return Err(Failure::failed(
             "the host was never heard, so that was the built-in plant; start the host first",
         ));
     }
-    let ports = bench.layout.ports.iter().zip(&view.ports);
+    let ports = bench.info.layout.ports.iter().zip(&view.ports);
     let traffic: Vec<_> = ports
         .map(|(port, counted)| format!("{} {}", port.name, counted.frames_in + counted.frames_out))
         .collect();
     let damaged: u64 = view.ports.iter().map(|port| port.damaged).sum();
-    let [lateness, reply] = [&timing.lateness, &timing.reply]
-        .map(|times| duration(Duration::from_nanos(times.value_at_quantile(0.99))));
+    let [lateness, reply] = [&timing.tick_lateness, &timing.reply_latency]
+        .map(|measure| duration(measure.p99.unwrap_or_default()));
     say(&format!(
         "\nconverged: the tumble fell from {:.1} to {:.3} deg/s in {stopped_at:.1} s",
         first.tumble(),
@@ -293,7 +297,7 @@ async fn summarize(
     ));
     say(&format!("frames:    {}; {damaged} damaged", traffic.join(", ")));
     host.inspect(|packets| _ = say(&format!("host:      {packets} packets of truth")));
-    say(&match bench.settings.lockstep {
+    say(&match bench.info.settings.lockstep {
         Some(_) => format!("timing:    {} ticks in lockstep, in {} of wall time", view.ticks, duration(took)),
         None => format!(
             "timing:    {} ticks, {} overruns; p99 lateness {lateness}, reply {reply}",

@@ -103,7 +103,7 @@ async fn inspect(mut bench: Bench, folder: Option<&Path>) -> Result<(), Failure>
     // A thread of its own, since nothing can interrupt a read of standard input.
     std::thread::spawn(move || {
         finish.send(ctl::shell(Some(&path))).ok();
-        handle.ask_to_stop();
+        handle.link.request_stop();
     });
     let ended = bridge.ended().await;
     drop(bridge);

@@ -12,7 +12,7 @@ use sd_notify::NotifyState;
 use super::{BenchFile, Failure};
 use crate::bridge::Bridge;
 use crate::config::{Bench, Overrides, parse_address, parse_partner};
-use crate::control::{Handle, hardware_objection, parse_duration};
+use crate::control::{Link, check_may_leave_wall_clock, parse_duration};
 use crate::web::{Web, WebConfig, parse_listen};
 
 #[derive(clap::Args)]
@@ -91,8 +91,8 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     bench.settings.record.take_if(|_| options.no_record);
     let (pace, lockstep) = (Pace::new(options.speed, options.paused), bench.settings.lockstep);
     let needs_force = (!pace.is_real_time() || lockstep.is_some()) && !options.force;
-    if let Some(error) = hardware_objection(&bench.settings).filter(|_| needs_force) {
-        return Err(Failure::usage(error));
+    if needs_force {
+        check_may_leave_wall_clock(&bench.settings).map_err(Failure::usage)?;
     }
     if options.speed != Speed::REAL_TIME
         && bench.settings.mirror.as_ref().is_some_and(|mirror| !mirror.is_in_lockstep)
@@ -111,14 +111,14 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     }
     say(&format!(
         "ready: bench {} in {}{}",
-        bridge.handle.settings.name.replace('\n', " "),
+        bridge.handle.info.settings.name.replace('\n', " "),
         bridge.folder.path.display(),
         web.as_ref().map_or(String::new(), |web| format!(", with its dashboard at {}", web.url()))
     ));
     web.map(|web| tokio::spawn(web.serve(bridge.handle.clone())));
     sd_notify::notify(&[NotifyState::Ready]).ok();
     if let Some(timeout) = sd_notify::watchdog_enabled() {
-        tokio::spawn(feed_watchdog(bridge.handle.clone(), timeout));
+        tokio::spawn(feed_watchdog(bridge.handle.link.clone(), timeout));
     }
     let outcome = bridge.ended().await;
     sd_notify::notify(&[NotifyState::Stopping]).ok();
@@ -126,9 +126,9 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
 }
 
 /// Feeds systemd's watchdog only while ticks advance or are meant not to: a live shell on a dead loop is a dead bridge.
-async fn feed_watchdog(bench: Handle, timeout: Duration) {
+async fn feed_watchdog(link: Link, timeout: Duration) {
     let mut fed_at_tick = 0;
-    while let Ok(seen) = bench.observe().await {
+    while let Ok(seen) = link.observe().await {
         let is_off_the_clock = seen.motion.is_standing() || seen.motion.speed != Speed::REAL_TIME;
         if std::mem::replace(&mut fed_at_tick, seen.view.ticks) != seen.view.ticks || is_off_the_clock {
             sd_notify::notify(&[NotifyState::Watchdog]).ok();

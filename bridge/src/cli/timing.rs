@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 use flatbridge_engine::Engine;
 use flatbridge_files::text::{duration, headed_table, say, warn};
 use flatbridge_models::{Registry, Time};
-use flatbridge_record::TimingVerdict;
+use flatbridge_record::{TimingReport, TimingVerdict};
 use flatbridge_runtime::ports::Loopback;
 use flatbridge_runtime::realtime::{Pace, Speed};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::{BenchFile, Failure};
 use crate::bridge::Bridge;
 use crate::config::Bench;
-use crate::control::{Reply, parse_duration, report_timing};
+use crate::control::{ByName, Report, parse_duration};
 
 /// Bench time for units to boot, and then to be metered.
 const WARM_UP: Duration = Duration::from_secs(2);
@@ -45,9 +46,9 @@ pub async fn timing(options: Options, registry: &Registry) -> Result<(), Failure
             "this bench runs in lockstep, not by the clock; set `with = []` under [lockstep]",
         ));
     }
-    let mut parts = vec![("units", unit_costs(options.bench.load(registry)?.engine))];
+    let mut parts = vec![("units", unit_costs(options.bench.load(registry)?.engine).reply())];
     for pair in options.loopback.chunks(2) {
-        parts.push(("loopback", round_trips(&bench, [&pair[0], &pair[1]])?));
+        parts.push(("loopback", round_trips(&bench, [&pair[0], &pair[1]])?.reply()));
     }
 
     let mut bridge =
@@ -57,17 +58,17 @@ pub async fn timing(options: Options, registry: &Registry) -> Result<(), Failure
     let measure = async {
         tokio::select! {
             () = tokio::time::sleep(options.span) => {}
-            () = handle.ended() => {}
+            () = handle.link.closed() => {}
         }
-        let findings = (report_timing(&handle, false).await, handle.judge_timing().await);
-        handle.ask_to_stop();
+        let findings = (handle.timing.figures(&handle.info, false).await, handle.timing.judge().await);
+        handle.link.request_stop();
         findings
     };
     let ((figures, judgement), ending) = tokio::join!(measure, bridge.ended());
     ending?;
     let judgement = judgement?;
-    let verdict = format!("budget: {}: {}", judgement.verdict.name(), judgement.text);
-    parts.extend([("timing", figures?), ("budget", Reply::new(verdict, json!(judgement)))]);
+
+    parts.extend([("timing", figures?.reply()), ("budget", judgement.reply())]);
 
     if options.json {
         say(&Value::from_iter(parts.into_iter().map(|(name, part)| (name, part.data))).to_string());
@@ -83,8 +84,42 @@ pub async fn timing(options: Options, registry: &Registry) -> Result<(), Failure
     }
 }
 
-/// On a copy with no ports, so that the meter does not disturb the timed run.
-fn unit_costs(mut engine: Engine) -> Reply {
+impl Report for TimingReport {
+    fn text(&self) -> String {
+        format!("budget: {}: {}", self.verdict.name(), self.text)
+    }
+}
+
+#[derive(Serialize)]
+struct UnitCost {
+    calls_per_second: f64,
+    per_call: f64,
+    share_of_core: f64,
+    #[serde(skip)]
+    model: String,
+}
+
+impl Report for ByName<UnitCost> {
+    fn text(&self) -> String {
+        let rows = self.iter().map(|(name, cost)| {
+            [
+                name.into(),
+                cost.model.clone(),
+                format!("{:.0}", cost.calls_per_second),
+                seconds(cost.per_call),
+                format!("{:.3} %", 100.0 * cost.share_of_core),
+            ]
+        });
+        headed_table(["UNIT", "MODEL", "CALLS/S", "EACH", "OF A CORE"], rows)
+    }
+}
+
+fn seconds(value: f64) -> String {
+    duration(Duration::from_secs_f64(value))
+}
+
+/// Meters each unit on a second engine with no ports, so that metering does not disturb the timed run.
+fn unit_costs(mut engine: Engine) -> ByName<UnitCost> {
     let layout = engine.layout().clone();
     engine.force_power();
     engine.advance(Time::ZERO + WARM_UP, &mut ());
@@ -100,19 +135,40 @@ fn unit_costs(mut engine: Engine) -> Reply {
     let mut ranked: Vec<_> =
         layout.units.iter().zip(costs).filter(|(unit, _)| unit.twin_of.is_none()).collect();
     ranked.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.1));
-    let (mut rows, mut data) = (Vec::new(), Map::new());
-    for (unit, (calls, total)) in ranked {
-        let (rate, each) = (f64::from(calls) / METERED.as_secs_f64(), total / calls.max(1));
-        let share = total.div_duration_f64(METERED);
-        let percent = format!("{:.3} %", 100.0 * share);
-        rows.push([unit.name.clone(), unit.model.clone(), format!("{rate:.0}"), duration(each), percent]);
-        let entry = json!({"calls_per_second": rate, "per_call": each.as_secs_f64(), "share_of_core": share});
-        data.insert(unit.name.clone(), entry);
-    }
-    Reply::new(headed_table(["UNIT", "MODEL", "CALLS/S", "EACH", "OF A CORE"], rows), data.into())
+    let costs = ranked.into_iter().map(|(unit, (calls, total))| {
+        let cost = UnitCost {
+            calls_per_second: f64::from(calls) / METERED.as_secs_f64(),
+            per_call: (total / calls.max(1)).as_secs_f64(),
+            share_of_core: total.div_duration_f64(METERED),
+            model: unit.model.clone(),
+        };
+        (unit.name.clone(), cost)
+    });
+    costs.collect()
 }
 
-fn round_trips(bench: &Bench, names: [&str; 2]) -> Result<Reply, Failure> {
+#[derive(Serialize)]
+struct RoundTrips {
+    p50: f64,
+    p99: f64,
+    max: f64,
+    count: usize,
+    wire_time: f64,
+    #[serde(skip)]
+    ports: [String; 2],
+}
+
+impl Report for RoundTrips {
+    fn text(&self) -> String {
+        let Self { ports: [from, to], count, .. } = self;
+        let [p50, p99, max, wire] = [self.p50, self.p99, self.max, self.wire_time].map(seconds);
+        format!(
+            "from {from} to {to} and back, {count} times: p50 {p50}, p99 {p99}, max {max}; the bits take {wire}"
+        )
+    }
+}
+
+fn round_trips(bench: &Bench, names: [&str; 2]) -> Result<RoundTrips, Failure> {
     let mut loopback =
         Loopback::open(&bench.settings.ports, bench.engine.layout(), names).map_err(Failure::usage)?;
     let (scheduling, wire) = (bench.settings.scheduling, loopback.wire_time);
@@ -125,12 +181,13 @@ fn round_trips(bench: &Bench, names: [&str; 2]) -> Result<Reply, Failure> {
     let mut trips =
         trips.map_err(|cause| Failure::failed(format!("between `{from}` and `{to}`, {cause}")))?;
     trips.sort();
-    let [p50, p99, max] = [50, 99, 100].map(|percent| trips[(trips.len() - 1) * percent / 100]);
-    let [typical, rare, worst, on_wire] = [p50, p99, max, wire].map(duration);
-    let text = format!(
-        "from {from} to {to} and back, {} times: p50 {typical}, p99 {rare}, max {worst}; the bits take {on_wire}",
-        trips.len()
-    );
-    let [p50, p99, max, wire] = [p50, p99, max, wire].map(|span| span.as_secs_f64());
-    Ok(Reply::new(text, json!({"p50": p50, "p99": p99, "max": max, "count": trips.len(), "wire_time": wire})))
+    let [p50, p99, max] = [50, 99, 100].map(|percent| trips[(trips.len() - 1) * percent / 100].as_secs_f64());
+    Ok(RoundTrips {
+        p50,
+        p99,
+        max,
+        count: trips.len(),
+        wire_time: wire.as_secs_f64(),
+        ports: names.map(String::from),
+    })
 }

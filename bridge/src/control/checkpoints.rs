@@ -1,17 +1,22 @@
 //! `save` and `restore`.
 
+use std::error::Error;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use flatbridge_engine::{Engine, UnitId, View};
 use flatbridge_record::{Checkpoint, EventNote, write_atomically};
-use serde_json::json;
+use serde::Serialize;
 
-use super::{Handle, Reply, ShellError};
+use super::faults::Faults;
+use super::swap::Swaps;
+use super::{BenchInfo, EventLog, Link, Report, ShellError};
 use crate::config::Bench;
 
 const MAX_NAME_LEN: usize = 64;
 
-/// A name is kept to the run's own folder, since whoever reaches the shell chooses it.
+/// Refuses a name that could lead out of the run folder, since anyone who reaches the shell may choose it.
 pub fn check_name(name: &str) -> Result<&str, ShellError> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
     match is_plain && name.len() <= MAX_NAME_LEN && !name.starts_with(['.', '-']) {
@@ -22,64 +27,115 @@ pub fn check_name(name: &str) -> Result<&str, ShellError> {
     }
 }
 
-fn path_of(bench: &Handle, name: &str) -> Result<PathBuf, ShellError> {
-    Ok(bench.state_folder.join(format!("{}.checkpoint", check_name(name)?)))
-}
-
+/// Runs file work on a thread of its own, so that the shell goes on meanwhile.
 async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, String> + Send + 'static,
-) -> Result<T, String> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.to_string()))
+    work: impl FnOnce() -> Result<T, Box<dyn Error + Send + Sync>> + Send + 'static,
+) -> Result<T, Box<dyn Error + Send + Sync>> {
+    tokio::task::spawn_blocking(work).await?
 }
 
-pub async fn save(bench: &Handle, name: &str) -> Result<Reply, ShellError> {
-    let (path, _turn) = (path_of(bench, name)?, bench.swaps.lock().await);
-    let checkpoint = Checkpoint::new(&bench.layout, bench.capture().await?, bench.journal.fault_texts());
-    let (seconds, target, verb) =
-        (checkpoint.snapshot.time.seconds(), path.clone(), if path.exists() { "replaced" } else { "saved" });
-    let written = off_thread(move || {
-        write_atomically(&target, &checkpoint.encode()).map_err(|error| error.to_string())
-    })
-    .await;
-    written.map_err(|cause| ShellError::failed(format!("cannot write {}: {cause}", path.display())))?;
-    Ok(Reply::new(
-        format!("{verb} {} at {seconds:.3} s", path.display()),
-        json!({"file": path.to_string_lossy(), "time": seconds}),
-    ))
+pub struct Checkpoints {
+    info: Arc<BenchInfo>,
+    link: Link,
+    log: Arc<EventLog>,
+    swaps: Arc<Swaps>,
+    faults: Arc<Faults>,
+    /// Numbers the restores, so that the recorder can pair each mark on the tape with its checkpoint.
+    restores: AtomicU64,
 }
 
-pub async fn restore(bench: &Handle, name: &str, is_forced: bool) -> Result<Reply, ShellError> {
-    let real_ports = bench.settings.real_ports();
-    if let Some(names) = real_ports.as_ref().filter(|_| !is_forced) {
-        return Err(ShellError::failed(format!(
-            "real hardware cannot go back in time, and these ports are real: {names}; add --force to do it anyway"
-        )));
+#[derive(Serialize)]
+pub struct CheckpointReport {
+    file: String,
+    time: f64,
+    #[serde(skip)]
+    action: Action,
+}
+
+enum Action {
+    Saved,
+    Replaced,
+    Restored { name: String },
+}
+
+impl Report for CheckpointReport {
+    fn text(&self) -> String {
+        let Self { file, time, action } = self;
+        match action {
+            Action::Saved => format!("saved {file} at {time:.3} s"),
+            Action::Replaced => format!("replaced {file} at {time:.3} s"),
+            Action::Restored { name } => format!("restored {name}: the time is {time:.3} s"),
+        }
     }
-    let path = if name.contains('/') { bench.settings.folder.join(name) } else { path_of(bench, name)? };
-    let (hub, source) = (bench.clone(), path.clone());
-    let prepared = off_thread(move || {
-        let checkpoint = Checkpoint::read(&source)?;
-        let fresh = Bench::rebuild(&hub.settings.sources, None, &hub.settings.registry)
-            .map_err(|invalid| invalid.0)?;
-        Ok((checkpoint.restore(fresh.engine)?, checkpoint))
-    });
-    let (engine, checkpoint) = prepared
-        .await
-        .map_err(|cause| ShellError::failed(format!("cannot restore {}: {cause}", path.display())))?;
-
-    let _turns = (bench.swaps.lock().await, bench.fault_turn.lock().await);
-    if real_ports.is_some() {
-        check_real_units(&bench.observe().await?.view, &engine)?;
-    }
-    let time = engine.now();
-    bench.restore(engine, checkpoint).await?;
-    let text = format!("restored {name}: the time is {:.3} s", time.seconds());
-    bench.announce(time, EventNote { kind: "restore".into(), text: text.clone() });
-    bench.store_modes(&bench.observe().await?.view, None)?;
-    Ok(Reply::new(text, json!({"file": path.to_string_lossy(), "time": time.seconds()})))
 }
 
-/// Only a swap hands a bus over safely, and tells a real unit to rest.
+impl Checkpoints {
+    pub fn new(
+        info: Arc<BenchInfo>,
+        link: Link,
+        log: Arc<EventLog>,
+        swaps: Arc<Swaps>,
+        faults: Arc<Faults>,
+    ) -> Self {
+        Self { info, link, log, swaps, faults, restores: AtomicU64::new(0) }
+    }
+
+    fn path_of(&self, name: &str) -> Result<PathBuf, ShellError> {
+        Ok(self.info.state_folder.join(format!("{}.checkpoint", check_name(name)?)))
+    }
+
+    pub async fn save(&self, name: &str) -> Result<CheckpointReport, ShellError> {
+        let (path, _guard) = (self.path_of(name)?, self.swaps.lock().await);
+        let checkpoint =
+            Checkpoint::new(&self.info.layout, self.link.capture().await?, self.log.journal().fault_texts());
+        let report = CheckpointReport {
+            file: path.to_string_lossy().into(),
+            time: checkpoint.snapshot.time.seconds(),
+            action: if path.exists() { Action::Replaced } else { Action::Saved },
+        };
+        let written = off_thread(move || Ok(write_atomically(&path, &checkpoint.encode())?)).await;
+        written.map_err(|cause| ShellError::failed(format!("cannot write {}: {cause}", report.file)))?;
+        Ok(report)
+    }
+
+    pub async fn restore(&self, name: &str, is_forced: bool) -> Result<CheckpointReport, ShellError> {
+        let real_ports = self.info.settings.real_ports();
+        if let Some(names) = real_ports.as_ref().filter(|_| !is_forced) {
+            return Err(ShellError::failed(format!(
+                "real hardware cannot go back in time, and these ports are real: {names}; add --force to do it anyway"
+            )));
+        }
+        let path =
+            if name.contains('/') { self.info.settings.folder.join(name) } else { self.path_of(name)? };
+        let (info, file) = (self.info.clone(), path.to_string_lossy().into_owned());
+        let prepared = off_thread(move || {
+            let checkpoint = Checkpoint::read(&path)?;
+            let fresh = Bench::rebuild(&info.settings.sources, None, &info.settings.registry)
+                .map_err(|error| error.to_string())?;
+            Ok((checkpoint.restore(fresh.engine)?, checkpoint))
+        });
+        let (engine, checkpoint) =
+            prepared.await.map_err(|cause| ShellError::failed(format!("cannot restore {file}: {cause}")))?;
+
+        let _guards = (self.swaps.lock().await, self.faults.lock().await);
+        if real_ports.is_some() {
+            check_real_units(&self.link.observe().await?.view, &engine)?;
+        }
+        let (time, serial) = (engine.now(), self.restores.fetch_add(1, Ordering::Relaxed));
+        self.log.journal().rename_faults(checkpoint.faults.clone());
+        if let Some(recorder) = self.log.recorder() {
+            recorder.expect_restore(serial, checkpoint);
+        }
+        self.link.replace_engine(engine, serial).await?;
+        let report =
+            CheckpointReport { file, time: time.seconds(), action: Action::Restored { name: name.into() } };
+        self.log.add(time, EventNote { kind: "restore".into(), text: report.text() });
+        self.swaps.store_current_modes().await?;
+        Ok(report)
+    }
+}
+
+/// Refuses a restore that would change which units are real: only a swap hands a bus over safely.
 fn check_real_units(View { units, .. }: &View, saved: &Engine) -> Result<(), ShellError> {
     let differs =
         |&unit: &UnitId| units[unit].mode.is_real() != saved.mode(unit).is_real() || units[unit].is_swapping;

@@ -1,57 +1,73 @@
 //! `wait`, `expect`, `always`, `never` and `checks`.
+//!
+//! The loop evaluates each check as a probe. A *standing* check has no time limit: its command returns at once, and
+//! its result is kept until `checks end`.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use flatbridge_files::text::table;
 use flatbridge_record::sync::lock;
-use flatbridge_record::{EventNote, TimingVerdict};
+use flatbridge_record::{EventNote, TimingReport, TimingVerdict};
 use flatbridge_runtime::realtime::link::MAX_PROBES;
 use flatbridge_runtime::realtime::probe::{CheckKind, Probe, ProbeVerdict, Test};
-use serde_json::{Value, json};
+use serde::Serialize;
 use tokio::sync::oneshot;
 
 use super::signals::shown;
-use super::{Handle, Hub, Reply, ShellError, condition, dump, time};
+use super::timing::TimingTotals;
+use super::{BenchInfo, EventLog, Link, Report, ShellError, condition, dump, time};
 
 const MAX_KEPT: usize = 1024;
 
-#[derive(Default)]
-pub struct Checks(Mutex<Book>);
-
-#[derive(Default)]
-struct Book {
-    latest_id: u32,
-    /// Those that the loop has.
-    open: BTreeMap<u32, Open>,
-    /// Those that stood until they failed or were ended.
-    closed: Vec<Finding>,
+pub struct Checks {
+    info: Arc<BenchInfo>,
+    link: Link,
+    timing: Arc<TimingTotals>,
+    state: Mutex<State>,
 }
 
-struct Open {
+#[derive(Default)]
+struct State {
+    latest_id: u32,
+    /// The checks whose probes the loop has.
+    open: BTreeMap<u32, OpenCheck>,
+    /// The standing checks that have failed or been ended.
+    closed: Vec<CheckResult>,
+}
+
+struct OpenCheck {
     text: String,
     is_standing: bool,
-    waiter: Option<oneshot::Sender<Finding>>,
+    waiter: oneshot::Sender<CheckResult>,
 }
 
-#[derive(Clone)]
-struct Finding {
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CheckState {
+    Holding,
+    Held,
+    Failed,
+}
+
+#[derive(Clone, Serialize)]
+pub struct CheckResult {
     /// The check as it was written.
-    text: String,
-    has_failed: bool,
-    seconds: f64,
+    check: String,
+    state: CheckState,
+    time: f64,
     actual: String,
 }
 
-impl Finding {
-    fn of(probe: &Probe, text: String) -> Self {
+impl CheckResult {
+    fn of(probe: &Probe, check: String) -> Self {
         let (evidence, layout) = (&probe.evidence, &probe.layout);
-        let (fate, time) = evidence.fate.unwrap_or((ProbeVerdict::Recalled, Default::default()));
-        let mut has_failed = fate == ProbeVerdict::Failed;
+        let (verdict, time) = evidence.fate.unwrap_or((ProbeVerdict::Recalled, Default::default()));
+        let mut has_failed = verdict == ProbeVerdict::Failed;
         let frame = evidence
             .frame
             .as_ref()
-            .map(|frame| dump::describe(layout, frame, &[]).text.trim().to_owned())
+            .map(|frame| dump::describe(layout, frame, &[]).reply().text.trim().to_owned())
             .unwrap_or_default();
         let actual = match (&probe.test, evidence.reading) {
             (Test::Signals(clauses), Some((clause, place, value))) => {
@@ -87,146 +103,177 @@ impl Finding {
             }
             _ => String::new(),
         };
-        Self { text, has_failed, seconds: time.seconds(), actual }
+        let state = if has_failed { CheckState::Failed } else { CheckState::Held };
+        Self { check, state, time: time.seconds(), actual }
     }
 
-    fn complaint(&self) -> String {
-        format!(
-            "a check has failed\n  expected: {}\n  actual:   {}\n  time:     {:.3} s",
-            self.text, self.actual, self.seconds
-        )
+    fn has_failed(&self) -> bool {
+        self.state == CheckState::Failed
     }
 
-    fn data(&self) -> Value {
-        json!({"check": self.text, "state": if self.has_failed { "failed" } else { "held" }, "time": self.seconds, "actual": self.actual})
+    fn into_error(self) -> ShellError {
+        ShellError::CheckFailed { check: self.check, actual: self.actual, time: self.time }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum CheckReport {
+    Standing { check: String, state: CheckState },
+    Decided(CheckResult),
+    Waited { time: f64 },
+}
+
+impl Report for CheckReport {
+    fn text(&self) -> String {
+        match self {
+            Self::Standing { check, .. } => format!("from now on: {check}"),
+            Self::Decided(result) => format!("{:.3} s: {}", result.time, result.actual),
+            Self::Waited { time } => format!("{time:.3} s"),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct CheckList {
+    checks: Vec<CheckReport>,
+    timing: TimingReport,
+}
+
+impl Report for CheckList {
+    fn text(&self) -> String {
+        let rows = self.checks.iter().filter_map(|report| match report {
+            CheckReport::Standing { check, .. } => Some(["holding", check, ""]),
+            CheckReport::Decided(result) => {
+                Some([if result.has_failed() { "failed" } else { "held" }, &result.check, &result.actual])
+            }
+            CheckReport::Waited { .. } => None,
+        });
+        let budget = [self.timing.verdict.name(), "the timing budget", &self.timing.text];
+        table(rows.chain([budget]).map(|row| row.map(String::from)))
+    }
+}
+
+/// Recalls a probe if its client leaves before it is decided.
+struct CancelGuard(Option<(Link, u32)>);
+
+impl Drop for CancelGuard {
+    fn drop(&mut self) {
+        if let Some((link, id)) = self.0.take() {
+            tokio::spawn(async move { link.recall(id).await });
+        }
     }
 }
 
 impl Checks {
-    /// The loop has sent a probe back.
-    pub fn settle(&self, bench: &Hub, probe: &Probe) {
-        let mut book = lock(&self.0);
-        let (Some(open), Some((fate, time))) = (book.open.remove(&probe.id), probe.evidence.fate) else {
-            return;
-        };
-        let mut finding = Finding::of(probe, open.text);
-        if finding.has_failed {
-            bench.announce(
-                time,
-                EventNote {
-                    kind: "check".into(),
-                    text: format!("`{}` has failed: {}", finding.text, finding.actual),
-                },
-            );
-        }
-        if open.is_standing && book.closed.len() < MAX_KEPT {
-            book.closed.push(finding.clone());
-        } else if fate == ProbeVerdict::Interrupted {
-            let cause = book.closed.iter().rfind(|closed| closed.has_failed).cloned();
-            finding = cause.unwrap_or(Finding { has_failed: true, ..finding });
-        }
-        open.waiter.map(|waiter| waiter.send(finding));
+    pub fn new(info: Arc<BenchInfo>, link: Link, timing: Arc<TimingTotals>) -> Self {
+        Self { info, link, timing, state: Mutex::default() }
     }
 
-    /// The loop has ended, so nothing more will be decided.
-    pub fn abandon(&self) {
-        lock(&self.0).open.clear();
+    /// Takes the verdict of a probe that the loop has sent back.
+    pub(super) fn settle(&self, probe: &Probe, log: &EventLog) {
+        let mut state = lock(&self.state);
+        let (Some(open), Some((verdict, time))) = (state.open.remove(&probe.id), probe.evidence.fate) else {
+            return;
+        };
+        let mut result = CheckResult::of(probe, open.text);
+        if result.has_failed() {
+            let text = format!("`{}` has failed: {}", result.check, result.actual);
+            log.add(time, EventNote { kind: "check".into(), text });
+        }
+        if open.is_standing && state.closed.len() < MAX_KEPT {
+            state.closed.push(result.clone());
+        } else if verdict == ProbeVerdict::Interrupted {
+            let cause = state.closed.iter().rfind(|closed| closed.has_failed()).cloned();
+            result = cause.unwrap_or(CheckResult { state: CheckState::Failed, ..result });
+        }
+        open.waiter.send(result).ok();
+    }
+
+    /// Fails every command that waits for a verdict, since the loop has ended.
+    pub(super) fn abandon(&self) {
+        lock(&self.state).open.clear();
     }
 
     /// The first standing check that has failed.
-    pub fn first_failure(&self) -> Option<String> {
-        lock(&self.0).closed.iter().find(|finding| finding.has_failed).map(Finding::complaint)
+    pub fn first_failure(&self) -> Option<ShellError> {
+        lock(&self.state)
+            .closed
+            .iter()
+            .find(|result| result.has_failed())
+            .cloned()
+            .map(CheckResult::into_error)
     }
-}
 
-/// Takes a probe back if its client leaves before it is decided.
-struct CancelGuard(Option<(Handle, u32)>);
-
-impl Drop for CancelGuard {
-    fn drop(&mut self) {
-        self.0.take().map(|(bench, id)| tokio::spawn(async move { bench.recall(id).await }));
-    }
-}
-
-pub async fn check(bench: &Handle, aim: CheckKind, condition: &str) -> Result<Reply, ShellError> {
-    let mut probe = Box::new(condition::compile(&bench.layout, aim, condition)?);
-    let (text, is_standing) = (format!("{} {condition}", aim.name()), probe.span.is_none());
-    let (waiter, mut decided) = oneshot::channel();
-    probe.id = {
-        let mut book = lock(&bench.checks.0);
-        if book.open.len() == MAX_PROBES {
+    /// Returns the id for the check's probe.
+    fn register(&self, check: OpenCheck) -> Result<u32, ShellError> {
+        let mut state = lock(&self.state);
+        if state.open.len() == MAX_PROBES {
             return Err(ShellError::failed(format!(
                 "there are {MAX_PROBES} checks already; `checks end` ends them"
             )));
         }
-        let id = book.latest_id.wrapping_add(1);
-        book.latest_id = id;
-        book.open.insert(id, Open { text: text.clone(), is_standing, waiter: Some(waiter) });
-        id
-    };
-    let mut guard = CancelGuard(Some((bench.clone(), probe.id)).filter(|_| !is_standing));
-    // On a task of its own, so that a probe which is in the book always gets to the loop.
-    let hub = bench.clone();
-    tokio::spawn(async move { hub.arm(probe).await }).await.unwrap_or(Ok(()))?;
-    let finding = match is_standing {
-        true => decided.try_recv().ok(),
-        false => Some(decided.await.map_err(|_| ShellError::Stopped)?),
-    };
-    guard.0.take();
-    let Some(finding) = finding else {
-        return Ok(Reply::new(format!("from now on: {text}"), json!({"check": text, "state": "holding"})));
-    };
-    time::come_to_rest(bench).await?;
-    match (finding.has_failed, aim) {
-        (true, _) => Err(ShellError::CheckFailed {
-            check: finding.text,
-            actual: finding.actual,
-            time: finding.seconds,
-        }),
-        (false, CheckKind::Wait) => {
-            Ok(Reply::new(format!("{:.3} s", finding.seconds), json!({"time": finding.seconds})))
+        let id = state.latest_id.wrapping_add(1);
+        state.latest_id = id;
+        state.open.insert(id, check);
+        Ok(id)
+    }
+
+    pub async fn run(&self, kind: CheckKind, condition: &str) -> Result<CheckReport, ShellError> {
+        let mut probe = Box::new(condition::compile(&self.info.layout, kind, condition)?);
+        let (text, is_standing) = (format!("{} {condition}", kind.name()), probe.span.is_none());
+        let (waiter, mut decided) = oneshot::channel();
+        probe.id = self.register(OpenCheck { text: text.clone(), is_standing, waiter })?;
+        let mut guard = CancelGuard((!is_standing).then(|| (self.link.clone(), probe.id)));
+        // A task of its own cannot be cancelled with this command, so a registered probe always reaches the loop.
+        let (link, is_hurried) = (self.link.clone(), !self.info.settings.needs_real_time());
+        tokio::spawn(async move { link.arm(probe, is_hurried).await }).await.unwrap_or(Ok(()))?;
+        let result = match is_standing {
+            true => decided.try_recv().ok(),
+            false => Some(decided.await.map_err(|_| ShellError::Stopped)?),
+        };
+        guard.0.take();
+        let Some(result) = result else {
+            return Ok(CheckReport::Standing { check: text, state: CheckState::Holding });
+        };
+        time::wait_for_pause(&self.link).await?;
+        if result.has_failed() {
+            Err(result.into_error())
+        } else if kind == CheckKind::Wait {
+            Ok(CheckReport::Waited { time: result.time })
+        } else {
+            Ok(CheckReport::Decided(result))
         }
-        (false, _) => Ok(Reply::new(format!("{:.3} s: {}", finding.seconds, finding.actual), finding.data())),
     }
-}
 
-pub async fn list(bench: &Handle) -> Result<Reply, ShellError> {
-    let timing = bench.judge_timing().await?;
-    let book = lock(&bench.checks.0);
-    let holding = book
-        .open
-        .values()
-        .filter(|open| open.is_standing)
-        .map(|open| json!({"check": open.text, "state": "holding"}));
-    let checks: Vec<Value> = book.closed.iter().map(Finding::data).chain(holding).collect();
-    let rows = checks.iter().map(|check| {
-        ["state", "check", "actual"].map(|key| check[key].as_str().unwrap_or_default().to_owned())
-    });
-    let budget = [timing.verdict.name().into(), "the timing budget".into(), timing.text.clone()];
-    Ok(Reply::new(table(rows.chain([budget])), json!({"checks": checks, "timing": timing})))
-}
+    pub async fn list(&self) -> Result<CheckList, ShellError> {
+        let timing = self.timing.judge().await?;
+        let state = lock(&self.state);
+        let standing = state.open.values().filter(|open| open.is_standing);
+        let holding = standing
+            .map(|open| CheckReport::Standing { check: open.text.clone(), state: CheckState::Holding });
+        let checks = state.closed.iter().cloned().map(CheckReport::Decided).chain(holding).collect();
+        Ok(CheckList { checks, timing })
+    }
 
-/// Ends the standing checks, and fails if any of them has, or if the timing budget was missed.
-pub async fn end(bench: &Handle) -> Result<Reply, ShellError> {
-    let (reply, failure) = conclude(bench).await?;
-    let timing = bench.judge_timing().await?;
-    match failure {
-        Some(failure) => Err(ShellError::failed(failure)),
-        None if timing.verdict == TimingVerdict::Missed => {
-            Err(ShellError::failed(format!("the timing budget was missed: {}", timing.text)))
+    /// Ends and forgets the standing checks, and fails if any of them has.
+    pub async fn conclude(&self) -> Result<CheckList, ShellError> {
+        let standing: Vec<u32> =
+            lock(&self.state).open.iter().filter(|(_, open)| open.is_standing).map(|(&id, _)| id).collect();
+        for id in standing {
+            self.link.recall(id).await?;
         }
-        None => Ok(reply),
+        let (list, failure) = (self.list().await?, self.first_failure());
+        lock(&self.state).closed.clear();
+        failure.map_or(Ok(list), Err)
     }
-}
 
-/// Ends and forgets the standing checks. Returns how they stood, and the first failure.
-pub async fn conclude(bench: &Handle) -> Result<(Reply, Option<String>), ShellError> {
-    let standing: Vec<u32> =
-        lock(&bench.checks.0).open.iter().filter(|open| open.1.is_standing).map(|open| *open.0).collect();
-    for id in standing {
-        bench.recall(id).await?;
+    /// As [`Self::conclude`], but it also fails if the timing budget was missed.
+    pub async fn end(&self) -> Result<CheckList, ShellError> {
+        let list = self.conclude().await?;
+        if list.timing.verdict == TimingVerdict::Missed {
+            return Err(ShellError::failed(format!("the timing budget was missed: {}", list.timing.text)));
+        }
+        Ok(list)
     }
-    let outcome = (list(bench).await?, bench.checks.first_failure());
-    lock(&bench.checks.0).closed.clear();
-    Ok(outcome)
 }

@@ -1,46 +1,97 @@
 //! `dump`: a port's traffic, decoded.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use flatbridge_engine::{Layout, PortId, UnitId};
 use flatbridge_files::text::{candump_form, hex, number};
 use flatbridge_models::suggest::advice;
-use flatbridge_models::{Direction, Field, Fields, Value as FieldValue};
+use flatbridge_models::{CanFrame, Direction, Field, Fields, Value as FieldValue};
 use flatbridge_runtime::realtime::link::{Content, Traffic};
-use serde_json::{Map, Value, json};
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
 use tokio::sync::broadcast::error::RecvError;
 
 use super::command::Limit;
-use super::{Handle, Reply, Results, ShellError};
+use super::{Link, Report, Results, ShellError};
 
-/// Asks the real-time thread for copies of traffic, for as long as it lives.
-struct Tap<'a>(&'a AtomicU32);
+/// One line of `dump`.
+#[derive(Serialize)]
+pub struct TrafficEntry<'a> {
+    time: f64,
+    port: &'a str,
+    #[serde(serialize_with = "direction_name")]
+    direction: Direction,
+    #[serde(flatten)]
+    payload: Payload<'a>,
+}
 
-impl<'a> Tap<'a> {
-    fn new(watchers: &'a AtomicU32) -> Self {
-        watchers.fetch_add(1, Ordering::Relaxed);
-        Self(watchers)
+fn direction_name<S: Serializer>(direction: &Direction, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(if *direction == Direction::ToUnit { "in" } else { "out" })
+}
+
+/// `bytes` is in hexadecimal.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Payload<'a> {
+    Bytes {
+        bytes: String,
+    },
+    Can {
+        id: u32,
+        bytes: String,
+        #[serde(skip)]
+        frame: &'a CanFrame,
+    },
+    Damaged {
+        damage: &'static str,
+        bytes: String,
+    },
+    Decoded {
+        unit: Option<&'a str>,
+        fields: Map<String, Value>,
+        bytes: String,
+        /// The fields again, as text.
+        #[serde(skip)]
+        words: Vec<String>,
+    },
+}
+
+impl Report for TrafficEntry<'_> {
+    fn text(&self) -> String {
+        let payload = match &self.payload {
+            Payload::Bytes { bytes } => bytes.clone(),
+            Payload::Can { frame, .. } => candump_form(frame),
+            Payload::Damaged { damage, bytes } => format!("! {damage}  [{bytes}]"),
+            Payload::Decoded { unit, words, bytes, .. } => {
+                format!("{}  {}  [{bytes}]", unit.unwrap_or("(nobody)"), words.join(" "))
+            }
+        };
+        let arrow = if self.direction == Direction::ToUnit { '>' } else { '<' };
+        format!("{:12.6} {arrow} {payload}", self.time)
     }
 }
 
-impl Drop for Tap<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+#[derive(Serialize)]
+struct Gap {
+    missed: u64,
+}
+
+impl Report for Gap {
+    fn text(&self) -> String {
+        format!("... up to {} missed: this terminal is slower than the bus", self.missed)
     }
 }
 
 pub async fn dump(
-    bench: &Handle,
+    layout: &Layout,
+    link: &Link,
     source: &str,
     raw: bool,
     limit: Limit,
     results: &Results,
 ) -> Result<(), ShellError> {
-    let (port, unit) = find_source(&bench.layout, source)?;
-    let mut feed = bench.traffic();
-    let taps = &bench.shared.taps[port.0];
-    let _tap = Tap::new(if raw { &taps.raw } else { &taps.decoded });
+    let (port, unit) = find_source(layout, source)?;
+    let mut monitor = link.monitor(port, raw);
     let is_wanted = |traffic: &Traffic| match &traffic.content {
         _ if traffic.port != port => false,
         Content::Frame { endpoint, .. } => {
@@ -57,7 +108,7 @@ pub async fn dump(
     let stream = async {
         let (mut left, mut requests) = (limit.count, HashMap::new());
         while left > 0 {
-            let reply = match feed.recv().await {
+            let reply = match monitor.feed.recv().await {
                 Ok(traffic) if is_wanted(&traffic) => {
                     left -= 1;
                     let unit = match &traffic.content {
@@ -70,13 +121,10 @@ pub async fn dump(
                         _ => None,
                     };
                     let request = unit.and_then(|unit| requests.get(&unit));
-                    describe(&bench.layout, &traffic, request.map_or(&[], Vec::as_slice))
+                    describe(layout, &traffic, request.map_or(&[], Vec::as_slice)).reply()
                 }
                 Ok(_) => continue,
-                Err(RecvError::Lagged(missed)) => Reply::new(
-                    format!("... up to {missed} missed: this terminal is slower than the bus"),
-                    json!({"missed": missed}),
-                ),
+                Err(RecvError::Lagged(missed)) => Gap { missed }.reply(),
                 Err(RecvError::Closed) => break,
             };
             results.send(Ok(reply)).await.ok();
@@ -97,23 +145,14 @@ pub fn find_source(layout: &Layout, name: &str) -> Result<(PortId, Option<UnitId
     })
 }
 
-/// `request` is the latest to the same unit, if that is known.
-pub fn describe(layout: &Layout, traffic: &Traffic, request: &[u8]) -> Reply {
+/// `request` is the latest request to the same unit, or empty. Some protocols need it to decode a reply.
+pub fn describe<'a>(layout: &'a Layout, traffic: &'a Traffic, request: &[u8]) -> TrafficEntry<'a> {
     let port = &layout.ports[traffic.port];
-    let (arrow, direction) = if traffic.direction == Direction::ToUnit { ('>', "in") } else { ('<', "out") };
-    let mut data = json!({"time": traffic.time.seconds(), "port": port.name, "direction": direction});
-    let text = match &traffic.content {
-        Content::Bytes { bytes, .. } => {
-            data["bytes"] = hex(bytes).into();
-            hex(bytes)
-        }
-        Content::Can { frame, .. } => {
-            (data["id"], data["bytes"]) = (frame.id.into(), hex(&frame.data).into());
-            candump_form(frame)
-        }
+    let payload = match &traffic.content {
+        Content::Bytes { bytes, .. } => Payload::Bytes { bytes: hex(bytes) },
+        Content::Can { frame, .. } => Payload::Can { id: frame.id, bytes: hex(&frame.data), frame },
         Content::Frame { bytes, damage: Some(damage), .. } => {
-            (data["damage"], data["bytes"]) = (damage.describe().into(), hex(bytes).into());
-            format!("! {}  [{}]", damage.describe(), hex(bytes))
+            Payload::Damaged { damage: damage.describe(), bytes: hex(bytes) }
         }
         Content::Frame { channel, endpoint, bytes, damage: None } => {
             let unit = endpoint.map(|endpoint| layout.units[endpoint.unit].name.as_str());
@@ -123,11 +162,10 @@ pub fn describe(layout: &Layout, traffic: &Traffic, request: &[u8]) -> Reply {
                 Direction::ToUnit => protocol.decode(bytes, Direction::ToUnit, fields),
                 Direction::FromUnit => protocol.decode_reply(request, bytes, fields),
             });
-            (data["unit"], data["fields"], data["bytes"]) = (unit.into(), fields.into(), hex(bytes).into());
-            format!("{}  {}  [{}]", unit.unwrap_or("(nobody)"), words.join(" "), hex(bytes))
+            Payload::Decoded { unit, fields, bytes: hex(bytes), words }
         }
     };
-    Reply::new(format!("{:12.6} {arrow} {text}", traffic.time.seconds()), data)
+    TrafficEntry { time: traffic.time.seconds(), port: &port.name, direction: traffic.direction, payload }
 }
 
 fn decode(list: impl FnOnce(&mut Fields)) -> (Vec<String>, Map<String, Value>) {

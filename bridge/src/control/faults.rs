@@ -1,76 +1,127 @@
 //! `fault add`, `fault list` and `fault clear`.
 
-use flatbridge_engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault, UnitId};
+use std::sync::Arc;
+
+use flatbridge_engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault, View};
 use flatbridge_files::text::headed_table;
 use flatbridge_models::BusKind;
-use flatbridge_record::AddedFault;
-use serde_json::json;
+use flatbridge_record::{AddedFault, Journal};
+use serde::Serialize;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::fault_syntax::parse_fault;
-use super::{Handle, Reply, ShellError};
+use super::{BenchInfo, Link, Report, ShellError};
 
-pub async fn add(bench: &Handle, text: &str) -> Result<Reply, ShellError> {
-    let fault = parse_fault(&bench.layout, &bench.settings.ports, text)?;
-    let is_on_can =
-        |unit: UnitId| bench.layout.ports[bench.layout.units[unit].links[0].port].bus.kind == BusKind::Can;
-    let note = match fault.effect {
-        Effect::Frame(
-            unit,
-            FrameFault::Bit { repairs: false, .. } | FrameFault::BitErrors { repairs: false, .. },
-        ) if is_on_can(unit) => {
-            "\nnote: no controller can send a bad CAN frame CRC. Only a checksum inside the\npacket, if it has one, is left broken."
-        }
-        _ => "",
-    };
-    // Named first, since it may start before the answer is here.
-    let _turn = bench.fault_turn.lock().await;
-    bench.journal.name_fault(bench.observe().await?.view.faults_added + 1, text);
-    let id = bench.order(Command::AddFault(fault)).await?;
-    let added_fault = Some(AddedFault { id, text: text.into() });
-    Ok(Reply { added_fault, ..Reply::new(format!("fault {id}: {text}{note}"), json!({"id": id})) })
+pub struct Faults {
+    info: Arc<BenchInfo>,
+    link: Link,
+    /// Keeps each fault's text under its id.
+    journal: Arc<Journal>,
+    /// Held while a fault is added, so that its id can be predicted.
+    adding: Mutex<()>,
 }
 
-fn phase_name(fault: &FaultStatus) -> &'static str {
-    match fault.phase {
-        FaultPhase::Waiting | FaultPhase::Armed => "waiting",
-        FaultPhase::Active => "active",
-        FaultPhase::Done => "done",
+#[derive(Serialize)]
+pub struct FaultAdded {
+    id: u32,
+    #[serde(skip)]
+    text: String,
+    /// Whether it flips bits on CAN, where the frame's own CRC stays good.
+    #[serde(skip)]
+    corrupts_can: bool,
+}
+
+impl Report for FaultAdded {
+    fn text(&self) -> String {
+        let note = "\nnote: no controller can send a bad CAN frame CRC. Only a checksum inside the\npacket, if it has one, is left broken.";
+        format!("fault {}: {}{}", self.id, self.text, if self.corrupts_can { note } else { "" })
+    }
+
+    fn added_fault(&self) -> Option<AddedFault> {
+        Some(AddedFault { id: self.id, text: self.text.clone() })
     }
 }
 
-pub async fn list(bench: &Handle) -> Result<Reply, ShellError> {
-    let faults = bench.observe().await?.view.faults;
-    let text = |fault: &FaultStatus| bench.journal.fault_text(fault.id);
-    let rows = faults
-        .iter()
-        .map(|fault| [fault.id.to_string(), phase_name(fault).into(), fault.fired.to_string(), text(fault)]);
-    let data = faults.iter().map(|fault| json!({"id": fault.id, "state": phase_name(fault), "fired": fault.fired, "fault": text(fault)}));
-    let text = if faults.is_empty() {
-        "no faults".into()
-    } else {
-        headed_table(["ID", "STATE", "FIRED", "FAULT"], rows)
-    };
-    Ok(Reply::new(text, data.collect()))
+#[derive(Serialize)]
+pub struct FaultEntry {
+    pub id: u32,
+    pub state: &'static str,
+    fired: u64,
+    /// As the user wrote it.
+    pub fault: String,
+    #[serde(skip)]
+    pub phase: FaultPhase,
 }
 
-pub async fn clear(bench: &Handle, id: Option<u32>) -> Result<Reply, ShellError> {
-    bench.order(Command::ClearFault(id)).await?;
-    Ok(Reply::new(
-        id.map_or("all faults are cleared".into(), |id| format!("fault {id} is cleared")),
-        json!({"cleared": id}),
-    ))
+impl Report for Vec<FaultEntry> {
+    fn text(&self) -> String {
+        if self.is_empty() {
+            return "no faults".into();
+        }
+        let row = |entry: &FaultEntry| {
+            [entry.id.to_string(), entry.state.into(), entry.fired.to_string(), entry.fault.clone()]
+        };
+        headed_table(["ID", "STATE", "FIRED", "FAULT"], self.iter().map(row))
+    }
 }
 
-/// The lines with which `status` begins while any fault is in force or to come.
-pub fn banner(bench: &Handle, faults: &[FaultStatus]) -> String {
-    let live = faults.iter().filter(|fault| fault.phase != FaultPhase::Done);
-    live.map(|fault| {
-        format!(
-            "!!! FAULT {} {}: {}\n",
-            fault.id,
-            phase_name(fault).to_uppercase(),
-            bench.journal.fault_text(fault.id)
-        )
-    })
-    .collect()
+#[derive(Serialize)]
+pub struct FaultCleared {
+    /// `None` for all of them.
+    cleared: Option<u32>,
+}
+
+impl Report for FaultCleared {
+    fn text(&self) -> String {
+        self.cleared.map_or("all faults are cleared".into(), |id| format!("fault {id} is cleared"))
+    }
+}
+
+impl Faults {
+    pub fn new(info: Arc<BenchInfo>, link: Link, journal: Arc<Journal>) -> Self {
+        Self { info, link, journal, adding: Mutex::default() }
+    }
+
+    /// No fault is added while the guard is held.
+    pub(super) async fn lock(&self) -> MutexGuard<'_, ()> {
+        self.adding.lock().await
+    }
+
+    pub async fn add(&self, text: &str) -> Result<FaultAdded, ShellError> {
+        let layout = &self.info.layout;
+        let fault = parse_fault(layout, &self.info.settings.ports, text)?;
+        let corrupts_can = match fault.effect {
+            Effect::Frame(
+                unit,
+                FrameFault::Bit { repairs: false, .. } | FrameFault::BitErrors { repairs: false, .. },
+            ) => layout.ports[layout.units[unit].links[0].port].bus.kind == BusKind::Can,
+            _ => false,
+        };
+        // The journal gets the text first, since the fault's first event may arrive before its id does.
+        let _guard = self.lock().await;
+        self.journal.name_fault(self.link.observe().await?.view.faults_added + 1, text);
+        let id = self.link.execute(Command::AddFault(fault)).await?;
+        Ok(FaultAdded { id, text: text.into(), corrupts_can })
+    }
+
+    pub async fn list(&self) -> Result<Vec<FaultEntry>, ShellError> {
+        Ok(self.entries(&self.link.observe().await?.view))
+    }
+
+    pub(super) fn entries(&self, view: &View) -> Vec<FaultEntry> {
+        let entry = |&FaultStatus { id, phase, fired }: &FaultStatus| {
+            let state = match phase {
+                FaultPhase::Waiting | FaultPhase::Armed => "waiting",
+                FaultPhase::Active => "active",
+                FaultPhase::Done => "done",
+            };
+            FaultEntry { id, state, fired, fault: self.journal.fault_text(id), phase }
+        };
+        view.faults.iter().map(entry).collect()
+    }
+
+    pub async fn clear(&self, id: Option<u32>) -> Result<FaultCleared, ShellError> {
+        self.link.execute(Command::ClearFault(id)).await?;
+        Ok(FaultCleared { cleared: id })
+    }
 }

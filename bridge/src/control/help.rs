@@ -2,10 +2,10 @@
 
 use flatbridge_files::text::table;
 use flatbridge_models::suggest::advice;
-use serde_json::json;
+use serde::Serialize;
 
 use super::command::Verb;
-use super::{Reply, ShellError};
+use super::{Report, ShellError};
 
 pub struct Topic {
     pub verb: Verb,
@@ -42,7 +42,7 @@ pub const TOPICS: &[Topic] = &[
         "timing",
         "[reset]",
         "lateness, cycle time, latency, overruns",
-        "Reply latency is what the bridge adds to the unit's own delay and the wire time.\n\
+        "Report latency is what the bridge adds to the unit's own delay and the wire time.\n\
          `reset` shows the figures and then starts them afresh.",
     ),
     topic(
@@ -198,15 +198,44 @@ impl Topic {
     }
 }
 
-pub fn help(name: Option<&str>) -> Result<Reply, ShellError> {
-    let describe =
-        |topic: &Topic| json!({"command": topic.name, "usage": topic.usage(), "summary": topic.summary});
-    let Some(topic) = name.map(Topic::find).transpose()? else {
-        let text = table(TOPICS.iter().map(|topic| [topic.usage(), topic.summary.into()]));
-        return Ok(Reply::new(text, TOPICS.iter().map(describe).collect()));
+#[derive(Serialize)]
+pub struct TopicEntry {
+    command: &'static str,
+    usage: String,
+    summary: &'static str,
+    #[serde(skip)]
+    detail: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Help {
+    All(Vec<TopicEntry>),
+    One(TopicEntry),
+}
+
+impl Report for Help {
+    fn text(&self) -> String {
+        match self {
+            Self::All(topics) => {
+                table(topics.iter().map(|topic| [topic.usage.clone(), topic.summary.into()]))
+            }
+            Self::One(topic) => {
+                format!("{}: {}\n{}", topic.usage, topic.summary, topic.detail).trim_end().into()
+            }
+        }
+    }
+}
+
+pub fn help(name: Option<&str>) -> Result<Help, ShellError> {
+    let entry = |topic: &Topic| TopicEntry {
+        command: topic.name,
+        usage: topic.usage(),
+        summary: topic.summary,
+        detail: topic.detail,
     };
-    Ok(Reply::new(
-        format!("{}: {}\n{}", topic.usage(), topic.summary, topic.detail).trim_end(),
-        describe(topic),
-    ))
+    Ok(match name {
+        Some(name) => Help::One(entry(Topic::find(name)?)),
+        None => Help::All(TOPICS.iter().map(entry).collect()),
+    })
 }

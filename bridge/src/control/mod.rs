@@ -12,15 +12,23 @@ mod condition;
 mod dump;
 mod editor;
 mod error;
+mod events;
+mod explain;
 mod fault_kinds;
 mod fault_syntax;
 mod faults;
 mod help;
 mod hub;
-mod journal;
+mod inventory;
+mod link;
+mod overview;
 mod poller;
+mod relay;
 mod reply;
-mod reports;
+mod shadow;
+mod status;
+mod timing;
+
 mod serial;
 mod signals;
 mod socket;
@@ -39,18 +47,21 @@ use tokio::sync::mpsc;
 
 use crate::config::Settings;
 
-pub use checks::conclude as conclude_checks;
 pub use command::CommandKind;
 use command::{Access, ShellCommand};
 pub use error::ShellError;
+pub use events::EventLog;
+pub use explain::{departure, explain};
 pub use fault_syntax::parse_fault;
-pub use hub::{Handle, Hub, Surroundings};
-pub use journal::{departure, explain};
+pub use hub::{BenchInfo, Handle, Hub};
+pub use inventory::{PortEntry, UnitEntry};
+pub use link::Link;
+pub use overview::Overview;
 pub use reply::{ByName, Reply, Report};
-pub use reports::timing as report_timing;
+
 pub use serial::SerialShell;
 pub use socket::serve_socket;
-pub use time::hardware_objection;
+pub use time::check_may_leave_wall_clock;
 pub use top::RESTORE as LEAVE_TOP;
 pub use words::parse_duration;
 
@@ -101,7 +112,7 @@ pub fn start(bench: &Handle, line: &str) -> Running {
     let recorded = command
         .as_ref()
         .is_ok_and(|command| command.access() == Access::Write)
-        .then(|| (bench.now(), line.to_owned()));
+        .then(|| (bench.link.now(), line.to_owned()));
     tokio::spawn(async move {
         let outcome = tokio::select! {
             outcome = async { execute(&bench, command?, &sender).await } => outcome,
@@ -111,7 +122,7 @@ pub fn start(bench: &Handle, line: &str) -> Running {
         if let Some((time, command)) = recorded {
             let text = outcome.as_ref().map_or_else(|error| error.to_string(), |reply| reply.text.clone());
             let fault = outcome.as_ref().ok().and_then(|reply| reply.added_fault.clone());
-            bench.record(time, Note::Command(CommandNote { command, ok: outcome.is_ok(), text, fault }));
+            bench.log.record(time, Note::Command(CommandNote { command, ok: outcome.is_ok(), text, fault }));
         }
         sender.send(outcome).await.ok();
     });
@@ -125,39 +136,43 @@ async fn execute(
     command: ShellCommand,
     results: &Results,
 ) -> Result<Option<Reply>, ShellError> {
-    let reply = match command {
-        ShellCommand::Status => reports::status(bench).await?,
-        ShellCommand::Units => reports::units(bench).await?,
-        ShellCommand::Ports => reports::ports(bench).await?,
-        ShellCommand::Timing { reset } => reports::timing(bench, reset).await?,
-        ShellCommand::Help(topic) => help::help(topic.as_deref())?,
-        ShellCommand::Transfer(transfer) => transfer::transfer(bench, transfer).await?,
-        ShellCommand::Swap { unit, to, sync } => swap::swap(bench, &unit, to, sync).await?,
-        ShellCommand::ShadowReport(unit) => swap::shadow_report(bench, &unit).await?,
-        ShellCommand::ShadowReset(unit) => swap::restart_shadow(bench, &unit).await?,
-        ShellCommand::FaultAdd(text) => faults::add(bench, &text).await?,
-        ShellCommand::Signals(patterns) => catalogue::signals(&bench.layout, &patterns)?.reply(),
-        ShellCommand::FaultKinds(target) => catalogue::fault_kinds(&bench.layout, &target)?.reply(),
-        ShellCommand::Top(options) => Box::pin(top::snapshot(bench, options)).await?,
-        ShellCommand::FaultList => faults::list(bench).await?,
-        ShellCommand::FaultClear(id) => faults::clear(bench, id).await?,
-        ShellCommand::Time { command, is_forced } => time::steer(bench, command, is_forced).await?,
-        ShellCommand::Check(aim, condition) => checks::check(bench, aim, &condition).await?,
-        ShellCommand::Checks { is_ending: false } => checks::list(bench).await?,
-        ShellCommand::Checks { is_ending: true } => checks::end(bench).await?,
-        ShellCommand::Save(name) => checkpoints::save(bench, &name).await?,
-        ShellCommand::Restore { name, is_forced } => checkpoints::restore(bench, &name, is_forced).await?,
-        ShellCommand::Events => journal::events(bench),
-        ShellCommand::Get(selection) => signals::get(bench, &selection).await?,
-        ShellCommand::Set { signal, value } => signals::set(bench, &signal, &value).await?,
-        ShellCommand::Watch { selection, rate, limit } => {
-            return signals::watch(bench, &selection, rate, limit, results).await.map(|()| None);
+    use ShellCommand::*;
+    let Hub { info, link, log, timing, checks, faults, swaps, checkpoints, .. } = &**bench;
+    let layout = &*info.layout;
+    Ok(Some(match command {
+        Status => bench.status().await?.reply(),
+        Units => inventory::units(layout, &link.observe().await?.view).reply(),
+        Ports => inventory::ports(info, &*link.observe().await?).reply(),
+        Timing { reset } => timing.figures(info, reset).await?.reply(),
+        Help(topic) => help::help(topic.as_deref())?.reply(),
+        Transfer(transfer) => transfer::transfer(info, link, transfer).await?.reply(),
+        Swap { unit, to, sync } => swaps.swap(&unit, to, sync).await?.reply(),
+        ShadowReport(unit) => shadow::report(layout, link, &unit).await?.reply(),
+        ShadowReset(unit) => shadow::reset(layout, link, &unit).await?.reply(),
+        Signals(patterns) => catalogue::signals(layout, &patterns)?.reply(),
+        Top(options) => top::snapshot(layout, options, &Overview::of(bench).await?)?.reply(),
+        FaultAdd(text) => faults.add(&text).await?.reply(),
+        FaultKinds(target) => catalogue::fault_kinds(layout, &target)?.reply(),
+        FaultList => faults.list().await?.reply(),
+        FaultClear(id) => faults.clear(id).await?.reply(),
+        Time { command, is_forced } => {
+            time::set_pace(&info.settings, link, command, is_forced).await?.reply()
         }
-        ShellCommand::Dump { source, raw, limit } => {
-            return dump::dump(bench, &source, raw, limit, results).await.map(|()| None);
+        Check(kind, condition) => checks.run(kind, &condition).await?.reply(),
+        Checks { is_ending: false } => checks.list().await?.reply(),
+        Checks { is_ending: true } => checks.end().await?.reply(),
+        Save(name) => checkpoints.save(&name).await?.reply(),
+        Restore { name, is_forced } => checkpoints.restore(&name, is_forced).await?.reply(),
+        Events => log.events().reply(),
+        Get(selection) => signals::get(layout, link, &selection).await?.reply(),
+        Set { signal, value } => signals::set(layout, link, &signal, &value).await?.reply(),
+        Watch { selection, rate, limit } => {
+            return signals::watch(layout, link, &selection, rate, limit, results).await.map(|()| None);
         }
-    };
-    Ok(Some(reply))
+        Dump { source, raw, limit } => {
+            return dump::dump(layout, link, &source, raw, limit, results).await.map(|()| None);
+        }
+    }))
 }
 
 /// Gives these bytes to each parser of what users type.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use flatbridge_engine::{Command, TransferData, UnitId};
 use flatbridge_files::text::warn;
@@ -9,14 +10,14 @@ use flatbridge_models::PollStep;
 use flatbridge_runtime::ports::{Controller, PortConfig};
 use tokio::sync::mpsc;
 
-use super::Handle;
+use super::{BenchInfo, Link};
 
 const WRITE_ATTEMPTS: usize = 3;
 
 struct Bus {
     unit: String,
-    /// Whether the last write failed, and so has been reported.
-    is_deaf: bool,
+    /// Whether the last write failed. Only the first failure in a row gets a warning.
+    has_warned: bool,
     config: PortConfig,
     address: u8,
     poll: Vec<PollStep>,
@@ -39,7 +40,7 @@ impl Bus {
         let pause = self.poll.iter().map(|step| step.pause).min_by_key(|pause| (pause.is_zero(), *pause));
         for written in writes {
             let is_taken = (0..WRITE_ATTEMPTS).any(|_| matches!(self.transfer(written, 0), Ok(Some(_))));
-            if !std::mem::replace(&mut self.is_deaf, !is_taken) && !is_taken {
+            if !std::mem::replace(&mut self.has_warned, !is_taken) && !is_taken {
                 warn(&format!(
                     "warning: the real {} did not take a write, and may still be running",
                     self.unit
@@ -59,39 +60,40 @@ impl Bus {
 
 /// Runs for as long as the bench does. It touches the bus only while the port is active, and polls only a unit that is real.
 pub async fn poll_real_unit(
-    bench: Handle,
+    info: Arc<BenchInfo>,
+    link: Link,
     unit: UnitId,
     mut writes: mpsc::Receiver<TransferData>,
 ) -> Option<()> {
-    let layout = &bench.layout.units[unit];
-    let (real, link) = (layout.real.as_ref()?, layout.links.first()?);
+    let layout = &info.layout.units[unit];
+    let (real, connection) = (layout.real.as_ref()?, layout.links.first()?);
     let port = real.port?;
     let mut bus = Bus {
         unit: layout.name.clone(),
-        is_deaf: false,
-        config: bench.settings.ports[port].clone(),
-        address: link.address? as u8,
-        poll: Some(link.poll.clone()).filter(|poll| !poll.is_empty())?,
+        has_warned: false,
+        config: info.settings.ports[port].clone(),
+        address: connection.address? as u8,
+        poll: Some(connection.poll.clone()).filter(|poll| !poll.is_empty())?,
         controller: None,
     };
     let mut is_active = false;
-    while let Ok(seen) = bench.observe().await {
-        is_active = seen.view.truth[bench.layout.ports[port].active.0] != 0.0;
+    while let Ok(seen) = link.observe().await {
+        is_active = seen.view.truth[info.layout.ports[port].active.0] != 0.0;
         let (polls, pending) = (seen.view.units[unit].mode.is_real(), take_all(&mut writes));
         if is_active && (polls || !pending.is_empty()) {
             let answer;
             (answer, bus) =
                 tokio::task::spawn_blocking(move || (bus.cycle(&pending, polls), bus)).await.ok()?;
             if polls {
-                bench.order(Command::Polled { unit, answer }).await.ok();
+                link.execute(Command::Polled { unit, answer }).await.ok();
             }
         }
         tokio::select! {
             () = tokio::time::sleep(real.poll_period) => {}
-            () = bench.ended() => {}
+            () = link.closed() => {}
         }
     }
-    // The safe command comes last.
+    // The loop queues the unit's safe command as it ends, so the queue is emptied once more.
     let pending = take_all(&mut writes);
     tokio::task::spawn_blocking(move || is_active.then(|| bus.cycle(&pending, false))).await.ok().map(drop)
 }

@@ -10,8 +10,14 @@ pub trait Report: Serialize {
     /// The same result, for people.
     fn text(&self) -> String;
 
+    /// The fault that the command added, for the recording.
+    fn added_fault(&self) -> Option<AddedFault> {
+        None
+    }
+
     fn reply(&self) -> Reply {
-        Reply::new(self.text(), serde_json::to_value(self).unwrap_or_default())
+        let data = serde_json::to_value(self).unwrap_or_default();
+        Reply { text: printable(&self.text()), data, added_fault: self.added_fault() }
     }
 }
 
@@ -23,12 +29,6 @@ pub struct Reply {
     /// The fault that the command added. It goes into the recording, and not to the client.
     #[serde(skip)]
     pub(super) added_fault: Option<AddedFault>,
-}
-
-impl Reply {
-    pub fn new(text: impl AsRef<str>, data: Value) -> Self {
-        Self { text: printable(text.as_ref()), data, added_fault: None }
-    }
 }
 
 /// Named entries, which serialize as one JSON object in this order.

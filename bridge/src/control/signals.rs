@@ -5,31 +5,81 @@ use flatbridge_files::text::{number, quantity, table};
 use flatbridge_models::quantity::{Dimension, RATIO};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Period, SignalId, SignalKind, SignalSpec};
-use serde_json::{Map, Value};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 use tokio::time::MissedTickBehavior;
 
 use super::command::{Limit, Selection};
-use super::{Handle, Reply, Results, ShellError};
+use super::{ByName, Link, Report, Results, ShellError};
 
-pub async fn get(bench: &Handle, selection: &Selection) -> Result<Reply, ShellError> {
-    let chosen = select(&bench.layout, &selection.patterns)?;
-    let view = bench.observe().await?.view;
-    let rows = chosen.iter().map(|id| {
-        let spec = &bench.layout.signals[id.0];
-        let (value, reported) =
-            (shown(spec, values(&view, selection)[id.0]), shown(spec, view.reported[id.0]));
-        let note = if value == reported { String::new() } else { format!("(reported as {reported})") };
-        [spec.name.clone(), value, note]
-    });
-    Ok(Reply::new(table(rows), as_json(&bench.layout, &chosen, values(&view, selection)).into()))
+/// A signal's value. In JSON it has the signal's own type.
+#[derive(Clone, Copy)]
+struct SignalValue<'a>(&'a SignalSpec, f64);
+
+impl Serialize for SignalValue<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        json_value(self.0, self.1).serialize(serializer)
+    }
 }
 
-pub async fn set(bench: &Handle, name: &str, typed: &str) -> Result<Reply, ShellError> {
-    let (id, value) = read_setting(&bench.layout, name, typed)?;
-    let spec = &bench.layout.signals[id.0];
-    bench.order(Command::Set(id, value)).await?;
-    let data = Map::from_iter([(spec.name.clone(), json_value(spec, value))]);
-    Ok(Reply::new(format!("{} = {}", spec.name, shown(spec, value)), data.into()))
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct SignalReading<'a> {
+    value: SignalValue<'a>,
+    #[serde(skip)]
+    reported: f64,
+}
+
+impl Report for ByName<SignalReading<'_>> {
+    fn text(&self) -> String {
+        table(self.iter().map(|(name, &SignalReading { value: SignalValue(spec, value), reported })| {
+            let (value, reported) = (shown(spec, value), shown(spec, reported));
+            let note = if value == reported { String::new() } else { format!("(reported as {reported})") };
+            [name.into(), value, note]
+        }))
+    }
+}
+
+pub async fn get<'a>(
+    layout: &'a Layout,
+    link: &Link,
+    selection: &Selection,
+) -> Result<ByName<SignalReading<'a>>, ShellError> {
+    let chosen = select(layout, &selection.patterns)?;
+    let view = link.observe().await?.view;
+    let readings = chosen.into_iter().map(|id| {
+        let spec = &layout.signals[id.0];
+        let value = SignalValue(spec, values(&view, selection)[id.0]);
+        (spec.name.clone(), SignalReading { value, reported: view.reported[id.0] })
+    });
+    Ok(readings.collect())
+}
+
+/// In JSON it is an object with one key, the signal's name.
+pub struct SignalSet<'a>(SignalValue<'a>);
+
+impl Serialize for SignalSet<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map([(&self.0.0.name, self.0)])
+    }
+}
+
+impl Report for SignalSet<'_> {
+    fn text(&self) -> String {
+        let SignalValue(spec, value) = self.0;
+        format!("{} = {}", spec.name, shown(spec, value))
+    }
+}
+
+pub async fn set<'a>(
+    layout: &'a Layout,
+    link: &Link,
+    name: &str,
+    typed: &str,
+) -> Result<SignalSet<'a>, ShellError> {
+    let (id, value) = read_setting(layout, name, typed)?;
+    link.execute(Command::Set(id, value)).await?;
+    Ok(SignalSet(SignalValue(&layout.signals[id.0], value)))
 }
 
 pub fn read_setting(layout: &Layout, name: &str, typed: &str) -> Result<(SignalId, f64), ShellError> {
@@ -52,42 +102,73 @@ pub fn read_setting(layout: &Layout, name: &str, typed: &str) -> Result<(SignalI
     Ok((id, value))
 }
 
+/// One line of `watch`.
+#[derive(Serialize)]
+struct WatchSample<'a> {
+    time: f64,
+    #[serde(flatten)]
+    signals: ByName<Watched<'a>>,
+}
+
+struct Watched<'a> {
+    value: SignalValue<'a>,
+    /// With `--compare`, all of [`versions`]. They then take the value's place in JSON.
+    versions: Vec<(&'static str, f64)>,
+}
+
+impl Serialize for Watched<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.versions.is_empty() {
+            true => self.value.serialize(serializer),
+            false => serializer.collect_map(self.versions.iter().copied()),
+        }
+    }
+}
+
+impl Report for WatchSample<'_> {
+    fn text(&self) -> String {
+        let mut text = format!("{:9.3}", self.time);
+        for (name, Watched { value: SignalValue(spec, value), versions }) in self.signals.iter() {
+            text += &format!("  {name}={}", shown(spec, *value));
+            for (source, value) in versions.iter().skip(1) {
+                text += &format!(" ({source} {})", shown(spec, *value));
+            }
+        }
+        text
+    }
+}
+
 pub async fn watch(
-    bench: &Handle,
+    layout: &Layout,
+    link: &Link,
     selection: &Selection,
     rate: Period,
     limit: Limit,
     results: &Results,
 ) -> Result<(), ShellError> {
-    let chosen = select(&bench.layout, &selection.patterns)?;
-    let mut pace = tokio::time::interval(rate.times(1));
-    pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let chosen = select(layout, &selection.patterns)?;
+    let mut interval = tokio::time::interval(rate.times(1));
+    interval.set_missed_tick_behavior(MissedTickBehavior::Skip);
     let stream = async {
         for _ in 0..limit.count {
-            pace.tick().await;
-            let view = bench.observe().await?.view;
-            let mut text = format!("{:9.3}", view.now.seconds());
-            for id in &chosen {
-                let spec = &bench.layout.signals[id.0];
-                text += &format!("  {}={}", spec.name, shown(spec, values(&view, selection)[id.0]));
-                let others = versions(&bench.layout, &view, *id).skip(1).filter(|_| selection.compares);
-                text.extend(others.map(|(whose, value)| format!(" ({whose} {})", shown(spec, value))));
-            }
-            let mut data = Map::from_iter([("time".into(), view.now.seconds().into())]);
-            data.append(&mut as_json(&bench.layout, &chosen, values(&view, selection)));
-            for &id in chosen.iter().filter(|_| selection.compares) {
-                let all =
-                    versions(&bench.layout, &view, id).map(|(whose, value)| (whose.into(), value.into()));
-                data.insert(bench.layout.signals[id.0].name.clone(), Value::Object(all.collect()));
-            }
-            results.send(Ok(Reply::new(text, data.into()))).await.ok();
+            interval.tick().await;
+            let view = link.observe().await?.view;
+            let signals = chosen.iter().map(|&id| {
+                let spec = &layout.signals[id.0];
+                let value = SignalValue(spec, values(&view, selection)[id.0]);
+                let versions =
+                    if selection.compares { versions(layout, &view, id).collect() } else { Vec::new() };
+                (spec.name.clone(), Watched { value, versions })
+            });
+            let sample = WatchSample { time: view.now.seconds(), signals: signals.collect() };
+            results.send(Ok(sample.reply())).await.ok();
         }
         Ok(())
     };
     limit.bound(stream).await
 }
 
-/// The truth, and each other value that a signal now has.
+/// A signal's true value, then its reported one, and those of the real unit and its twin if they have any.
 fn versions(layout: &Layout, view: &View, id: SignalId) -> impl Iterator<Item = (&'static str, f64)> + use<> {
     let owner = layout.owner(id).map(|unit| (&layout.units[unit], view.units[unit].mode));
     let real = view.observed[id.0].filter(|_| owner.is_some_and(|owner| owner.1.is_real()));
@@ -101,7 +182,7 @@ fn versions(layout: &Layout, view: &View, id: SignalId) -> impl Iterator<Item = 
         ("real", real),
         ("model", model),
     ];
-    all.into_iter().filter_map(|(whose, value)| Some((whose, value?)))
+    all.into_iter().filter_map(|(source, value)| Some((source, value?)))
 }
 
 fn values<'a>(view: &'a View, selection: &Selection) -> &'a [f64] {
@@ -120,12 +201,6 @@ pub fn one_signal(layout: &Layout, name: &str) -> Result<SignalId, ShellError> {
 /// The signals that `patterns` name, in the order named. Each pattern must match something.
 pub fn select(layout: &Layout, patterns: &[String]) -> Result<Vec<SignalId>, ShellError> {
     layout.select(patterns).map_err(|(cause, fix)| ShellError::failed(format!("{cause}; {fix}")))
-}
-
-fn as_json(layout: &Layout, chosen: &[SignalId], values: &[f64]) -> Map<String, Value> {
-    let entry =
-        |id: &SignalId| (layout.signals[id.0].name.clone(), json_value(&layout.signals[id.0], values[id.0]));
-    chosen.iter().map(entry).collect()
 }
 
 fn json_value(spec: &SignalSpec, value: f64) -> Value {

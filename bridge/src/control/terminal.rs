@@ -9,7 +9,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::editor::{Editor, Entered, PROMPT};
 use super::top::{self, Top};
-use super::{CommandKind, Handle, MAX_LINE_LEN, ShellCommand, complete, start};
+use super::{CommandKind, Handle, MAX_LINE_LEN, Overview, ShellCommand, complete, start};
 
 pub const CTRL_C: u8 = 0x03;
 const MAX_TYPED_AHEAD: usize = 64 * 1024;
@@ -34,7 +34,7 @@ pub async fn run_alone(
 pub async fn converse(bench: &Handle, stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
     let mut session = Session { bench, stream, typed: VecDeque::new(), editor: Editor::default() };
     session
-        .print(&format!("\nflatbridge shell on bench {}. Try `help`.", printable(&bench.settings.name)))
+        .print(&format!("\nflatbridge shell on bench {}. Try `help`.", printable(&bench.info.settings.name)))
         .await?;
     loop {
         match session.read_line().await? {
@@ -71,8 +71,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
                 continue;
             };
             let mut screen = String::new();
-            let entered =
-                self.editor.feed(byte, &|line| complete::candidates(&self.bench.layout, line), &mut screen);
+            let entered = self.editor.feed(
+                byte,
+                &|line| complete::candidates(&self.bench.info.layout, line),
+                &mut screen,
+            );
             self.stream.write_all(screen.as_bytes()).await?;
             if let Some(entered) = entered {
                 return Ok(entered);
@@ -81,26 +84,29 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
     }
 
     async fn show_top(&mut self, options: top::Options) -> io::Result<()> {
-        let mut top = match Top::new(self.bench, options) {
+        let mut top = match Top::new(&self.bench.info.layout, options) {
             Ok(top) => top,
             Err(error) => return self.print(&format!("error: {error}")).await,
         };
         let mut refreshes = tokio::time::interval(top::REFRESH);
         refreshes.set_missed_tick_behavior(MissedTickBehavior::Delay);
         self.stream.write_all(top::ENTER.as_bytes()).await?;
+        let mut latest = None;
         loop {
             let has_keys = !self.typed.is_empty();
             if !top.take_keys(&mut self.typed) {
                 break;
-            } else if has_keys {
-                self.stream.write_all(top.changes().as_bytes()).await?;
+            } else if has_keys && let Some(overview) = &latest {
+                self.stream.write_all(top.changes(overview).as_bytes()).await?;
             }
             tokio::select! {
                 biased;
-                _ = refreshes.tick() => match top.refresh().await {
-                    Ok(()) => self.stream.write_all((top.changes() + top::WHERE_IS_THE_CORNER).as_bytes()).await?,
-                    Err(_) => break,
-                },
+                _ = refreshes.tick() => {
+                    let Ok(overview) = Overview::of(self.bench).await else { break };
+                    top.sample(&overview.truth);
+                    let changes = top.changes(latest.insert(overview));
+                    self.stream.write_all((changes + top::QUERY_SIZE).as_bytes()).await?;
+                }
                 more = self.read_more() => more?,
             }
         }

@@ -4,86 +4,126 @@ use std::time::Duration;
 
 use flatbridge_files::text::number;
 use flatbridge_runtime::realtime::{PaceStatus, Speed, TimeCommand};
-use serde_json::{Value, json};
+use serde::ser::SerializeStruct;
+use serde::{Serialize, Serializer};
 
-use super::{Handle, Reply, ShellError};
+use super::{Link, Report, ShellError};
 use crate::config::Settings;
 
 const STEP_POLL: Duration = Duration::from_millis(1);
 
-/// Why this bench should keep to the wall clock, if it should.
-pub fn hardware_objection(settings: &Settings) -> Option<String> {
-    settings.real_ports().map(|names| {
-        format!("real hardware cannot pause or change speed, and these ports are real: {names}; add --force to do it anyway")
-    })
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "real hardware cannot pause or change speed, and these ports are real: {ports}; add --force to do it anyway"
+)]
+pub struct NeedsWallClock {
+    ports: String,
+}
+
+/// Fails if the bench has real ports.
+pub fn check_may_leave_wall_clock(settings: &Settings) -> Result<(), NeedsWallClock> {
+    settings.real_ports().map_or(Ok(()), |ports| Err(NeedsWallClock { ports }))
+}
+
+/// How bench time moves. In JSON it is `paused`, and `speed` as a factor or "max".
+pub struct PaceReport {
+    pub status: PaceStatus,
+    is_in_lockstep: bool,
+}
+
+impl PaceReport {
+    pub fn new(settings: &Settings, status: &PaceStatus) -> Self {
+        Self { status: *status, is_in_lockstep: settings.lockstep.is_some() }
+    }
+}
+
+impl Serialize for PaceReport {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("PaceReport", 2)?;
+        fields.serialize_field("paused", &self.status.is_paused)?;
+        match self.status.speed {
+            Speed::Times(factor) => fields.serialize_field("speed", &factor)?,
+            Speed::Max => fields.serialize_field("speed", "max")?,
+        }
+        fields.end()
+    }
+}
+
+impl Report for PaceReport {
+    fn text(&self) -> String {
+        let pace = match self.status.speed {
+            _ if self.status.is_paused => "paused".into(),
+            _ if self.status.is_stepping => "stepping".into(),
+            Speed::REAL_TIME => "real time".into(),
+            Speed::Times(factor) => format!("{} x real time", number(factor)),
+            Speed::Max => "as fast as it can".into(),
+        };
+        match self.status.waiting_for {
+            _ if !self.is_in_lockstep => pace,
+            None => format!("{pace}, in lockstep"),
+            Some(partner) => format!("{pace}, in lockstep, waiting for {}", partner.name()),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct TimeReport {
+    time: f64,
+    ticks: u64,
+    #[serde(flatten)]
+    pace: PaceReport,
+}
+
+impl Report for TimeReport {
+    fn text(&self) -> String {
+        format!("{:.3} s, tick {}: {}", self.time, self.ticks, self.pace.text())
+    }
 }
 
 /// Pauses the bench if a step's client leaves before the step is over.
-struct Brake(Option<Handle>);
+struct PauseOnDrop(Option<Link>);
 
-impl Drop for Brake {
+impl Drop for PauseOnDrop {
     fn drop(&mut self) {
-        if let Some(bench) = self.0.take() {
-            tokio::spawn(async move { bench.steer(TimeCommand::Pause).await });
+        if let Some(link) = self.0.take() {
+            tokio::spawn(async move { link.set_pace(TimeCommand::Pause).await });
         }
     }
 }
 
-pub async fn steer(bench: &Handle, mut order: TimeCommand, is_forced: bool) -> Result<Reply, ShellError> {
-    let error = hardware_objection(&bench.settings);
-    if let TimeCommand::Step { is_hurried, .. } = &mut order {
-        // A real wire could not take the burst, nor a host that time does not wait for.
-        *is_hurried = !bench.settings.needs_real_time();
+pub async fn set_pace(
+    settings: &Settings,
+    link: &Link,
+    mut command: TimeCommand,
+    is_forced: bool,
+) -> Result<TimeReport, ShellError> {
+    if let TimeCommand::Step { is_hurried, .. } = &mut command {
+        // Neither a real wire nor a host outside the lockstep could keep up with steps at full speed.
+        *is_hurried = !settings.needs_real_time();
     }
-    let is_harmless = matches!(order, TimeCommand::Resume | TimeCommand::Speed(Speed::REAL_TIME));
-    if let Some(error) = error.filter(|_| !is_harmless && !is_forced) {
-        return Err(ShellError::failed(error));
+    if !is_forced && !matches!(command, TimeCommand::Resume | TimeCommand::Speed(Speed::REAL_TIME)) {
+        check_may_leave_wall_clock(settings).map_err(ShellError::failed)?;
     }
-    let mut brake = Brake(matches!(order, TimeCommand::Step { .. }).then(|| bench.clone()));
-    bench.steer(order).await?;
+    let mut guard = PauseOnDrop(matches!(command, TimeCommand::Step { .. }).then(|| link.clone()));
+    link.set_pace(command).await?;
     loop {
-        let seen = bench.observe().await?;
-        if !seen.motion.is_stepping || matches!(order, TimeCommand::Speed(_)) {
-            brake.0.take();
-            let (time, ticks) = (seen.view.now.seconds(), seen.view.ticks);
-            let data = json!({
-                "time": time, "ticks": ticks, "paused": seen.motion.is_paused, "speed": speed_value(seen.motion.speed),
-            });
-            return Ok(Reply::new(
-                format!("{time:.3} s, tick {ticks}: {}", describe(&bench.settings, &seen.motion)),
-                data,
-            ));
+        let seen = link.observe().await?;
+        if !seen.motion.is_stepping || matches!(command, TimeCommand::Speed(_)) {
+            guard.0.take();
+            let pace = PaceReport::new(settings, &seen.motion);
+            return Ok(TimeReport { time: seen.view.now.seconds(), ticks: seen.view.ticks, pace });
         }
         tokio::time::sleep(STEP_POLL).await;
     }
 }
 
-/// Waits out the rest of the tick on which a probe stops the bench.
-pub async fn come_to_rest(bench: &Handle) -> Result<(), ShellError> {
-    let began = bench.observe().await?;
-    let mut seen = (began.motion, began.view.ticks);
-    while seen.0.is_stepping && seen.1 <= began.view.ticks + 1 {
+/// Waits for the end of the tick on which a probe pauses the bench.
+pub async fn wait_for_pause(link: &Link) -> Result<(), ShellError> {
+    let mut seen = link.observe().await?;
+    let last_tick = seen.view.ticks + 1;
+    while seen.motion.is_stepping && seen.view.ticks <= last_tick {
         tokio::time::sleep(STEP_POLL).await;
-        seen = bench.observe().await.map(|seen| (seen.motion, seen.view.ticks))?;
+        seen = link.observe().await?;
     }
     Ok(())
-}
-
-pub fn speed_value(speed: Speed) -> Value {
-    if let Speed::Times(factor) = speed { factor.into() } else { "max".into() }
-}
-
-pub fn describe(settings: &Settings, motion: &PaceStatus) -> String {
-    let pace = match motion.speed {
-        _ if motion.is_paused => "paused".into(),
-        _ if motion.is_stepping => "stepping".into(),
-        Speed::REAL_TIME => "real time".into(),
-        Speed::Times(factor) => format!("{} x real time", number(factor)),
-        Speed::Max => "as fast as it can".into(),
-    };
-    match (settings.lockstep, motion.waiting_for) {
-        (None, _) => pace,
-        (Some(_), None) => format!("{pace}, in lockstep"),
-        (Some(_), Some(partner)) => format!("{pace}, in lockstep, waiting for {}", partner.name()),
-    }
 }

@@ -59,7 +59,7 @@ impl Ground {
 
     /// Goes by the wall clock, as a ground system does, for as long as the bench runs.
     pub async fn serve(self, bench: Handle) {
-        let packer = Packer::new(&bench.layout, &self.config);
+        let packer = Packer::new(&bench.info.layout, &self.config);
         tokio::select! {
             () = self.send_telemetry(&bench, &packer) => {}
             () = self.take_commands(&bench, &packer) => {}
@@ -76,7 +76,7 @@ impl Ground {
         pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             pace.tick().await;
-            let Ok(seen) = bench.observe().await else { return };
+            let Ok(seen) = bench.link.observe().await else { return };
             packer.telemetry(&seen.view).for_each(|packet| self.send(&packet));
         }
     }
@@ -97,7 +97,7 @@ impl Ground {
                     (outcome, cause.into())
                 }
             };
-            self.send(&packer.outcome(bench.now(), command.sequence, outcome, &text));
+            self.send(&packer.outcome(bench.link.now(), command.sequence, outcome, &text));
             tokio::task::yield_now().await;
         }
     }
@@ -105,7 +105,7 @@ impl Ground {
 
 async fn execute(bench: &Handle, line: &str) -> (Outcome, String) {
     if let Ok(CommandKind::Stream { .. } | CommandKind::Wait | CommandKind::Check) =
-        control::validate(&bench.settings, &bench.layout, line)
+        control::validate(&bench.info.settings, &bench.info.layout, line)
     {
         return (Outcome::Malformed, "a command that streams or waits cannot come from the ground".into());
     }

@@ -15,7 +15,7 @@ use super::process::Process;
 use crate::bridge::Bridge;
 use crate::cli::Failure;
 use crate::config::{Bench, Overrides};
-use crate::control::{self, Handle, conclude_checks};
+use crate::control::{self, Handle, ShellError};
 
 /// For a program that gives no sign of having started.
 const TIME_TO_FAIL: Duration = Duration::from_secs(1);
@@ -109,7 +109,7 @@ impl Trial<'_> {
 
         let (ended, ()) = tokio::join!(bridge.ended(), async {
             outcome.verdict = self.judge(&bench, &processes, outcome).await;
-            bench.ask_to_stop();
+            bench.link.request_stop();
         });
         outcome.was_interrupted = bridge.was_signalled;
         if bridge.was_signalled { Err(Failure::failed("it was interrupted")) } else { ended }
@@ -119,23 +119,24 @@ impl Trial<'_> {
         let (reached, began) = (Cell::new(0), Instant::now());
         let failure = tokio::select! {
             biased;
-            failure = self.play(bench, &reached, &mut outcome.transcript) => failure,
-            failure = watch(bench, processes) => Some(failure),
+            result = self.play(bench, &reached, &mut outcome.transcript) => result.err(),
+            failure = watch(bench, processes) => Some(ShellError::Failed(failure)),
         };
-        let is_joined = bench.settings.lockstep.is_some_and(|lockstep| lockstep.with_flight);
+        let is_joined = bench.info.settings.lockstep.is_some_and(|lockstep| lockstep.with_flight);
         if processes.len() > usize::from(is_joined) {
             tokio::time::sleep(TIME_TO_FAIL.saturating_sub(began.elapsed())).await;
         }
         // What became of the flight software is the likeliest cause of any other failure.
+        let line = self.blame(failure.as_ref(), reached.get()).line;
         let failure = match (failure, trouble(bench, processes).await) {
-            (Some(failure), Some(trouble)) if failure.contains("expected:") => {
+            (Some(failure @ ShellError::CheckFailed { .. }), Some(trouble)) => {
                 Some(format!("{failure}\n  also:     {trouble}"))
             }
-            (failure, trouble) => trouble.or(failure),
+            (failure, trouble) => trouble.or(failure.map(|failure| failure.to_string())),
         };
-        outcome.bench_seconds = bench.now().seconds();
+        outcome.bench_seconds = bench.link.now().seconds();
         let timing =
-            bench.judge_timing().await.ok().filter(|timing| timing.verdict != TimingVerdict::Untimed);
+            bench.timing.judge().await.ok().filter(|timing| timing.verdict != TimingVerdict::Untimed);
         outcome.timing = timing
             .as_ref()
             .map_or("not in real time".into(), |timing| format!("timing {}", timing.verdict.name()));
@@ -148,7 +149,7 @@ impl Trial<'_> {
                 "every check held, but the timing budget was missed: {missed}{evidence}"
             )),
             (Some(failure), missed) => {
-                let (file, line) = (self.scenario.path.display(), self.blame(&failure, reached.get()).line);
+                let file = self.scenario.path.display();
                 let missed = missed.map_or(String::new(), |missed| {
                     format!("\n  also:     the timing budget was missed: {missed}")
                 });
@@ -157,38 +158,39 @@ impl Trial<'_> {
         }
     }
 
-    /// Returns the first failure.
-    async fn play(&self, bench: &Handle, reached: &Cell<usize>, transcript: &mut String) -> Option<String> {
+    /// Runs the steps, up to the first that fails.
+    async fn play(
+        &self,
+        bench: &Handle,
+        reached: &Cell<usize>,
+        transcript: &mut String,
+    ) -> Result<(), ShellError> {
         // Or a short scenario could be over before a program has had the time to fail.
-        while bench.observe().await.is_ok_and(|seen| seen.motion.waiting_for == Some(Partner::Flight)) {
+        while bench.link.observe().await.is_ok_and(|seen| seen.motion.waiting_for == Some(Partner::Flight)) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         for (index, Step { command, .. }) in self.scenario.steps.iter().enumerate() {
             reached.set(index);
-            *transcript += &format!("{:9.3}  {command}\n", bench.now().seconds());
-            match control::run(bench, command).await {
-                Ok(reply) => transcript.extend(reply.text.lines().map(|line| format!("{:11}  {line}\n", ""))),
-                Err(error) => return Some(error.to_string()),
-            }
+            *transcript += &format!("{:9.3}  {command}\n", bench.link.now().seconds());
+            let reply = control::run(bench, command).await?;
+            transcript.extend(reply.text.lines().map(|line| format!("{:11}  {line}\n", "")));
             if let Some(failure) = bench.checks.first_failure() {
-                return Some(failure);
+                return Err(failure);
             }
         }
-        conclude_checks(bench).await.map_or_else(|error| Some(error.to_string()), |(_, failure)| failure)
+        bench.checks.conclude().await.map(drop)
     }
 
     /// The step that was under way, unless the failure is that of an earlier `always` or `never`.
-    fn blame(&self, failure: &str, reached: usize) -> &Step {
-        let squeezed = |text: &str| text.to_lowercase().replace([' ', '\t', '"', '\''], "");
-        let (steps, failure) = (&self.scenario.steps[..=reached], squeezed(failure));
-        steps
-            .iter()
-            .rfind(|step| failure.contains(&format!("expected:{}\n", squeezed(&step.command))))
-            .unwrap_or(&steps[reached])
+    fn blame(&self, failure: Option<&ShellError>, reached: usize) -> &Step {
+        let steps = &self.scenario.steps[..=reached];
+        let Some(ShellError::CheckFailed { check, .. }) = failure else { return &steps[reached] };
+        let normalize = |text: &str| text.to_lowercase().replace([' ', '\t', '"', '\''], "");
+        steps.iter().rfind(|step| normalize(&step.command) == normalize(check)).unwrap_or(&steps[reached])
     }
 
     fn evidence(&self, bench: &Handle, folder: &Path) -> String {
-        let Some(file) = bench.recorder.as_ref().and_then(|recorder| recorder.status().file) else {
+        let Some(file) = bench.log.recorder().and_then(|recorder| recorder.status().file) else {
             return format!("\n  there is no recording; the logs are in {}", folder.display());
         };
         let file = folder.join(Path::new(&file).file_name().unwrap_or_default());
@@ -202,10 +204,10 @@ impl Trial<'_> {
 
 async fn trouble(bench: &Handle, processes: &[Process]) -> Option<String> {
     // A socket closes a moment before its process has an exit status.
-    if bench.desertion.get().is_some() {
+    if bench.log.flight_loss().is_some() {
         tokio::time::sleep(5 * WATCH_INTERVAL).await;
     }
-    processes.iter().find_map(Process::failure).or_else(|| bench.desertion.get().cloned())
+    processes.iter().find_map(Process::failure).or_else(|| bench.log.flight_loss().map(String::from))
 }
 
 /// Returns once the scenario cannot go on.
@@ -216,9 +218,10 @@ async fn watch(bench: &Handle, processes: &[Process]) -> String {
         if let Some(trouble) = trouble(bench, processes).await {
             return trouble;
         }
-        let is_overdue = bench.settings.lockstep.is_some_and(|lockstep| began.elapsed() > lockstep.patience);
+        let is_overdue =
+            bench.info.settings.lockstep.is_some_and(|lockstep| began.elapsed() > lockstep.patience);
         if is_overdue
-            && let Ok(seen) = bench.observe().await
+            && let Ok(seen) = bench.link.observe().await
             && let Some(partner) = seen.motion.waiting_for.filter(|_| seen.view.ticks == 0)
         {
             return format!(

@@ -1,22 +1,32 @@
 //! The bench in Prometheus's text format.
 
-use serde_json::Value;
+use flatbridge_engine::Layout;
+use flatbridge_models::SignalId;
 
-use crate::control::{Handle, ShellError, run};
+use crate::control::{ByName, Overview, PortEntry, UnitEntry};
 
-const PORT_COUNTERS: [&str; 12] = [
-    "frames_in",
-    "frames_out",
-    "bytes_in",
-    "bytes_out",
-    "damaged",
-    "errors",
-    "unanswered",
-    "late",
-    "overflows",
-    "dropped",
-    "stale",
-    "losses",
+/// A counter's name, and how to read it.
+type Counter<T> = (&'static str, fn(&T) -> u64);
+
+const UNIT_COUNTERS: [Counter<UnitEntry>; 4] = [
+    ("frames_in", |unit| unit.frames_in),
+    ("frames_out", |unit| unit.frames_out),
+    ("overflows", |unit| unit.overflows),
+    ("conflicts", |unit| unit.conflicts),
+];
+const PORT_COUNTERS: [Counter<PortEntry>; 12] = [
+    ("frames_in", |port| port.frames_in),
+    ("frames_out", |port| port.frames_out),
+    ("bytes_in", |port| port.bytes_in),
+    ("bytes_out", |port| port.bytes_out),
+    ("damaged", |port| port.damaged),
+    ("errors", |port| port.errors),
+    ("unanswered", |port| port.unanswered),
+    ("late", |port| port.late),
+    ("overflows", |port| port.overflows),
+    ("dropped", |port| port.dropped),
+    ("stale", |port| port.stale),
+    ("losses", |port| port.losses),
 ];
 
 #[derive(Default)]
@@ -41,73 +51,66 @@ impl Text {
         }
     }
 
-    /// One sample for each entry of `all`, labelled with its name.
-    fn each(&mut self, name: &str, help: &str, (label, all): (&str, &Value), key: &str) {
-        self.family(name, help, entries(all).map(|(name, entry)| (vec![(label, name)], number(&entry[key]))));
+    /// Writes a family with one sample for each entry, labelled with the entry's name.
+    fn each<T>(
+        &mut self,
+        name: &str,
+        help: &str,
+        (label, entries): (&str, &ByName<T>),
+        value: impl Fn(&T) -> Option<f64>,
+    ) {
+        self.family(name, help, entries.iter().map(|(name, entry)| (vec![(label, name)], value(entry))));
     }
 }
 
-fn entries(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    value.as_object().into_iter().flatten().map(|(name, entry)| (name.as_str(), entry))
-}
-
-fn number(value: &Value) -> Option<f64> {
-    value.as_f64().or(value.as_bool().map(f64::from))
-}
-
-pub async fn gather(bench: &Handle) -> Result<String, ShellError> {
-    let ask = async |command| run(bench, command).await.map(|reply| reply.data);
-    let (status, units, ports, timing) =
-        (ask("status").await?, ask("units").await?, ask("ports").await?, ask("timing").await?);
+pub fn render(layout: &Layout, Overview { status, units, ports, timing, truth, .. }: &Overview) -> String {
     let mut text = Text::default();
-    let names = vec![
-        ("bench", &*bench.settings.name),
-        ("board", &bench.settings.board.name),
-        ("version", env!("CARGO_PKG_VERSION")),
-    ];
+    let names =
+        vec![("bench", &*status.bench), ("board", &status.board), ("version", env!("CARGO_PKG_VERSION"))];
     text.family("info", "The bench.", [(names, Some(1.0))]);
-    for (name, key, help) in [
-        ("time_seconds", "time", "Bench time."),
-        ("ticks_total", "ticks", "Ticks so far."),
-        ("overruns_total", "overruns", "Ticks that had not begun when the next was due."),
-        ("paused", "paused", "Whether bench time is stopped."),
-        ("faults_active", "faults_active", "Faults in force."),
+    for (name, value, help) in [
+        ("time_seconds", status.time, "Bench time."),
+        ("ticks_total", status.ticks as f64, "Ticks so far."),
+        ("overruns_total", status.overruns as f64, "Ticks that had not begun when the next was due."),
+        ("paused", status.pace.status.is_paused.into(), "Whether bench time is stopped."),
+        ("faults_active", status.faults_active as f64, "Faults in force."),
     ] {
-        text.family(name, help, [(Vec::new(), number(&status[key]))]);
+        text.family(name, help, [(Vec::new(), Some(value))]);
     }
-    for measure in ["tick_lateness", "cycle_time", "reply_latency"] {
-        let quantiles = [("p50", "0.5"), ("p99", "0.99"), ("p99.9", "0.999"), ("max", "1")];
-        let samples =
-            quantiles.map(|(key, quantile)| (vec![("quantile", quantile)], number(&timing[measure][key])));
-        text.family(&format!("{measure}_seconds"), "Since the start, or the last `timing reset`.", samples);
+    for (name, measure) in [
+        ("tick_lateness_seconds", &timing.tick_lateness),
+        ("cycle_time_seconds", &timing.cycle_time),
+        ("reply_latency_seconds", &timing.reply_latency),
+    ] {
+        let samples = ["0.5", "0.99", "0.999", "1"]
+            .into_iter()
+            .zip(measure.percentiles())
+            .map(|(quantile, span)| (vec![("quantile", quantile)], span.map(|span| span.as_secs_f64())));
+        text.family(name, "Since the start, or the last `timing reset`.", samples);
     }
 
-    let states = entries(&units).map(|(name, unit)| {
-        let [model, mode, state] =
-            ["model", "mode", "state"].map(|key| (key, unit[key].as_str().unwrap_or("")));
-        (vec![("unit", name), model, mode, state], Some(1.0))
+    let states = units.iter().map(|(name, unit)| {
+        let (mode, state) = (unit.mode.name(), unit.state.name());
+        (vec![("unit", name), ("model", &unit.model), ("mode", mode), ("state", state)], Some(1.0))
     });
     text.family("unit_info", "Who plays each unit, and whether it runs.", states);
-    text.each("unit_power_watts", "What it draws.", ("unit", &units), "power_draw");
-    for key in ["frames_in", "frames_out", "overflows", "conflicts"] {
-        text.each(&format!("unit_{key}_total"), "A counter of `units`.", ("unit", &units), key);
+    text.each("unit_power_watts", "What it draws.", ("unit", units), |unit| Some(unit.power_draw));
+    for (key, count) in UNIT_COUNTERS {
+        let name = format!("unit_{key}_total");
+        text.each(&name, "A counter of `units`.", ("unit", units), |unit| Some(count(unit) as f64));
     }
-    text.each("port_load_ratio", "Share of the time that the wire is busy.", ("port", &ports), "load");
-    for key in PORT_COUNTERS {
-        text.each(&format!("port_{key}_total"), "A counter of `ports`.", ("port", &ports), key);
+    text.each("port_load_ratio", "Share of the time that the wire is busy.", ("port", ports), |port| {
+        port.load
+    });
+    for (key, count) in PORT_COUNTERS {
+        let name = format!("port_{key}_total");
+        text.each(&name, "A counter of `ports`.", ("port", ports), |port| Some(count(port) as f64));
     }
 
-    let (layout, truth) = (&bench.layout, bench.observe().await?.view.truth);
-    let signals = layout
-        .signals
-        .iter()
-        .zip(truth)
-        .enumerate()
-        .filter(|&(id, _)| !layout.is_twins(flatbridge_models::SignalId(id)));
-    text.family(
-        "signal",
-        "True values.",
-        signals.map(|(_, (spec, value))| (vec![("name", &*spec.name), ("unit", &spec.unit)], Some(value))),
-    );
-    Ok(text.0)
+    let signals =
+        layout.signals.iter().zip(truth).enumerate().filter(|&(id, _)| !layout.is_twins(SignalId(id)));
+    let samples =
+        signals.map(|(_, (spec, &value))| (vec![("name", &*spec.name), ("unit", &spec.unit)], Some(value)));
+    text.family("signal", "True values.", samples);
+    text.0
 }

@@ -23,7 +23,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::access::Access;
-use crate::control::{self, Handle, MAX_LINE_LEN, ShellError};
+use crate::control::{self, Handle, MAX_LINE_LEN, Overview, ShellError};
 
 #[cfg(feature = "fuzzing")]
 pub use self::access::judge_as_request;
@@ -177,8 +177,11 @@ impl Site {
             (&Method::GET | &Method::HEAD, _, Some(&(_, kind, text))) => {
                 respond(StatusCode::OK, kind, text, &[])
             }
-            (&Method::GET, "/metrics", _) => match metrics::gather(&self.bench).await {
-                Ok(text) => respond(StatusCode::OK, "text/plain; version=0.0.4", text, &[]),
+            (&Method::GET, "/metrics", _) => match Overview::of(&self.bench).await {
+                Ok(overview) => {
+                    let text = metrics::render(&self.bench.info.layout, &overview);
+                    respond(StatusCode::OK, "text/plain; version=0.0.4", text, &[])
+                }
                 Err(error) => refuse(StatusCode::SERVICE_UNAVAILABLE, &error),
             },
             (&Method::GET, "/api/v1/socket", _) => socket::accept(self, request, seat),
@@ -216,7 +219,7 @@ impl Site {
         if let Err(error) = self.permit(&line) {
             return refuse(StatusCode::FORBIDDEN, &error);
         } else if let Ok(control::CommandKind::Stream { .. }) =
-            control::validate(&self.bench.settings, &self.bench.layout, &line)
+            control::validate(&self.bench.info.settings, &self.bench.info.layout, &line)
         {
             return reject(StatusCode::BAD_REQUEST, "a stream needs the WebSocket at /api/v1/socket");
         }

@@ -10,7 +10,7 @@ use ratatui::style::{Color, Modifier};
 pub const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
 pub const LEAVE: &str = "\x1b[0m\x1b[2J\x1b[H\x1b[?7h\x1b[?25h\x1b[?1049l";
 pub const RESTORE: &str = "\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1047l";
-pub const WHERE_IS_THE_CORNER: &str = "\x1b[999;999H\x1b[6n";
+pub const QUERY_SIZE: &str = "\x1b[999;999H\x1b[6n";
 
 const ESCAPE: u8 = 0x1B;
 const MAX_SEQUENCE_LEN: usize = 16;
@@ -19,7 +19,7 @@ pub enum Key {
     Leave,
     Redraw,
     Scroll(isize),
-    Corner(u16, u16),
+    Size(u16, u16),
     Other,
 }
 
@@ -52,7 +52,7 @@ fn sequence(parameters: &[u8], end: u8) -> Option<Key> {
         (b"6", b'~') => Key::Scroll(10),
         (_, b'R') => {
             let (row, column) = str::from_utf8(parameters).ok()?.split_once(';')?;
-            Key::Corner(column.parse().ok()?, row.parse().ok()?)
+            Key::Size(column.parse().ok()?, row.parse().ok()?)
         }
         _ => return None,
     })

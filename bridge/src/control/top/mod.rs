@@ -1,4 +1,4 @@
-//! `top`: the bench on one screen. It asks by the same commands as any client.
+//! `top`: the bench on one screen.
 
 pub mod ansi;
 mod screen;
@@ -6,15 +6,16 @@ mod screen;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use flatbridge_engine::Layout;
 use flatbridge_models::SignalId;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use serde_json::Value;
+use serde::Serialize;
 
 use super::signals::{select, shown};
-use super::{Handle, Reply, ShellError, run};
+use super::{Overview, Report, ShellError};
 
-pub use self::ansi::{ENTER, LEAVE, RESTORE, WHERE_IS_THE_CORNER};
+pub use self::ansi::{ENTER, LEAVE, QUERY_SIZE, RESTORE};
 
 pub const REFRESH: Duration = Duration::from_millis(500);
 const MAX_TRACES: usize = 64;
@@ -35,24 +36,13 @@ struct Trace {
     values: VecDeque<f64>,
 }
 
-/// The data of the commands with these names.
-#[derive(Default)]
-struct Figures {
-    status: Value,
-    units: Value,
-    ports: Value,
-    timing: Value,
-    faults: Value,
-    events: Value,
-}
-
 pub struct Top<'a> {
-    bench: &'a Handle,
+    layout: &'a Layout,
     is_ascii: bool,
     traces: Vec<Trace>,
     /// How many signals were asked for.
     chosen: usize,
-    figures: Figures,
+
     /// How many rows of units and ports are above the screen.
     scrolled: usize,
     area: Rect,
@@ -60,45 +50,34 @@ pub struct Top<'a> {
 }
 
 impl<'a> Top<'a> {
-    pub fn new(bench: &'a Handle, Options { patterns, is_ascii }: Options) -> Result<Self, ShellError> {
-        let chosen =
-            select(&bench.layout, &if patterns.is_empty() { vec!["plant.rate".into()] } else { patterns })?;
+    pub fn new(layout: &'a Layout, Options { patterns, is_ascii }: Options) -> Result<Self, ShellError> {
+        let chosen = select(layout, &if patterns.is_empty() { vec!["plant.rate".into()] } else { patterns })?;
         let trace = |id: SignalId| Trace {
             id,
-            name: bench.layout.signals[id.0].name.clone(),
+            name: layout.signals[id.0].name.clone(),
             latest: String::new(),
             values: VecDeque::new(),
         };
         let traces = chosen.iter().copied().take(MAX_TRACES).map(trace).collect();
         Ok(Self {
-            bench,
+            layout,
             is_ascii,
             traces,
             chosen: chosen.len(),
-            figures: Figures::default(),
+
             scrolled: 0,
             area: DEFAULT_SIZE,
             on_screen: Buffer::default(),
         })
     }
 
-    pub async fn refresh(&mut self) -> Result<(), ShellError> {
-        let ask = async |command| run(self.bench, command).await.map(|reply| reply.data);
-        self.figures = Figures {
-            status: ask("status").await?,
-            units: ask("units").await?,
-            ports: ask("ports").await?,
-            timing: ask("timing").await?,
-            faults: ask("fault list").await?,
-            events: ask("events").await?,
-        };
-        let truth = self.bench.observe().await?.view.truth;
+    /// Adds a sample to each trace.
+    pub fn sample(&mut self, truth: &[f64]) {
         for trace in &mut self.traces {
-            trace.latest = shown(&self.bench.layout.signals[trace.id.0], truth[trace.id.0]);
+            trace.latest = shown(&self.layout.signals[trace.id.0], truth[trace.id.0]);
             trace.values.push_front(truth[trace.id.0]);
             trace.values.truncate(MAX_TRACE_LEN);
         }
-        Ok(())
     }
 
     /// Takes what was typed, and the terminal's report of its size. Returns false once the user leaves.
@@ -107,7 +86,7 @@ impl<'a> Top<'a> {
             match key {
                 ansi::Key::Leave => return false,
                 ansi::Key::Scroll(rows) => self.scrolled = self.scrolled.saturating_add_signed(rows),
-                ansi::Key::Corner(column, row) => {
+                ansi::Key::Size(column, row) => {
                     self.area = Rect::new(0, 0, column.clamp(20, 250), row.clamp(8, 100))
                 }
                 ansi::Key::Redraw => self.on_screen = Buffer::default(),
@@ -117,24 +96,32 @@ impl<'a> Top<'a> {
         true
     }
 
-    /// Only what has changed, so that a slow line keeps up.
-    pub fn changes(&mut self) -> String {
-        let next = screen::draw(self);
+    /// The escape codes that bring the terminal up to date. Only changed cells are sent, so that a slow line keeps up.
+    pub fn changes(&mut self, overview: &Overview) -> String {
+        let next = screen::draw(self, overview);
         ansi::changes(&std::mem::replace(&mut self.on_screen, next), &self.on_screen)
     }
 }
 
 /// One screen as text, for a client that is no terminal.
-pub async fn snapshot(bench: &Handle, options: Options) -> Result<Reply, ShellError> {
-    let mut top = Top::new(bench, options)?;
-    top.refresh().await?;
+#[derive(Serialize)]
+pub struct Screenshot(Vec<String>);
+
+impl Report for Screenshot {
+    /// Leaves out the last row, which only explains the keys.
+    fn text(&self) -> String {
+        self.0[..self.0.len() - 1].join("\n").trim_end().into()
+    }
+}
+
+pub fn snapshot(layout: &Layout, options: Options, overview: &Overview) -> Result<Screenshot, ShellError> {
+    let mut top = Top::new(layout, options)?;
+    top.sample(&overview.truth);
     // Text cannot be scrolled, so there is room for every row.
-    top.area.height +=
-        (bench.layout.units.len() + 3 * bench.layout.ports.len() + 4 * top.traces.len()) as u16;
-    let screen = screen::draw(&mut top);
+    top.area.height += (layout.units.len() + 3 * layout.ports.len() + 4 * top.traces.len()) as u16;
+    let screen = screen::draw(&mut top, overview);
     let line = |row: &[ratatui::buffer::Cell]| {
         row.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned()
     };
-    let lines: Vec<String> = screen.content.chunks(screen.area.width.into()).map(line).collect();
-    Ok(Reply::new(lines[..lines.len() - 1].join("\n").trim_end(), lines.into()))
+    Ok(Screenshot(screen.content.chunks(screen.area.width.into()).map(line).collect()))
 }

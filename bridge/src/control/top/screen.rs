@@ -1,18 +1,20 @@
 //! What `top` shows, and where.
 
-use std::time::Duration;
-
+use flatbridge_engine::{FaultPhase, Life, Mode};
 use flatbridge_files::text::{duration, number, printable};
+use flatbridge_runtime::realtime::{Partner, Speed};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::symbols::bar;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Row, Sparkline, Table, Widget};
-use serde_json::Value;
 
-use super::{Figures, Top, Trace};
+use super::{Top, Trace};
+use crate::control::Overview;
 use crate::control::fault_kinds::is_port_fault;
+use crate::control::inventory::PortState;
+use crate::control::status::Status;
 
 /// Ports go beside the units from this width on.
 const WIDE: u16 = 150;
@@ -28,15 +30,11 @@ const ASCII_BARS: bar::Set = bar::Set {
     empty: " ",
 };
 
-fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => printable(text).replace('\n', " "),
-        Value::Null => "-".into(),
-        other => other.to_string(),
-    }
+fn one_line(text: &str) -> String {
+    printable(text).replace('\n', " ")
 }
 
-/// At most six characters.
+/// Abbreviates a count to fit its column.
 fn count(value: u64) -> String {
     match value {
         ..1_000_000 => value.to_string(),
@@ -45,140 +43,102 @@ fn count(value: u64) -> String {
     }
 }
 
-fn sum(entry: &Value, keys: &[&str]) -> u64 {
-    keys.iter().filter_map(|key| entry[key].as_u64()).sum()
-}
-
 fn alarming(value: u64) -> Span<'static> {
     if value > 0 { count(value).red().bold() } else { "0".into() }
 }
 
-fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    value.as_object().into_iter().flatten()
+/// The kinds of the faults in force on a unit, its signals or a port.
+fn faults_on(status: &Status, name: &str, is_port: bool) -> Span<'static> {
+    let active = status.faults.iter().filter(|fault| fault.phase == FaultPhase::Active);
+    let kinds = active.filter_map(|fault| {
+        let mut words = fault.fault.split_whitespace();
+        let target = words.next()?.trim_start_matches("port.").split('.').next()?;
+        words.next().filter(|_| target.eq_ignore_ascii_case(name))
+    });
+    // A unit and its port may have the same name.
+    let kinds = kinds.filter(|kind| is_port_fault(&kind.to_ascii_lowercase()) == is_port);
+    printable(&kinds.collect::<Vec<_>>().join(" ")).red().bold()
 }
 
-impl Figures {
-    /// The kinds of the faults in force on a unit, its signals or a port.
-    fn faults_on(&self, name: &str, is_port: bool) -> Span<'static> {
-        let active = self.faults.as_array().into_iter().flatten().filter(|fault| fault["state"] == "active");
-        let kinds = active.filter_map(|fault| {
-            let mut words = fault["fault"].as_str()?.split_whitespace();
-            words
-                .next()?
-                .trim_start_matches("port.")
-                .split('.')
-                .next()?
-                .eq_ignore_ascii_case(name)
-                .then(|| words.next())?
-        });
-        // A unit and its port may have one name.
-        let kinds = kinds.filter(|kind| is_port_fault(&kind.to_ascii_lowercase()) == is_port);
-        printable(&kinds.collect::<Vec<_>>().join(" ")).red().bold()
-    }
-
-    fn head(&self) -> [Line<'static>; 2] {
-        let Self { status, timing, .. } = self;
-        let pace = match &status["waiting_for"] {
-            _ if status["paused"] == true => "PAUSED".into(),
-            _ if status["speed"] != 1.0 => format!("speed {}", text(&status["speed"])),
-            Value::String(who) => format!("{who}'s turn"),
-            _ => "real time".into(),
-        };
-        let host = status["host"].as_str().map_or(String::new(), |state| format!("  host {state}"));
-        let seconds = status["time"].as_f64().unwrap_or(0.0);
-        let title = format!(
-            " {seconds:.1} s  {pace}{host}  {} on {}",
-            text(&status["bench"]),
-            text(&status["board"])
-        );
-        let span = |measure: &str, figure: &str| {
-            timing[measure][figure].as_f64().map_or("-".into(), |it| duration(Duration::from_secs_f64(it)))
-        };
-        let figures = format!(
-            "  late p99 {} max {}  reply p99 {}",
-            span("tick_lateness", "p99"),
-            span("tick_lateness", "max"),
-            span("reply_latency", "p99"),
-        );
-        let rate = format!(" {} Hz  overruns ", number(status["tick_rate"].as_f64().unwrap_or(0.0)));
-        [
-            Line::from(title).reversed().bold(),
-            Line::from(vec![rate.into(), alarming(sum(timing, &["overruns"])), figures.into()]),
-        ]
-    }
-
-    fn alarms(&self) -> Vec<Line<'static>> {
-        let named = [
-            ("conflicts", "TWO RESPONDERS as"),
-            ("unconfirmed", "NO ANSWER from the real"),
-            ("ports_lost", "LOST port"),
-        ];
-        let of_names = named.into_iter().flat_map(|(key, words)| {
-            self.status[key]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(move |name| format!(" {words} {}", text(name)))
-        });
-        let recording = self.status["recording"]["problem"]
-            .as_str()
-            .map(|it| format!(" NOT RECORDING: {}", printable(it)));
-        of_names.chain(recording).take(3).map(|event| Line::from(event).red().reversed()).collect()
-    }
-
-    fn unit_rows(&self) -> Vec<Row<'static>> {
-        let row = |(name, unit): (&String, &Value)| {
-            let mode = match text(&unit["mode"]).as_str() {
-                "real" => "REAL".green().bold(),
-                "shadow" => "SHADOW".magenta().bold(),
-                "off" => "off".dim(),
-                other => other.to_owned().cyan(),
-            };
-            let state = Span::styled(
-                text(&unit["state"]),
-                if unit["state"] == "running" { Style::new() } else { Style::new().yellow() },
-            );
-            let draw = format!("{:.2} W", unit["power_draw"].as_f64().unwrap_or(0.0));
-            let [frames_in, frames_out] =
-                ["frames_in", "frames_out"].map(|key| count(sum(unit, &[key])).into());
-            Row::new([
-                name.clone().into(),
-                mode,
-                state,
-                draw.into(),
-                frames_in,
-                frames_out,
-                self.faults_on(name, false),
-            ])
-        };
-        entries(&self.units).map(row).collect()
-    }
-
-    fn port_rows(&self) -> Vec<Row<'static>> {
-        let row = |(name, port): (&String, &Value)| {
-            let is_sound = ["open", "unused"].iter().any(|state| port["state"] == *state);
-            let state = Span::styled(
-                text(&port["state"]),
-                if is_sound { Style::new() } else { Style::new().red().bold() },
-            );
-            let load = port["load"].as_f64().map_or("-".into(), |load| format!("{:.1} %", 100.0 * load));
-            let [bad, dropped] = [&["damaged", "errors"][..], &["late", "overflows", "dropped", "stale"]]
-                .map(|keys| alarming(sum(port, keys)));
-            Row::new([
-                name.clone().into(),
-                text(&port["kind"]).into(),
-                state,
-                load.into(),
-                bad,
-                dropped,
-                self.faults_on(name, true),
-            ])
-        };
-        entries(&self.ports).map(row).collect()
-    }
+fn header(Overview { status, timing, .. }: &Overview) -> [Line<'static>; 2] {
+    let pace = match (status.pace.status.speed, status.waiting_for) {
+        _ if status.pace.status.is_paused => "PAUSED",
+        (Speed::REAL_TIME, None) => "real time",
+        (Speed::REAL_TIME, Some(Partner::Host)) => "host's turn",
+        (Speed::REAL_TIME, Some(Partner::Flight)) => "flight's turn",
+        (Speed::Times(factor), _) => &format!("speed {factor:?}"),
+        (Speed::Max, _) => "speed max",
+    };
+    let host = status.host.as_ref().map_or(String::new(), |host| format!("  host {}", host.state));
+    let (bench, board) = (one_line(&status.bench), one_line(&status.board));
+    let title = format!(" {:.1} s  {pace}{host}  {bench} on {board}", status.time);
+    let [late, latest, reply] =
+        [timing.tick_lateness.p99, timing.tick_lateness.max, timing.reply_latency.p99]
+            .map(|span| span.map_or("-".into(), duration));
+    let figures = format!("  late p99 {late} max {latest}  reply p99 {reply}");
+    let rate = format!(" {} Hz  overruns ", number(status.tick_rate));
+    [
+        Line::from(title).reversed().bold(),
+        Line::from(vec![rate.into(), alarming(timing.overruns), figures.into()]),
+    ]
 }
 
-/// Returns how far it could be scrolled.
+fn alarms(status: &Status) -> impl Iterator<Item = Line<'static>> {
+    let lists = [
+        ("TWO RESPONDERS as", &status.conflicts),
+        ("NO ANSWER from the real", &status.unconfirmed),
+        ("LOST port", &status.ports_lost),
+    ];
+    let named = lists
+        .into_iter()
+        .flat_map(|(label, names)| names.iter().map(move |name| format!(" {label} {}", one_line(name))));
+    let recording =
+        status.recording_problem().map(|problem| format!(" NOT RECORDING: {}", printable(problem)));
+    named.chain(recording).take(3).map(|alarm| Line::from(alarm).red().reversed())
+}
+
+fn unit_rows(Overview { status, units, .. }: &Overview) -> Vec<Row<'_>> {
+    let rows = units.iter().map(|(name, unit)| {
+        let mode = match unit.mode {
+            Mode::Real => "REAL".green().bold(),
+            Mode::Shadow => "SHADOW".magenta().bold(),
+            Mode::Off => "off".dim(),
+            Mode::Virtual => "virtual".cyan(),
+        };
+        let style = if unit.state == Life::Running { Style::new() } else { Style::new().yellow() };
+        Row::new([
+            name.into(),
+            mode,
+            Span::styled(unit.state.name(), style),
+            format!("{:.2} W", unit.power_draw).into(),
+            count(unit.frames_in).into(),
+            count(unit.frames_out).into(),
+            faults_on(status, name, false),
+        ])
+    });
+    rows.collect()
+}
+
+fn port_rows(Overview { status, ports, .. }: &Overview) -> Vec<Row<'_>> {
+    let rows = ports.iter().map(|(name, port)| {
+        let style = match port.state {
+            PortState::Open | PortState::Unused => Style::new(),
+            PortState::Lost | PortState::Degraded(_) => Style::new().red().bold(),
+        };
+        Row::new([
+            name.into(),
+            port.kind.into(),
+            Span::styled(port.state.name(), style),
+            port.load.map_or("-".into(), |load| format!("{:.1} %", 100.0 * load).into()),
+            alarming(port.total_bad()),
+            alarming(port.total_dropped()),
+            faults_on(status, name, true),
+        ])
+    });
+    rows.collect()
+}
+
+/// Draws a table, and returns how many of its rows do not fit.
 fn table(
     heads: [&'static str; 7],
     rows: Vec<Row>,
@@ -211,23 +171,25 @@ fn trace(trace: &Trace, is_ascii: bool, area: Rect, screen: &mut Buffer) {
     Sparkline::default().data(heights).max(8).bar_set(bars).fg(Color::Cyan).render(plot, screen);
 }
 
-pub fn draw(top: &mut Top) -> Buffer {
-    let (Top { area, figures, .. }, mut screen) = (&*top, Buffer::empty(top.area));
+pub fn draw(top: &mut Top, overview: &Overview) -> Buffer {
+    let (Top { area, .. }, mut screen) = (&*top, Buffer::empty(top.area));
     let mut rest = Rect { height: area.height - 1, ..*area };
     let mut take = |rows: usize| {
         let taken = Rect { height: rest.height.min(rows as u16), ..rest };
         (rest.y, rest.height) = (taken.bottom(), rest.height - taken.height);
         taken
     };
-    let lines: Vec<Line> = figures.head().into_iter().chain(figures.alarms()).collect();
-    let (units, ports, is_wide) = (figures.unit_rows(), figures.port_rows(), area.width >= WIDE);
+    let lines: Vec<Line> = header(overview).into_iter().chain(alarms(&overview.status)).collect();
+    let (units, ports, is_wide) = (unit_rows(overview), port_rows(overview), area.width >= WIDE);
 
     // Signals and events keep a few rows, and the tables share the others by their lengths.
     let traces = top.traces.len().min(usize::from(area.height) / 4);
     let room = usize::from(area.height).saturating_sub(lines.len() + traces + 8).max(2);
     let unit_rows = units.len().min(if is_wide { room } else { room - ports.len().min(room / 3) });
     let port_rows = ports.len().min(if is_wide { room } else { room - unit_rows });
-    lines.into_iter().for_each(|line| line.render(take(1), &mut screen));
+    for line in lines {
+        line.render(take(1), &mut screen);
+    }
     let [unit_area, port_area] = if is_wide {
         let both = take(1 + unit_rows.max(port_rows));
         [0, both.width / 2].map(|x| Rect { x, width: both.width / 2 - 1, ..both })
@@ -254,15 +216,15 @@ pub fn draw(top: &mut Top) -> Buffer {
     let share = if traces < top.chosen { format!(" {traces}/{}", top.chosen) } else { String::new() };
     format!("SIGNALS{share}").bold().render(take(1), &mut screen);
     for one in &top.traces[..traces] {
-        Some(take(1))
-            .filter(|row| !row.is_empty())
-            .inspect(|&row| trace(one, top.is_ascii, row, &mut screen));
+        let row = take(1);
+        if !row.is_empty() {
+            trace(one, top.is_ascii, row, &mut screen);
+        }
     }
     "EVENTS".bold().render(take(1), &mut screen);
-    let (events, list) = (take(100), figures.events.as_array().map_or(&[][..], Vec::as_slice));
+    let (events, list) = (take(100), &overview.events);
     for (event, row) in list[list.len().saturating_sub(events.height.into())..].iter().zip(events.rows()) {
-        format!("{:9.3}  {}", event["time"].as_f64().unwrap_or(0.0), text(&event["text"]))
-            .render(row, &mut screen);
+        format!("{:9.3}  {}", event.time, one_line(&event.text)).render(row, &mut screen);
     }
     "q leaves, and the arrows scroll"
         .dim()

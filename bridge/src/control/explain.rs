@@ -1,14 +1,10 @@
-//! What has happened on the bench, and `events`.
+//! The words for the loop's events and the engine's errors.
 
 use flatbridge_engine::{CommandError, Layout};
-use flatbridge_files::text::table;
 use flatbridge_record::{EventNote, Journal};
 use flatbridge_runtime::mirror::Rejection;
 use flatbridge_runtime::realtime::link::BenchEvent;
 use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
-use serde_json::json;
-
-use super::{Handle, Reply};
 
 pub fn describe(journal: &Journal, layout: &Layout, event: &BenchEvent) -> EventNote {
     let (kind, text) = match event {
@@ -21,7 +17,7 @@ pub fn describe(journal: &Journal, layout: &Layout, event: &BenchEvent) -> Event
 }
 
 pub fn departure(who: Partner, how: Disconnect) -> String {
-    let deed = match how {
+    let action = match how {
         Disconnect::Left => "has left the lockstep",
         Disconnect::Died => "has died, or closed the lockstep socket without `leave`",
         Disconnect::Silent => {
@@ -29,7 +25,7 @@ pub fn departure(who: Partner, how: Disconnect) -> String {
         }
         Disconnect::Garbled => "said something other than `done` in its turn, or spoke out of turn",
     };
-    format!("{} {deed}", who.name())
+    format!("{} {action}", who.name())
 }
 
 fn rejection(layout: &Layout, why: Rejection) -> String {
@@ -45,23 +41,6 @@ fn rejection(layout: &Layout, why: Rejection) -> String {
         }
     };
     format!("a packet from the host was rejected: {cause}")
-}
-
-pub fn events(bench: &Handle) -> Reply {
-    let events: Vec<_> =
-        bench.journal.events().iter().map(|(time, event)| (time.seconds(), event.clone())).collect();
-    let text = if events.is_empty() {
-        "nothing has happened yet".into()
-    } else {
-        table(events.iter().map(|(time, event)| [format!("{time:10.3}"), event.text.clone()]))
-    };
-    Reply::new(
-        text,
-        events
-            .iter()
-            .map(|(time, EventNote { kind, text })| json!({"time": time, "kind": kind, "text": text}))
-            .collect(),
-    )
 }
 
 pub fn explain(layout: &Layout, error: CommandError) -> String {

@@ -1,0 +1,95 @@
+//! The log of what has happened on the bench, and `events`.
+
+use std::sync::{Arc, OnceLock};
+
+use flatbridge_engine::{Event, HostPhase, Layout};
+use flatbridge_files::text::{table, warn};
+use flatbridge_models::Time;
+use flatbridge_record::{EventNote, Journal, Note, Recorder};
+use flatbridge_runtime::realtime::link::BenchEvent;
+use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
+use serde::Serialize;
+
+use super::Report;
+use super::explain::describe;
+
+/// Keeps recent events in the journal, and all of them in the recording if there is one.
+pub struct EventLog {
+    journal: Arc<Journal>,
+    recorder: Option<Recorder>,
+    flight_loss: OnceLock<String>,
+}
+
+#[derive(Serialize)]
+pub struct EventEntry {
+    pub time: f64,
+    kind: String,
+    pub text: String,
+}
+
+impl Report for Vec<EventEntry> {
+    fn text(&self) -> String {
+        if self.is_empty() {
+            return "nothing has happened yet".into();
+        }
+        table(self.iter().map(|event| [format!("{:10.3}", event.time), event.text.clone()]))
+    }
+}
+
+impl EventLog {
+    pub fn new(journal: Arc<Journal>, recorder: Option<Recorder>) -> Self {
+        Self { journal, recorder, flight_loss: OnceLock::new() }
+    }
+
+    pub(super) fn journal(&self) -> &Arc<Journal> {
+        &self.journal
+    }
+
+    pub fn recorder(&self) -> Option<&Recorder> {
+        self.recorder.as_ref()
+    }
+
+    /// Describes the first time that the flight software dropped out of the lockstep without `leave`.
+    pub fn flight_loss(&self) -> Option<&str> {
+        self.flight_loss.get().map(String::as_str)
+    }
+
+    /// Logs an event from the loop, and prints a warning if an operator must know of it.
+    pub(super) fn report(&self, layout: &Layout, time: Time, event: &BenchEvent) {
+        let note = describe(&self.journal, layout, event);
+        if let BenchEvent::Loop(LoopEvent::Departed(Partner::Flight, how)) = event
+            && *how != Disconnect::Left
+        {
+            self.flight_loss.get_or_init(|| format!("at {:.3} s {}", time.seconds(), note.text));
+        }
+        if let BenchEvent::Engine(
+            Event::FailedOver { .. }
+            | Event::TwoResponders { .. }
+            | Event::Unconfirmed { .. }
+            | Event::Host(HostPhase::Quiet),
+        )
+        | BenchEvent::Loop(LoopEvent::Departed(..) | LoopEvent::HostRejected(_)) = event
+        {
+            warn(&format!("warning: {}", note.text));
+        }
+        self.add(time, note);
+    }
+
+    pub(super) fn add(&self, time: Time, event: EventNote) {
+        self.record(time, Note::Event(event.clone()));
+        self.journal.record(time, event);
+    }
+
+    /// Writes to the recording only.
+    pub(super) fn record(&self, time: Time, note: Note) {
+        if let Some(recorder) = &self.recorder {
+            recorder.note(time, note);
+        }
+    }
+
+    pub fn events(&self) -> Vec<EventEntry> {
+        let entry =
+            |(time, EventNote { kind, text }): (Time, _)| EventEntry { time: time.seconds(), kind, text };
+        self.journal.events().into_iter().map(entry).collect()
+    }
+}

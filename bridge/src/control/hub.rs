@@ -1,0 +1,80 @@
+//! The parts of a running bench that live on the control thread, and how they are wired together.
+//!
+//! Each part keeps its state private and holds only the other parts that it uses. A command is given the parts that
+//! it needs, and never the hub.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use flatbridge_engine::Layout;
+use flatbridge_record::StoredModes;
+use flatbridge_runtime::realtime::link::ControlEnd;
+use flatbridge_runtime::realtime::{Grants, Timing};
+
+use super::checkpoints::Checkpoints;
+use super::checks::Checks;
+use super::events::EventLog;
+use super::faults::Faults;
+use super::link::Link;
+use super::relay::{Relay, RelayTask};
+use super::swap::Swaps;
+use super::timing::TimingTotals;
+use crate::config::Settings;
+
+/// A running bench, as the servers and the command line hold it.
+pub type Handle = Arc<Hub>;
+
+/// What does not change while a bench runs.
+pub struct BenchInfo {
+    pub settings: Settings,
+    pub layout: Arc<Layout>,
+    pub grants: Grants,
+    pub ports_folder: PathBuf,
+    /// Where checkpoints go.
+    pub state_folder: PathBuf,
+}
+
+pub struct Hub {
+    pub info: Arc<BenchInfo>,
+    pub link: Link,
+    pub log: Arc<EventLog>,
+    pub timing: Arc<TimingTotals>,
+    pub checks: Arc<Checks>,
+    pub faults: Arc<Faults>,
+    pub(super) swaps: Arc<Swaps>,
+    pub(super) checkpoints: Checkpoints,
+    relay: RelayTask,
+}
+
+impl Hub {
+    pub fn start(
+        info: BenchInfo,
+        log: EventLog,
+        stored_modes: StoredModes,
+        rings: ControlEnd,
+    ) -> io::Result<Handle> {
+        let (info, log) = (Arc::new(info), Arc::new(log));
+        let (link, link_end) = Link::new(info.layout.clone(), rings.shared.clone());
+        let timing = Arc::new(TimingTotals::new(link.clone(), info.settings.budget));
+        let checks = Arc::new(Checks::new(info.clone(), link.clone(), timing.clone()));
+        let faults = Arc::new(Faults::new(info.clone(), link.clone(), log.journal().clone()));
+        let stored_modes = info.settings.is_persistent.then_some(stored_modes);
+        let swaps = Arc::new(Swaps::new(info.layout.clone(), link.clone(), stored_modes));
+        let checkpoints =
+            Checkpoints::new(info.clone(), link.clone(), log.clone(), swaps.clone(), faults.clone());
+        if log.recorder().is_some() {
+            tokio::spawn(timing.clone().record_periodically(log.clone()));
+        }
+        let relay = Relay::new(info.clone(), link.clone(), log.clone(), checks.clone(), swaps.clone());
+        let relay = relay.spawn(rings, link_end)?;
+        Ok(Arc::new(Self { info, link, log, timing, checks, faults, swaps, checkpoints, relay }))
+    }
+
+    /// Call this once the loop has ended, with its last timing figures. It waits until the loop's last events, such
+    /// as a safe command for a unit on I2C, have been handled.
+    pub async fn finish(&self, last: &Timing) {
+        self.relay.finish().await;
+        self.timing.record_final(last, &self.log).await;
+    }
+}

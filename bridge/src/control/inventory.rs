@@ -1,0 +1,234 @@
+//! `units` and `ports`.
+
+use flatbridge_engine::{BusState, Layout, Life, Mode, PortId, Role, UnitId, View};
+use flatbridge_files::text::headed_table;
+use flatbridge_runtime::ports::location;
+use flatbridge_runtime::realtime::link::Observation;
+use serde::{Serialize, Serializer};
+
+use super::{BenchInfo, ByName, Report};
+
+#[derive(Serialize)]
+pub struct UnitEntry {
+    ports: Vec<String>,
+    real_port: Option<String>,
+    /// The ports behind it, if it is a PCI card.
+    behind: Vec<String>,
+    pub model: String,
+    port: Option<String>,
+    address: Option<u32>,
+    #[serde(serialize_with = "mode_name")]
+    pub mode: Mode,
+    #[serde(serialize_with = "life_name")]
+    pub state: Life,
+    /// The signal that switches it on.
+    power: Option<String>,
+    pub power_draw: f64,
+    pub frames_in: u64,
+    pub frames_out: u64,
+    pub overflows: u64,
+    pub conflicts: u64,
+}
+
+pub fn mode_name<S: Serializer>(mode: &Mode, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(mode.name())
+}
+
+fn life_name<S: Serializer>(life: &Life, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(life.name())
+}
+
+pub fn units(layout: &Layout, view: &View) -> ByName<UnitEntry> {
+    let devices = layout.units.entries().filter(|(_, unit)| unit.is_device());
+    devices.map(|(id, unit)| (unit.name.clone(), UnitEntry::of(layout, view, id))).collect()
+}
+
+impl UnitEntry {
+    fn of(layout: &Layout, view: &View, id: UnitId) -> Self {
+        let (unit, status) = (&layout.units[id], &view.units[id]);
+        let name_of = |port: PortId| layout.ports[port].name.clone();
+        let behind = layout.ports.iter().filter(|port| port.card.is_some_and(|card| card.0 == id));
+        Self {
+            ports: unit.links.iter().map(|link| name_of(link.port)).collect(),
+            real_port: unit.real.as_ref().and_then(|real| real.port).map(name_of),
+            behind: behind.map(|port| port.name.clone()).collect(),
+            model: unit.model.clone(),
+            port: unit.links.first().map(|link| name_of(link.port)),
+            address: unit.links.first().and_then(|link| link.address),
+            mode: status.mode,
+            state: status.life,
+            power: unit.supply().map(|supply| layout.signals[supply.0].name.clone()),
+            power_draw: unit
+                .electrical
+                .map_or(0.0, |electrical| view.truth[electrical.power_draw.id(unit.wiring.first_signal).0]),
+            frames_in: status.frames_in,
+            frames_out: status.frames_out,
+            overflows: status.overflows,
+            conflicts: status.conflicts,
+        }
+    }
+}
+
+impl Report for ByName<UnitEntry> {
+    fn text(&self) -> String {
+        let rows = self.iter().map(|(name, unit)| {
+            let port = match (&unit.port, unit.address) {
+                (Some(port), Some(address)) => format!("{port} {address:#04X}"),
+                (Some(port), None) => port.clone(),
+                (None, _) => "-".into(),
+            };
+            [
+                name.into(),
+                unit.model.clone(),
+                port,
+                unit.mode.name().into(),
+                if unit.mode.is_real() { "-" } else { unit.state.name() }.into(),
+                format!("{:.2} W", unit.power_draw),
+                unit.frames_in.to_string(),
+                unit.frames_out.to_string(),
+            ]
+        });
+        headed_table(["UNIT", "MODEL", "PORT", "MODE", "STATE", "DRAW", "IN", "OUT"], rows)
+    }
+}
+
+#[derive(Serialize)]
+pub struct PortEntry {
+    pub load: Option<f64>,
+    pub kind: &'static str,
+    bit_rate: Option<u32>,
+    path: Option<String>,
+    #[serde(rename = "virtual")]
+    is_virtual: bool,
+    pub state: PortState,
+    clients: Option<u32>,
+    pub losses: u64,
+    active: bool,
+    pub frames_in: u64,
+    pub frames_out: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub damaged: u64,
+    pub errors: u64,
+    pub unanswered: u64,
+    pub late: u64,
+    pub overflows: u64,
+    pub dropped: u64,
+    unheard: u64,
+    muted: u64,
+    severed: u64,
+    queue_full: u64,
+    pub stale: u64,
+    bus_offs: u64,
+    link_downs: u64,
+    reloads: u64,
+    /// The PCI card that it is behind. It has either that or a `path`.
+    #[serde(skip)]
+    card: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum PortState {
+    Open,
+    /// A virtual port with no client.
+    Unused,
+    Lost,
+    /// A CAN controller that has errors, or is down.
+    Degraded(BusState),
+}
+
+impl PortState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Unused => "unused",
+            Self::Lost => "lost",
+            Self::Degraded(state) => BusState::NAMES[state as usize],
+        }
+    }
+}
+
+impl Serialize for PortState {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+pub fn ports(info: &BenchInfo, seen: &Observation) -> ByName<PortEntry> {
+    info.settings
+        .ports
+        .entries()
+        .map(|(id, port)| (port.name.clone(), PortEntry::of(info, seen, id)))
+        .collect()
+}
+
+impl PortEntry {
+    fn of(info: &BenchInfo, seen: &Observation, id: PortId) -> Self {
+        let (config, port) = (&info.settings.ports[id], &info.layout.ports[id]);
+        let (counters, health, truth) = (seen.view.ports[id], seen.health[id], &seen.view.truth);
+        Self {
+            load: if let Role::Traffic { load, .. } = port.role { Some(truth[load.0]) } else { None },
+            kind: config.bus.kind.name(),
+            bit_rate: Some(config.bus.bit_rate).filter(|&rate| rate > 0),
+            path: port.card.is_none().then(|| location(config, &info.ports_folder).display().to_string()),
+            is_virtual: config.backing.device().is_none(),
+            state: match health.state {
+                _ if health.is_lost => PortState::Lost,
+                BusState::Active if health.clients == Some(0) => PortState::Unused,
+                BusState::Active => PortState::Open,
+                other => PortState::Degraded(other),
+            },
+            active: truth[port.active.0] != 0.0,
+            card: port.card.map(|card| info.layout.units[card.0].name.clone()),
+            frames_in: counters.frames_in,
+            frames_out: counters.frames_out,
+            bytes_in: counters.bytes_in,
+            bytes_out: counters.bytes_out,
+            damaged: counters.damaged,
+            unanswered: counters.unanswered,
+            late: counters.late,
+            overflows: counters.overflows,
+            muted: counters.muted,
+            severed: counters.severed,
+            clients: health.clients,
+            losses: health.losses,
+            errors: health.errors,
+            dropped: health.dropped,
+            unheard: health.unheard,
+            queue_full: health.queue_full,
+            stale: health.stale,
+            bus_offs: health.bus_offs,
+            link_downs: health.link_downs,
+            reloads: health.reloads,
+        }
+    }
+
+    /// The BAD column: damaged frames and the driver's errors.
+    pub fn total_bad(&self) -> u64 {
+        self.damaged + self.errors
+    }
+
+    /// The DROPPED column: all output that was not delivered in time.
+    pub fn total_dropped(&self) -> u64 {
+        self.late + self.overflows + self.dropped + self.stale
+    }
+}
+
+impl Report for ByName<PortEntry> {
+    fn text(&self) -> String {
+        let rows = self.iter().map(|(name, port)| {
+            let behind = port.card.as_ref().map(|card| format!("behind {card}"));
+            [
+                name.into(),
+                format!("{} {}", port.kind, port.bit_rate.map_or(String::new(), |rate| rate.to_string())),
+                [port.state.name(), if port.active { "" } else { ", quiet" }].concat(),
+                port.frames_in.to_string(),
+                port.frames_out.to_string(),
+                port.total_bad().to_string(),
+                port.total_dropped().to_string(),
+                port.path.clone().or(behind).unwrap_or_default(),
+            ]
+        });
+        headed_table(["PORT", "BUS", "STATE", "IN", "OUT", "BAD", "DROPPED", "AT"], rows)
+    }
+}

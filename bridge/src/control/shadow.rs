@@ -1,0 +1,199 @@
+//! `shadow report` and `shadow reset`.
+
+use std::time::Duration;
+
+use flatbridge_engine::{Command, Layout, Mode, Reading, ShadowReport};
+use flatbridge_files::text::{duration, headed_table, hex, quantity};
+use serde::Serialize;
+
+use super::swap::find_unit;
+use super::{ByName, Link, Report, ShellError};
+
+#[derive(Serialize)]
+pub struct ShadowReset {
+    unit: String,
+}
+
+impl Report for ShadowReset {
+    fn text(&self) -> String {
+        "the model starts afresh from the real unit's state".into()
+    }
+}
+
+pub async fn reset(layout: &Layout, link: &Link, name: &str) -> Result<ShadowReset, ShellError> {
+    let (unit, _) = find_unit(layout, name)?;
+    if link.observe().await?.view.units[unit].mode != Mode::Shadow {
+        return Err(ShellError::failed(format!(
+            "`{name}` is not being shadowed; start with: swap {name} shadow"
+        )));
+    }
+    link.execute(Command::RestartShadow { unit }).await?;
+    Ok(ShadowReset { unit: name.into() })
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    unit: String,
+    frames: u64,
+    matches: bool,
+    departures: ByName<Departure>,
+    #[serde(skip)]
+    since: f64,
+    /// The real unit's fastest and slowest reply.
+    #[serde(skip)]
+    latency: Option<(Duration, Duration)>,
+}
+
+/// One way in which the real unit is not like its model.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Departure {
+    /// The worst sample of a decoded field.
+    Field {
+        real: Sample,
+        model: Sample,
+        difference: Option<f64>,
+        unit: String,
+        time: f64,
+        count: u64,
+        samples: u64,
+    },
+    /// Only the model replied.
+    Unanswered {
+        count: u64,
+    },
+    /// Only the real unit replied.
+    Unexpected {
+        count: u64,
+    },
+    ReplyDelay {
+        real: f64,
+        model: f64,
+        difference: f64,
+        unit: &'static str,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Sample {
+    Number(f64),
+    Text(String),
+    Absent,
+}
+
+impl Sample {
+    fn of(reading: &Reading) -> Self {
+        let ellipsis = |is_cut| if is_cut { "..." } else { "" };
+        match reading {
+            Reading::Number(value) => Self::Number(*value),
+            Reading::Absent => Self::Absent,
+            Reading::Text(start, _) => {
+                Self::Text(start.escape_ascii().to_string() + ellipsis(start.is_full()))
+            }
+            Reading::Bytes(start, _) => Self::Text(hex(start).replace(' ', "") + ellipsis(start.is_full())),
+        }
+    }
+
+    fn text(&self, unit: &str) -> String {
+        match self {
+            Self::Number(value) => quantity(*value, unit),
+            Self::Text(text) => text.clone(),
+            Self::Absent => "nothing".into(),
+        }
+    }
+}
+
+impl Departure {
+    fn row(&self, name: &str) -> [String; 5] {
+        let [real, model, difference, how_often] = match self {
+            Self::Field { real, model, difference, unit, count, samples, .. } => {
+                let mut size = difference.map_or("-".into(), |difference| quantity(difference, unit));
+                if let (Some(difference), Sample::Number(model)) = (difference, model) {
+                    let percent = 100.0 * difference / model.abs();
+                    if percent.is_finite() && model.is_finite() {
+                        size += &format!(" ({percent:+.1} %)");
+                    }
+                }
+                [real.text(unit), model.text(unit), size, format!("{count} of {samples}")]
+            }
+            Self::Unanswered { count } => ["silence", "a reply", "-", &count.to_string()].map(String::from),
+            Self::Unexpected { count } => ["a reply", "silence", "-", &count.to_string()].map(String::from),
+            Self::ReplyDelay { real, model, difference, unit } => {
+                let [real, model] = [real, model].map(|&seconds| duration(Duration::from_secs_f64(seconds)));
+                [real, model, quantity(*difference, unit), "all".into()]
+            }
+        };
+        [name.into(), real, model, difference, how_often]
+    }
+}
+
+impl Report for Comparison {
+    fn text(&self) -> String {
+        let latency = self.latency.map_or(String::new(), |(least, most)| {
+            format!("; replies took {} to {}", duration(least), duration(most))
+        });
+        let verdict = if self.matches {
+            "The real unit does not depart from its model.".into()
+        } else {
+            let rows = self.departures.iter().map(|(name, departure)| departure.row(name));
+            headed_table(["FIELD", "REAL", "MODEL", "LARGEST DIFFERENCE", "HOW OFTEN"], rows)
+        };
+        format!(
+            "{}: {} frames compared since {:.1} s{latency}\n{verdict}",
+            self.unit, self.frames, self.since
+        )
+    }
+}
+
+pub async fn report(layout: &Layout, link: &Link, name: &str) -> Result<Comparison, ShellError> {
+    let (unit, real) = find_unit(layout, name)?;
+    let (report, name) = (link.shadow_report(unit).await?, &layout.units[unit].name);
+    if report.frames + report.unanswered + report.unexpected == 0 {
+        return Err(ShellError::failed(format!(
+            "nothing of `{name}` has been compared; use `swap {name} shadow`, and let the flight computer talk to it"
+        )));
+    }
+    let departures = departures(&report, layout.units[unit].reply_delay, real.tolerances.latency);
+    Ok(Comparison {
+        unit: name.clone(),
+        frames: report.frames,
+        matches: departures.is_empty(),
+        departures: ByName(departures),
+        since: report.since.seconds(),
+        latency: report.latency,
+    })
+}
+
+fn departures(report: &ShadowReport, reply_delay: Duration, tolerance: Duration) -> Vec<(String, Departure)> {
+    let mut departures = Vec::new();
+    for field in &report.fields {
+        let Some(worst) = &field.worst else { continue };
+        let departure = Departure::Field {
+            real: Sample::of(&worst.real),
+            model: Sample::of(&worst.model),
+            difference: worst.difference(),
+            unit: field.unit.to_string(),
+            time: worst.at.seconds(),
+            count: field.deviations,
+            samples: field.samples,
+        };
+        departures.push((field.name.to_string(), departure));
+    }
+    if report.unanswered > 0 {
+        departures.push(("unanswered".into(), Departure::Unanswered { count: report.unanswered }));
+    }
+    if report.unexpected > 0 {
+        departures.push(("unexpected".into(), Departure::Unexpected { count: report.unexpected }));
+    }
+    // Only the reply nearest to the model's delay counts, so that a stall of this machine is not blamed on the unit.
+    let nearest = report.latency.map(|(least, most)| reply_delay.clamp(least, most));
+    if let Some(nearest) = nearest.filter(|nearest| nearest.abs_diff(reply_delay) > tolerance) {
+        let (real, model) = (nearest.as_secs_f64(), reply_delay.as_secs_f64());
+        departures.push((
+            "reply_delay".into(),
+            Departure::ReplyDelay { real, model, difference: real - model, unit: "s" },
+        ));
+    }
+    departures
+}
