@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use flatbridge_files::text::{say, shell_word};
-use flatbridge_models::BusKind;
 use flatbridge_runtime::ports::{Options, PortConfig, find_line, inspect_interface};
 use rustix::fs::Access;
 
@@ -147,22 +146,26 @@ impl Examination<'_> {
         }
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     fn port(&mut self, port: &PortConfig) {
         let Some(device) = port.backing.device() else { return };
         let name = &port.name;
-        match port.bus.kind {
-            BusKind::Can if !port.is_slcan() => self.can(port, device),
-            BusKind::Can | BusKind::Uart => self.tty(name, device),
-            BusKind::Gpio => self.line(name, device),
-            BusKind::Pwm => {
+        match port.options {
+            Options::Can { .. } if !port.is_slcan() => self.can(port, device),
+            Options::Can { .. } | Options::Uart { .. } => self.tty(name, device),
+            Options::Gpio(_) => self.line(name, device),
+            Options::Tachometer { .. } => {
                 let chip = device.split(':').next().unwrap_or_default();
                 self.device(name, &format!("/sys/class/pwm/{chip}/export"), "gpio");
             }
-            BusKind::I2c if matches!(port.options, Options::I2cTarget { .. }) => {
+            Options::I2cTarget { .. } => {
                 let adapter = device.rsplit('/').next().unwrap_or_default();
                 self.device(name, &format!("/sys/bus/i2c/devices/{adapter}/new_device"), "i2c");
             }
-            kind => _ = self.device(name, device, crate::config::wires_of(kind).name()),
+            Options::I2cController => _ = self.device(name, device, "i2c"),
+            Options::SpiTarget(_) | Options::SpiController { .. } | Options::Pci(_) => {
+                _ = self.device(name, device, "spi")
+            }
         }
     }
 

@@ -97,7 +97,14 @@ fn destination(port: &PortConfig, signal: &str) -> (&'static str, String) {
             );
         }
         (Options::Tachometer { speed, .. }, _) => return ("out", format!("tachometer input for {speed}")),
-        (options, _) => {
+        (
+            options @ (Options::SpiTarget(_)
+            | Options::SpiController { .. }
+            | Options::I2cTarget { .. }
+            | Options::I2cController
+            | Options::Pci(_)),
+            _,
+        ) => {
             let faces_a_unit = matches!(options, Options::SpiController { .. } | Options::I2cController);
             let is_controller = faces_a_unit || matches!(options, Options::Pci(pci) if pci.is_controller);
             let direction = if signal == "SDA" {

@@ -1,6 +1,6 @@
 //! A board profile: which connector is which device and pins, and what the board cannot do.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flatbridge_files::{Diagnostics, FileError, Source, Table, read_format};
 use flatbridge_models::suggest::advice;
@@ -62,13 +62,20 @@ pub enum Variant {
 }
 
 impl Variant {
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn of(options: &Options) -> Self {
         match options {
             Options::Uart { rs485: true, .. } => Self::Rs485,
             Options::SpiTarget(_)
             | Options::I2cTarget { .. }
             | Options::Pci(Pci { is_controller: false, .. }) => Self::Target,
-            _ => Self::Plain,
+            Options::Uart { rs485: false, .. }
+            | Options::Can { .. }
+            | Options::SpiController { .. }
+            | Options::I2cController
+            | Options::Gpio(_)
+            | Options::Tachometer { .. }
+            | Options::Pci(Pci { is_controller: true, .. }) => Self::Plain,
         }
     }
 }
@@ -94,7 +101,7 @@ impl Connector {
         &self.hookups.iter().find(|hookup| hookup.0 == variant).unwrap_or(&self.hookups[0]).1
     }
 
-    /// A connector with no pins is an adapter, which brings its own.
+    /// A connector with no header pins is an adapter, which is taken to have its own direction pin.
     pub fn has_rs485(&self) -> bool {
         self.hookups[0].1.pins.is_empty() || self.hookups.iter().any(|hookup| hookup.0 == Variant::Rs485)
     }
@@ -124,7 +131,7 @@ impl Connector {
             }
         }
         let note = params.text("note", "Something to know when wiring it");
-        Some(Self { name: name.to_lowercase(), kind: kind?, device, note, hookups })
+        Some(Self { name: name.to_lowercase(), kind: kind?.0, device, note, hookups })
     }
 }
 
@@ -152,16 +159,34 @@ fn read_pins(params: &mut Params, key: &str) -> Vec<Pin> {
     pins
 }
 
+/// Why a name stands for no board. Its text says what to do.
+#[derive(Debug, thiserror::Error)]
+pub enum UnknownBoard {
+    #[error("{advice}")]
+    NotBuiltIn { advice: String },
+    #[error("there is no file {}", .0.display())]
+    NoFile(PathBuf),
+    #[cfg(feature = "rpi")]
+    #[error("there is no profile for a {0}; name a board file")]
+    NoProfile(rppal::system::Model),
+    #[cfg(feature = "rpi")]
+    #[error("this is no Raspberry Pi that flatbridge knows; name the board")]
+    NotDetected,
+    #[cfg(not(feature = "rpi"))]
+    #[error("name the board, or build with `--features rpi` to have a Raspberry Pi detected")]
+    NoDetection,
+}
+
 impl Board {
     /// The profile that `name` stands for: a built-in one, or the file at `path`.
-    /// The outer error is advice for a name that is neither.
-    pub fn find(name: &str, path: &Path) -> Result<Result<Self, FileError>, String> {
+    /// The outer error is for a name that is neither, and the inner one for a profile with mistakes.
+    pub fn find(name: &str, path: &Path) -> Result<Result<Self, FileError>, UnknownBoard> {
         let name = if name.eq_ignore_ascii_case("auto") { detect()? } else { name };
         match BUILT_IN.iter().find(|board| board.0.eq_ignore_ascii_case(name)) {
             Some((name, text)) => Ok(Self::parse(&Source::new(format!("{name}.toml"), text))),
             None if path.is_file() => Ok(Source::read(path).and_then(|source| Self::parse(&source))),
-            None if name.contains(['/', '.']) => Err(format!("there is no file {}", path.display())),
-            None => Err(advice(name, BUILT_IN.map(|board| board.0))),
+            None if name.contains(['/', '.']) => Err(UnknownBoard::NoFile(path.into())),
+            None => Err(UnknownBoard::NotBuiltIn { advice: advice(name, BUILT_IN.map(|board| board.0)) }),
         }
     }
 
@@ -228,7 +253,7 @@ impl Board {
 }
 
 #[cfg(feature = "rpi")]
-fn detect() -> Result<&'static str, String> {
+fn detect() -> Result<&'static str, UnknownBoard> {
     use rppal::system::{DeviceInfo, Model};
     match DeviceInfo::new().map(|info| info.model()) {
         Ok(Model::RaspberryPi4B | Model::RaspberryPi400 | Model::RaspberryPiComputeModule4) => Ok("rpi4"),
@@ -238,12 +263,12 @@ fn detect() -> Result<&'static str, String> {
             | Model::RaspberryPiComputeModule5
             | Model::RaspberryPiComputeModule5Lite,
         ) => Ok("rpi5"),
-        Ok(other) => Err(format!("there is no profile for a {other}; name a board file")),
-        Err(_) => Err("this is no Raspberry Pi that flatbridge knows; name the board".into()),
+        Ok(other) => Err(UnknownBoard::NoProfile(other)),
+        Err(_) => Err(UnknownBoard::NotDetected),
     }
 }
 
 #[cfg(not(feature = "rpi"))]
-fn detect() -> Result<&'static str, String> {
-    Err("name the board, or build with `--features rpi` to have a Raspberry Pi detected".into())
+fn detect() -> Result<&'static str, UnknownBoard> {
+    Err(UnknownBoard::NoDetection)
 }

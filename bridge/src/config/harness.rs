@@ -6,17 +6,24 @@ use flatbridge_files::{Diagnostics, Table};
 use flatbridge_models::suggest::advice;
 use flatbridge_runtime::ports::{Backing, Line, Options, PortConfig};
 
-use super::bench::ShellPort;
+use super::ShellPort;
 use super::board::{Board, Pin, Variant};
 
 /// Makes each `enable`, `ready` and `interrupt` line follow the port that names it.
+#[deny(clippy::wildcard_enum_match_arm)]
 pub fn bind_lines(ports: &mut [PortConfig], tables: &[Table], report: &mut Diagnostics) {
     for (index, table) in tables.iter().enumerate() {
         let port = ports[index].clone();
         let (ready, interrupt) = match port.options {
             Options::SpiTarget(target) => (target.ready, None),
             Options::Pci(pci) => (pci.spi.ready, pci.interrupt),
-            _ => (None, None),
+            Options::Uart { .. }
+            | Options::Can { .. }
+            | Options::SpiController { .. }
+            | Options::I2cTarget { .. }
+            | Options::I2cController
+            | Options::Gpio(_)
+            | Options::Tachometer { .. } => (None, None),
         };
         let lines = [
             ("enable", port.enable, "active"),
@@ -25,46 +32,64 @@ pub fn bind_lines(ports: &mut [PortConfig], tables: &[Table], report: &mut Diagn
         ];
         for (key, name, signal) in lines {
             let Some(name) = name else { continue };
-            if let Err((cause, fix)) =
-                bind_line(ports, Some(index), &name, format!("port.{}.{signal}", port.name))
-            {
-                report.add(table.locate(key), cause, fix);
+            if let Err(error) = bind_line(ports, Some(index), &name, format!("port.{}.{signal}", port.name)) {
+                report.add(table.locate(key), error.to_string(), error.fix());
             }
         }
     }
 }
 
-/// Makes the output line `name`, which is not the port at `own`, follow `signal`. The error is a cause and a fix.
+/// Why a line cannot follow a signal. Each variant has the line's name.
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    #[error("line `{0}` must hold its level, but it has a `pulse`")]
+    Pulsed(String),
+    #[error("line `{name}` already follows `{signal}`")]
+    Taken { name: String, signal: String },
+    #[error("`{0}` is not an output line")]
+    NotAnOutput(String),
+    #[error("there is no other output line `{name}`")]
+    Unknown { name: String, advice: String },
+}
+
+impl BindError {
+    pub fn fix(&self) -> &str {
+        match self {
+            Self::Pulsed(_) => "remove `pulse`",
+            Self::Taken { .. } => "give each job a line of its own",
+            Self::NotAnOutput(_) => "name a gpio port with direction = \"out\"",
+            Self::Unknown { advice, .. } => advice,
+        }
+    }
+}
+
+/// Makes the output line `name` follow `signal`. The port at index `own` cannot be that line.
 pub fn bind_line(
     ports: &mut [PortConfig],
     own: Option<usize>,
     name: &str,
     signal: String,
-) -> Result<(), (String, String)> {
+) -> Result<(), BindError> {
     let found =
         ports.iter().position(|line| line.name.eq_ignore_ascii_case(name.trim_start_matches("port.")));
     Err(match found.filter(|&line| Some(line) != own).map(|line| &mut ports[line].options) {
-        Some(Options::Gpio(Line { pulse: Some(_), .. })) => {
-            (format!("line `{name}` must hold its level, but it has a `pulse`"), "remove `pulse`".into())
-        }
+        Some(Options::Gpio(Line { pulse: Some(_), .. })) => BindError::Pulsed(name.into()),
         Some(Options::Gpio(line @ Line { is_output: true, signal: None, .. })) => {
             line.signal = Some(signal);
             return Ok(());
         }
         Some(Options::Gpio(Line { is_output: true, signal: Some(other), .. })) => {
-            (format!("line `{name}` already follows `{other}`"), "give each job a line of its own".into())
+            BindError::Taken { name: name.into(), signal: other.clone() }
         }
-        Some(_) => {
-            (format!("`{name}` is not an output line"), "name a gpio port with direction = \"out\"".into())
-        }
+        Some(_) => BindError::NotAnOutput(name.into()),
         None => {
             let lines = ports
                 .iter()
                 .filter(|line| matches!(line.options, Options::Gpio(Line { is_output: true, .. })));
-            (
-                format!("there is no other output line `{name}`"),
-                advice(name, lines.map(|line| line.name.as_str())),
-            )
+            BindError::Unknown {
+                name: name.into(),
+                advice: advice(name, lines.map(|line| line.name.as_str())),
+            }
         }
     })
 }
@@ -76,8 +101,8 @@ struct Claim<'a> {
     pins: &'a [Pin],
 }
 
-/// No two ports may share a connector, a device or a pin. Connectors count on the virtual board too, since
-/// the bench will move.
+/// No two ports may share a connector, a device or a pin. Connectors are checked on the virtual board too,
+/// so that a clash shows before the bench moves to hardware.
 pub fn check_places(
     board: &Board,
     ports: &[PortConfig],

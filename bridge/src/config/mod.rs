@@ -7,14 +7,16 @@ mod partners;
 mod port_table;
 mod real;
 mod rebuild;
+mod settings;
 mod telemetry;
 #[cfg(test)]
 mod tests;
 mod unit;
 
-pub use bench::{Bench, Settings, ShellPort};
+pub use bench::Bench;
 pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board, Variant};
 pub use partners::{parse_address, parse_partner};
-pub use port_table::wires_of;
+pub use settings::{Settings, ShellPort};
+
 pub use rebuild::{Overrides, replay};
 pub use unit::describe_model;

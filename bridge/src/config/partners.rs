@@ -30,27 +30,39 @@ const DEFAULT_IN: [&str; 2] = ["plant.rate", "plant.attitude"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(500);
 const RATES: std::ops::RangeInclusive<f64> = 0.01..=10e3;
 
-pub fn parse_partner(word: &str) -> Result<Partner, String> {
+#[derive(Debug, thiserror::Error)]
+#[error("{advice}")]
+pub struct UnknownPartner {
+    advice: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("write an address and a port, like 127.0.0.1:5555")]
+pub struct InvalidAddress;
+
+pub fn parse_partner(word: &str) -> Result<Partner, UnknownPartner> {
     match word.trim().to_lowercase().as_str() {
         "flight" => Ok(Partner::Flight),
         "host" => Ok(Partner::Host),
-        _ => Err(advice(word, ["flight", "host"])),
+        _ => Err(UnknownPartner { advice: advice(word, ["flight", "host"]) }),
     }
 }
 
 /// Checks only the form. A name is looked up when the bench starts.
-pub fn parse_address(text: &str) -> Result<String, String> {
+pub fn parse_address(text: &str) -> Result<String, InvalidAddress> {
     let is_plain =
         |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
     let is_named =
         text.rsplit_once(':').is_some_and(|(name, port)| is_plain(name) && port.parse::<u16>().is_ok());
     let is_good = (is_named || text.parse::<std::net::SocketAddr>().is_ok()) && !text.ends_with(":0");
-    is_good.then(|| text.into()).ok_or_else(|| "write an address and a port, like 127.0.0.1:5555".into())
+    is_good.then(|| text.into()).ok_or(InvalidAddress)
 }
 
 pub fn read_address(params: &mut Params, key: &str, doc: &str) -> Option<String> {
     let text = params.text(key, doc)?;
-    parse_address(&text).map_err(|fix| params.reject(key, format!("`{key}` cannot be `{text}`"), fix)).ok()
+    parse_address(&text)
+        .map_err(|fix| params.reject(key, format!("`{key}` cannot be `{text}`"), fix.to_string()))
+        .ok()
 }
 
 pub fn read_lockstep(
@@ -63,7 +75,7 @@ pub fn read_lockstep(
     for word in params.texts("with", "Who takes turns: flight, host or both") {
         match parse_partner(&word) {
             Ok(partner) => partners.push(partner),
-            Err(fix) => params.reject("with", format!("`{word}` cannot take turns"), fix),
+            Err(fix) => params.reject("with", format!("`{word}` cannot take turns"), fix.to_string()),
         }
     }
     partners.extend(&overrides.lockstep);

@@ -12,24 +12,27 @@ use flatbridge_runtime::ports::{Backing, Bias, Line, Options, Pci, PortConfig, S
 
 use super::board::{Board, Variant};
 
-const KINDS: [BusKind; 7] =
-    [BusKind::Uart, BusKind::Can, BusKind::Spi, BusKind::I2c, BusKind::Gpio, BusKind::Pwm, BusKind::Pci];
+/// Reads the keys that only one kind of port has.
+type ReadOptions = fn(&mut Params) -> (Bus, Options);
+
+/// The kinds of port that a bench can have. A kind that is not listed here is refused as unknown.
+const KINDS: [(BusKind, ReadOptions); 7] = [
+    (BusKind::Uart, read_uart),
+    (BusKind::Can, read_can),
+    (BusKind::Spi, read_spi),
+    (BusKind::I2c, read_i2c),
+    (BusKind::Gpio, |params| (Bus::new(BusKind::Gpio, 0), Options::Gpio(read_line(params)))),
+    (BusKind::Pwm, |params| (Bus::new(BusKind::Pwm, 0), read_tachometer(params))),
+    (BusKind::Pci, read_pci),
+];
 
 pub fn read(table: &Table, board: &Board, report: &mut Diagnostics) -> Option<PortConfig> {
     let mut params = table.params();
-    let Some(kind) = read_kind(&mut params) else {
+    let Some((kind, read_options)) = read_kind(&mut params) else {
         table.report(params.abandon(), report);
         return None;
     };
-    let (bus, options) = match kind {
-        BusKind::Uart => read_uart(&mut params),
-        BusKind::Can => read_can(&mut params),
-        BusKind::Spi => read_spi(&mut params),
-        BusKind::I2c => read_i2c(&mut params),
-        BusKind::Pci => read_pci(&mut params),
-        BusKind::Gpio => (Bus::new(kind, 0), Options::Gpio(read_line(&mut params))),
-        _ => (Bus::new(kind, 0), read_tachometer(&mut params)),
-    };
+    let (bus, options) = read_options(&mut params);
     let (connector, device) = read_place(&mut params, wires_of(kind), board);
     let paced = params.flag("pacing", true, "Whether a virtual port takes the wire time of its bit rate");
     let port = PortConfig {
@@ -57,17 +60,17 @@ pub fn read(table: &Table, board: &Board, report: &mut Diagnostics) -> Option<Po
 }
 
 /// The bus that carries a kind of port on a board.
-pub fn wires_of(kind: BusKind) -> BusKind {
+fn wires_of(kind: BusKind) -> BusKind {
     if kind == BusKind::Pci { BusKind::Spi } else { kind }
 }
 
-pub fn read_kind(params: &mut Params) -> Option<BusKind> {
+pub fn read_kind(params: &mut Params) -> Option<(BusKind, ReadOptions)> {
     let typed = params.text_or("kind", "", "The kind of bus");
-    let kind = KINDS.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(&typed));
+    let kind = KINDS.into_iter().find(|(kind, _)| kind.name().eq_ignore_ascii_case(&typed));
     if kind.is_none() {
         let cause =
             if typed.is_empty() { "`kind` is missing".into() } else { format!("unknown kind `{typed}`") };
-        params.reject("kind", cause, advice(&typed, KINDS.map(BusKind::name)));
+        params.reject("kind", cause, advice(&typed, KINDS.map(|(kind, _)| kind.name())));
     }
     kind
 }
@@ -213,7 +216,7 @@ fn read_line(params: &mut Params) -> Line {
     if is_output || (!params.has("direction") && !params.has("drives")) {
         let mut states =
             [("inactive", Drive::Inactive), ("active", Drive::Active), ("released", Drive::Released)];
-        // The other board may be off when we end, and driving it then would back-power it.
+        // With `sense` the default is `released`: the flight computer may be off, and a driven line would back-power it.
         states.rotate_right(params.has("sense").into());
         let width = read_span(params, "pulse", "1 ms", "Each rise of the signal gives a pulse this long");
         line.signal = params.text("signal", "The boolean signal that it follows");
@@ -238,6 +241,7 @@ fn read_tachometer(params: &mut Params) -> Options {
 }
 
 /// Refuses what the board, the adapter or this build cannot do.
+#[deny(clippy::wildcard_enum_match_arm)]
 fn check_abilities(port: &PortConfig, board: &Board, params: &mut Params) {
     if port.backing.device().is_none() {
         return;
@@ -256,7 +260,13 @@ fn check_abilities(port: &PortConfig, board: &Board, params: &mut Params) {
         Options::Can { .. } if port.bus.data_bit_rate.is_some() && port.connector.is_some() => {
             ("can_fd", "data_bitrate")
         }
-        _ => ("", ""),
+        Options::Uart { .. }
+        | Options::Can { .. }
+        | Options::SpiController { .. }
+        | Options::I2cController
+        | Options::Gpio(_)
+        | Options::Tachometer { .. }
+        | Options::Pci(_) => ("", ""),
     };
     if let Some(limit) = board.cannot.iter().find(|limit| limit.what == needed) {
         params.reject(

@@ -79,7 +79,9 @@ pub fn read_web(params: &mut Params, source: &Source) -> WebConfig {
         .then(|| parse_listen(&params.written("listen", "", "Where the dashboard is served")));
     WebConfig {
         listen: listen.and_then(|listen| {
-            listen.map_err(|fix| params.reject("listen", "this is no address to listen at", fix)).ok()
+            listen
+                .map_err(|fix| params.reject("listen", "this is no address to listen at", fix.to_string()))
+                .ok()
         }),
         token_file: params
             .text("token_file", "A file that holds its token")

@@ -1,0 +1,197 @@
+//! A running bench: its ports, its real-time thread and its control services.
+
+mod open;
+#[cfg(feature = "rpi")]
+mod tachometers;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use flatbridge_files::text::{duration, warn};
+use flatbridge_models::Time;
+use flatbridge_record::{Journal, MemoryFiles, Recorder};
+use flatbridge_runtime::realtime::{Disconnect, Loop, LoopConfig, Pace, Speed, StopReason, Timing, link};
+use flatbridge_runtime::run_folder::RunFolder;
+use tokio::net::UnixListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
+
+use crate::cli::Failure;
+use crate::config::Bench;
+use crate::control::{BenchInfo, EventLog, Handle, Hub, Link, departure, serve_socket};
+use crate::ground::Ground;
+
+const PAGE_WRITE_INTERVAL: Duration = Duration::from_millis(100);
+const REALTIME_STACK: usize = 512 << 10;
+
+pub struct Bridge {
+    pub handle: Handle,
+    thread: Option<JoinHandle<()>>,
+    end: oneshot::Receiver<(StopReason, Box<Timing>)>,
+    stop_signals: [Signal; 4],
+    pub was_signalled: bool,
+    /// The last field, so that the folder is released only after the ports have closed.
+    pub folder: RunFolder,
+}
+
+impl Bridge {
+    /// Opens everything and starts ticking at `pace`, for `limit` of bench time if given.
+    pub async fn start(
+        bench: Bench,
+        folder: Option<&Path>,
+        limit: Option<Duration>,
+        pace: Pace,
+    ) -> Result<Self, Failure> {
+        let Bench { settings, mut engine } = bench;
+        flatbridge_runtime::sys::give_back_large_blocks();
+        let stop_signals = catch_signals()?;
+        let folder = open::folder(&settings, folder)?;
+        let (stored_modes, memory_files) = open::stored_state(&settings, &mut engine, &folder)?;
+        let drivers = open::drivers(&settings, engine.layout(), &folder)?;
+        #[cfg(feature = "rpi")]
+        let tachometers = tachometers::open(&settings, &folder)?;
+        let shell = open::shell(&settings, &folder)?;
+        let listener = UnixListener::from_std(folder.listen()?)?;
+
+        let (layout, scheduling) = (engine.layout().clone(), settings.scheduling);
+        let (control_end, engine_end) = link::pair()?;
+        let is_timed = settings.lockstep.is_none() && pace.speed == Speed::REAL_TIME;
+        let plan = LoopConfig {
+            until: limit.map(|limit| Time::ZERO + limit),
+            pace,
+            ..open::loop_config(&settings, &layout, &folder)?
+        };
+        let ground = settings.ground.as_ref().map(Ground::open).transpose().map_err(Failure::failed)?;
+
+        // The recorder starts last, so that a start which fails leaves no recording.
+        let journal = Arc::new(Journal::new(settings.faults.clone()));
+        let record = |config| {
+            let shared = control_end.shared.clone();
+            let wake_loop = move || shared.engine_waker.wake();
+            Recorder::start(
+                config,
+                settings.run_info(),
+                &mut engine,
+                &folder.state(),
+                journal.clone(),
+                wake_loop,
+            )
+        };
+        let (recorder, tape) = settings.record.as_ref().map(record).transpose()?.unzip();
+        let mut realtime = Loop::new(engine, drivers, engine_end, plan)?;
+        if let Some(tape) = tape {
+            realtime.record_on(tape);
+        }
+        let ((grant, granted), (finish, end)) = (oneshot::channel(), oneshot::channel());
+        let last_writer = memory_files.clone();
+        let thread = std::thread::Builder::new().name("realtime".into()).stack_size(REALTIME_STACK).spawn(
+            move || {
+                let grants = scheduling.request();
+                let priority = grants.priority;
+                grant.send(grants).ok();
+                let end = realtime.run(priority);
+                last_writer.close(realtime.engine());
+                finish.send((end, realtime.into_timing())).ok();
+            },
+        )?;
+        let grants = granted.await.unwrap_or_default();
+        if !grants.missing.is_empty() && is_timed {
+            warn(&format!(
+                "note: timing will be looser, since this was not granted:\n  {}",
+                grants.missing.join("\n  ")
+            ));
+        }
+
+        let info = BenchInfo {
+            settings,
+            layout,
+            grants,
+            ports_folder: folder.ports(),
+            state_folder: folder.state(),
+        };
+        let handle = Hub::start(info, EventLog::new(journal, recorder), stored_modes, control_end)?;
+        if let Some(ground) = ground {
+            tokio::spawn(ground.serve(handle.clone()));
+        }
+        tokio::spawn(serve_socket(handle.clone(), listener));
+        tokio::spawn(store_changed_pages(handle.link.clone(), memory_files));
+        tokio::spawn(shell.serve(handle.clone()));
+        #[cfg(feature = "rpi")]
+        tokio::spawn(tachometers::follow(handle.info.layout.clone(), handle.link.clone(), tachometers));
+        Ok(Self { handle, thread: Some(thread), end, stop_signals, was_signalled: false, folder })
+    }
+
+    /// Waits until a signal comes or the loop ends by itself, and until real units are released. Call it once.
+    pub async fn ended(&mut self) -> Result<(), Failure> {
+        let [interrupt, terminate, hang_up, quit] = &mut self.stop_signals;
+        let mut end = tokio::select! {
+            end = &mut self.end => Some(end),
+            _ = interrupt.recv() => None,
+            _ = terminate.recv() => None,
+            _ = hang_up.recv() => None,
+            _ = quit.recv() => None,
+        };
+        if end.is_none() {
+            self.was_signalled = true;
+            self.handle.link.request_stop();
+            end = Some((&mut self.end).await);
+        }
+        let (end, timing) = end.and_then(Result::ok).unzip();
+        self.handle.finish(&timing.unwrap_or_default()).await;
+        match end.ok_or_else(|| Failure::failed("the real-time thread panicked"))? {
+            StopReason::Asked | StopReason::TimeUp | StopReason::Lost { how: Disconnect::Left, .. } => Ok(()),
+            StopReason::Lost { at, who, how } => {
+                Err(Failure::failed(format!("at {:.3} s {}", at.seconds(), departure(who, how))))
+            }
+            StopReason::HostQuiet { at } => Err(Failure::failed(format!(
+                "at {:.3} s the host was quiet, and the bench says to stop",
+                at.seconds()
+            ))),
+            StopReason::Overrun { at, lateness } => Err(Failure::failed(format!(
+                "overrun: the tick at {:.3} s was {} late, and the bench says to stop",
+                at.seconds(),
+                duration(lateness)
+            ))),
+        }
+    }
+}
+
+/// Returns the signals that stop the bench.
+fn catch_signals() -> std::io::Result<[Signal; 4]> {
+    let stop_signals = [
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+        signal(SignalKind::quit())?,
+    ];
+    // With SIGXFSZ caught, a limit on file size is an error that the recorder reports, and does not kill the process.
+    drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+    Ok(stop_signals)
+}
+
+/// Keeps the memories' files up to date for as long as the bench runs.
+async fn store_changed_pages(link: Link, files: MemoryFiles) {
+    while !files.is_empty()
+        && let Ok(pages) = link.changed_pages().await
+    {
+        let (files, has_more) = (files.clone(), pages.len() == pages.capacity());
+        tokio::task::spawn_blocking(move || files.write(&pages)).await.ok();
+        if !has_more {
+            tokio::time::sleep(PAGE_WRITE_INTERVAL).await;
+        }
+    }
+}
+
+impl Drop for Bridge {
+    fn drop(&mut self) {
+        self.handle.link.request_stop();
+        if let Some(thread) = self.thread.take() {
+            thread.join().ok();
+        }
+        if let Some(recorder) = self.handle.log.recorder() {
+            recorder.close();
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Opening what a bench needs before its first tick: its run folder, stored state, ports and sockets.
+
+use std::path::Path;
+
+use flatbridge_engine::{Command, Engine, Layout};
+use flatbridge_files::text::warn;
+use flatbridge_record::{MemoryFiles, StoredModes};
+use flatbridge_runtime::mirror::Mirror;
+use flatbridge_runtime::ports::{self, Controller, Driver, Options, PortConfig};
+use flatbridge_runtime::realtime::{LockstepServer, LoopConfig};
+use flatbridge_runtime::run_folder::{self, LOCKSTEP_SOCKET, RunFolder};
+
+use crate::cli::Failure;
+use crate::config::Settings;
+use crate::control::{SerialShell, explain};
+
+pub fn folder(settings: &Settings, folder: Option<&Path>) -> Result<RunFolder, Failure> {
+    let path = folder.map_or_else(|| RunFolder::default_path(&settings.name), |path| Ok(path.into()))?;
+    let folder = RunFolder::claim(&path)
+        .map_err(|error| Failure::failed(format!("cannot use the run folder {}: {error}", path.display())))?;
+
+    folder.keep_bench(&settings.sources.text)?;
+    Ok(folder)
+}
+
+/// Gives `engine` the memories and modes that the last run left, if the bench keeps them.
+pub fn stored_state(
+    settings: &Settings,
+    engine: &mut Engine,
+    folder: &RunFolder,
+) -> Result<(StoredModes, MemoryFiles), Failure> {
+    let stored_modes = StoredModes::new(&folder.state(), engine);
+    let mut memory_files = MemoryFiles::default();
+    if settings.is_persistent {
+        memory_files =
+            MemoryFiles::open(engine, &settings.folder, &folder.state()).map_err(Failure::failed)?;
+        resume_modes(&stored_modes, engine)?;
+    }
+
+    Ok((stored_modes, memory_files))
+}
+
+pub fn drivers(
+    settings: &Settings,
+    layout: &Layout,
+    folder: &RunFolder,
+) -> Result<Vec<Box<dyn Driver>>, Failure> {
+    let mut drivers = Vec::new();
+    for (index, port) in settings.ports.entries() {
+        let refused = |error| cannot_open(port, folder, &error);
+        drivers.push(
+            ports::open(port, layout, index, &folder.ports(), settings.scheduling.priority)
+                .map_err(refused)?,
+        );
+        // A controller is opened only when it is used, so try it now to fail at the start.
+        if let (Options::SpiController { .. } | Options::I2cController, Some(device)) =
+            (&port.options, port.backing.device())
+        {
+            Controller::open(port, Path::new(device)).map_err(refused)?;
+        }
+    }
+    Ok(drivers)
+}
+
+pub fn shell(settings: &Settings, folder: &RunFolder) -> Result<SerialShell, Failure> {
+    SerialShell::open(&settings.shell, &folder.ports()).map_err(|error| {
+        Failure::failed(format!(
+            "cannot open the shell's port {}: {error}",
+            settings.shell.device.as_deref().unwrap_or("")
+        ))
+    })
+}
+
+/// The loop's configuration, with the sockets of the host and of lockstep open.
+pub fn loop_config(settings: &Settings, layout: &Layout, folder: &RunFolder) -> Result<LoopConfig, Failure> {
+    let mut plan =
+        LoopConfig { overrun: settings.overrun, lockstep: settings.lockstep, ..LoopConfig::default() };
+    if let Some(config) = &settings.mirror {
+        let from = config.listen.as_ref().map_or(String::new(), |address| format!(" from {address}"));
+        let refuse = |error| {
+            Failure::failed(format!("cannot open the link to the host at {}{from}: {error}", config.peer))
+        };
+        plan.mirror = Some(Mirror::open(config, &settings.name, layout).map_err(refuse)?);
+    }
+    if let Some(lockstep) = settings.lockstep.filter(|lockstep| lockstep.with_flight) {
+        plan.lockstep_server = Some(LockstepServer::new(
+            run_folder::listen(&folder.path.join(LOCKSTEP_SOCKET))?,
+            lockstep.slice,
+        ));
+    }
+    Ok(plan)
+}
+
+fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure> {
+    let (layout, path) = (engine.layout().clone(), stored.path.display());
+    let unreadable = |error| {
+        Failure::failed(format!(
+            "cannot read {path}: {error}; check that no real unit is live, then remove the file"
+        ))
+    };
+    for (unit, mode) in stored.load(&layout).map_err(unreadable)? {
+        let name = &layout.units[unit].name;
+        engine.execute(Command::Resume { unit, mode }, &mut ()).map_err(|error| {
+            Failure::failed(format!(
+                "`{name}` was left {} in {path}, but {}",
+                mode.name(),
+                explain(&layout, error)
+            ))
+        })?;
+        warn(&format!(
+            "note: `{name}` is {}, as it was left; remove {path} to go by the bench file",
+            mode.name()
+        ));
+    }
+    // Rewrites the file, so that a stored mode which an edit of the bench has overridden cannot come back later.
+    if stored.path.exists() {
+        stored.store(&layout, layout.units.ids().map(|unit| engine.mode(unit)))?;
+    }
+    Ok(())
+}
+
+pub fn cannot_open(port: &PortConfig, folder: &RunFolder, error: &std::io::Error) -> Failure {
+    let place = ports::location(port, &folder.ports());
+    Failure::failed(format!(
+        "cannot open port `{}` at {}: {}",
+        port.name,
+        place.display(),
+        ports::explain(error)
+    ))
+}

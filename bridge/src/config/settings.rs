@@ -1,0 +1,84 @@
+//! The settings of a bench that lie outside its engine.
+
+use std::path::PathBuf;
+
+use flatbridge_engine::{Layout, PerPort};
+use flatbridge_models::{Bus, Registry};
+use flatbridge_record::{BenchSources, FaultTexts, RecordConfig, RunInfo};
+use flatbridge_runtime::mirror::MirrorConfig;
+use flatbridge_runtime::ports::{Backing, PortConfig};
+use flatbridge_runtime::realtime::{Lockstep, Overrun, Scheduling};
+
+use super::board::Board;
+use crate::budget::Budget;
+use crate::ground::GroundConfig;
+use crate::web::WebConfig;
+
+pub struct Settings {
+    pub name: String,
+    pub board: Board,
+    pub ports: PerPort<PortConfig>,
+    pub shell: ShellPort,
+    pub overrun: Overrun,
+    pub scheduling: Scheduling,
+    pub mirror: Option<MirrorConfig>,
+    pub lockstep: Option<Lockstep>,
+    /// The bench file's folder, where relative paths begin.
+    pub folder: PathBuf,
+    /// The faults that it starts with, as written, under their ids.
+    pub faults: FaultTexts,
+    pub budget: Budget,
+    pub record: Option<RecordConfig>,
+    pub ground: Option<GroundConfig>,
+    pub web: Option<WebConfig>,
+    /// Whether units' modes and memories are kept in files.
+    pub is_persistent: bool,
+    pub sources: BenchSources,
+    pub registry: Registry,
+}
+
+impl Settings {
+    /// The names of the ports that lead to real devices, if there are any.
+    pub fn real_ports(&self) -> Option<String> {
+        let real = self.ports.iter().filter(|port| port.backing.device().is_some());
+        Some(real.map(|port| port.name.as_str()).collect::<Vec<_>>().join(", "))
+            .filter(|names| !names.is_empty())
+    }
+
+    pub fn run_info(&self) -> RunInfo {
+        RunInfo { bench: self.name.clone(), board: self.board.name.clone(), sources: self.sources.clone() }
+    }
+
+    /// Whether the bench talks to real hardware, or to a host that is not in lockstep.
+    pub fn needs_real_time(&self) -> bool {
+        self.real_ports().is_some() || self.mirror.as_ref().is_some_and(|mirror| !mirror.is_in_lockstep)
+    }
+
+    /// Whether every port towards the flight computer is real, so that no program on this machine could stand for it.
+    pub fn is_flight_wired(&self, layout: &Layout) -> bool {
+        let mut ports = self
+            .ports
+            .iter()
+            .zip(&layout.ports)
+            .filter(|port| !port.1.faces_real_units && port.1.card.is_none())
+            .peekable();
+        ports.peek().is_some() && ports.all(|port| port.0.backing.device().is_some())
+    }
+
+    /// Cuts the bench off from every device, peer and file, so that inspecting a replay cannot disturb real hardware.
+    pub fn unplug(&mut self) {
+        for port in self.ports.iter_mut().filter(|port| port.backing.device().is_some()) {
+            port.backing = Backing::Virtual { paced: false };
+        }
+        (self.shell.device, self.mirror, self.lockstep, self.record, self.ground) = Default::default();
+        self.scheduling = Scheduling { priority: 0, cpu: None, lock_memory: false, keep_awake: false };
+        self.is_persistent = false;
+    }
+}
+
+pub struct ShellPort {
+    pub bus: Bus,
+    pub connector: Option<String>,
+    /// Without one the shell is on a virtual port.
+    pub device: Option<String>,
+}
