@@ -2,26 +2,33 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const MIN_TOKEN_LEN: usize = 16;
 /// With the zeros that fill it up, of which there is at least one.
 pub const TOKEN_BYTES: usize = 72;
 
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("cannot use the token in {}: {cause}", .path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error(
+        "cannot use the token in {}: it must be {MIN_TOKEN_LEN} to {} characters; try `openssl rand -hex 16`",
+        .path.display(),
+        TOKEN_BYTES - 1
+    )]
+    WrongLength { path: PathBuf },
+}
+
 pub struct Token([u8; TOKEN_BYTES]);
 
 impl Token {
-    pub fn read(path: &Path) -> Result<Self, String> {
-        let refuse =
-            |cause: &dyn std::fmt::Display| format!("cannot use the token in {}: {cause}", path.display());
+    pub fn read(path: &Path) -> Result<Self, TokenError> {
         let text = File::open(path)
             .and_then(|file| io::read_to_string(file.take(1024)))
-            .map_err(|error| refuse(&error))?;
-        let fix = format!(
-            "it must be {MIN_TOKEN_LEN} to {} characters; try `openssl rand -hex 16`",
-            TOKEN_BYTES - 1
-        );
-        Self::new(text.trim_start_matches('\u{feff}').trim().as_bytes()).ok_or_else(|| refuse(&fix))
+            .map_err(|cause| TokenError::Unreadable { path: path.into(), cause })?;
+        Self::new(text.trim_start_matches('\u{feff}').trim().as_bytes())
+            .ok_or_else(|| TokenError::WrongLength { path: path.into() })
     }
 
     pub fn new(word: &[u8]) -> Option<Self> {

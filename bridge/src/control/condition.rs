@@ -74,7 +74,9 @@ pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe
         }
         _ => None,
     };
-    misfit.map_or(Ok(()), |cause| Err(ShellError::usage(cause)))?;
+    if let Some(cause) = misfit {
+        return Err(ShellError::usage(cause));
+    }
     (probe.span, probe.hold) = if aim == CheckKind::Expect {
         (Some(within.unwrap_or(0)), lasting.unwrap_or(0))
     } else {
@@ -121,7 +123,7 @@ fn unit_of(text: &str) -> &str {
 fn read_bound(
     holds_if: [bool; 3],
     typed: &str,
-    read: impl Fn(&str) -> Result<f64, String>,
+    read: impl Fn(&str) -> Result<f64, ShellError>,
 ) -> Result<Bound, ShellError> {
     let split = ["+/-", "+-", "±"].into_iter().find_map(|sign| typed.split_once(sign));
     let (value, tolerance) =
@@ -130,9 +132,7 @@ fn read_bound(
     let unit =
         tolerance.into_iter().chain([value]).map(unit_of).find(|unit| !unit.is_empty()).unwrap_or_default();
     let is_bare = |text: &str| split.is_some() && text.parse::<f64>().is_ok();
-    let with_unit = |text: &str| {
-        read(&if is_bare(text) { format!("{text} {unit}") } else { text.into() }).map_err(ShellError::usage)
-    };
+    let with_unit = |text: &str| read(&if is_bare(text) { format!("{text} {unit}") } else { text.into() });
     // A difference has no offset, as kelvins have from degrees Celsius.
     let zero = if unit.eq_ignore_ascii_case("K") { with_unit("0").unwrap_or(0.0) } else { 0.0 };
     let tolerance = tolerance.map(|text| with_unit(text).map(|value| (value - zero).abs())).transpose()?;
@@ -173,7 +173,7 @@ fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, She
             name = format!("|{name}|");
         }
         let bound = read_bound(holds_if.map(|holds| holds != is_negated), typed, |text| {
-            parse_value(spec, text.trim())
+            parse_value(spec, text.trim()).map_err(ShellError::usage)
         })?;
         let symbol = Some(unit_of(typed)).filter(|&symbol| !symbol.is_empty() && symbol != spec.unit);
         let typed_unit = symbol.and_then(|symbol| {
@@ -262,13 +262,16 @@ fn join_terms(mut words: Vec<String>) -> Vec<String> {
             || term.ends_with(is_sign)
             || term.ends_with('-')
             || is_its_unit;
-        is_joined.then(|| term.extend([" ", word])).is_some()
+        if is_joined {
+            term.extend([" ", word]);
+        }
+        is_joined
     });
     words
 }
 
 /// What a field measures is known only once a frame has come, so any unit will do.
-fn read_any_quantity(typed: &str) -> Result<f64, String> {
+fn read_any_quantity(typed: &str) -> Result<f64, ShellError> {
     let word = typed.trim().to_lowercase();
     let hexadecimal = word.strip_prefix("0x").and_then(|digits| u32::from_str_radix(digits, 16).ok());
     let flag = ["false", "true"].into_iter().zip(0..).find(|known| known.0 == word).map(|known| known.1);
@@ -277,7 +280,7 @@ fn read_any_quantity(typed: &str) -> Result<f64, String> {
         .or(flag)
         .map(f64::from)
         .or_else(measured)
-        .map_or_else(|| RATIO.parse(typed).map_err(|error| error.cause), Ok)
+        .map_or_else(|| RATIO.parse(typed).map_err(|error| ShellError::usage(error.cause)), Ok)
 }
 
 #[cfg(test)]

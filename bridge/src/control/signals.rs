@@ -2,7 +2,7 @@
 
 use flatbridge_engine::{Command, Layout, Mode, View};
 use flatbridge_files::text::{number, quantity, table};
-use flatbridge_models::quantity::{Dimension, RATIO};
+use flatbridge_models::quantity::{Dimension, QuantityError, RATIO};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Period, SignalId, SignalKind, SignalSpec};
 use serde::{Serialize, Serializer};
@@ -225,7 +225,20 @@ pub fn shown(spec: &SignalSpec, value: f64) -> String {
     }
 }
 
-pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, String> {
+/// Why what was typed is no value of a signal.
+#[derive(Debug, thiserror::Error)]
+pub enum ValueError {
+    #[error("`{typed}` is not true or false, as `{signal}` is")]
+    NotBoolean { signal: String, typed: String },
+    #[error("`{typed}` is not a whole number, as `{signal}` is")]
+    NotInteger { signal: String, typed: String },
+    #[error("`{signal}` cannot be `{typed}`; {advice}")]
+    UnknownWord { signal: String, typed: String, advice: String },
+    #[error("{}; {}", .0.cause, .0.fix)]
+    NotAQuantity(QuantityError),
+}
+
+pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, ValueError> {
     let word = typed.to_lowercase();
     if let Some(label) = spec.labels.iter().find(|label| label.0.to_lowercase() == word) {
         return Ok(label.1);
@@ -233,18 +246,18 @@ pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, String> {
     match &spec.kind {
         SignalKind::Bool if ["true", "on", "1"].contains(&word.as_str()) => Ok(1.0),
         SignalKind::Bool if ["false", "off", "0"].contains(&word.as_str()) => Ok(0.0),
-        SignalKind::Bool => Err(format!("`{typed}` is not true or false, as `{}` is", spec.name)),
+        SignalKind::Bool => Err(ValueError::NotBoolean { signal: spec.name.clone(), typed: typed.into() }),
         SignalKind::Integer => word
             .parse::<u32>()
             .map(f64::from)
-            .map_err(|_| format!("`{typed}` is not a whole number, as `{}` is", spec.name)),
+            .map_err(|_| ValueError::NotInteger { signal: spec.name.clone(), typed: typed.into() }),
         SignalKind::Choice(words) => match words.iter().position(|known| known.eq_ignore_ascii_case(typed)) {
             Some(index) => Ok(index as f64),
-            None => Err(format!(
-                "`{}` cannot be `{typed}`; {}",
-                spec.name,
-                advice(typed, words.iter().map(String::as_str))
-            )),
+            None => Err(ValueError::UnknownWord {
+                signal: spec.name.clone(),
+                typed: typed.into(),
+                advice: advice(typed, words.iter().map(String::as_str)),
+            }),
         },
         _ => match Dimension::of_symbol(&spec.unit) {
             Some(dimension) => dimension.parse(typed),
@@ -252,8 +265,11 @@ pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, String> {
             None => RATIO.parse(typed.strip_suffix(&spec.unit).unwrap_or(typed)),
         }
         .map_err(|error| match spec.labels.as_slice() {
-            [] => format!("{}; {}", error.cause, error.fix),
-            labels => format!("{}; {}", error.cause, advice(typed, labels.iter().map(|label| &*label.0))),
+            [] => ValueError::NotAQuantity(error),
+            labels => ValueError::NotAQuantity(QuantityError {
+                fix: advice(typed, labels.iter().map(|label| &*label.0)),
+                ..error
+            }),
         }),
     }
 }

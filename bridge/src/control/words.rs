@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flatbridge_files::text::parse_hex;
-use flatbridge_models::quantity::{Dimension, TIME};
+use flatbridge_models::quantity::{Dimension, QuantityError, TIME};
 
 use super::ShellError;
 
@@ -76,12 +76,15 @@ impl Words {
         self.option(key).map(read).transpose()
     }
 
-    /// Makes `for=5 s` one word, where nothing but options may follow an option.
+    /// Joins `for=5 s` into one word. Use it only for a command in which nothing but options follow an option.
     pub fn join_units_of_measure(&mut self) {
         self.0.dedup_by(|word, option| {
             let is_its_unit =
                 option.contains('=') && !word.contains('=') && option.ends_with(|c: char| c.is_ascii_digit());
-            is_its_unit.then(|| option.extend([" ", word])).is_some()
+            if is_its_unit {
+                option.extend([" ", word]);
+            }
+            is_its_unit
         });
     }
 
@@ -99,7 +102,15 @@ impl Words {
     }
 }
 
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let seconds = TIME.parse(text).map_err(|error| format!("{}; {}", error.cause, error.fix))?;
-    Duration::try_from_secs_f64(seconds).map_err(|_| format!("`{text}` is not a time that can pass"))
+#[derive(Debug, thiserror::Error)]
+pub enum DurationError {
+    #[error("{}; {}", .0.cause, .0.fix)]
+    NotATime(QuantityError),
+    #[error("`{0}` is not a time that can pass")]
+    OutOfRange(String),
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
+    let seconds = TIME.parse(text).map_err(DurationError::NotATime)?;
+    Duration::try_from_secs_f64(seconds).map_err(|_| DurationError::OutOfRange(text.into()))
 }

@@ -3,6 +3,7 @@
 mod packets;
 mod xtce;
 
+use std::io;
 use std::net::UdpSocket;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,8 +13,8 @@ use flatbridge_models::{Period, SignalId};
 use flatbridge_runtime::mirror::{connect, resolve};
 use tokio::time::MissedTickBehavior;
 
-use crate::control::{self, CommandKind, Handle};
-use crate::token::Token;
+use crate::control::{self, CommandKind, Handle, Link};
+use crate::token::{Token, TokenError};
 
 pub use packets::{MAX_APID, Telecommand};
 use packets::{Outcome, Packer};
@@ -33,6 +34,16 @@ pub struct GroundConfig {
     pub signals: Vec<SignalId>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum GroundError {
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error("cannot send telemetry to {peer}: {cause}")]
+    Downlink { peer: String, cause: io::Error },
+    #[error("cannot listen for ground commands at {address}: {cause}")]
+    Uplink { address: String, cause: io::Error },
+}
+
 pub struct Ground {
     config: GroundConfig,
     downlink: UdpSocket,
@@ -41,17 +52,17 @@ pub struct Ground {
 }
 
 impl Ground {
-    pub fn open(config: &GroundConfig) -> Result<Self, String> {
+    pub fn open(config: &GroundConfig) -> Result<Self, GroundError> {
         let listen = |address: &String| {
             let bound = resolve(address).and_then(UdpSocket::bind);
             let socket =
                 bound.and_then(|socket| socket.set_nonblocking(true).and_then(|()| socket.try_into()));
-            socket.map_err(|error| format!("cannot listen for ground commands at {address}: {error}"))
+            socket.map_err(|cause| GroundError::Uplink { address: address.clone(), cause })
         };
         Ok(Self {
             token: config.token_file.as_deref().map(Token::read).transpose()?,
             downlink: connect(&config.peer, None)
-                .map_err(|error| format!("cannot send telemetry to {}: {error}", config.peer))?,
+                .map_err(|cause| GroundError::Downlink { peer: config.peer.clone(), cause })?,
             uplink: config.commands.as_ref().map(listen).transpose()?,
             config: config.clone(),
         })
@@ -61,7 +72,7 @@ impl Ground {
     pub async fn serve(self, bench: Handle) {
         let packer = Packer::new(&bench.info.layout, &self.config);
         tokio::select! {
-            () = self.send_telemetry(&bench, &packer) => {}
+            () = self.send_telemetry(&bench.link, &packer) => {}
             () = self.take_commands(&bench, &packer) => {}
         }
     }
@@ -71,13 +82,15 @@ impl Ground {
         self.downlink.send(packet).or_else(|_| self.downlink.send(packet)).ok();
     }
 
-    async fn send_telemetry(&self, bench: &Handle, packer: &Packer) {
+    async fn send_telemetry(&self, link: &Link, packer: &Packer) {
         let mut pace = tokio::time::interval(self.config.period.times(1));
         pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             pace.tick().await;
-            let Ok(seen) = bench.link.observe().await else { return };
-            packer.telemetry(&seen.view).for_each(|packet| self.send(&packet));
+            let Ok(seen) = link.observe().await else { return };
+            for packet in packer.telemetry(&seen.view) {
+                self.send(&packet);
+            }
         }
     }
 
@@ -90,11 +103,11 @@ impl Ground {
             let Some(command) = Telecommand::parse(&buffer[..length], self.config.apid) else { continue };
             let (outcome, text) = match command.line(self.token.as_ref()) {
                 Ok(line) => execute(bench, line).await,
-                Err((outcome, cause)) => {
+                Err(cause) => {
                     if !std::mem::replace(&mut has_warned, true) {
                         warn(&format!("warning: a ground command was not run: {cause}"));
                     }
-                    (outcome, cause.into())
+                    (cause.outcome(), cause.to_string())
                 }
             };
             self.send(&packer.outcome(bench.link.now(), command.sequence, outcome, &text));

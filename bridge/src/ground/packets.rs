@@ -86,6 +86,25 @@ impl Packer {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum TelecommandError {
+    #[error("its length is wrong, or it is a segment")]
+    Incomplete,
+    #[error("its token is wrong")]
+    WrongToken,
+    #[error("it holds no line of text")]
+    NoText,
+}
+
+impl TelecommandError {
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Incomplete | Self::NoText => Outcome::Malformed,
+            Self::WrongToken => Outcome::Denied,
+        }
+    }
+}
+
 pub struct Telecommand<'a> {
     pub sequence: u16,
     is_whole: bool,
@@ -102,18 +121,16 @@ impl<'a> Telecommand<'a> {
         (identity == IS_COMMAND | apid).then_some(Self { sequence: sequence & !UNSEGMENTED, is_whole, data })
     }
 
-    pub fn line(&self, token: Option<&Token>) -> Result<&'a str, (Outcome, &'static str)> {
-        let mut data = Some(self.data)
-            .filter(|_| self.is_whole)
-            .ok_or((Outcome::Malformed, "its length is wrong, or it is a segment"))?;
+    pub fn line(&self, token: Option<&Token>) -> Result<&'a str, TelecommandError> {
+        let mut data = Some(self.data).filter(|_| self.is_whole).ok_or(TelecommandError::Incomplete)?;
         if let Some(token) = token {
             data.split_off(..TOKEN_BYTES)
                 .filter(|given| token.admits(given))
-                .ok_or((Outcome::Denied, "its token is wrong"))?;
+                .ok_or(TelecommandError::WrongToken)?;
         }
         let line =
             data.split(|&byte| byte == 0).next().and_then(|line| str::from_utf8(line).ok()).map(str::trim);
-        line.filter(|line| !line.is_empty()).ok_or((Outcome::Malformed, "it holds no line of text"))
+        line.filter(|line| !line.is_empty()).ok_or(TelecommandError::NoText)
     }
 }
 

@@ -33,23 +33,65 @@ pub struct Step {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seeds(pub Vec<u64>);
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum SeedsError {
+    #[error("`{0}` is not a seed, nor a range like 1..20")]
+    Malformed(String),
+    #[error("that is more than {MAX_SEEDS} seeds")]
+    TooMany,
+    #[error("no seed is given")]
+    Empty,
+}
+
 impl Seeds {
     /// `1..20`, `1-20`, `3, 5, 8`, or any mixture.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, SeedsError> {
         let (mut seeds, joined) =
             (Vec::new(), text.replace("..=", "-").replace("..", "-").replace(" -", "-").replace("- ", "-"));
         for item in joined.split([',', ' ', '\t']).filter(|item| !item.is_empty()) {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
             let range =
                 first.parse().ok().zip(last.parse().ok()).filter(|(first, last): &(u64, u64)| first <= last);
-            let (first, last) =
-                range.ok_or_else(|| format!("`{item}` is not a seed, nor a range like 1..20"))?;
+            let (first, last) = range.ok_or_else(|| SeedsError::Malformed(item.into()))?;
             if (last - first).saturating_add(seeds.len() as u64) >= MAX_SEEDS {
-                return Err(format!("that is more than {MAX_SEEDS} seeds"));
+                return Err(SeedsError::TooMany);
             }
             seeds.extend(first..=last);
         }
-        if seeds.is_empty() { Err("no seed is given".into()) } else { Ok(Self(seeds)) }
+        if seeds.is_empty() { Err(SeedsError::Empty) } else { Ok(Self(seeds)) }
+    }
+}
+
+/// A mistake in one of the [`HEADINGS`].
+#[derive(Debug, thiserror::Error)]
+enum HeadingError {
+    #[error("`{0}` is given twice")]
+    Repeated(String),
+    #[error("every program starts with the bench")]
+    LateStart,
+    #[error("`{0}` has no value")]
+    NoValue(String),
+    #[error("this file is in format {0}, and this flatbridge reads {FORMAT}")]
+    NewerFormat(u32),
+    #[error("`{0}` is not a format")]
+    NotAFormat(String),
+    #[error(transparent)]
+    Seeds(#[from] SeedsError),
+    #[error("`{0}` is not a pace")]
+    NotAPace(String),
+}
+
+impl HeadingError {
+    fn fix(&self) -> &'static str {
+        match self {
+            Self::Repeated(_) => "remove one",
+            Self::LateStart => "move this above the first command",
+            Self::NoValue(_) => "fill it in or remove it",
+            Self::NewerFormat(_) => "upgrade flatbridge",
+            Self::NotAFormat(_) => "write `format 1`",
+            Self::Seeds(_) => "write it like `seeds 1..20`",
+            Self::NotAPace(_) => "write `pace real-time` or `pace fast`",
+        }
     }
 }
 
@@ -129,14 +171,16 @@ impl Scenario {
         for (index, line) in headings.iter().enumerate() {
             let is_repeated =
                 line.word != "start" && headings[..index].iter().any(|earlier| earlier.word == line.word);
-            let mistake = match steps.first() {
-                _ if is_repeated => Err((format!("`{}` is given twice", line.word), "remove one")),
+            let result = match steps.first() {
+                _ if is_repeated => Err(HeadingError::Repeated(line.word.clone())),
                 Some(step) if step.number < line.number && line.word == "start" => {
-                    Err(("every program starts with the bench".into(), "move this above the first command"))
+                    Err(HeadingError::LateStart)
                 }
                 _ => scenario.read_heading(line),
             };
-            mistake.unwrap_or_else(|(cause, fix)| report.add(line.span.clone(), cause, fix));
+            if let Err(error) = result {
+                report.add(line.span.clone(), error.to_string(), error.fix());
+            }
         }
         report.checkpoint()?;
 
@@ -157,7 +201,9 @@ impl Scenario {
         }
         report.checkpoint()?;
         let bench = Bench::parse(&scenario.bench, overrides, registry)?;
-        steps.iter().for_each(|line| scenario.read_step(line, &bench, report));
+        for line in &steps {
+            scenario.read_step(line, &bench, report);
+        }
         let is_standing = |line: &&Line| {
             ["always", "never"].contains(&&*line.word) && !line.text.to_lowercase().contains(" for")
         };
@@ -177,37 +223,22 @@ impl Scenario {
         report.checkpoint().map(|()| scenario)
     }
 
-    fn read_heading(&mut self, line: &Line) -> Result<(), (String, &'static str)> {
+    fn read_heading(&mut self, line: &Line) -> Result<(), HeadingError> {
         let value = without_comment(line.rest);
         match &*line.word {
-            _ if value.is_empty() => {
-                return Err((format!("`{}` has no value", line.word), "fill it in or remove it"));
-            }
+            _ if value.is_empty() => return Err(HeadingError::NoValue(line.word.clone())),
             "format" => match value.parse() {
                 Ok(FORMAT) => {}
-                Ok(later @ 1..) => {
-                    return Err((
-                        format!("this file is in format {later}, and this flatbridge reads {FORMAT}"),
-                        "upgrade flatbridge",
-                    ));
-                }
-                _ => return Err((format!("`{value}` is not a format"), "write `format 1`")),
+                Ok(later @ 1..) => return Err(HeadingError::NewerFormat(later)),
+                _ => return Err(HeadingError::NotAFormat(value.into())),
             },
             "flight" => self.flight = Some(line.rest.into()),
             "start" => self.helpers.push(line.rest.into()),
-            "seeds" => {
-                self.seeds =
-                    Some(Seeds::parse(value).map_err(|cause| (cause, "write it like `seeds 1..20`"))?)
-            }
+            "seeds" => self.seeds = Some(Seeds::parse(value)?),
             "pace" => match &*value.to_lowercase().replace([' ', '_'], "-") {
                 "real-time" | "realtime" => self.wants_real_time = true,
                 "fast" => {}
-                _ => {
-                    return Err((
-                        format!("`{value}` is not a pace"),
-                        "write `pace real-time` or `pace fast`",
-                    ));
-                }
+                _ => return Err(HeadingError::NotAPace(value.into())),
             },
             _ => {}
         }

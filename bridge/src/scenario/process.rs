@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus, kill_process_group, waitid};
 
 const GRACE: Duration = Duration::from_secs(2);
 const LAST_LINES: usize = 5;
@@ -49,20 +49,21 @@ impl Process {
         Ok(Self { child, title: title.into(), log })
     }
 
-    /// How it has ended, if it has. It is left unreaped, so that its group's id stays ours.
-    fn ending(&self) -> Option<Result<(), String>> {
+    /// `None` while the program runs. It is left unreaped, so that no other process can get its group's id.
+    fn exit_status(&self) -> Option<WaitIdStatus> {
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let status = waitid(WaitId::Pid(Pid::from_child(&self.child)), options).ok()??;
-        Some(match (status.exit_status(), status.terminating_signal()) {
-            (Some(0), _) => Ok(()),
-            (Some(code), _) => Err(format!("exited with status {code}")),
-            (None, signal) => Err(format!("was ended by signal {}", signal.unwrap_or_default())),
-        })
+        waitid(WaitId::Pid(Pid::from_child(&self.child)), options).ok()?
     }
 
-    /// Says what happened, if it has failed.
+    /// If the program has failed, says how, with the end of its log.
     pub fn failure(&self) -> Option<String> {
-        let (how, log) = (self.ending()?.err()?, fs::read(&self.log).unwrap_or_default());
+        let status = self.exit_status()?;
+        let how = match (status.exit_status(), status.terminating_signal()) {
+            (Some(0), _) => return None,
+            (Some(code), _) => format!("exited with status {code}"),
+            (None, signal) => format!("was ended by signal {}", signal.unwrap_or_default()),
+        };
+        let log = fs::read(&self.log).unwrap_or_default();
         let log = String::from_utf8_lossy(&log[log.len().saturating_sub(2000)..]);
         let lines: Vec<&str> = log.lines().collect();
         let last: String = lines[lines.len().saturating_sub(LAST_LINES)..]
@@ -77,7 +78,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         let (group, began) = (Pid::from_child(&self.child), Instant::now());
         kill_process_group(group, Signal::TERM).ok();
-        while self.ending().is_none() && began.elapsed() < GRACE {
+        while self.exit_status().is_none() && began.elapsed() < GRACE {
             std::thread::sleep(Duration::from_millis(2));
         }
         kill_process_group(group, Signal::KILL).ok();

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use hyper::header::{self, HeaderName};
 use hyper::{Request, StatusCode};
 
-use super::{Response, WebConfig, reject, respond};
+use super::{Response, WebConfig, WebError, reject, respond};
 use crate::token::Token;
 
 const ASK_FOR_TOKEN: &str = "<!doctype html><title>flatbridge</title><meta name=viewport content='width=device-width'>\
@@ -38,12 +38,10 @@ fn percent_decoded(text: &str) -> Vec<u8> {
 }
 
 impl Access {
-    pub fn new(config: &WebConfig, address: SocketAddr) -> Result<Self, String> {
+    pub fn new(config: &WebConfig, address: SocketAddr) -> Result<Self, WebError> {
         let token = config.token_file.as_deref().map(Token::read).transpose()?;
         if token.is_none() && (!address.ip().is_loopback() || !config.hosts.is_empty()) {
-            return Err("a dashboard beyond this machine needs a token\n  \
-                fix: run `openssl rand -hex 16 >web.token`, and add `--web-token-file web.token` or `token_file` under [web]"
-                .into());
+            return Err(WebError::NeedsToken);
         }
         let own = token.iter().flat_map(|_| [own_name(), own_name() + ".local"]);
         Ok(Self { names: own.chain(config.hosts.iter().map(|name| name.to_lowercase())).collect(), token })

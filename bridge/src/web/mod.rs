@@ -24,6 +24,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::access::Access;
 use crate::control::{self, Handle, MAX_LINE_LEN, Overview, ShellError};
+use crate::token::TokenError;
 
 #[cfg(feature = "fuzzing")]
 pub use self::access::judge_as_request;
@@ -66,16 +67,27 @@ pub struct WebConfig {
     pub hosts: Vec<String>,
 }
 
-/// An address and a port, or only one of the two.
-pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum WebError {
+    #[error("write an IP address and a port, like 127.0.0.1:8642")]
+    InvalidAddress,
+    #[error(
+        "a dashboard beyond this machine needs a token\n  \
+        fix: run `openssl rand -hex 16 >web.token`, and add `--web-token-file web.token` or `token_file` under [web]"
+    )]
+    NeedsToken,
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error("cannot serve the dashboard at {address}: {cause}")]
+    Bind { address: SocketAddr, cause: std::io::Error },
+}
+
+/// Reads an address and a port, or only one of the two.
+pub fn parse_listen(text: &str) -> Result<SocketAddr, WebError> {
     let text = text.trim().to_lowercase().replace("localhost", "127.0.0.1");
     let with_usual_port = || text.parse().map(|address| SocketAddr::new(address, DEFAULT_PORT)).ok();
     let on_loopback = || text.parse().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)).ok();
-    text.parse()
-        .ok()
-        .or_else(with_usual_port)
-        .or_else(on_loopback)
-        .ok_or("write an IP address and a port, like 127.0.0.1:8642".into())
+    text.parse().ok().or_else(with_usual_port).or_else(on_loopback).ok_or(WebError::InvalidAddress)
 }
 
 pub struct Web {
@@ -91,7 +103,7 @@ struct Site {
 }
 
 impl Web {
-    pub async fn open(config: &WebConfig) -> Result<Self, String> {
+    pub async fn open(config: &WebConfig) -> Result<Self, WebError> {
         let wanted = config.listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
         let access = Access::new(config, wanted)?;
         let listener = match TcpListener::bind(wanted).await {
@@ -99,8 +111,7 @@ impl Web {
             Err(_) if config.listen.is_none() => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await,
             other => other,
         };
-        let listener =
-            listener.map_err(|error| format!("cannot serve the dashboard at {wanted}: {error}"))?;
+        let listener = listener.map_err(|cause| WebError::Bind { address: wanted, cause })?;
         Ok(Self { listener, access, is_read_only: config.is_read_only })
     }
 
