@@ -18,6 +18,7 @@ mod scenario;
 mod tests;
 mod token;
 mod web;
+mod xml;
 
 pub use cli::main;
 pub use flatbridge_files::device::protocol;

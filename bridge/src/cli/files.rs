@@ -98,6 +98,6 @@ pub fn xtce(Bench { settings, engine }: &Bench) -> Result<(), Failure> {
         .ground
         .as_ref()
         .ok_or_else(|| Failure::usage("this bench sends no telemetry; add a [ground] table with a `peer`"))?;
-    say(dictionary(engine.layout(), config).trim_end());
+    say(dictionary(engine.layout(), config)?.trim_end());
     Ok(())
 }

@@ -73,7 +73,7 @@ pub async fn test(options: Options, registry: &Registry) -> Result<(), Failure> 
 
     for path in options.junit.iter().chain([&folder.join("junit.xml")]) {
         let written = fs::create_dir_all(path.parent().unwrap_or(Path::new("")))
-            .and_then(|()| fs::write(path, junit(&outcomes)));
+            .and_then(|()| fs::write(path, junit(&outcomes)?));
         written.map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
     }
     let passed = outcomes.iter().filter(|outcome| matches!(outcome.verdict, Verdict::Passed)).count();

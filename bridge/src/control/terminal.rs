@@ -97,15 +97,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
             if !top.take_keys(&mut self.typed) {
                 break;
             } else if has_keys && let Some(overview) = &latest {
-                self.stream.write_all(top.changes(overview).as_bytes()).await?;
+                self.stream.write_all(&top.changes(overview)?).await?;
             }
             tokio::select! {
                 biased;
                 _ = refreshes.tick() => {
                     let Ok(overview) = Overview::of(self.bench).await else { break };
                     top.sample(&overview.truth);
-                    let changes = top.changes(latest.insert(overview));
-                    self.stream.write_all((changes + top::QUERY_SIZE).as_bytes()).await?;
+                    let mut changes = top.changes(latest.insert(overview))?;
+                    changes.extend(top::QUERY_SIZE.bytes());
+                    self.stream.write_all(&changes).await?;
                 }
                 more = self.read_more() => more?,
             }

@@ -1,15 +1,14 @@
-//! A terminal at the far end of a byte stream, where no system call can ask its size or set its colours.
+//! Modes, size and keys of a terminal at the far end of a byte stream, where no system call reaches.
 
 use std::collections::VecDeque;
-use std::fmt::Write;
 
-use ratatui::buffer::{Buffer, Cell};
-use ratatui::style::{Color, Modifier};
-
-/// The other screen, with no cursor and no wrapping, and back.
+/// Switches to the alternate screen, hides the cursor and turns wrapping off.
 pub const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
+/// Clears the screen and undoes [`ENTER`].
 pub const LEAVE: &str = "\x1b[0m\x1b[2J\x1b[H\x1b[?7h\x1b[?25h\x1b[?1049l";
+/// Undoes [`ENTER`] if the bench could not, and is harmless if it could.
 pub const RESTORE: &str = "\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1047l";
+/// Moves the cursor to the far corner and asks where it is. The answer comes as [`Key::Size`].
 pub const QUERY_SIZE: &str = "\x1b[999;999H\x1b[6n";
 
 const ESCAPE: u8 = 0x1B;
@@ -19,11 +18,12 @@ pub enum Key {
     Leave,
     Redraw,
     Scroll(isize),
+    /// Columns and rows.
     Size(u16, u16),
     Other,
 }
 
-/// `None` until a whole one has come.
+/// Takes the next key from `typed`. Returns `None` while its escape sequence is incomplete.
 pub fn next_key(typed: &mut VecDeque<u8>) -> Option<Key> {
     let (length, key) = match &*typed.make_contiguous() {
         [] | [ESCAPE] => return None,
@@ -56,36 +56,4 @@ fn sequence(parameters: &[u8], end: u8) -> Option<Key> {
         }
         _ => return None,
     })
-}
-
-fn style(cell: &Cell) -> String {
-    let colour = match cell.fg {
-        Color::Red => ";31",
-        Color::Green => ";32",
-        Color::Yellow => ";33",
-        Color::Magenta => ";35",
-        Color::Cyan => ";36",
-        _ => "",
-    };
-    let modifiers = [(Modifier::BOLD, ";1"), (Modifier::DIM, ";2"), (Modifier::REVERSED, ";7")];
-    let modifiers: String =
-        modifiers.into_iter().filter(|it| cell.modifier.contains(it.0)).map(|it| it.1).collect();
-    format!("\x1b[0{modifiers}{colour}m")
-}
-
-pub fn changes(before: &Buffer, after: &Buffer) -> String {
-    let (blank, is_new) = (Buffer::empty(after.area), before.area != after.area);
-    let (mut out, mut pen, mut cursor) =
-        (String::from(if is_new { "\x1b[0m\x1b[2J" } else { "" }), String::new(), None);
-    for (x, y, cell) in (if is_new { &blank } else { before }).diff(after) {
-        if cursor.replace((x + 1, y)) != Some((x, y)) {
-            write!(out, "\x1b[{};{}H", y + 1, x + 1).ok();
-        }
-        if pen != style(cell) {
-            pen = style(cell);
-            out += &pen;
-        }
-        out += cell.symbol();
-    }
-    out
 }

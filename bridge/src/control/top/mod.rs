@@ -4,12 +4,15 @@ pub mod ansi;
 mod screen;
 
 use std::collections::VecDeque;
+use std::io;
 use std::time::Duration;
 
 use flatbridge_engine::Layout;
 use flatbridge_models::SignalId;
-use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
+use ratatui_core::backend::Backend;
+use ratatui_core::buffer::Buffer;
+use ratatui_core::layout::Rect;
+use ratatui_termion::TermionBackend;
 use serde::Serialize;
 
 use super::signals::{select, shown};
@@ -97,13 +100,20 @@ impl<'a> Top<'a> {
     }
 
     /// The escape codes that bring the terminal up to date. Only changed cells are sent, so that a slow line keeps up.
-    pub fn changes(&mut self, overview: &Overview) -> String {
-        let next = screen::draw(self, overview);
-        ansi::changes(&std::mem::replace(&mut self.on_screen, next), &self.on_screen)
+    pub fn changes(&mut self, overview: &Overview) -> io::Result<Vec<u8>> {
+        let (next, mut codes) = (screen::draw(self, overview), Vec::new());
+        // Only the backend's writing methods are used. Its others would ask this process's own terminal.
+        let mut backend = TermionBackend::new(&mut codes);
+        if self.on_screen.area != next.area {
+            backend.clear()?;
+            self.on_screen = Buffer::empty(next.area);
+        }
+        backend.draw(self.on_screen.diff(&next).into_iter())?;
+        self.on_screen = next;
+        Ok(codes)
     }
 }
 
-/// One screen as text, for a client that is no terminal.
 #[derive(Serialize)]
 pub struct Screenshot(Vec<String>);
 
@@ -120,7 +130,7 @@ pub fn snapshot(layout: &Layout, options: Options, overview: &Overview) -> Resul
     // Text cannot be scrolled, so there is room for every row.
     top.area.height += (layout.units.len() + 3 * layout.ports.len() + 4 * top.traces.len()) as u16;
     let screen = screen::draw(&mut top, overview);
-    let line = |row: &[ratatui::buffer::Cell]| {
+    let line = |row: &[ratatui_core::buffer::Cell]| {
         row.iter().map(|cell| cell.symbol()).collect::<String>().trim_end().to_owned()
     };
     Ok(Screenshot(screen.content.chunks(screen.area.width.into()).map(line).collect()))

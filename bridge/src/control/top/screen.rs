@@ -3,12 +3,14 @@
 use flatbridge_engine::{FaultPhase, Life, Mode};
 use flatbridge_files::text::{duration, number, printable};
 use flatbridge_runtime::realtime::{Partner, Speed};
-use ratatui::buffer::Buffer;
-use ratatui::layout::{Constraint, Rect};
-use ratatui::style::{Color, Style, Stylize};
-use ratatui::symbols::bar;
-use ratatui::text::{Line, Span};
-use ratatui::widgets::{Row, Sparkline, Table, Widget};
+use ratatui_core::buffer::Buffer;
+use ratatui_core::layout::{Constraint, Rect};
+use ratatui_core::style::{Color, Style, Stylize};
+use ratatui_core::symbols::bar;
+use ratatui_core::text::{Line, Span};
+use ratatui_core::widgets::Widget;
+use ratatui_widgets::sparkline::Sparkline;
+use ratatui_widgets::table::{Row, Table};
 
 use super::{Top, Trace};
 use crate::control::Overview;
