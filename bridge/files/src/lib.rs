@@ -9,4 +9,4 @@ mod table;
 pub mod text;
 
 pub use source::{Diagnostics, FileError, Source, Span, has_extension};
-pub use table::{Table, Written, read_format};
+pub use table::{SpannedText, Table, read_format};

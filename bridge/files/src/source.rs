@@ -118,50 +118,50 @@ fn decode(bytes: &[u8]) -> String {
 /// Collects the mistakes in one file.
 pub struct Diagnostics<'a> {
     pub source: &'a Source,
-    mistakes: Vec<(Span, String, String)>,
+    errors: Vec<(Span, String, String)>,
     /// Those of the files that it names.
     included: Vec<String>,
 }
 
 impl<'a> Diagnostics<'a> {
     pub fn new(source: &'a Source) -> Self {
-        Self { source, mistakes: Vec::new(), included: Vec::new() }
+        Self { source, errors: Vec::new(), included: Vec::new() }
     }
 
     pub fn add(&mut self, span: Span, cause: impl Into<String>, fix: impl Into<String>) {
-        self.mistakes.push((span, cause.into(), fix.into()));
+        self.errors.push((span, cause.into(), fix.into()));
     }
 
-    pub fn include(&mut self, invalid: FileError) {
-        if !self.included.contains(&invalid.0) {
-            self.included.push(invalid.0);
+    pub fn include(&mut self, error: FileError) {
+        if !self.included.contains(&error.0) {
+            self.included.push(error.0);
         }
     }
 
     pub fn count(&self) -> usize {
-        self.mistakes.len()
+        self.errors.len()
     }
 
     /// The line, cause and fix of the mistake that was found first.
     pub fn first(&self) -> Option<(usize, &str, &str)> {
-        self.mistakes.first().map(|(span, cause, fix)| (self.source.line_number(span), &**cause, &**fix))
+        self.errors.first().map(|(span, cause, fix)| (self.source.line_number(span), &**cause, &**fix))
     }
 
     /// Stops here if anything is wrong so far, since later checks would only echo it.
     pub fn checkpoint(&mut self) -> Result<(), FileError> {
-        if self.mistakes.is_empty() && self.included.is_empty() { Ok(()) } else { Err(self.invalid()) }
+        if self.errors.is_empty() && self.included.is_empty() { Ok(()) } else { Err(self.error()) }
     }
 
-    pub fn invalid(&mut self) -> FileError {
-        self.mistakes.sort_by_key(|mistake| mistake.0.start);
-        self.mistakes.dedup();
+    pub fn error(&mut self) -> FileError {
+        self.errors.sort_by_key(|parse_error| parse_error.0.start);
+        self.errors.dedup();
         let mut text: String =
             self.included.iter().take(MAX_SHOWN).map(|text| format!("{text}\n\n")).collect();
-        for (span, cause, fix) in self.mistakes.iter().take(MAX_SHOWN) {
+        for (span, cause, fix) in self.errors.iter().take(MAX_SHOWN) {
             self.render(span, cause, fix, &mut text).ok();
         }
-        if self.mistakes.len() > MAX_SHOWN {
-            write!(text, "... and {} more", self.mistakes.len() - MAX_SHOWN).ok();
+        if self.errors.len() > MAX_SHOWN {
+            write!(text, "... and {} more", self.errors.len() - MAX_SHOWN).ok();
         }
         FileError(printable(text.trim_end()))
     }

@@ -28,51 +28,53 @@ struct Entry {
     /// The key, in the case that it was written in.
     name: String,
     /// The value, or each item of a list, as text.
-    items: Vec<Written>,
+    items: Vec<SpannedText>,
     /// The tables in a list.
     rows: Vec<Table>,
 }
 
 /// A value as text, and where it is.
 #[derive(Clone)]
-pub struct Written {
+pub struct SpannedText {
     pub text: String,
     pub span: Span,
 }
 
 impl Entry {
-    fn gather(&mut self, value: &Spanned<DeValue>, report: &mut Diagnostics) {
+    fn gather(&mut self, value: &Spanned<DeValue>, diagnostics: &mut Diagnostics) {
         let text = match (value.get_ref(), &self.setting) {
-            (DeValue::Array(items), _) => return items.iter().for_each(|item| self.gather(item, report)),
+            (DeValue::Array(items), _) => {
+                return items.iter().for_each(|item| self.gather(item, diagnostics));
+            }
             (DeValue::Table(row), Setting::List(_)) => {
-                return self.rows.push(Table::new(self.name.clone(), value.span(), row, report));
+                return self.rows.push(Table::new(self.name.clone(), value.span(), row, diagnostics));
             }
             (DeValue::Table(_), _) => return,
             (DeValue::String(text), _) => text.to_string(),
-            _ => report.source.text.get(value.span()).unwrap_or_default().into(),
+            _ => diagnostics.source.text.get(value.span()).unwrap_or_default().into(),
         };
-        self.items.push(Written { text, span: value.span() });
+        self.items.push(SpannedText { text, span: value.span() });
     }
 }
 
 impl Table {
-    pub fn parse(report: &mut Diagnostics) -> Result<Self, FileError> {
-        let source = report.source;
+    pub fn parse(diagnostics: &mut Diagnostics) -> Result<Self, FileError> {
+        let source = diagnostics.source;
         let root = DeTable::parse(&source.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
             let line = source.text.lines().nth(source.line_number(&span) - 1).unwrap_or("");
-            report.add(span, error.message(), syntax_advice(error.message(), line));
-            report.invalid()
+            diagnostics.add(span, error.message(), syntax_advice(error.message(), line));
+            diagnostics.error()
         })?;
-        let table = Self::new(String::new(), 0..0, root.get_ref(), report);
-        report.checkpoint()?;
+        let table = Self::new(String::new(), 0..0, root.get_ref(), diagnostics);
+        diagnostics.checkpoint()?;
         Ok(table)
     }
 
-    fn new(name: String, span: Span, toml: &DeTable, report: &mut Diagnostics) -> Self {
+    fn new(name: String, span: Span, toml: &DeTable, diagnostics: &mut Diagnostics) -> Self {
         let mut table = Self { name, span, ..Self::default() };
         if toml.len() > MAX_KEYS {
-            report.add(
+            diagnostics.add(
                 table.span.clone(),
                 format!("this table has more than {MAX_KEYS} entries"),
                 "split the bench",
@@ -85,19 +87,19 @@ impl Table {
         for (key, value) in items {
             let folded = key.get_ref().to_lowercase();
             if !seen.insert(folded.clone()) {
-                report.add(
+                diagnostics.add(
                     key.span(),
                     format!("`{key}` appears twice, since case is ignored"),
                     "remove or rename one",
                 );
             }
             if let DeValue::Table(child) = value.get_ref() {
-                table.children.push(Self::new(key.get_ref().to_string(), key.span(), child, report));
+                table.children.push(Self::new(key.get_ref().to_string(), key.span(), child, diagnostics));
             }
             let span = key.span().start..value.span().end.max(key.span().end);
             let (name, items, rows) = (key.get_ref().to_string(), Vec::new(), Vec::new());
             let mut entry = Entry { key: folded, span, setting: setting(value), name, items, rows };
-            entry.gather(value, report);
+            entry.gather(value, diagnostics);
             table.entries.push(entry);
         }
         table
@@ -121,7 +123,7 @@ impl Table {
     }
 
     /// A single value counts as a list of one.
-    pub fn list(&self, key: &str) -> &[Written] {
+    pub fn list(&self, key: &str) -> &[SpannedText] {
         self.entry(key).map_or(&[], |entry| &entry.items)
     }
 
@@ -135,17 +137,17 @@ impl Table {
         self.entry(key).map_or(&self.span, |entry| &entry.span).clone()
     }
 
-    pub fn report(&self, problems: Vec<Problem>, report: &mut Diagnostics) {
+    pub fn report(&self, problems: Vec<Problem>, diagnostics: &mut Diagnostics) {
         for problem in problems {
-            report.add(self.locate(&problem.key), problem.cause, problem.fix);
+            diagnostics.add(self.locate(&problem.key), problem.cause, problem.fix);
         }
     }
 
     /// Reads this table, and reports its problems and unknown keys.
-    pub fn read<T>(&self, report: &mut Diagnostics, read: impl FnOnce(&mut Params) -> T) -> T {
+    pub fn read<T>(&self, diagnostics: &mut Diagnostics, read: impl FnOnce(&mut Params) -> T) -> T {
         let mut params = self.params();
         let value = read(&mut params);
-        self.report(params.finish().1, report);
+        self.report(params.finish().1, diagnostics);
         value
     }
 
@@ -161,21 +163,21 @@ impl Table {
     }
 
     /// Splits a file into its top-level tables, which are empty where the file has none.
-    pub fn sections<const N: usize>(mut self, names: [&str; N], report: &mut Diagnostics) -> [Self; N] {
+    pub fn sections<const N: usize>(mut self, names: [&str; N], diagnostics: &mut Diagnostics) -> [Self; N] {
         for entry in &self.entries {
             let key = &entry.key;
             match (names.contains(&key.as_str()), self.has_section(key)) {
                 (true, true) => {}
                 (true, false) => {
                     let fix = format!("write `[{key}]` or `[{key}.NAME]`, with single brackets");
-                    report.add(entry.span.clone(), format!("`{key}` must be a table"), fix);
+                    diagnostics.add(entry.span.clone(), format!("`{key}` must be a table"), fix);
                 }
                 (false, true) => {
-                    report.add(entry.span.clone(), format!("unknown table `{key}`"), advice(key, names))
+                    diagnostics.add(entry.span.clone(), format!("unknown table `{key}`"), advice(key, names))
                 }
                 (false, false) => {
                     let fix = format!("move it under a heading such as `[{}]`", names[0]);
-                    report.add(entry.span.clone(), format!("`{key}` is outside any table"), fix);
+                    diagnostics.add(entry.span.clone(), format!("`{key}` is outside any table"), fix);
                 }
             }
         }
@@ -186,16 +188,16 @@ impl Table {
     }
 
     /// The `[self.NAME]` tables. Their names end up in paths and commands, so they are plain.
-    pub fn named_children(self, most: usize, reserved: &[&str], report: &mut Diagnostics) -> Vec<Self> {
+    pub fn named_children(self, max: usize, reserved: &[&str], diagnostics: &mut Diagnostics) -> Vec<Self> {
         let section = &self.name;
         for entry in self.entries.iter().filter(|entry| entry.setting != TABLE) {
             let fix = format!("put it under a heading such as `[{section}.NAME]`");
-            report.add(entry.span.clone(), format!("`{}` belongs to no named table", entry.key), fix);
+            diagnostics.add(entry.span.clone(), format!("`{}` belongs to no named table", entry.key), fix);
         }
-        if let Some(extra) = self.children.get(most) {
-            report.add(
+        if let Some(extra) = self.children.get(max) {
+            diagnostics.add(
                 extra.span.clone(),
-                format!("there are more than {most} {section}"),
+                format!("there are more than {max} {section}"),
                 "split the bench",
             );
             return Vec::new();
@@ -204,22 +206,22 @@ impl Table {
             let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
             if !is_plain || name.starts_with('-') || !(1..=MAX_NAME_LEN).contains(&name.len()) {
                 let fix = format!("use up to {MAX_NAME_LEN} letters, digits, `_` and `-`");
-                report.add(span.clone(), format!("`{name}` cannot be a name"), fix);
+                diagnostics.add(span.clone(), format!("`{name}` cannot be a name"), fix);
             } else if reserved.iter().any(|word| word.eq_ignore_ascii_case(name)) {
-                report.add(span.clone(), format!("the name `{name}` is reserved"), "choose another");
+                diagnostics.add(span.clone(), format!("the name `{name}` is reserved"), "choose another");
             }
         }
         self.children
     }
 
     /// Refuses a file from a later release before its unknown keys can mislead.
-    pub fn check_format(&self, report: &mut Diagnostics) -> Result<(), FileError> {
+    pub fn check_format(&self, diagnostics: &mut Diagnostics) -> Result<(), FileError> {
         let mut params = self.params();
         let format = read_format(&mut params);
         if format > FORMAT {
             let cause = format!("this file is in format {format}, and this flatbridge reads up to {FORMAT}");
-            report.add(self.locate("format"), cause, "upgrade flatbridge");
-            return Err(report.invalid());
+            diagnostics.add(self.locate("format"), cause, "upgrade flatbridge");
+            return Err(diagnostics.error());
         }
         Ok(())
     }

@@ -7,12 +7,12 @@ use flatbridge_models::CanFrame;
 
 /// `text` with every control character but the newline spelled out.
 pub fn printable(text: &str) -> String {
-    let steers = |c: char| {
+    let is_unsafe = |c: char| {
         (c.is_control() && c != '\n') || matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
     };
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if steers(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if is_unsafe(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     safe
 }

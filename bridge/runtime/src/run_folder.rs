@@ -21,7 +21,7 @@ const SERVICE_ROOT: &str = "/run/flatbridge";
 pub struct RunFolder {
     pub path: PathBuf,
     lock: File,
-    signpost: Option<PathBuf>,
+    discovery_link: Option<PathBuf>,
 }
 
 impl RunFolder {
@@ -48,13 +48,14 @@ impl RunFolder {
         lock.set_len(0)?;
         writeln!(lock, "{}", std::process::id())?;
 
-        let mut folder = Self { path, lock, signpost: None };
+        let mut folder = Self { path, lock, discovery_link: None };
         folder.sweep();
         // So that `ctl` finds this bench without `--dir`.
-        folder.signpost = user_root().ok().map(|root| root.join(format!(".running-{}", std::process::id())));
-        if let Some(signpost) = &folder.signpost {
-            fs::remove_file(signpost).ok();
-            symlink(&folder.path, signpost).ok();
+        folder.discovery_link =
+            user_root().ok().map(|root| root.join(format!(".running-{}", std::process::id())));
+        if let Some(discovery_link) = &folder.discovery_link {
+            fs::remove_file(discovery_link).ok();
+            symlink(&folder.path, discovery_link).ok();
         }
         Ok(folder)
     }
@@ -96,7 +97,7 @@ impl RunFolder {
 impl Drop for RunFolder {
     fn drop(&mut self) {
         self.sweep();
-        self.signpost.as_ref().map(fs::remove_file);
+        self.discovery_link.as_ref().map(fs::remove_file);
         fs::remove_file(self.path.join(BENCH_COPY)).ok();
         self.lock.set_len(0).ok();
     }

@@ -120,7 +120,7 @@ pub fn request_low_latency(tty: &OwnedFd) -> io::Result<()> {
 }
 
 /// Has the kernel drive RTS while it sends. The polarity is the device tree's, or else active high.
-pub fn enable_rs485(tty: &OwnedFd, hears_itself: bool) -> io::Result<()> {
+pub fn enable_rs485(tty: &OwnedFd, receives_own_echo: bool) -> io::Result<()> {
     const ENABLED: u32 = 1 << 0;
     const RTS_ON_SEND: u32 = 1 << 1;
     const RTS_AFTER_SEND: u32 = 1 << 2;
@@ -129,7 +129,7 @@ pub fn enable_rs485(tty: &OwnedFd, hears_itself: bool) -> io::Result<()> {
     serial_ioctl(tty, SerialRequest::GetRs485, &mut settings)?;
     let flags = &mut settings.0[0];
     *flags = *flags & !RX_DURING_TX | ENABLED | if *flags & RTS_AFTER_SEND == 0 { RTS_ON_SEND } else { 0 };
-    *flags |= if hears_itself { RX_DURING_TX } else { 0 };
+    *flags |= if receives_own_echo { RX_DURING_TX } else { 0 };
     serial_ioctl(tty, SerialRequest::SetRs485, &mut settings)
 }
 

@@ -259,7 +259,7 @@ async fn step(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Failu
         .set_pace(TimeCommand::Step { ticks: bench.info.layout.tick.cycles_in(REFRESH), is_hurried: true })
         .await?;
     let began = Instant::now();
-    while bench.link.observe().await?.motion.is_stepping {
+    while bench.link.observe().await?.pace.is_stepping {
         computer.check()?;
         if began.elapsed() > HOST_TIMEOUT {
             return Err(Failure::failed("the host does not answer; start it first"));

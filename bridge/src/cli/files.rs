@@ -56,8 +56,8 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
     }
     if device::is_one(&source) {
         return match device::check(&source, registry, Bench::load_engine)? {
-            Checked::Sound(summary) => Ok(_ = say(&summary)),
-            Checked::Failing(failures) => Err(Failure::DeviceTests(failures)),
+            Checked::Passed(summary) => Ok(_ = say(&summary)),
+            Checked::Failed(failures) => Err(Failure::DeviceTests(failures)),
         };
     }
     if Board::is_profile(&source) {

@@ -78,7 +78,7 @@ fn rest_real_units(settings: &Settings, mut engine: Engine) -> std::io::Result<(
             std::path::Path::new(""),
             settings.scheduling.priority,
         ),
-        false => Ok(ports::unused()),
+        false => Ok(ports::null_driver()),
     };
     let drivers = layout.ports.ids().map(open).collect::<Result<_, _>>()?;
     engine.execute(Command::ClearFault(None), &mut ()).ok();

@@ -129,7 +129,7 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
 async fn feed_watchdog(link: Link, timeout: Duration) {
     let mut fed_at_tick = 0;
     while let Ok(seen) = link.observe().await {
-        let is_off_the_clock = seen.motion.is_standing() || seen.motion.speed != Speed::REAL_TIME;
+        let is_off_the_clock = seen.pace.is_standing() || seen.pace.speed != Speed::REAL_TIME;
         if std::mem::replace(&mut fed_at_tick, seen.view.ticks) != seen.view.ticks || is_off_the_clock {
             sd_notify::notify(&[NotifyState::Watchdog]).ok();
         }

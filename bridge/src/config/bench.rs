@@ -182,7 +182,7 @@ fn read_ports(
     let mut ports: PerPort<_> =
         tables.iter().filter_map(|table| port_table::read(table, board, report)).collect();
     if ports.len() < tables.len() {
-        return Err(report.invalid());
+        return Err(report.error());
     }
     for port in &mut ports {
         if let Backing::Virtual { paced } = &mut port.backing {
@@ -231,7 +231,7 @@ fn assemble(
             };
             report.add(table.locate(&diagnostic.key), diagnostic.cause, diagnostic.fix);
         }
-        report.invalid()
+        report.error()
     })
 }
 
@@ -291,7 +291,7 @@ fn find_board(
         })?,
         None => Board::find(written, &report.source.resolve(written)).map_err(|fix| {
             report.add(span, format!("unknown board `{written}`"), fix.to_string());
-            report.invalid()
+            report.error()
         })?,
     }
 }

@@ -91,10 +91,10 @@ pub fn read_lockstep(
         with_host: partners.contains(&Partner::Host),
         with_flight: partners.contains(&Partner::Flight),
         slice: params.period("slice", "10 ms", RATES, "The bench time between turns"),
-        patience: params.duration("patience", "10 s", "The wall time that one turn may take"),
+        turn_timeout: params.duration("patience", "10 s", "The wall time that one turn may take"),
         when_lost: params.choice("when_lost", &choices, "When the flight software has gone"),
     };
-    if lockstep.patience < Duration::from_millis(10) {
+    if lockstep.turn_timeout < Duration::from_millis(10) {
         params.reject("patience", "no turn is as short as this `patience`", "allow 10 ms or more");
     }
     if lockstep.with_host && !has_host {

@@ -163,7 +163,7 @@ fn read_pci(params: &mut Params) -> (Bus, Options) {
     let mut pci = Pci {
         spi: read_handshake(params, mode),
         is_controller: is_controller(params),
-        is_spi_on_a_desk: params.choice(
+        is_virtual_spi: params.choice(
             "desk",
             &[("memory", false), ("spi", true)],
             "What carries a virtual port",

@@ -62,7 +62,7 @@ pub struct CheckResult {
 impl CheckResult {
     fn of(probe: &Probe, check: String) -> Self {
         let (evidence, layout) = (&probe.evidence, &probe.layout);
-        let (verdict, time) = evidence.fate.unwrap_or((ProbeVerdict::Recalled, Default::default()));
+        let (verdict, time) = evidence.verdict.unwrap_or((ProbeVerdict::Cancelled, Default::default()));
         let mut has_failed = verdict == ProbeVerdict::Failed;
         let frame = evidence
             .frame
@@ -86,7 +86,7 @@ impl CheckResult {
             (Test::Frames(test), _) => {
                 // A check that met no frame to judge has shown nothing, and most likely has a misspelt word.
                 has_failed |=
-                    probe.aim == CheckKind::Always && test.every.is_none() && evidence.frames_judged == 0;
+                    probe.kind == CheckKind::Always && test.every.is_none() && evidence.frames_judged == 0;
                 match (evidence.frames_seen, evidence.frames_judged) {
                     (0, _) => "no frame at all".into(),
                     (seen, 0) => {
@@ -95,7 +95,7 @@ impl CheckResult {
                     _ if test.every.is_some() && has_failed => {
                         format!("no such frame in time; the last: {frame}")
                     }
-                    (_, judged) if has_failed == (probe.aim == CheckKind::Expect) => {
+                    (_, judged) if has_failed == (probe.kind == CheckKind::Expect) => {
                         format!("{judged} frames were judged; the last: {frame}")
                     }
                     _ => frame,
@@ -173,7 +173,8 @@ impl Checks {
     /// Takes the verdict of a probe that the loop has sent back.
     pub(super) fn settle(&self, probe: &Probe, log: &EventLog) {
         let mut state = lock(&self.state);
-        let (Some(open), Some((verdict, time))) = (state.open.remove(&probe.id), probe.evidence.fate) else {
+        let (Some(open), Some((verdict, time))) = (state.open.remove(&probe.id), probe.evidence.verdict)
+        else {
             return;
         };
         let mut result = CheckResult::of(probe, open.text);

@@ -43,7 +43,7 @@ pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe
     let mut probe = Probe {
         id: 0,
         layout: layout.clone(),
-        aim,
+        kind: aim,
         test: Test::None,
         span: None,
         hold: 0,

@@ -80,7 +80,7 @@ impl Link {
     }
 
     pub fn monitor(&self, port: PortId, is_raw: bool) -> Monitor<'_> {
-        let (feed, taps) = (self.traffic.subscribe(), &self.shared.taps[port.0]);
+        let (feed, taps) = (self.traffic.subscribe(), &self.shared.monitors[port.0]);
         let monitors = if is_raw { &taps.raw } else { &taps.decoded };
         monitors.fetch_add(1, Ordering::Relaxed);
         Monitor { feed, monitors }
@@ -122,7 +122,7 @@ impl Link {
 
     /// Takes the figures that the loop has gathered since the last call.
     pub(super) async fn take_timing(&self) -> Result<Box<Timing>, ShellError> {
-        match self.call(Request::TradeTiming(Box::default())).await? {
+        match self.call(Request::SwapTiming(Box::default())).await? {
             Response::Timing(recent) => Ok(recent),
             _ => Err(ShellError::Stopped),
         }
@@ -137,7 +137,7 @@ impl Link {
     }
 
     pub(super) async fn recall(&self, probe: u32) -> Result<(), ShellError> {
-        self.call(Request::Recall(probe)).await.map(drop)
+        self.call(Request::Cancel(probe)).await.map(drop)
     }
 
     pub(super) async fn capture(&self) -> Result<EngineSnapshot, ShellError> {

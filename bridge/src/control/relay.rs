@@ -123,7 +123,7 @@ impl Relay {
                 self.handle_event(time, event, &rings.shared);
             }
         }
-        while let Ok(notification) = rings.notices.pop() {
+        while let Ok(notification) = rings.notifications.pop() {
             match notification {
                 Notification::Response(response) => {
                     if let Some(caller) = self.callers.pop_front() {

@@ -77,7 +77,7 @@ async fn pump(mut pty: Pty, session: DuplexStream) -> io::Result<()> {
         }
         tokio::select! {
             written = to_session.write(&typed), if !typed.is_empty() => drop(typed.drain(..written?)),
-            read = from_session.read(&mut buffer), if !pty.has_backlog() => pty.insist(&buffer[..read?])?,
+            read = from_session.read(&mut buffer), if !pty.has_backlog() => pty.enqueue(&buffer[..read?])?,
             ready = data.readable(), if typed.is_empty() => ready?.clear_ready(),
             ready = data.writable(), if pty.has_backlog() => ready?.clear_ready(),
             ready = doorbell.readable() => ready?.clear_ready(),

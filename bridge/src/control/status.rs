@@ -75,8 +75,8 @@ pub async fn status(
     let overflows =
         view.ports.iter().map(|port| port.overflows).chain(view.units.iter().map(|unit| unit.overflows));
     Ok(Status {
-        pace: PaceReport::new(settings, &seen.motion),
-        waiting_for: seen.motion.waiting_for,
+        pace: PaceReport::new(settings, &seen.pace),
+        waiting_for: seen.pace.waiting_for,
         host: HostStatus::of(info, view),
         recording: recorder.map(Recorder::status),
         bench: settings.name.clone(),

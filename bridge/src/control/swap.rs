@@ -161,7 +161,7 @@ impl Swaps {
     async fn settled(&self, unit: UnitId) -> Result<View, ShellError> {
         loop {
             let seen = self.link.observe().await?;
-            if !seen.view.units[unit].is_swapping || seen.motion.is_standing() {
+            if !seen.view.units[unit].is_swapping || seen.pace.is_standing() {
                 return Ok(seen.view);
             }
             tokio::time::sleep(SETTLING_POLL).await;

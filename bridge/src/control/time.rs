@@ -108,9 +108,9 @@ pub async fn set_pace(
     link.set_pace(command).await?;
     loop {
         let seen = link.observe().await?;
-        if !seen.motion.is_stepping || matches!(command, TimeCommand::Speed(_)) {
+        if !seen.pace.is_stepping || matches!(command, TimeCommand::Speed(_)) {
             guard.0.take();
-            let pace = PaceReport::new(settings, &seen.motion);
+            let pace = PaceReport::new(settings, &seen.pace);
             return Ok(TimeReport { time: seen.view.now.seconds(), ticks: seen.view.ticks, pace });
         }
         tokio::time::sleep(STEP_POLL).await;
@@ -121,7 +121,7 @@ pub async fn set_pace(
 pub async fn wait_for_pause(link: &Link) -> Result<(), ShellError> {
     let mut seen = link.observe().await?;
     let last_tick = seen.view.ticks + 1;
-    while seen.motion.is_stepping && seen.view.ticks <= last_tick {
+    while seen.pace.is_stepping && seen.view.ticks <= last_tick {
         tokio::time::sleep(STEP_POLL).await;
         seen = link.observe().await?;
     }

@@ -36,8 +36,8 @@ impl TimingTotals {
     async fn update(&self) -> Result<MutexGuard<'_, Totals>, ShellError> {
         let mut totals = self.totals.lock().await;
         let recent = self.link.take_timing().await?;
-        totals.since_reset.absorb(&recent);
-        totals.whole_run.absorb(&recent);
+        totals.since_reset.merge(&recent);
+        totals.whole_run.merge(&recent);
         Ok(totals)
     }
 
@@ -81,7 +81,7 @@ impl TimingTotals {
     /// `last` is what the loop still held when it ended.
     pub(super) async fn record_final(&self, last: &Timing, log: &EventLog) {
         let whole_run = &mut self.totals.lock().await.whole_run;
-        whole_run.absorb(last);
+        whole_run.merge(last);
         log.record(self.link.now(), Note::Timing(self.budget.judge(whole_run)));
     }
 }

@@ -166,7 +166,7 @@ impl Trial<'_> {
         transcript: &mut String,
     ) -> Result<(), ShellError> {
         // Or a short scenario could be over before a program has had the time to fail.
-        while bench.link.observe().await.is_ok_and(|seen| seen.motion.waiting_for == Some(Partner::Flight)) {
+        while bench.link.observe().await.is_ok_and(|seen| seen.pace.waiting_for == Some(Partner::Flight)) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         for (index, Step { command, .. }) in self.scenario.steps.iter().enumerate() {
@@ -219,10 +219,10 @@ async fn watch(bench: &Handle, processes: &[Process]) -> String {
             return trouble;
         }
         let is_overdue =
-            bench.info.settings.lockstep.is_some_and(|lockstep| began.elapsed() > lockstep.patience);
+            bench.info.settings.lockstep.is_some_and(|lockstep| began.elapsed() > lockstep.turn_timeout);
         if is_overdue
             && let Ok(seen) = bench.link.observe().await
-            && let Some(partner) = seen.motion.waiting_for.filter(|_| seen.view.ticks == 0)
+            && let Some(partner) = seen.pace.waiting_for.filter(|_| seen.view.ticks == 0)
         {
             return format!(
                 "{} has not joined the lockstep; if it cannot, add `pace real-time`",

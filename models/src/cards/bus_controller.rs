@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Card, PciFunction};
 use crate::protocols::mil1553::{
-    BROADCAST, Burst, Carrier, Command, MOST_DATA, Mil1553, Receiver, flag, status,
+    BROADCAST, Burst, Carrier, Command, MAX_DATA_WORDS, Mil1553, Receiver, flag, status,
 };
 use crate::{Bus, BusKind, Context, Control, Framer, Protocol, Setup, Timer, Wire};
 
@@ -42,8 +42,8 @@ pub struct State {
     /// Indices into `commands` of those whose terminals have yet to answer.
     awaited_commands: Deque<usize, 2>,
     /// The data words to send, and then those received, as little-endian bytes.
-    tx_data: heapless::Vec<u8, { 2 * MOST_DATA + 4 }>,
-    rx_data: Deque<u8, { 2 * MOST_DATA }>,
+    tx_data: heapless::Vec<u8, { 2 * MAX_DATA_WORDS + 4 }>,
+    rx_data: Deque<u8, { 2 * MAX_DATA_WORDS }>,
     receiver: Receiver,
 }
 
@@ -95,7 +95,7 @@ impl ControllerCard {
         if let Some((control, bus)) = self.bus(state) {
             cx.command(control, &burst);
             // Allows for the longest reply, in which SLIP escapes every byte.
-            let longest = Burst::write(0, [0xC0C0; 1 + MOST_DATA]);
+            let longest = Burst::write(0, [0xC0C0; 1 + MAX_DATA_WORDS]);
             for frame in [&burst].into_iter().chain(state.awaited_commands.iter().map(|_| &longest)) {
                 Carrier::of(&bus).encode(frame, &mut |wire| timeout += bus.wire_time(wire));
             }

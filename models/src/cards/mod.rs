@@ -13,7 +13,7 @@ use alloc::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::protocols::pci::{self, Burst, LONGEST_BURST, Pci};
+use crate::protocols::pci::{self, Burst, MAX_BURST_LEN, Pci};
 use crate::{BusKind, Context, Control, Link, Memory, Model, Setup, Signal, Snapshot, Timer, Wire};
 
 /// The size of the one memory window, in bytes.
@@ -186,7 +186,7 @@ impl<C: Card> PciFunction<C> {
     fn burst(&self, channel: usize) -> Option<Burst> {
         let (common, card_state) = &self.state;
         let DmaChannel { address, remaining } = common.channels[channel];
-        let length = LONGEST_BURST.min(remaining as usize);
+        let length = MAX_BURST_LEN.min(remaining as usize);
         let is_ready = common.command & BUS_MASTER_ENABLE != 0
             && (1..=self.card.dma_available(card_state)[channel]).contains(&length);
         is_ready.then_some(Burst { is_to_host: channel == TO_HOST, length, address })
@@ -236,7 +236,7 @@ impl<C: Card> Model for PciFunction<C> {
             (pci::CONFIG_WRITE, Some(offset), Some(value)) => self.write_config(offset, value),
             (pci::READ, Some(address), _) => result = self.access(cx, address, None),
             (pci::WRITE, Some(address), value @ Some(_)) => _ = self.access(cx, address, value),
-            (pci::DMA_FETCH, ..) if read.len() >= Burst::SIZE + LONGEST_BURST => {
+            (pci::DMA_FETCH, ..) if read.len() >= Burst::SIZE + MAX_BURST_LEN => {
                 let burst = self.burst(TO_HOST).or(self.burst(FROM_HOST)).unwrap_or_default();
                 read.fill(0);
                 read[..Burst::SIZE].copy_from_slice(&burst.to_bytes());
@@ -245,7 +245,9 @@ impl<C: Card> Model for PciFunction<C> {
                     self.advance_channel(TO_HOST, burst.length);
                 }
             }
-            (pci::DMA_GIVE, ..) if self.burst(FROM_HOST).is_some_and(|burst| burst.length == rest.len()) => {
+            (pci::DMA_DELIVER, ..)
+                if self.burst(FROM_HOST).is_some_and(|burst| burst.length == rest.len()) =>
+            {
                 self.card.dma_write(&mut self.state.1, cx, rest);
                 self.advance_channel(FROM_HOST, rest.len());
             }

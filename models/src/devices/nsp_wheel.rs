@@ -63,7 +63,7 @@ impl NspWheel {
                 cx.set(self.in_application, true);
                 data.put(start);
             }
-            (nsp::READ_FILE, files @ [_, ..]) if in_application && files.len() * 6 <= nsp::MOST_DATA => {
+            (nsp::READ_FILE, files @ [_, ..]) if in_application && files.len() * 6 <= nsp::MAX_DATA_LEN => {
                 for &number in files {
                     self.read_file(cx, number, data)?;
                 }

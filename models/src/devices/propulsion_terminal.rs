@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocols::mil1553::{Burst, Command, MOST_DATA, Terminal, TerminalState, words};
+use crate::protocols::mil1553::{Burst, Command, MAX_DATA_WORDS, Terminal, TerminalState, words};
 use crate::quantity::PRESSURE;
 use crate::{
     Bits, BusKind, Context, Fields, Frame, Input, Intent, Link, Model, Setup, Signal, Snapshot, Stored,
@@ -37,7 +37,7 @@ pub struct PropulsionTerminal {
 #[derive(Default, Serialize, Deserialize)]
 struct State {
     terminal: TerminalState,
-    loop_back_words: [[u8; 2]; MOST_DATA],
+    loop_back_words: [[u8; 2]; MAX_DATA_WORDS],
 }
 
 pub fn build(unit: &mut Setup) -> PropulsionTerminal {
@@ -135,7 +135,7 @@ impl Model for PropulsionTerminal {
     }
 
     fn receive(&mut self, cx: &mut Context, _: Link, frame: &[u8]) {
-        if let Some(transfer) = self.terminal.hear(&mut self.state.terminal, cx, frame) {
+        if let Some(transfer) = self.terminal.receive(&mut self.state.terminal, cx, frame) {
             let data = self.execute(cx, transfer.command, transfer.data);
             self.terminal.finish(&mut self.state.terminal, cx, transfer, data.as_deref());
         }

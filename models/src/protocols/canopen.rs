@@ -15,7 +15,7 @@ pub const SDO_REQUEST: u16 = 0x600;
 pub const HEARTBEAT: u16 = 0x700;
 pub const SDO_ABORT: u8 = 0x80;
 
-const NOBODY: Address = Address::Unit(u32::MAX);
+const NO_UNIT: Address = Address::Unit(u32::MAX);
 
 pub fn frame(function: u16, node: u8, data: &[u8]) -> Frame {
     let mut frame = Frame::new();
@@ -78,7 +78,7 @@ impl Protocol for Canopen {
             {
                 Address::Unit(node.into())
             }
-            _ => NOBODY,
+            _ => NO_UNIT,
         }
     }
 

@@ -70,9 +70,9 @@ impl WordPointer {
 
 /// A framer that takes each input as one frame, since the bus marks where a transaction begins and ends.
 #[derive(Serialize, Deserialize)]
-pub struct Whole;
+pub struct TransactionFramer;
 
-impl Framer for Whole {
+impl Framer for TransactionFramer {
     fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool {
         let Wire::Bytes(bytes) = wire else { return false };
         found(bytes, None);
@@ -100,7 +100,7 @@ impl<T: Transactions> Protocol for T {
     }
 
     fn framer(&self, _: Direction) -> Box<dyn Framer> {
-        Box::new(Whole)
+        Box::new(TransactionFramer)
     }
 
     fn encode(&self, frame: &[u8], _: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {

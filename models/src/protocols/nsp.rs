@@ -42,7 +42,7 @@ const ACK: u8 = 0x20;
 const COMMAND_MASK: u8 = 0x1F;
 
 /// The most data that fits in a frame beside the header and the CRC.
-pub const MOST_DATA: usize = Frame::CAPACITY - 5;
+pub const MAX_DATA_LEN: usize = Frame::CAPACITY - 5;
 
 static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_MCRF4XX);
 

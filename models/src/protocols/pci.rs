@@ -15,10 +15,10 @@ pub const CONFIG_WRITE: u8 = 2;
 pub const READ: u8 = 3;
 pub const WRITE: u8 = 4;
 pub const DMA_FETCH: u8 = 5;
-pub const DMA_GIVE: u8 = 6;
+pub const DMA_DELIVER: u8 = 6;
 
 pub const SLOTS: u64 = 16;
-pub const LONGEST_BURST: usize = 64;
+pub const MAX_BURST_LEN: usize = 64;
 
 /// A DMA transfer that a card asks for.
 #[derive(Clone, Copy, Default)]
@@ -68,7 +68,7 @@ impl Transactions for Pci {
     fn describe(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
         let names = ["CONFIG_READ", "CONFIG_WRITE", "READ", "WRITE", "DMA_FETCH", "DMA_GIVE"];
         match (direction, frame, Burst::parse(frame)) {
-            (Direction::ToUnit, &[operation @ CONFIG_READ..=DMA_GIVE, ref rest @ ..], _) => {
+            (Direction::ToUnit, &[operation @ CONFIG_READ..=DMA_DELIVER, ref rest @ ..], _) => {
                 fields.add("command", Value::Word(names[usize::from(operation - 1)]));
                 let Some(address) = word(rest).filter(|_| operation <= WRITE) else {
                     return fields.rest(rest);

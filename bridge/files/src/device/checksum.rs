@@ -4,7 +4,7 @@ use crc::{Algorithm, Crc};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Bits, Encoding};
 
-use super::scanner::{Parsed, mistake};
+use super::scanner::{Parsed, parse_error};
 
 macro_rules! catalogue {
     ($($name:ident)+) => {
@@ -92,7 +92,7 @@ impl Method {
             return Ok(method);
         } else if ["crc16", "crc16ccitt", "crcccitt"].contains(&wanted.as_str()) {
             let fix = "name one, such as crc-16/ccitt-false, crc-16/xmodem, crc-16/kermit or crc-16/modbus";
-            return mistake(format!("several CRCs go by the name `{name}`"), fix);
+            return parse_error(format!("several CRCs go by the name `{name}`"), fix);
         }
         let written =
             |name: &str| name.to_lowercase().replacen('_', "-", 1).replacen('_', "/", 1).replace('_', "-");
@@ -101,7 +101,7 @@ impl Method {
             .into_iter()
             .chain(ALIASES.map(|alias| alias.0))
             .chain(catalogue.iter().map(|name| &**name));
-        mistake(format!("there is no checksum `{name}`"), advice(name, known))
+        parse_error(format!("there is no checksum `{name}`"), advice(name, known))
     }
 
     fn width(&self) -> usize {
@@ -140,7 +140,7 @@ impl Checksum {
     pub fn in_field(method: Method, width: usize, from: usize) -> Parsed<Self> {
         match matches!(method, Method::Sum { .. } | Method::Xor(_)) || method.width() <= width {
             true => Ok(Self { from, ..Self::new(method, true) }),
-            false => mistake(
+            false => parse_error(
                 format!("this checksum has {} bits, and its field {width}", method.width()),
                 "use one that fits",
             ),

@@ -9,12 +9,12 @@ use super::expression::{Expression, Leaf};
 use super::frame::Format;
 use super::layout::Layout;
 use super::registers::RegisterMap;
-use super::scanner::{Parsed, mistake};
+use super::scanner::{Parsed, parse_error};
 use crate::Span;
 
 /// A model can do only so much in one call, and these all start when it boots.
 pub const MAX_CYCLES: usize = 48;
-const MESSAGES_IN_A_CYCLE: usize = 48;
+const MAX_MESSAGES_PER_CYCLE: usize = 48;
 /// In seconds.
 pub const PERIODS: RangeInclusive<f64> = 1e-4..=8.64e6;
 
@@ -96,7 +96,7 @@ pub struct Variable {
     pub about: String,
     pub initial: Option<f64>,
     pub limits: RangeInclusive<f64>,
-    pub law: Option<Law>,
+    pub dynamics: Option<Dynamics>,
     pub noise: f64,
     /// Whether the device writes it, and whether it keeps that with no power.
     pub is_written: bool,
@@ -109,7 +109,7 @@ pub struct Variable {
 }
 
 /// How a signal follows from others.
-pub enum Law {
+pub enum Dynamics {
     Equals(Expression),
     Follows { goal: Expression, lag: Option<Expression>, slew: Option<Expression> },
     ChangesBy(Expression),
@@ -129,7 +129,7 @@ impl Variable {
             about: String::new(),
             initial: None,
             limits,
-            law: None,
+            dynamics: None,
             noise: 0.0,
             is_written: false,
             is_retained: false,
@@ -141,7 +141,7 @@ impl Variable {
     }
 
     pub fn is_computed(&self) -> bool {
-        matches!(self.law, Some(Law::Equals(_))) || self.failure.is_some()
+        matches!(self.dynamics, Some(Dynamics::Equals(_))) || self.failure.is_some()
     }
 
     /// The nearest value that it can have.
@@ -268,11 +268,11 @@ impl Description {
         self.cells - 1
     }
 
-    pub fn let_write(&mut self, signal: usize) -> Parsed<()> {
+    pub fn mark_written(&mut self, signal: usize) -> Parsed<()> {
         let variable = &mut self.variables[signal];
         if variable.is_computed() {
             let fix = "write to a signal with no `value`, and use that in this one's";
-            return mistake(format!("`{}` is computed, so it cannot be written", variable.name), fix);
+            return parse_error(format!("`{}` is computed, so it cannot be written", variable.name), fix);
         }
         variable.is_written = true;
         Ok(())
@@ -281,11 +281,11 @@ impl Description {
     /// Has a message sent every so many `seconds`.
     pub fn repeat(&mut self, message: usize, seconds: Expression) -> Parsed<()> {
         let is_like = |cycle: &&mut Cycle| {
-            cycle.messages.len() < MESSAGES_IN_A_CYCLE
+            cycle.messages.len() < MAX_MESSAGES_PER_CYCLE
                 && seconds.constant().is_some_and(|seconds| cycle.seconds.constant() == Some(seconds))
         };
         if seconds.constant().is_some_and(|seconds| !PERIODS.contains(&seconds)) {
-            return mistake(
+            return parse_error(
                 "a message cannot be sent that often, or that seldom",
                 "use a period from 100 us to 100 d",
             );
@@ -295,7 +295,7 @@ impl Description {
             let cell = self.cell();
             self.cycles.push(Cycle { seconds, messages: vec![message], cell });
         } else {
-            return mistake(
+            return parse_error(
                 format!("there are more than {MAX_CYCLES} different periods"),
                 "split the device",
             );
@@ -305,8 +305,8 @@ impl Description {
 
     /// Works out `order`, or returns signals that depend on each other, with the first again at the end.
     pub fn sort(&mut self) -> Result<(), Vec<usize>> {
-        let needs = |variable: &Variable| match &variable.law {
-            Some(Law::Equals(value)) => Some(value.leaves()),
+        let needs = |variable: &Variable| match &variable.dynamics {
+            Some(Dynamics::Equals(value)) => Some(value.leaves()),
             _ => None,
         };
         let mut waiting: Vec<Option<Vec<Leaf>>> = self.variables.iter().map(needs).collect();

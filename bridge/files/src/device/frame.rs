@@ -75,8 +75,8 @@ impl Format {
         if let Some((slot, (bits, place))) =
             self.length_slot(direction).and_then(|slot| Some((slot, slot.fixed()?)))
         {
-            let most = bits.value(bits.raw(f64::MAX)) * slot.scale + slot.offset;
-            frame.truncate(self.header_length(direction).saturating_add(most as usize));
+            let max = bits.value(bits.raw(f64::MAX)) * slot.scale + slot.offset;
+            frame.truncate(self.header_length(direction).saturating_add(max as usize));
             let body = frame.len().saturating_sub(self.header_length(direction));
             bits.put(frame, place, slot.raw(bits, body as f64));
         }

@@ -6,7 +6,7 @@ use flatbridge_models::suggest::advice;
 
 use super::description::{Action, Description, Kind, Outside, Statement, Variable};
 use super::expression::{Expression, Leaf, is_near};
-use super::scanner::{Measure, Mistake, Parsed, Scanner, lone_measure, mistake};
+use super::scanner::{Measure, ParseError, Parsed, Scanner, lone_measure, parse_error};
 use super::slot::Slot;
 use crate::Span;
 
@@ -42,7 +42,7 @@ const OPERATORS: [(&str, u8, Binary); 21] = [
 ];
 const COMPARISON: u8 = 3;
 
-const OF_ONE: [(&str, Unary); 16] = [
+const UNARY_FUNCTIONS: [(&str, Unary); 16] = [
     ("abs", f64::abs),
     ("sign", |a| f64::from(a > 0.0) - f64::from(a < 0.0)),
     ("round", libm::round),
@@ -60,14 +60,14 @@ const OF_ONE: [(&str, Unary); 16] = [
     ("acos", libm::acos),
     ("atan", libm::atan),
 ];
-const OF_TWO: [(&str, Binary); 5] = [
+const BINARY_FUNCTIONS: [(&str, Binary); 5] = [
     ("min", libm::fmin),
     ("max", libm::fmax),
     ("hypot", libm::hypot),
     ("pow", libm::pow),
     ("atan2", libm::atan2),
 ];
-const GIVEN: [(&str, Expression); 6] = [
+const BUILT_IN_NAMES: [(&str, Expression); 6] = [
     ("true", Expression::Number(1.0)),
     ("false", Expression::Number(0.0)),
     ("pi", Expression::Number(std::f64::consts::PI)),
@@ -86,13 +86,13 @@ pub struct Scope {
     /// Units of measure that are not converted.
     pub own_units: Vec<String>,
     /// Whether other units' signals become its own, so that it can be tested with no bench.
-    pub is_alone: bool,
+    pub is_standalone: bool,
     pub span: Span,
     /// The request in hand, and those of its fields that have been read.
     pub fields: Vec<Slot>,
     pub used: Vec<usize>,
     /// Whether the request is yet to be taken, so that a name means its field and not the signal.
-    pub is_judging: bool,
+    pub prefers_fields: bool,
     /// Whether other units must be evaluated before what is being read.
     pub is_ordered: bool,
     pub index: Option<Expression>,
@@ -109,7 +109,7 @@ fn two(function: Binary, a: Expression, b: Expression) -> Expression {
 impl Scope {
     pub fn expression(&mut self, text: &str, hint: Option<Kind>) -> Parsed<Expression> {
         if text.len() > MAX_EXPRESSION_LEN {
-            return mistake(
+            return parse_error(
                 format!("this is longer than {MAX_EXPRESSION_LEN} characters"),
                 "split it among signals",
             );
@@ -118,7 +118,7 @@ impl Scope {
         if let Some(given) = lone_measure(text, wanted, &self.own_units)
             .filter(|given| given.si != wanted && !wanted.is_empty())
         {
-            return mistake(
+            return parse_error(
                 format!("`{text}` cannot be turned into {wanted}"),
                 format!("it is in {}; give a value in {wanted}", given.si),
             );
@@ -127,7 +127,7 @@ impl Scope {
         (self.hint, self.depth) = (hint, 0);
         let expression = match self.lone_word(&mut scanner) {
             Some(word) => word,
-            None => self.whole(&mut scanner)?,
+            None => self.conditional(&mut scanner)?,
         };
         match scanner.rest().starts_with('^') {
             true => scanner.unexpected("write `pow(a, b)` for a power, or `a xor b`"),
@@ -140,7 +140,7 @@ impl Scope {
         match self.expression(text, hint)?.constant().filter(|value| value.is_finite()) {
             Some(value) => Ok(value),
             None => {
-                mistake(format!("`{text}` is not a fixed number"), "use only numbers and parameters here")
+                parse_error(format!("`{text}` is not a fixed number"), "use only numbers and parameters here")
             }
         }
     }
@@ -149,7 +149,7 @@ impl Scope {
     pub fn statement(&mut self, text: &str) -> Parsed<Statement> {
         let (mut scanner, mut guard) = (Scanner::new(text), None);
         if text.len() <= MAX_EXPRESSION_LEN && scanner.eat("if") {
-            guard = Some(self.whole(&mut scanner)?);
+            guard = Some(self.conditional(&mut scanner)?);
             scanner.expect(":")?;
         }
         let action = match scanner.name() {
@@ -161,7 +161,7 @@ impl Scope {
                 let (targets, index) = self.target(name, &mut scanner)?;
                 scanner.expect("=")?;
                 for target in targets.clone() {
-                    self.description.let_write(target)?;
+                    self.description.mark_written(target)?;
                 }
                 let kind = self.description.variables[targets.start].kind.clone();
                 Action::Set { targets, index, value: self.expression(scanner.rest(), Some(kind))? }
@@ -181,9 +181,9 @@ impl Scope {
 
     fn subscript(&mut self, scanner: &mut Scanner, count: usize) -> Parsed<Expression> {
         scanner.expect("[")?;
-        let index = self.whole(scanner)?;
+        let index = self.conditional(scanner)?;
         if index.constant().is_some_and(|index| !(0.0..count as f64).contains(&index)) {
-            return mistake(format!("it has only {count} parts"), "count them from 0");
+            return parse_error(format!("it has only {count} parts"), "count them from 0");
         }
         scanner.expect("]").map(|()| index)
     }
@@ -198,7 +198,10 @@ impl Scope {
 
     fn nested(&mut self, read: impl FnOnce(&mut Self) -> Parsed<Expression>) -> Parsed<Expression> {
         if self.depth >= MAX_DEPTH {
-            return mistake(format!("this is nested more than {MAX_DEPTH} deep"), "split it among signals");
+            return parse_error(
+                format!("this is nested more than {MAX_DEPTH} deep"),
+                "split it among signals",
+            );
         }
         self.depth += 1;
         let expression = read(self);
@@ -206,7 +209,7 @@ impl Scope {
         expression
     }
 
-    fn whole(&mut self, scanner: &mut Scanner) -> Parsed<Expression> {
+    fn conditional(&mut self, scanner: &mut Scanner) -> Parsed<Expression> {
         self.nested(|scope| {
             let hint = scope.hint.clone();
             let condition = scope.binary(scanner, 0)?;
@@ -214,10 +217,10 @@ impl Scope {
                 return Ok(condition);
             }
             scope.hint = hint;
-            let then = scope.whole(scanner)?;
+            let then = scope.conditional(scanner)?;
             scanner.expect(":")?;
             let is_false = Expression::One(|a| (a == 0.0).into(), condition.into()).folded();
-            Ok(Expression::Pick(vec![is_false, then, scope.whole(scanner)?]).folded())
+            Ok(Expression::Pick(vec![is_false, then, scope.conditional(scanner)?]).folded())
         })
     }
 
@@ -232,7 +235,7 @@ impl Scope {
                 return Ok(left);
             };
             if level == COMPARISON && std::mem::replace(&mut has_compared, true) {
-                return mistake("comparisons cannot be chained", "join them with `and`");
+                return parse_error("comparisons cannot be chained", "join them with `and`");
             }
             *scanner = ahead;
             let compared = match left {
@@ -270,7 +273,7 @@ impl Scope {
             return Ok(Expression::Number(measure.map_or(number, convert)));
         }
         if scanner.eat("(") {
-            let inside = self.whole(scanner)?;
+            let inside = self.conditional(scanner)?;
             return scanner.expect(")").map(|()| inside);
         }
         if let Some(word) = scanner.quoted() {
@@ -284,15 +287,15 @@ impl Scope {
     }
 
     fn call(&mut self, name: &str, scanner: &mut Scanner) -> Parsed<Expression> {
-        let mut parts = vec![self.whole(scanner)?];
+        let mut parts = vec![self.conditional(scanner)?];
         while scanner.eat(",") {
-            parts.push(self.whole(scanner)?);
+            parts.push(self.conditional(scanner)?);
         }
         scanner.expect(")")?;
         let (name, count) = (&*name.to_lowercase(), parts.len());
-        let of_one = OF_ONE.iter().find(|known| known.0 == name).map(|known| known.1);
-        let of_two = OF_TWO.iter().find(|known| known.0 == name).map(|known| known.1);
-        Ok(match (name, of_one, of_two, count) {
+        let unary = UNARY_FUNCTIONS.iter().find(|known| known.0 == name).map(|known| known.1);
+        let binary = BINARY_FUNCTIONS.iter().find(|known| known.0 == name).map(|known| known.1);
+        Ok(match (name, unary, binary, count) {
             (_, Some(function), _, 1) => Expression::One(function, parts.remove(0).into()).folded(),
             (_, _, Some(function), 2) | ("min" | "max" | "hypot", _, Some(function), 3..) => {
                 let first = parts.remove(0);
@@ -305,15 +308,18 @@ impl Scope {
             ("pick", .., 2..) => Expression::Pick(parts).folded(),
             ("interpolate", .., 5..) if count % 2 == 1 => Expression::Interpolate(parts).folded(),
             ("clamp" | "pick" | "interpolate", ..) | (_, Some(_), ..) | (_, _, Some(_), _) => {
-                return mistake(
+                return parse_error(
                     format!("`{name}` cannot take {count} values"),
                     "see the manual's list of functions",
                 );
             }
             _ => {
-                let known = OF_ONE.iter().map(|known| known.0).chain(OF_TWO.iter().map(|known| known.0));
+                let known = UNARY_FUNCTIONS
+                    .iter()
+                    .map(|known| known.0)
+                    .chain(BINARY_FUNCTIONS.iter().map(|known| known.0));
                 let fix = advice(name, known.chain(["clamp", "pick", "interpolate"]));
-                return mistake(format!("there is no function `{name}`"), fix);
+                return parse_error(format!("there is no function `{name}`"), fix);
             }
         })
     }
@@ -324,7 +330,7 @@ impl Scope {
 
     fn named(&mut self, name: &str, scanner: &mut Scanner) -> Parsed<Expression> {
         let signal = self.description.find(name);
-        if let Some(field) = self.field(name).filter(|_| self.is_judging || signal.is_none()) {
+        if let Some(field) = self.field(name).filter(|_| self.prefers_fields || signal.is_none()) {
             self.used.push(field);
             return Ok(Expression::Leaf(Leaf::Field(field)));
         }
@@ -344,7 +350,7 @@ impl Scope {
             self.constants.iter().map(|(name, value)| (name.as_str(), Expression::Number(*value)));
         let index = self.index.iter().map(|index| ("index", index.clone()));
         if let Some((_, known)) =
-            constants.chain(index).chain(GIVEN).find(|known| known.0.eq_ignore_ascii_case(name))
+            constants.chain(index).chain(BUILT_IN_NAMES).find(|known| known.0.eq_ignore_ascii_case(name))
         {
             return Ok(known);
         }
@@ -369,7 +375,7 @@ impl Scope {
             all.len() - 1
         });
         all[place].is_ordered |= self.is_ordered;
-        Expression::Leaf(match self.is_alone {
+        Expression::Leaf(match self.is_standalone {
             true => Leaf::Signal(self.description.find(name).unwrap_or_else(|| {
                 self.description.add(Variable::new(name, Kind::default(), self.span.clone()))
             })),
@@ -384,13 +390,13 @@ impl Scope {
             (Some(value), _) => Ok(Expression::Number(value)),
             (_, Some(value)) if values.all(|other| other == value) => Ok(Expression::Number(value)),
             (_, Some(_)) => {
-                mistake(format!("several signals have the word `{word}`"), "write `SIGNAL == WORD`")
+                parse_error(format!("several signals have the word `{word}`"), "write `SIGNAL == WORD`")
             }
             _ => Err(self.unknown(word)),
         }
     }
 
-    pub fn unknown(&self, name: &str) -> Mistake {
+    pub fn unknown(&self, name: &str) -> ParseError {
         let signals = self.description.variables.iter().map(|variable| &*variable.name);
         let others =
             self.fields.iter().map(|slot| &*slot.name).chain(self.constants.iter().map(|known| &*known.0));
@@ -405,7 +411,7 @@ impl Scope {
         } else {
             fix
         };
-        Mistake(format!("nothing is called `{name}`"), fix)
+        ParseError(format!("nothing is called `{name}`"), fix)
     }
 }
 

@@ -12,22 +12,22 @@ use super::slot::{Count, Form, Slot, Source};
 pub struct Layout {
     pub slots: Vec<Slot>,
     /// In bytes, even if its fields end sooner.
-    pub least: usize,
+    pub min_length: usize,
     /// Whether more may follow its fields.
     pub is_open: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Miss {
+pub enum Mismatch {
     Short,
     Wrong,
 }
 
 /// A frame without its tail, and the layout that it fits.
 #[derive(Clone, Copy)]
-pub struct Heard<'a>(pub &'a Layout, pub &'a [u8]);
+pub struct MatchedFrame<'a>(pub &'a Layout, pub &'a [u8]);
 
-impl<'a> Heard<'a> {
+impl<'a> MatchedFrame<'a> {
     fn find(self, slot: usize) -> Option<Range<usize>> {
         let mut found = None;
         self.0.walk(self.1, |index, bits| found = found.take().or((index == slot).then_some(bits))).ok();
@@ -92,32 +92,32 @@ impl Layout {
     /// In bytes, if it is always the same.
     pub fn length(&self) -> Option<usize> {
         let end = |end: usize, slot: &Slot| Some(end.max(slot.place? + slot.width()?));
-        self.slots.iter().try_fold(0, end).map(|bits| bits.div_ceil(8).max(self.least))
+        self.slots.iter().try_fold(0, end).map(|bits| bits.div_ceil(8).max(self.min_length))
     }
 
-    fn width_in(&self, index: usize, frame: &[u8], start: usize) -> Result<usize, Miss> {
+    fn width_in(&self, index: usize, frame: &[u8], start: usize) -> Result<usize, Mismatch> {
         let (slot, later) = (&self.slots[index], &self.slots[index + 1..]);
         let rest = frame.get(start / 8..).unwrap_or_default();
-        let leading = |most: usize, is_in: &dyn Fn(&u8) -> bool| {
+        let leading = |max: usize, is_in: &dyn Fn(&u8) -> bool| {
             8 * rest
                 .iter()
-                .take(if most == 0 { usize::MAX } else { most })
+                .take(if max == 0 { usize::MAX } else { max })
                 .take_while(|byte| is_in(byte))
                 .count()
         };
         Ok(match (&slot.form, later.first().map(|next| &next.form)) {
             (Form::Literal(bytes), _) if rest.iter().zip(bytes).any(|(a, b)| a != b) => {
-                return Err(Miss::Wrong);
+                return Err(Mismatch::Wrong);
             }
             (Form::Literal(_) | Form::Number(_) | Form::Run { count: Count::Fixed(_), .. }, _) => {
                 slot.width().unwrap_or(0)
             }
             (Form::Run { item, count: Count::Slot(counter), .. }, _) => {
-                let count = self.slots[*counter].value_in(frame).ok_or(Miss::Short)?;
+                let count = self.slots[*counter].value_in(frame).ok_or(Mismatch::Short)?;
                 item.width * (count as usize).min(8 * Frame::CAPACITY + 1)
             }
             (Form::Run { is_text: true, .. }, Some(Form::Literal(next))) => {
-                8 * rest.windows(next.len()).position(|window| window == next).ok_or(Miss::Short)?
+                8 * rest.windows(next.len()).position(|window| window == next).ok_or(Mismatch::Short)?
             }
             (Form::Run { item, .. }, _) => {
                 let taken = start + later.iter().filter_map(Slot::width).sum::<usize>();
@@ -156,20 +156,20 @@ impl Layout {
     }
 
     /// Tells of each slot's bits for as long as `frame` fits, and returns the length that it should have.
-    pub fn walk(&self, frame: &[u8], mut each: impl FnMut(usize, Range<usize>)) -> Result<usize, Miss> {
+    pub fn walk(&self, frame: &[u8], mut each: impl FnMut(usize, Range<usize>)) -> Result<usize, Mismatch> {
         let (mut cursor, mut end) = (0, 0);
         for (index, slot) in self.slots.iter().enumerate().filter(|&(index, _)| self.has(index, frame)) {
             let start = slot.place.unwrap_or(cursor);
             cursor = start + self.width_in(index, frame, start)?;
             if cursor > 8 * frame.len() {
-                return Err(Miss::Short);
+                return Err(Mismatch::Short);
             } else if !slot.accepts(frame, start..cursor) {
-                return Err(Miss::Wrong);
+                return Err(Mismatch::Wrong);
             }
             each(index, start..cursor);
             end = end.max(cursor);
         }
-        Ok(end.div_ceil(8).max(self.least))
+        Ok(end.div_ceil(8).max(self.min_length))
     }
 
     pub fn fits(&self, frame: &[u8]) -> bool {
@@ -178,22 +178,22 @@ impl Layout {
     }
 
     /// A frame without its tail. Lengths and checksums are left at zero.
-    pub fn write(&self, read: Reader, request: Option<Heard>) -> Frame {
-        let mut pen = Pen { frame: Frame::new(), cursor: 0 };
-        pen.reach(8 * self.least);
+    pub fn write(&self, read: Reader, request: Option<MatchedFrame>) -> Frame {
+        let mut writer = FrameWriter { frame: Frame::new(), cursor: 0 };
+        writer.reach(8 * self.min_length);
         for (index, slot) in self.slots.iter().enumerate() {
-            if self.has(index, &pen.frame) {
-                pen.cursor = slot.place.unwrap_or(pen.cursor);
-                self.write_slot(slot, &mut pen, read, request);
+            if self.has(index, &writer.frame) {
+                writer.cursor = slot.place.unwrap_or(writer.cursor);
+                self.write_slot(slot, &mut writer, read, request);
             }
         }
-        pen.frame
+        writer.frame
     }
 
-    fn write_slot(&self, slot: &Slot, pen: &mut Pen, read: Reader, request: Option<Heard>) {
+    fn write_slot(&self, slot: &Slot, writer: &mut FrameWriter, read: Reader, request: Option<MatchedFrame>) {
         let echoed = match (&slot.source, request) {
-            (&Source::Echo(other), Some(heard)) => {
-                heard.find(other).map(|at| (&heard.0.slots[other], heard.1, at))
+            (&Source::Echo(other), Some(matched)) => {
+                matched.find(other).map(|at| (&matched.0.slots[other], matched.1, at))
             }
             _ => None,
         };
@@ -220,30 +220,32 @@ impl Layout {
             _ => slot.raw(bits, value(item)),
         };
         match &slot.form {
-            Form::Literal(bytes) => bytes.iter().for_each(|&byte| pen.put(Bits::BYTE, byte.into())),
-            Form::Number(bits) => pen.put(*bits, raw(*bits, 0)),
+            Form::Literal(bytes) => bytes.iter().for_each(|&byte| writer.put(Bits::BYTE, byte.into())),
+            Form::Number(bits) => writer.put(*bits, raw(*bits, 0)),
             Form::Run { item, count, .. } => {
                 let count = match count {
                     Count::Fixed(count) => *count,
-                    Count::Slot(counter) => self.slots[*counter].value_in(&pen.frame).unwrap_or(0.0) as usize,
+                    Count::Slot(counter) => {
+                        self.slots[*counter].value_in(&writer.frame).unwrap_or(0.0) as usize
+                    }
                     Count::Computed(count) => count.evaluate(read) as usize,
                     Count::Rest => echoed.as_ref().map_or(0, |found| found.2.len() / item.width),
                 };
                 (0..count.min(8 * Frame::CAPACITY / item.width))
-                    .for_each(|nth| pen.put(*item, raw(*item, nth)));
+                    .for_each(|nth| writer.put(*item, raw(*item, nth)));
             }
             &Form::Decimal { width, places } => {
                 let step = libm::pow(10.0, places as f64);
                 let rounded = libm::round(slot.counts(value(0)) * step) / step + 0.0;
-                write!(pen, "{rounded:0width$.places$}").unwrap_or_default();
+                write!(writer, "{rounded:0width$.places$}").unwrap_or_default();
             }
             &Form::Hex { width } => {
                 let bits = Bits { width: if width == 0 { 64 } else { 4 * width }, ..Bits::BYTE };
-                write!(pen, "{:0width$X}", slot.raw(bits, value(0))).unwrap_or_default();
+                write!(writer, "{:0width$X}", slot.raw(bits, value(0))).unwrap_or_default();
             }
             Form::Word => {
                 let word = slot.kind.words().get(value(0) as usize);
-                pen.write_str(word.map_or("", |word| &word.0)).unwrap_or_default();
+                writer.write_str(word.map_or("", |word| &word.0)).unwrap_or_default();
             }
         }
     }
@@ -284,12 +286,12 @@ fn nth(ranges: &[RangeInclusive<u64>], count: u64) -> u64 {
     0
 }
 
-struct Pen {
+struct FrameWriter {
     frame: Frame,
     cursor: usize,
 }
 
-impl Pen {
+impl FrameWriter {
     fn reach(&mut self, bit: usize) {
         let missing = bit.div_ceil(8).min(Frame::CAPACITY).saturating_sub(self.frame.len());
         self.frame.put(&[0; Frame::CAPACITY][..missing]);
@@ -304,7 +306,7 @@ impl Pen {
     }
 }
 
-impl Write for Pen {
+impl Write for FrameWriter {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
         text.bytes().for_each(|byte| self.put(Bits::BYTE, byte.into()));
         Ok(())

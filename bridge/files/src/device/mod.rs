@@ -13,15 +13,15 @@ mod expression;
 mod file;
 mod frame;
 mod grammar;
-mod language;
 mod layout;
+mod message_protocol;
 mod modbus;
 mod registers;
 mod scanner;
 mod slot;
 mod splitters;
 
-mod trial;
+mod self_test;
 mod unit;
 
 use std::path::Path;
@@ -81,7 +81,7 @@ pub fn load(source: &Source) -> Result<ModelType, FileError> {
 /// If `flatbridge check` would refuse the file.
 pub fn protocol(device_file: &str) -> Arc<dyn Protocol> {
     let model =
-        file::load(&Source::new("device.toml", device_file)).unwrap_or_else(|invalid| panic!("{invalid}"));
+        file::load(&Source::new("device.toml", device_file)).unwrap_or_else(|error| panic!("{error}"));
     let mut params = Params::default();
     let mut setup = Setup::new(&mut params, &[]);
     model.build(&mut setup);
@@ -90,9 +90,9 @@ pub fn protocol(device_file: &str) -> Arc<dyn Protocol> {
 
 pub enum Checked {
     /// With a summary.
-    Sound(String),
+    Passed(String),
     /// The file can be used, but these of its tests fail.
-    Failing(FileError),
+    Failed(FileError),
 }
 
 /// Builds the engine that a bench file describes. Only the crate at the top can.
@@ -101,8 +101,8 @@ pub type LoadBench = fn(&Source, &Registry) -> Result<Engine, FileError>;
 /// Checks a device file, and runs its tests on a bench that `load_bench` builds.
 pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Result<Checked, FileError> {
     match has_extension(&source.path, "dbc") {
-        true => dbc::list(source).map(Checked::Sound),
-        false => trial::check(source, registry, load_bench),
+        true => dbc::list(source).map(Checked::Passed),
+        false => self_test::check(source, registry, load_bench),
     }
 }
 

@@ -9,7 +9,7 @@ use crc::{CRC_16_MODBUS, Crc};
 use flatbridge_models::{Address, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
 
 use super::description::Description;
-use super::language::NOBODY;
+use super::message_protocol::NO_UNIT;
 use super::splitters::{self, Ruler};
 
 /// Input registers have addresses of their own. In the map they are this far up.
@@ -140,7 +140,7 @@ impl Protocol for Modbus {
         match (length(frame, direction) == Some(Some(frame.len())), frame) {
             (true, [0, ..]) => Address::Everyone,
             (true, &[address, ..]) => Address::Unit(address.into()),
-            _ => NOBODY,
+            _ => NO_UNIT,
         }
     }
 

@@ -7,7 +7,7 @@ use flatbridge_models::protocols::clocked::Transactions;
 use flatbridge_models::{BusKind, Direction, Fields, Frame, Value};
 
 use super::description::{Description, Statement};
-use super::layout::{Heard, Layout};
+use super::layout::{Layout, MatchedFrame};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -92,7 +92,7 @@ impl RegisterMap {
     pub fn decode(&self, at: usize, data: &[u8], fields: &mut Fields) {
         for piece in self.pieces(at, data.len()).take(if self.increments { usize::MAX } else { 1 }) {
             match piece.register.filter(|register| register.bytes.len() == piece.own.len()) {
-                Some(register) => Heard(&register.layout, &data[piece.data]).decode(fields),
+                Some(register) => MatchedFrame(&register.layout, &data[piece.data]).decode(fields),
                 None => fields.rest(&data[piece.data]),
             }
         }

@@ -8,12 +8,12 @@ const MAX_UNIT_LEN: usize = 16;
 
 /// A cause and a fix. The caller knows the line.
 #[derive(Debug)]
-pub struct Mistake(pub String, pub String);
+pub struct ParseError(pub String, pub String);
 
-pub type Parsed<T> = Result<T, Mistake>;
+pub type Parsed<T> = Result<T, ParseError>;
 
-pub fn mistake<T>(cause: impl Into<String>, fix: impl Into<String>) -> Parsed<T> {
-    Err(Mistake(cause.into(), fix.into()))
+pub fn parse_error<T>(cause: impl Into<String>, fix: impl Into<String>) -> Parsed<T> {
+    Err(ParseError(cause.into(), fix.into()))
 }
 
 /// A unit of measure. A value in it is `value * size + zero` in the unit `si`.
@@ -63,7 +63,7 @@ impl Measure {
 #[derive(Clone, Copy)]
 pub struct Scanner<'a>(&'a str);
 
-fn is_in_name(c: char) -> bool {
+fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '.'
 }
 
@@ -86,21 +86,21 @@ impl<'a> Scanner<'a> {
     pub fn eat(&mut self, token: &str) -> bool {
         let is_next = self.0.split_at_checked(token.len()).is_some_and(|(front, rest)| {
             front.eq_ignore_ascii_case(token)
-                && !(token.ends_with(is_in_name) && rest.starts_with(is_in_name))
+                && !(token.ends_with(is_name_char) && rest.starts_with(is_name_char))
         });
         self.take(if is_next { token.len() } else { 0 });
         is_next
     }
 
     /// `FIRST..LAST`, or else all from zero to `most`.
-    pub fn range(&mut self, most: u64) -> Parsed<RangeInclusive<u64>> {
-        let Some(first) = self.whole() else { return Ok(0..=most) };
-        let last = self.0.starts_with("..").then(|| self.take(2)).and_then(|_| self.whole());
-        match last.filter(|last| (first..=most).contains(last)) {
+    pub fn range(&mut self, max: u64) -> Parsed<RangeInclusive<u64>> {
+        let Some(first) = self.integer() else { return Ok(0..=max) };
+        let last = self.0.starts_with("..").then(|| self.take(2)).and_then(|_| self.integer());
+        match last.filter(|last| (first..=max).contains(last)) {
             Some(last) => Ok(first..=last),
-            None => mistake(
+            None => parse_error(
                 "it cannot count like that",
-                format!("write its first and last value, within 0..{most}"),
+                format!("write its first and last value, within 0..{max}"),
             ),
         }
     }
@@ -115,14 +115,16 @@ impl<'a> Scanner<'a> {
 
     pub fn unexpected<T>(&self, fix: impl Into<String>) -> Parsed<T> {
         match self.0 {
-            "" => mistake("it ends too soon", fix),
-            rest => mistake(format!("`{}` cannot be read", rest.chars().take(30).collect::<String>()), fix),
+            "" => parse_error("it ends too soon", fix),
+            rest => {
+                parse_error(format!("`{}` cannot be read", rest.chars().take(30).collect::<String>()), fix)
+            }
         }
     }
 
     /// A name with a `-` in it goes between backticks.
     pub fn name(&mut self) -> Option<&'a str> {
-        let length = self.0.find(|c| !is_in_name(c)).unwrap_or(self.0.len());
+        let length = self.0.find(|c| !is_name_char(c)).unwrap_or(self.0.len());
         let is_name = self.0.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
         is_name.then(|| self.take(length)).or_else(|| self.between('`', '`'))
     }
@@ -138,7 +140,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// In decimal, `0x` or `0b`.
-    pub fn whole(&mut self) -> Option<u64> {
+    pub fn integer(&mut self) -> Option<u64> {
         let prefix = self.0.get(..2).unwrap_or_default().to_ascii_lowercase();
         let (skip, radix) = match prefix.as_str() {
             "0x" => (2, 16),
@@ -154,7 +156,7 @@ impl<'a> Scanner<'a> {
 
     pub fn number(&mut self) -> Option<f64> {
         if ["0x", "0X", "0b", "0B"].iter().any(|prefix| self.0.starts_with(prefix)) {
-            return self.whole().map(|number| number as f64);
+            return self.integer().map(|number| number as f64);
         }
         if !self.0.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
             return None;
@@ -168,13 +170,13 @@ impl<'a> Scanner<'a> {
 
     /// The unit that follows a number, if there is one. `own` are those that the file has brought in.
     pub fn measure(&mut self, wanted: &str, own: &[String]) -> Option<Measure> {
-        let is_remainder = |rest: &str| rest.trim_start().starts_with(|c: char| is_in_name(c) || c == '(');
+        let is_remainder = |rest: &str| rest.trim_start().starts_with(|c: char| is_name_char(c) || c == '(');
         if !self.0.starts_with(|c: char| c.is_alphabetic() || "%°".contains(c)) {
             return None;
         }
         let (measure, length) = (1..=MAX_UNIT_LEN).rev().find_map(|length| {
             let (symbol, rest) = self.0.split_at_checked(length)?;
-            if rest.starts_with(is_in_name) || (symbol.starts_with('%') && is_remainder(rest)) {
+            if rest.starts_with(is_name_char) || (symbol.starts_with('%') && is_remainder(rest)) {
                 return None;
             }
             let own = own.iter().find(|own| *own == symbol).map(|own| Measure::own(own));
@@ -221,7 +223,7 @@ pub fn bytes(text: &str) -> Parsed<Vec<u8>> {
     match byte_pattern(text).and_then(|pattern| pattern.into_iter().collect()) {
         Some(bytes) => Ok(bytes),
         None => {
-            mistake(format!("`{text}` is not bytes"), "write them like \"AA 55\", and text like \"'OK'\"")
+            parse_error(format!("`{text}` is not bytes"), "write them like \"AA 55\", and text like \"'OK'\"")
         }
     }
 }

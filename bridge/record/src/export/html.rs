@@ -51,9 +51,9 @@ fn gather(export: &mut Export) -> io::Result<Contents> {
         }
         Ok(())
     })?;
-    let (last_leg, start, end) = span.unwrap_or_default();
+    let (last_restore, start, end) = span.unwrap_or_default();
     (contents.restores, contents.seconds) =
-        (last_leg, (start.seconds(), end.seconds().max(start.seconds() + 1e-3)));
+        (last_restore, (start.seconds(), end.seconds().max(start.seconds() + 1e-3)));
 
     let (columns, signals) = (Columns::new(&export.signals), export.signals.clone());
     export.each_message(|message, restores| {
@@ -75,7 +75,7 @@ fn gather(export: &mut Export) -> io::Result<Contents> {
             None => {}
         }
         let place = (message.time.seconds() - contents.seconds.0) / (contents.seconds.1 - contents.seconds.0);
-        for side in (0..2).filter(|_| restores == last_leg) {
+        for side in (0..2).filter(|_| restores == last_restore) {
             for (column, value) in columns.read(message, side == 1) {
                 contents.traces[column][side].add(place, level(&signals[column], &value));
             }
@@ -177,7 +177,7 @@ fn family(signal: &SignalInfo) -> (&str, &str) {
 }
 
 fn render_unit(signals: &[(&SignalInfo, &[Trace; 2])], axes: &Axes, page: &mut String) -> fmt::Result {
-    let mut still = String::new();
+    let mut constant_rows = String::new();
     write!(page, r#"<h2>{}</h2><div class="plots">"#, markup(owner(signals[0].0)))?;
     for group in signals.chunk_by(|one, other| family(one.0).0 == family(other.0).0) {
         if group.iter().all(|(_, [truth, reported])| truth.is_constant() && reported.is_empty()) {
@@ -188,7 +188,7 @@ fn render_unit(signals: &[(&SignalInfo, &[Trace; 2])], axes: &Axes, page: &mut S
                     .get(value as usize)
                     .cloned()
                     .unwrap_or_else(|| quantity(value, &signal.unit));
-                write!(still, "<tr><td>{}<td>{}", markup(&signal.name), markup(&shown))?;
+                write!(constant_rows, "<tr><td>{}<td>{}", markup(&signal.name), markup(&shown))?;
             }
             continue;
         }
@@ -209,10 +209,10 @@ fn render_unit(signals: &[(&SignalInfo, &[Trace; 2])], axes: &Axes, page: &mut S
         writeln!(page, "</figure>")?;
     }
     page.push_str("</div>");
-    if !still.is_empty() {
+    if !constant_rows.is_empty() {
         writeln!(
             page,
-            "<details><summary>Signals that never changed</summary><table>{still}</table></details>"
+            "<details><summary>Signals that never changed</summary><table>{constant_rows}</table></details>"
         )?;
     }
     Ok(())

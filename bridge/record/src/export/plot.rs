@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use flatbridge_files::text::{markup, number};
 
-pub const SLIVERS: usize = 300;
+pub const BUCKETS: usize = 300;
 const WIDTH: f64 = 440.0;
 const HEIGHT: f64 = 150.0;
 const LEFT: f64 = 62.0;
@@ -18,14 +18,14 @@ pub struct Trace(Vec<Option<[f64; 2]>>);
 impl Trace {
     /// `place` is from 0 to 1.
     pub fn add(&mut self, place: f64, value: f64) {
-        self.0.resize(SLIVERS + 1, None);
+        self.0.resize(BUCKETS + 1, None);
         let [first, second] =
-            self.0[((place * SLIVERS as f64).round() as usize).min(SLIVERS)].get_or_insert([value; 2]);
-        let (least, most) = (first.min(*second), first.max(*second));
-        if value > most {
-            (*first, *second) = (least, value);
-        } else if value < least {
-            (*first, *second) = (most, value);
+            self.0[((place * BUCKETS as f64).round() as usize).min(BUCKETS)].get_or_insert([value; 2]);
+        let (min, max) = (first.min(*second), first.max(*second));
+        if value > max {
+            (*first, *second) = (min, value);
+        } else if value < min {
+            (*first, *second) = (max, value);
         }
     }
 
@@ -57,8 +57,8 @@ pub struct Axes<'a> {
 }
 
 /// Round numbers within a range.
-fn graduations(least: f64, most: f64, wanted: f64) -> impl Iterator<Item = f64> {
-    let rough = (most - least) / wanted;
+fn ticks(min: f64, max: f64, wanted: f64) -> impl Iterator<Item = f64> {
+    let rough = (max - min) / wanted;
     let decade = 10f64.powf(rough.log10().floor());
     let step = [1.0, 2.0, 5.0]
         .into_iter()
@@ -66,8 +66,8 @@ fn graduations(least: f64, most: f64, wanted: f64) -> impl Iterator<Item = f64> 
         .find(|&step| step >= rough)
         .unwrap_or(10.0 * decade);
     (0..12)
-        .map(move |index| ((least / step).ceil() + f64::from(index)) * step)
-        .take_while(move |&value| value <= most)
+        .map(move |index| ((min / step).ceil() + f64::from(index)) * step)
+        .take_while(move |&value| value <= max)
 }
 
 pub fn colour_class(index: usize) -> String {
@@ -76,21 +76,18 @@ pub fn colour_class(index: usize) -> String {
 
 pub fn draw(svg: &mut String, lines: &[Line], axes: &Axes) -> std::fmt::Result {
     let values = lines.iter().flat_map(|line| line.trace.values());
-    let (least, most) =
-        values.fold((f64::MAX, f64::MIN), |(least, most), value| (least.min(value), most.max(value)));
-    let margin = (0.06 * (most - least)).max(1e-5 * most.abs().max(least.abs())).max(1e-30);
-    let (least, most, (start, end)) = (least - margin, most + margin, axes.seconds);
+    let (min, max) = values.fold((f64::MAX, f64::MIN), |(min, max), value| (min.min(value), max.max(value)));
+    let margin = (0.06 * (max - min)).max(1e-5 * max.abs().max(min.abs())).max(1e-30);
+    let (min, max, (start, end)) = (min - margin, max + margin, axes.seconds);
     let x = |seconds: f64| LEFT + (seconds - start) / (end - start) * (WIDTH - LEFT - 10.0);
-    let y = |value: f64| TOP + (most - value) / (most - least) * (HEIGHT - TOP - 20.0);
+    let y = |value: f64| TOP + (max - value) / (max - min) * (HEIGHT - TOP - 20.0);
 
     write!(svg, r#"<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img">"#)?;
     let levels: Vec<(f64, String)> = match axes.words {
-        [] => graduations(least, most, 4.0).map(|value| (value, number(value))).collect(),
-        words => (0..)
-            .map(f64::from)
-            .zip(words.to_vec())
-            .filter(|level| (least..most).contains(&level.0))
-            .collect(),
+        [] => ticks(min, max, 4.0).map(|value| (value, number(value))).collect(),
+        words => {
+            (0..).map(f64::from).zip(words.to_vec()).filter(|level| (min..max).contains(&level.0)).collect()
+        }
     };
     for (value, label) in levels {
         write!(svg, r#"<path class="grid" d="M{LEFT} {:.1}H{:.1}"/>"#, y(value), x(end))?;
@@ -102,7 +99,7 @@ pub fn draw(svg: &mut String, lines: &[Line], axes: &Axes) -> std::fmt::Result {
             markup(&label)
         )?;
     }
-    for seconds in graduations(start, end, 6.0) {
+    for seconds in ticks(start, end, 6.0) {
         write!(
             svg,
             r#"<text x="{:.1}" y="{}" text-anchor="middle">{} s</text>"#,
@@ -116,7 +113,7 @@ pub fn draw(svg: &mut String, lines: &[Line], axes: &Axes) -> std::fmt::Result {
             svg,
             r#"<path class="mark" d="M{:.1} {TOP}V{:.1}"><title>{}</title></path>"#,
             x(*seconds),
-            y(least),
+            y(min),
             markup(text)
         )?;
     }
@@ -127,10 +124,10 @@ pub fn draw(svg: &mut String, lines: &[Line], axes: &Axes) -> std::fmt::Result {
             colour_class(*colour),
             if *is_reported { " reported" } else { "" }
         )?;
-        for (sliver, [first, second]) in
-            trace.0.iter().enumerate().filter_map(|(sliver, pair)| Some((sliver, (*pair)?)))
+        for (bucket, [first, second]) in
+            trace.0.iter().enumerate().filter_map(|(bucket, pair)| Some((bucket, (*pair)?)))
         {
-            let across = x(start + (end - start) * sliver as f64 / SLIVERS as f64);
+            let across = x(start + (end - start) * bucket as f64 / BUCKETS as f64);
             write!(svg, "{across:.1},{:.1} ", y(first))?;
             if (y(first) - y(second)).abs() > 0.2 {
                 write!(svg, "{across:.1},{:.1} ", y(second))?;

@@ -24,11 +24,11 @@ use packet::{HEADER, Kind, Unreadable};
 
 const DATAGRAMS_PER_PASS: usize = 8;
 /// Round trips are timed for answers to this many of the latest packets.
-const REMEMBERED: usize = 256;
+const SEND_TIME_HISTORY: usize = 256;
 /// `host.loss` is a mean over about this many packets.
-const LOSS_MEMORY: u64 = 100;
+const LOSS_WINDOW: u64 = 100;
 const RESEND_INTERVAL: Duration = Duration::from_millis(10);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(5);
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct MirrorConfig {
     pub peer: String,
@@ -56,13 +56,13 @@ pub struct Mirror {
     sent: Header,
     outgoing: Vec<u8>,
     list: Vec<u8>,
-    sent_at: Box<[Instant; REMEMBERED]>,
+    sent_at: Box<[Instant; SEND_TIME_HISTORY]>,
     resent_at: Instant,
     due: Time,
     /// The echo and the sequence number of the last packet that was taken.
     newest: (u64, u64),
     figures: LinkFigures,
-    complained_at: Option<Instant>,
+    warned_at: Option<Instant>,
 }
 
 pub fn resolve(address: &str) -> io::Result<SocketAddr> {
@@ -111,17 +111,17 @@ impl Mirror {
             sent,
             outgoing: Vec::with_capacity(HEADER + 8 * outs.len()),
             list: [&Header { kind: Kind::List, count: 0, ..sent }.to_bytes(), text.as_bytes()].concat(),
-            sent_at: Box::new([Instant::now(); REMEMBERED]),
+            sent_at: Box::new([Instant::now(); SEND_TIME_HISTORY]),
             resent_at: Instant::now(),
             due: Time::ZERO,
             newest: (0, 0),
             figures: LinkFigures::default(),
-            complained_at: None,
+            warned_at: None,
         })
     }
 
-    pub fn waits(&self, waits: &mut PollSet) {
-        waits.add(&self.socket, true, false);
+    pub fn register(&self, poll_set: &mut PollSet) {
+        poll_set.add(&self.socket, true, false);
     }
 
     /// When the next packet is to go out.
@@ -145,7 +145,7 @@ impl Mirror {
     }
 
     /// Bench time has jumped to `now`. To the host this is a new run, which it starts from the bench's state.
-    pub fn start_afresh(&mut self, now: Time) {
+    pub fn restart(&mut self, now: Time) {
         self.sent = Header {
             session: self.sent.session.wrapping_add(1),
             sequence: 0,
@@ -158,7 +158,7 @@ impl Mirror {
     }
 
     fn sent_at(&self, sequence: u64) -> Instant {
-        self.sent_at[sequence as usize % REMEMBERED]
+        self.sent_at[sequence as usize % SEND_TIME_HISTORY]
     }
 
     /// The first point of the grid that is at or after `time`.
@@ -184,12 +184,12 @@ impl Mirror {
         self.outgoing.extend(self.sent.to_bytes());
         self.outgoing.extend(host.outs.iter().flat_map(|&id| engine.get(id).to_le_bytes()));
         self.resent_at = Instant::now();
-        self.sent_at[self.sent.sequence as usize % REMEMBERED] = self.resent_at;
+        self.sent_at[self.sent.sequence as usize % SEND_TIME_HISTORY] = self.resent_at;
         self.send(&self.outgoing);
     }
 
     /// While it holds time: sends the packet again now and then. Returns how long until the next try.
-    pub fn chase(&mut self) -> Duration {
+    pub fn resend_if_due(&mut self) -> Duration {
         if self.resent_at.elapsed() >= RESEND_INTERVAL {
             self.resent_at = Instant::now();
             self.send(&self.outgoing);
@@ -205,18 +205,18 @@ impl Mirror {
     /// Takes what has come. Returns a complaint, but not so often as to flood the log.
     pub fn receive(&mut self, engine: &mut Engine, out: &mut dyn Output) -> Option<LoopEvent> {
         // One byte more than the longest, so that a longer one cannot pass for it.
-        let (mut buffer, mut complaint) = ([0; HEADER + 8 * MAX_MIRRORED + 1], None);
+        let (mut buffer, mut warning) = ([0; HEADER + 8 * MAX_MIRRORED + 1], None);
         for _ in 0..DATAGRAMS_PER_PASS {
             let Ok(length) = self.socket.recv(&mut buffer) else { break };
             if let Err(rejection) = self.take(&buffer[..length], engine, out) {
                 self.figures.rejected += 1;
-                complaint = Some(LoopEvent::HostRejected(rejection));
+                warning = Some(LoopEvent::HostRejected(rejection));
             }
         }
         engine.report_link(&self.figures, out);
-        complaint
-            .filter(|_| self.complained_at.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL))
-            .inspect(|_| self.complained_at = Some(Instant::now()))
+        warning
+            .filter(|_| self.warned_at.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL))
+            .inspect(|_| self.warned_at = Some(Instant::now()))
     }
 
     fn take(&mut self, datagram: &[u8], engine: &mut Engine, out: &mut dyn Output) -> Result<(), Rejection> {
@@ -261,7 +261,7 @@ impl Mirror {
 
     fn count(&mut self, header: &Header) {
         let (echo, sequence) = std::mem::replace(&mut self.newest, (header.echo, header.sequence));
-        if header.echo > echo && self.sent.sequence - header.echo < REMEMBERED as u64 {
+        if header.echo > echo && self.sent.sequence - header.echo < SEND_TIME_HISTORY as u64 {
             self.figures.round_trip = self.sent_at(header.echo).elapsed().as_secs_f64();
         }
         let figures = &mut self.figures;
@@ -270,8 +270,8 @@ impl Mirror {
         figures.received += 1;
         figures.restarts += u64::from(gap.is_none());
         figures.lost = figures.lost.saturating_add(missed);
-        let kept = 1.0 - 1.0 / LOSS_MEMORY as f64;
-        let delivered = (0..missed.min(5 * LOSS_MEMORY)).fold(1.0 - figures.loss, |share, _| share * kept);
+        let kept = 1.0 - 1.0 / LOSS_WINDOW as f64;
+        let delivered = (0..missed.min(5 * LOSS_WINDOW)).fold(1.0 - figures.loss, |share, _| share * kept);
         figures.loss = (1.0 - delivered) * kept;
     }
 }

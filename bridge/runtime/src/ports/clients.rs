@@ -24,10 +24,10 @@ impl Listener {
         Self { socket: Watched::new(socket), is_failing: false }
     }
 
-    pub fn waits(&self, has_room: bool, waits: &mut PollSet) {
-        waits.add(&self.socket, has_room && !self.is_failing, false);
+    pub fn register(&self, has_room: bool, poll_set: &mut PollSet) {
+        poll_set.add(&self.socket, has_room && !self.is_failing, false);
         if self.is_failing {
-            waits.retry();
+            poll_set.retry();
         }
     }
 
@@ -49,9 +49,11 @@ impl<T: Default> Clients<T> {
     }
 
     /// One client too many waits in the kernel until another has left.
-    pub fn waits(&self, wants_input: impl Fn(&Stream, &T) -> bool, waits: &mut PollSet) {
-        self.listener.waits(!self.connected.is_full(), waits);
-        self.connected.iter().for_each(|(stream, state)| stream.waits(wants_input(stream, state), waits));
+    pub fn register(&self, wants_input: impl Fn(&Stream, &T) -> bool, poll_set: &mut PollSet) {
+        self.listener.register(!self.connected.is_full(), poll_set);
+        self.connected
+            .iter()
+            .for_each(|(stream, state)| stream.register(wants_input(stream, state), poll_set));
     }
 
     pub fn accept(&mut self) {

@@ -45,7 +45,7 @@ pub struct Pci {
     /// Its `ready` is the bridge's output if the bridge is the target, and else its `ready_when` is the input.
     pub spi: SpiTarget,
     pub is_controller: bool,
-    pub is_spi_on_a_desk: bool,
+    pub is_virtual_spi: bool,
     /// The output line that is active while a board asks for service.
     pub interrupt: Option<String>,
 }

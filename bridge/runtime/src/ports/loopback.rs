@@ -10,7 +10,7 @@ use super::{Driver, Health, Inbox, Lost, PollSet, PortConfig, explain, open};
 use crate::realtime::monotonic;
 
 const MAX_TRIPS: usize = 1000;
-const MAX_TRIAL_TIME: Duration = Duration::from_secs(3);
+const MAX_TEST_TIME: Duration = Duration::from_secs(3);
 /// Besides the wire time.
 const TIMEOUT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(1);
@@ -25,7 +25,7 @@ pub struct Loopback {
     /// There and back.
     pub wire_time: Duration,
     opened: Instant,
-    waits: PollSet,
+    poll_set: PollSet,
 }
 
 impl Loopback {
@@ -50,13 +50,13 @@ impl Loopback {
         let frame = CanFrame { id: PROBE_ID, extended: true, data: PROBE.into(), ..CanFrame::default() };
         let frame = (bus.kind == BusKind::Can).then_some(frame);
         let wire_time = 2 * bus.wire_time(probe(&frame));
-        let waits = PollSet::new().map_err(|error| error.to_string())?;
-        Ok(Self { ends: [end(near)?, end(far)?], frame, wire_time, opened: Instant::now(), waits })
+        let poll_set = PollSet::new().map_err(|error| error.to_string())?;
+        Ok(Self { ends: [end(near)?, end(far)?], frame, wire_time, opened: Instant::now(), poll_set })
     }
 
     pub fn round_trips(&mut self) -> Result<Vec<Duration>, String> {
         let mut trips = Vec::with_capacity(MAX_TRIPS);
-        while trips.is_empty() || (trips.len() < MAX_TRIPS && self.opened.elapsed() < MAX_TRIAL_TIME) {
+        while trips.is_empty() || (trips.len() < MAX_TRIPS && self.opened.elapsed() < MAX_TEST_TIME) {
             let began = Instant::now();
             for from in [0, 1] {
                 if !self.cross(from).map_err(|cause| format!("a port was lost: {cause}"))? {
@@ -78,8 +78,8 @@ impl Loopback {
         let (driver, health) = &mut self.ends[from];
         driver.transmit(probe(&self.frame), now(), health)?;
         while !heard.ends_with(&PROBE) && now() < deadline {
-            self.ends.iter().for_each(|end| end.0.waits(true, &mut self.waits));
-            self.waits.sleep_until(monotonic() + POLL);
+            self.ends.iter().for_each(|end| end.0.register(true, &mut self.poll_set));
+            self.poll_set.sleep_until(monotonic() + POLL);
             for (end, (driver, health)) in self.ends.iter_mut().enumerate() {
                 driver.service(Some(&mut inbox), now(), health)?;
                 inbox.drain(|wire| {

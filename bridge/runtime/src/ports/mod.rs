@@ -52,7 +52,7 @@ pub type Lost = Errno;
 #[expect(unused_variables, reason = "the defaults ignore their arguments")]
 pub trait Driver: Send {
     /// Lists all of its descriptors, and what to wait for on each.
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {}
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {}
 
     /// When to be called even if none of them is ready. A new driver is called once in any case.
     fn deadline(&self) -> Option<Time> {
@@ -108,7 +108,7 @@ struct NullDriver;
 
 impl Driver for NullDriver {}
 
-pub fn unused() -> Box<dyn Driver> {
+pub fn null_driver() -> Box<dyn Driver> {
     Box::new(NullDriver)
 }
 

@@ -61,7 +61,7 @@ impl<T: AsFd> AsFd for Watched<T> {
 /// A bit for each owner that has something to attend to.
 pub type Owners = u128;
 /// The owner of the alarm.
-const NOBODY: u64 = Owners::BITS as u64 - 1;
+const TIMER_OWNER: u64 = Owners::BITS as u64 - 1;
 
 pub struct PollSet {
     set: Arc<OwnedFd>,
@@ -69,44 +69,44 @@ pub struct PollSet {
     ///
     /// Input leaves it running, whereas a timeout is cancelled, which reprograms the hardware before the reply can
     /// go. PREEMPT_RT gets none, because there it would expire in a thread of low priority and a timeout does not.
-    event: Option<(OwnedFd, Time)>,
+    deadline_timer: Option<(OwnedFd, Time)>,
     owner: usize,
     /// Those that need no wait.
     ready: Owners,
     /// Those that have failed at something that gives no event when it may work again, and their next turn.
     retrying: Owners,
     retry_at: Time,
-    is_forgetting: bool,
+    is_unregistering: bool,
     /// Whether to find even the input that is still on its way through the kernel, however long that takes.
-    pub is_thorough: bool,
+    pub is_exhaustive: bool,
 }
 
 impl PollSet {
     pub fn new() -> io::Result<Self> {
-        Self::with_alarm(!rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT"))
+        Self::with_timer(!rustix::system::uname().version().to_string_lossy().contains("PREEMPT_RT"))
     }
 
-    fn with_alarm(has_alarm: bool) -> io::Result<Self> {
-        let (set, mut event) = (epoll::create(CreateFlags::CLOEXEC)?, None);
-        if has_alarm {
+    fn with_timer(has_timer: bool) -> io::Result<Self> {
+        let (set, mut deadline_timer) = (epoll::create(CreateFlags::CLOEXEC)?, None);
+        if has_timer {
             let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-            epoll::add(&set, &timer, EventData::new_u64(NOBODY), EventFlags::IN)?;
-            event = Some((timer, Time::ZERO));
+            epoll::add(&set, &timer, EventData::new_u64(TIMER_OWNER), EventFlags::IN)?;
+            deadline_timer = Some((timer, Time::ZERO));
         }
         Ok(Self {
             set: set.into(),
-            event,
+            deadline_timer,
             owner: 0,
             ready: 0,
             retrying: 0,
             retry_at: Time::ZERO,
-            is_forgetting: false,
-            is_thorough: false,
+            is_unregistering: false,
+            is_exhaustive: false,
         })
     }
 
     /// Says whose the descriptors are that follow.
-    pub fn of(&mut self, owner: usize) -> &mut Self {
+    pub fn for_owner(&mut self, owner: usize) -> &mut Self {
         self.owner = owner;
         self
     }
@@ -126,9 +126,9 @@ impl PollSet {
         has_unread: bool,
     ) {
         self.watch(fd, EventFlags::IN | EventFlags::ET | flag(EventFlags::OUT, writable));
-        if readable && !self.is_forgetting && (has_unread || self.is_thorough) {
+        if readable && !self.is_unregistering && (has_unread || self.is_exhaustive) {
             // In a thorough wait only a terminal that really has input may count, or it would never be dry.
-            let has_input = !self.is_thorough || is_readable(fd.as_fd(), Duration::ZERO);
+            let has_input = !self.is_exhaustive || is_readable(fd.as_fd(), Duration::ZERO);
             self.ready |= Owners::from(has_input) << self.owner;
         }
     }
@@ -139,14 +139,14 @@ impl PollSet {
     }
 
     /// Takes out what `list` adds, for descriptors that will be dropped later or by another thread.
-    pub fn forget(&mut self, list: impl FnOnce(&mut Self)) {
-        self.is_forgetting = true;
+    pub fn unregister(&mut self, list: impl FnOnce(&mut Self)) {
+        self.is_unregistering = true;
         list(self);
-        self.is_forgetting = false;
+        self.is_unregistering = false;
     }
 
     fn watch(&mut self, fd: &Watched<impl AsFd>, wanted: EventFlags) {
-        let (wanted, owner) = (flag(wanted, !self.is_forgetting), EventData::new_u64(self.owner as u64));
+        let (wanted, owner) = (flag(wanted, !self.is_unregistering), EventData::new_u64(self.owner as u64));
         let outcome = match fd.interest.load(Ordering::Relaxed) {
             interest if interest == wanted.bits() => return,
             0 => epoll::add(fd.set.get_or_init(|| self.set.clone()), fd, owner, wanted),
@@ -169,23 +169,23 @@ impl PollSet {
             retrying => (ready, self.retry_at) = (ready | retrying, now + RETRY_INTERVAL),
         }
         let left = if ready == 0 { deadline - now } else { Duration::ZERO };
-        let is_alarm_set = !left.is_zero() && self.set_alarm(deadline);
+        let is_timer_set = !left.is_zero() && self.set_timer(deadline);
         // epoll's own timeout is in milliseconds before Linux 5.11.
-        if is_alarm_set || left.is_zero() || is_readable(self.set.as_fd(), left) {
+        if is_timer_set || left.is_zero() || is_readable(self.set.as_fd(), left) {
             let (mut room, timeout) = ([MaybeUninit::uninit(); MAX_EVENTS], Timespec::default());
             // SIGSTOP fails the call, and what came meanwhile must be known before anyone is judged late.
             retry_on_intr(|| {
-                let (events, _) = epoll::wait(&self.set, &mut room, (!is_alarm_set).then_some(&timeout))?;
+                let (events, _) = epoll::wait(&self.set, &mut room, (!is_timer_set).then_some(&timeout))?;
                 events.iter().for_each(|event| ready |= 1 << event.data.u64());
                 Ok(())
             })
             .ok();
         }
-        ready & !(1 << NOBODY)
+        ready & !(1 << TIMER_OWNER)
     }
 
-    fn set_alarm(&mut self, deadline: Time) -> bool {
-        let Some((timer, set_for)) = &mut self.event else { return false };
+    fn set_timer(&mut self, deadline: Time) -> bool {
+        let Some((timer, set_for)) = &mut self.deadline_timer else { return false };
         let once = Itimerspec { it_interval: Timespec::default(), it_value: timespec(deadline - Time::ZERO) };
         if *set_for != deadline && timerfd_settime(timer, TimerfdTimerFlags::ABSTIME, &once).is_ok() {
             *set_for = deadline;
@@ -217,7 +217,7 @@ mod tests {
     const NEVER: Time = Time(u64::MAX);
 
     fn both_kinds() -> [PollSet; 2] {
-        [true, false].map(|has_alarm| PollSet::with_alarm(has_alarm).unwrap())
+        [true, false].map(|has_timer| PollSet::with_timer(has_timer).unwrap())
     }
 
     fn socket_with_input() -> (Watched<UnixStream>, UnixStream) {
@@ -228,10 +228,10 @@ mod tests {
 
     #[test]
     fn a_sleep_lasts_until_its_deadline_even_after_an_earlier_one_has_passed() {
-        for mut waits in both_kinds() {
+        for mut poll_set in both_kinds() {
             for _ in 0..3 {
                 let deadline = monotonic() + Duration::from_millis(2);
-                assert_eq!(waits.sleep_until(deadline), 0);
+                assert_eq!(poll_set.sleep_until(deadline), 0);
                 assert!(monotonic() >= deadline);
             }
         }
@@ -239,43 +239,43 @@ mod tests {
 
     #[test]
     fn an_owner_is_ready_only_while_it_wants_what_is_there() {
-        for mut waits in both_kinds() {
+        for mut poll_set in both_kinds() {
             let (socket, peer) = socket_with_input();
-            waits.of(70).add(&socket, true, false);
-            assert_eq!(waits.sleep_until(NEVER), 1 << 70);
+            poll_set.for_owner(70).add(&socket, true, false);
+            assert_eq!(poll_set.sleep_until(NEVER), 1 << 70);
             drop(peer);
-            waits.of(70).add(&socket, false, false);
+            poll_set.for_owner(70).add(&socket, false, false);
             assert_eq!(
-                waits.sleep_until(Time::ZERO),
+                poll_set.sleep_until(Time::ZERO),
                 0,
                 "a hang-up that it cannot read must not spin the loop"
             );
-            waits.of(70).add(&socket, true, false);
-            assert_eq!(waits.sleep_until(NEVER), 1 << 70);
-            waits.forget(|waits| waits.add(&socket, true, false));
-            assert_eq!(waits.sleep_until(Time::ZERO), 0);
+            poll_set.for_owner(70).add(&socket, true, false);
+            assert_eq!(poll_set.sleep_until(NEVER), 1 << 70);
+            poll_set.unregister(|poll_set| poll_set.add(&socket, true, false));
+            assert_eq!(poll_set.sleep_until(Time::ZERO), 0);
         }
     }
 
     #[test]
     fn a_dropped_descriptor_is_not_watched_even_if_a_copy_lives_on() {
-        for mut waits in both_kinds() {
+        for mut poll_set in both_kinds() {
             let (socket, _peer) = socket_with_input();
             let _copy = socket.try_clone().unwrap();
-            waits.add(&socket, true, false);
+            poll_set.add(&socket, true, false);
             drop(socket);
-            assert_eq!(waits.sleep_until(Time::ZERO), 0);
+            assert_eq!(poll_set.sleep_until(Time::ZERO), 0);
         }
     }
 
     #[test]
     fn a_descriptor_that_the_kernel_refuses_is_attended_to_at_intervals() {
-        let (mut waits, file) =
+        let (mut poll_set, file) =
             (PollSet::new().unwrap(), Watched::new(std::fs::File::open("/dev/null").unwrap()));
         let (began, mut turns) = (monotonic(), 0);
         while turns < 3 {
-            waits.of(3).add(&file, true, false);
-            turns += waits.sleep_until(NEVER) >> 3;
+            poll_set.for_owner(3).add(&file, true, false);
+            turns += poll_set.sleep_until(NEVER) >> 3;
         }
         assert!(monotonic() - began >= 2 * RETRY_INTERVAL);
     }
@@ -283,20 +283,20 @@ mod tests {
     #[test]
     fn a_terminal_gives_all_of_one_arrival_however_late_and_in_however_many_reads() {
         let link = std::env::temp_dir().join(format!("flatbridge-waits-{}", std::process::id()));
-        for mut waits in both_kinds() {
+        for mut poll_set in both_kinds() {
             let (mut pty, health) = (Pty::create(&link).unwrap(), &mut Health::default());
             let mut client = std::fs::File::options().write(true).open(&link).unwrap();
             client.write_all(&[7; 100]).unwrap();
             // This makes the kernel hand over, and takes the one announcement while no input is wanted.
             assert!(is_readable(pty.descriptors()[0], Duration::from_secs(60)));
-            pty.waits(false, waits.of(0));
-            assert_eq!(waits.sleep_until(NEVER), 1);
+            pty.register(false, poll_set.for_owner(0));
+            assert_eq!(poll_set.sleep_until(NEVER), 1);
             pty.exchange(&mut [], health).unwrap();
 
             let mut read = 0;
             for _ in 0..4 {
-                pty.waits(true, waits.of(0));
-                assert_eq!(waits.sleep_until(Time::ZERO), 1);
+                pty.register(true, poll_set.for_owner(0));
+                assert_eq!(poll_set.sleep_until(Time::ZERO), 1);
                 read += pty.exchange(&mut [0; 32], health).unwrap();
             }
             assert_eq!(read, 100);

@@ -25,7 +25,7 @@ pub struct Pty {
     stream: Stream,
     client_end: OwnedFd,
     raw_mode: RawMode,
-    doorbell: Watched<OwnedFd>,
+    open_events: Watched<OwnedFd>,
     own_watch: i32,
     link: PathBuf,
     clients: u32,
@@ -61,7 +61,7 @@ impl Pty {
         let raw_mode = RawMode::of(client_end.as_fd())?;
         raw_mode.apply(client_end.as_fd())?;
 
-        let doorbell =
+        let open_events =
             inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).map_err(|errno| match errno {
                 Errno::MFILE => io::Error::other(
                     "out of inotify instances: raise the sysctl fs.inotify.max_user_instances",
@@ -69,9 +69,9 @@ impl Pty {
                 errno => errno.into(),
             })?;
         let events = WatchFlags::OPEN | WatchFlags::CLOSE;
-        let own_watch = inotify::add_watch(&doorbell, device, events)?;
+        let own_watch = inotify::add_watch(&open_events, device, events)?;
         // The kernel merges equal events that follow each other. Watching the folder too keeps them apart.
-        inotify::add_watch(&doorbell, device.parent().unwrap_or(device), events)?;
+        inotify::add_watch(&open_events, device.parent().unwrap_or(device), events)?;
 
         let stream = Stream::on_terminal(master);
         std::os::unix::fs::symlink(device, link)?;
@@ -79,7 +79,7 @@ impl Pty {
             stream,
             client_end,
             raw_mode,
-            doorbell: Watched::new(doorbell),
+            open_events: Watched::new(open_events),
             own_watch,
             link: link.into(),
             clients: 0,
@@ -98,12 +98,12 @@ impl Pty {
 
     /// The data descriptor, and the one that is readable when a client comes or goes.
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.stream.fd.as_fd(), self.doorbell.as_fd()]
+        [self.stream.fd.as_fd(), self.open_events.as_fd()]
     }
 
     fn count_clients(&mut self, health: &mut Health) -> Result<(), Lost> {
         let mut buffer = [MaybeUninit::uninit(); 1024];
-        let mut events = inotify::Reader::new(&self.doorbell, &mut buffer);
+        let mut events = inotify::Reader::new(&self.open_events, &mut buffer);
         let mut emptied = false;
         while let Ok(event) = events.next() {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
@@ -119,7 +119,7 @@ impl Pty {
         health.clients = Some(self.clients);
         if emptied {
             health.departures += 1;
-            self.stream.forget_backlog();
+            self.stream.clear_backlog();
             termios::tcflush(&self.client_end, QueueSelector::IFlush)?;
         }
         if emptied && self.clients == 0 {
@@ -130,9 +130,9 @@ impl Pty {
         Ok(())
     }
 
-    pub fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        self.stream.waits(wants_input, waits);
-        waits.add(&self.doorbell, true, false);
+    pub fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        self.stream.register(wants_input, poll_set);
+        poll_set.add(&self.open_events, true, false);
     }
 
     /// Moves pending output, then reads into `buffer`, which may be empty. Returns how much was read.
@@ -155,7 +155,7 @@ impl Pty {
             Some(expected) => expected,
             None => self.readable(),
         });
-        if self.stream.offer(bytes)? {
+        if self.stream.try_send(bytes)? {
             self.delivery.expected = before.map(|before| before + bytes.len() as u64);
         } else {
             health.dropped += 1;
@@ -182,8 +182,8 @@ impl Pty {
     }
 
     /// Sends `bytes` to a client however slowly it reads. The caller waits for the backlog to go before the next.
-    pub fn insist(&mut self, bytes: &[u8]) -> Result<(), Lost> {
-        if self.clients == 0 { Ok(()) } else { self.stream.insist(bytes) }
+    pub fn enqueue(&mut self, bytes: &[u8]) -> Result<(), Lost> {
+        if self.clients == 0 { Ok(()) } else { self.stream.enqueue(bytes) }
     }
 }
 

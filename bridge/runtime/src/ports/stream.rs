@@ -21,7 +21,7 @@ pub struct Stream {
 }
 
 /// Treats "not now" as nothing moved.
-fn patiently(result: Result<usize, Errno>) -> Result<usize, Lost> {
+fn zero_if_would_block(result: Result<usize, Errno>) -> Result<usize, Lost> {
     match result {
         Err(Errno::AGAIN | Errno::INTR) => Ok(0),
         result => result,
@@ -38,10 +38,10 @@ impl Stream {
         Self { is_terminal: true, ..Self::new(fd) }
     }
 
-    pub fn waits(&self, wants_input: bool, waits: &mut PollSet) {
+    pub fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
         match self.is_terminal {
-            true => waits.add_terminal(&self.fd, wants_input, self.has_backlog(), self.may_have_more),
-            false => waits.add(&self.fd, wants_input, self.has_backlog()),
+            true => poll_set.add_terminal(&self.fd, wants_input, self.has_backlog(), self.may_have_more),
+            false => poll_set.add(&self.fd, wants_input, self.has_backlog()),
         }
     }
 
@@ -49,13 +49,13 @@ impl Stream {
         !self.backlog.is_empty()
     }
 
-    pub fn forget_backlog(&mut self) {
+    pub fn clear_backlog(&mut self) {
         self.backlog.clear();
     }
 
     pub fn flush(&mut self) -> Result<(), Lost> {
         if self.has_backlog() {
-            let written = patiently(write(&self.fd, &self.backlog))?;
+            let written = zero_if_would_block(write(&self.fd, &self.backlog))?;
             self.backlog.drain(..written);
         }
         Ok(())
@@ -66,20 +66,20 @@ impl Stream {
         let length = match (!buffer.is_empty()).then(|| read(&self.fd, &mut *buffer)) {
             None => 0,
             Some(Ok(0)) => return Err(Errno::NODEV),
-            Some(result) => patiently(result)?,
+            Some(result) => zero_if_would_block(result)?,
         };
         self.may_have_more = length == buffer.len();
         Ok(length)
     }
 
     /// Sends all of `message`, or returns false and sends none.
-    pub fn offer(&mut self, message: &[u8]) -> Result<bool, Lost> {
-        let written = if self.has_backlog() { 0 } else { patiently(write(&self.fd, message))? };
+    pub fn try_send(&mut self, message: &[u8]) -> Result<bool, Lost> {
+        let written = if self.has_backlog() { 0 } else { zero_if_would_block(write(&self.fd, message))? };
         Ok(written > 0 && self.backlog.extend_from_slice(&message[written..]).is_ok())
     }
 
     /// Sends `message` however long that takes. The caller waits for the backlog to go before the next.
-    pub fn insist(&mut self, message: &[u8]) -> Result<(), Lost> {
+    pub fn enqueue(&mut self, message: &[u8]) -> Result<(), Lost> {
         self.backlog.extend_from_slice(message).ok();
         self.flush()
     }

@@ -43,8 +43,8 @@ impl Driver for VirtualUart {
         Some(&mut self.0)
     }
 
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        self.0.waits(wants_input, waits);
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        self.0.register(wants_input, poll_set);
     }
 
     fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
@@ -83,8 +83,8 @@ impl RealUart {
 }
 
 impl Driver for RealUart {
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        self.stream.waits(wants_input, waits);
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        self.stream.register(wants_input, poll_set);
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -96,9 +96,9 @@ impl Driver for RealUart {
         let mut buffer = [0; READ_BUDGET];
         let length = self.stream.read(Inbox::room(&inbox, &mut buffer))?;
         if let Some(inbox) = inbox {
-            let is_news =
+            let is_not_echo =
                 |byte: &u8| !self.echo.as_mut().is_some_and(|echo| echo.explains(*byte, now, health));
-            inbox.bytes.extend(buffer[..length].iter().copied().filter(is_news));
+            inbox.bytes.extend(buffer[..length].iter().copied().filter(is_not_echo));
         }
         if let Some((before, _)) = self.counted.filter(|counted| counted.1 <= now) {
             let count = sys::line_errors(&self.stream.fd).unwrap_or(before);
@@ -110,7 +110,7 @@ impl Driver for RealUart {
 
     fn transmit(&mut self, wire: Wire, now: Time, health: &mut Health) -> Result<(), Lost> {
         let Wire::Bytes(bytes) = wire else { return Ok(()) };
-        if !self.stream.offer(bytes)? {
+        if !self.stream.try_send(bytes)? {
             health.dropped += 1;
         } else if let Some(echo) = &mut self.echo {
             echo.expect(bytes, now, self.bus.wire_time(wire));

@@ -30,7 +30,7 @@ pub enum Request {
     Time(TimeCommand),
     Observe(Box<Observation>),
     /// Swaps the loop's timing figures for these empty ones.
-    TradeTiming(Box<Timing>),
+    SwapTiming(Box<Timing>),
     /// Fills this with changed pages, as far as it has room.
     Pages(Vec<Page>),
     Attach(PortId, Box<dyn Driver>),
@@ -45,7 +45,7 @@ pub enum Request {
         probe: Box<Probe>,
         is_hurried: bool,
     },
-    Recall(u32),
+    Cancel(u32),
 }
 
 pub enum Response {
@@ -74,7 +74,7 @@ pub enum BenchEvent {
 
 pub struct Observation {
     pub view: View,
-    pub motion: PaceStatus,
+    pub pace: PaceStatus,
     pub health: PerPort<Health>,
     /// Calls to the heap by the real-time thread since it began to tick.
     pub heap_calls: u64,
@@ -84,7 +84,7 @@ impl Observation {
     pub fn new(layout: &Layout) -> Box<Self> {
         Box::new(Self {
             view: View::new(layout),
-            motion: PaceStatus {
+            pace: PaceStatus {
                 speed: Speed::REAL_TIME,
                 is_paused: false,
                 is_stepping: false,
@@ -138,7 +138,7 @@ pub struct Shared {
     pub stop: AtomicBool,
     /// Bench time at the end of the latest pass.
     pub now: AtomicU64,
-    pub taps: [MonitorCounts; MAX_PORTS],
+    pub monitors: [MonitorCounts; MAX_PORTS],
     /// Traffic that found its ring full.
     pub lost_traffic: AtomicU64,
     pub lost_events: AtomicU64,
@@ -166,7 +166,7 @@ impl Waker {
 pub struct ControlEnd {
     pub shared: Arc<Shared>,
     pub requests: Producer<Request>,
-    pub notices: Consumer<Notification>,
+    pub notifications: Consumer<Notification>,
     pub traffic: Consumer<Traffic>,
     pub events: Consumer<(Time, BenchEvent)>,
 }
@@ -174,41 +174,41 @@ pub struct ControlEnd {
 pub struct EngineEnd {
     pub shared: Arc<Shared>,
     requests: Consumer<Request>,
-    notices: Producer<Notification>,
+    notifications: Producer<Notification>,
     traffic: Producer<Traffic>,
     events: Producer<(Time, BenchEvent)>,
-    has_news: bool,
+    needs_wake: bool,
 }
 
 pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
     let shared = Arc::new(Shared {
         stop: AtomicBool::new(false),
         now: AtomicU64::new(0),
-        taps: std::array::from_fn(|_| MonitorCounts::default()),
+        monitors: std::array::from_fn(|_| MonitorCounts::default()),
         lost_traffic: AtomicU64::new(0),
         lost_events: AtomicU64::new(0),
         engine_waker: Waker::new()?,
         control_waker: Waker::new()?,
     });
     let requests = RingBuffer::new(MAX_IN_FLIGHT);
-    let notices = RingBuffer::new(MAX_IN_FLIGHT + MAX_PORTS + MAX_PROBES);
+    let notifications = RingBuffer::new(MAX_IN_FLIGHT + MAX_PORTS + MAX_PROBES);
     let traffic = RingBuffer::new(TRAFFIC_SLOTS);
     let events = RingBuffer::new(EVENT_SLOTS);
     Ok((
         ControlEnd {
             shared: shared.clone(),
             requests: requests.0,
-            notices: notices.1,
+            notifications: notifications.1,
             traffic: traffic.1,
             events: events.1,
         },
         EngineEnd {
             shared,
             requests: requests.1,
-            notices: notices.0,
+            notifications: notifications.0,
             traffic: traffic.0,
             events: events.0,
-            has_news: false,
+            needs_wake: false,
         },
     ))
 }
@@ -222,34 +222,34 @@ impl EngineEnd {
         self.requests.pop().ok()
     }
 
-    pub fn notify(&mut self, notice: Notification) {
-        self.notices.push(notice).ok();
-        self.has_news = true;
+    pub fn notify(&mut self, notification: Notification) {
+        self.notifications.push(notification).ok();
+        self.needs_wake = true;
     }
 
-    pub fn announce(&mut self, time: Time, news: BenchEvent) {
-        if self.events.push((time, news)).is_err() {
+    pub fn announce(&mut self, time: Time, event: BenchEvent) {
+        if self.events.push((time, event)).is_err() {
             self.shared.lost_events.fetch_add(1, Ordering::Relaxed);
         }
-        self.has_news = true;
+        self.needs_wake = true;
     }
 
     /// Copies traffic out, if anyone is watching.
     pub fn tap(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
-        let taps = &self.shared.taps[port.0];
-        let watchers = if matches!(seen, Monitored::Wire(_)) { &taps.raw } else { &taps.decoded };
+        let monitors = &self.shared.monitors[port.0];
+        let watchers = if matches!(seen, Monitored::Wire(_)) { &monitors.raw } else { &monitors.decoded };
         if watchers.load(Ordering::Relaxed) == 0 {
             return;
         }
         if self.traffic.push(Traffic { time, port, direction, content: seen.into() }).is_err() {
             self.shared.lost_traffic.fetch_add(1, Ordering::Relaxed);
         }
-        self.has_news = true;
+        self.needs_wake = true;
     }
 
     /// One system call at the end of a pass, however much there was to tell.
     pub fn wake_if_needed(&mut self) {
-        if std::mem::take(&mut self.has_news) {
+        if std::mem::take(&mut self.needs_wake) {
             self.shared.control_waker.wake();
         }
     }

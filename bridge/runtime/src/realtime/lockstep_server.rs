@@ -55,7 +55,7 @@ pub struct LockstepServer {
     /// The time that the client was told at the start of its turn. A restore may since have moved the bench's.
     told: Time,
     /// Whether an interrupt brings its next turn forward.
-    is_wakeful: bool,
+    wakes_on_interrupt: bool,
 }
 
 impl LockstepServer {
@@ -68,13 +68,13 @@ impl LockstepServer {
             turn: Turn::Vacant,
             since: Instant::now(),
             told: Time::ZERO,
-            is_wakeful: false,
+            wakes_on_interrupt: false,
         }
     }
 
-    pub fn waits(&self, waits: &mut PollSet) {
-        self.listener.waits(true, waits);
-        self.client.iter().for_each(|client| client.waits(true, waits));
+    pub fn register(&self, poll_set: &mut PollSet) {
+        self.listener.register(true, poll_set);
+        self.client.iter().for_each(|client| client.register(true, poll_set));
     }
 
     pub fn turn(&self) -> Turn {
@@ -103,7 +103,7 @@ impl LockstepServer {
     }
 
     pub fn awaits_interrupt(&self) -> bool {
-        self.is_wakeful && matches!(self.turn, Turn::Idle { .. })
+        self.wakes_on_interrupt && matches!(self.turn, Turn::Idle { .. })
     }
 
     pub fn is_holding(&self) -> bool {
@@ -114,26 +114,26 @@ impl LockstepServer {
     pub fn accept(&mut self, now: Time) -> bool {
         let Some(mut client) = self.listener.accept() else { return false };
         if self.client.is_some() {
-            client.offer(b"busy\n").ok();
+            client.try_send(b"busy\n").ok();
             return false;
         }
         self.client = Some(client);
-        self.say(b"hello 1 ", self.slice.times(1).as_nanos() as u64);
+        self.send_line(b"hello 1 ", self.slice.times(1).as_nanos() as u64);
         self.enter(Turn::Idle { until: now });
         true
     }
 
     pub fn go(&mut self, now: Time) {
         self.told = now;
-        self.say(b"go ", now.0);
+        self.send_line(b"go ", now.0);
         self.enter(Turn::Running);
     }
 
     /// A client that has gone is found out by the next read.
-    fn say(&mut self, words: &[u8], number: u64) {
+    fn send_line(&mut self, words: &[u8], number: u64) {
         let line: heapless::Vec<u8, MAX_LINE_LEN> =
             words.iter().copied().chain(digits(number)).chain(*b"\n").collect();
-        self.client.as_mut().map(|client| client.offer(&line));
+        self.client.as_mut().map(|client| client.try_send(&line));
     }
 
     pub fn read(&mut self, now: Time) -> Result<(), Disconnect> {
@@ -151,7 +151,7 @@ impl LockstepServer {
     }
 
     fn execute(&mut self, line: &[u8], now: Time) -> Result<(), Disconnect> {
-        self.is_wakeful = line.starts_with(b"idle ");
+        self.wakes_on_interrupt = line.starts_with(b"idle ");
         let until = match (line, line.strip_prefix(b"done ").or(line.strip_prefix(b"idle "))) {
             (b"leave", _) => return Err(Disconnect::Left),
             _ if self.turn != Turn::Running => None,
@@ -169,7 +169,7 @@ impl LockstepServer {
     }
 
     /// Hangs up. Time then waits for another client, or goes on without one.
-    pub fn vacate(&mut self, is_awaited: bool) {
+    pub fn disconnect(&mut self, is_awaited: bool) {
         self.client = None;
         self.line.clear();
         self.enter(if is_awaited { Turn::Vacant } else { Turn::Abandoned });

@@ -111,7 +111,7 @@ pub struct Loop {
     engine: Engine,
     outputs: Outputs,
     inbox: Box<Inbox>,
-    plan: LoopConfig,
+    config: LoopConfig,
     priority: Option<u8>,
     /// How long the next wait may be, unless it goes by the wall clock.
     sleep: Option<Duration>,
@@ -127,7 +127,7 @@ impl Loop {
         engine: Engine,
         drivers: Vec<Box<dyn Driver>>,
         link: EngineEnd,
-        plan: LoopConfig,
+        config: LoopConfig,
     ) -> io::Result<Self> {
         let (mut outputs, inbox) = (Outputs::new(drivers.len(), PollSet::new()?, link), Box::default());
         for (port, driver) in drivers.into_iter().enumerate() {
@@ -137,7 +137,7 @@ impl Loop {
             engine,
             outputs,
             inbox,
-            plan,
+            config,
             priority: None,
             sleep: None,
             ticks_due: 0,
@@ -154,7 +154,7 @@ impl Loop {
     pub fn run(&mut self, priority: Option<u8>) -> StopReason {
         (self.priority, self.heap_calls_at_start) = (priority, sys::heap_calls());
         self.outputs.clock = Clock::start(self.engine.now());
-        self.plan.pace.anchor_at(self.engine.now());
+        self.config.pace.anchor_at(self.engine.now());
         self.follow_pace();
         loop {
             let ready = self.wait();
@@ -185,7 +185,7 @@ impl Loop {
     /// Runs `on_release` for these units, one after another since they may share a bus. Each soon answers or is
     /// given up on, so this goes by the wall clock whatever the pace was.
     pub fn release(&mut self, is_chosen: impl Fn(&Engine, UnitId) -> bool) {
-        self.plan = LoopConfig::default();
+        self.config = LoopConfig::default();
         self.follow_pace();
         for unit in self.engine.layout().units.ids() {
             if is_chosen(&self.engine, unit) {
@@ -201,7 +201,7 @@ impl Loop {
 
     /// Goes by the wall clock, or stops doing so. A loop that may never sleep must not keep its priority.
     fn follow_pace(&mut self) {
-        let is_real_time = self.plan.pace.is_real_time() && self.plan.lockstep.is_none();
+        let is_real_time = self.config.pace.is_real_time() && self.config.lockstep.is_none();
         let was_real_time =
             std::mem::replace(&mut self.sleep, (!is_real_time).then_some(Duration::ZERO)).is_none();
         if is_real_time != was_real_time {
@@ -213,33 +213,30 @@ impl Loop {
     /// The times at which a driver or a partner is to be attended to.
     fn outside_deadlines(&self) -> impl Iterator<Item = Time> {
         let partners = self
-            .plan
+            .config
             .mirror
             .iter()
             .map(Mirror::due)
-            .chain(self.plan.lockstep_server.iter().map(LockstepServer::due));
+            .chain(self.config.lockstep_server.iter().map(LockstepServer::due));
         self.outputs
             .ports
             .ids()
             .filter_map(|port| self.outputs.deadline(port))
             .chain(partners)
-            .chain(self.plan.until)
+            .chain(self.config.until)
     }
 
     /// Sleeps until a port, a partner or a request is ready, or a deadline comes.
     fn wait(&mut self) -> Ready {
-        let Outputs { waits, ports, link, .. } = &mut self.outputs;
-        waits.is_thorough = self.sleep.is_some();
-        waits.of(WAKER).add(&link.shared.engine_waker.0, true, false);
-        self.plan.mirror.iter().for_each(|mirror| mirror.waits(waits.of(MIRROR)));
-        self.plan
-            .lockstep_server
-            .iter()
-            .for_each(|lockstep_server| lockstep_server.waits(waits.of(LOCKSTEP)));
+        let Outputs { poll_set, ports, link, .. } = &mut self.outputs;
+        poll_set.is_exhaustive = self.sleep.is_some();
+        poll_set.for_owner(WAKER).add(&link.shared.engine_waker.0, true, false);
+        self.config.mirror.iter().for_each(|mirror| mirror.register(poll_set.for_owner(MIRROR)));
+        self.config.lockstep_server.iter().for_each(|server| server.register(poll_set.for_owner(LOCKSTEP)));
         for (port, slot) in ports.entries() {
-            slot.driver
-                .iter()
-                .for_each(|driver| driver.waits(self.engine.wants_input(port), waits.of(port.0)));
+            slot.driver.iter().for_each(|driver| {
+                driver.register(self.engine.wants_input(port), poll_set.for_owner(port.0))
+            });
         }
         let deadline = match self.sleep {
             _ if self.outputs.link.has_requests() || self.is_capturing => Time::ZERO,
@@ -249,7 +246,7 @@ impl Loop {
                 self.outputs.clock.monotonic_at(next)
             }
         };
-        let ready = Ready(self.outputs.waits.sleep_until(deadline));
+        let ready = Ready(self.outputs.poll_set.sleep_until(deadline));
         if ready.has(WAKER) {
             self.outputs.link.shared.engine_waker.clear();
         }
@@ -262,7 +259,7 @@ impl Loop {
             self.sleep = Some(self.step(ready)?);
             None
         } else {
-            Some(self.keep_time(ready)?)
+            Some(self.run_by_wall_clock(ready)?)
         };
         let has_ticked = self.engine.ticks() > ticks_before;
         self.settle_probes();
@@ -286,7 +283,7 @@ impl Loop {
             Err(StopReason::Asked)
         } else if self.engine.host_phase() == HostPhase::Quiet && self.when_quiet() == Some(WhenQuiet::Stop) {
             Err(StopReason::HostQuiet { at: now })
-        } else if self.plan.until.is_some_and(|until| now >= until && self.engine.next_deadline() > until) {
+        } else if self.config.until.is_some_and(|until| now >= until && self.engine.next_deadline() > until) {
             Err(StopReason::TimeUp)
         } else {
             Ok(())
@@ -294,29 +291,29 @@ impl Loop {
     }
 
     /// A pass by the wall clock. Returns the monotonic time at which it began.
-    fn keep_time(&mut self, ready: Ready) -> Result<Time, StopReason> {
-        let woke = self.judge_lateness()?;
-        let target = self.plan.until.map_or(woke, |until| woke.min(until));
+    fn run_by_wall_clock(&mut self, ready: Ready) -> Result<Time, StopReason> {
+        let woke = self.apply_overrun_policy()?;
+        let target = self.config.until.map_or(woke, |until| woke.min(until));
         let ports = self.outputs.ports.ids();
         // Edges carry their own times, so they go into the queue before the engine passes those.
         for port in ports.clone() {
             if self.kind_of(port) == BusKind::Gpio {
-                self.attend(port, ready.has(port.0), woke);
+                self.service_port(port, ready.has(port.0), woke);
             }
         }
         self.engine.catch_up(target, EVENTS_PER_PASS, &mut self.outputs);
         for port in ports {
             if self.kind_of(port) != BusKind::Gpio {
-                self.attend(port, ready.has(port.0), woke);
+                self.service_port(port, ready.has(port.0), woke);
             }
         }
-        self.hear_host(ready);
-        self.plan.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
+        self.receive_from_host(ready);
+        self.config.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
         Ok(self.outputs.clock.monotonic_at(woke))
     }
 
-    fn hear_host(&mut self, ready: Ready) {
-        let mirror = self.plan.mirror.as_mut().filter(|_| ready.has(MIRROR));
+    fn receive_from_host(&mut self, ready: Ready) {
+        let mirror = self.config.mirror.as_mut().filter(|_| ready.has(MIRROR));
         if let Some(event) = mirror.and_then(|mirror| mirror.receive(&mut self.engine, &mut self.outputs)) {
             self.raise(event);
         }
@@ -334,7 +331,7 @@ impl Loop {
         self.engine.layout().ports[port].bus.kind
     }
 
-    fn attend(&mut self, port: PortId, is_ready: bool, now: Time) {
+    fn service_port(&mut self, port: PortId, is_ready: bool, now: Time) {
         if is_ready || self.outputs.deadline(port).is_some_and(|deadline| deadline <= now) {
             self.read(port, now);
         }
@@ -384,7 +381,7 @@ impl Loop {
     }
 
     /// Reads the clock for this pass, once, and applies the overrun policy to it.
-    fn judge_lateness(&mut self) -> Result<Time, StopReason> {
+    fn apply_overrun_policy(&mut self) -> Result<Time, StopReason> {
         let (now, next_tick, done) = (self.outputs.clock.now(), self.engine.next_tick(), self.engine.ticks());
         if now < next_tick {
             return Ok(now);
@@ -397,7 +394,7 @@ impl Loop {
         self.outputs.timing.overruns +=
             (done + missed).saturating_sub(done.max(self.ticks_due.saturating_sub(1)));
         self.ticks_due = done + 1 + missed;
-        match self.plan.overrun {
+        match self.config.overrun {
             Overrun::Stop if missed > 0 => return Err(StopReason::Overrun { at: next_tick, lateness }),
             Overrun::Skip => {
                 self.outputs.clock.slip(tick.times(missed));

@@ -24,7 +24,7 @@ pub struct Slot {
 
 pub struct Outputs {
     pub ports: PerPort<Slot>,
-    pub waits: PollSet,
+    pub poll_set: PollSet,
     pub link: EngineEnd,
     pub clock: Clock,
     pub timing: Box<Timing>,
@@ -35,10 +35,10 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn new(ports: usize, waits: PollSet, link: EngineEnd) -> Self {
+    pub fn new(ports: usize, poll_set: PollSet, link: EngineEnd) -> Self {
         Self {
             ports: (0..ports).map(|_| Slot::default()).collect(),
-            waits,
+            poll_set,
             link,
             clock: Clock::start(Time::ZERO),
             timing: Box::default(),
@@ -56,7 +56,7 @@ impl Outputs {
     }
 
     fn undecided_probes(&mut self) -> impl Iterator<Item = &mut Box<Probe>> {
-        self.probes.iter_mut().filter(|probe| probe.evidence.fate.is_none())
+        self.probes.iter_mut().filter(|probe| probe.evidence.verdict.is_none())
     }
 
     pub fn attach(&mut self, port: PortId, driver: Box<dyn Driver>) {
@@ -91,7 +91,7 @@ impl Outputs {
             Err(cause) => {
                 (health.is_lost, health.state) = (true, BusState::Down);
                 health.losses += 1;
-                self.waits.forget(|waits| driver.waits(false, waits));
+                self.poll_set.unregister(|poll_set| driver.register(false, poll_set));
                 self.link.notify(Notification::PortLost { port, cause, driver });
             }
         }
@@ -127,7 +127,7 @@ impl Output for Outputs {
     fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
         self.link.tap(time, port, direction, seen);
         self.tape.iter_mut().for_each(|tape| tape.on_traffic(time, port, direction, seen));
-        self.undecided_probes().for_each(|probe| probe.hear(time, port, direction, seen));
+        self.undecided_probes().for_each(|probe| probe.on_traffic(time, port, direction, seen));
     }
 
     fn on_image(&mut self, time: Time, port: PortId, image: &[u8]) {
@@ -136,7 +136,7 @@ impl Output for Outputs {
 
     fn on_tick(&mut self, time: Time, ticks: u64, signals: &Signals) {
         self.tape.iter_mut().for_each(|tape| tape.on_tick(time, ticks, signals));
-        self.undecided_probes().for_each(|probe| probe.look(time, signals));
+        self.undecided_probes().for_each(|probe| probe.on_tick(time, signals));
     }
 
     fn on_input(&mut self, input: &Input) {

@@ -120,9 +120,9 @@ impl Pace {
     /// How far the wall clock lets the bench go, whose next work is at `next`.
     pub fn allowance(&mut self, next: Time) -> Time {
         let Some(factor) = self.factor() else { return NEVER };
-        let most = next + MAX_DEBT.mul_f64(factor);
-        if self.reached(factor) > most {
-            self.anchor_at(most);
+        let limit = next + MAX_DEBT.mul_f64(factor);
+        if self.reached(factor) > limit {
+            self.anchor_at(limit);
         }
         self.reached(factor)
     }

@@ -76,9 +76,9 @@ pub struct FieldTest {
 
 impl FieldTest {
     /// `None` if the frame has no such field.
-    fn judge(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> Option<bool> {
+    fn check(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> Option<bool> {
         let (mut verdict, if_word) = (None, |is_same: bool| self.bound.holds_if[usize::from(is_same)]);
-        let mut look = |field: Field| {
+        let mut check_field = |field: Field| {
             let holds = match field.value {
                 _ if !field.name.eq_ignore_ascii_case(&self.name) => return,
                 Value::Real(real, _) => self.bound.holds(real),
@@ -90,7 +90,7 @@ impl FieldTest {
             };
             verdict = Some(verdict.unwrap_or(true) && holds);
         };
-        protocol.decode(frame, direction, &mut Fields(&mut look));
+        protocol.decode(frame, direction, &mut Fields(&mut check_field));
         verdict
     }
 }
@@ -120,13 +120,13 @@ pub enum ProbeVerdict {
     Failed,
     /// Another probe, one that stands until it is recalled, has failed.
     Interrupted,
-    Recalled,
+    Cancelled,
 }
 
 /// What a probe has seen.
 #[derive(Default)]
 pub struct Evidence {
-    pub fate: Option<(ProbeVerdict, Time)>,
+    pub verdict: Option<(ProbeVerdict, Time)>,
     /// The clause and the comparison that decided, and the value that it had.
     pub reading: Option<(usize, usize, f64)>,
     /// The latest frame that came near to what it looks for.
@@ -142,7 +142,7 @@ pub struct Evidence {
 pub struct Probe {
     pub id: u32,
     pub layout: Arc<Layout>,
-    pub aim: CheckKind,
+    pub kind: CheckKind,
     pub test: Test,
     /// In ticks. Without one it stands until it is recalled.
     pub span: Option<u64>,
@@ -154,41 +154,41 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn decide(&mut self, fate: ProbeVerdict, time: Time) {
-        self.evidence.fate.get_or_insert((fate, time));
+    pub fn decide(&mut self, verdict: ProbeVerdict, time: Time) {
+        self.evidence.verdict.get_or_insert((verdict, time));
     }
 
     /// A restore shifts the phase of periodic frames, which is no fault of theirs.
-    pub fn forgive_gap(&mut self) {
+    pub fn reset_frame_gap(&mut self) {
         if matches!(self.test, Test::Frames(_)) {
             self.evidence.streak = 0;
         }
     }
 
     /// When it is armed, and then after each tick.
-    pub fn look(&mut self, time: Time, signals: &Signals) {
+    pub fn on_tick(&mut self, time: Time, signals: &Signals) {
         let is_over = self.span.is_some_and(|span| self.evidence.ticks >= span);
         let holds = self.read_signals(signals);
         let streak = self.evidence.streak;
-        let fate = match (self.aim, holds, &self.test) {
+        let verdict = match (self.kind, holds, &self.test) {
             (CheckKind::Expect, Some(true), _) => (streak >= self.hold).then_some(ProbeVerdict::Met),
             (CheckKind::Expect, ..) => is_over.then_some(ProbeVerdict::Failed),
             (CheckKind::Always, Some(false), _) | (CheckKind::Never, Some(true), _) => {
                 Some(ProbeVerdict::Failed)
             }
-            (_, _, Test::Frames(FrameTest { every: Some(most), .. })) if streak > *most => {
+            (_, _, Test::Frames(FrameTest { every: Some(limit), .. })) if streak > *limit => {
                 Some(ProbeVerdict::Failed)
             }
             _ => is_over.then_some(ProbeVerdict::Met),
         };
-        fate.inspect(|&fate| self.decide(fate, time));
+        verdict.inspect(|&verdict| self.decide(verdict, time));
         self.evidence.streak = if holds == Some(false) { 0 } else { streak + 1 };
         self.evidence.ticks += 1;
     }
 
     fn read_signals(&mut self, signals: &Signals) -> Option<bool> {
         let Test::Signals(clauses) = &self.test else { return None };
-        let decisive = self.aim == CheckKind::Never;
+        let decisive = self.kind == CheckKind::Never;
         for (index, clause) in clauses.iter().enumerate() {
             let found = clause
                 .iter()
@@ -202,7 +202,7 @@ impl Probe {
         Some(true)
     }
 
-    pub fn hear(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+    pub fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
         let (Test::Frames(test), Monitored::Frame { channel, endpoint, bytes, damage }) = (&self.test, seen)
         else {
             return;
@@ -220,8 +220,8 @@ impl Probe {
         );
         let is_picked = damage.is_some() == test.is_damaged
             && test.patterns.iter().all(|pattern| pattern.matches(protocol, bytes, direction));
-        let judge = |all: bool, field: &FieldTest| Some(field.judge(protocol, bytes, direction)? && all);
-        let verdict = if is_picked { test.fields.iter().try_fold(true, judge) } else { None };
+        let check = |all: bool, field: &FieldTest| Some(field.check(protocol, bytes, direction)? && all);
+        let verdict = if is_picked { test.fields.iter().try_fold(true, check) } else { None };
 
         let evidence = &mut self.evidence;
         evidence.frames_seen += 1;
@@ -229,7 +229,7 @@ impl Probe {
         if verdict.is_some() || evidence.frames_judged == 0 {
             evidence.frame = Some(Traffic { time, port, direction, content: Content::from(seen) });
         }
-        match (self.aim, verdict) {
+        match (self.kind, verdict) {
             (CheckKind::Expect, Some(true)) => self.decide(ProbeVerdict::Met, time),
             (CheckKind::Always, Some(true)) => evidence.streak = 0,
             (CheckKind::Always, Some(false)) | (CheckKind::Never, Some(true)) => {

@@ -15,20 +15,20 @@ impl Loop {
             Request::Command(command) => Response::Executed(self.engine.execute(command, &mut self.outputs)),
             Request::Time(command) => {
                 let (layout, ticks) = (self.engine.layout(), self.engine.ticks());
-                self.plan.pace.execute(command, self.engine.now(), |more| {
+                self.config.pace.execute(command, self.engine.now(), |more| {
                     layout.time_of_tick(ticks.saturating_add(more))
                 });
                 self.follow_pace();
                 Response::Done
             }
             Request::Observe(mut observation) => {
-                observation.motion = self.motion();
+                observation.pace = self.pace_status();
                 self.engine.observe(&mut observation.view);
                 observation.health.extend(self.outputs.ports.iter().map(|slot| slot.health));
                 observation.heap_calls = sys::heap_calls() - self.heap_calls_at_start;
                 Response::Observed(observation)
             }
-            Request::TradeTiming(mut fresh) => {
+            Request::SwapTiming(mut fresh) => {
                 std::mem::swap(&mut fresh, &mut self.outputs.timing);
                 Response::Timing(fresh)
             }
@@ -55,9 +55,9 @@ impl Loop {
                 self.arm(probe, is_hurried);
                 Response::Done
             }
-            Request::Recall(id) => {
-                let recalled = self.outputs.probes.iter_mut().filter(|probe| probe.id == id);
-                recalled.for_each(|probe| probe.decide(ProbeVerdict::Recalled, self.engine.now()));
+            Request::Cancel(id) => {
+                let cancelled = self.outputs.probes.iter_mut().filter(|probe| probe.id == id);
+                cancelled.for_each(|probe| probe.decide(ProbeVerdict::Cancelled, self.engine.now()));
                 Response::Done
             }
         }
@@ -71,10 +71,10 @@ impl Loop {
         self.outputs.rewound += before - now;
         self.outputs.clock.jump(before, now);
         self.ticks_due = 0;
-        self.outputs.probes.iter_mut().for_each(|probe| probe.forgive_gap());
-        self.plan.pace.jump(before, now);
-        self.plan.lockstep_server.iter_mut().for_each(|lockstep_server| lockstep_server.jump(before, now));
-        self.plan.mirror.iter_mut().for_each(|mirror| mirror.start_afresh(now));
+        self.outputs.probes.iter_mut().for_each(|probe| probe.reset_frame_gap());
+        self.config.pace.jump(before, now);
+        self.config.lockstep_server.iter_mut().for_each(|server| server.jump(before, now));
+        self.config.mirror.iter_mut().for_each(|mirror| mirror.restart(now));
         for slot in &mut self.outputs.ports {
             (slot.is_new, slot.reported) = (true, None);
         }
@@ -82,10 +82,11 @@ impl Loop {
 
     fn arm(&mut self, mut probe: Box<Probe>, is_hurried: bool) {
         let now = self.engine.now();
-        probe.look(now, self.engine.signals());
-        probe.drives = probe.span.is_some() && probe.evidence.fate.is_none() && self.motion().is_paused;
+        probe.on_tick(now, self.engine.signals());
+        probe.drives =
+            probe.span.is_some() && probe.evidence.verdict.is_none() && self.pace_status().is_paused;
         if probe.drives {
-            self.plan.pace.execute(TimeCommand::Step { ticks: 0, is_hurried }, now, |_| NEVER);
+            self.config.pace.execute(TimeCommand::Step { ticks: 0, is_hurried }, now, |_| NEVER);
         }
         self.outputs.probes.push(probe).ok();
     }
@@ -96,7 +97,7 @@ impl Loop {
         let failure = probes
             .iter()
             .filter(|probe| probe.span.is_none())
-            .find_map(|probe| probe.evidence.fate.filter(|fate| fate.0 == ProbeVerdict::Failed));
+            .find_map(|probe| probe.evidence.verdict.filter(|verdict| verdict.0 == ProbeVerdict::Failed));
         if let Some((_, time)) = failure {
             probes
                 .iter_mut()
@@ -104,16 +105,17 @@ impl Loop {
                 .for_each(|probe| probe.decide(ProbeVerdict::Interrupted, time));
         }
         // Those that stand go first, since the others may have to tell of them.
-        let turn = |probe: &Probe| probe.evidence.fate.map(|_| probe.span.is_some());
+        let turn = |probe: &Probe| probe.evidence.verdict.map(|_| probe.span.is_some());
         while let Some((_, index)) =
             probes.iter().enumerate().filter_map(|(index, probe)| Some((turn(probe)?, index))).min()
         {
             let probe = probes.remove(index);
-            if probe.drives && self.plan.pace.stop_at == Some(NEVER) {
+            if probe.drives && self.config.pace.stop_at == Some(NEVER) {
                 let is_on_a_tick =
                     self.engine.layout().time_of_tick(self.engine.ticks()) == self.engine.now();
-                let is_in_a_turn = self.plan.lockstep_server.as_ref().is_some_and(LockstepServer::is_holding);
-                self.plan.pace.stop_at = Some(if is_on_a_tick && !is_in_a_turn {
+                let is_in_a_turn =
+                    self.config.lockstep_server.as_ref().is_some_and(LockstepServer::is_holding);
+                self.config.pace.stop_at = Some(if is_on_a_tick && !is_in_a_turn {
                     self.engine.now()
                 } else {
                     self.engine.next_tick()

@@ -56,7 +56,7 @@ pub struct Lockstep {
     pub with_flight: bool,
     pub slice: Period,
     /// The wall time that one turn may take.
-    pub patience: Duration,
+    pub turn_timeout: Duration,
     pub when_lost: WhenLost,
 }
 
@@ -65,35 +65,33 @@ impl Loop {
     pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, StopReason> {
         let now = self.engine.now();
         self.outputs.clock.hold(now);
-        self.outputs.ports.ids().for_each(|port| self.attend(port, ready.has(port.0), now));
+        self.outputs.ports.ids().for_each(|port| self.service_port(port, ready.has(port.0), now));
         self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outputs);
         self.settle_probes();
-        self.hear_flight(ready)?;
-        self.hear_host(ready);
+        self.receive_from_flight(ready)?;
+        self.receive_from_host(ready);
         if self.engine.next_deadline() <= now {
             return Ok(Duration::ZERO);
         }
         if let Some(sleep) = self.await_host()?.or(self.await_flight()?) {
             return Ok(sleep);
         }
-        let stop = self.plan.pace.stop_at.into_iter().chain(self.plan.until).fold(NEVER, Time::min);
+        let stop = self.config.pace.stop_at.into_iter().chain(self.config.until).fold(NEVER, Time::min);
         if now >= stop {
             return Ok(LONG_SLEEP);
         }
 
-        self.plan.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
+        self.config.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
         if let Some(sleep) = self.await_host()? {
             return Ok(sleep);
         }
-        let is_wakeful = self.plan.lockstep_server.as_ref().is_some_and(LockstepServer::awaits_interrupt);
-        let is_woken = is_wakeful && self.engine.is_interrupting();
-        if let Some(lockstep_server) = self
-            .plan
-            .lockstep_server
-            .as_mut()
-            .filter(|lockstep_server| is_woken || lockstep_server.due() <= now)
+        let wakes_on_interrupt =
+            self.config.lockstep_server.as_ref().is_some_and(LockstepServer::awaits_interrupt);
+        let is_woken = wakes_on_interrupt && self.engine.is_interrupting();
+        if let Some(server) =
+            self.config.lockstep_server.as_mut().filter(|server| is_woken || server.due() <= now)
         {
-            lockstep_server.enter(Turn::Ready);
+            server.enter(Turn::Ready);
             return Ok(self.await_flight()?.unwrap_or_default());
         }
 
@@ -102,19 +100,19 @@ impl Loop {
         }
         // A probe that drives the bench may stop it on any tick.
         let tick = self.outputs.probes.iter().any(|probe| probe.drives).then(|| self.engine.next_tick());
-        let event = is_wakeful.then(|| self.engine.next_deadline());
+        let event = wakes_on_interrupt.then(|| self.engine.next_deadline());
         let barrier = self.outside_deadlines().chain(tick).chain(event).fold(stop, Time::min).max(now);
-        let allowed = self.plan.pace.allowance(self.engine.next_deadline().min(barrier));
+        let allowed = self.config.pace.allowance(self.engine.next_deadline().min(barrier));
         self.engine.advance_within(barrier.min(allowed), EVENTS_PER_PASS, &mut self.outputs);
-        Ok(self.plan.pace.sleep_before(self.engine.next_deadline().min(barrier)))
+        Ok(self.config.pace.sleep_before(self.engine.next_deadline().min(barrier)))
     }
 
-    pub(super) fn motion(&self) -> PaceStatus {
-        let (now, pace) = (self.engine.now(), &self.plan.pace);
+    pub(super) fn pace_status(&self) -> PaceStatus {
+        let (now, pace) = (self.engine.now(), &self.config.pace);
         let is_paused = pace.stop_at.is_some_and(|stop| now >= stop) && self.engine.next_deadline() > now;
-        let host = self.plan.mirror.as_ref().is_some_and(Mirror::is_holding).then_some(Partner::Host);
+        let host = self.config.mirror.as_ref().is_some_and(Mirror::is_holding).then_some(Partner::Host);
         let flight = self
-            .plan
+            .config
             .lockstep_server
             .as_ref()
             .is_some_and(LockstepServer::is_holding)
@@ -127,18 +125,18 @@ impl Loop {
         }
     }
 
-    fn patience(&self) -> Duration {
-        self.plan.lockstep.map_or(Duration::MAX, |lockstep| lockstep.patience)
+    fn turn_timeout(&self) -> Duration {
+        self.config.lockstep.map_or(Duration::MAX, |lockstep| lockstep.turn_timeout)
     }
 
     /// If the host has the turn: how long to sleep.
     fn await_host(&mut self) -> Result<Option<Duration>, StopReason> {
-        let patience = self.patience();
-        let Some(mirror) = self.plan.mirror.as_mut().filter(|mirror| mirror.is_holding()) else {
+        let turn_timeout = self.turn_timeout();
+        let Some(mirror) = self.config.mirror.as_mut().filter(|mirror| mirror.is_holding()) else {
             return Ok(None);
         };
-        if mirror.held_for() < patience {
-            return Ok(Some(mirror.chase()));
+        if mirror.held_for() < turn_timeout {
+            return Ok(Some(mirror.resend_if_due()));
         }
         if self.when_quiet() == Some(WhenQuiet::Stop) {
             return Err(StopReason::Lost {
@@ -147,7 +145,7 @@ impl Loop {
                 how: Disconnect::Silent,
             });
         }
-        self.plan.mirror.iter_mut().for_each(Mirror::abandon);
+        self.config.mirror.iter_mut().for_each(Mirror::abandon);
         self.raise(LoopEvent::Departed(Partner::Host, Disconnect::Silent));
         self.engine.give_up_on_host(&mut self.outputs);
         Ok(None)
@@ -155,47 +153,47 @@ impl Loop {
 
     /// If the flight software has the turn: how long to sleep.
     fn await_flight(&mut self) -> Result<Option<Duration>, StopReason> {
-        let patience = self.patience();
-        let Some(lockstep_server) = &mut self.plan.lockstep_server else { return Ok(None) };
-        Ok(match lockstep_server.turn() {
+        let turn_timeout = self.turn_timeout();
+        let Some(server) = &mut self.config.lockstep_server else { return Ok(None) };
+        Ok(match server.turn() {
             Turn::Idle { .. } | Turn::Abandoned => None,
             Turn::Vacant => Some(LONG_SLEEP),
-            Turn::Ready if lockstep_server.elapsed() < DELIVERY_TIMEOUT && !self.outputs.has_delivered() => {
+            Turn::Ready if server.elapsed() < DELIVERY_TIMEOUT && !self.outputs.has_delivered() => {
                 Some(DELIVERY_POLL)
             }
             Turn::Ready => {
                 self.outputs.track_delivery(true);
-                lockstep_server.go(self.engine.now());
-                Some(patience)
+                server.go(self.engine.now());
+                Some(turn_timeout)
             }
-            _ if lockstep_server.elapsed() >= patience => {
+            _ if server.elapsed() >= turn_timeout => {
                 return self.lose_flight(Disconnect::Silent).map(|()| Some(Duration::ZERO));
             }
-            Turn::Running => Some(patience.saturating_sub(lockstep_server.elapsed())),
+            Turn::Running => Some(turn_timeout.saturating_sub(server.elapsed())),
             Turn::Finishing { .. } => Some(Duration::ZERO),
             Turn::Settling { .. } => Some(DELIVERY_POLL),
         })
     }
 
-    fn hear_flight(&mut self, ready: Ready) -> Result<(), StopReason> {
-        let (Some(lockstep_server), now) = (&mut self.plan.lockstep_server, self.engine.now()) else {
+    fn receive_from_flight(&mut self, ready: Ready) -> Result<(), StopReason> {
+        let (Some(server), now) = (&mut self.config.lockstep_server, self.engine.now()) else {
             return Ok(());
         };
         // This wait began after `done` was read and found every port dry, so all that it wrote has arrived.
-        if let (Turn::Finishing { until }, false) = (lockstep_server.turn(), ready.has_any_port()) {
-            lockstep_server.enter(Turn::Settling { until });
+        if let (Turn::Finishing { until }, false) = (server.turn(), ready.has_any_port()) {
+            server.enter(Turn::Settling { until });
         }
-        if let Turn::Settling { until } = lockstep_server.turn()
-            && (self.outputs.has_delivered() || lockstep_server.elapsed() >= REPLY_TIMEOUT)
+        if let Turn::Settling { until } = server.turn()
+            && (self.outputs.has_delivered() || server.elapsed() >= REPLY_TIMEOUT)
         {
-            lockstep_server.enter(Turn::Idle { until });
+            server.enter(Turn::Idle { until });
             self.outputs.track_delivery(false);
         }
         if ready.has(LOCKSTEP) {
-            if let Err(departure) = lockstep_server.read(now) {
+            if let Err(departure) = server.read(now) {
                 return self.lose_flight(departure);
             }
-            if lockstep_server.accept(now) {
+            if server.accept(now) {
                 self.raise(LoopEvent::Joined);
             }
         }
@@ -203,14 +201,14 @@ impl Loop {
     }
 
     fn lose_flight(&mut self, how: Disconnect) -> Result<(), StopReason> {
-        let when_lost = self.plan.lockstep.map_or(WhenLost::Stop, |lockstep| lockstep.when_lost);
+        let when_lost = self.config.lockstep.map_or(WhenLost::Stop, |lockstep| lockstep.when_lost);
         if when_lost == WhenLost::Stop {
             return Err(StopReason::Lost { at: self.engine.now(), who: Partner::Flight, how });
         }
-        self.plan
+        self.config
             .lockstep_server
             .iter_mut()
-            .for_each(|lockstep_server| lockstep_server.vacate(when_lost == WhenLost::Wait));
+            .for_each(|server| server.disconnect(when_lost == WhenLost::Wait));
         self.raise(LoopEvent::Departed(Partner::Flight, how));
         Ok(())
     }

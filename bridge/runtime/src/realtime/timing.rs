@@ -93,7 +93,7 @@ impl Timing {
         self.reply.saturating_record(span.as_nanos() as u64);
     }
 
-    pub fn absorb(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         self.lateness += &other.lateness;
         self.cycle += &other.cycle;
         self.reply += &other.reply;

@@ -31,7 +31,7 @@ impl Carrier {
             Self::Can => false,
             Self::CanFd => true,
         };
-        let talker = match frame {
+        let sender = match frame {
             &[flags, _, status, ..] if flags & flag::FROM_TERMINAL != 0 => status >> 3,
             _ => BROADCAST,
         };
@@ -39,7 +39,7 @@ impl Carrier {
             let padded = [index as u8].into_iter().chain(fragment.iter().copied()).chain([0; 16]);
             let data = padded.take(CanFrame::length_for(1 + fragment.len())).collect();
             wire(Wire::Can(&CanFrame {
-                id: FIRST_ID + u32::from(talker),
+                id: FIRST_ID + u32::from(sender),
                 fd,
                 fast_data: fd,
                 data,

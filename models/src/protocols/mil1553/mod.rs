@@ -18,7 +18,7 @@ pub use self::terminal::{Terminal, TerminalState, Transfer};
 use crate::{Address, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
 
 pub const BROADCAST: u8 = 31;
-pub const MOST_DATA: usize = 32;
+pub const MAX_DATA_WORDS: usize = 32;
 /// More than any valid message has, so that a terminal can detect a wrong word count.
 const MAX_WORDS: usize = 36;
 
@@ -77,7 +77,7 @@ impl Command {
     pub fn count(self) -> usize {
         match (self.mode_code(), self.0 & 31) {
             (Some(code), _) => usize::from(code >= 16),
-            (None, 0) => MOST_DATA,
+            (None, 0) => MAX_DATA_WORDS,
             (None, count) => count.into(),
         }
     }
@@ -227,15 +227,15 @@ impl Protocol for Mil1553 {
     }
 
     fn address(&self, frame: &[u8], direction: Direction) -> Address {
-        const NOBODY: Address = Address::Unit(u32::MAX);
-        let Some(burst) = Burst::parse(frame) else { return NOBODY };
+        const NO_UNIT: Address = Address::Unit(u32::MAX);
+        let Some(burst) = Burst::parse(frame) else { return NO_UNIT };
         match (direction, burst.has(flag::FROM_TERMINAL), Command(burst.first()).terminal()) {
             (Direction::ToUnit, ..) if burst.has(flag::BETWEEN_TERMINALS) => Address::Everyone,
             (Direction::ToUnit, false, BROADCAST) => Address::Everyone,
             (Direction::ToUnit, false, terminal) | (Direction::FromUnit, true, terminal) => {
                 Address::Unit(terminal.into())
             }
-            _ => NOBODY,
+            _ => NO_UNIT,
         }
     }
 

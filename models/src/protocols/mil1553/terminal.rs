@@ -101,7 +101,7 @@ impl Terminal {
     }
 
     /// Deals with all but the messages for a subaddress, which it hands back.
-    pub fn hear<'a>(
+    pub fn receive<'a>(
         &self,
         state: &mut TerminalState,
         cx: &mut Context,

@@ -14,10 +14,10 @@ use crate::device::scanner::Measure;
 use crate::{Diagnostics, FileError, Source};
 
 /// Stands for whoever sends a message that has no sender.
-pub const NOBODY: &str = "Vector__XXX";
+pub const NO_NODE: &str = "Vector__XXX";
 const PLACEHOLDER: &str = "VECTOR__INDEPENDENT_SIG_MSG";
 /// Statements that say nothing about frames, and that the parser does not know.
-const PASSED_OVER: [&str; 7] =
+const IGNORED_STATEMENTS: [&str; 7] =
     ["SGTYPE_", "SIG_TYPE_REF_", "BA_DEF_SGTYPE_", "BA_SGTYPE_", "CAT_", "FILTER", "EV_DATA_"];
 
 pub struct Catalog {
@@ -79,7 +79,7 @@ impl Catalog {
         let (mut notes, mut names, mut ids) = (Vec::new(), Names::default(), HashSet::new());
         let mut messages = Vec::new();
         for message in dbc.messages.iter().filter(|message| message.name != PLACEHOLDER) {
-            let obstacle = match message.id {
+            let reason = match message.id {
                 MessageId::Standard(0x800..) => "its identifier is too large for a standard one",
                 _ if message.size > 64 => "it is longer than any CAN frame",
                 id if !ids.insert(id.raw()) => "an earlier message has its identifier",
@@ -88,22 +88,26 @@ impl Catalog {
                     continue;
                 }
             };
-            notes.push(format!("`{}` is left out: {obstacle}", message.name));
+            notes.push(format!("`{}` is left out: {reason}", message.name));
         }
         let mentioned =
             messages.iter().flat_map(|message| message.senders.iter().chain(&message.receivers)).cloned();
         let nodes = distinct(dbc.nodes.iter().map(|node| index.node(&node.0)).chain(mentioned));
         if dbc.messages.is_empty() && nodes.is_empty() {
-            let mut report = Diagnostics::new(source);
-            report.add(0..0, "this file has no nodes and no messages", "check that it is the right file");
-            return Err(report.invalid());
+            let mut diagnostics = Diagnostics::new(source);
+            diagnostics.add(
+                0..0,
+                "this file has no nodes and no messages",
+                "check that it is the right file",
+            );
+            return Err(diagnostics.error());
         }
         Ok(Self { nodes, messages, notes })
     }
 }
 
 fn read(source: &Source) -> Result<Dbc, FileError> {
-    let keep = |line: &str| match PASSED_OVER.iter().any(|word| line.starts_with(word))
+    let keep = |line: &str| match IGNORED_STATEMENTS.iter().any(|word| line.starts_with(word))
         && line.trim_end().ends_with(';')
     {
         true => "\n".into(),
@@ -119,15 +123,15 @@ fn read(source: &Source) -> Result<Dbc, FileError> {
             }
             other => {
                 let (cause, lines) = (other.to_string(), source.text.lines());
-                let culprit = cause.rsplit([' ', '\'']).find(|word| !word.is_empty()).unwrap_or("\n");
-                (cause.clone(), lines.clone().position(|line| line.contains(culprit)).map(|line| line + 1))
+                let token = cause.rsplit([' ', '\'']).find(|word| !word.is_empty()).unwrap_or("\n");
+                (cause.clone(), lines.clone().position(|line| line.contains(token)).map(|line| line + 1))
             }
         };
         let start: usize =
             source.text.split_inclusive('\n').take(line.unwrap_or(1).saturating_sub(1)).map(str::len).sum();
-        let mut report = Diagnostics::new(source);
-        report.add(start..source.text.len(), cause, "mend this statement, or export the file again");
-        report.invalid()
+        let mut diagnostics = Diagnostics::new(source);
+        diagnostics.add(start..source.text.len(), cause, "mend this statement, or export the file again");
+        diagnostics.error()
     })
 }
 
@@ -136,7 +140,7 @@ fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     names.filter(|name| seen.insert(name.clone())).collect()
 }
 
-fn plain(text: &str) -> String {
+fn one_line(text: &str) -> String {
     text.split(|c: char| c.is_whitespace() || c.is_control())
         .filter(|word| !word.is_empty())
         .collect::<Vec<_>>()
@@ -259,11 +263,11 @@ impl<'a> Index<'a> {
                 .transmitter
                 .iter()
                 .chain(others)
-                .filter(|node| *node != NOBODY)
+                .filter(|node| *node != NO_NODE)
                 .map(|node| self.node(node)),
         );
         let receivers =
-            message.signals.iter().flat_map(|signal| &signal.receivers).filter(|node| *node != NOBODY);
+            message.signals.iter().flat_map(|signal| &signal.receivers).filter(|node| *node != NO_NODE);
         let milliseconds = self.number(owner, "GenMsgCycleTime").filter(|&cycle| cycle > 0.0);
         Message {
             id: owner.0 & 0x1FFF_FFFF,
@@ -271,7 +275,7 @@ impl<'a> Index<'a> {
             is_fd: length > 8 || self.is_fd(owner),
             is_fast: self.number(owner, "CANFD_BRS") != Some(0.0),
             cycle: milliseconds.and_then(|cycle| Duration::try_from_secs_f64(cycle / 1e3).ok()),
-            senders: if senders.is_empty() { vec![NOBODY.into()] } else { senders },
+            senders: if senders.is_empty() { vec![NO_NODE.into()] } else { senders },
             receivers: distinct(receivers.map(|node| self.node(node))),
             signals: self
                 .signals(message, |signal, why| notes.push(format!("`{name}.{signal}` is left out: {why}"))),
@@ -330,7 +334,7 @@ impl<'a> Index<'a> {
             _ => return None,
         };
         let is_big_endian = signal.byte_order == ByteOrder::BigEndian;
-        let symbol = plain(&signal.unit);
+        let symbol = one_line(&signal.unit);
         // In a DBC file `k`, `M` and `B` may mean anything.
         let known = Measure::known(&symbol, "").filter(|measure| !["bit/s", "B"].contains(&&*measure.si));
         let measure = known.unwrap_or_else(|| Measure::own(if symbol == "-" { "" } else { &symbol }));
@@ -338,7 +342,7 @@ impl<'a> Index<'a> {
         let labels = self.labels.get(&owner).copied().unwrap_or_default().iter();
         Some(Signal {
             name: long_name(self.attribute(owner, "SystemSignalLongSymbol"), &signal.name),
-            about: self.comments.get(&owner).map(|comment| plain(comment)).unwrap_or_default(),
+            about: self.comments.get(&owner).map(|comment| one_line(comment)).unwrap_or_default(),
             bits: Bits { width, encoding, is_big_endian },
             // A big-endian signal is placed by its top bit.
             place: if is_big_endian { start ^ 7 } else { start },
@@ -347,7 +351,7 @@ impl<'a> Index<'a> {
             unit: measure.si,
             start: self.number(owner, "GenSigStartValue").unwrap_or(0.0),
             labels: labels
-                .map(|label| (plain(&label.description), label.id as f64))
+                .map(|label| (one_line(&label.description), label.id as f64))
                 .filter(|label| !label.0.is_empty())
                 .collect(),
             gate: None,

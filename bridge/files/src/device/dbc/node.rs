@@ -9,12 +9,12 @@ use flatbridge_models::{BusKind, Encoding, Params, Period};
 
 use super::catalog::{self, Catalog};
 use crate::device::checksum::{Checksum, Method};
-use crate::device::description::{Description, Kind, Law, Message, Trigger, Variable};
+use crate::device::description::{Description, Dynamics, Kind, Message, Trigger, Variable};
 use crate::device::expression::Expression;
 use crate::device::frame::{Format, Framing, can};
 use crate::device::grammar::Scope;
 use crate::device::layout::Layout;
-use crate::device::scanner::{Mistake, Parsed, Scanner, mistake};
+use crate::device::scanner::{ParseError, Parsed, Scanner, parse_error};
 use crate::device::slot::{Form, Slot, Source};
 
 /// The lines `NAME = VALUE` of one key. Each is taken out when its name comes up.
@@ -72,7 +72,7 @@ struct Node<'a> {
 }
 
 pub fn describe(catalog: &Catalog, name: &str, params: &mut Params) -> Description {
-    let [sent, heard] = choose_messages(catalog, params);
+    let [sent, received] = choose_messages(catalog, params);
     let mut cycles = Rules::read(
         params,
         "cycle",
@@ -102,17 +102,17 @@ pub fn describe(catalog: &Catalog, name: &str, params: &mut Params) -> Descripti
         bound: Vec::new(),
         names: Vec::new(),
     };
-    let usual = cycles.take("*");
+    let default = cycles.take("*");
     for message in &sent {
         let stated = message.cycle.map(|cycle| cycle.as_secs_f64());
         let seconds = cycles
             .take(&message.name)
-            .or(usual.clone().filter(|_| stated.is_none()))
+            .or(default.clone().filter(|_| stated.is_none()))
             .map_or(Ok(stated), |text| period(&text));
         let outcome = seconds.and_then(|seconds| node.send(message, seconds));
-        node.note("cycle", &message.name, outcome);
+        node.record_error("cycle", &message.name, outcome);
     }
-    heard.iter().for_each(|message| node.hear(message));
+    received.iter().for_each(|message| node.receive(message));
     node.read_bindings();
 
     let Node { scope, params, bind, counters, checksums, names, .. } = node;
@@ -125,7 +125,9 @@ fn period(text: &str) -> Parsed<Option<f64>> {
     match Period::parse(text).filter(|_| text.ends_with(char::is_alphabetic)) {
         _ if text.eq_ignore_ascii_case("change") => Ok(None),
         Some(period) => Ok(Some(period.seconds())),
-        None => mistake(format!("`{text}` is no period"), "write one like `100 ms` or `10 Hz`, or `change`"),
+        None => {
+            parse_error(format!("`{text}` is no period"), "write one like `100 ms` or `10 Hz`, or `change`")
+        }
     }
 }
 
@@ -150,7 +152,7 @@ fn choose_messages<'c>(catalog: &'c Catalog, params: &mut Params) -> [Vec<&'c ca
         ),
         _ => {}
     }
-    let mut choose = |key, doc, usual: fn(&catalog::Message) -> &Vec<String>| {
+    let mut choose = |key, doc, default: fn(&catalog::Message) -> &Vec<String>| {
         let (names, all) = (params.texts(key, doc), catalog.messages.iter());
         let is_named =
             |name: &str, message: &catalog::Message| name == "*" || name.eq_ignore_ascii_case(&message.name);
@@ -165,20 +167,20 @@ fn choose_messages<'c>(catalog: &'c Catalog, params: &mut Params) -> [Vec<&'c ca
         }
         all.map(|message| match params.has(key) {
             true => names.iter().any(|name| is_named(name, message)),
-            false => node.is_some_and(|node| usual(message).contains(node)),
+            false => node.is_some_and(|node| default(message).contains(node)),
         })
         .collect::<Vec<_>>()
     };
     let is_sent =
         choose("sends", "Messages to send, in place of the node's; `*` is all", |message| &message.senders);
-    let is_heard =
+    let is_received =
         choose("hears", "Messages to hear, in place of the node's; `*` is all others", |message| {
             &message.receivers
         });
     let those = |is_in: &dyn Fn(usize) -> bool| {
         (0..is_sent.len()).filter(|&it| is_in(it)).map(|it| &catalog.messages[it]).collect()
     };
-    [those(&|it| is_sent[it]), those(&|it| is_heard[it] && !is_sent[it])]
+    [those(&|it| is_sent[it]), those(&|it| is_received[it] && !is_sent[it])]
 }
 
 /// The values of a multiplexor that have signals, in order.
@@ -196,9 +198,9 @@ fn pages(message: &catalog::Message, switch: usize) -> Vec<RangeInclusive<u64>> 
 }
 
 impl Node<'_> {
-    fn note<T>(&mut self, key: &str, name: &str, outcome: Parsed<T>) -> Option<T> {
+    fn record_error<T>(&mut self, key: &str, name: &str, outcome: Parsed<T>) -> Option<T> {
         outcome
-            .map_err(|Mistake(cause, fix)| self.params.reject(key, format!("for `{name}`: {cause}"), fix))
+            .map_err(|ParseError(cause, fix)| self.params.reject(key, format!("for `{name}`: {cause}"), fix))
             .ok()
     }
 
@@ -211,7 +213,7 @@ impl Node<'_> {
             .map_or(Ok(()), |seconds| device.repeat(device.messages.len() - 1, Expression::Number(seconds)))
     }
 
-    fn hear(&mut self, message: &catalog::Message) {
+    fn receive(&mut self, message: &catalog::Message) {
         let request = Some(self.layout(message, None));
         self.scope.description.messages.push(Message {
             name: message.name.clone(),
@@ -243,20 +245,22 @@ impl Node<'_> {
                 let range = scanner
                     .range(signal.bits.mask())
                     .and_then(|range| scanner.finish("write `FIRST..LAST`").map(|()| range));
-                self.note("counters", &name, range).map(|range| vec![range])
+                self.record_error("counters", &name, range).map(|range| vec![range])
             });
             // A cyclic message goes through its pages, unless its multiplexor is bound.
             let counter = counter.or(Some(pages.clone())
                 .filter(|pages| !pages.is_empty() && is_cyclic == Some(true) && binding.is_none()));
             let read =
                 |method: String| Checksum::in_field(Method::named(&method)?, signal.bits.width, can::HEADER);
-            let method =
-                self.checksums.take(&name).and_then(|method| self.note("checksums", &name, read(method)));
+            let method = self
+                .checksums
+                .take(&name)
+                .and_then(|method| self.record_error("checksums", &name, read(method)));
             if binding.is_some() && (counter.is_some() || method.is_some()) {
-                self.note::<()>(
+                self.record_error::<()>(
                     "bind",
                     &name,
-                    mistake("it is a counter or a checksum", "keep one of the two"),
+                    parse_error("it is a counter or a checksum", "keep one of the two"),
                 );
             }
             slot.is_incidental = counter.is_some() || method.is_some();
@@ -275,7 +279,7 @@ impl Node<'_> {
             self.names.push(name);
             slots.push(slot);
         }
-        Layout { slots, least: can::HEADER + message.length, is_open: true }
+        Layout { slots, min_length: can::HEADER + message.length, is_open: true }
     }
 
     /// It may take any value that its bits hold, so that a test can go past the file's limits.
@@ -301,15 +305,15 @@ impl Node<'_> {
             let (name, kind) = (name.clone(), kind.clone());
             let value = self.scope.expression(&text, Some(kind)).and_then(|value| match value.constant() {
                 Some(fixed) if !self.scope.description.variables[signal].allows(fixed) => {
-                    mistake("its bits cannot hold this", "check the unit")
+                    parse_error("its bits cannot hold this", "check the unit")
                 }
                 _ => Ok(value),
             });
-            match self.note("bind", &name, value) {
+            match self.record_error("bind", &name, value) {
                 Some(Expression::Number(initial)) => {
                     self.scope.description.variables[signal].initial = Some(initial)
                 }
-                value => self.scope.description.variables[signal].law = value.map(Law::Equals),
+                value => self.scope.description.variables[signal].dynamics = value.map(Dynamics::Equals),
             }
         }
         let device = &mut self.scope.description;

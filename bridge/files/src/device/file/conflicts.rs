@@ -31,11 +31,11 @@ impl Compiler<'_> {
     pub(super) fn find_ambiguities(&mut self) {
         let device = &self.scope.description;
         // Where nothing marks the end of a frame, one must not even begin another.
-        let is_endless = device.format.framing == Framing::Fixed
+        let is_unbounded = device.format.framing == Framing::Fixed
             && device.format.length_slot(Direction::ToUnit).is_none()
             && !device.buses.iter().all(|bus| bus.is_clocked());
         let fits = |layout: &Layout, frame: &[u8]| {
-            if is_endless { layout.walk(frame, |_, _| {}).is_ok() } else { layout.fits(frame) }
+            if is_unbounded { layout.walk(frame, |_, _| {}).is_ok() } else { layout.fits(frame) }
         };
         let requests =
             device.messages.iter().filter_map(|message| Some((message, message.request.as_ref()?)));
@@ -44,15 +44,14 @@ impl Compiler<'_> {
 
         for (place, (later, b, of_b)) in requests.iter().enumerate() {
             let clash = requests[..place].iter().find_map(|(earlier, a, of_a)| {
-                let is_meant = earlier.guard.is_some() || (later.is_fallback && !earlier.is_fallback);
-                let differ_in_length = is_endless && a.length() != b.length() && !later.is_fallback;
-                let witnesses =
-                    [of_a.clone(), of_b.clone(), overlay(of_a, (b, of_b)), overlay(of_b, (a, of_a))];
-                let witness = witnesses.into_iter().find(|frame| fits(a, frame) && fits(b, frame));
-                Some((earlier, witness.filter(|_| !is_meant || differ_in_length)?))
+                let is_intended = earlier.guard.is_some() || (later.is_fallback && !earlier.is_fallback);
+                let differ_in_length = is_unbounded && a.length() != b.length() && !later.is_fallback;
+                let frames = [of_a.clone(), of_b.clone(), overlay(of_a, (b, of_b)), overlay(of_b, (a, of_a))];
+                let common_frame = frames.into_iter().find(|frame| fits(a, frame) && fits(b, frame));
+                Some((earlier, common_frame.filter(|_| !is_intended || differ_in_length)?))
             });
-            if let Some((earlier, witness)) = clash {
-                let body = &witness[device.format.header_length(Direction::ToUnit)..];
+            if let Some((earlier, common_frame)) = clash {
+                let body = &common_frame[device.format.header_length(Direction::ToUnit)..];
                 let example = if body.is_empty() {
                     String::new()
                 } else {
@@ -69,7 +68,7 @@ impl Compiler<'_> {
                         earlier.name
                     ),
                 };
-                self.report.add(later.span.clone(), cause, fix);
+                self.diagnostics.add(later.span.clone(), cause, fix);
             }
         }
     }

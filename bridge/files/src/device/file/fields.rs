@@ -6,12 +6,12 @@ use flatbridge_models::suggest::advice;
 use flatbridge_models::{Bits, Encoding, Frame};
 
 use super::Compiler;
-use super::draft::{Draft, Role};
 use super::keys::check_name;
+use super::layout_builder::{LayoutBuilder, Role};
 use crate::device::checksum::{Checksum, Method};
 use crate::device::description::{Kind, Variable};
 use crate::device::expression::{Expression, Leaf};
-use crate::device::scanner::{Measure, Mistake, Parsed, Scanner, bytes, mistake};
+use crate::device::scanner::{Measure, ParseError, Parsed, Scanner, bytes, parse_error};
 use crate::device::slot::{Count, Form, Slot, Source};
 
 const MAX_BITS: u64 = 8 * Frame::CAPACITY as u64;
@@ -45,9 +45,9 @@ impl Field<'_> {
 }
 
 impl Compiler<'_> {
-    pub(super) fn add_field(&mut self, draft: &mut Draft, text: &str) -> Parsed<()> {
+    pub(super) fn add_field(&mut self, builder: &mut LayoutBuilder, text: &str) -> Parsed<()> {
         if let Some(literal) = bytes(text).ok().filter(|literal| !literal.is_empty()) {
-            return draft.add(Slot::new("", Form::Literal(literal), Source::Free(0.0)), None);
+            return builder.add(Slot::new("", Form::Literal(literal), Source::Free(0.0)), None);
         }
         let (mut scanner, mut ahead) = (Scanner::new(text), Scanner::new(text));
         let name = match ahead.name() {
@@ -55,41 +55,42 @@ impl Compiler<'_> {
                 scanner = ahead;
                 name
             }
-            Some(name) if let Some(slot) = draft.in_header(name).filter(|_| ahead.eat("=")) => {
-                return self.fill_in(draft, slot, ahead.rest());
+            Some(name) if let Some(slot) = builder.in_header(name).filter(|_| ahead.eat("=")) => {
+                return self.fill_in(builder, slot, ahead.rest());
             }
             _ => "",
         };
-        let slot = Slot::new(name, self.form(&mut scanner, draft)?, Source::Free(0.0));
+        let slot = Slot::new(name, self.form(&mut scanner, builder)?, Source::Free(0.0));
         let mut field = Field::plain(slot);
-        self.read_modifiers(&mut field, &mut scanner, draft)?;
+        self.read_modifiers(&mut field, &mut scanner, builder)?;
 
         let Some(parts) = self.scope.description.array(name).filter(|_| field.value.is_none()) else {
-            self.find_source(&mut field, draft)?;
-            return draft.add(field.slot, field.place);
+            self.find_source(&mut field, builder)?;
+            return builder.add(field.slot, field.place);
         };
         field.slot.form = match field.slot.form {
             Form::Run { item, count: Count::Fixed(count), is_text: false } if count == parts.len() => {
                 Form::Number(item)
             }
             Form::Run { .. } => {
-                return mistake(format!("`{name}` has {} parts", parts.len()), "give that as the count");
+                return parse_error(format!("`{name}` has {} parts", parts.len()), "give that as the count");
             }
             single => single,
         };
         for signal in parts {
-            self.carry(&mut field, signal, draft.role)?;
-            draft.add(field.slot.clone(), field.place.take())?;
+            self.carry(&mut field, signal, builder.role)?;
+            builder.add(field.slot.clone(), field.place.take())?;
         }
         Ok(())
     }
 
-    fn form(&mut self, scanner: &mut Scanner, draft: &Draft) -> Parsed<Form> {
+    fn form(&mut self, scanner: &mut Scanner, builder: &LayoutBuilder) -> Parsed<Form> {
         let fix = "write a field like \"speed: i16\", bytes like \"AA 55\", or text like \"'OK'\"";
         let Some(word) = scanner.name().map(str::to_lowercase) else { return scanner.unexpected(fix) };
         let inside = scanner.between('[', ']').map(str::trim);
-        let mut digits =
-            |text: Option<&str>| text.map_or(Ok(0), |text| self.whole_in(text, 0..=16)).map(|it| it as usize);
+        let mut digits = |text: Option<&str>| {
+            text.map_or(Ok(0), |text| self.integer_in(text, 0..=16)).map(|it| it as usize)
+        };
         let (item, is_text) = match word.as_str() {
             "word" if inside.is_none() => return Ok(Form::Word),
             "hex" => return Ok(Form::Hex { width: digits(inside)? }),
@@ -109,8 +110,8 @@ impl Compiler<'_> {
                 (Some(bits), _) => (bits, false),
                 (None, _) if scanner.rest().starts_with('=') => {
                     let known =
-                        draft.layout.slots[..draft.header].iter().filter(|slot| !slot.name.is_empty());
-                    return mistake(
+                        builder.layout.slots[..builder.header].iter().filter(|slot| !slot.name.is_empty());
+                    return parse_error(
                         format!("the header has no field `{word}`"),
                         advice(&word, known.map(|slot| &*slot.name)),
                     );
@@ -119,12 +120,12 @@ impl Compiler<'_> {
                     let fix = format!(
                         "{fix}; the types are u1 to u64, i2 to i64, f16, f32, f64, bytes, text, decimal, hex and word"
                     );
-                    return mistake(format!("there is no type `{word}`"), fix);
+                    return parse_error(format!("there is no type `{word}`"), fix);
                 }
             },
         };
         let counter = inside.and_then(|name| {
-            draft
+            builder
                 .layout
                 .slots
                 .iter()
@@ -135,10 +136,10 @@ impl Compiler<'_> {
             (_, Some(counter)) => Count::Slot(counter),
             (Some(text), _) => match self.scope.expression(text, None)? {
                 Expression::Number(_) => {
-                    Count::Fixed(self.whole_in(text, 1..=MAX_BITS / item.width as u64)? as usize)
+                    Count::Fixed(self.integer_in(text, 1..=MAX_BITS / item.width as u64)? as usize)
                 }
-                _ if draft.role != Role::Answer => {
-                    return mistake("this count is not fixed", "use a number, or an earlier field");
+                _ if builder.role != Role::Answer => {
+                    return parse_error("this count is not fixed", "use a number, or an earlier field");
                 }
                 count => Count::Computed(count),
             },
@@ -150,7 +151,7 @@ impl Compiler<'_> {
         &mut self,
         field: &mut Field<'t>,
         scanner: &mut Scanner<'t>,
-        draft: &Draft,
+        builder: &LayoutBuilder,
     ) -> Parsed<()> {
         while !scanner.rest().is_empty() {
             let sign = ["*", "/", "+", "-"].into_iter().find(|sign| scanner.eat(sign));
@@ -162,16 +163,16 @@ impl Compiler<'_> {
             } else if scanner.eat("default") {
                 field.default = Some(scanner.rest());
                 return match scanner.rest().contains(" at ") {
-                    true => mistake("`default` comes last", "move `at` before it"),
+                    true => parse_error("`default` comes last", "move `at` before it"),
                     false => check_scale(&field.slot),
                 };
             } else if scanner.eat("wrap") {
                 field.slot.wraps = true;
             } else if scanner.eat("at") {
-                field.place = Some(draft.place_at(scanner, &field.slot)?);
+                field.place = Some(builder.place_at(scanner, &field.slot)?);
             } else if scanner.eat("counter") {
                 let Form::Number(bits) = field.slot.form else {
-                    return mistake("this cannot count", "use a type such as u8");
+                    return parse_error("this cannot count", "use a type such as u8");
                 };
                 let values = vec![scanner.range(bits.mask())?];
                 field.special = Some(Source::Counter { cell: self.scope.description.cell(), values });
@@ -182,7 +183,7 @@ impl Compiler<'_> {
                 let mut checksum = Checksum::in_field(
                     Method::named(name)?,
                     field.slot.width().unwrap_or(64),
-                    draft.body / 8,
+                    builder.body / 8,
                 )?;
                 if scanner.eat("over") {
                     let (first, last) = scanner.range(Frame::CAPACITY as u64)?.into_inner();
@@ -214,7 +215,10 @@ impl Compiler<'_> {
                 let fixed = self.scope.operand(scanner)?.constant();
                 (
                     fixed.ok_or_else(|| {
-                        Mistake("a scale must be fixed".into(), "use `= VALUE` for one that changes".into())
+                        ParseError(
+                            "a scale must be fixed".into(),
+                            "use `= VALUE` for one that changes".into(),
+                        )
                     })?,
                     None,
                 )
@@ -240,28 +244,28 @@ impl Compiler<'_> {
     }
 
     /// Gives a field of the header its value in one message.
-    fn fill_in(&mut self, draft: &mut Draft, place: usize, value: &str) -> Parsed<()> {
-        let slot = draft.layout.slots[place].clone();
+    fn fill_in(&mut self, builder: &mut LayoutBuilder, place: usize, value: &str) -> Parsed<()> {
+        let slot = builder.layout.slots[place].clone();
         if matches!(slot.source, Source::Length | Source::Address(_)) {
-            return mistake(format!("`{}` is filled in for you", slot.name), "remove this");
+            return parse_error(format!("`{}` is filled in for you", slot.name), "remove this");
         }
         let mut field = Field::plain(slot);
-        self.give_value(&mut field, value, draft.role)?;
+        self.give_value(&mut field, value, builder.role)?;
         field.slot.is_shown &= !matches!(field.slot.source, Source::Constant(_));
-        draft.layout.slots[place] = field.slot;
+        builder.layout.slots[place] = field.slot;
         Ok(())
     }
 
-    fn find_source(&mut self, field: &mut Field, draft: &Draft) -> Parsed<()> {
-        let (name, role) = (field.slot.name.clone(), draft.role);
-        let signal = self.scope.description.find(&name).filter(|_| !draft.is_header);
+    fn find_source(&mut self, field: &mut Field, builder: &LayoutBuilder) -> Parsed<()> {
+        let (name, role) = (field.slot.name.clone(), builder.role);
+        let signal = self.scope.description.find(&name).filter(|_| !builder.is_header);
         let is_echo = role == Role::Answer && self.scope.field(&name).is_some();
         match (field.special.take(), field.value, field.default, signal) {
             (Some(_), Some(_), ..) | (Some(_), _, Some(_), _) => {
-                return mistake("it has its value already", "remove the last part");
+                return parse_error("it has its value already", "remove the last part");
             }
             (Some(_), ..) if matches!(role, Role::Register { .. }) => {
-                return mistake("a register cannot have this", "use a signal, and `on_read`");
+                return parse_error("a register cannot have this", "use a signal, and `on_read`");
             }
             (Some(special), ..) => {
                 field.slot.is_incidental = true;
@@ -270,22 +274,23 @@ impl Compiler<'_> {
                 }
             }
             (_, Some(_), _, Some(_)) | (_, _, Some(_), Some(_)) => {
-                return mistake(
+                return parse_error(
                     format!("`{name}` is a signal, and carries that signal's value"),
                     "give the field another name, or no value",
                 );
             }
             (_, Some(value), ..) => self.give_value(field, value, role)?,
             (.., Some(signal)) => self.carry(field, signal, role)?,
-            _ if draft.is_header && name.eq_ignore_ascii_case("length") => {
+            _ if builder.is_header && name.eq_ignore_ascii_case("length") => {
                 if !matches!(field.slot.form, Form::Number(_)) {
-                    return mistake("a length must be a binary number", "use a type such as u8");
+                    return parse_error("a length must be a binary number", "use a type such as u8");
                 }
                 (field.slot.source, field.slot.is_shown) = (Source::Length, false);
             }
-            _ if draft.is_header && name.eq_ignore_ascii_case("address") => {
-                let missing =
-                    || Mistake("the device has no address".into(), "add `address = N` under [device]".into());
+            _ if builder.is_header && name.eq_ignore_ascii_case("address") => {
+                let missing = || {
+                    ParseError("the device has no address".into(), "add `address = N` under [device]".into())
+                };
                 let address = self.scope.description.address.ok_or_else(missing)?;
                 field.slot.source = Source::Address(address);
                 fits(&field.slot, address.into())?;
@@ -295,13 +300,13 @@ impl Compiler<'_> {
                 field.slot.source = fits(&field.slot, default).map(|()| Source::Free(default))?;
                 if matches!(role, Role::Register { is_written: true, .. }) && field.slot.is_shown {
                     self.declare_setting(field, default, role)?;
-                } else if is_echo && draft.is_header {
+                } else if is_echo && builder.is_header {
                     self.give_value(field, &name, role)?;
                 }
             }
             _ if is_echo => self.give_value(field, &name, role)?,
             _ if role == Role::Request || !field.slot.is_shown => {}
-            _ if draft.is_header && self.scope.description.find(&name).is_none() => {}
+            _ if builder.is_header && self.scope.description.find(&name).is_none() => {}
             _ => self.give_value(field, &name, role).map(|()| {
                 // A parameter is no mark by which to know a message.
                 if let Source::Constant(value) = field.slot.source {
@@ -314,7 +319,7 @@ impl Compiler<'_> {
             matches!(field.slot.source, Source::Signal(_)) || self.scope.description.find(&name).is_none();
         match (&field.slot.form, &field.slot.kind) {
             (Form::Word, Kind::Real { .. } | Kind::Count | Kind::Flag) => {
-                mistake("a `word` needs a signal with `words`", "name the field after one")
+                parse_error("a `word` needs a signal with `words`", "name the field after one")
             }
             _ => Ok(()),
         }
@@ -344,14 +349,14 @@ impl Compiler<'_> {
                 "this scale is in {}, which the signal `{name}` is not",
                 Some(&*measure.si).filter(|si| !si.is_empty()).unwrap_or("%")
             );
-            return mistake(cause, "give the signal and its scale units of one kind");
+            return parse_error(cause, "give the signal and its scale units of one kind");
         } else if variable.is_converted && field.measure.is_none() && !field.has_named_scale {
-            return mistake(
+            return parse_error(
                 format!("nothing says which unit `{name}` has on the wire"),
                 format!("give its scale a unit, as in `* 1 {unit}`"),
             );
         } else if matches!(field.slot.form, Form::Run { .. }) {
-            return mistake(
+            return parse_error(
                 format!("`{name}` is a single number"),
                 "remove the count, or give the signal `parts`",
             );
@@ -364,7 +369,7 @@ impl Compiler<'_> {
         match role {
             Role::Register { is_written: true, .. } if variable.failure.is_some() => Ok(()),
             Role::Request | Role::Register { is_written: true, .. } => {
-                self.scope.description.let_write(signal)
+                self.scope.description.mark_written(signal)
             }
             _ => Ok(()),
         }
@@ -377,10 +382,10 @@ impl Compiler<'_> {
             let mut literal = bytes(text)?;
             match *count {
                 Count::Fixed(count) if count < literal.len() => {
-                    return mistake("this text is too long for its field", "shorten it");
+                    return parse_error("this text is too long for its field", "shorten it");
                 }
                 Count::Fixed(count) => literal.resize(count, 0),
-                _ if literal.is_empty() => return mistake("this text is empty", "remove the field"),
+                _ if literal.is_empty() => return parse_error("this text is empty", "remove the field"),
                 _ => {}
             }
             slot.form = Form::Literal(literal);
@@ -396,7 +401,7 @@ impl Compiler<'_> {
             }
             (Expression::Leaf(Leaf::Signal(signal)), _) if !is_run => return self.carry(field, signal, role),
             (_, Role::Request) => {
-                return mistake(
+                return parse_error(
                     "a request's field can only equal a fixed number",
                     "test the others with `when`",
                 );
@@ -423,7 +428,7 @@ impl Compiler<'_> {
 fn check_scale(slot: &Slot) -> Parsed<()> {
     match slot.scale.is_normal() && slot.offset.is_finite() {
         true => Ok(()),
-        false => mistake("this scale cannot be used", "give the value of one count, which is not zero"),
+        false => parse_error("this scale cannot be used", "give the value of one count, which is not zero"),
     }
 }
 
@@ -434,7 +439,7 @@ fn fits(slot: &Slot, value: f64) -> Parsed<()> {
             if is_kept {
                 Ok(())
             } else {
-                mistake(format!("{} does not fit in this field", slot.counts(value)), "use a wider type")
+                parse_error(format!("{} does not fit in this field", slot.counts(value)), "use a wider type")
             }
         }
         _ => Ok(()),

@@ -8,15 +8,15 @@ use flatbridge_models::protocols::csp::Version;
 use flatbridge_models::{Direction, Params};
 
 use super::Compiler;
-use super::draft::{Draft, Role};
 use super::head::BYTE_ORDERS;
+use super::layout_builder::{LayoutBuilder, Role};
 use crate::device::checksum::{Checksum, Method};
 use crate::device::description::Kind;
 use crate::device::frame::{Framing, can};
 use crate::device::layout::Layout;
 use crate::device::registers::RegisterMap;
 use crate::device::slot::{Form, Slot, Source};
-use crate::{Table, Written};
+use crate::{SpannedText, Table};
 
 const COMMON_KEYS: [&str; 6] = ["kind", "sync", "header", "reply_header", "checksum", "trailer"];
 
@@ -65,7 +65,7 @@ impl Compiler<'_> {
                 "add `kind` under [frame], as one of: {}",
                 kinds.each_ref().map(|kind| kind.0).join(", ")
             );
-            self.refuse(table, "kind", "the file does not say how its frames are made", fix);
+            self.reject(table, "kind", "the file does not say how its frames are made", fix);
         }
         let mut framing = self.choice(table, "kind", &kinds).unwrap_or(Framing::Registers);
         let (has_common_keys, own_keys): (bool, &[&str]) = match &mut framing {
@@ -73,7 +73,7 @@ impl Compiler<'_> {
             Framing::Delimited { end, .. } => {
                 *end = self.bytes(table, "end").unwrap_or(end.clone());
                 if end.is_empty() {
-                    self.refuse(
+                    self.reject(
                         table,
                         "end",
                         "nothing ends these frames",
@@ -83,9 +83,9 @@ impl Compiler<'_> {
                 (true, &["end"])
             }
             Framing::Csp(version) => {
-                let usual = self.whole(table, "version", 1..=2).unwrap_or(1).to_string();
+                let default = self.integer(table, "version", 1..=2).unwrap_or(1).to_string();
                 *version = [Version::V1, Version::V2]
-                    [params.integer("csp_version", &usual, 1..=2, "CSP version") as usize - 1];
+                    [params.integer("csp_version", &default, 1..=2, "CSP version") as usize - 1];
                 (false, &["kind", "version"])
             }
             Framing::Can | Framing::Terminal => (false, &["kind"]),
@@ -96,7 +96,7 @@ impl Compiler<'_> {
             Framing::Length => (true, &["gap"]),
             Framing::Slip | Framing::Cobs => (true, &[]),
         };
-        if self.report.first().is_none() {
+        if self.diagnostics.first().is_none() {
             self.allow(table, &[own_keys, if has_common_keys { &COMMON_KEYS } else { &[] }].concat());
         }
         let gap = self.constant(table, "gap", &Kind::real("s")).unwrap_or(0.5);
@@ -133,26 +133,27 @@ impl Compiler<'_> {
             let key = if is_reply && table.has("reply_header") { "reply_header" } else { "header" };
             let preset = presets[direction as usize]
                 .split_terminator(", ")
-                .map(|text| Written { text: text.into(), span: table.locate("kind") });
+                .map(|text| SpannedText { text: text.into(), span: table.locate("kind") });
             let own = self.list(table, key);
             let mut header = self.read_header(&sync, preset.chain(own.iter().cloned()), direction);
-            header.least =
-                self.whole(table, if is_reply { "reply_size" } else { "size" }, 1..=1000).map_or(0, |size| {
+            header.min_length = self
+                .integer(table, if is_reply { "reply_size" } else { "size" }, 1..=1000)
+                .map_or(0, |size| {
                     (size as usize).saturating_sub(self.scope.description.format.tail_length())
                 });
             if self.kind_is("ccsds") {
                 self.finish_ccsds(&mut header, sync.len(), !own.is_empty());
             }
             let has_length = header.slots.iter().any(|slot| matches!(slot.source, Source::Length));
-            if framing == Framing::Length && !has_length && self.report.first().is_none() {
-                self.refuse(
+            if framing == Framing::Length && !has_length && self.diagnostics.first().is_none() {
+                self.reject(
                     table,
                     key,
                     "nothing says how long these frames are",
                     format!("add a field such as \"length: u8\" to `{key}`"),
                 );
             }
-            self.sizes[direction as usize] = std::mem::take(&mut header.least);
+            self.sizes[direction as usize] = std::mem::take(&mut header.min_length);
             self.scope.description.format.headers[direction as usize] = header;
         }
     }
@@ -160,23 +161,23 @@ impl Compiler<'_> {
     fn read_header(
         &mut self,
         sync: &[u8],
-        fields: impl Iterator<Item = Written>,
+        fields: impl Iterator<Item = SpannedText>,
         direction: Direction,
     ) -> Layout {
-        let mut draft = Draft::new(
+        let mut builder = LayoutBuilder::new(
             &Layout::default(),
             if direction == Direction::ToUnit { Role::Request } else { Role::Answer },
         );
-        (draft.is_header, self.scope.is_judging) = (true, true);
+        (builder.is_header, self.scope.prefers_fields) = (true, true);
         self.scope.fields = self.scope.description.format.header(Direction::ToUnit).slots.clone();
         if !sync.is_empty() {
-            draft.add(Slot::new("", Form::Literal(sync.into()), Source::Free(0.0)), None).ok();
+            builder.add(Slot::new("", Form::Literal(sync.into()), Source::Free(0.0)), None).ok();
         }
         fields.for_each(|field| {
-            _ = self.attempt(&field.span, |compiler| compiler.add_field(&mut draft, &field.text))
+            _ = self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, &field.text))
         });
-        (self.scope.fields, self.scope.is_judging) = (Vec::new(), false);
-        draft.layout
+        (self.scope.fields, self.scope.prefers_fields) = (Vec::new(), false);
+        builder.layout
     }
 
     /// Its length is one less than all that follows the primary header.
@@ -203,7 +204,7 @@ impl Compiler<'_> {
             table,
             &[own_keys, &["xor_out", "from", "byte_order", "text", "prefix", "suffix", "separator"]].concat(),
         );
-        let xor_out = self.whole(table, "xor_out", 0..=u64::MAX);
+        let xor_out = self.integer(table, "xor_out", 0..=u64::MAX);
         let method = match frame.has_section("checksum") {
             false => self.read(frame, "checksum", |_, name| Method::named(name))?,
             true if !table.has("kind") => self.read_crc(table, xor_out.unwrap_or(0))?,
@@ -219,7 +220,7 @@ impl Compiler<'_> {
                 (Method::Xor(_), None, Some(xor_out)) => Method::Xor(xor_out),
                 (method, negate, _) => {
                     let key = if negate.is_some() { "negate" } else { "xor_out" };
-                    self.refuse(
+                    self.reject(
                         table,
                         key,
                         format!("`{key}` does not go with this checksum"),
@@ -233,7 +234,7 @@ impl Compiler<'_> {
             ["prefix", "suffix", "separator"].map(|key| self.bytes(table, key).unwrap_or_default());
         let is_text = self.flag(table, "text").unwrap_or(false);
         Some(Checksum {
-            from: self.whole(table, "from", 0..=1000).map_or(sync, |from| from as usize),
+            from: self.integer(table, "from", 0..=1000).map_or(sync, |from| from as usize),
             is_big_endian: self
                 .choice(table, "byte_order", &BYTE_ORDERS)
                 .unwrap_or(self.is_big_endian || is_text),
@@ -248,11 +249,11 @@ impl Compiler<'_> {
 
     fn read_crc(&mut self, table: &Table, xorout: u64) -> Option<Method> {
         if !table.has("width") || !table.has("poly") {
-            self.refuse(table, "", "this checksum has no `kind`", "add one, or a CRC's `width` and `poly`");
+            self.reject(table, "", "this checksum has no `kind`", "add one, or a CRC's `width` and `poly`");
         }
-        let width = self.whole(table, "width", 3..=64)?;
+        let width = self.integer(table, "width", 3..=64)?;
         let [poly, init, _] =
-            ["poly", "init", "xor_out"].map(|key| self.whole(table, key, 0..=u64::MAX >> (64 - width)));
+            ["poly", "init", "xor_out"].map(|key| self.integer(table, key, 0..=u64::MAX >> (64 - width)));
         let refin = self.flag(table, "reflect").unwrap_or(false);
         let refout = self.flag(table, "reflect_out").unwrap_or(refin);
         let (width, init) = (width as u8, init.unwrap_or(0));
@@ -262,9 +263,9 @@ impl Compiler<'_> {
     fn read_register_format(&mut self, table: &Table, is_modbus: bool) {
         let keys = [("width", 1..=8, 1 + u64::from(is_modbus)), ("pointer", 1..=3, 1 + u64::from(is_modbus))];
         let [width, pointer] =
-            keys.map(|(key, range, usual)| self.whole(table, key, range).unwrap_or(usual) as usize);
+            keys.map(|(key, range, default)| self.integer(table, key, range).unwrap_or(default) as usize);
         let [read_bit, write_bit, ignored_bits] = [("read_bit", 0x80), ("write_bit", 0), ("ignored_bits", 0)]
-            .map(|(key, usual)| self.whole(table, key, 0..=0xFF).unwrap_or(usual) as u8);
+            .map(|(key, default)| self.integer(table, key, 0..=0xFF).unwrap_or(default) as u8);
         let increments = self.flag(table, "increment").unwrap_or(true);
         self.scope.description.registers =
             RegisterMap { all: Vec::new(), width, pointer, increments, read_bit, write_bit, ignored_bits };

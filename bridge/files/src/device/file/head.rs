@@ -10,7 +10,7 @@ use crate::device::UNIT_KEYS;
 use crate::device::description::Variable;
 use crate::device::frame::Framing;
 use crate::device::registers::Access;
-use crate::device::scanner::{Mistake, mistake};
+use crate::device::scanner::{ParseError, parse_error};
 use crate::device::slot::Source;
 
 const KEYS: [&str; 13] = [
@@ -37,7 +37,7 @@ const MAX_POLLED: usize = 160;
 impl Compiler<'_> {
     pub(super) fn read_head(&mut self, table: &Table, params: &mut Params) {
         self.allow(table, &KEYS);
-        self.whole(table, "format", 1..=1);
+        self.integer(table, "format", 1..=1);
         self.scope.description.summary = self.text(table, "summary").unwrap_or_default();
         self.is_big_endian = self.choice(table, "byte_order", &BYTE_ORDERS).unwrap_or(true);
         let keys = [
@@ -45,16 +45,16 @@ impl Compiler<'_> {
             ("reply_delay", "0 s", TIME, 86_400.0),
             ("idle_power", "0 W", POWER, 1e4),
         ];
-        self.scope.description.electrical = keys.map(|(key, usual, dimension, most)| {
+        self.scope.description.electrical = keys.map(|(key, default, dimension, max)| {
             let given = self.read(table, key, |_, text| match dimension.parse(text) {
-                Ok(value) if (0.0..=most).contains(&value) => Ok(text.into()),
-                Ok(_) => mistake(
+                Ok(value) if (0.0..=max).contains(&value) => Ok(text.into()),
+                Ok(_) => parse_error(
                     format!("`{key}` cannot be `{text}`"),
-                    format!("use from 0 to {most} {}", dimension.si()),
+                    format!("use from 0 to {max} {}", dimension.si()),
                 ),
-                Err(error) => mistake(error.cause, error.fix),
+                Err(error) => parse_error(error.cause, error.fix),
             });
-            given.unwrap_or(usual.into())
+            given.unwrap_or(default.into())
         });
         self.read_buses(table);
         self.read_address(table, params);
@@ -73,23 +73,23 @@ impl Compiler<'_> {
             buses.extend(self.attempt(&written.span, |_| {
                 match choose(written.text.trim(), &BUSES.map(|bus| (bus.name(), bus)))? {
                     bus if possible.contains(&bus) => Ok(bus),
-                    BusKind::Can => mistake(
+                    BusKind::Can => parse_error(
                         "this kind of frame does not go on CAN",
                         "write kind = \"can\" or \"csp\" under [frame]",
                     ),
-                    BusKind::Spi => mistake(
+                    BusKind::Spi => parse_error(
                         "this kind of frame does not go on SPI",
                         "write kind = \"registers\" under [frame]",
                     ),
-                    bus => mistake(
+                    bus => parse_error(
                         format!("this kind of frame does not go on {}", bus.name()),
                         format!("use {}", possible[0].name()),
                     ),
                 }
             }));
         }
-        let usual = if possible[0] == BusKind::Uart { &possible[..1] } else { possible };
-        self.scope.description.buses = if buses.is_empty() { usual.into() } else { buses };
+        let default = if possible[0] == BusKind::Uart { &possible[..1] } else { possible };
+        self.scope.description.buses = if buses.is_empty() { default.into() } else { buses };
     }
 
     fn read_address(&mut self, table: &Table, params: &mut Params) {
@@ -102,7 +102,7 @@ impl Compiler<'_> {
             _ if device.buses.contains(&BusKind::I2c) => 0x01..=0x77,
             _ => 0..=u64::from(u32::MAX) - 1,
         };
-        let usual = match device.format.framing {
+        let default = match device.format.framing {
             _ if device.buses == [BusKind::Spi] => Some(0),
             Framing::Modbus | Framing::Terminal => Some(1),
             _ => None,
@@ -110,22 +110,22 @@ impl Compiler<'_> {
         let is_needed =
             matches!(device.format.framing, Framing::Csp(_)) || device.buses.contains(&BusKind::I2c);
         if is_needed && !table.has("address") {
-            self.refuse(table, "address", "this device needs an address", "add `address = N` under [device]");
+            self.reject(table, "address", "this device needs an address", "add `address = N` under [device]");
         }
-        if let Some(default) = self.whole(table, "address", range.clone()).or(usual) {
+        if let Some(default) = self.integer(table, "address", range.clone()).or(default) {
             let address = params.integer("address", &format!("{default:#04X}"), range.clone(), "Its address");
             self.scope.description.address = Some(address as u32);
             self.scope.constants.push(("address".into(), address as f64));
         }
         self.scope.description.broadcast =
-            self.whole(table, "broadcast", 0..=u32::MAX.into()).map(|it| it as u32);
+            self.integer(table, "broadcast", 0..=u32::MAX.into()).map(|it| it as u32);
     }
 
     pub(super) fn read_params(&mut self, all: &Table, params: &mut Params) {
         for name in self.names(all, 256) {
             let (key, table) = (name.to_lowercase(), all.section(name));
             if UNIT_KEYS.contains(&key.as_str()) {
-                self.refuse(
+                self.reject(
                     all,
                     name,
                     format!("every unit has a key `{key}` already"),
@@ -142,7 +142,7 @@ impl Compiler<'_> {
             let default =
                 if all.has_section(name) { self.one(table, "default") } else { self.one(all, name) };
             let Some(default) = default else {
-                self.refuse(
+                self.reject(
                     all,
                     name,
                     format!("`{name}` has no default"),
@@ -151,23 +151,24 @@ impl Compiler<'_> {
                 continue;
             };
             let kind = self.quantity_kind(table, Some(default));
-            let [least, most] = ["min", "max"].map(|limit| self.constant(table, limit, &kind));
-            let (least, most) = (least.unwrap_or(f64::MIN), most.unwrap_or(f64::MAX));
+            let [min, max] = ["min", "max"].map(|limit| self.constant(table, limit, &kind));
+            let (min, max) = (min.unwrap_or(f64::MIN), max.unwrap_or(f64::MAX));
             let read =
                 |compiler: &mut Self, text: &str| match compiler.scope.constant(text, Some(kind.clone()))? {
-                    value if value < least => mistake(
+                    value if value < min => parse_error(
                         format!("`{key}` cannot be `{text}`"),
-                        format!("the least is {least} {}", kind.unit()),
+                        format!("the least is {min} {}", kind.unit()),
                     ),
-                    value if value > most => mistake(
+                    value if value > max => parse_error(
                         format!("`{key}` cannot be `{text}`"),
-                        format!("the most is {most} {}", kind.unit()),
+                        format!("the most is {max} {}", kind.unit()),
                     ),
                     value => Ok(value),
                 };
-            let usual = self.attempt(&default.span, |compiler| read(compiler, &default.text));
+            let fallback = self.attempt(&default.span, |compiler| read(compiler, &default.text));
             let given = read(self, &params.written(&key, &default.text, &about));
-            let value = given.map_err(|Mistake(cause, fix)| params.reject(&key, cause, fix)).ok().or(usual);
+            let value =
+                given.map_err(|ParseError(cause, fix)| params.reject(&key, cause, fix)).ok().or(fallback);
             self.rates.extend((kind.unit() == "Hz").then(|| key.clone()));
             self.scope.constants.push((key, value.unwrap_or(1.0)));
         }
@@ -217,13 +218,13 @@ impl Compiler<'_> {
         let is_pointless = !poll.is_empty() && !device.buses.iter().any(|bus| bus.is_clocked());
         (device.safe, device.sync, device.poll) = (safe, sync, poll);
         if is_pointless {
-            self.refuse(table, "poll", "only units on SPI and I2C are polled", "remove `poll`");
+            self.reject(table, "poll", "only units on SPI and I2C are polled", "remove `poll`");
         } else if is_too_long {
-            self.refuse(table, "poll", format!("these come to more than {MAX_POLLED} bytes"), "poll fewer");
+            self.reject(table, "poll", format!("these come to more than {MAX_POLLED} bytes"), "poll fewer");
         }
     }
 
-    fn find_command(&self, name: &str, is_read: bool) -> Result<usize, Mistake> {
+    fn find_command(&self, name: &str, is_read: bool) -> Result<usize, ParseError> {
         let device = &self.scope.description;
         let registers =
             device.registers.all.iter().map(|it| (&*it.name, is_read || it.access.takes_writes()));
@@ -236,8 +237,8 @@ impl Compiler<'_> {
         });
         let usable = registers.chain(messages).enumerate().filter(|(_, (_, is_usable))| *is_usable);
         let usable: Vec<_> = usable.map(|(place, (name, _))| (name, place)).collect();
-        choose(name, &usable).map_err(|Mistake(_, fix)| {
-            Mistake(
+        choose(name, &usable).map_err(|ParseError(_, fix)| {
+            ParseError(
                 format!("there is no `{name}` that could be {}", if is_read { "read" } else { "sent" }),
                 fix,
             )

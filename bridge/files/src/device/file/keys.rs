@@ -7,31 +7,31 @@ use flatbridge_models::suggest::advice;
 use super::Compiler;
 use crate::device::description::{Kind, Statement};
 use crate::device::expression::Expression;
-use crate::device::scanner::{Mistake, Parsed, Scanner, bytes, mistake};
-use crate::{Span, Table, Written};
+use crate::device::scanner::{ParseError, Parsed, Scanner, bytes, parse_error};
+use crate::{Span, SpannedText, Table};
 
 const MAX_NAME_LEN: usize = 48;
 
 impl Compiler<'_> {
     pub fn attempt<T>(&mut self, span: &Span, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Option<T> {
         self.scope.span = span.clone();
-        read(self).map_err(|Mistake(cause, fix)| self.report.add(span.clone(), cause, fix)).ok()
+        read(self).map_err(|ParseError(cause, fix)| self.diagnostics.add(span.clone(), cause, fix)).ok()
     }
 
-    pub fn refuse(&mut self, table: &Table, key: &str, cause: impl Into<String>, fix: impl Into<String>) {
-        self.report.add(table.locate(key), cause, fix);
+    pub fn reject(&mut self, table: &Table, key: &str, cause: impl Into<String>, fix: impl Into<String>) {
+        self.diagnostics.add(table.locate(key), cause, fix);
     }
 
     pub fn allow(&mut self, table: &Table, known: &[&str]) {
         for key in table.keys().filter(|key| !known.iter().any(|known| known.eq_ignore_ascii_case(key))) {
-            self.refuse(table, key, format!("unknown key `{key}`"), advice(key, known.iter().copied()));
+            self.reject(table, key, format!("unknown key `{key}`"), advice(key, known.iter().copied()));
         }
     }
 
     pub(super) fn section<'t>(&mut self, table: &'t Table, name: &str) -> &'t Table {
         if table.has(name) && !table.has_section(name) {
             let path = if table.name.is_empty() { name.into() } else { format!("{}.{name}", table.name) };
-            self.refuse(
+            self.reject(
                 table,
                 name,
                 format!("`{name}` must be a table"),
@@ -42,12 +42,12 @@ impl Compiler<'_> {
     }
 
     /// The keys of a table that names things.
-    pub(super) fn names<'t>(&mut self, table: &'t Table, most: usize) -> Vec<&'t str> {
-        if let Some(extra) = table.keys().nth(most) {
-            self.refuse(
+    pub(super) fn names<'t>(&mut self, table: &'t Table, max: usize) -> Vec<&'t str> {
+        if let Some(extra) = table.keys().nth(max) {
+            self.reject(
                 table,
                 extra,
-                format!("there are more than {most} {}", table.name),
+                format!("there are more than {max} {}", table.name),
                 "split the device",
             );
             return Vec::new();
@@ -58,10 +58,10 @@ impl Compiler<'_> {
             .collect()
     }
 
-    pub fn one<'t>(&mut self, table: &'t Table, key: &str) -> Option<&'t Written> {
+    pub fn one<'t>(&mut self, table: &'t Table, key: &str) -> Option<&'t SpannedText> {
         match table.list(key) {
             [one] => return Some(one),
-            _ if table.has(key) => self.refuse(
+            _ if table.has(key) => self.reject(
                 table,
                 key,
                 format!("`{key}` takes one value"),
@@ -73,9 +73,9 @@ impl Compiler<'_> {
     }
 
     /// A single value counts as a list of one.
-    pub fn list<'t>(&mut self, table: &'t Table, key: &str) -> &'t [Written] {
+    pub fn list<'t>(&mut self, table: &'t Table, key: &str) -> &'t [SpannedText] {
         if table.has_section(key) || !table.rows(key).is_empty() {
-            self.refuse(
+            self.reject(
                 table,
                 key,
                 format!("`{key}` takes texts, not tables"),
@@ -107,14 +107,14 @@ impl Compiler<'_> {
         self.read(table, key, |compiler, text| compiler.scope.constant(text, Some(kind.clone())))
     }
 
-    pub(super) fn whole(&mut self, table: &Table, key: &str, range: RangeInclusive<u64>) -> Option<u64> {
-        self.read(table, key, |compiler, text| compiler.whole_in(text, range))
+    pub(super) fn integer(&mut self, table: &Table, key: &str, range: RangeInclusive<u64>) -> Option<u64> {
+        self.read(table, key, |compiler, text| compiler.integer_in(text, range))
     }
 
-    pub(super) fn whole_in(&mut self, text: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
+    pub(super) fn integer_in(&mut self, text: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
         // A float would not hold a long polynomial.
         let mut scanner = Scanner::new(text);
-        let value = match scanner.whole().filter(|_| scanner.rest().is_empty()) {
+        let value = match scanner.integer().filter(|_| scanner.rest().is_empty()) {
             None => Some(self.scope.constant(text, None)?)
                 .filter(|it| it.fract() == 0.0 && *it >= 0.0)
                 .map(|it| it as u64),
@@ -123,7 +123,7 @@ impl Compiler<'_> {
         let fix = format!("use a whole number from {} to {}", range.start(), range.end());
         value
             .filter(|value| range.contains(value))
-            .ok_or_else(|| Mistake(format!("`{text}` is out of range"), fix))
+            .ok_or_else(|| ParseError(format!("`{text}` is out of range"), fix))
     }
 
     pub(super) fn flag(&mut self, table: &Table, key: &str) -> Option<bool> {
@@ -137,14 +137,15 @@ impl Compiler<'_> {
     pub(super) fn bytes(&mut self, table: &Table, key: &str) -> Option<Vec<u8>> {
         self.read(table, key, |_, text| match bytes(text)? {
             bytes if bytes.len() > 16 => {
-                mistake(format!("`{key}` is longer than 16 bytes"), "move the rest into the messages")
+                parse_error(format!("`{key}` is longer than 16 bytes"), "move the rest into the messages")
             }
             bytes => Ok(bytes),
         })
     }
 
     pub(super) fn statements(&mut self, table: &Table, key: &str) -> Vec<Statement> {
-        let read = |line: &Written| self.attempt(&line.span, |compiler| compiler.scope.statement(&line.text));
+        let read =
+            |line: &SpannedText| self.attempt(&line.span, |compiler| compiler.scope.statement(&line.text));
         let statements = table.list(key).iter().filter_map(read).collect();
         self.list(table, key);
         statements
@@ -155,7 +156,7 @@ pub fn choose<T: Clone>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let plain = |word: &str| word.to_lowercase().replace(['-', '_', ' ', '/'], "");
     match choices.iter().find(|choice| plain(choice.0) == plain(text)) {
         Some(choice) => Ok(choice.1.clone()),
-        None => mistake(
+        None => parse_error(
             format!("`{text}` is not known here"),
             advice(text, choices.iter().map(|choice| choice.0)),
         ),
@@ -166,7 +167,7 @@ pub fn check_name(name: &str) -> Parsed<()> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     match is_plain && name.len() <= MAX_NAME_LEN && name.starts_with(|c: char| !c.is_ascii_digit()) {
         true => Ok(()),
-        false => mistake(
+        false => parse_error(
             format!("`{name}` cannot be a name"),
             format!("use up to {MAX_NAME_LEN} letters, digits and `_`, with no digit first"),
         ),

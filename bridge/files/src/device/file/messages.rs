@@ -3,12 +3,12 @@
 use flatbridge_models::{Direction, Frame};
 
 use super::Compiler;
-use super::draft::{Draft, Role};
+use super::layout_builder::{LayoutBuilder, Role};
 use crate::device::description::{Kind, Message, Trigger};
 use crate::device::expression::Expression;
 use crate::device::frame::{Framing, can};
 use crate::device::layout::Layout;
-use crate::device::scanner::{Mistake, Parsed, mistake};
+use crate::device::scanner::{ParseError, Parsed, parse_error};
 use crate::device::slot::{Count, Form, Slot, Source};
 use crate::{Span, Table};
 
@@ -34,7 +34,7 @@ impl Compiler<'_> {
             // Rules that say nothing are of use here too.
             let speaks = |name: &&str| ["request", "send"].iter().any(|key| all.section(name).has(key));
             if let Some(name) = all.keys().find(speaks) {
-                return self.refuse(
+                return self.reject(
                     all,
                     name,
                     "a device with registers has no messages on the wire",
@@ -42,7 +42,7 @@ impl Compiler<'_> {
                 );
             }
         } else if all.keys().next().is_none() {
-            self.refuse(all, "", "this device has no messages", "add one under [messages.NAME]");
+            self.reject(all, "", "this device has no messages", "add one under [messages.NAME]");
         }
         for name in self.names(all, 512) {
             let table = self.section(all, name);
@@ -51,23 +51,23 @@ impl Compiler<'_> {
                 .iter()
                 .find(|(key, other, is_needed)| table.has(key) && table.has(other) != *is_needed)
             {
-                Some((key, other, true)) => self.refuse(
+                Some((key, other, true)) => self.reject(
                     table,
                     key,
                     format!("`{key}` needs a `{other}`"),
                     "add one; what goes out unprompted is a `send`",
                 ),
-                Some((key, other, _)) => self.refuse(
+                Some((key, other, _)) => self.reject(
                     table,
                     key,
                     format!("`{key}` cannot go with `{other}`"),
                     "a `request` has a `reply`; a `send` goes out by itself",
                 ),
                 None if table.has("send") && is_asked => {
-                    self.refuse(table, "send", "nothing is sent unprompted on this bus", "make it a `reply`")
+                    self.reject(table, "send", "nothing is sent unprompted on this bus", "make it a `reply`")
                 }
                 None if !["request", "send", "do"].iter().any(|key| table.has(key)) => {
-                    self.refuse(all, name, "this message is empty", "give it a `request`, a `send` or a `do`")
+                    self.reject(all, name, "this message is empty", "give it a `request`, a `send` or a `do`")
                 }
                 None => self.read_message(table),
             }
@@ -75,7 +75,7 @@ impl Compiler<'_> {
     }
 
     fn read_message(&mut self, table: &Table) {
-        let mistakes = self.report.count();
+        let errors = self.diagnostics.count();
         let is_fallback = self.flag(table, "fallback").unwrap_or(false);
         let (mut request, spans) =
             table.has("request").then(|| self.read_layout(table, "request", None)).unzip();
@@ -85,13 +85,13 @@ impl Compiler<'_> {
         {
             self.attempt(&table.locate("request"), |_| finish_command(layout, table.has("reply")));
         }
-        if self.report.count() > mistakes {
+        if self.diagnostics.count() > errors {
             return;
         }
         self.scope.fields = request.as_ref().map(|layout| layout.slots.clone()).unwrap_or_default();
-        (self.scope.used, self.scope.is_judging) = (Vec::new(), true);
+        (self.scope.used, self.scope.prefers_fields) = (Vec::new(), true);
         let guard = self.expression(table, "when", "");
-        self.scope.is_judging = false;
+        self.scope.prefers_fields = false;
         let key = ["reply", "send"].into_iter().find(|key| table.has(key));
         let mut message = Message {
             name: table.name.clone(),
@@ -105,7 +105,7 @@ impl Compiler<'_> {
             request,
             guard,
         };
-        if self.report.count() == mistakes {
+        if self.diagnostics.count() == errors {
             self.find_unused_fields(&spans.unwrap_or_default());
         }
         self.scope.fields.clear();
@@ -148,9 +148,9 @@ impl Compiler<'_> {
             (Direction::FromUnit, Role::Answer)
         };
         let format = &self.scope.description.format;
-        let (mut draft, mut spans, mistakes) =
-            (Draft::new(format.header(direction), role), Vec::new(), self.report.count());
-        for slot in &mut draft.layout.slots {
+        let (mut builder, mut spans, errors) =
+            (LayoutBuilder::new(format.header(direction), role), Vec::new(), self.diagnostics.count());
+        for slot in &mut builder.layout.slots {
             // An echo of what is the same each time tells replies apart, as it does requests.
             let Source::Echo(echoed) = slot.source else { continue };
             match (&request.unwrap_or(format.header(Direction::ToUnit)).slots[echoed].source, request) {
@@ -162,14 +162,16 @@ impl Compiler<'_> {
             }
         }
         for field in self.list(table, key) {
-            spans.push((draft.layout.slots.len(), field.span.clone()));
-            self.attempt(&field.span, |compiler| compiler.add_field(&mut draft, &field.text));
-            spans.pop_if(|last| last.0 == draft.layout.slots.len());
+            spans.push((builder.layout.slots.len(), field.span.clone()));
+            self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, &field.text));
+            spans.pop_if(|last| last.0 == builder.layout.slots.len());
         }
-        if self.report.count() == mistakes {
-            self.attempt(&table.locate(key), |compiler| compiler.finish_layout(&mut draft.layout, direction));
+        if self.diagnostics.count() == errors {
+            self.attempt(&table.locate(key), |compiler| {
+                compiler.finish_layout(&mut builder.layout, direction)
+            });
         }
-        (draft.layout, spans)
+        (builder.layout, spans)
     }
 
     fn finish_layout(&mut self, layout: &mut Layout, direction: Direction) -> Parsed<()> {
@@ -185,19 +187,19 @@ impl Compiler<'_> {
         };
         let is_timed = self.scope.description.buses.iter().all(|bus| bus.is_clocked());
         let body = length.map(|length| length - format.header_length(direction));
-        let most = match format.length_slot(direction).and_then(|slot| Some((slot, slot.fixed()?.0))) {
+        let max = match format.length_slot(direction).and_then(|slot| Some((slot, slot.fixed()?.0))) {
             Some((slot, bits)) => (bits.value(bits.raw(f64::MAX)) * slot.scale + slot.offset) as usize,
             None if matches!(format.framing, Framing::Can | Framing::Terminal) => 64,
             None if matches!(format.framing, Framing::Csp(_)) => 256,
             None => usize::MAX,
         };
-        let most = most.min(
+        let max = max.min(
             (if size > 0 { size } else { Frame::CAPACITY - tail })
                 .saturating_sub(format.header_length(direction)),
         );
-        if let Some(body) = body.filter(|&body| body > most) {
-            return mistake(
-                format!("its fields take {body} bytes, and a frame has room for {most}"),
+        if let Some(body) = body.filter(|&body| body > max) {
+            return parse_error(
+                format!("its fields take {body} bytes, and a frame has room for {max}"),
                 "split the message",
             );
         } else if format
@@ -205,20 +207,20 @@ impl Compiler<'_> {
             .zip(body)
             .is_some_and(|(slot, body)| slot.counts(body as f64) < 0.0)
         {
-            return mistake("this is shorter than its `length` can say", "add a field");
+            return parse_error("this is shorter than its `length` can say", "add a field");
         } else if format.framing == Framing::Fixed
             && !is_timed
             && layout.slots.last().is_some_and(has_no_end)
             && size == 0
         {
-            return mistake(
+            return parse_error(
                 "nothing says where this frame ends",
                 "give its last field a count, or use another `kind` of frame",
             );
         } else if length == Some(0) && tail == 0 && format.framing == Framing::Fixed {
-            return mistake("this frame has no bytes", "add a field");
+            return parse_error("this frame has no bytes", "add a field");
         }
-        layout.least = size;
+        layout.min_length = size;
         match format.framing {
             Framing::Can => finish_can(layout),
             _ => {
@@ -264,9 +266,9 @@ impl Compiler<'_> {
                 && !matches!(slot.form, Form::Literal(_))
                 && !is_used
             {
-                let Mistake(_, fix) = self.scope.unknown(&slot.name);
+                let ParseError(_, fix) = self.scope.unknown(&slot.name);
                 let cause = format!("`{}` is no signal, and nothing uses it", slot.name);
-                self.report.add(
+                self.diagnostics.add(
                     span.clone(),
                     cause,
                     format!("{fix} Or call it `_{}` to pass over it", slot.name).replace("] Or", "]. Or"),
@@ -279,15 +281,18 @@ impl Compiler<'_> {
 /// On 1553 a message with a reply is a command to transmit, and any other is one to receive.
 fn finish_command(layout: &mut Layout, transmits: bool) -> Parsed<()> {
     if !matches!(layout.slots[0].source, Source::Constant(1.0..=30.0)) {
-        return mistake("this message has no subaddress", "begin it with \"subaddress = N\", from 1 to 30");
+        return parse_error(
+            "this message has no subaddress",
+            "begin it with \"subaddress = N\", from 1 to 30",
+        );
     } else if transmits == (layout.slots.len() > 2) {
-        return mistake(
+        return parse_error(
             "data go one way on 1553",
             "give it fields in `request` to receive, or a `reply` to transmit",
         );
     }
     layout.slots[1].source = Source::Constant(transmits.into());
-    layout.least = layout.length().unwrap_or(0).next_multiple_of(2);
+    layout.min_length = layout.length().unwrap_or(0).next_multiple_of(2);
     Ok(())
 }
 
@@ -297,11 +302,11 @@ fn finish_can(layout: &mut Layout) -> Parsed<()> {
     };
     let [extended, fd, fast, id] = [0, 1, 2, 3].map(given);
     let Some(id) = id else {
-        return mistake("this frame has no fixed identifier", "begin it with \"id = 0x123\"");
+        return parse_error("this frame has no fixed identifier", "begin it with \"id = 0x123\"");
     };
     let length = layout.length().unwrap_or(0).saturating_sub(can::HEADER);
     if (extended == Some(0) && id > 0x7FF) || (fd == Some(0) && length > 8) {
-        return mistake(
+        return parse_error(
             "this is too much for that kind of frame",
             "a standard identifier goes to 0x7FF, and a classic frame to 8 bytes",
         );

@@ -1,11 +1,11 @@
 //! From a device file to its description. A file is read once for each unit, with that unit's parameters.
 
 mod conflicts;
-mod draft;
 mod fields;
 mod frame;
 mod head;
 mod keys;
+mod layout_builder;
 mod messages;
 mod registers;
 mod signals;
@@ -22,7 +22,7 @@ const SECTIONS: [&str; 8] =
 
 pub struct Compiler<'a> {
     pub scope: Scope,
-    pub report: Diagnostics<'a>,
+    pub diagnostics: Diagnostics<'a>,
     pub root: &'a Table,
     is_big_endian: bool,
     /// The parameters that are in hertz.
@@ -42,14 +42,14 @@ pub fn load(source: &Source) -> Result<ModelType, FileError> {
 pub fn builder(
     source: &Source,
     root: Table,
-    is_alone: bool,
+    is_standalone: bool,
 ) -> impl Fn(&mut flatbridge_models::Setup) -> Unit + use<> {
     let (path, text) = (source.path.clone(), source.text.clone());
     move |setup| {
         let source = Source::new(&path, &text);
-        let mut compiler = Compiler::new(&source, &root, is_alone);
+        let mut compiler = Compiler::new(&source, &root, is_standalone);
         compiler.compile(setup.params);
-        if let Some((line, cause, fix)) = compiler.report.first() {
+        if let Some((line, cause, fix)) = compiler.diagnostics.first() {
             let cause = format!("with these settings, at {}:{line}: {cause}", super::name_of(&source));
             setup.params.reject("model", cause, fix);
             let Description { buses, electrical, .. } = compiler.scope.description;
@@ -60,12 +60,12 @@ pub fn builder(
 }
 
 impl<'a> Compiler<'a> {
-    fn new(source: &'a Source, root: &'a Table, is_alone: bool) -> Self {
+    fn new(source: &'a Source, root: &'a Table, is_standalone: bool) -> Self {
         let description = Description { name: super::name_of(source), ..Description::default() };
-        let scope = Scope { description, is_alone, ..Scope::default() };
+        let scope = Scope { description, is_standalone, ..Scope::default() };
         Self {
             scope,
-            report: Diagnostics::new(source),
+            diagnostics: Diagnostics::new(source),
             root,
             is_big_endian: true,
             rates: Vec::new(),
@@ -74,11 +74,11 @@ impl<'a> Compiler<'a> {
     }
 
     /// With every parameter at its default.
-    pub fn run(source: &'a Source, root: &'a Table, is_alone: bool) -> Result<Self, FileError> {
-        let mut compiler = Self::new(source, root, is_alone);
-        root.section("device").check_format(&mut compiler.report)?;
+    pub fn run(source: &'a Source, root: &'a Table, is_standalone: bool) -> Result<Self, FileError> {
+        let mut compiler = Self::new(source, root, is_standalone);
+        root.section("device").check_format(&mut compiler.diagnostics)?;
         compiler.compile(&mut Params::default());
-        compiler.report.checkpoint().map(|()| compiler)
+        compiler.diagnostics.checkpoint().map(|()| compiler)
     }
 
     /// It stops after a stage with mistakes, since later ones would only echo them.
@@ -92,13 +92,13 @@ impl<'a> Compiler<'a> {
         self.declare_failures(failures);
         self.declare_modes(modes);
         self.declare_signals(signals);
-        if self.report.first().is_some() {
+        if self.diagnostics.first().is_some() {
             return;
         }
         self.read_frame(frame);
         let Description { broadcast, format, .. } = &self.scope.description;
         if broadcast.is_some() && format.address_slot(Direction::ToUnit).is_none() {
-            self.refuse(
+            self.reject(
                 device,
                 "broadcast",
                 "its header has no `address` field",
@@ -107,15 +107,15 @@ impl<'a> Compiler<'a> {
         }
         // Their fields may declare signals.
         let registers = self.declare_registers(registers);
-        if self.report.first().is_some() {
+        if self.diagnostics.first().is_some() {
             return;
         }
-        self.read_laws(signals);
+        self.read_dynamics(signals);
         self.read_modes(modes);
         self.scope.description.draw = self.expression(device, "draw", "W");
         self.read_register_actions(registers);
         self.read_messages(messages);
-        if self.report.first().is_none() {
+        if self.diagnostics.first().is_none() {
             self.read_real_commands(device);
             self.find_ambiguities();
         }

@@ -1,7 +1,7 @@
 //! `[registers.NAME]`.
 
 use super::Compiler;
-use super::draft::{Draft, Role};
+use super::layout_builder::{LayoutBuilder, Role};
 use crate::Table;
 use crate::device::frame::Framing;
 use crate::device::layout::Layout;
@@ -21,10 +21,10 @@ impl Compiler<'_> {
         let framing = self.scope.description.format.framing.clone();
         match (matches!(framing, Framing::Registers | Framing::Modbus), all.keys().next()) {
             (true, None) => {
-                self.refuse(all, "", "this device has no registers", "add one under [registers.NAME]")
+                self.reject(all, "", "this device has no registers", "add one under [registers.NAME]")
             }
             (false, Some(name)) => {
-                self.refuse(
+                self.reject(
                     all,
                     name,
                     "this kind of frame has no registers",
@@ -61,7 +61,7 @@ impl Compiler<'_> {
             {
                 Some(before) => {
                     let cause = format!("`{}` overlaps the register `{}`", register.name, before.name);
-                    self.refuse(
+                    self.reject(
                         table,
                         "at",
                         cause,
@@ -77,7 +77,7 @@ impl Compiler<'_> {
         let keys = ["at", "access", "fields", "do", "on_read", "about", "input"];
         self.allow(table, &keys[..keys.len() - usize::from(!is_modbus)]);
         if let Some(key) = ["at", "fields"].into_iter().find(|key| table.list(key).is_empty()) {
-            self.refuse(
+            self.reject(
                 table,
                 key,
                 format!("`{key}` is missing"),
@@ -90,31 +90,33 @@ impl Compiler<'_> {
         let access = self.choice(table, "access", &ACCESSES).unwrap_or(Access::ReadOnly);
         let is_input = self.flag(table, "input").unwrap_or(false);
         if !access.takes_writes() && table.has("do") {
-            self.refuse(
+            self.reject(
                 table,
                 "do",
                 "this register is never written",
                 "give it access = \"rw\", or use `on_read`",
             );
         } else if access.takes_writes() && is_input {
-            self.refuse(table, "access", "an input register cannot be written", "remove `input` or `access`");
+            self.reject(table, "access", "an input register cannot be written", "remove `input` or `access`");
         }
-        let mut draft =
-            Draft::new(&Layout::default(), Role::Register { is_written: access != Access::ReadOnly, width });
+        let mut builder = LayoutBuilder::new(
+            &Layout::default(),
+            Role::Register { is_written: access != Access::ReadOnly, width },
+        );
         for field in self.list(table, "fields") {
-            self.attempt(&field.span, |compiler| compiler.add_field(&mut draft, &field.text));
+            self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, &field.text));
         }
-        let length = draft.layout.length().filter(|&length| length > 0)?.next_multiple_of(width);
+        let length = builder.layout.length().filter(|&length| length > 0)?.next_multiple_of(width);
         if length > 128 {
-            self.refuse(table, "fields", "this register is longer than 128 bytes", "split it");
+            self.reject(table, "fields", "this register is longer than 128 bytes", "split it");
         }
-        let at = self.whole(table, "at", 0..=(1 << (8 * pointer)) - 1)? as usize
+        let at = self.integer(table, "at", 0..=(1 << (8 * pointer)) - 1)? as usize
             + if is_input { modbus::INPUTS } else { 0 };
         Some(Register {
             name: table.name.clone(),
             bytes: at * width..at * width + length,
             access,
-            layout: Layout { least: length, ..draft.layout },
+            layout: Layout { min_length: length, ..builder.layout },
             on_write: Vec::new(),
             on_read: Vec::new(),
         })

@@ -4,10 +4,10 @@ use flatbridge_models::quantity::ALL as DIMENSIONS;
 
 use super::Compiler;
 use super::keys::{check_name, choose};
-use crate::device::description::{Kind, Law, Mode, Variable};
+use crate::device::description::{Dynamics, Kind, Mode, Variable};
 use crate::device::expression::Expression;
-use crate::device::scanner::{Measure, Parsed, after_number, lone_measure, mistake};
-use crate::{Table, Written};
+use crate::device::scanner::{Measure, Parsed, after_number, lone_measure, parse_error};
+use crate::{SpannedText, Table};
 
 const MAX_SIGNALS: usize = 4096;
 const KEYS: [&str; 15] = [
@@ -18,10 +18,10 @@ const RESERVED: [&str; 5] = ["powered", "power_draw", "real_power", "fault", "mo
 
 impl Compiler<'_> {
     /// A quantity, in the `unit` that the table states or else in that of `example`.
-    pub(super) fn quantity_kind(&mut self, table: &Table, example: Option<&Written>) -> Kind {
+    pub(super) fn quantity_kind(&mut self, table: &Table, example: Option<&SpannedText>) -> Kind {
         let stated = self.read(table, "unit", |compiler, symbol| match Measure::known(symbol, symbol) {
             Some(measure) if (measure.size, measure.zero) == (1.0, 0.0) => Ok(measure.si),
-            Some(measure) => mistake(
+            Some(measure) => parse_error(
                 format!("a signal is kept in its SI unit, which `{symbol}` is not"),
                 format!("write unit = \"{}\"; values and scales may still be in {symbol}", measure.si),
             ),
@@ -45,14 +45,14 @@ impl Compiler<'_> {
         let mut known = DIMENSIONS.iter().flat_map(|dimension| dimension.symbols());
         match known.find(|known| known.eq_ignore_ascii_case(symbol)) {
             Some(known) if known == symbol => {
-                mistake(format!("`{symbol}` has two meanings"), "add `unit` with its SI unit")
+                parse_error(format!("`{symbol}` has two meanings"), "add `unit` with its SI unit")
             }
-            Some(known) => mistake(
+            Some(known) => parse_error(
                 format!("there is no unit `{symbol}`"),
                 format!("did you mean `{known}`? Case counts"),
             ),
             None if symbol.len() > 16 || symbol.contains(char::is_control) => {
-                mistake(format!("`{symbol}` cannot be a unit"), "use up to 16 characters")
+                parse_error(format!("`{symbol}` cannot be a unit"), "use up to 16 characters")
             }
             None => {
                 self.scope.own_units.extend((!symbol.is_empty()).then(|| symbol.into()));
@@ -82,14 +82,14 @@ impl Compiler<'_> {
         let is_odd =
             |word: &str| word.is_empty() || word.contains(|c: char| c.is_whitespace() || c.is_control());
         if !(1..=256).contains(&words.len()) || words.iter().any(|word| is_odd(&word.0)) {
-            self.refuse(
+            self.reject(
                 table,
                 key,
                 "these cannot be a signal's words",
                 "list from 1 to 256 words, with no spaces in them",
             );
         } else if let Some((_, word)) = words.iter().enumerate().find(repeats) {
-            self.refuse(
+            self.reject(
                 table,
                 key,
                 format!("`{}` repeats an earlier word, or its code", word.0),
@@ -102,9 +102,9 @@ impl Compiler<'_> {
     fn parts(&mut self, table: &Table) -> Vec<String> {
         match self.list(table, "parts") {
             [] => Vec::new(),
-            [_] => {
-                (0..self.whole(table, "parts", 1..=1024).unwrap_or(1)).map(|part| part.to_string()).collect()
-            }
+            [_] => (0..self.integer(table, "parts", 1..=1024).unwrap_or(1))
+                .map(|part| part.to_string())
+                .collect(),
             names => names
                 .iter()
                 .filter_map(|it| self.attempt(&it.span, |_| check_name(&it.text).map(|()| it.text.clone())))
@@ -144,9 +144,9 @@ impl Compiler<'_> {
                 || is_param
                 || self.scope.description.find(name).is_some()
             {
-                self.refuse(all, name, format!("the name `{name}` is taken"), "choose another");
+                self.reject(all, name, format!("the name `{name}` is taken"), "choose another");
             } else if first + parts.len() > MAX_SIGNALS {
-                return self.refuse(
+                return self.reject(
                     all,
                     name,
                     format!("there are more than {MAX_SIGNALS} signals"),
@@ -168,7 +168,7 @@ impl Compiler<'_> {
         }
     }
 
-    pub(super) fn read_laws(&mut self, all: &Table) {
+    pub(super) fn read_dynamics(&mut self, all: &Table) {
         // One that adds to the plant comes before it, and so must read the plant as it was a tick ago.
         let feeds = all.keys().any(|name| all.section(name).has("adds_to"));
         for name in all.keys() {
@@ -192,7 +192,7 @@ impl Compiler<'_> {
             let variables = &self.scope.description.variables;
             let names: Vec<&str> = cycle.iter().map(|&signal| &*variables[signal].name).collect();
             let cause = format!("these signals depend on each other: {}", names.join(" -> "));
-            self.report.add(
+            self.diagnostics.add(
                 variables[cycle[0]].span.clone(),
                 cause,
                 "give one of them a `lag`, or take out a link",
@@ -206,7 +206,7 @@ impl Compiler<'_> {
         let variable = &mut self.scope.description.variables[signal];
         match value {
             Some(Expression::Number(initial)) => variable.initial = Some(initial).filter(|it| it.is_finite()),
-            other => variable.law = other.map(Law::Equals),
+            other => variable.dynamics = other.map(Dynamics::Equals),
         }
     }
 
@@ -216,7 +216,7 @@ impl Compiler<'_> {
         let mut of_part = |key: &str| match self.list(table, key) {
             list if list.len() <= 1 || list.len() == parts => list.get(part).or(list.first()),
             _ => {
-                self.refuse(
+                self.reject(
                     table,
                     key,
                     format!("`{key}` needs one value, or one for each part"),
@@ -225,15 +225,15 @@ impl Compiler<'_> {
                 None
             }
         };
-        let [initial, least, most, noise] = ["initial", "min", "max", "noise"].map(&mut of_part);
+        let [initial, min, max, noise] = ["initial", "min", "max", "noise"].map(&mut of_part);
         let [value, lag, slew, rate, adds_to] = ["value", "lag", "slew", "rate", "adds_to"].map(&mut of_part);
         let is_converted = self.scope.description.variables[signal].is_converted;
-        let [initial, least, most, noise] =
-            [(initial, ""), (least, ""), (most, ""), (noise, "+")].map(|(written, sign)| {
-                let Written { text, span } = written?;
+        let [initial, min, max, noise] =
+            [(initial, ""), (min, ""), (max, ""), (noise, "+")].map(|(written, sign)| {
+                let SpannedText { text, span } = written?;
                 self.attempt(span, |compiler| match text.trim().parse::<f64>() {
                     Ok(bare) if is_converted && bare != 0.0 => {
-                        mistake(format!("`{text}` has no unit"), "give one, as its other values have")
+                        parse_error(format!("`{text}` has no unit"), "give one, as its other values have")
                     }
                     // With a sign, kelvins are a difference.
                     _ => compiler.scope.constant(&format!("{sign}{text}"), Some(kind.clone())),
@@ -259,34 +259,35 @@ impl Compiler<'_> {
             _ if noise.is_some_and(|noise| noise < 0.0) => {
                 Some(("noise", "is below zero", "give its standard deviation"))
             }
-            _ if least.zip(most).is_some_and(|(least, most)| least > most) => {
+            _ if min.zip(max).is_some_and(|(min, max)| min > max) => {
                 Some(("min", "is above `max`", "swap them"))
             }
             _ => None,
         };
         if let Some((key, cause, fix)) = misuse {
-            return self.refuse(table, key, format!("`{key}` {cause}"), fix);
+            return self.reject(table, key, format!("`{key}` {cause}"), fix);
         }
         let (about, is_retained) = (self.text(table, "about"), self.flag(table, "retained"));
-        let is_alone = self.scope.is_alone;
+        let is_standalone = self.scope.is_standalone;
         let variable = &mut self.scope.description.variables[signal];
         let within = |limit: f64| limit.clamp(*variable.limits.start(), *variable.limits.end());
-        variable.limits = within(least.unwrap_or(f64::MIN))..=within(most.unwrap_or(f64::MAX));
+        variable.limits = within(min.unwrap_or(f64::MIN))..=within(max.unwrap_or(f64::MAX));
         (variable.initial, variable.noise) = (initial, noise.unwrap_or(0.0));
         (variable.about, variable.is_retained) = (about.unwrap_or_default(), is_retained.unwrap_or(false));
-        variable.adds_to = adds_to.filter(|_| !is_alone).map(|sum| match variable.name.split_once('.') {
-            Some((_, part)) if table.list("adds_to").len() == 1 => {
-                let axis = part.parse().ok().and_then(|part: usize| ["x", "y", "z"].get(part).copied());
-                format!("{}.{}", sum.text.trim(), axis.unwrap_or(part))
-            }
-            _ => sum.text.trim().into(),
-        });
-        variable.law = match (value, lag.is_some() || slew.is_some()) {
-            (Some(goal), true) => Some(Law::Follows { goal, lag, slew }),
-            (value, _) => value.map(Law::Equals).or(rate.map(Law::ChangesBy)),
+        variable.adds_to =
+            adds_to.filter(|_| !is_standalone).map(|sum| match variable.name.split_once('.') {
+                Some((_, part)) if table.list("adds_to").len() == 1 => {
+                    let axis = part.parse().ok().and_then(|part: usize| ["x", "y", "z"].get(part).copied());
+                    format!("{}.{}", sum.text.trim(), axis.unwrap_or(part))
+                }
+                _ => sum.text.trim().into(),
+            });
+        variable.dynamics = match (value, lag.is_some() || slew.is_some()) {
+            (Some(goal), true) => Some(Dynamics::Follows { goal, lag, slew }),
+            (value, _) => value.map(Dynamics::Equals).or(rate.map(Dynamics::ChangesBy)),
         };
         if initial.is_some_and(|initial| !variable.allows(initial)) {
-            self.refuse(
+            self.reject(
                 table,
                 "initial",
                 "this is outside the signal's limits",
@@ -320,7 +321,7 @@ impl Compiler<'_> {
             let table = all.section(name);
             self.allow(table, &["code", "do", "after", "next", "about"]);
             if table.has("after") != table.has("next") {
-                self.refuse(
+                self.reject(
                     all,
                     name,
                     "`after` and `next` go together",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use flatbridge_models::Period;
 
 use super::{Call, NO_REQUEST, Request, Values};
-use crate::device::description::{Action, Law, PERIODS, Statement, Trigger};
+use crate::device::description::{Action, Dynamics, PERIODS, Statement, Trigger};
 use crate::device::expression::{Expression, index};
 use crate::device::slot::Source;
 
@@ -54,7 +54,7 @@ impl Call<'_, '_> {
         self.settle();
         for &signal in &self.plan.moving {
             let variable = &self.device.variables[signal];
-            if let (Some(Law::Follows { goal, .. }), None) = (&variable.law, variable.initial) {
+            if let (Some(Dynamics::Follows { goal, .. }), None) = (&variable.dynamics, variable.initial) {
                 self.set(signal, self.evaluate(goal, NO_REQUEST));
             }
         }
@@ -82,13 +82,13 @@ impl Call<'_, '_> {
     pub fn integrate(&mut self, dt: f64) {
         for &signal in &self.plan.moving {
             let (before, value) = (self.get(signal), |it: &Expression| self.evaluate(it, NO_REQUEST));
-            let change = match &self.device.variables[signal].law {
-                Some(Law::ChangesBy(rate)) => value(rate) * dt,
-                Some(Law::Follows { goal, lag, slew }) => {
+            let change = match &self.device.variables[signal].dynamics {
+                Some(Dynamics::ChangesBy(rate)) => value(rate) * dt,
+                Some(Dynamics::Follows { goal, lag, slew }) => {
                     let share = lag.as_ref().map_or(1.0, |lag| -libm::expm1(-dt / value(lag).max(0.0)));
-                    let most = slew.as_ref().map_or(f64::INFINITY, |slew| value(slew).abs() * dt);
+                    let max = slew.as_ref().map_or(f64::INFINITY, |slew| value(slew).abs() * dt);
                     let change = (value(goal) - before) * share;
-                    if change.abs() > most { most.copysign(change) } else { change }
+                    if change.abs() > max { max.copysign(change) } else { change }
                 }
                 _ => 0.0,
             };
@@ -99,7 +99,7 @@ impl Call<'_, '_> {
     /// Brings the signals up to date that follow at once from others.
     pub fn settle(&mut self) {
         for &signal in &self.device.order {
-            if let Some(Law::Equals(value)) = &self.device.variables[signal].law {
+            if let Some(Dynamics::Equals(value)) = &self.device.variables[signal].dynamics {
                 self.set(signal, self.evaluate(value, NO_REQUEST));
             }
         }

@@ -7,20 +7,21 @@ use flatbridge_models::{Bus, BusKind, Direction, Fields, Frame, Link, Protocol, 
 
 use super::behaviour::{period, span};
 use super::{Plan, Progress, State, Unit, terminal};
-use crate::device::description::{Description, Law};
+use crate::device::description::{Description, Dynamics};
 use crate::device::expression::Reader;
 use crate::device::frame::{Framing, can};
-use crate::device::language::Language;
 use crate::device::layout::Layout;
+use crate::device::message_protocol::MessageProtocol;
 use crate::device::modbus::{self, Modbus};
 use crate::device::registers::RegisterBus;
 use crate::device::splitters::Ruler;
 
 impl Unit {
     pub fn build(device: Description, setup: &mut Setup) -> Self {
-        let (device, mut spoken) = (Arc::new(device), None);
+        let (device, mut protocol) = (Arc::new(device), None);
         let (terminal, link) = if device.format.framing == Framing::Terminal {
-            let decoder = terminal::decoder(spoken.insert(Language::new(&device, BusKind::Uart)).clone());
+            let decoder =
+                terminal::decoder(protocol.insert(MessageProtocol::new(&device, BusKind::Uart)).clone());
             let (terminal, link) =
                 Terminal::declare(setup, &device.buses, device.address.unwrap_or(0) as u8, decoder);
             if let Some(variable) = device.variables.iter().find(|variable| setup.has_signal(&variable.name))
@@ -38,7 +39,7 @@ impl Unit {
                 let is_selected =
                     bus.kind == BusKind::Spi && device.buses.len() > 1 && !params.has("address");
                 let address = if is_selected { Some(0) } else { device.address };
-                let language = spoken.insert(Language::new(&device, bus.kind));
+                let language = protocol.insert(MessageProtocol::new(&device, bus.kind));
                 match device.format.framing {
                     Framing::Registers => (Arc::new(RegisterBus(device.clone(), bus.kind)), address),
                     Framing::Modbus => (Arc::new(Modbus(device.clone())), address),
@@ -55,12 +56,12 @@ impl Unit {
         for (variable, &signal) in device.variables.iter().zip(&signals) {
             variable.adds_to.iter().for_each(|sum| setup.feed_alike(signal, sum));
         }
-        let moves = |&signal: &usize| match &device.variables[signal].law {
+        let moves = |&signal: &usize| match &device.variables[signal].dynamics {
             None => device.variables[signal].noise > 0.0,
-            Some(law) => !matches!(law, Law::Equals(_)),
+            Some(dynamics) => !matches!(dynamics, Dynamics::Equals(_)),
         };
         let plan = Plan {
-            language: spoken.expect("a link always speaks"),
+            language: protocol.expect("a link always speaks"),
             bus: setup.bus(link).map_or(device.buses[0], |bus| bus.kind),
             link,
             terminal,

@@ -7,28 +7,28 @@ use flatbridge_models::{Address, BusKind, Direction, Frame, Protocol};
 use super::behaviour::span;
 use super::{Call, NO_REQUEST, Values};
 use crate::device::description::Message;
-use crate::device::language::serve_csp;
-use crate::device::layout::Heard;
+use crate::device::layout::MatchedFrame;
+use crate::device::message_protocol::serve_csp;
 use crate::device::splitters::Ruler;
 
 impl Call<'_, '_> {
     /// `None` if no message takes it. Otherwise any reply, and how long that takes.
     pub fn execute(&mut self, frame: &[u8]) -> Option<Option<(Frame, Duration)>> {
-        let mut readings = self.plan.language.readings(frame, Direction::ToUnit);
-        let (message, heard) =
-            readings.find(|(it, heard)| self.holds(&it.guard, &|field| heard.value(field)))?;
-        heard.signals(|signal, value| self.set(signal, value));
-        self.run(&message.actions, &|field| heard.value(field));
+        let mut candidates = self.plan.language.candidates(frame, Direction::ToUnit);
+        let (message, matched) =
+            candidates.find(|(it, matched)| self.holds(&it.guard, &|field| matched.value(field)))?;
+        matched.signals(|signal, value| self.set(signal, value));
+        self.run(&message.actions, &|field| matched.value(field));
         let work =
-            message.delay.as_ref().map_or(0.0, |delay| self.evaluate(delay, &|field| heard.value(field)));
-        Some(self.compose(message, Some(heard)).map(|reply| (reply, span(work))))
+            message.delay.as_ref().map_or(0.0, |delay| self.evaluate(delay, &|field| matched.value(field)));
+        Some(self.compose(message, Some(matched)).map(|reply| (reply, span(work))))
     }
 
     pub fn take_request(&mut self, frame: &[u8]) {
         let is_broadcast = self.device.broadcast.is_some()
             && self.plan.language.address(frame, Direction::ToUnit) == Address::Everyone;
         match self.execute(frame) {
-            None => self.offer_services(frame),
+            None => self.serve_csp_services(frame),
             Some(Some((reply, work))) if self.plan.bus == BusKind::I2c => {
                 self.state.progress.reply_from = self.cx.now() + self.cx.blocking_time(work);
                 self.state.progress.reply = reply;
@@ -38,7 +38,7 @@ impl Call<'_, '_> {
         }
     }
 
-    fn offer_services(&mut self, frame: &[u8]) {
+    fn serve_csp_services(&mut self, frame: &[u8]) {
         let Some((csp, node)) = self.plan.language.csp().zip(self.device.address) else { return };
         let uptime = (self.cx.now() - self.state.progress.booted_at).as_secs_f64();
         match serve_csp(&csp, node as u16, uptime, frame) {
@@ -75,9 +75,9 @@ impl Call<'_, '_> {
         }
     }
 
-    fn compose(&mut self, message: &Message, request: Option<Heard>) -> Option<Frame> {
+    fn compose(&mut self, message: &Message, request: Option<MatchedFrame>) -> Option<Frame> {
         let (layout, field) =
-            (message.answer.as_ref()?, |field| request.map_or(0.0, |heard| heard.value(field)));
+            (message.answer.as_ref()?, |field| request.map_or(0.0, |matched| matched.value(field)));
         let content = layout
             .write(&|leaf| self.plan.read(self.state, self.cx, Values::Reported, &field, leaf), request);
         layout

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::description::Description;
 use super::expression::Leaf;
 use super::frame::Framing;
-use super::language::Language;
+use super::message_protocol::MessageProtocol;
 
 pub struct Unit {
     plan: Plan,
@@ -27,7 +27,7 @@ pub struct Unit {
 /// All that never changes.
 struct Plan {
     device: Arc<Description>,
-    language: Language,
+    language: MessageProtocol,
     bus: BusKind,
     link: Link,
     terminal: Option<Terminal>,

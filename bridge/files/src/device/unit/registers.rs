@@ -72,13 +72,13 @@ impl Call<'_, '_> {
     }
 
     pub fn serve_modbus(&mut self, frame: &[u8]) {
-        let outcome = Request::parse(frame).and_then(|request| self.obey_modbus(request));
+        let outcome = Request::parse(frame).and_then(|request| self.execute_modbus(request));
         if frame.len() >= 4 && frame[0] != 0 {
             self.cx.reply(self.plan.link, &modbus::reply(frame, outcome));
         }
     }
 
-    fn obey_modbus(&mut self, request: Request) -> Result<Frame, Exception> {
+    fn execute_modbus(&mut self, request: Request) -> Result<Frame, Exception> {
         let (map, mut data) = (&self.device.registers, Frame::new());
         match request {
             Request::Read { at, length } => {

@@ -4,18 +4,18 @@ use flatbridge_models::protocols::mil1553::{Burst, Command, DecodeData, Terminal
 use flatbridge_models::{Direction, Frame, Protocol};
 
 use super::Call;
-use crate::device::language::Language;
+use crate::device::message_protocol::MessageProtocol;
 
 /// A command and its data, as the file's messages know them.
 fn request(command: Command, data: &[u8]) -> Frame {
     Frame::from(&[command.subaddress(), command.transmits().into()][..]).put(data).clone()
 }
 
-pub fn decoder(language: Language) -> Box<DecodeData> {
+pub fn decoder(language: MessageProtocol) -> Box<DecodeData> {
     Box::new(move |command, data, fields| {
         let mut reply = Frame::from(&[command.subaddress()][..]);
         let length = language
-            .readings(&request(command, &[]), Direction::ToUnit)
+            .candidates(&request(command, &[]), Direction::ToUnit)
             .find_map(|it| it.0.answer.as_ref()?.length());
         reply.put(data).truncate(length.unwrap_or(usize::MAX));
         match command.transmits() {
@@ -35,7 +35,9 @@ pub fn command(terminal: u8, request: &[u8]) -> Frame {
 impl Call<'_, '_> {
     /// A controller may ask for fewer words than a message has, but not for more.
     pub fn serve_terminal(&mut self, terminal: &Terminal, frame: &[u8]) {
-        let Some(transfer) = terminal.hear(&mut self.state.progress.terminal, self.cx, frame) else { return };
+        let Some(transfer) = terminal.receive(&mut self.state.progress.terminal, self.cx, frame) else {
+            return;
+        };
         let wanted = if transfer.command.transmits() { 2 * transfer.command.count() } else { 0 };
         let mut reply = self
             .execute(&request(transfer.command, transfer.data))

@@ -39,14 +39,14 @@ pub struct Adapter {
 impl Adapter {
     pub fn open(device: &str, baud: u32, bus: &Bus) -> io::Result<Self> {
         let mut stream = open_tty(device, &Bus::new(BusKind::Uart, baud))?;
-        stream.insist(slcan_setup(bus).map_err(io::Error::other)?.as_bytes())?;
+        stream.enqueue(slcan_setup(bus).map_err(io::Error::other)?.as_bytes())?;
         Ok(Self { stream, parser: Parser::default(), has_answered: false })
     }
 }
 
 impl Transceiver for Adapter {
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        self.stream.waits(wants_input, waits);
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        self.stream.register(wants_input, poll_set);
     }
 
     fn receive(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost> {
@@ -72,13 +72,13 @@ impl Transceiver for Adapter {
     }
 
     fn send(&mut self, frame: &CanFrame, _: &mut Health) -> Result<bool, Lost> {
-        self.stream.offer(&slcan::format(frame))
+        self.stream.try_send(&slcan::format(frame))
     }
 }
 
 impl Drop for Adapter {
     /// Off the bus, so that it acknowledges nothing.
     fn drop(&mut self) {
-        self.stream.offer(b"C\r").ok();
+        self.stream.try_send(b"C\r").ok();
     }
 }

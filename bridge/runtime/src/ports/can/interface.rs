@@ -89,8 +89,8 @@ fn format(frame: &CanFrame) -> heapless::Vec<u8, FD_SIZE> {
 }
 
 impl Transceiver for Interface {
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        waits.add(&self.0, wants_input, false);
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        poll_set.add(&self.0, wants_input, false);
     }
 
     fn receive(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost> {

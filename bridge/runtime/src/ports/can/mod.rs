@@ -24,7 +24,7 @@ const RETRY_INTERVAL: Duration = Duration::from_micros(250);
 
 /// A real way onto a bus.
 pub trait Transceiver: Send {
-    fn waits(&self, wants_input: bool, waits: &mut PollSet);
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet);
 
     fn receive(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost>;
 
@@ -60,8 +60,8 @@ impl<T: Transceiver> Queued<T> {
 }
 
 impl<T: Transceiver> Driver for Queued<T> {
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        self.transceiver.waits(wants_input, waits);
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        self.transceiver.register(wants_input, poll_set);
     }
 
     fn deadline(&self) -> Option<Time> {

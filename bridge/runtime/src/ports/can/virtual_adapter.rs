@@ -48,8 +48,8 @@ impl Driver for VirtualAdapter {
         Some(&mut self.pty)
     }
 
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        self.pty.waits(wants_input, waits);
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        self.pty.register(wants_input, poll_set);
     }
 
     fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {

@@ -21,7 +21,7 @@ const SIZE: usize = 256;
 const OWN_ADDRESS: u32 = 0x1000;
 /// The lowest address that the kernel lets a target take. Devices all but never have it,
 /// so answering there for a moment disturbs nobody.
-const TRIAL_ADDRESS: u32 = 0x08;
+const PROBE_ADDRESS: u32 = 0x08;
 /// How long udev may take to give us the new file.
 const PERMISSION_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -133,7 +133,7 @@ impl I2cTarget {
             images.iter().map(|&image| Backend::new(node, image)).collect::<io::Result<Vec<_>>>()?;
         // Find out now whether the kernel can do this, and not when a unit is first switched on.
         backends.iter_mut().try_for_each(Backend::remove)?;
-        Backend::new(node, Image { address: TRIAL_ADDRESS, length: 0 })?.create().map_err(
+        Backend::new(node, Image { address: PROBE_ADDRESS, length: 0 })?.create().map_err(
             |error| match error.kind() {
                 io::ErrorKind::NotFound => io::Error::other(
                     "the adapter has no target mode, or the kernel no CONFIG_I2C_SLAVE_EEPROM",
@@ -141,10 +141,10 @@ impl I2cTarget {
                 _ => error,
             },
         )?;
-        let work = move |desk: &mut WorkerEndpoint<Option<Registers>, Comparison>| loop {
+        let work = move |endpoint: &mut WorkerEndpoint<Option<Registers>, Comparison>| loop {
             for (backend, &image) in backends.iter_mut().zip(&images) {
-                desk.report(backend.compare(image)?);
-                let Some(registers) = desk.next_order() else { return Ok(()) };
+                endpoint.respond(backend.compare(image)?);
+                let Some(registers) = endpoint.next_command() else { return Ok(()) };
                 backend.publish(registers)?;
             }
             std::thread::park_timeout(poll);
@@ -154,8 +154,8 @@ impl I2cTarget {
 }
 
 impl Driver for I2cTarget {
-    fn waits(&self, _: bool, waits: &mut PollSet) {
-        self.0.waits(waits);
+    fn register(&self, _: bool, poll_set: &mut PollSet) {
+        self.0.register(poll_set);
     }
 
     fn service(&mut self, _: Option<&mut Inbox>, _: Time, _: &mut Health) -> Result<(), Lost> {
@@ -163,7 +163,7 @@ impl Driver for I2cTarget {
     }
 
     fn serve(&mut self, units: &mut dyn Units, _: Time, _: &mut Health) -> Result<(), Lost> {
-        let Some(Comparison { image, before, after }) = self.0.next_report() else { return Ok(()) };
+        let Some(Comparison { image, before, after }) = self.0.next_response() else { return Ok(()) };
         for range in differences(&before, &after) {
             let write: heapless::Vec<u8, { 1 + SIZE }> =
                 [range.start as u8].into_iter().chain(after[range].iter().copied()).collect();
@@ -171,7 +171,7 @@ impl Driver for I2cTarget {
         }
         let mut registers = [0; SIZE];
         let is_present = units.image(image.address, &mut registers[..image.length]);
-        self.0.order(is_present.then_some(registers));
+        self.0.send(is_present.then_some(registers));
         units.report_armed(is_present);
         Ok(())
     }

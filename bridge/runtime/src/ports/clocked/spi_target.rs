@@ -21,7 +21,7 @@ use super::{Image, MAX_BYTES, open_spidev};
 use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units, config};
 
 #[expect(clippy::large_enum_variant, reason = "the real-time thread cannot free a box")]
-enum Report {
+enum Response {
     /// The worker is about to block. The kernel tells of no later moment.
     Starting,
     Received(Frame),
@@ -31,14 +31,14 @@ enum Report {
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Idle,
-    Ordered,
+    Requested,
     Loading,
     Armed,
     Draining,
 }
 
 pub struct SpiTarget {
-    worker: Worker<Frame, Report>,
+    worker: Worker<Frame, Response>,
     image: Image,
     guard: Duration,
     realign: Duration,
@@ -64,17 +64,17 @@ impl SpiTarget {
             ));
         }
         let worker =
-            Worker::spawn("spi-target", priority, move |desk: &mut WorkerEndpoint<Frame, Report>| {
-                while let Some(reply) = desk.next_order() {
+            Worker::spawn("spi-target", priority, move |endpoint: &mut WorkerEndpoint<Frame, Response>| {
+                while let Some(reply) = endpoint.next_command() {
                     let mut received = reply.clone();
-                    desk.report(Report::Starting);
+                    endpoint.respond(Response::Starting);
                     match device.transfer(&mut SpidevTransfer::read_write(&reply, &mut received)) {
-                        Ok(()) => desk.report(Report::Received(received)),
+                        Ok(()) => endpoint.respond(Response::Received(received)),
                         Err(error) if error.kind() == io::ErrorKind::Interrupted => {
                             // The last close is what makes spidev reset the controller.
                             drop(device);
                             device = open_spidev(&node, &bus, mode)?;
-                            desk.report(Report::Aborted);
+                            endpoint.respond(Response::Aborted);
                         }
                         Err(error) => return Err(error),
                     }
@@ -106,8 +106,8 @@ fn is_target(node: &str) -> bool {
 }
 
 impl Driver for SpiTarget {
-    fn waits(&self, _: bool, waits: &mut PollSet) {
-        self.worker.waits(waits);
+    fn register(&self, _: bool, poll_set: &mut PollSet) {
+        self.worker.register(poll_set);
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -122,14 +122,14 @@ impl Driver for SpiTarget {
         let Image { address, length } = self.image;
         let (after_guard, mut current) = (Some(now + self.guard), [0; MAX_BYTES]);
         let current = &mut current[..length];
-        while let Some(report) = self.worker.next_report() {
-            match &report {
-                Report::Received(bytes) => _ = units.transact(address, bytes, current),
-                Report::Aborted => health.reloads += 1,
-                Report::Starting => {}
+        while let Some(response) = self.worker.next_response() {
+            match &response {
+                Response::Received(bytes) => _ = units.transact(address, bytes, current),
+                Response::Aborted => health.reloads += 1,
+                Response::Starting => {}
             }
             self.enter(
-                if matches!(report, Report::Starting) { Phase::Loading } else { Phase::Idle },
+                if matches!(response, Response::Starting) { Phase::Loading } else { Phase::Idle },
                 after_guard,
             );
         }
@@ -140,8 +140,8 @@ impl Driver for SpiTarget {
         match self.phase {
             Phase::Idle if is_due && is_present => {
                 self.loaded = Frame::from(&*current);
-                self.worker.order(self.loaded.clone());
-                self.enter(Phase::Ordered, None);
+                self.worker.send(self.loaded.clone());
+                self.enter(Phase::Requested, None);
             }
             Phase::Idle if is_due => self.enter(Phase::Idle, None),
             Phase::Loading if is_due && !is_fresh => self.enter(Phase::Draining, Some(now)),

@@ -13,7 +13,7 @@ use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units};
 
 const HEADER: usize = 6;
 pub const ANSWERED: u8 = 0;
-const NOBODY: u8 = 1;
+const NO_ANSWER: u8 = 1;
 const MALFORMED: u8 = 2;
 
 /// A request as a client sends it.
@@ -55,7 +55,7 @@ impl Client {
             {
                 // Nothing marks where the next request starts, so this connection is beyond saving.
                 health.errors += 1;
-                stream.offer(&[MALFORMED, 0, 0])?;
+                stream.try_send(&[MALFORMED, 0, 0])?;
                 return Err(Errno::PROTO);
             }
             if length == 0 {
@@ -80,8 +80,8 @@ impl VirtualTarget {
 }
 
 impl Driver for VirtualTarget {
-    fn waits(&self, _: bool, waits: &mut PollSet) {
-        self.clients.waits(|stream, client| client.is_listening(stream), waits);
+    fn register(&self, _: bool, poll_set: &mut PollSet) {
+        self.clients.register(|stream, client| client.is_listening(stream), poll_set);
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -108,7 +108,7 @@ impl Driver for VirtualTarget {
                 let status = if units.transact(address.into(), &client.request[HEADER..], read) {
                     ANSWERED
                 } else {
-                    NOBODY
+                    NO_ANSWER
                 };
                 client.request.clear();
 
@@ -126,7 +126,7 @@ impl Driver for VirtualTarget {
             client
                 .reply
                 .take_if(|reply| reply.0 <= now || !paced)
-                .map_or(Ok(()), |reply| stream.insist(&reply.1))
+                .map_or(Ok(()), |reply| stream.enqueue(&reply.1))
         });
         units.report_armed(true);
         Ok(())

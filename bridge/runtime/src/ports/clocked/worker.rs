@@ -26,25 +26,25 @@ struct Shared {
 }
 
 /// The driver's end.
-pub struct Worker<Command, Report> {
-    orders: Option<Producer<Command>>,
-    reports: Consumer<Report>,
+pub struct Worker<Command, Response> {
+    commands: Option<Producer<Command>>,
+    responses: Consumer<Response>,
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
 }
 
 /// The worker's end.
-pub struct WorkerEndpoint<Command, Report> {
-    orders: Consumer<Command>,
-    reports: Producer<Report>,
+pub struct WorkerEndpoint<Command, Response> {
+    commands: Consumer<Command>,
+    responses: Producer<Response>,
     shared: Arc<Shared>,
 }
 
-impl<Command: Send + 'static, Report: Send + 'static> Worker<Command, Report> {
+impl<Command: Send + 'static, Response: Send + 'static> Worker<Command, Response> {
     pub fn spawn(
         name: &str,
         priority: u8,
-        work: impl FnOnce(&mut WorkerEndpoint<Command, Report>) -> io::Result<()> + Send + 'static,
+        work: impl FnOnce(&mut WorkerEndpoint<Command, Response>) -> io::Result<()> + Send + 'static,
     ) -> io::Result<Self> {
         sys::allow_interrupts()?;
         let shared = Arc::new(Shared {
@@ -53,26 +53,30 @@ impl<Command: Send + 'static, Report: Send + 'static> Worker<Command, Report> {
             thread_id: 0.into(),
             failure: 0.into(),
         });
-        let (orders, reports) = (RingBuffer::new(SLOTS), RingBuffer::new(SLOTS));
-        let mut desk = WorkerEndpoint { orders: orders.1, reports: reports.0, shared: shared.clone() };
+        let (commands, responses) = (RingBuffer::new(SLOTS), RingBuffer::new(SLOTS));
+        let mut endpoint =
+            WorkerEndpoint { commands: commands.1, responses: responses.0, shared: shared.clone() };
         let thread = std::thread::Builder::new().name(name.into()).stack_size(1 << 18).spawn(move || {
-            desk.shared.thread_id.store(rustix::thread::gettid().as_raw_nonzero().get(), Ordering::Release);
+            endpoint
+                .shared
+                .thread_id
+                .store(rustix::thread::gettid().as_raw_nonzero().get(), Ordering::Release);
             if priority > 0 {
                 // The real-time thread reports it if this is not granted.
                 sys::set_fifo_priority(priority).ok();
             }
-            let errno = work(&mut desk).err().and_then(|error| error.raw_os_error());
-            desk.shared.thread_id.store(0, Ordering::Release);
-            desk.shared.failure.store(errno.unwrap_or(libc::EIO), Ordering::Release);
-            desk.shared.to_driver.wake();
+            let errno = work(&mut endpoint).err().and_then(|error| error.raw_os_error());
+            endpoint.shared.thread_id.store(0, Ordering::Release);
+            endpoint.shared.failure.store(errno.unwrap_or(libc::EIO), Ordering::Release);
+            endpoint.shared.to_driver.wake();
         })?;
-        Ok(Self { orders: Some(orders.0), reports: reports.1, shared, thread: Some(thread) })
+        Ok(Self { commands: Some(commands.0), responses: responses.1, shared, thread: Some(thread) })
     }
 }
 
-impl<Command, Report> Worker<Command, Report> {
-    pub fn waits(&self, waits: &mut PollSet) {
-        waits.add(&self.shared.to_driver.0, true, false);
+impl<Command, Response> Worker<Command, Response> {
+    pub fn register(&self, poll_set: &mut PollSet) {
+        poll_set.add(&self.shared.to_driver.0, true, false);
     }
 
     /// Call it when the bell has rung, before taking reports.
@@ -84,13 +88,13 @@ impl<Command, Report> Worker<Command, Report> {
         }
     }
 
-    pub fn order(&mut self, order: Command) {
-        self.orders.as_mut().map(|orders| orders.push(order));
+    pub fn send(&mut self, command: Command) {
+        self.commands.as_mut().map(|commands| commands.push(command));
         self.shared.to_worker.wake();
     }
 
-    pub fn next_report(&mut self) -> Option<Report> {
-        self.reports.pop().ok()
+    pub fn next_response(&mut self) -> Option<Response> {
+        self.responses.pop().ok()
     }
 
     /// Ends the system call that the worker is in. Closing its descriptor would not.
@@ -99,9 +103,9 @@ impl<Command, Report> Worker<Command, Report> {
     }
 }
 
-impl<Command, Report> Drop for Worker<Command, Report> {
+impl<Command, Response> Drop for Worker<Command, Response> {
     fn drop(&mut self) {
-        self.orders = None;
+        self.commands = None;
         self.shared.to_worker.wake();
         let Some(thread) = self.thread.take() else { return };
         thread.thread().unpark();
@@ -113,21 +117,21 @@ impl<Command, Report> Drop for Worker<Command, Report> {
     }
 }
 
-impl<Command, Report> WorkerEndpoint<Command, Report> {
+impl<Command, Response> WorkerEndpoint<Command, Response> {
     /// Waits for an order. None when the driver has gone.
-    pub fn next_order(&mut self) -> Option<Command> {
-        while !self.orders.is_abandoned() {
+    pub fn next_command(&mut self) -> Option<Command> {
+        while !self.commands.is_abandoned() {
             self.shared.to_worker.clear();
-            if let Ok(order) = self.orders.pop() {
-                return Some(order);
+            if let Ok(command) = self.commands.pop() {
+                return Some(command);
             }
             rustix::event::poll(&mut [PollFd::new(&self.shared.to_worker.0, PollFlags::IN)], None).ok();
         }
         None
     }
 
-    pub fn report(&mut self, report: Report) {
-        self.reports.push(report).ok();
+    pub fn respond(&mut self, response: Response) {
+        self.responses.push(response).ok();
         self.shared.to_driver.wake();
     }
 }

@@ -139,8 +139,8 @@ fn request(chip: &Path, offset: u32, line: &Line) -> gpiocdev::Result<Request> {
 }
 
 impl Driver for RealLine {
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        waits.add(&self.file, wants_input && !self.line.is_output, false);
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        poll_set.add(&self.file, wants_input && !self.line.is_output, false);
     }
 
     fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {

@@ -48,12 +48,12 @@ impl VirtualLine {
         }
     }
 
-    fn tell_clients(&mut self, health: &mut Health) {
+    fn send_level(&mut self, health: &mut Health) {
         self.clients.visit(health, |stream, client, _| {
             stream.flush()?;
             if !client.is_up_to_date && !stream.has_backlog() {
                 client.is_up_to_date = true;
-                stream.insist(&message(self.level))?;
+                stream.enqueue(&message(self.level))?;
             }
             Ok(())
         });
@@ -61,14 +61,14 @@ impl VirtualLine {
 }
 
 impl Driver for VirtualLine {
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        self.clients.waits(|_, _| wants_input, waits);
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        self.clients.register(|_, _| wants_input, poll_set);
     }
 
     fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
         self.clients.accept();
         if self.line.is_output {
-            self.tell_clients(health);
+            self.send_level(health);
         }
         let Some(inbox) = inbox else { return Ok(()) };
         let line = &self.line;
@@ -104,7 +104,7 @@ impl Driver for VirtualLine {
             for (_, client) in &mut self.clients.connected {
                 health.dropped += u64::from(!std::mem::take(&mut client.is_up_to_date));
             }
-            self.tell_clients(health);
+            self.send_level(health);
         }
         Ok(())
     }

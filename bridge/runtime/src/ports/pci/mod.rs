@@ -9,7 +9,7 @@ use std::path::Path;
 
 use flatbridge_models::{Bus, BusKind};
 
-use self::spi::{Clocking, OverSpi};
+use self::spi::{OverSpiController, OverSpiTarget};
 use super::Driver;
 use super::clocked::{Image, SpiTarget, VirtualTarget};
 use crate::ports::{Backing, Pci};
@@ -24,15 +24,15 @@ pub fn open(
     let bus = Bus::new(BusKind::Spi, bus.bit_rate);
     let image = Image { address: 0, length: tunnel::FRAME };
     Ok(match *backing {
-        Backing::Virtual { .. } if !pci.is_spi_on_a_desk => {
+        Backing::Virtual { .. } if !pci.is_virtual_spi => {
             Box::new(shared_memory::SharedMemory::create(path)?)
         }
-        Backing::Virtual { paced } => Box::new(OverSpi::new(VirtualTarget::create(path, bus, paced)?)),
+        Backing::Virtual { paced } => Box::new(OverSpiTarget::new(VirtualTarget::create(path, bus, paced)?)),
         Backing::Device(ref node) if pci.is_controller => {
-            Box::new(Clocking::open(node, &bus, &pci.spi, priority)?)
+            Box::new(OverSpiController::open(node, &bus, &pci.spi, priority)?)
         }
         Backing::Device(ref node) => {
-            Box::new(OverSpi::new(SpiTarget::open(node, &bus, &pci.spi, image, priority)?))
+            Box::new(OverSpiTarget::new(SpiTarget::open(node, &bus, &pci.spi, image, priority)?))
         }
     })
 }

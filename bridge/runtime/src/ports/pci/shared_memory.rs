@@ -24,9 +24,9 @@ const REPLY_AT: u64 = 128;
 struct Client {
     memory: Option<OwnedFd>,
     tunnel: Tunnel,
-    has_rung: bool,
+    has_request: bool,
     /// Whether it knows that a board asks for service.
-    is_told: bool,
+    knows_of_interrupt: bool,
 }
 
 pub struct SharedMemory(Clients<Client>);
@@ -37,7 +37,7 @@ impl SharedMemory {
     }
 }
 
-fn hand_over_memory(stream: &Stream) -> Result<OwnedFd, Lost> {
+fn send_memory_fd(stream: &Stream) -> Result<OwnedFd, Lost> {
     let memory = memfd_create(c"flatbridge-pci", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     ftruncate(&memory, PAGE)?;
     fcntl_add_seals(&memory, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
@@ -49,40 +49,41 @@ fn hand_over_memory(stream: &Stream) -> Result<OwnedFd, Lost> {
 }
 
 impl Driver for SharedMemory {
-    fn waits(&self, _: bool, waits: &mut PollSet) {
-        self.0.waits(|_, _| true, waits);
+    fn register(&self, _: bool, poll_set: &mut PollSet) {
+        self.0.register(|_, _| true, poll_set);
     }
 
     fn service(&mut self, _: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
         self.0.accept();
         self.0.visit(health, |stream, client, _| {
             if client.memory.is_none() {
-                client.memory = Some(hand_over_memory(stream)?);
+                client.memory = Some(send_memory_fd(stream)?);
             }
-            client.has_rung |= stream.read(&mut [0; 64])? > 0;
+            client.has_request |= stream.read(&mut [0; 64])? > 0;
             Ok(())
         });
         Ok(())
     }
 
-    fn serve(&mut self, boards: &mut dyn Units, _: Time, health: &mut Health) -> Result<(), Lost> {
+    fn serve(&mut self, cards: &mut dyn Units, _: Time, health: &mut Health) -> Result<(), Lost> {
         self.0.visit(health, |stream, client, health| {
-            let rang = client.memory.as_ref().filter(|_| std::mem::take(&mut client.has_rung));
-            if let Some(memory) = rang {
+            let requested = client.memory.as_ref().filter(|_| std::mem::take(&mut client.has_request));
+            if let Some(memory) = requested {
                 let mut request = [0; FRAME];
                 pread(memory, &mut request, 0)?;
-                client.tunnel.take(&request, boards);
-                health.errors += std::mem::take(&mut client.tunnel.spoiled);
+                client.tunnel.take(&request, cards);
+                health.errors += std::mem::take(&mut client.tunnel.corrupt_requests);
                 pwrite(memory, &client.tunnel.reply, REPLY_AT)?;
-                stream.offer(b"R")?;
+                stream.try_send(b"R")?;
             }
-            let is_asked = boards.requests() != [0; 2];
-            if !std::mem::replace(&mut client.is_told, is_asked) && is_asked && rang.is_none() {
-                stream.offer(b"I")?;
+            let is_asked = cards.requests() != [0; 2];
+            if !std::mem::replace(&mut client.knows_of_interrupt, is_asked) && is_asked && requested.is_none()
+            {
+                stream.try_send(b"I")?;
             }
             Ok(())
         });
-        boards.report_armed(true);
+        cards.report_armed(true);
         Ok(())
     }
 }

@@ -12,17 +12,17 @@ use crate::ports::clocked::{Worker, WorkerEndpoint, open_spidev};
 use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units, config};
 
 /// An SPI target, real or virtual, whose one unit is the tunnel.
-pub struct OverSpi<D>(D, Tunnel);
+pub struct OverSpiTarget<D>(D, Tunnel);
 
-impl<D> OverSpi<D> {
+impl<D> OverSpiTarget<D> {
     pub fn new(target: D) -> Self {
         Self(target, Tunnel::default())
     }
 }
 
-struct Mouth<'a>(&'a mut Tunnel, &'a mut dyn Units);
+struct TunnelUnits<'a>(&'a mut Tunnel, &'a mut dyn Units);
 
-impl Units for Mouth<'_> {
+impl Units for TunnelUnits<'_> {
     fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool {
         self.image(address, read);
         self.0.take(written, self.1);
@@ -43,9 +43,9 @@ impl Units for Mouth<'_> {
     }
 }
 
-impl<D: Driver> Driver for OverSpi<D> {
-    fn waits(&self, wants_input: bool, waits: &mut PollSet) {
-        self.0.waits(wants_input, waits);
+impl<D: Driver> Driver for OverSpiTarget<D> {
+    fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
+        self.0.register(wants_input, poll_set);
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -56,15 +56,15 @@ impl<D: Driver> Driver for OverSpi<D> {
         self.0.service(inbox, now, health)
     }
 
-    fn serve(&mut self, boards: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
-        let outcome = self.0.serve(&mut Mouth(&mut self.1, boards), now, health);
-        health.errors += std::mem::take(&mut self.1.spoiled);
+    fn serve(&mut self, cards: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
+        let outcome = self.0.serve(&mut TunnelUnits(&mut self.1, cards), now, health);
+        health.errors += std::mem::take(&mut self.1.corrupt_requests);
         outcome
     }
 }
 
 /// The bridge as the controller. It clocks a frame whenever the flight computer has been ready for the guard time.
-pub struct Clocking {
+pub struct OverSpiController {
     worker: Worker<Packet, Packet>,
     tunnel: Tunnel,
     guard: Duration,
@@ -72,15 +72,15 @@ pub struct Clocking {
     is_busy: bool,
 }
 
-impl Clocking {
+impl OverSpiController {
     pub fn open(node: &str, bus: &Bus, options: &config::SpiTarget, priority: u8) -> io::Result<Self> {
         let device = open_spidev(node, bus, options.mode)?;
         let worker =
-            Worker::spawn("pci-over-spi", priority, move |desk: &mut WorkerEndpoint<Packet, Packet>| {
-                while let Some(reply) = desk.next_order() {
+            Worker::spawn("pci-over-spi", priority, move |endpoint: &mut WorkerEndpoint<Packet, Packet>| {
+                while let Some(reply) = endpoint.next_command() {
                     let mut request = [0; FRAME];
                     device.transfer(&mut SpidevTransfer::read_write(&reply, &mut request))?;
-                    desk.report(request);
+                    endpoint.respond(request);
                 }
                 Ok(())
             })?;
@@ -88,9 +88,9 @@ impl Clocking {
     }
 }
 
-impl Driver for Clocking {
-    fn waits(&self, _: bool, waits: &mut PollSet) {
-        self.worker.waits(waits);
+impl Driver for OverSpiController {
+    fn register(&self, _: bool, poll_set: &mut PollSet) {
+        self.worker.register(poll_set);
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -101,19 +101,19 @@ impl Driver for Clocking {
         self.worker.acknowledge()
     }
 
-    fn serve(&mut self, boards: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
-        if let Some(request) = self.worker.next_report() {
-            self.tunnel.take(&request, boards);
-            health.errors += std::mem::take(&mut self.tunnel.spoiled);
+    fn serve(&mut self, cards: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
+        if let Some(request) = self.worker.next_response() {
+            self.tunnel.take(&request, cards);
+            health.errors += std::mem::take(&mut self.tunnel.corrupt_requests);
             self.is_busy = false;
         }
         self.due =
-            self.due.or(Some(now + self.guard)).filter(|_| !self.is_busy && boards.is_other_end_ready());
+            self.due.or(Some(now + self.guard)).filter(|_| !self.is_busy && cards.is_other_end_ready());
         if self.due.take_if(|due| *due <= now).is_some() {
-            self.worker.order(self.tunnel.reply);
+            self.worker.send(self.tunnel.reply);
             self.is_busy = true;
         }
-        boards.report_armed(true);
+        cards.report_armed(true);
         Ok(())
     }
 }

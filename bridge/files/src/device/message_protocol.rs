@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flatbridge_models::protocols::clocked::Whole;
+use flatbridge_models::protocols::clocked::TransactionFramer;
 use flatbridge_models::protocols::csp::{Carrier, Csp, Packet, services};
 use flatbridge_models::protocols::slip;
 use flatbridge_models::{
@@ -11,17 +11,17 @@ use flatbridge_models::{
 
 use super::description::{Description, Message};
 use super::frame::{Format, Framing, can};
-use super::layout::{Heard, Layout, Miss};
+use super::layout::{Layout, MatchedFrame, Mismatch};
 use super::slot::{Form, Slot, Source};
 use super::splitters::{self, Found, Ruler, Splitter};
 
-pub const NOBODY: Address = Address::Unit(u32::MAX);
-const BOTH_WAYS: [Direction; 2] = [Direction::ToUnit, Direction::FromUnit];
+pub const NO_UNIT: Address = Address::Unit(u32::MAX);
+const DIRECTIONS: [Direction; 2] = [Direction::ToUnit, Direction::FromUnit];
 /// Of checksum and fixed header together: with fewer, noise too often passes for a frame.
 const UNMISTAKABLE_BITS: usize = 16;
 
 #[derive(Clone)]
-pub struct Language {
+pub struct MessageProtocol {
     description: Arc<Description>,
     bus: BusKind,
     name: String,
@@ -39,13 +39,13 @@ impl Message {
     }
 }
 
-impl Language {
+impl MessageProtocol {
     pub fn new(description: &Arc<Description>, bus: BusKind) -> Self {
         let Description { format, messages, name, .. } = &**description;
         let layouts = |direction| {
             messages.iter().filter_map(move |message| Some((message, message.layout(direction)?)))
         };
-        let keys = BOTH_WAYS.map(|direction| {
+        let keys = DIRECTIONS.map(|direction| {
             let blanks = layouts(direction).filter(|_| format.framing == Framing::Can);
             let mut keys: Vec<u32> =
                 blanks.filter_map(|(_, layout)| can::key(&layout.write(&|_| 0.0, None))).collect();
@@ -60,7 +60,7 @@ impl Language {
                 .max()
                 .unwrap_or(0)
         };
-        let unmistakable = BOTH_WAYS.map(|direction| {
+        let unmistakable = DIRECTIONS.map(|direction| {
             let is_fixed = |slot: &&Slot| {
                 matches!((&slot.form, &slot.source), (Form::Literal(_), _) | (_, Source::Constant(_)))
             };
@@ -86,7 +86,7 @@ impl Language {
                 name.clone(),
             ),
         };
-        let longest = BOTH_WAYS.map(|direction| longest(direction, true));
+        let longest = DIRECTIONS.map(|direction| longest(direction, true));
         let mut language =
             Self { description: description.clone(), bus, name, address, keys, longest, unmistakable };
         if let Some(csp) = language.csp() {
@@ -121,14 +121,17 @@ impl Language {
     }
 
     /// The messages that a frame may be, in the order of the file.
-    pub fn readings<'a>(
+    pub fn candidates<'a>(
         &'a self,
         frame: &'a [u8],
         direction: Direction,
-    ) -> impl Iterator<Item = (&'a Message, Heard<'a>)> {
+    ) -> impl Iterator<Item = (&'a Message, MatchedFrame<'a>)> {
         let content = self.content(frame);
         self.description.messages.iter().filter_map(move |message| {
-            Some((message, Heard(message.layout(direction).filter(|layout| layout.fits(content))?, content)))
+            Some((
+                message,
+                MatchedFrame(message.layout(direction).filter(|layout| layout.fits(content))?, content),
+            ))
         })
     }
 
@@ -149,7 +152,7 @@ impl Language {
     }
 
     /// Returns whether there was nothing to mend.
-    fn mend(&self, frame: &mut [u8], direction: Direction) -> bool {
+    fn fix_checksums(&self, frame: &mut [u8], direction: Direction) -> bool {
         let (format, length) = (self.format(), self.content(frame).len());
         let layouts = self.description.messages.iter().filter_map(|message| message.layout(direction));
         let has_checksum =
@@ -166,27 +169,30 @@ impl Language {
     }
 
     fn is_known(&self, frame: &[u8], direction: Direction) -> bool {
-        self.readings(frame, direction).any(|(message, _)| !message.is_fallback)
+        self.candidates(frame, direction).any(|(message, _)| !message.is_fallback)
     }
 
-    fn reply_to<'a>(&'a self, request: &'a [u8], reply: &'a [u8]) -> Option<(&'a Message, Heard<'a>)> {
+    fn reply_to<'a>(&'a self, request: &'a [u8], reply: &'a [u8]) -> Option<(&'a Message, MatchedFrame<'a>)> {
         let content = self.content(reply);
-        self.readings(request, Direction::ToUnit).find_map(|(message, _)| {
-            Some((message, Heard(message.answer.as_ref().filter(|layout| layout.fits(content))?, content)))
+        self.candidates(request, Direction::ToUnit).find_map(|(message, _)| {
+            Some((
+                message,
+                MatchedFrame(message.answer.as_ref().filter(|layout| layout.fits(content))?, content),
+            ))
         })
     }
 }
 
-impl Ruler for Language {
+impl Ruler for MessageProtocol {
     fn lengths(&self, front: &[u8], own: Direction, each: &mut dyn FnMut(Option<usize>) -> bool) {
         let (format, others) = (
             self.format(),
             (own == Direction::ToUnit && self.shares_a_wire()).then_some(Direction::FromUnit),
         );
         for direction in [own].into_iter().chain(others) {
-            let mut offer = |walked: Result<usize, Miss>| {
+            let mut offer = |walked: Result<usize, Mismatch>| {
                 let length = walked.map(|length| length.saturating_add(format.tail_length()));
-                length != Err(Miss::Wrong)
+                length != Err(Mismatch::Wrong)
                     && length.ok().is_none_or(|it| it <= self.longest[direction as usize])
                     && each(length.ok())
             };
@@ -196,12 +202,12 @@ impl Ruler for Language {
                 // With no checksum, only a message that it knows can vouch for a length.
                 Some(_)
                     if format.checksum.is_none()
-                        && layouts.all(|it| it.walk(front, |_, _| {}) == Err(Miss::Wrong)) =>
+                        && layouts.all(|it| it.walk(front, |_, _| {}) == Err(Mismatch::Wrong)) =>
                 {
                     false
                 }
                 Some(slot) => offer(format.header(direction).walk(front, |_, _| {}).and_then(|header| {
-                    let body = slot.value_in(front).filter(|body| *body >= 0.0).ok_or(Miss::Wrong)?;
+                    let body = slot.value_in(front).filter(|body| *body >= 0.0).ok_or(Mismatch::Wrong)?;
                     Ok(header.saturating_add(body as usize))
                 })),
                 None => layouts.any(|layout| offer(layout.walk(front, |_, _| {}))),
@@ -216,7 +222,7 @@ impl Ruler for Language {
         if frame.len() < self.format().tail_length() || !frame.ends_with(&self.format().trailer) {
             return Some(Damage::Malformed);
         }
-        (!self.mend(&mut Frame::from(frame), direction)).then_some(Damage::Checksum)
+        (!self.fix_checksums(&mut Frame::from(frame), direction)).then_some(Damage::Checksum)
     }
 
     fn longest_unmistakable(&self, direction: Direction) -> usize {
@@ -224,7 +230,7 @@ impl Ruler for Language {
     }
 }
 
-impl Protocol for Language {
+impl Protocol for MessageProtocol {
     fn framing(&self) -> &str {
         &self.name
     }
@@ -233,7 +239,7 @@ impl Protocol for Language {
         let language = self.clone();
         let judge = move |frame: &[u8]| language.damage(frame, direction);
         match (&self.format().framing, self.csp()) {
-            _ if self.bus.is_clocked() => Box::new(Whole),
+            _ if self.bus.is_clocked() => Box::new(TransactionFramer),
             (_, Some(csp)) => csp.framer(direction),
             (Framing::Delimited { end, is_line }, _) => splitters::delimited(end.clone(), *is_line, judge),
             (Framing::Slip, _) => splitters::slip(judge),
@@ -243,8 +249,8 @@ impl Protocol for Language {
                 Box::new(Splitter((), move |_: &mut (), wire: Wire, found: Found| {
                     let Wire::Can(frame @ CanFrame { remote: false, .. }) = wire else { return false };
                     let frame = can::flatten(frame);
-                    let is_its = can::key(&frame).is_some_and(|key| keys.contains(&key));
-                    is_its.then(|| found(&frame, judge(&frame))).is_some()
+                    let is_own = can::key(&frame).is_some_and(|key| keys.contains(&key));
+                    is_own.then(|| found(&frame, judge(&frame))).is_some()
                 }))
             }
             _ => splitters::measured(self.clone(), direction, self.format().gap),
@@ -271,17 +277,17 @@ impl Protocol for Language {
         if let Some(csp) = self.csp() {
             return csp.address(frame, direction);
         } else if self.format().framing == Framing::Can {
-            let is_its =
+            let is_own =
                 can::key(frame).is_some_and(|key| self.keys[direction as usize].binary_search(&key).is_ok());
-            return if is_its { Address::Unit(own) } else { NOBODY };
+            return if is_own { Address::Unit(own) } else { NO_UNIT };
         }
-        let other_way = BOTH_WAYS[usize::from(direction == Direction::ToUnit)];
+        let other_way = DIRECTIONS[usize::from(direction == Direction::ToUnit)];
         if !self.is_known(frame, direction) && self.is_known(frame, other_way) {
-            return NOBODY;
+            return NO_UNIT;
         }
         match self.format().address_slot(direction).map_or(Some(own.into()), |slot| slot.value_in(frame)) {
             Some(address) if Some(address as u32) == self.description.broadcast => Address::Everyone,
-            address => address.map_or(NOBODY, |address| Address::Unit(address as u32)),
+            address => address.map_or(NO_UNIT, |address| Address::Unit(address as u32)),
         }
     }
 
@@ -289,7 +295,7 @@ impl Protocol for Language {
         let is_broadcast =
             self.address.is_some() && self.address(request, Direction::ToUnit) == Address::Everyone;
         self.csp().is_some_and(|csp| csp.expects_reply(request))
-            || (!is_broadcast && self.readings(request, Direction::ToUnit).any(|it| it.0.answer.is_some()))
+            || (!is_broadcast && self.candidates(request, Direction::ToUnit).any(|it| it.0.answer.is_some()))
     }
 
     /// A frame that it does not know is likelier a reply than news.
@@ -298,19 +304,19 @@ impl Protocol for Language {
             Some(csp) => csp.answers(request, reply),
             None => {
                 self.reply_to(request, reply).is_some()
-                    || self.readings(reply, Direction::FromUnit).next().is_none()
+                    || self.candidates(reply, Direction::FromUnit).next().is_none()
             }
         }
     }
 
     fn is_refusal(&self, reply: &[u8]) -> bool {
-        let mut readings = self.readings(reply, Direction::FromUnit).peekable();
-        readings.peek().is_some() && readings.all(|(message, _)| message.is_refusal)
+        let mut candidates = self.candidates(reply, Direction::FromUnit).peekable();
+        candidates.peek().is_some() && candidates.all(|(message, _)| message.is_refusal)
     }
 
     fn is_same_kind(&self, one: &[u8], other: &[u8]) -> bool {
-        match [one, other].map(|frame| self.readings(frame, Direction::FromUnit).next()) {
-            [Some((a, Heard(layout, _))), Some((b, _))] => {
+        match [one, other].map(|frame| self.candidates(frame, Direction::FromUnit).next()) {
+            [Some((a, MatchedFrame(layout, _))), Some((b, _))] => {
                 std::ptr::eq(a, b) && layout.is_same_page(one, other)
             }
             _ => false,
@@ -320,7 +326,7 @@ impl Protocol for Language {
     fn repair(&self, frame: &mut [u8], direction: Direction) {
         match self.csp() {
             Some(csp) => csp.repair(frame, direction),
-            None => _ = self.mend(frame, direction),
+            None => _ = self.fix_checksums(frame, direction),
         }
     }
 
@@ -332,17 +338,17 @@ impl Protocol for Language {
             signals.nth(nth)
         };
         let is_line = matches!(self.format().framing, Framing::Delimited { is_line: true, .. });
-        let mut readings = self.readings(frame, direction).filter(|it| !(is_line && it.0.is_fallback));
+        let mut candidates = self.candidates(frame, direction).filter(|it| !(is_line && it.0.is_fallback));
         // Replies that look alike and carry different signals cannot be told apart without their request.
-        let reading = readings.next().filter(|(_, Heard(layout, _))| {
+        let reading = candidates.next().filter(|(_, MatchedFrame(layout, _))| {
             direction == Direction::ToUnit
-                || readings
+                || candidates
                     .all(|(message, other)| message.is_refusal || signals(other.0, 0) == signals(layout, 0))
         });
         match (reading, self.csp()) {
-            (Some((message, heard)), _) => {
+            (Some((message, matched)), _) => {
                 fields.add("command", Value::Word(&message.name));
-                heard.decode(fields);
+                matched.decode(fields);
             }
             (None, Some(csp)) => csp.decode(frame, direction, fields),
             _ if is_line => fields.add("text", Value::Text(frame)),
@@ -351,11 +357,11 @@ impl Protocol for Language {
     }
 
     fn decode_reply(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
-        let Some((message, heard)) = self.reply_to(request, reply).filter(|_| !request.is_empty()) else {
+        let Some((message, matched)) = self.reply_to(request, reply).filter(|_| !request.is_empty()) else {
             return self.decode(reply, Direction::FromUnit, fields);
         };
         fields.add("command", Value::Word(&message.name));
-        heard.decode(fields);
+        matched.decode(fields);
     }
 }
 

@@ -3,7 +3,7 @@
 use flatbridge_models::{Bits, Frame};
 
 use crate::device::layout::Layout;
-use crate::device::scanner::{Parsed, Scanner, mistake};
+use crate::device::scanner::{Parsed, Scanner, parse_error};
 use crate::device::slot::{Count, Form, Slot, Source};
 
 const MAX_FIELDS: usize = 1100;
@@ -15,7 +15,7 @@ pub enum Role {
     Register { is_written: bool, width: usize },
 }
 
-pub struct Draft {
+pub struct LayoutBuilder {
     pub layout: Layout,
     pub role: Role,
     pub is_header: bool,
@@ -28,7 +28,7 @@ pub struct Draft {
     owners: Vec<Option<usize>>,
 }
 
-impl Draft {
+impl LayoutBuilder {
     pub fn new(header: &Layout, role: Role) -> Self {
         let body = 8 * header.length().unwrap_or(0);
         let (layout, header) = (header.clone(), header.slots.len());
@@ -43,7 +43,7 @@ impl Draft {
     pub fn place_at(&self, scanner: &mut Scanner, slot: &Slot) -> Parsed<usize> {
         let (is_in_word, before) = (scanner.eat("bit"), scanner.rest());
         let Some(number) = scanner.number().filter(|&number| number < Frame::CAPACITY as f64) else {
-            return mistake("this is no place in a frame", "write `at BYTE` or `at BYTE.BIT`");
+            return parse_error("this is no place in a frame", "write `at BYTE` or `at BYTE.BIT`");
         };
         let (whole, has_bit) = (number as usize, before[..before.len() - scanner.rest().len()].contains('.'));
         let bit = (number.fract() * 100.0).round() as usize;
@@ -60,18 +60,18 @@ impl Draft {
         };
         let fix =
             "give its lowest bit as `at BYTE.BIT`, with bits from 0 to 7, or in a register as `at bit N`";
-        place.map_or_else(|| mistake("the field does not fit there", fix), |place| Ok(self.body + place))
+        place.map_or_else(|| parse_error("the field does not fit there", fix), |place| Ok(self.body + place))
     }
 
     pub fn add(&mut self, mut slot: Slot, place: Option<usize>) -> Parsed<()> {
         let (start, slots) = (place.map_or(self.cursor, Ok), &self.layout.slots);
         let odd_bits = start.unwrap_or_else(|odd_bits| odd_bits) % 8;
-        let is_endless =
+        let is_unbounded =
             |slot: &Slot| matches!(slot.form, Form::Run { count: Count::Rest | Count::Computed(_), .. });
         let is_fixed_only = self.is_header || matches!(self.role, Role::Register { .. });
         let is_whole_bytes = !matches!(slot.form, Form::Run { item, count: Count::Rest | Count::Slot(_) | Count::Computed(_), .. } if item.width % 8 != 0);
         if slots.len() >= MAX_FIELDS {
-            return mistake(
+            return parse_error(
                 format!("there are more than {MAX_FIELDS} fields"),
                 "use a count, as in u16[100]",
             );
@@ -80,7 +80,7 @@ impl Draft {
             && self.role == Role::Request
             && slots.iter().any(|it| it.name.eq_ignore_ascii_case(&slot.name))
         {
-            return mistake(format!("there is a field `{}` already", slot.name), "give one another name");
+            return parse_error(format!("there is a field `{}` already", slot.name), "give one another name");
         } else if (odd_bits != 0
             && !matches!(
                 slot.form,
@@ -88,20 +88,20 @@ impl Draft {
             ))
             || !is_whole_bytes
         {
-            return mistake(
+            return parse_error(
                 "this must begin and end with a byte",
                 "fill up the byte with a field such as \"u4\"",
             );
         } else if slot.width().is_none() && is_fixed_only {
-            return mistake("a field here must have a fixed length", "use a number, or give a count");
+            return parse_error("a field here must have a fixed length", "use a number, or give a count");
         } else if slot.width().is_none()
-            && slots.iter().any(|it| is_endless(it) && !matches!(it.form, Form::Run { is_text: true, .. }))
+            && slots.iter().any(|it| is_unbounded(it) && !matches!(it.form, Form::Run { is_text: true, .. }))
         {
-            return mistake("this follows a field whose end cannot be found", "give that one a count");
+            return parse_error("this follows a field whose end cannot be found", "give that one a count");
         } else if matches!(slot.source, Source::Checksum(_))
             && (start.is_err() || !matches!(slot.form, Form::Number(_)))
         {
-            return mistake(
+            return parse_error(
                 "a checksum among the fields must be a number in a fixed place",
                 "use `checksum` under [frame]",
             );
@@ -119,7 +119,7 @@ impl Draft {
 
     fn claim(&mut self, slot: &Slot, bits: std::ops::Range<usize>) -> Parsed<()> {
         if bits.end > 8 * Frame::CAPACITY {
-            return mistake(format!("this goes past {} bytes", Frame::CAPACITY), "split the message");
+            return parse_error(format!("this goes past {} bytes", Frame::CAPACITY), "split the message");
         }
         let is_little =
             matches!(slot.form, Form::Number(item) | Form::Run { item, .. } if !item.is_big_endian);
@@ -133,7 +133,7 @@ impl Draft {
                 };
                 let cause =
                     format!("this overlaps {other}, at byte {} bit {}", (bit - self.body) / 8, bit % 8);
-                return mistake(cause, "check their places, widths and byte orders");
+                return parse_error(cause, "check their places, widths and byte orders");
             }
             self.owners[bit] = Some(self.layout.slots.len());
         }

@@ -12,7 +12,7 @@ use super::description::{Description, Kind};
 use super::expression::{Expression, Leaf};
 use super::file::{self, Compiler};
 use super::frame::{Framing, can};
-use super::scanner::{Mistake, Parsed, byte_pattern, mistake};
+use super::scanner::{ParseError, Parsed, byte_pattern, parse_error};
 use super::{Checked, LoadBench};
 use crate::text::{hex, number};
 use crate::{Diagnostics, FileError, Source, Span, Table};
@@ -54,8 +54,8 @@ impl Pattern {
         };
         match bytes.filter(|bytes: &Vec<_>| bytes.len() <= Frame::CAPACITY) {
             Some(bytes) => Ok(Self { bytes, is_open, span }),
-            None if is_can => mistake(format!("`{text}` is no CAN frame"), "write it like \"123#01 02\""),
-            None => mistake(
+            None if is_can => parse_error(format!("`{text}` is no CAN frame"), "write it like \"123#01 02\""),
+            None => parse_error(
                 format!("`{text}` is not a frame's bytes"),
                 "write them like \"AA 55 ??\", and text like \"'OK'\"",
             ),
@@ -74,20 +74,20 @@ pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Res
     check_plant_names(Compiler::run(source, &root, false)?, registry)?;
     let mut compiler = Compiler::run(source, &root, true)?;
     let tests = read_tests(&mut compiler);
-    let Compiler { scope, mut report, .. } = compiler;
-    report.checkpoint()?;
+    let Compiler { scope, mut diagnostics, .. } = compiler;
+    diagnostics.checkpoint()?;
 
     let (device, mut registry) = (scope.description, registry.clone());
     registry.add("under-test", super::VERSION, "", file::builder(source, parse()?, true));
-    let mut trial = Trial::new(&device, &registry, load_bench)?;
-    tests.iter().for_each(|test| trial.run(test, &mut report));
-    Ok(report.checkpoint().map_or_else(Checked::Failing, |()| {
+    let mut bench = TestBench::new(&device, &registry, load_bench)?;
+    tests.iter().for_each(|test| bench.run(test, &mut diagnostics));
+    Ok(diagnostics.checkpoint().map_or_else(Checked::Failed, |()| {
         let buses: Vec<_> = device.buses.iter().map(|bus| bus.name()).collect();
         let (things, count) = match device.registers.all.len() {
             0 => ("messages", device.messages.len()),
             count => ("registers", count),
         };
-        Checked::Sound(format!(
+        Checked::Passed(format!(
             "ok: device {} on {}, {things}: {count}, tests passed: {}",
             device.name,
             buses.join(" or "),
@@ -116,20 +116,20 @@ fn check_plant_names(mut compiler: Compiler, registry: &Registry) -> Result<(), 
         let known = signals.iter().filter(|signal| signal.1 || !must_be_sum).map(|signal| &*signal.0);
         if !known.clone().any(|known| known.eq_ignore_ascii_case(name)) {
             let what = if must_be_sum { "sum" } else { "signal" };
-            compiler.report.add(
+            compiler.diagnostics.add(
                 span.clone(),
                 format!("the plant has no {what} `{name}`"),
                 advice(name, known),
             );
         }
     }
-    compiler.report.checkpoint()
+    compiler.diagnostics.checkpoint()
 }
 
 fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
     let (root, mut total) = (compiler.root, 0.0);
     if root.has_section("tests") || !root.list("tests").is_empty() || root.rows("tests").len() > MAX_TESTS {
-        compiler.refuse(
+        compiler.reject(
             root,
             "tests",
             "these tests cannot be read",
@@ -142,11 +142,11 @@ fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
     );
     let read = |table: &Table| {
         compiler.allow(table, &["set", "wait", "send", "expect", "within", "holds", "about"]);
-        let [wait, within] = [("wait", 0.0), ("within", 1.0)].map(|(key, usual)| {
-            let seconds = compiler.constant(table, key, &Kind::real("s")).unwrap_or(usual);
+        let [wait, within] = [("wait", 0.0), ("within", 1.0)].map(|(key, default)| {
+            let seconds = compiler.constant(table, key, &Kind::real("s")).unwrap_or(default);
             total += seconds.abs();
             if seconds < 0.0 || total > MAX_TOTAL_SECONDS {
-                compiler.refuse(
+                compiler.reject(
                     table,
                     key,
                     "a test cannot take this long",
@@ -161,14 +161,14 @@ fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
             compiler.attempt(&line.span, |compiler| {
                 let scope = &mut compiler.scope;
                 let Some((name, value)) = line.text.split_once('=') else {
-                    return mistake("this sets nothing", "write `SIGNAL = VALUE`");
+                    return parse_error("this sets nothing", "write `SIGNAL = VALUE`");
                 };
                 let Expression::Leaf(Leaf::Signal(signal)) = scope.expression(name, None)? else {
                     return Err(scope.unknown(name.trim()));
                 };
                 let variable = &scope.description.variables[signal];
                 if variable.is_computed() && variable.failure.is_none() {
-                    return mistake(
+                    return parse_error(
                         format!("`{}` is computed", variable.name),
                         "set what it is computed from",
                     );
@@ -186,10 +186,10 @@ fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
         Test { holds: holds.collect(), set, wait, send, expect, within }
     };
     let tests = root.rows("tests").iter().map(read).collect();
-    for stranger in &compiler.scope.description.variables[known..] {
-        compiler.report.add(
-            stranger.span.clone(),
-            format!("the device never reads `{}`", stranger.name),
+    for unknown in &compiler.scope.description.variables[known..] {
+        compiler.diagnostics.add(
+            unknown.span.clone(),
+            format!("the device never reads `{}`", unknown.name),
             "check the name",
         );
     }
@@ -210,13 +210,13 @@ impl Output for Frames {
     }
 }
 
-struct Trial<'a> {
+struct TestBench<'a> {
     device: &'a Description,
     engine: Engine,
     protocol: Arc<dyn Protocol>,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> TestBench<'a> {
     fn new(device: &'a Description, registry: &Registry, load_bench: LoadBench) -> Result<Self, FileError> {
         let port = match device.buses[0] {
             BusKind::Uart => "baud = 20e6",
@@ -241,12 +241,12 @@ impl<'a> Trial<'a> {
         self.engine.layout().signal_of(UNIT, name).expect("the unit has each signal of its description")
     }
 
-    fn run(&mut self, test: &Test, report: &mut Diagnostics) {
+    fn run(&mut self, test: &Test, diagnostics: &mut Diagnostics) {
         let mut frames = Frames::default();
         self.engine.advance(self.engine.now() + Duration::from_nanos(1), &mut frames);
         for (signal, value, span) in &test.set {
             if self.engine.execute(Command::Set(self.signal(*signal), *value), &mut frames).is_err() {
-                report.add(span.clone(), "the signal did not keep this value", "check its limits");
+                diagnostics.add(span.clone(), "the signal did not keep this value", "check its limits");
             }
         }
         if !test.wait.is_zero() {
@@ -259,10 +259,10 @@ impl<'a> Trial<'a> {
             true => self.transact(test),
             false => self.exchange(test, frames),
         };
-        if let (Err(Mistake(cause, fix)), Some(pattern)) =
+        if let (Err(ParseError(cause, fix)), Some(pattern)) =
             (outcome, test.expect.as_ref().or(test.send.as_ref()))
         {
-            report.add(pattern.span.clone(), cause, fix);
+            diagnostics.add(pattern.span.clone(), cause, fix);
         }
         let read = |leaf| match leaf {
             Leaf::Signal(signal) => self.engine.get(self.signal(signal)),
@@ -277,7 +277,7 @@ impl<'a> Trial<'a> {
                 Some(format!("{} is {}", variable.name, word.unwrap_or_else(|| number(value))))
             };
             let values: Vec<_> = condition.leaves().into_iter().filter_map(shown).collect();
-            report.add(span.clone(), format!("this does not hold: {}", values.join(", ")), FIX);
+            diagnostics.add(span.clone(), format!("this does not hold: {}", values.join(", ")), FIX);
         }
     }
 
@@ -303,7 +303,7 @@ impl<'a> Trial<'a> {
         }
         match &test.expect {
             Some(expect) if !expect.matches(&read[skipped..]) => {
-                mistake(format!("it gave {}", hex(&read[skipped..])), FIX)
+                parse_error(format!("it gave {}", hex(&read[skipped..])), FIX)
             }
             _ => Ok(()),
         }
@@ -335,22 +335,22 @@ impl<'a> Trial<'a> {
             });
         }
         let Some(expect) = &test.expect else { return Ok(()) };
-        let (deadline, mut judged) = (self.engine.now() + test.within, 0);
+        let (deadline, mut checked) = (self.engine.now() + test.within, 0);
         loop {
-            if frames.0[judged..].iter().any(|frame| self.is_match(expect, frame)) {
+            if frames.0[checked..].iter().any(|frame| self.is_match(expect, frame)) {
                 return Ok(());
             } else if self.engine.now() >= deadline {
                 break;
             }
             frames.0.truncate(3);
-            judged = frames.0.len();
+            checked = frames.0.len();
             self.engine.advance(deadline.min(self.engine.now() + TICK), &mut frames);
         }
         let shown: Vec<_> = frames.0.iter().take(3).map(|frame| self.show(frame)).collect();
         match shown.is_empty() {
             true if expect.bytes.is_empty() => Ok(()),
-            true => mistake("it sent nothing", "check the request, its checksum, and `within`"),
-            false => mistake(format!("it sent {}", shown.join(", then ")), FIX),
+            true => parse_error("it sent nothing", "check the request, its checksum, and `within`"),
+            false => parse_error(format!("it sent {}", shown.join(", then ")), FIX),
         }
     }
 
