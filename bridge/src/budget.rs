@@ -45,14 +45,14 @@ impl Budget {
             ));
         }
         let is_missed = findings.iter().any(|finding| finding.0);
-        let told: Vec<String> =
+        let reasons: Vec<String> =
             findings.into_iter().filter(|finding| finding.0 == is_missed).map(|finding| finding.1).collect();
         let (verdict, text) = match is_missed {
             _ if timing.lateness.is_empty() => {
                 (TimingVerdict::Untimed, "no tick went by the wall clock".into())
             }
-            true => (TimingVerdict::Missed, told.join("; ")),
-            false => (TimingVerdict::Met, told.join("; ")),
+            true => (TimingVerdict::Missed, reasons.join("; ")),
+            false => (TimingVerdict::Met, reasons.join("; ")),
         };
         let [[lateness_p99, lateness_max], [reply_p99, reply_max]] =
             [lateness, reply].map(|pair| pair.map(|span| span.as_secs_f64()));

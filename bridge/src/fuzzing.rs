@@ -115,7 +115,7 @@ pub fn commands(input: &[u8]) {
 
 /// The mirror, the ground link, slcan and the head of an HTTP request.
 pub fn packets(input: &[u8]) {
-    crate::web::judge_as_request(input);
+    crate::web::check_as_request(input);
     if let Ok((header, values)) = flatbridge_runtime::mirror::Header::parse(input) {
         let mut engine =
             parse(&Source::new("bench.toml", "host.peer = 'host:1'")).expect("it is sound").engine;

@@ -1,11 +1,11 @@
-//! The secret that control from beyond this machine must show.
+//! The secret that a client on another machine must show.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 const MIN_TOKEN_LEN: usize = 16;
-/// With the zeros that fill it up, of which there is at least one.
+/// The size of a token once it is padded with zeros. There is always at least one zero.
 pub const TOKEN_BYTES: usize = 72;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +37,7 @@ impl Token {
             .then(|| Self(std::array::from_fn(|place| word.get(place).copied().unwrap_or(0))))
     }
 
-    /// It takes as long wherever the two differ.
+    /// Compares in constant time, so that timing does not reveal how much of a guess was right.
     pub fn admits(&self, offered: &[u8]) -> bool {
         let padded = offered.iter().chain(&[0; TOKEN_BYTES]);
         offered.len() <= TOKEN_BYTES && self.0.iter().zip(padded).fold(0, |all, (a, b)| all | (a ^ b)) == 0

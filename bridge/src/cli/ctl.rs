@@ -28,14 +28,14 @@ fn connect(folder: Option<&Path>) -> Result<Client, Failure> {
 }
 
 pub fn ctl(Options { mut dir, mut json, command }: Options) -> Result<(), Failure> {
-    // People put our own flags after the command as often as before it.
+    // `--json` and `--dir` are accepted after the command too, where clap does not look for them.
     let (mut words, mut given) = (Vec::new(), command.into_iter());
     while let Some(word) = given.next() {
         match word.as_str() {
             "--json" => json = true,
             "--dir" => dir = given.next().map(PathBuf::from),
             _ if word.starts_with("--dir=") => dir = Some(word["--dir=".len()..].into()),
-            // An option's value stays whole; a whole command in one argument does not.
+            // Quoting keeps `for=5 s` one word. A whole command in one argument stays unquoted, so that it is split.
             _ if word.split(' ').next().is_some_and(|first| first.contains('=')) => {
                 words.push(format!("\"{word}\""))
             }

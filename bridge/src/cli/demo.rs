@@ -25,7 +25,7 @@ use crate::web::{Web, WebConfig};
 
 const TIME_LIMIT: f64 = 30.0;
 /// The tumble counts as stopped once it has stayed under this many °/s for [`SETTLING_TIME`].
-const STILL: f64 = 0.05;
+const SETTLED_RATE: f64 = 0.05;
 const SETTLING_TIME: f64 = 1.0;
 const REFRESH: Duration = Duration::from_millis(100);
 const HOST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,17 +53,19 @@ pub async fn demo(options: Options, registry: &Registry) -> Result<(), Failure> 
     let overrides = Overrides { host: options.host, lockstep, ..Overrides::default() };
     let mut bench = Bench::parse(&Source::new("cubesat.toml", EXAMPLE_BENCH), &overrides, registry)?;
     let temporary = options.dir.is_none();
-    bench.settings.record.take_if(|_| temporary);
+    if temporary {
+        bench.settings.record = None;
+    }
     let folder =
         options.dir.map_or_else(|| RunFolder::default_path(&format!("demo-{}", std::process::id())), Ok)?;
-    let outcome = fly(bench, &folder, options.stay).await;
+    let outcome = run_demo(bench, &folder, options.stay).await;
     if temporary {
         fs::remove_dir_all(&folder).ok();
     }
     outcome
 }
 
-async fn fly(bench: Bench, folder: &Path, stay: bool) -> Result<(), Failure> {
+async fn run_demo(bench: Bench, folder: &Path, stay: bool) -> Result<(), Failure> {
     let pace = Pace::new(Speed::REAL_TIME, bench.settings.lockstep.is_some());
     let mut bridge = Bridge::start(bench, Some(folder), None, pace).await?;
     say("A cubesat is tumbling. Its power system, IMU and three wheels are played by\n\
@@ -93,7 +95,7 @@ async fn fly(bench: Bench, folder: &Path, stay: bool) -> Result<(), Failure> {
         tokio::select! {
             biased;
             ended = bridge.ended() => ended?,
-            failure = computer.death() => return Err(failure),
+            failure = computer.wait_for_exit() => return Err(failure),
         }
     }
     Ok(())
@@ -118,7 +120,7 @@ impl FlightComputer {
         Ok(Self { process, log })
     }
 
-    async fn death(&mut self) -> Failure {
+    async fn wait_for_exit(&mut self) -> Failure {
         loop {
             tokio::time::sleep(REFRESH).await;
             if let Err(failure) = self.check() {
@@ -141,8 +143,8 @@ impl Drop for FlightComputer {
     }
 }
 
-/// The truth, in the units that people think in.
-struct Scene {
+/// The plant's true state, in seconds, °/s, rpm, volts and watts.
+struct Sample {
     time: f64,
     rates: [f64; 3],
     wheel_rpm: [f64; 3],
@@ -150,7 +152,7 @@ struct Scene {
     load: f64,
 }
 
-impl Scene {
+impl Sample {
     fn of(bench: &Handle, view: &View) -> Self {
         let get = |name: &str| bench.info.layout.find_signal(name).map_or(f64::NAN, |id| view.truth[id.0]);
         Self {
@@ -207,44 +209,46 @@ fn bar(value: f64) -> String {
 async fn follow(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Failure> {
     let (is_live, began) =
         (io::stdout().is_terminal() && bench.info.settings.lockstep.is_none(), Instant::now());
-    let first = Scene::of(bench, &bench.link.observe().await?.view);
+    let first = Sample::of(bench, &bench.link.observe().await?.view);
     let (mut moving_at, mut panel_height, mut next_line_at) = (0.0, 0, 0.0);
     loop {
-        let scene = Scene::of(bench, &bench.link.observe().await?.view);
+        let sample = Sample::of(bench, &bench.link.observe().await?.view);
         if panel_height > 0 {
             write!(io::stdout(), "\x1b[{panel_height}F\x1b[J").ok();
         }
         for line in computer.log.try_iter() {
-            say(&format!("{:5.1} s  flight computer: {line}", scene.time));
+            say(&format!("{:5.1} s  flight computer: {line}", sample.time));
         }
         if is_live {
-            let panel = scene.panel();
+            let panel = sample.panel();
             panel_height = panel.len();
             // A row that wrapped would throw the next redraw off.
             let columns = rustix::termios::tcgetwinsize(io::stdout())
                 .ok()
                 .filter(|size| size.ws_col > 0)
                 .map_or(80, |size| size.ws_col);
-            panel.iter().for_each(|row| _ = say(&row[..row.len().min(usize::from(columns) - 1)]));
-        } else if scene.time >= next_line_at {
+            for row in &panel {
+                say(&row[..row.len().min(usize::from(columns) - 1)]);
+            }
+        } else if sample.time >= next_line_at {
             next_line_at += 1.0;
-            say(&scene.line());
+            say(&sample.line());
         }
 
-        if scene.tumble() >= STILL || scene.tumble().is_nan() {
-            moving_at = scene.time;
+        if sample.tumble() >= SETTLED_RATE || sample.tumble().is_nan() {
+            moving_at = sample.time;
         }
-        if scene.time - moving_at >= SETTLING_TIME {
-            return summarize(bench, &first, &scene, moving_at, began.elapsed()).await;
+        if sample.time - moving_at >= SETTLING_TIME {
+            return summarize(bench, &first, &sample, moving_at, began.elapsed()).await;
         }
-        if scene.time > TIME_LIMIT {
+        if sample.time > TIME_LIMIT {
             return Err(Failure::failed(format!(
                 "still tumbling at {:.2} deg/s after {TIME_LIMIT} s",
-                scene.tumble()
+                sample.tumble()
             )));
         }
         if bench.info.settings.lockstep.is_some() {
-            // Looking at fixed bench times gives the same figures on every run.
+            // Sampling at fixed bench times gives the same figures on every run.
             step(bench, computer).await?;
         } else {
             computer.check()?;
@@ -271,8 +275,8 @@ async fn step(bench: &Handle, computer: &mut FlightComputer) -> Result<(), Failu
 
 async fn summarize(
     bench: &Handle,
-    first: &Scene,
-    last: &Scene,
+    first: &Sample,
+    last: &Sample,
     stopped_at: f64,
     took: Duration,
 ) -> Result<(), Failure> {
@@ -296,7 +300,9 @@ async fn summarize(
         last.tumble()
     ));
     say(&format!("frames:    {}; {damaged} damaged", traffic.join(", ")));
-    host.inspect(|packets| _ = say(&format!("host:      {packets} packets of truth")));
+    if let Some(packets) = host {
+        say(&format!("host:      {packets} packets of truth"));
+    }
     say(&match bench.info.settings.lockstep {
         Some(_) => format!("timing:    {} ticks in lockstep, in {} of wall time", view.ticks, duration(took)),
         None => format!(

@@ -13,40 +13,42 @@ use crate::config::Settings;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Verdict {
     Ok,
-    /// It will run, but not as well as it could.
+    /// The bench will run, but not as well as it could.
     Warn,
-    /// It will not run, or not correctly.
+    /// The bench will not run, or not correctly.
     Fail,
 }
 
-struct Examination<'a> {
+struct Diagnosis<'a> {
     /// Where /proc and /sys are.
     root: &'a Path,
     findings: Vec<(Verdict, String, String)>,
 }
 
 pub fn doctor(settings: &Settings) -> Result<(), Failure> {
-    let mut examination = Examination { root: Path::new("/"), findings: Vec::new() };
-    examination.machine(settings);
-    examination.privileges(settings);
-    settings.ports.iter().for_each(|port| examination.port(port));
-    if let Some(device) = &settings.shell.device {
-        examination.tty("shell", device);
+    let mut diagnosis = Diagnosis { root: Path::new("/"), findings: Vec::new() };
+    diagnosis.machine(settings);
+    diagnosis.privileges(settings);
+    for port in &settings.ports {
+        diagnosis.port(port);
     }
-    for (verdict, finding, fix) in &examination.findings {
+    if let Some(device) = &settings.shell.device {
+        diagnosis.tty("shell", device);
+    }
+    for (verdict, finding, fix) in &diagnosis.findings {
         say(&match verdict {
             Verdict::Ok => format!("ok    {finding}"),
             Verdict::Warn => format!("warn  {finding}\n      fix: {fix}"),
             Verdict::Fail => format!("FAIL  {finding}\n      fix: {fix}"),
         });
     }
-    match examination.findings.iter().filter(|finding| finding.0 == Verdict::Fail).count() {
+    match diagnosis.findings.iter().filter(|finding| finding.0 == Verdict::Fail).count() {
         0 => Ok(()),
         failures => Err(Failure::failed(format!("findings that stop this bench from running: {failures}"))),
     }
 }
 
-impl Examination<'_> {
+impl Diagnosis<'_> {
     fn read(&self, path: impl AsRef<Path>) -> Option<String> {
         let bytes = fs::read(self.root.join(path)).ok()?;
         Some(String::from_utf8_lossy(&bytes).replace('\0', " ").trim().into())
@@ -134,7 +136,7 @@ impl Examination<'_> {
         }
     }
 
-    /// Asks for real, on a thread that ends at once.
+    /// Requests the real-time privileges on a throwaway thread, to see which are granted.
     fn privileges(&mut self, settings: &Settings) {
         let scheduling = settings.scheduling;
         let missing = std::thread::spawn(move || scheduling.request().missing).join().unwrap_or_default();
@@ -260,7 +262,7 @@ impl Examination<'_> {
         };
         let may_set = rustix::thread::capabilities(None)
             .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::NET_ADMIN));
-        let (verdict, trouble) = match (found.has_right_rates, found.is_up, found.restarts_by_itself) {
+        let (verdict, problem) = match (found.has_right_rates, found.is_up, found.restarts_by_itself) {
             (true, true, true) => {
                 return self.pass(format!(
                     "{name}: {interface} is up, at the right rate, and restarts after bus-off"
@@ -273,16 +275,16 @@ impl Examination<'_> {
         if may_set {
             self.find(
                 Verdict::Warn,
-                format!("{name}: {interface} {trouble}"),
+                format!("{name}: {interface} {problem}"),
                 format!("`flatbridge run` sets it up; to do so now: {}", found.remedy),
             );
         } else {
-            self.find(verdict, format!("{name}: {interface} {trouble}"), found.remedy);
+            self.find(verdict, format!("{name}: {interface} {problem}"), found.remedy);
         }
     }
 }
 
-/// What only a real board shows, from copies of its files.
+/// Findings that need a real board, tested on copies of its /proc and /sys files.
 #[cfg(test)]
 mod tests {
     use flatbridge_models::Registry;
@@ -291,7 +293,7 @@ mod tests {
     use crate::config::Bench;
     use flatbridge_files::Source;
 
-    fn complaints(name: &str, files: &[(&str, &str)]) -> Vec<String> {
+    fn fixes_for(name: &str, files: &[(&str, &str)]) -> Vec<String> {
         let root = std::env::temp_dir().join(format!("flatbridge-doctor-{name}-{}", std::process::id()));
         for (path, text) in files {
             fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
@@ -302,11 +304,11 @@ mod tests {
         let bench =
             Bench::parse(&Source::new("bench.toml", text), &Default::default(), &Registry::built_in())
                 .unwrap();
-        let mut examination = Examination { root: &root, findings: Vec::new() };
-        examination.machine(&bench.settings);
-        examination.tty_settings("wheels", "ttyAMA0");
+        let mut diagnosis = Diagnosis { root: &root, findings: Vec::new() };
+        diagnosis.machine(&bench.settings);
+        diagnosis.tty_settings("wheels", "ttyAMA0");
         fs::remove_dir_all(&root).unwrap();
-        examination
+        diagnosis
             .findings
             .into_iter()
             .filter(|finding| finding.0 != Verdict::Ok)
@@ -324,7 +326,7 @@ mod tests {
             ("proc/612/cmdline", "/sbin/agetty\0--keep-baud\0ttyAMA0\0vt220\0"),
             ("sys/class/tty/console/active", "tty1 ttyAMA0\n"),
         ];
-        let fixes = complaints("stock", &files);
+        let fixes = fixes_for("stock", &files);
         let expected =
             ["--board", "kernel8_rt", "performance", "strict_gpiod", "serial-getty@ttyAMA0", "console="];
         assert_eq!(fixes.len(), expected.len());
@@ -341,6 +343,6 @@ mod tests {
             ("proc/612/cmdline", "/sbin/agetty\0ttyAMA10\0"),
             ("sys/class/tty/console/active", "tty1\n"),
         ];
-        assert_eq!(complaints("tuned", &files), [""; 0]);
+        assert_eq!(fixes_for("tuned", &files), [""; 0]);
     }
 }

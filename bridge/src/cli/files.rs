@@ -30,7 +30,7 @@ pub fn init(folder: &Path) -> Result<(), Failure> {
         _ => Failure::failed(format!("cannot write {}: {error}", path.display())),
     })?;
     let scenario = EXAMPLE_SCENARIO.replace("../cubesat.toml", Bench::FILE_NAME);
-    // One that is there already is the user's own.
+    // An existing scenario is the user's own, and is left alone.
     File::create_new(folder.join("wheel-reset.scenario"))
         .and_then(|mut file| file.write_all(scenario.as_bytes()))
         .ok();
@@ -56,7 +56,10 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
     }
     if device::is_one(&source) {
         return match device::check(&source, registry, Bench::load_engine)? {
-            Checked::Passed(summary) => Ok(_ = say(&summary)),
+            Checked::Passed(summary) => {
+                say(&summary);
+                Ok(())
+            }
             Checked::Failed(failures) => Err(Failure::DeviceTests(failures)),
         };
     }

@@ -30,11 +30,11 @@ pub fn boards(name: Option<&str>) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Goes on past a port that fails, since each of the others matters as much.
+/// Makes every port safe. A port that fails does not stop the others from being tried.
 pub fn safe(Bench { settings, engine }: Bench) -> Result<(), Failure> {
     let layout = engine.layout().clone();
     let (mut made_safe, mut failed) = (0, 0);
-    // First, since cutting a unit's power or its transceiver would keep it from hearing this.
+    // The safe commands go first, since a unit cannot hear one once its power or its transceiver is off.
     if let Err(error) = rest_real_units(&settings, engine) {
         warn(&format!("real units were not told to rest: {}", ports::explain(&error)));
         failed += 1;
@@ -56,7 +56,8 @@ pub fn safe(Bench { settings, engine }: Bench) -> Result<(), Failure> {
     }
 }
 
-/// Nobody knows any more which of them were in use, so each that has a real port of its own is told.
+/// Sends the safe command to every real unit that has a real port of its own, since it is not known which were in
+/// use.
 fn rest_real_units(settings: &Settings, mut engine: Engine) -> std::io::Result<()> {
     let layout = engine.layout().clone();
     let is_reachable = |port: PortId| {

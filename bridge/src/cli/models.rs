@@ -21,16 +21,16 @@ pub struct Options {
 }
 
 /// What a model can be on one kind of port.
-struct Reach {
+struct BusSupport {
     bus: BusKind,
-    /// On real wires: in a word, and in full.
+    /// How well it runs on real wires: in a word, and in full.
     verdict: (&'static str, String),
     real_unit: &'static str,
 }
 
-fn reaches(model: &ModelType) -> Vec<Reach> {
+fn supported_buses(model: &ModelType) -> Vec<BusSupport> {
     let first_link = |bus| describe_model(model, bus).1.links.into_iter().next();
-    let reach = |bus: BusKind| {
+    let support = |bus: BusKind| {
         let link = first_link(Some(bus))?;
         let verdict = match link.image {
             _ if !bus.is_clocked() => ("complete", "complete".into()),
@@ -46,19 +46,19 @@ fn reaches(model: &ModelType) -> Vec<Reach> {
             true => "polled",
             false => "forwarded",
         };
-        Some(Reach { bus, verdict, real_unit })
+        Some(BusSupport { bus, verdict, real_unit })
     };
-    first_link(None).into_iter().flat_map(|link| link.kinds).filter_map(reach).collect()
+    first_link(None).into_iter().flat_map(|link| link.kinds).filter_map(support).collect()
 }
 
 pub fn show(options: &Options, registry: &Registry) -> Result<(), Failure> {
     let Some(name) = &options.name else {
         let row = |model: &ModelType| {
-            let reaches: Vec<_> = reaches(model)
+            let supported_buses: Vec<_> = supported_buses(model)
                 .iter()
-                .map(|reach| format!("{} {}", reach.bus.name(), reach.verdict.0))
+                .map(|support| format!("{} {}", support.bus.name(), support.verdict.0))
                 .collect();
-            [model.name().into(), model.summary().into(), reaches.join(", ")]
+            [model.name().into(), model.summary().into(), supported_buses.join(", ")]
         };
         say(&headed_table(["MODEL", "WHAT IT IS", "ON REAL WIRES"], registry.iter().map(row)));
         say("\nOn a virtual port every model is complete. `flatbridge models NAME` says more.");
@@ -83,9 +83,9 @@ pub fn show(options: &Options, registry: &Registry) -> Result<(), Failure> {
         return Ok(());
     }
 
-    let ports = reaches(model)
-        .into_iter()
-        .map(|reach| [reach.bus.name().into(), "complete".into(), reach.real_unit.into(), reach.verdict.1]);
+    let ports = supported_buses(model).into_iter().map(|support| {
+        [support.bus.name().into(), "complete".into(), support.real_unit.into(), support.verdict.1]
+    });
     let params = params.into_iter().map(|param| [param.key, param.default, param.doc]);
     let signals = declaration.signals.iter().map(|signal| {
         let settable = if signal.settable.is_some() { "yes" } else { "" };

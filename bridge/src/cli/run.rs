@@ -88,7 +88,9 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
         ..options.bench.overrides()
     };
     let mut bench = Bench::parse(&options.bench.source()?, &overrides, registry)?;
-    bench.settings.record.take_if(|_| options.no_record);
+    if options.no_record {
+        bench.settings.record = None;
+    }
     let (pace, lockstep) = (Pace::new(options.speed, options.paused), bench.settings.lockstep);
     let needs_force = (!pace.is_real_time() || lockstep.is_some()) && !options.force;
     if needs_force {
@@ -115,7 +117,9 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
         bridge.folder.path.display(),
         web.as_ref().map_or(String::new(), |web| format!(", with its dashboard at {}", web.url()))
     ));
-    web.map(|web| tokio::spawn(web.serve(bridge.handle.clone())));
+    if let Some(web) = web {
+        tokio::spawn(web.serve(bridge.handle.clone()));
+    }
     sd_notify::notify(&[NotifyState::Ready]).ok();
     if let Some(timeout) = sd_notify::watchdog_enabled() {
         tokio::spawn(feed_watchdog(bridge.handle.link.clone(), timeout));
@@ -125,7 +129,8 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     outcome
 }
 
-/// Feeds systemd's watchdog only while ticks advance or are meant not to: a live shell on a dead loop is a dead bridge.
+/// Feeds systemd's watchdog while ticks advance, or while the bench is off the wall clock. A stuck loop then gets the
+/// service restarted, even if the shell still answers.
 async fn feed_watchdog(link: Link, timeout: Duration) {
     let mut fed_at_tick = 0;
     while let Ok(seen) = link.observe().await {

@@ -91,7 +91,7 @@ pub async fn test(options: Options, registry: &Registry) -> Result<(), Failure> 
     Ok(())
 }
 
-/// Reads all of them first, so that a mistake in the last does not cost the time of the others.
+/// Reads every scenario before any runs, so that a mistake in the last is reported at once.
 fn load(options: &Options, overrides: &Overrides, registry: &Registry) -> Result<Vec<Scenario>, Failure> {
     let mut files = Vec::new();
     for path in &options.paths {
@@ -154,5 +154,7 @@ fn show(outcome: &Outcome, scenario: &Scenario, is_verbose: bool) {
     if is_verbose {
         say(transcript.trim_end());
     }
-    detail.inspect(|detail| _ = say(&format!("  {}\n", detail.replace('\n', "\n  "))));
+    if let Some(detail) = detail {
+        say(&format!("  {}\n", detail.replace('\n', "\n  ")));
+    }
 }

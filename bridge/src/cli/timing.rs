@@ -17,7 +17,7 @@ use crate::bridge::Bridge;
 use crate::config::Bench;
 use crate::control::{ByName, Report, parse_duration};
 
-/// Bench time for units to boot, and then to be metered.
+/// Bench time for the units to boot before they are metered.
 const WARM_UP: Duration = Duration::from_secs(2);
 const METERED: Duration = Duration::from_secs(4);
 

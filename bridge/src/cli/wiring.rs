@@ -57,7 +57,7 @@ pub fn wiring(settings: &Settings) -> Result<(), Failure> {
 fn harness(port: &PortConfig, board: &Board) -> Vec<[String; 5]> {
     let pins = board
         .connector(port.connector.as_ref())
-        .map_or(&[][..], |connector| &connector.hookup(Variant::of(&port.options)).pins);
+        .map_or(&[][..], |connector| &connector.pinout(Variant::of(&port.options)).pins);
     if pins.is_empty() {
         let device = port.backing.device().unwrap_or_default();
         return vec![[
@@ -171,13 +171,13 @@ fn line_advice(line: &Line) -> &'static str {
 
 /// `{n}` in a line stands for a number that counts up, as U-Boot's overlay slots need.
 fn boot_lines(ports: &[&PortConfig], board: &Board) -> Vec<String> {
-    let hookups = ports.iter().filter_map(|port| {
-        Some(board.connector(port.connector.as_ref())?.hookup(Variant::of(&port.options)))
+    let pinouts = ports.iter().filter_map(|port| {
+        Some(board.connector(port.connector.as_ref())?.pinout(Variant::of(&port.options)))
     });
     let mut seen = std::collections::HashSet::new();
     let mut slots = 0..;
     let lines =
-        board.boot.iter().chain(hookups.flat_map(|hookup| &hookup.boot)).filter(|line| seen.insert(*line));
+        board.boot.iter().chain(pinouts.flat_map(|pinout| &pinout.boot)).filter(|line| seen.insert(*line));
     lines
         .map(|line| {
             if line.contains("{n}") {

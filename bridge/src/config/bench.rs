@@ -10,7 +10,7 @@ use flatbridge_runtime::ports::{Backing, PortConfig};
 use flatbridge_runtime::realtime::{MAX_PORTS, Overrun, Scheduling};
 
 use super::board::Board;
-use super::unit::{self, Models, REAL_POWER, Site, Unit};
+use super::unit::{self, Models, REAL_POWER, Unit, UnitContext};
 use super::{Overrides, Settings, ShellPort, harness, partners, port_table, telemetry};
 use crate::budget::Budget;
 use crate::control::{ShellError, explain, parse_fault};
@@ -47,8 +47,20 @@ impl Bench {
             "bench", "realtime", "shell", "ports", "units", "plant", "host", "lockstep", "budget", "record",
             "ground", "web",
         ];
-        let [head, realtime, shell, ports, units, mut plant, host, turns, budget, record, ground, web] =
-            Table::parse(report)?.sections(names, report);
+        let [
+            head,
+            realtime,
+            shell,
+            ports,
+            units,
+            mut plant,
+            host,
+            lockstep_table,
+            budget,
+            record,
+            ground,
+            web,
+        ] = Table::parse(report)?.sections(names, report);
         head.check_format(report)?;
         let Header { name, tick, seed, overrun, board_name, faults } =
             head.read(report, |params| Header::read(params, source));
@@ -61,18 +73,18 @@ impl Bench {
         let shell_port = shell.read(report, |params| read_shell(params, &board));
 
         let has_host = !host.name.is_empty() || overrides.host.is_some();
-        let lockstep = turns.read(report, |params| {
-            partners::read_lockstep(params, overrides, !turns.name.is_empty(), has_host)
+        let lockstep = lockstep_table.read(report, |params| {
+            partners::read_lockstep(params, overrides, !lockstep_table.name.is_empty(), has_host)
         });
         let (mirror, host_plan) = has_host
             .then(|| host.read(report, |params| partners::read_host(params, overrides, lockstep)))
             .unzip();
-        // Time stands still in the flight software's turn, so nothing that it waits for may take any.
+        // Bench time stands still in the flight software's turn, so a reply that took any would never arrive.
         let replies_at_once = lockstep.is_some_and(|lockstep| lockstep.with_flight);
 
         let port_tables = ports.named_children(MAX_PORTS, &["shell"], report);
         let mut ports = read_ports(&port_tables, &board, replies_at_once, report)?;
-        harness::check_places(&board, &ports, &port_tables, (&shell_port, &shell), report);
+        harness::check_conflicts(&board, &ports, &port_tables, (&shell_port, &shell), report);
 
         let mut unit_tables = units.named_children(MAX_UNITS, &["plant", "port", "host"], report);
         if unit_tables.is_empty()
@@ -202,11 +214,11 @@ fn read_units(
     report: &mut Diagnostics,
 ) -> Result<PerUnit<UnitPlan>, FileError> {
     let buses: Vec<_> = ports.iter().map(|port| (port.name.clone(), port.bus)).collect();
-    let (site, models) = (Site { buses: &buses, tick }, &mut Models::new(registry));
+    let (context, models) = (UnitContext { buses: &buses, tick }, &mut Models::new(registry));
     let mut units = Vec::new();
     for (index, table) in tables.iter().enumerate() {
         let default_model = if index + 1 == tables.len() { "spacecraft" } else { "" };
-        units.extend(unit::read(table, default_model, models, site, report));
+        units.extend(unit::read(table, default_model, models, context, report));
     }
     report.checkpoint()?;
     let units = add_twins(units, tables, ports, report);
@@ -214,7 +226,7 @@ fn read_units(
     Ok(units)
 }
 
-/// Builds the engine, and reports each of its objections at the table that caused it.
+/// Builds the engine, and reports each of its diagnostics at the table that caused it.
 fn assemble(
     plan: BenchPlan,
     unit_tables: &[Table],

@@ -15,7 +15,7 @@ macro_rules! profiles {
 
 pub const BUILT_IN: [(&str, &str); 6] =
     profiles!["virtual", "rpi4", "rpi5", "beaglebone-black", "linux", "lab"];
-const ABILITIES: [&str; 3] = ["spi_target", "i2c_target", "can_fd"];
+const CAPABILITIES: [&str; 3] = ["spi_target", "i2c_target", "can_fd"];
 
 #[derive(Clone, Debug)]
 pub struct Board {
@@ -33,15 +33,15 @@ pub struct Board {
     pub boot_file: Option<String>,
     /// Boot lines that every bench needs.
     pub boot: Vec<String>,
-    pub cannot: Vec<Limit>,
+    pub cannot: Vec<Limitation>,
     pub connectors: Vec<Connector>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Limit {
+pub struct Limitation {
     pub what: String,
     pub reason: String,
-    pub way_round: String,
+    pub workaround: String,
 }
 
 #[derive(Clone, Debug)]
@@ -50,7 +50,7 @@ pub struct Connector {
     pub kind: BusKind,
     pub device: String,
     pub note: Option<String>,
-    hookups: Vec<(Variant, Hookup)>,
+    pinouts: Vec<(Variant, Pinout)>,
 }
 
 /// A way to use a connector that needs other pins or boot lines.
@@ -81,7 +81,7 @@ impl Variant {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Hookup {
+pub struct Pinout {
     pub pins: Vec<Pin>,
     pub boot: Vec<String>,
 }
@@ -90,20 +90,20 @@ pub struct Hookup {
 pub struct Pin {
     /// Such as `TX`.
     pub signal: String,
-    /// Its place on the header, which is what two connectors may clash on.
+    /// The pin's place on the header. Two connectors clash if they share one.
     pub header: String,
     /// Such as `GPIO14`, or empty.
     pub label: String,
 }
 
 impl Connector {
-    pub fn hookup(&self, variant: Variant) -> &Hookup {
-        &self.hookups.iter().find(|hookup| hookup.0 == variant).unwrap_or(&self.hookups[0]).1
+    pub fn pinout(&self, variant: Variant) -> &Pinout {
+        &self.pinouts.iter().find(|pinout| pinout.0 == variant).unwrap_or(&self.pinouts[0]).1
     }
 
     /// A connector with no header pins is an adapter, which is taken to have its own direction pin.
     pub fn has_rs485(&self) -> bool {
-        self.hookups[0].1.pins.is_empty() || self.hookups.iter().any(|hookup| hookup.0 == Variant::Rs485)
+        self.pinouts[0].1.pins.is_empty() || self.pinouts.iter().any(|pinout| pinout.0 == Variant::Rs485)
     }
 
     fn read(name: &str, params: &mut Params) -> Option<Self> {
@@ -111,19 +111,19 @@ impl Connector {
             read_kind(params),
             required(params, "device", "name a device, like \"/dev/ttyAMA0\" or \"can0\""),
         );
-        let mut hookups: Vec<(Variant, Hookup)> = Vec::new();
+        let mut pinouts: Vec<(Variant, Pinout)> = Vec::new();
         for (variant, prefix) in
             [(Variant::Plain, ""), (Variant::Rs485, "rs485_"), (Variant::Target, "target_")]
         {
             let (pins_key, boot_key) = (format!("{prefix}pins"), format!("{prefix}boot"));
             let (pins, boot) =
                 (read_pins(params, &pins_key), params.texts(&boot_key, "Lines for the boot configuration"));
-            let plain = hookups.first().map(|plain| plain.1.clone()).unwrap_or_default();
+            let plain = pinouts.first().map(|plain| plain.1.clone()).unwrap_or_default();
             let (has_pins, has_boot) = (params.has(&pins_key), params.has(&boot_key));
             if variant == Variant::Plain || has_pins || has_boot {
-                hookups.push((
+                pinouts.push((
                     variant,
-                    Hookup {
+                    Pinout {
                         pins: if has_pins { pins } else { plain.pins },
                         boot: if has_boot { boot } else { plain.boot },
                     },
@@ -131,7 +131,7 @@ impl Connector {
             }
         }
         let note = params.text("note", "Something to know when wiring it");
-        Some(Self { name: name.to_lowercase(), kind: kind?.0, device, note, hookups })
+        Some(Self { name: name.to_lowercase(), kind: kind?.0, device, note, pinouts })
     }
 }
 
@@ -225,15 +225,19 @@ impl Board {
                 connectors: Vec::new(),
             }
         });
-        for table in cannot.named_children(ABILITIES.len(), &[], report) {
+        for table in cannot.named_children(CAPABILITIES.len(), &[], report) {
             let what = table.name.to_lowercase();
-            if !ABILITIES.contains(&what.as_str()) {
-                report.add(table.span.clone(), format!("unknown ability `{what}`"), advice(&what, ABILITIES));
+            if !CAPABILITIES.contains(&what.as_str()) {
+                report.add(
+                    table.span.clone(),
+                    format!("unknown ability `{what}`"),
+                    advice(&what, CAPABILITIES),
+                );
             }
-            board.cannot.push(table.read(report, |params| Limit {
+            board.cannot.push(table.read(report, |params| Limitation {
                 what,
                 reason: required(params, "reason", "say why the board cannot"),
-                way_round: required(params, "way_round", "say what to do instead"),
+                workaround: required(params, "way_round", "say what to do instead"),
             }));
         }
         for table in connectors.named_children(256, &["virtual"], report) {
@@ -244,7 +248,7 @@ impl Board {
     }
 
     pub fn pins(&self) -> impl Iterator<Item = &Pin> {
-        self.connectors.iter().flat_map(|connector| &connector.hookups).flat_map(|hookup| &hookup.1.pins)
+        self.connectors.iter().flat_map(|connector| &connector.pinouts).flat_map(|pinout| &pinout.1.pins)
     }
 
     pub fn connector(&self, name: Option<&String>) -> Option<&Connector> {

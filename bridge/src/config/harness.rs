@@ -103,7 +103,7 @@ struct Claim<'a> {
 
 /// No two ports may share a connector, a device or a pin. Connectors are checked on the virtual board too,
 /// so that a clash shows before the bench moves to hardware.
-pub fn check_places(
+pub fn check_conflicts(
     board: &Board,
     ports: &[PortConfig],
     tables: &[Table],
@@ -117,7 +117,7 @@ pub fn check_places(
             })
         };
         let lone_pin = Option::as_ref(&device).and_then(by_label).map_or(&[][..], std::slice::from_ref);
-        let pins = board.connector(connector).map_or(lone_pin, |connector| &connector.hookup(variant).pins);
+        let pins = board.connector(connector).map_or(lone_pin, |connector| &connector.pinout(variant).pins);
         Claim { table, connector, device, pins }
     };
     let shell_device = shell.0.device.clone().and_then(|device| Backing::Device(device).identity());

@@ -10,7 +10,7 @@ use flatbridge_runtime::realtime::{Lockstep, Partner, WhenLost};
 
 use super::Overrides;
 
-/// All that a host needs to start from the bench's own state, and what the actuators have done since.
+/// The signals that go to the host by default: the state to start from, and what the actuators have done since.
 const DEFAULT_OUT: [&str; 13] = [
     "plant.rate",
     "plant.attitude",
@@ -48,7 +48,7 @@ pub fn parse_partner(word: &str) -> Result<Partner, UnknownPartner> {
     }
 }
 
-/// Checks only the form. A name is looked up when the bench starts.
+/// Checks only the form of an address. A host name is resolved when the bench starts.
 pub fn parse_address(text: &str) -> Result<String, InvalidAddress> {
     let is_plain =
         |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
@@ -138,9 +138,9 @@ pub fn read_host(
         horizon: params.duration("horizon", "2 s", "How long extrapolation goes on"),
         timeout,
     };
-    let mut patterns = |key, usual: &[&str], doc| {
+    let mut patterns = |key, default: &[&str], doc| {
         let given = params.texts(key, doc);
-        if params.has(key) { given } else { usual.iter().map(|&name| name.into()).collect() }
+        if params.has(key) { given } else { default.iter().map(|&name| name.into()).collect() }
     };
     let (outs, ins) = (
         patterns("out", &DEFAULT_OUT, "Signals to send"),

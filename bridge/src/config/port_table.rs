@@ -44,7 +44,7 @@ pub fn read(table: &Table, board: &Board, report: &mut Diagnostics) -> Option<Po
         sense: params.text("sense", "The line or signal that tells whether the flight computer has power"),
         options,
     };
-    check_abilities(&port, board, &mut params);
+    check_capabilities(&port, board, &mut params);
     let bare = |name: &String| name.trim_start_matches("port.").to_lowercase();
     if port.sense.as_ref().is_some_and(|sense| {
         [Some(bare(&port.name)), port.enable.as_ref().map(bare)].contains(&Some(bare(sense)))
@@ -120,7 +120,7 @@ fn read_can(params: &mut Params) -> (Bus, Options) {
     )
 }
 
-/// A span that cannot be zero, since something is done each time that it passes.
+/// Reads a period or a timeout. Zero is refused, since the loop acts each time that it passes.
 fn read_span(params: &mut Params, key: &str, default: &str, doc: &str) -> Duration {
     Duration::from_secs_f64(params.quantity(key, default, TIME, 10e-6..=3600.0, doc))
 }
@@ -242,7 +242,7 @@ fn read_tachometer(params: &mut Params) -> Options {
 
 /// Refuses what the board, the adapter or this build cannot do.
 #[deny(clippy::wildcard_enum_match_arm)]
-fn check_abilities(port: &PortConfig, board: &Board, params: &mut Params) {
+fn check_capabilities(port: &PortConfig, board: &Board, params: &mut Params) {
     if port.backing.device().is_none() {
         return;
     }
@@ -272,7 +272,7 @@ fn check_abilities(port: &PortConfig, board: &Board, params: &mut Params) {
         params.reject(
             key,
             format!("board `{}` cannot do this: {}", board.name, limit.reason),
-            &limit.way_round,
+            &limit.workaround,
         );
     }
     let connector = board.connector(port.connector.as_ref());

@@ -7,7 +7,7 @@ use flatbridge_models::quantity::{Dimension, RATIO, TIME};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Bus, BusKind, Params, SignalKind, SignalSpec};
 
-/// Another port of the same kind as the unit's own.
+/// Reads `key` as the name of another port, of the same kind as the unit's own.
 pub fn read_other_port(
     params: &mut Params,
     key: &str,
@@ -26,14 +26,14 @@ pub fn read_other_port(
     found
 }
 
-/// All but the power signal, the tolerances and the twin, which the caller has.
+/// Reads the keys about the real unit. The caller fills in the power signal, the tolerances and the twin.
 pub fn read(
     params: &mut Params,
     own_port: Option<PortId>,
     buses: &[(String, Bus)],
     longest_work: Duration,
 ) -> RealSide {
-    let usual_timeout = format!("{} ms", 100 + longest_work.as_millis().min(50_000));
+    let default_timeout = format!("{} ms", 100 + longest_work.as_millis().min(50_000));
     let port = read_other_port(
         params,
         "real_port",
@@ -58,9 +58,9 @@ pub fn read(
     RealSide {
         port,
         power: None,
-        // On a shared bus the flight computer would hear the answer to our command, so switching off is better.
+        // On a shared bus the flight computer would hear the reply to a safe command, so switching off is preferred.
         rests_on_release: rests.unwrap_or(!(is_shared && has_line)),
-        reply_timeout: span("real_timeout", &usual_timeout, "How long the real unit may take to reply"),
+        reply_timeout: span("real_timeout", &default_timeout, "How long the real unit may take to reply"),
         break_time: span(
             "break_time",
             "10 ms",

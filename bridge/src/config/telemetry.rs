@@ -1,4 +1,4 @@
-//! The `[record]` and `[ground]` tables, which choose among the signals of a bench that is already built.
+//! The `[record]`, `[ground]` and `[web]` tables, which are read once the engine is built.
 
 use std::net::SocketAddr;
 
@@ -27,7 +27,8 @@ fn read_signals(params: &mut Params, layout: &Layout, doc: &str) -> Vec<SignalId
 pub fn read_record(params: &mut Params, layout: &Layout) -> Option<RecordConfig> {
     let is_enabled = params.flag("enabled", true, "Whether to record");
     let rate = params.period("rate", "10 Hz", 1e-3..=100e3, "How often signals are recorded");
-    let mut size = |key, usual, least, doc| params.quantity(key, usual, DATA_SIZE, least..=1e13, doc) as u64;
+    let mut size =
+        |key, default, least, doc| params.quantity(key, default, DATA_SIZE, least..=1e13, doc) as u64;
     let max_size = size("max_size", "256 MB", 1e6, "The most that one run keeps");
     let mut file_size = size("file_size", "32 MB", 1e5, "The size at which a file ends");
     if !params.has("file_size") {

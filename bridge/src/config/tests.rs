@@ -21,7 +21,9 @@ fn assert_refused(old: &str, new: &str, expected: &[&str]) {
     let message = parse(&CUBESAT.replacen(old, new, 1)).err().expect("it was accepted").0;
     assert!(message.starts_with(&format!("bench.toml:{line}:")), "not at line {line}: {message}");
     assert_eq!(message.matches("fix: ").count(), 1, "{message}");
-    expected.iter().for_each(|part| assert!(message.contains(part), "no `{part}` in: {message}"));
+    for part in expected {
+        assert!(message.contains(part), "no `{part}` in: {message}");
+    }
 }
 
 #[test]

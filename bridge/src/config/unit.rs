@@ -51,9 +51,9 @@ impl<'a> Models<'a> {
     }
 }
 
-/// What a unit must know of its bench.
+/// What building a unit needs to know about its bench.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct UnitContext<'a> {
     pub buses: &'a [(String, Bus)],
     pub tick: Period,
 }
@@ -70,7 +70,7 @@ pub fn read(
     table: &Table,
     default_model: &str,
     models: &mut Models,
-    site: Site,
+    context: UnitContext,
     report: &mut Diagnostics,
 ) -> Option<Unit> {
     let mut params = table.params();
@@ -79,7 +79,7 @@ pub fn read(
         table.report(params.abandon(), report);
         return None;
     };
-    let (mut plan, real_power) = build(&table.name, model, &mut params, site);
+    let (mut plan, real_power) = build(&table.name, model, &mut params, context);
     if params.has("tolerance") && !table.has_section("tolerance") {
         params.reject(
             "tolerance",
@@ -93,18 +93,23 @@ pub fn read(
         real.tolerances = table
             .section("tolerance")
             .read(report, |params| real::read_tolerances(params, &plan.declaration.signals));
-        let (twin, _) = build(&format!("{}.model", table.name), model, &mut table.params(), site);
+        let (twin, _) = build(&format!("{}.model", table.name), model, &mut table.params(), context);
         UnitPlan { mode: Mode::Off, real: None, ..twin }
     });
     Some(Unit { plan, twin, real_power })
 }
 
-fn build(name: &str, model_type: &ModelType, params: &mut Params, site: Site) -> (UnitPlan, Option<String>) {
-    let Site { buses, tick } = site;
+fn build(
+    name: &str,
+    model_type: &ModelType,
+    params: &mut Params,
+    context: UnitContext,
+) -> (UnitPlan, Option<String>) {
+    let UnitContext { buses, tick } = context;
     let mut setup = Setup::new(params, buses);
     let model = model_type.build(&mut setup);
     let declaration = setup.finish();
-    let usual_step = declaration.slow_step.map_or(1, |span| tick.cycles_in(span).max(1)).to_string();
+    let default_step = declaration.slow_step.map_or(1, |span| tick.cycles_in(span).max(1)).to_string();
     let mut plan = UnitPlan {
         name: name.into(),
         model_name: model_type.name().into(),
@@ -114,7 +119,7 @@ fn build(name: &str, model_type: &ModelType, params: &mut Params, site: Site) ->
         mode: Mode::Virtual,
         step_every: params.integer(
             "step_every",
-            &usual_step,
+            &default_step,
             1..=1_000_000,
             "Its physics runs once in so many ticks",
         ),
@@ -144,12 +149,12 @@ fn build(name: &str, model_type: &ModelType, params: &mut Params, site: Site) ->
     (plan, real_power)
 }
 
-/// What a model declares when it is given no settings: on its usual bus, or on this one.
+/// What a model declares when it is given no settings: on `bus`, or else on its default bus.
 pub fn describe_model(model_type: &ModelType, bus: Option<BusKind>) -> (Vec<ParamSpec>, Declaration) {
     let mut params = Params::new(bus.iter().map(|_| ("port".into(), Setting::Text("p".into()))).collect());
     let buses: Vec<_> = bus.iter().map(|&kind| ("p".into(), Bus::new(kind, 1_000_000))).collect();
     let (plan, _) =
-        build("", model_type, &mut params, Site { buses: &buses, tick: Period::from_hertz(1000.0) });
+        build("", model_type, &mut params, UnitContext { buses: &buses, tick: Period::from_hertz(1000.0) });
     let mut specs = params.finish().0;
     specs.retain(|spec| !spec.doc.is_empty());
     (specs, plan.declaration)

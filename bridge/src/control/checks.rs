@@ -84,7 +84,7 @@ impl CheckResult {
                 )
             }
             (Test::Frames(test), _) => {
-                // A check that met no frame to judge has shown nothing, and most likely has a misspelt word.
+                // An `always` that judged no frame has proved nothing, and most likely has a misspelt word.
                 has_failed |=
                     probe.kind == CheckKind::Always && test.every.is_none() && evidence.frames_judged == 0;
                 match (evidence.frames_seen, evidence.frames_judged) {

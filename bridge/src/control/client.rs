@@ -22,7 +22,7 @@ impl Client {
         if command.split_whitespace().next() == Some(TERMINAL) {
             return Err(ShellError::usage("`terminal` is not a command; try `flatbridge shell`"));
         }
-        // If this fails, the bench may still have left its reason to be read.
+        // A failed write is ignored: the bench may have sent an error before it closed the socket.
         self.0.get_mut().write_all((command.replace(['\r', '\n'], " ") + "\n").as_bytes()).ok();
         for line in (&mut self.0).lines().map_while(Result::ok) {
             match serde_json::from_str(&line) {
@@ -48,7 +48,7 @@ impl Client {
         raw.make_raw();
         termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
         let outcome = relay(&socket);
-        // A report of the terminal's size may be on its way, and is not for the next program.
+        // Discards pending input, so that a late answer to `top`'s size query does not reach the next program.
         termios::tcsetattr(io::stdin(), OptionalActions::Flush, &saved)?;
         outcome
     }

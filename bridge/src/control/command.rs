@@ -137,7 +137,7 @@ pub struct Selection {
     pub compares: bool,
 }
 
-/// When a stream ends by itself.
+/// The `count` and `for` options, which end a stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limit {
     pub count: u64,

@@ -17,7 +17,7 @@ use super::signals::{parse_value, select};
 use super::words::{Words, parse_duration};
 
 pub const IS_EQUAL: [bool; 3] = [false, true, false];
-/// Each with whether it holds below, at and above the value.
+/// Each operator, and whether it holds below, at and above the value.
 const OPERATORS: [(&str, [bool; 3]); 7] = [
     ("<=", [true, true, false]),
     (">=", [false, true, true]),
@@ -35,7 +35,7 @@ pub fn split_comparison(text: &str) -> Option<(&str, [bool; 3], &str)> {
     })
 }
 
-pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe, ShellError> {
+pub fn compile(layout: &Arc<Layout>, kind: CheckKind, text: &str) -> Result<Probe, ShellError> {
     let ticks = |span: Duration| {
         let whole = layout.tick.cycles_in(span);
         whole.saturating_add((layout.tick.times(whole) + Duration::from_nanos(1) < span).into())
@@ -43,24 +43,24 @@ pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe
     let mut probe = Probe {
         id: 0,
         layout: layout.clone(),
-        kind: aim,
+        kind,
         test: Test::None,
         span: None,
         hold: 0,
         drives: false,
         evidence: Evidence::default(),
     };
-    if aim == CheckKind::Wait {
+    if kind == CheckKind::Wait {
         return Ok(Probe { span: Some(ticks(parse_duration(text).map_err(ShellError::usage)?)), ..probe });
     }
     let mut words = Words::split(text);
     let [within, lasting, every] = take_spans(&mut words)?.map(|span| span.map(ticks));
     let is_of_frames = words.0.first().is_some_and(|word| word.eq_ignore_ascii_case("frame"));
-    let misfit = match aim {
+    let mistake = match kind {
         _ if words.0.is_empty() => {
             Some("give a condition, like `wheel_x.speed > 100 rpm` or `frame wheel_x in`")
         }
-        _ if every.is_some() && !(aim == CheckKind::Always && is_of_frames) => {
+        _ if every.is_some() && !(kind == CheckKind::Always && is_of_frames) => {
             Some("`every` goes with `always frame`")
         }
         CheckKind::Expect if is_of_frames && within.is_none() => {
@@ -74,16 +74,16 @@ pub fn compile(layout: &Arc<Layout>, aim: CheckKind, text: &str) -> Result<Probe
         }
         _ => None,
     };
-    if let Some(cause) = misfit {
+    if let Some(cause) = mistake {
         return Err(ShellError::usage(cause));
     }
-    (probe.span, probe.hold) = if aim == CheckKind::Expect {
+    (probe.span, probe.hold) = if kind == CheckKind::Expect {
         (Some(within.unwrap_or(0)), lasting.unwrap_or(0))
     } else {
         (lasting, 0)
     };
     probe.test = if is_of_frames {
-        Test::Frames(read_frames(layout, aim, Words(words.0.split_off(1)), every)?)
+        Test::Frames(read_frames(layout, kind, Words(words.0.split_off(1)), every)?)
     } else {
         let clauses = words.0.split(|word| word.eq_ignore_ascii_case("and"));
         Test::Signals(clauses.map(|clause| read_clause(layout, clause)).collect::<Result<_, _>>()?)
@@ -110,7 +110,7 @@ fn take_spans(words: &mut Words) -> Result<[Option<Duration>; 3], ShellError> {
     Ok(spans)
 }
 
-/// What follows the number that ends `text`.
+/// The unit of measure after the last number in `text`, or an empty string.
 fn unit_of(text: &str) -> &str {
     let starts = text.char_indices().map(|(start, _)| start).chain([text.len()]);
     let is_after_number = |&start: &usize| {
@@ -119,7 +119,7 @@ fn unit_of(text: &str) -> &str {
     starts.rev().find(is_after_number).map_or("", |start| text[start..].trim())
 }
 
-/// `VALUE` or `VALUE +- TOLERANCE`.
+/// Reads `VALUE` or `VALUE +- TOLERANCE`.
 fn read_bound(
     holds_if: [bool; 3],
     typed: &str,
@@ -133,7 +133,7 @@ fn read_bound(
         tolerance.into_iter().chain([value]).map(unit_of).find(|unit| !unit.is_empty()).unwrap_or_default();
     let is_bare = |text: &str| split.is_some() && text.parse::<f64>().is_ok();
     let with_unit = |text: &str| read(&if is_bare(text) { format!("{text} {unit}") } else { text.into() });
-    // A difference has no offset, as kelvins have from degrees Celsius.
+    // A tolerance is a difference, so the offset between kelvins and degrees Celsius must be taken out of it.
     let zero = if unit.eq_ignore_ascii_case("K") { with_unit("0").unwrap_or(0.0) } else { 0.0 };
     let tolerance = tolerance.map(|text| with_unit(text).map(|value| (value - zero).abs())).transpose()?;
     Ok(Bound { holds_if, value: with_unit(value)?, tolerance: tolerance.unwrap_or(0.0) })
@@ -197,7 +197,7 @@ fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, She
 
 fn read_frames(
     layout: &Layout,
-    aim: CheckKind,
+    kind: CheckKind,
     mut words: Words,
     every: Option<u64>,
 ) -> Result<FrameTest, ShellError> {
@@ -241,7 +241,7 @@ fn read_frames(
         })?;
         fields.push(FieldTest { name: name.into(), word: typed.into(), bound });
     }
-    if aim == CheckKind::Always && fields.is_empty() && every.is_none() {
+    if kind == CheckKind::Always && fields.is_empty() && every.is_none() {
         return Err(ShellError::usage(
             "say what must always be so: `every TIME`, or a field like `speed<100`",
         ));
@@ -270,7 +270,7 @@ fn join_terms(mut words: Vec<String>) -> Vec<String> {
     words
 }
 
-/// What a field measures is known only once a frame has come, so any unit will do.
+/// Reads a quantity in any unit, since a field's dimension is known only once a frame has come.
 fn read_any_quantity(typed: &str) -> Result<f64, ShellError> {
     let word = typed.trim().to_lowercase();
     let hexadecimal = word.strip_prefix("0x").and_then(|digits| u32::from_str_radix(digits, 16).ok());
@@ -341,11 +341,11 @@ mod tests {
     }
 
     #[test]
-    fn any_text_is_a_probe_or_a_refusal() {
+    fn any_text_is_a_probe_or_an_error() {
         let layout = layout();
         let word = r"(frame|wheel_x|wheels|eps\.out0|\|plant.rate\||abs\(|and|not|within|for=|every|in|damaged|[<>=!]=?|\+-|1e30|-?5|ms|K|.{0,3})";
-        proptest!(crate::seeded(), |(words in prop::collection::vec(word, 0..8), aim in 0..4usize)| {
-            if let Err(error) = compile(&layout, [CheckKind::Wait, CheckKind::Expect, CheckKind::Always, CheckKind::Never][aim], &words.join(" ")) {
+        proptest!(crate::seeded(), |(words in prop::collection::vec(word, 0..8), kind in 0..4usize)| {
+            if let Err(error) = compile(&layout, [CheckKind::Wait, CheckKind::Expect, CheckKind::Always, CheckKind::Never][kind], &words.join(" ")) {
                 prop_assert!(!error.to_string().is_empty());
             }
         });

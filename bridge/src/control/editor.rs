@@ -5,7 +5,7 @@
 use super::MAX_LINE_LEN;
 
 pub const PROMPT: &str = "flatbridge> ";
-/// A longer line scrolls sideways, since a serial line does not tell how wide the terminal is.
+/// How many columns of the line are shown. A longer one scrolls sideways, since the width of the terminal is unknown.
 const VISIBLE: usize = 79 - PROMPT.len();
 const MAX_HISTORY: usize = 200;
 
@@ -97,7 +97,7 @@ pub struct Editor {
     cursor: usize,
     overflowed: bool,
     history: Vec<Vec<char>>,
-    /// How many lines back we are, and what was typed before going there.
+    /// How far back in the history the shown line is, and what was typed before the history was opened.
     recalled: usize,
     draft: Vec<char>,
 }

@@ -42,7 +42,7 @@ pub const TOPICS: &[Topic] = &[
         "timing",
         "[reset]",
         "lateness, cycle time, latency, overruns",
-        "Report latency is what the bridge adds to the unit's own delay and the wire time.\n\
+        "Reply latency is what the bridge adds to the unit's own delay and the wire time.\n\
          `reset` shows the figures and then starts them afresh.",
     ),
     topic(

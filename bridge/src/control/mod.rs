@@ -100,7 +100,7 @@ pub fn is_read_only(line: &str) -> bool {
     ShellCommand::parse(line).map_or(true, |command| command.access() == Access::Read)
 }
 
-/// Runs a command that has one result.
+/// Runs a command, and returns its first result.
 pub async fn run(bench: &Handle, line: &str) -> Result<Reply, ShellError> {
     start(bench, line).results.recv().await.unwrap_or_else(|| Err(ShellError::Stopped))
 }
@@ -175,7 +175,7 @@ async fn execute(
     }))
 }
 
-/// Gives these bytes to each parser of what users type.
+/// For fuzzing: gives these bytes to every parser of what users type.
 #[cfg(feature = "fuzzing")]
 pub fn parse_as_anything(layout: &Arc<flatbridge_engine::Layout>, typed: &[u8]) {
     let (text, mut editor, mut keys) =

@@ -58,7 +58,8 @@ impl Bus {
     }
 }
 
-/// Runs for as long as the bench does. It touches the bus only while the port is active, and polls only a unit that is real.
+/// Serves one real unit for as long as the bench runs. It uses the bus only while the port is active, and polls only
+/// while the unit is real. Returns at once for a unit that cannot be polled.
 pub async fn poll_real_unit(
     info: Arc<BenchInfo>,
     link: Link,

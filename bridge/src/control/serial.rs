@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream
 use tokio_serial::{SerialPortBuilder, SerialPortBuilderExt, SerialStream};
 
 use super::Handle;
-use super::terminal::{CTRL_C, converse};
+use super::terminal::{CTRL_C, run_session};
 use crate::config::ShellPort;
 
 const REOPEN_INTERVAL: Duration = Duration::from_millis(500);
@@ -35,16 +35,16 @@ impl SerialShell {
             Self::Virtual(pty) => {
                 let (near, far) = tokio::io::duplex(4 * CHUNK);
                 tokio::select! {
-                    _ = pump(*pty, near) => {}
-                    () = converse_for_ever(&bench, far) => {}
+                    _ = relay_pty(*pty, near) => {}
+                    () = run_sessions(&bench, far) => {}
                 }
             }
             Self::Real(stream, builder) => {
-                converse_for_ever(&bench, stream).await;
+                run_sessions(&bench, stream).await;
                 loop {
                     tokio::time::sleep(REOPEN_INTERVAL).await;
                     if let Ok(stream) = builder.clone().open_native_async() {
-                        converse_for_ever(&bench, stream).await;
+                        run_sessions(&bench, stream).await;
                     }
                 }
             }
@@ -52,15 +52,15 @@ impl SerialShell {
     }
 }
 
-/// There is nowhere to exit to on a serial line, so leaving only starts the next session.
-async fn converse_for_ever(bench: &Handle, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
-    while converse(bench, &mut stream).await.is_ok() {}
+/// Starts a new session after each `exit`, since a serial line has nowhere to exit to. Returns when the port fails.
+async fn run_sessions(bench: &Handle, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
+    while run_session(bench, &mut stream).await.is_ok() {}
 }
 
 /// Carries bytes between the pseudo-terminal and the session, which outlasts each client.
-async fn pump(mut pty: Pty, session: DuplexStream) -> io::Result<()> {
-    let [data, doorbell] = pty.descriptors().map(sys::awaitable);
-    let (data, doorbell) = (data?, doorbell?);
+async fn relay_pty(mut pty: Pty, session: DuplexStream) -> io::Result<()> {
+    let [data, client_events] = pty.descriptors().map(sys::awaitable);
+    let (data, client_events) = (data?, client_events?);
     let (mut from_session, mut to_session) = tokio::io::split(session);
     let (mut health, mut typed, mut settled_visits) = (Health::default(), Vec::new(), 0);
     let mut buffer = [0; CHUNK];
@@ -72,7 +72,7 @@ async fn pump(mut pty: Pty, session: DuplexStream) -> io::Result<()> {
             && health.clients == Some(0)
             && std::mem::replace(&mut settled_visits, pty.visits()) != pty.visits()
         {
-            // The next client must not walk into this one's `watch` or half-typed line.
+            // The client has left. Ctrl-C ends its `watch` or half-typed line, so that the next client starts clean.
             typed.push(CTRL_C);
         }
         tokio::select! {
@@ -80,7 +80,7 @@ async fn pump(mut pty: Pty, session: DuplexStream) -> io::Result<()> {
             read = from_session.read(&mut buffer), if !pty.has_backlog() => pty.enqueue(&buffer[..read?])?,
             ready = data.readable(), if typed.is_empty() => ready?.clear_ready(),
             ready = data.writable(), if pty.has_backlog() => ready?.clear_ready(),
-            ready = doorbell.readable() => ready?.clear_ready(),
+            ready = client_events.readable() => ready?.clear_ready(),
         }
     }
 }

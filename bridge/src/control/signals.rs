@@ -261,7 +261,7 @@ pub fn parse_value(spec: &SignalSpec, typed: &str) -> Result<f64, ValueError> {
         },
         _ => match Dimension::of_symbol(&spec.unit) {
             Some(dimension) => dimension.parse(typed),
-            // A unit of a device file's own, such as dBm.
+            // A unit of measure that only a device file knows, such as dBm.
             None => RATIO.parse(typed.strip_suffix(&spec.unit).unwrap_or(typed)),
         }
         .map_err(|error| match spec.labels.as_slice() {

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
-use super::terminal::{converse, run_alone};
+use super::terminal::{run_one_command, run_session};
 use super::{Handle, MAX_LINE_LEN, Reply, ShellError, start};
 
 const MAX_CLIENTS: usize = 64;
@@ -27,18 +27,18 @@ pub enum Message {
 }
 
 pub async fn serve_socket(bench: Handle, listener: UnixListener) {
-    let seats = Arc::new(Semaphore::new(MAX_CLIENTS));
+    let permits = Arc::new(Semaphore::new(MAX_CLIENTS));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely: let some clients leave.
+            // The process is most likely out of descriptors, so wait for some clients to leave.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (bench, seat, mut stream) =
-            (bench.clone(), seats.clone().try_acquire_owned(), BufReader::new(stream));
+        let (bench, permit, mut stream) =
+            (bench.clone(), permits.clone().try_acquire_owned(), BufReader::new(stream));
         tokio::spawn(async move {
-            match seat {
-                Ok(_seat) => serve_client(&bench, &mut stream).await,
+            match permit {
+                Ok(_permit) => serve_client(&bench, &mut stream).await,
                 Err(_) => {
                     refuse(
                         &mut stream,
@@ -62,9 +62,9 @@ async fn serve_client(bench: &Handle, stream: &mut BufReader<UnixStream>) -> io:
         };
         match String::from_utf8_lossy(&line).trim() {
             "" => {}
-            TERMINAL => return converse(bench, stream).await,
+            TERMINAL => return run_session(bench, stream).await,
             line if let Some((TERMINAL, command)) = line.split_once(' ') => {
-                return run_alone(bench, command, stream).await;
+                return run_one_command(bench, command, stream).await;
             }
             command => run(bench, command, stream).await?,
         }
@@ -93,7 +93,7 @@ async fn run(bench: &Handle, command: &str, stream: &mut BufReader<UnixStream>) 
             Ok(Some(Ok(reply))) => send(stream, &Message::Reply(reply)).await?,
             Ok(Some(Err(error))) => return refuse(stream, error).await,
             Ok(None) => return send(stream, &Message::Done { done: true }).await,
-            // A stream with nothing to say would never learn from a failed write that its client has gone.
+            // An idle stream never writes, so it must poll to learn that its client has gone.
             Err(_) if has_hung_up(stream.get_ref()) => return Err(io::ErrorKind::BrokenPipe.into()),
             Err(_) => {}
         }

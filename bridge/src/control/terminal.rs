@@ -21,8 +21,8 @@ struct Session<'a, S> {
     editor: Editor,
 }
 
-/// One command, with the terminal to itself.
-pub async fn run_alone(
+/// Runs one command on a terminal, with no banner or prompt.
+pub async fn run_one_command(
     bench: &Handle,
     command: &str,
     stream: impl AsyncRead + AsyncWrite + Unpin,
@@ -30,8 +30,8 @@ pub async fn run_alone(
     Session { bench, stream, typed: VecDeque::new(), editor: Editor::default() }.run(command).await
 }
 
-/// Returns when the user leaves, and fails when the stream ends.
-pub async fn converse(bench: &Handle, stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+/// Runs an interactive session. It returns when the user leaves, and fails when the stream ends.
+pub async fn run_session(bench: &Handle, stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
     let mut session = Session { bench, stream, typed: VecDeque::new(), editor: Editor::default() };
     session
         .print(&format!("\nflatbridge shell on bench {}. Try `help`.", printable(&bench.info.settings.name)))
@@ -119,7 +119,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
             return self.show_top(options).await;
         }
         let mut running = start(self.bench, command);
-        while !self.is_told_to_stop(running.kind) {
+        while !self.is_interrupted(running.kind) {
             let listens = running.kind != CommandKind::Instant && self.typed.len() < MAX_TYPED_AHEAD;
             tokio::select! {
                 more = self.read_more(), if listens => more?,
@@ -133,9 +133,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
         Ok(())
     }
 
-    /// Ctrl-C stops any stream. One with no end of its own also stops for any other key, and keeps whole lines
-    /// as the next commands. One that does end leaves what is typed for afterwards, so that scripts can be pasted.
-    fn is_told_to_stop(&mut self, kind: CommandKind) -> bool {
+    /// Whether what was typed stops the running command. Ctrl-C stops any that is not instant. An endless stream also
+    /// stops for any other key, and whole lines are then kept as the next commands. Other commands leave what is
+    /// typed for afterwards, so that a script can be pasted.
+    fn is_interrupted(&mut self, kind: CommandKind) -> bool {
         if self.typed.front().is_some_and(|&byte| self.editor.skip_line_feed(byte)) {
             self.typed.pop_front();
         }

@@ -88,7 +88,7 @@ impl Words {
         });
     }
 
-    /// All that is left, as pairs of hexadecimal digits.
+    /// Takes all remaining words as pairs of hexadecimal digits.
     pub fn bytes(&mut self) -> Result<Vec<u8>, ShellError> {
         let mut bytes = Vec::new();
         for word in std::mem::take(&mut self.0) {

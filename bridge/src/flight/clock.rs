@@ -19,15 +19,15 @@ pub struct Turns {
 }
 
 impl Clock {
-    /// Takes turns if the bench in `folder` offers that.
+    /// Joins the lockstep if the bench in `folder` has a lockstep socket, and else uses the wall clock.
     pub fn of_bench(folder: &Path) -> io::Result<Self> {
         let path = folder.join(LOCKSTEP_SOCKET);
         if !path.exists() {
             return Ok(Self::Wall);
         }
         let mut turns = Turns { socket: BufReader::new(connect_socket(&path)?), nanoseconds: 0 };
-        turns.hear("hello 1 ")?;
-        turns.nanoseconds = turns.hear("go ")?;
+        turns.expect_line("hello 1 ")?;
+        turns.nanoseconds = turns.expect_line("go ")?;
         Ok(Self::Lockstep(turns.into()))
     }
 
@@ -39,12 +39,13 @@ impl Clock {
         let turns = &mut *turns.borrow_mut();
         let line = format!("done {}\n", turns.nanoseconds + span.as_nanos() as u64);
         turns.socket.get_mut().write_all(line.as_bytes())?;
-        turns.hear("go ").map(|now| turns.nanoseconds = now)
+        turns.nanoseconds = turns.expect_line("go ")?;
+        Ok(())
     }
 }
 
 impl Turns {
-    fn hear(&mut self, words: &str) -> io::Result<u64> {
+    fn expect_line(&mut self, words: &str) -> io::Result<u64> {
         let mut line = String::new();
         self.socket.read_line(&mut line)?;
         line.strip_prefix(words).and_then(|number| number.trim().parse().ok()).ok_or_else(|| {

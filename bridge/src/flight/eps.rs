@@ -38,7 +38,7 @@ impl Eps {
         }
     }
 
-    /// The command has no reply, so the states are read back.
+    /// Switches the outputs, and reads their states back, since the command has no reply.
     pub fn switch_outputs(&mut self, mask: u8) -> io::Result<()> {
         self.request(SET_OUTPUTS, mask)?;
         let wanted: [u8; 8] = std::array::from_fn(|output| mask >> output & 1);
@@ -68,7 +68,7 @@ impl Eps {
         }
     }
 
-    /// One byte of payload, which fits in one frame.
+    /// Sends a packet with one byte of payload, which fits in one CAN frame.
     fn request(&mut self, port: u32, argument: u8) -> io::Result<()> {
         let header = 2 << 30 | OWN_NODE << 25 | EPS_NODE << 20 | port << 14 | OWN_PORT << 8;
         let (id, data) =

@@ -6,7 +6,7 @@ use super::{Uart, garbled};
 
 const ID: u8 = 0x91;
 const LENGTH: usize = 28;
-/// Two seconds of datagrams, which is longer than it takes to warm up.
+/// Two seconds of datagrams, which is longer than the IMU takes to warm up.
 const MAX_READS: usize = 250;
 
 pub struct Imu {
@@ -14,7 +14,7 @@ pub struct Imu {
     received: Vec<u8>,
 }
 
-/// Comes out as zero over a datagram that ends with its own CRC.
+/// The CRC of a datagram. It is zero over one that ends with its own CRC.
 fn crc(bytes: &[u8]) -> u32 {
     let shift = |crc: u32, _| if crc >> 31 == 1 { crc << 1 ^ 0x04C1_1DB7 } else { crc << 1 };
     bytes.iter().fold(u32::MAX, |crc, &byte| (0..8).fold(crc ^ u32::from(byte) << 24, shift))

@@ -19,11 +19,11 @@ use flatbridge_files::text::say;
 use clock::Clock;
 use uart::Uart;
 
-/// What it was told about its spacecraft.
+/// The moments of inertia that the controller assumes, in kg m².
 const BODY_INERTIA: [f64; 3] = [0.05, 0.04, 0.02];
 const ROTOR_INERTIA: f64 = 5e-5;
 const WHEEL_ADDRESSES: [u8; 3] = [0x20, 0x21, 0x22];
-/// The wheels are on outputs 0 to 2 of the EPS.
+/// The EPS output that powers the IMU. The wheels are on outputs 0 to 2.
 const IMU_OUTPUT: u8 = 3;
 const IMU_AND_WHEEL_OUTPUTS: u8 = 0b1111;
 
@@ -32,7 +32,7 @@ const CONTROL_PERIOD: Duration = Duration::from_millis(50);
 const GAIN: f64 = 0.04;
 const REPLY_TIMEOUT: Duration = Duration::from_millis(250);
 const ATTEMPTS: usize = 40;
-/// After this many failures in a row it cycles the unit's power.
+/// After this many failures in a row, a unit is power-cycled.
 const ATTEMPTS_IN_FLIGHT: usize = 8;
 const POWER_OFF_TIME: Duration = Duration::from_millis(100);
 const MAX_POWER_CYCLES: usize = 4;
@@ -58,7 +58,7 @@ struct Computer {
     recovers: bool,
 }
 
-/// A unit that has stopped answering, by its output of the EPS.
+/// A unit that has stopped answering, with the EPS output that powers it.
 struct Silent(u8);
 
 /// Flies until it has run out of remedies or the process is stopped.
@@ -91,26 +91,26 @@ pub fn fly(options: &Options) -> io::Result<()> {
 
 impl Computer {
     fn start_up(&mut self) -> io::Result<()> {
-        let battery = persist("the EPS", || self.eps.battery_voltage())?;
+        let battery = retry_or_fail("the EPS", || self.eps.battery_voltage())?;
         say(&format!("EPS answers on CAN, battery at {battery:.2} V"));
-        persist("the EPS", || self.eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS))?;
+        retry_or_fail("the EPS", || self.eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS))?;
         say("switched on the IMU and the wheels");
         for address in WHEEL_ADDRESSES {
-            persist("a wheel", || self.wheels.start_application(address))?;
+            retry_or_fail("a wheel", || self.wheels.start_application(address))?;
         }
         say("three wheels are out of their bootloaders");
-        persist("the IMU", || self.imu.latest_rate())?;
+        retry_or_fail("the IMU", || self.imu.latest_rate())?;
         say("IMU has warmed up; stopping the tumble");
         Ok(())
     }
 
-    /// One cycle.
+    /// Runs one cycle of the controller.
     fn control(&mut self) -> io::Result<Result<(), Silent>> {
-        let Some(rate) = attempt(ATTEMPTS_IN_FLIGHT, || self.imu.latest_rate())? else {
+        let Some(rate) = retry(ATTEMPTS_IN_FLIGHT, || self.imu.latest_rate())? else {
             return Ok(Err(Silent(IMU_OUTPUT)));
         };
         for (axis, address) in WHEEL_ADDRESSES.into_iter().enumerate() {
-            let steered = attempt(ATTEMPTS_IN_FLIGHT, || {
+            let steered = retry(ATTEMPTS_IN_FLIGHT, || {
                 let speed = self.wheels.speed(address)?;
                 self.wheels.set_speed(address, speed + GAIN * BODY_INERTIA[axis] * rate[axis] / ROTOR_INERTIA)
             })?;
@@ -121,33 +121,33 @@ impl Computer {
         Ok(Ok(()))
     }
 
-    /// It also puts back any other output that the EPS has dropped.
+    /// Switches `output` off and on. That also restores any other output that the EPS has dropped.
     fn cycle_power(&mut self, output: u8) -> io::Result<()> {
         say(&format!("the unit on output {output} is silent; cycling its power"));
-        persist("the EPS", || self.eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS & !(1 << output)))?;
+        retry_or_fail("the EPS", || self.eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS & !(1 << output)))?;
         self.clock.wait(POWER_OFF_TIME)?;
-        persist("the EPS", || self.eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS))
+        retry_or_fail("the EPS", || self.eps.switch_outputs(IMU_AND_WHEEL_OUTPUTS))
     }
 }
 
 /// Tries again after silence or a garbled answer, but not after a port has gone.
-fn attempt<T>(times: usize, mut work: impl FnMut() -> io::Result<T>) -> io::Result<Option<T>> {
+fn retry<T>(times: usize, mut work: impl FnMut() -> io::Result<T>) -> io::Result<Option<T>> {
     for _ in 0..times {
         match work() {
-            Err(error) if is_passing(&error) => {}
+            Err(error) if is_transient(&error) => {}
             outcome => return outcome.map(Some),
         }
     }
     Ok(None)
 }
 
-fn is_passing(error: &io::Error) -> bool {
+fn is_transient(error: &io::Error) -> bool {
     use io::ErrorKind::{Interrupted, InvalidData, TimedOut, WouldBlock};
     [Interrupted, InvalidData, TimedOut, WouldBlock].contains(&error.kind())
 }
 
-fn persist<T>(who: &str, work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    attempt(ATTEMPTS, work)?.ok_or_else(|| io::Error::other(format!("{who} does not answer")))
+fn retry_or_fail<T>(who: &str, work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    retry(ATTEMPTS, work)?.ok_or_else(|| io::Error::other(format!("{who} does not answer")))
 }
 
 fn garbled() -> io::Error {

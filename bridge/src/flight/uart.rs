@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio_serial::{ClearBuffer, SerialPort};
 
 use super::clock::Clock;
-use super::{REPLY_TIMEOUT, garbled, is_passing};
+use super::{REPLY_TIMEOUT, garbled, is_transient};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// Far more than any reply.
+/// A limit on what `read_until` takes, far above the length of any reply.
 const MAX_LINE_LEN: usize = 1024;
 
 pub struct Uart {
@@ -52,7 +52,7 @@ impl Uart {
         Err(garbled())
     }
 
-    /// The first wait takes no time: it only lets the bench answer what was just written.
+    /// Ends turns until input has come. The first wait is zero: it only lets the bench answer what was just written.
     fn await_input(&self) -> io::Result<()> {
         let polls = (REPLY_TIMEOUT.as_millis() / POLL_INTERVAL.as_millis()) as usize;
         let mut waits = [Duration::ZERO].into_iter().chain(std::iter::repeat_n(POLL_INTERVAL, polls));
@@ -72,8 +72,8 @@ impl Read for Uart {
     }
 }
 
-/// A virtual port fails for good only by being closed at the far end.
+/// Rewords a permanent error: a virtual port has one only when the bench has closed its end.
 fn explain(error: impl Into<io::Error>) -> io::Error {
     let error = error.into();
-    if is_passing(&error) { error } else { io::Error::other("the bench has stopped") }
+    if is_transient(&error) { error } else { io::Error::other("the bench has stopped") }
 }

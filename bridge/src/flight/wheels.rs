@@ -16,7 +16,7 @@ const APPLICATION: u32 = 0x2005_0000;
 const SPEED_FILE: u8 = 0x15;
 const SPEED_MODE: u8 = 0x03;
 
-/// After this many silences in a row it tries the other bus.
+/// After this many timeouts in a row, the driver tries the other bus.
 const MAX_SILENCES: u32 = 2;
 
 pub struct Wheels {
@@ -26,7 +26,7 @@ pub struct Wheels {
     recovers: bool,
 }
 
-/// Comes out as zero over a message that ends with its own CRC.
+/// The CRC of a message. It is zero over one that ends with its own CRC.
 fn crc(bytes: &[u8]) -> u16 {
     let shift = |crc: u16, _| if crc & 1 == 1 { crc >> 1 ^ 0x8408 } else { crc >> 1 };
     bytes.iter().fold(0xFFFF, |crc, &byte| (0..8).fold(crc ^ u16::from(byte), shift))
@@ -86,7 +86,7 @@ impl Wheels {
         match reply.strip_prefix(&[HOST, address, POLL | ACK | command]) {
             Some([data @ .., _, _]) if crc(&reply) == 0 => Ok(data.to_vec()),
             Some(_) => Err(garbled()),
-            // A refusal means that it has been reset, and is back in its bootloader.
+            // A NACK means that the wheel has been reset, and is back in its bootloader.
             None if command != INIT && self.recovers => self.start_application(address).and(Err(garbled())),
             None => Err(garbled()),
         }

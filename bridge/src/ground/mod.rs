@@ -20,7 +20,7 @@ pub use packets::{MAX_APID, Telecommand};
 use packets::{Outcome, Packer};
 pub use xtce::dictionary;
 
-/// A `step` that takes longer is broken off, so that the next command is heard.
+/// A command that takes longer, such as a long `step`, is cancelled so that the next one can run.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The `[ground]` table.
@@ -68,7 +68,8 @@ impl Ground {
         })
     }
 
-    /// Goes by the wall clock, as a ground system does, for as long as the bench runs.
+    /// Serves the ground system for as long as the bench runs. Telemetry is paced by the wall clock, not by bench
+    /// time.
     pub async fn serve(self, bench: Handle) {
         let packer = Packer::new(&bench.info.layout, &self.config);
         tokio::select! {
@@ -77,7 +78,8 @@ impl Ground {
         }
     }
 
-    /// A ground system that is not there shows as an error on every other send, which takes nothing with it.
+    /// Tries twice: while nobody listens, every other send only reports the ICMP error of the one before, and sends
+    /// nothing.
     fn send(&self, packet: &[u8]) {
         self.downlink.send(packet).or_else(|_| self.downlink.send(packet)).ok();
     }
@@ -99,7 +101,7 @@ impl Ground {
         let (mut buffer, mut has_warned) = ([0; 2048], false);
         loop {
             let Ok(length) = uplink.recv(&mut buffer).await else { continue };
-            // Commands for the spacecraft itself may share the link.
+            // A packet with another APID is ignored, since the spacecraft's own commands may share the link.
             let Some(command) = Telecommand::parse(&buffer[..length], self.config.apid) else { continue };
             let (outcome, text) = match command.line(self.token.as_ref()) {
                 Ok(line) => execute(bench, line).await,

@@ -9,11 +9,11 @@ use flatbridge_models::{SignalId, SignalKind, Time};
 use super::GroundConfig;
 use crate::token::{TOKEN_BYTES, Token};
 
-/// The next is for idle packets.
+/// APID 2047 is reserved for idle packets.
 pub const MAX_APID: u16 = 2046;
 pub const TEXT_BYTES: usize = 200;
 pub const OUTCOME_KIND: u16 = 0;
-/// With eight bytes each, a packet still fits in one Ethernet frame.
+/// The most values in a packet. At eight bytes each, they still fit in one Ethernet frame.
 const MAX_VALUES: usize = 160;
 const HEADER: usize = 6;
 const IS_COMMAND: u16 = 0x1000;

@@ -44,7 +44,7 @@ pub enum SeedsError {
 }
 
 impl Seeds {
-    /// `1..20`, `1-20`, `3, 5, 8`, or any mixture.
+    /// Reads `1..20`, `1-20`, `3, 5, 8`, or any mixture of them.
     pub fn parse(text: &str) -> Result<Self, SeedsError> {
         let (mut seeds, joined) =
             (Vec::new(), text.replace("..=", "-").replace("..", "-").replace(" -", "-").replace("- ", "-"));
@@ -148,7 +148,7 @@ impl Scenario {
         self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
-    /// Checks each step against the bench too. `other_bench` is in place of the one that the file names.
+    /// Reads a scenario, and checks each step against its bench. `other_bench` replaces the one that the file names.
     pub fn parse(
         source: &Source,
         other_bench: Option<&Path>,

@@ -30,7 +30,8 @@ impl Process {
     ) -> io::Result<Self> {
         let log = run_folder.join(format!("{name}.log"));
         let output = File::create(&log)?;
-        // So that `flatbridge` in the command is this one, and all else is what it would be.
+        // A folder with only a link to this binary goes first in PATH, so that `flatbridge` is this one and nothing
+        // else changes.
         let own_folder = run_folder.join("bin");
         if fs::create_dir(&own_folder).is_ok() {
             std::os::unix::fs::symlink(std::env::current_exe()?, own_folder.join("flatbridge"))?;

@@ -17,14 +17,14 @@ use crate::cli::Failure;
 use crate::config::{Bench, Overrides};
 use crate::control::{self, Handle, ShellError};
 
-/// For a program that gives no sign of having started.
-const TIME_TO_FAIL: Duration = Duration::from_secs(1);
+/// The least wall time that a run takes if it has a program outside the lockstep, so that a failure to start is seen.
+const STARTUP_GRACE: Duration = Duration::from_secs(1);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Trial<'a> {
     pub scenario: &'a Scenario,
     pub overrides: Overrides,
-    /// In place of the scenario's own. An empty one starts nothing.
+    /// The flight software's command, in place of the scenario's own. An empty one starts nothing.
     pub flight: Option<&'a str>,
     pub wants_real_time: bool,
 }
@@ -34,7 +34,7 @@ pub enum Verdict {
     Failed(String),
     /// Every check held, but the bench did not keep time well enough for that to count.
     Mistimed(String),
-    /// It could not be run, or was stopped.
+    /// The scenario could not be run, or was interrupted.
     Broken(String),
 }
 
@@ -67,7 +67,7 @@ impl Trial<'_> {
             transcript: String::new(),
             was_interrupted: false,
         };
-        if let Err(failure) = self.conduct(&mut outcome, registry).await {
+        if let Err(failure) = self.execute(&mut outcome, registry).await {
             outcome.verdict = Verdict::Broken(failure.into_cause());
         }
         Outcome { took: began.elapsed(), ..outcome }
@@ -88,12 +88,14 @@ impl Trial<'_> {
             let overrides = Overrides { lockstep: vec![Partner::Flight], ..self.overrides.clone() };
             bench = Bench::parse(&self.scenario.bench, &overrides, registry)?;
         }
-        // Its death is a verdict, which needs the bench alive to be given.
-        bench.settings.lockstep.iter_mut().for_each(|lockstep| lockstep.when_lost = WhenLost::Continue);
+        // The bench must outlive the flight software, so that its death can be reported as the verdict.
+        if let Some(lockstep) = &mut bench.settings.lockstep {
+            lockstep.when_lost = WhenLost::Continue;
+        }
         Ok((bench, if is_real_time { Pace::default() } else { Pace::new(Speed::Max, true) }, flight))
     }
 
-    async fn conduct(&self, outcome: &mut Outcome, registry: &Registry) -> Result<(), Failure> {
+    async fn execute(&self, outcome: &mut Outcome, registry: &Registry) -> Result<(), Failure> {
         let (bench, pace, flight) = self.prepare(registry)?;
         outcome.seed = bench.engine.layout().seed;
         let mut bridge = Bridge::start(bench, Some(&outcome.folder), None, pace).await?;
@@ -119,20 +121,20 @@ impl Trial<'_> {
         let (reached, began) = (Cell::new(0), Instant::now());
         let failure = tokio::select! {
             biased;
-            result = self.play(bench, &reached, &mut outcome.transcript) => result.err(),
-            failure = watch(bench, processes) => Some(ShellError::Failed(failure)),
+            result = self.run_steps(bench, &reached, &mut outcome.transcript) => result.err(),
+            failure = supervise(bench, processes) => Some(ShellError::Failed(failure)),
         };
         let is_joined = bench.info.settings.lockstep.is_some_and(|lockstep| lockstep.with_flight);
         if processes.len() > usize::from(is_joined) {
-            tokio::time::sleep(TIME_TO_FAIL.saturating_sub(began.elapsed())).await;
+            tokio::time::sleep(STARTUP_GRACE.saturating_sub(began.elapsed())).await;
         }
-        // What became of the flight software is the likeliest cause of any other failure.
-        let line = self.blame(failure.as_ref(), reached.get()).line;
-        let failure = match (failure, trouble(bench, processes).await) {
-            (Some(failure @ ShellError::CheckFailed { .. }), Some(trouble)) => {
-                Some(format!("{failure}\n  also:     {trouble}"))
+        // A program's failure is reported first, since it is the likeliest cause of any other.
+        let line = self.failed_step(failure.as_ref(), reached.get()).line;
+        let failure = match (failure, program_failure(bench, processes).await) {
+            (Some(failure @ ShellError::CheckFailed { .. }), Some(cause)) => {
+                Some(format!("{failure}\n  also:     {cause}"))
             }
-            (failure, trouble) => trouble.or(failure.map(|failure| failure.to_string())),
+            (failure, cause) => cause.or(failure.map(|failure| failure.to_string())),
         };
         outcome.bench_seconds = bench.link.now().seconds();
         let timing =
@@ -142,30 +144,30 @@ impl Trial<'_> {
             .map_or("not in real time".into(), |timing| format!("timing {}", timing.verdict.name()));
         let missed =
             timing.filter(|timing| timing.verdict == TimingVerdict::Missed).map(|timing| timing.text);
-        let evidence = self.evidence(bench, &outcome.folder);
+        let recording_hint = self.recording_hint(bench, &outcome.folder);
         match (failure, missed) {
             (None, None) => Verdict::Passed,
             (None, Some(missed)) => Verdict::Mistimed(format!(
-                "every check held, but the timing budget was missed: {missed}{evidence}"
+                "every check held, but the timing budget was missed: {missed}{recording_hint}"
             )),
             (Some(failure), missed) => {
                 let file = self.scenario.path.display();
                 let missed = missed.map_or(String::new(), |missed| {
                     format!("\n  also:     the timing budget was missed: {missed}")
                 });
-                Verdict::Failed(format!("{file}:{line}: {failure}{missed}{evidence}"))
+                Verdict::Failed(format!("{file}:{line}: {failure}{missed}{recording_hint}"))
             }
         }
     }
 
     /// Runs the steps, up to the first that fails.
-    async fn play(
+    async fn run_steps(
         &self,
         bench: &Handle,
         reached: &Cell<usize>,
         transcript: &mut String,
     ) -> Result<(), ShellError> {
-        // Or a short scenario could be over before a program has had the time to fail.
+        // Wait for the flight software to join, or a short scenario could be over before it has had time to fail.
         while bench.link.observe().await.is_ok_and(|seen| seen.pace.waiting_for == Some(Partner::Flight)) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
@@ -182,14 +184,14 @@ impl Trial<'_> {
     }
 
     /// The step that was under way, unless the failure is that of an earlier `always` or `never`.
-    fn blame(&self, failure: Option<&ShellError>, reached: usize) -> &Step {
+    fn failed_step(&self, failure: Option<&ShellError>, reached: usize) -> &Step {
         let steps = &self.scenario.steps[..=reached];
         let Some(ShellError::CheckFailed { check, .. }) = failure else { return &steps[reached] };
         let normalize = |text: &str| text.to_lowercase().replace([' ', '\t', '"', '\''], "");
         steps.iter().rfind(|step| normalize(&step.command) == normalize(check)).unwrap_or(&steps[reached])
     }
 
-    fn evidence(&self, bench: &Handle, folder: &Path) -> String {
+    fn recording_hint(&self, bench: &Handle, folder: &Path) -> String {
         let Some(file) = bench.log.recorder().and_then(|recorder| recorder.status().file) else {
             return format!("\n  there is no recording; the logs are in {}", folder.display());
         };
@@ -202,21 +204,21 @@ impl Trial<'_> {
     }
 }
 
-async fn trouble(bench: &Handle, processes: &[Process]) -> Option<String> {
-    // A socket closes a moment before its process has an exit status.
+async fn program_failure(bench: &Handle, processes: &[Process]) -> Option<String> {
+    // The lockstep socket closes a moment before its process has an exit status, so wait for that status.
     if bench.log.flight_loss().is_some() {
         tokio::time::sleep(5 * WATCH_INTERVAL).await;
     }
     processes.iter().find_map(Process::failure).or_else(|| bench.log.flight_loss().map(String::from))
 }
 
-/// Returns once the scenario cannot go on.
-async fn watch(bench: &Handle, processes: &[Process]) -> String {
+/// Returns the cause once a program has failed, or a partner has not joined in time.
+async fn supervise(bench: &Handle, processes: &[Process]) -> String {
     let began = Instant::now();
     loop {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        if let Some(trouble) = trouble(bench, processes).await {
-            return trouble;
+        if let Some(cause) = program_failure(bench, processes).await {
+            return cause;
         }
         let is_overdue =
             bench.info.settings.lockstep.is_some_and(|lockstep| began.elapsed() > lockstep.turn_timeout);

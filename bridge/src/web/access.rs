@@ -47,7 +47,8 @@ impl Access {
         Ok(Self { names: own.chain(config.hosts.iter().map(|name| name.to_lowercase())).collect(), token })
     }
 
-    /// Any name could be made to lead here, but an address cannot.
+    /// Whether the Host header names this machine. An unknown name is refused, since DNS rebinding can point any name
+    /// here.
     fn is_own(&self, host: &str) -> bool {
         let name =
             host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |pair| pair.0);
@@ -57,7 +58,7 @@ impl Access {
         }
     }
 
-    pub fn turn_away<B>(&self, request: &Request<B>) -> Option<Response> {
+    pub fn intercept<B>(&self, request: &Request<B>) -> Option<Response> {
         let host = value(request, header::HOST).unwrap_or_default().to_lowercase();
         let is_same_site = |origin: &str| {
             origin.split_once("://").is_some_and(|(_, origin)| origin.eq_ignore_ascii_case(&host))
@@ -71,7 +72,7 @@ impl Access {
             return Some(reject(StatusCode::FORBIDDEN, "a page of another site may not use this one"));
         }
         let token = self.token.as_ref()?;
-        // Cookies know no ports, and each bench on a machine has its own token.
+        // The cookie's name has the port in it: browsers share cookies among ports, and each bench has its own token.
         let cookie = format!(
             "flatbridge{}=",
             host.rsplit_once(':').map_or("", |pair| pair.1).replace(|c: char| !c.is_ascii_digit(), "")
@@ -111,9 +112,9 @@ impl Access {
     }
 }
 
-/// Takes lines as an address, and then as each header that we read.
+/// For fuzzing: the first line is the URI, and each further line is one of the headers that are checked.
 #[cfg(feature = "fuzzing")]
-pub fn judge_as_request(lines: &[u8]) {
+pub fn check_as_request(lines: &[u8]) {
     let mut lines = lines.split(|&byte| byte == b'\n');
     let request = Request::get(lines.next().unwrap_or_default());
     let headers =
@@ -123,5 +124,5 @@ pub fn judge_as_request(lines: &[u8]) {
         return;
     };
     let access = Access { token: Token::new(&[0xF7; 16]), names: Vec::new() };
-    access.turn_away(&request);
+    access.intercept(&request);
 }

@@ -27,7 +27,7 @@ use crate::control::{self, Handle, MAX_LINE_LEN, Overview, ShellError};
 use crate::token::TokenError;
 
 #[cfg(feature = "fuzzing")]
-pub use self::access::judge_as_request;
+pub use self::access::check_as_request;
 
 const DEFAULT_PORT: u16 = 8642;
 const MAX_CONNECTIONS: usize = 64;
@@ -85,9 +85,9 @@ pub enum WebError {
 /// Reads an address and a port, or only one of the two.
 pub fn parse_listen(text: &str) -> Result<SocketAddr, WebError> {
     let text = text.trim().to_lowercase().replace("localhost", "127.0.0.1");
-    let with_usual_port = || text.parse().map(|address| SocketAddr::new(address, DEFAULT_PORT)).ok();
+    let with_default_port = || text.parse().map(|address| SocketAddr::new(address, DEFAULT_PORT)).ok();
     let on_loopback = || text.parse().map(|port| SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)).ok();
-    text.parse().ok().or_else(with_usual_port).or_else(on_loopback).ok_or(WebError::InvalidAddress)
+    text.parse().ok().or_else(with_default_port).or_else(on_loopback).ok_or(WebError::InvalidAddress)
 }
 
 pub struct Web {
@@ -96,7 +96,7 @@ pub struct Web {
     is_read_only: bool,
 }
 
-struct Site {
+struct Server {
     bench: Handle,
     access: Access,
     is_read_only: bool,
@@ -107,7 +107,7 @@ impl Web {
         let wanted = config.listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into());
         let access = Access::new(config, wanted)?;
         let listener = match TcpListener::bind(wanted).await {
-            // Another bench has it.
+            // The default port is taken, most likely by another bench, so take any free one.
             Err(_) if config.listen.is_none() => TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await,
             other => other,
         };
@@ -115,7 +115,7 @@ impl Web {
         Ok(Self { listener, access, is_read_only: config.is_read_only })
     }
 
-    /// It leaves the token out, since this goes into logs.
+    /// The dashboard's address. It has no token in it, since it goes into logs.
     pub fn url(&self) -> String {
         match self.listener.local_addr() {
             Ok(address) if address.ip().is_unspecified() => {
@@ -126,31 +126,31 @@ impl Web {
     }
 
     pub async fn serve(self, bench: Handle) {
-        let site = Arc::new(Site { bench, access: self.access, is_read_only: self.is_read_only });
-        let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        // One too many waits in the kernel until another has left.
-        while let Ok(seat) = seats.clone().acquire_owned().await {
+        let server = Arc::new(Server { bench, access: self.access, is_read_only: self.is_read_only });
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        // At the limit, a new connection waits in the kernel's backlog until another closes.
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             let Ok((stream, _)) = self.listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
             stream.set_nodelay(true).ok();
             rustix::net::sockopt::set_tcp_user_timeout(&stream, 3 * TIMEOUT.as_millis() as u32).ok();
-            let (site, seat) = (site.clone(), Arc::new(seat));
+            let (server, permit) = (server.clone(), Arc::new(permit));
             let service = service_fn(move |request| {
-                let (site, seat) = (site.clone(), seat.clone());
-                async move { Ok::<_, Infallible>(site.answer(request, seat).await) }
+                let (server, permit) = (server.clone(), permit.clone());
+                async move { Ok::<_, Infallible>(server.answer(request, permit).await) }
             });
-            let mut server = http1::Builder::new();
-            server.timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_buf_size(MAX_HEAD_LEN);
-            tokio::spawn(server.serve_connection(TokioIo::new(stream), service).with_upgrades());
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_buf_size(MAX_HEAD_LEN);
+            tokio::spawn(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
         }
     }
 }
 
 fn respond(status: StatusCode, kind: &str, body: impl Into<Bytes>, extra: &[(HeaderName, &str)]) -> Response {
     let kind = format!("{kind}; charset=utf-8");
-    let usual = [
+    let standard = [
         (header::CONTENT_TYPE, &*kind),
         (
             header::CONTENT_SECURITY_POLICY,
@@ -162,7 +162,7 @@ fn respond(status: StatusCode, kind: &str, body: impl Into<Bytes>, extra: &[(Hea
     ];
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
-    let headers = usual
+    let headers = standard
         .iter()
         .chain(extra)
         .filter_map(|(name, value)| Some((name.clone(), HeaderValue::from_str(value).ok()?)));
@@ -178,9 +178,9 @@ fn reject(status: StatusCode, why: impl ToString) -> Response {
     refuse(status, &ShellError::usage(why))
 }
 
-impl Site {
-    async fn answer(self: Arc<Self>, request: Request, seat: Arc<OwnedSemaphorePermit>) -> Response {
-        if let Some(response) = self.access.turn_away(&request) {
+impl Server {
+    async fn answer(self: Arc<Self>, request: Request, permit: Arc<OwnedSemaphorePermit>) -> Response {
+        if let Some(response) = self.access.intercept(&request) {
             return response;
         }
         let path = Some(request.uri().path()).filter(|&path| path != "/").unwrap_or("/index.html");
@@ -195,7 +195,7 @@ impl Site {
                 }
                 Err(error) => refuse(StatusCode::SERVICE_UNAVAILABLE, &error),
             },
-            (&Method::GET, "/api/v1/socket", _) => socket::accept(self, request, seat),
+            (&Method::GET, "/api/v1/socket", _) => socket::accept(self, request, permit),
             (&Method::POST, "/api/v1/command", _) => self.execute(request).await,
             (_, "/metrics" | "/api/v1/socket" | "/api/v1/command", _) | (.., Some(_)) => {
                 reject(StatusCode::METHOD_NOT_ALLOWED, "POST a command, and GET all else")
@@ -205,7 +205,7 @@ impl Site {
     }
 
     /// Refuses what a read-only site may not do.
-    fn permit(&self, line: &str) -> Result<(), ShellError> {
+    fn authorize(&self, line: &str) -> Result<(), ShellError> {
         match self.is_read_only && !control::is_read_only(line) {
             true => Err(ShellError::failed("this dashboard is read-only")),
             false => Ok(()),
@@ -227,7 +227,7 @@ impl Site {
                 Err(_) => return reject(StatusCode::REQUEST_TIMEOUT, "the command did not arrive in time"),
             };
         let line = String::from_utf8_lossy(&body);
-        if let Err(error) = self.permit(&line) {
+        if let Err(error) = self.authorize(&line) {
             return refuse(StatusCode::FORBIDDEN, &error);
         } else if let Ok(control::CommandKind::Stream { .. }) =
             control::validate(&self.bench.info.settings, &self.bench.info.layout, &line)

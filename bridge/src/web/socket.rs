@@ -17,29 +17,29 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
-use super::{Request, Response, Site, TIMEOUT, reject, respond};
+use super::{Request, Response, Server, TIMEOUT, reject, respond};
 use crate::control::{self, MAX_LINE_LEN, ShellError};
 
 const MAX_COMMANDS: usize = 32;
 const MAX_MESSAGE_LEN: usize = 2 * MAX_LINE_LEN;
 
-/// Without a command it ends the one that has this id.
+/// A message from the client. One with no `command` cancels the command that has this id.
 #[derive(Deserialize)]
 struct ClientRequest {
     id: u64,
     command: Option<String>,
 }
 
-pub fn accept(site: Arc<Site>, request: Request, seat: Arc<OwnedSemaphorePermit>) -> Response {
+pub fn accept(server: Arc<Server>, request: Request, permit: Arc<OwnedSemaphorePermit>) -> Response {
     let Some(key) = request.headers().get(SEC_WEBSOCKET_KEY).map(|key| derive_accept_key(key.as_bytes()))
     else {
         return reject(StatusCode::UPGRADE_REQUIRED, "this is a WebSocket");
     };
     tokio::spawn(async move {
-        let (_seat, stream) = (seat, TokioIo::new(hyper::upgrade::on(request).await.ok()?));
+        let (_permit, stream) = (permit, TokioIo::new(hyper::upgrade::on(request).await.ok()?));
         let limits = WebSocketConfig::default().read_buffer_size(MAX_MESSAGE_LEN).write_buffer_size(0);
         let limits = limits.max_message_size(Some(MAX_MESSAGE_LEN)).max_frame_size(Some(MAX_MESSAGE_LEN));
-        converse(&site, WebSocketStream::from_raw_socket(stream, Role::Server, Some(limits)).await).await
+        run_session(&server, WebSocketStream::from_raw_socket(stream, Role::Server, Some(limits)).await).await
     });
     respond(
         StatusCode::SWITCHING_PROTOCOLS,
@@ -54,12 +54,13 @@ fn labelled(id: Option<u64>, mut message: Value) -> Message {
     Message::text(message.to_string())
 }
 
-/// A client that stops reading holds up only its own commands, and is soon hung up on.
-async fn converse(site: &Site, mut socket: WebSocketStream<TokioIo<Upgraded>>) -> Option<()> {
+/// Serves one WebSocket. A client that stops reading holds up only its own commands, and is dropped after
+/// [`TIMEOUT`].
+async fn run_session(server: &Server, mut socket: WebSocketStream<TokioIo<Upgraded>>) -> Option<()> {
     let (sender, mut results) = mpsc::channel(16);
     let (mut tasks, mut running) = (JoinSet::new(), HashMap::<u64, AbortHandle>::new());
     let mut pings = tokio::time::interval_at(tokio::time::Instant::now() + TIMEOUT, TIMEOUT);
-    let mut next = Some(Message::text(json!({"hello": 1, "read_only": site.is_read_only}).to_string()));
+    let mut next = Some(Message::text(json!({"hello": 1, "read_only": server.is_read_only}).to_string()));
     loop {
         if let Some(message) = next {
             tokio::time::timeout(TIMEOUT, socket.send(message)).await.ok()?.ok()?;
@@ -71,7 +72,7 @@ async fn converse(site: &Site, mut socket: WebSocketStream<TokioIo<Upgraded>>) -
             received = socket.next() => match received?.ok()? {
                 Message::Text(text) => {
                     running.retain(|_, task| !task.is_finished());
-                    execute(site, &text, &mut running, |id, mut command| {
+                    execute(server, &text, &mut running, |id, mut command| {
                         let sender = sender.clone();
                         tasks.spawn(async move {
                             while let Some(result) = command.results.recv().await {
@@ -90,9 +91,9 @@ async fn converse(site: &Site, mut socket: WebSocketStream<TokioIo<Upgraded>>) -
     }
 }
 
-/// Returns any refusal.
+/// Starts or cancels a command. Returns the error to send, if the request is refused.
 fn execute(
-    site: &Site,
+    server: &Server,
     text: &str,
     running: &mut HashMap<u64, AbortHandle>,
     relay: impl FnOnce(u64, control::Running) -> AbortHandle,
@@ -100,9 +101,11 @@ fn execute(
     let Ok(ClientRequest { id, command }) = serde_json::from_str(text) else {
         return Some(labelled(None, json!(ShellError::usage(r#"send {"id": NUMBER, "command": "TEXT"}"#))));
     };
-    running.remove(&id).inspect(AbortHandle::abort);
+    if let Some(task) = running.remove(&id) {
+        task.abort();
+    }
     let command = command?;
-    let error = match site.permit(&command) {
+    let error = match server.authorize(&command) {
         Err(error) => error,
         Ok(()) if command.len() > MAX_LINE_LEN => {
             ShellError::usage(format!("a command is at most {MAX_LINE_LEN} bytes"))
@@ -110,7 +113,10 @@ fn execute(
         Ok(()) if running.len() >= MAX_COMMANDS => {
             ShellError::failed(format!("{MAX_COMMANDS} commands are running already"))
         }
-        Ok(()) => return running.insert(id, relay(id, control::start(&site.bench, &command))).and(None),
+        Ok(()) => {
+            running.insert(id, relay(id, control::start(&server.bench, &command)));
+            return None;
+        }
     };
     Some(labelled(Some(id), json!(error)))
 }

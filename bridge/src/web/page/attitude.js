@@ -1,10 +1,10 @@
 // The spacecraft in the inertial frame, and its ground track.
 
-import { $, sheet, stroke, tone } from "./dom.js";
+import { $, prepareCanvas, stroke, themeColour } from "./dom.js";
 import { link } from "./link.js";
 
 const HALF_SIZES = [0.3, 0.3, 0.48];
-const MOST_TRACK_POINTS = 3000;
+const MAX_TRACK_POINTS = 3000;
 const DEGREE = Math.PI / 180;
 const camera = { around: 0.7, above: 0.45 };
 let track = [];
@@ -17,7 +17,7 @@ function turn([w, ...axis], vector) {
   return cross(axis, twice).map((part, place) => vector[place] + w * twice[place] + part);
 }
 
-// Right, up and towards the viewer.
+// The camera's axes: right, up and towards the viewer.
 function seen([x, y, z]) {
   const [cos, sin] = [Math.cos(camera.around), Math.sin(camera.around)];
   const [forward, tilt] = [x * cos + y * sin, camera.above];
@@ -25,7 +25,7 @@ function seen([x, y, z]) {
 }
 
 function drawAttitude(plant) {
-  const { pen, width, height } = sheet($("#attitude"));
+  const { ctx, width, height } = prepareCanvas($("#attitude"));
   const vector = (name, parts = "xyz") => [...parts].map((part) => plant[`plant.${name}.${part}`]);
   const view = (body) => seen(turn(vector("attitude", "wxyz"), body));
   const size = Math.min(width, height) * 0.4;
@@ -33,7 +33,7 @@ function drawAttitude(plant) {
   const along = (axis, length) => [0, 1, 2].map((place) => (place === axis ? length : 0));
 
   const equator = Array.from({ length: 49 }, (_, step) => [Math.cos((step * Math.PI) / 24), Math.sin((step * Math.PI) / 24), 0]);
-  stroke(pen, equator.map((point) => flat(seen(point))), tone("rule"));
+  stroke(ctx, equator.map((point) => flat(seen(point))), themeColour("rule"));
   const arrows = [
     ...[0, 1, 2].map((axis) => ["xyz"[axis], along(axis, 1), 0.8, "quiet"]),
     ["Sun", vector("sun"), 1, plant["plant.eclipse"] ? "off" : "warn"],
@@ -44,13 +44,13 @@ function drawAttitude(plant) {
     return { label, colour, foot: view(scaled(direction, toSurface)), tip: view(scaled(direction, length / Math.hypot(...direction))) };
   });
   const drawArrow = ({ label, colour, foot, tip }) => {
-    stroke(pen, [flat(foot), flat(tip)], tone(colour), colour === "quiet" ? 1 : 2);
-    Object.assign(pen, { fillStyle: tone(colour), textAlign: "center" });
+    stroke(ctx, [flat(foot), flat(tip)], themeColour(colour), colour === "quiet" ? 1 : 2);
+    Object.assign(ctx, { fillStyle: themeColour(colour), textAlign: "center" });
     const [x, y] = flat(tip);
-    pen.beginPath();
-    pen.arc(x, y, 2.5, 0, 2 * Math.PI);
-    pen.fill();
-    pen.fillText(label, x, y + (tip[1] > 0 ? -10 : 11));
+    ctx.beginPath();
+    ctx.arc(x, y, 2.5, 0, 2 * Math.PI);
+    ctx.fill();
+    ctx.fillText(label, x, y + (tip[1] > 0 ? -10 : 11));
   };
 
   arrows.filter(({ tip }) => tip[2] < 0).forEach(drawArrow);
@@ -59,9 +59,9 @@ function drawAttitude(plant) {
     const corners = [[1, 1], [1, -1], [-1, -1], [-1, 1], [1, 1]].map((signs) =>
       flat(view(HALF_SIZES.map((half, place) => half * (place === axis ? side : signs[(place - axis + 2) % 3])))));
     const light = Math.max(0, side * vector("sun")[axis]) * plant["plant.sunlight"];
-    stroke(pen, corners, tone("ink"), 1.5);
-    pen.fillStyle = `hsl(214 52% ${27 + 6 * axis + 34 * light}%)`;
-    pen.fill();
+    stroke(ctx, corners, themeColour("ink"), 1.5);
+    ctx.fillStyle = `hsl(214 52% ${27 + 6 * axis + 34 * light}%)`;
+    ctx.fill();
   }
   arrows.filter(({ tip }) => tip[2] >= 0).forEach(drawArrow);
 }
@@ -73,20 +73,20 @@ function drawTrack(plant) {
   const last = track.at(-1);
   if (last?.time > plant.time) track = [];
   if (!last || Math.hypot(last.latitude - latitude, last.longitude - longitude) > 0.4) {
-    track = [...track.slice(-MOST_TRACK_POINTS), { latitude, longitude, time: plant.time }];
+    track = [...track.slice(-MAX_TRACK_POINTS), { latitude, longitude, time: plant.time }];
   }
-  const { pen, width, height } = sheet($("#track"));
+  const { ctx, width, height } = prepareCanvas($("#track"));
   const flat = (point) => [((point.longitude + 180) / 360) * width, ((90 - point.latitude) / 180) * height];
   const legs = [[]];
   track.forEach((point, place) => {
     if (Math.abs(point.longitude - track[place - 1]?.longitude) > 90) legs.push([]);
     legs.at(-1).push(flat(point));
   });
-  for (const leg of legs) stroke(pen, leg, tone("virtual"), 1.3);
-  pen.beginPath();
-  pen.arc(...flat({ latitude, longitude }), 4, 0, 2 * Math.PI);
-  pen.fillStyle = tone(plant["plant.eclipse"] ? "quiet" : "warn");
-  pen.fill();
+  for (const leg of legs) stroke(ctx, leg, themeColour("virtual"), 1.3);
+  ctx.beginPath();
+  ctx.arc(...flat({ latitude, longitude }), 4, 0, 2 * Math.PI);
+  ctx.fillStyle = themeColour(plant["plant.eclipse"] ? "quiet" : "warn");
+  ctx.fill();
   const angle = (value, signs) => `${Math.abs(value).toFixed(1)}° ${signs[Number(value < 0)]}`;
   const facts = [angle(latitude, "NS"), angle(longitude, "EW"), `${Math.round(plant["plant.altitude"] / 1e3)} km`];
   $("#place").textContent = [...facts, plant["plant.eclipse"] ? "eclipse" : "sunlit"].join(" · ");

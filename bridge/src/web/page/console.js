@@ -1,18 +1,18 @@
 // The shell's commands, with a history on the arrow keys.
 
-import { $, following, make } from "./dom.js";
+import { $, keepScrolled, make } from "./dom.js";
 import { link } from "./link.js";
 
-const MOST_ENTRIES = 500;
+const MAX_ENTRIES = 500;
 const [transcript, input] = [$("#transcript"), $("#prompt").elements.line];
 const history = [];
 let place = 0;
 let end = () => {};
 
 function print(text, className = "") {
-  following(transcript, () => {
+  keepScrolled(transcript, () => {
     transcript.append(make("div", { className }, text));
-    if (transcript.childElementCount > MOST_ENTRIES) transcript.firstChild.remove();
+    if (transcript.childElementCount > MAX_ENTRIES) transcript.firstChild.remove();
   });
 }
 

@@ -15,7 +15,7 @@ function choose(name) {
   for (const button of dialog.querySelectorAll("fieldset button")) button.disabled = !unit.port || button.value === unit.mode;
   dialog.showModal();
 }
-dialog.onclose = () => dialog.returnValue && link.order(`swap ${dialog.unit} ${dialog.returnValue}`);
+dialog.onclose = () => dialog.returnValue && link.execute(`swap ${dialog.unit} ${dialog.returnValue}`);
 
 function row(port, title, names, isApart) {
   const chip = (name) => make("button", { name, onclick: () => choose(name) });
@@ -29,14 +29,14 @@ function bitRate(rate) {
 
 export function showDiagram(latestUnits, ports, faults) {
   units = latestUnits;
-  const those = (test) => Object.keys(units).filter((name) => test(units[name]));
+  const unitsWhere = (test) => Object.keys(units).filter((name) => test(units[name]));
   const rows = Object.keys(ports).map((port) => {
-    const [board] = those((unit) => unit.behind.includes(port));
-    const real = those((unit) => unit.real_port === port);
-    const title = board ? `${board} ▸ ${port}` : real.length ? `${port} (real side)` : port;
-    return [port, title, [...those((unit) => unit.ports.includes(port)), ...real], false];
+    const [card] = unitsWhere((unit) => unit.behind.includes(port));
+    const real = unitsWhere((unit) => unit.real_port === port);
+    const title = card ? `${card} ▸ ${port}` : real.length ? `${port} (real side)` : port;
+    return [port, title, [...unitsWhere((unit) => unit.ports.includes(port)), ...real], false];
   });
-  const portless = those((unit) => !unit.port);
+  const portless = unitsWhere((unit) => !unit.port);
   if (portless.length) rows.push([null, "on no bus", portless, true]);
   // The elements stay while their text changes, so that a click or the focus is never lost.
   rebuild($("#diagram"), rows, () => [
@@ -52,11 +52,11 @@ export function showDiagram(latestUnits, ports, faults) {
     .filter((kind) => /^(cut|glitch|stuck[-_].*)$/.test(kind) === isPort);
   for (const element of $(".buses").children) {
     const [port, kinds] = [ports[element.port], faultsOn(element.port, true)];
-    const isSound = !port || ["open", "unused"].includes(port.state);
-    element.className = `bus ${element.isApart ? "apart" : ""} ${kinds.length || !isSound ? "bad cut" : ""}`;
+    const isHealthy = !port || ["open", "unused"].includes(port.state);
+    element.className = `bus ${element.isApart ? "apart" : ""} ${kinds.length || !isHealthy ? "bad cut" : ""}`;
     if (!port) continue;
     const bad = port.damaged + port.errors;
-    const trouble = [!isSound && port.state, ...kinds, bad && `${bad} bad`].filter(Boolean).join(" · ");
+    const trouble = [!isHealthy && port.state, ...kinds, bad && `${bad} bad`].filter(Boolean).join(" · ");
     const facts = [`${port.kind} ${bitRate(port.bit_rate)}`, port.load !== null && `${number(100 * port.load, 2)} %`];
     const troubleNote = trouble && make("span", { className: "bad" }, `${trouble} · `);
     element.querySelector("small").replaceChildren(troubleNote, facts.filter(Boolean).join(" · "));

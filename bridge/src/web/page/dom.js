@@ -15,14 +15,14 @@ export function rebuild(element, data, build) {
   element.builtFrom = key;
 }
 
-// Changes a log, and keeps to its end if it was there.
-export function following(log, change) {
+// Changes a log, and keeps it scrolled to its end if it was there.
+export function keepScrolled(log, change) {
   const wasAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
   change();
   if (wasAtEnd) log.scrollTop = log.scrollHeight;
 }
 
-export const tone = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
+export const themeColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
 export function number(value, digits = 4) {
   const size = Math.abs(value);
@@ -36,22 +36,22 @@ export function duration(seconds) {
   return `${number(seconds * scale, 3)} ${unit}`;
 }
 
-// A clean canvas whose coordinates are CSS pixels.
-export function sheet(canvas) {
+// Clears a canvas, and scales it so that its coordinates are CSS pixels.
+export function prepareCanvas(canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
-  const pen = canvas.getContext("2d");
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  Object.assign(pen, { font: "11px system-ui, sans-serif", textBaseline: "middle", lineJoin: "round" });
-  return { pen, width, height };
+  const ctx = canvas.getContext("2d");
+  ctx.scale(devicePixelRatio, devicePixelRatio);
+  Object.assign(ctx, { font: "11px system-ui, sans-serif", textBaseline: "middle", lineJoin: "round" });
+  return { ctx, width, height };
 }
 
-export function stroke(pen, points, colour, width = 1, dashes = []) {
-  pen.beginPath();
-  for (const [x, y] of points) pen.lineTo(x, y);
-  Object.assign(pen, { strokeStyle: colour, lineWidth: width });
-  pen.setLineDash(dashes);
-  pen.stroke();
+export function stroke(ctx, points, colour, width = 1, dashes = []) {
+  ctx.beginPath();
+  for (const [x, y] of points) ctx.lineTo(x, y);
+  Object.assign(ctx, { strokeStyle: colour, lineWidth: width });
+  ctx.setLineDash(dashes);
+  ctx.stroke();
 }
 
 let toastTimer;

@@ -1,6 +1,6 @@
 // The faults in force, a form that is built from what its target declares, and the events.
 
-import { $, following, make, rebuild } from "./dom.js";
+import { $, keepScrolled, make, rebuild } from "./dom.js";
 import { link } from "./link.js";
 
 const CHOICES = { dir: ["out", "in"], crc: ["keep", "fix"] };
@@ -21,10 +21,10 @@ export function offerTargets(allSignals, units, ports) {
 
 target.oninput = async () => {
   const typed = target.value;
-  const { data } = await link.ask(`fault kinds ${typed}`);
+  const { data } = await link.request(`fault kinds ${typed}`);
   if (typed !== target.value) return;
   kinds = data ?? [];
-  // The answer may come after the user has gone on to the next field, whose choice must survive it.
+  // The reply may come after the user has chosen a kind, and that choice must be kept.
   const chosen = kind.value;
   rebuild(kind, kinds, () => kinds.map((known) => make("option", { selected: known.kind === chosen }, known.kind)));
   const typedOptions = kind.value === chosen ? optionFields() : [];
@@ -33,9 +33,9 @@ target.oninput = async () => {
 };
 
 kind.onchange = () => {
-  const { about = "", options = [], usual_value: usual } = kinds[kind.selectedIndex] ?? {};
+  const { about = "", options = [], usual_value: defaultValue } = kinds[kind.selectedIndex] ?? {};
   const common = ["rate", "after", "for"].filter((name) => !options.some((option) => option.name === name));
-  const hint = (name) => (name === "value" ? (usual ?? signals[target.value]?.unit) : HINTS[name]) ?? "";
+  const hint = (name) => (name === "value" ? (defaultValue ?? signals[target.value]?.unit) : HINTS[name]) ?? "";
   const field = ({ name, needed = false }) => make("label", {}, name, name in CHOICES
     ? make("select", { name }, ...CHOICES[name].map((word, place) => make("option", { value: place ? word : "" }, word)))
     : make("input", { name, required: needed, placeholder: needed && name === "rate" ? "0.001" : hint(name), autocomplete: "off" }));
@@ -47,14 +47,14 @@ form.onsubmit = (event) => {
   event.preventDefault();
   const given = optionFields().filter(({ value }) => value.trim());
   const options = given.map(({ name, value }) => `${name}=${value.replace(/[\s"]/g, "")}`);
-  link.order(["fault add", target.value, kind.value, ...options].join(" "));
+  link.execute(["fault add", target.value, kind.value, ...options].join(" "));
 };
-$("#clear-faults").onclick = () => link.order("fault clear all");
+$("#clear-faults").onclick = () => link.execute("fault clear all");
 
 export function showFaults(faults) {
   const live = faults.filter(({ state }) => state !== "done");
   rebuild($("#faults"), live.map(({ id, state, fault }) => [id, state, fault]), () => live.map(({ id, state, fault }) => {
-    const clear = make("button", { disabled: link.isReadOnly, onclick: () => link.order(`fault clear ${id}`) }, "Clear");
+    const clear = make("button", { disabled: link.isReadOnly, onclick: () => link.execute(`fault clear ${id}`) }, "Clear");
     return make("li", { className: state === "active" ? "bad" : "warn" }, make("code", {}, fault), make("small"), clear);
   }));
   live.forEach(({ state, fired }, place) => {
@@ -65,5 +65,5 @@ export function showFaults(faults) {
 export function showEvents(events) {
   const className = (event) => ({ fault: "bad", swap: "shadow" })[event.kind] ?? "";
   const line = (event) => make("li", {}, make("time", {}, event.time.toFixed(3)), make("span", { className: className(event) }, event.text));
-  following($("#events"), () => rebuild($("#events"), events, () => events.map(line)));
+  keepScrolled($("#events"), () => rebuild($("#events"), events, () => events.map(line)));
 }

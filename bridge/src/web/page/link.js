@@ -53,14 +53,14 @@ class Link extends EventTarget {
     return () => this.#listeners.delete(id) && this.#socket.send(JSON.stringify({ id }));
   }
 
-  // A command's first message, which has either `data` or `error`.
-  ask(command) {
+  // Resolves to a command's first message, which has either `data` or `error`.
+  request(command) {
     return new Promise((resolve) => this.start(command, resolve));
   }
 
-  // For a command that the user has asked for.
-  async order(command) {
-    const { text, error } = await this.ask(command);
+  // Runs a command for the user, and shows its result in a toast.
+  async execute(command) {
+    const { text, error } = await this.request(command);
     toast(error ?? text.split("\n")[0], error ? "bad" : "virtual");
   }
 }

@@ -1,4 +1,4 @@
-// Asks the bench how it stands, and hands that to each panel.
+// Polls the bench's reports, and hands them to the panels.
 
 import "./attitude.js";
 import "./console.js";
@@ -47,14 +47,14 @@ function showStatus(status) {
   rebuild($("#alarms"), alarms, () => alarms.map((text) => make("p", {}, text)));
 }
 
-// Null if the link went down meanwhile.
-async function askAll(...commands) {
-  const replies = await Promise.all(commands.map((command) => link.ask(command)));
+// Resolves to the data of each command, or to null if one failed, as all do when the link is down.
+async function requestAll(...commands) {
+  const replies = await Promise.all(commands.map((command) => link.request(command)));
   return replies.some((reply) => reply.error) ? null : replies.map((reply) => reply.data);
 }
 
 async function poll() {
-  const answers = await askAll("status", "units", "ports", "timing", "fault list", "events");
+  const answers = await requestAll("status", "units", "ports", "timing", "fault list", "events");
   setTimeout(poll, POLL_MS);
   if (!answers) return;
   const [status, units, ports, timing, faults, events] = answers;
@@ -69,7 +69,7 @@ async function poll() {
 link.addEventListener("open", async () => {
   document.body.classList.remove("offline");
   for (const controls of document.querySelectorAll(".changes")) controls.disabled = link.isReadOnly;
-  const answers = await askAll("signals", "units", "ports");
+  const answers = await requestAll("signals", "units", "ports");
   if (!answers) return;
   const [signals, units, ports] = answers;
   offerSignals(signals);
@@ -81,8 +81,8 @@ link.addEventListener("close", () => {
   showLamps([["no link to the bench; trying again", "bad"]]);
 });
 
-$("#pause").onclick = () => link.order(isPaused ? "resume" : "pause");
-$("#step").onclick = () => link.order("step");
-$("#speed").onchange = ({ target }) => link.order(`speed ${target.value}`).then(() => target.blur());
+$("#pause").onclick = () => link.execute(isPaused ? "resume" : "pause");
+$("#step").onclick = () => link.execute("step");
+$("#speed").onchange = ({ target }) => link.execute(`speed ${target.value}`).then(() => target.blur());
 link.connect();
 link.addEventListener("open", poll, { once: true });

@@ -1,10 +1,10 @@
 // One port's frames, decoded.
 
-import { $, following, make } from "./dom.js";
+import { $, keepScrolled, make } from "./dom.js";
 import { link } from "./link.js";
 
-const MOST_KEPT = 2000;
-const MOST_SHOWN = 150;
+const MAX_KEPT = 2000;
+const MAX_SHOWN = 150;
 let [frames, held] = [[], null];
 let stop = () => {};
 let isStale = false;
@@ -16,15 +16,15 @@ function listen() {
   if (!$("#source").value) return;
   stop = link.start(`dump ${$("#source").value}`, (message) => {
     if (!message.data) return;
-    if (frames.push(message) > 2 * MOST_KEPT) frames = frames.slice(-MOST_KEPT);
+    if (frames.push(message) > 2 * MAX_KEPT) frames = frames.slice(-MAX_KEPT);
     isStale ||= !held;
   });
 }
 
 export function offerPorts(units, ports) {
-  const crowd = (port) => Object.values(units).filter((unit) => [...unit.ports, unit.real_port].includes(port)).length;
-  const names = Object.keys(ports).filter(crowd);
-  const before = $("#source").value || names.toSorted((one, other) => crowd(other) - crowd(one))[0];
+  const unitCount = (port) => Object.values(units).filter((unit) => [...unit.ports, unit.real_port].includes(port)).length;
+  const names = Object.keys(ports).filter(unitCount);
+  const before = $("#source").value || names.toSorted((one, other) => unitCount(other) - unitCount(one))[0];
   $("#source").replaceChildren(...names.map((name) => make("option", { selected: name === before }, name)));
   listen();
 }
@@ -41,7 +41,7 @@ setInterval(() => {
   isStale = false;
   const wanted = $("#filter").value.toLowerCase().split(/\s+/);
   const shown = (held ?? frames).filter(({ text }) => wanted.every((word) => text.toLowerCase().includes(word)));
-  following($("#frames"), () => $("#frames").replaceChildren(...shown.slice(-MOST_SHOWN).map(line)));
+  keepScrolled($("#frames"), () => $("#frames").replaceChildren(...shown.slice(-MAX_SHOWN).map(line)));
 }, 300);
 
 $("#source").onchange = listen;

@@ -1,10 +1,10 @@
 // Signals against bench time, with a strip for each unit of measure.
 
-import { $, make, number, sheet, stroke, toast, tone } from "./dom.js";
+import { $, make, number, prepareCanvas, stroke, toast, themeColour } from "./dom.js";
 import { link } from "./link.js";
 
-const MOST_SIGNALS = 24;
-const MOST_SAMPLES = 6000;
+const MAX_SIGNALS = 24;
+const MAX_SAMPLES = 6000;
 const COLOURS = 6;
 const MARGIN = { left: 58, right: 8, top: 6, bottom: 18 };
 // How each version of a signal is drawn, in the order drawn.
@@ -23,10 +23,10 @@ let isStale = false;
 export function offerSignals(all) {
   signals = all;
   $("#signal-names").replaceChildren(...Object.keys(all).map((value) => make("option", { value })));
-  const usual = Object.keys(all).filter((name) => /^plant\.rate\.|\.speed$/.test(name)).slice(0, 2 * COLOURS);
+  const defaults = Object.keys(all).filter((name) => /^plant\.rate\.|\.speed$/.test(name)).slice(0, 2 * COLOURS);
   const kept = JSON.parse(localStorage.getItem("plotted") ?? "[]").filter((name) => Object.hasOwn(all, name));
   samples = [];
-  choose(kept.length ? kept : usual);
+  choose(kept.length ? kept : defaults);
 }
 
 export function showMarks(events) {
@@ -35,10 +35,10 @@ export function showMarks(events) {
 }
 
 function choose(names) {
-  chosen = [...new Set(names)].slice(0, MOST_SIGNALS);
+  chosen = [...new Set(names)].slice(0, MAX_SIGNALS);
   localStorage.setItem("plotted", JSON.stringify(chosen));
   const measures = [...new Set(chosen.map((name) => signals[name].unit))];
-  // A wheel's speed would flatten the body's rate.
+  // The plant's signals get their own strips, since a wheel's speed would flatten the body's rate.
   const groups = measures.flatMap((unit) =>
     [true, false].map((isPlant) => chosen.filter((name) => signals[name].unit === unit && name.startsWith("plant.") === isPlant)),
   );
@@ -53,14 +53,14 @@ function choose(names) {
   $("#plots").replaceChildren(...strips.map(({ keys, note, canvas }) =>
     make("div", { className: "strip" }, make("div", { className: "keys" }, ...keys, note), canvas)));
   stop();
-  if (chosen.length) stop = link.start(`watch ${chosen.join(" ")} --compare 20Hz`, ({ data }) => data && take(data));
+  if (chosen.length) stop = link.start(`watch ${chosen.join(" ")} --compare 20Hz`, ({ data }) => data && addSample(data));
 }
 
-function take(sample) {
+function addSample(sample) {
   // Time stands still in a pause, and goes back at a restore.
   while (samples.length && samples.at(-1).time >= sample.time) samples.pop();
   samples.push(sample);
-  if (samples.length > MOST_SAMPLES) samples = samples.filter((_, place) => place % 2 || place > MOST_SAMPLES / 2);
+  if (samples.length > MAX_SAMPLES) samples = samples.filter((_, place) => place % 2 || place > MAX_SAMPLES / 2);
   isStale = true;
 }
 
@@ -72,7 +72,7 @@ function ticks(least, most, wanted) {
 }
 
 function drawStrip({ names, keys, note, canvas }, shown, from, to) {
-  const { pen, width, height } = sheet(canvas);
+  const { ctx, width, height } = prepareCanvas(canvas);
   const lines = names.flatMap((name, place) => Object.keys(VERSIONS).map((version) => {
     const present = shown.filter((sample) => Number.isFinite(sample[name]?.[version]));
     const differs = version !== "reported" || present.some((sample) => sample[name].reported !== sample[name].truth);
@@ -82,29 +82,29 @@ function drawStrip({ names, keys, note, canvas }, shown, from, to) {
 
   let [least, most] = [Infinity, -Infinity];
   for (const [, value] of lines.flatMap(({ points }) => points)) [least, most] = [Math.min(least, value), Math.max(most, value)];
-  const slack = Math.max((most - least) * 0.08, Math.abs(most) * 1e-6) || 1;
-  [least, most] = [least - slack, most + slack];
+  const padding = Math.max((most - least) * 0.08, Math.abs(most) * 1e-6) || 1;
+  [least, most] = [least - padding, most + padding];
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
   const x = (time) => MARGIN.left + ((time - from) / (to - from)) * (right - MARGIN.left);
   const y = (value) => bottom - ((value - least) / (most - least)) * (bottom - MARGIN.top);
 
-  Object.assign(pen, { fillStyle: tone("quiet"), textAlign: "right" });
+  Object.assign(ctx, { fillStyle: themeColour("quiet"), textAlign: "right" });
   for (const value of ticks(least, most, height / 36)) {
-    stroke(pen, [[MARGIN.left, y(value)], [right, y(value)]], tone("rule"));
-    pen.fillText(number(value, 5), MARGIN.left - 6, y(value));
+    stroke(ctx, [[MARGIN.left, y(value)], [right, y(value)]], themeColour("rule"));
+    ctx.fillText(number(value, 5), MARGIN.left - 6, y(value));
   }
-  pen.textAlign = "center";
-  for (const time of ticks(from, to, width / 90)) pen.fillText(`${number(time, 6)} s`, Math.min(x(time), right - 12), bottom + 11);
-  pen.textAlign = "left";
+  ctx.textAlign = "center";
+  for (const time of ticks(from, to, width / 90)) ctx.fillText(`${number(time, 6)} s`, Math.min(x(time), right - 12), bottom + 11);
+  ctx.textAlign = "left";
   marks.filter(({ time }) => time >= from && time <= to).forEach(({ time, kind, text }, place) => {
-    stroke(pen, [[x(time), MARGIN.top], [x(time), bottom]], tone(MARKED[kind]), 1, [2, 3]);
-    pen.fillStyle = tone(MARKED[kind]);
-    pen.fillText(text.split(":")[0].slice(0, 24), x(time) + 4, MARGIN.top + 6 + 12 * (place % 3));
+    stroke(ctx, [[x(time), MARGIN.top], [x(time), bottom]], themeColour(MARKED[kind]), 1, [2, 3]);
+    ctx.fillStyle = themeColour(MARKED[kind]);
+    ctx.fillText(text.split(":")[0].slice(0, 24), x(time) + 4, MARGIN.top + 6 + 12 * (place % 3));
   });
   for (const { place, version, points } of lines) {
     const { width: thickness, dashes, alpha = 1 } = VERSIONS[version];
-    pen.globalAlpha = alpha;
-    stroke(pen, points.map(([time, value]) => [x(time), y(value)]), tone(`s${place % COLOURS}`), thickness, dashes);
+    ctx.globalAlpha = alpha;
+    stroke(ctx, points.map(([time, value]) => [x(time), y(value)]), themeColour(`s${place % COLOURS}`), thickness, dashes);
   }
 
   names.forEach((name, place) => {
@@ -125,9 +125,9 @@ setInterval(() => {
 
 $("#add-signal").onsubmit = async (event) => {
   event.preventDefault();
-  const { data, error } = await link.ask(`signals ${event.target.glob.value || "-"}`);
+  const { data, error } = await link.request(`signals ${event.target.glob.value || "-"}`);
   if (error) return toast(error, "bad");
-  if (chosen.length + Object.keys(data).length > MOST_SIGNALS) toast(`At most ${MOST_SIGNALS} signals are plotted`, "warn");
+  if (chosen.length + Object.keys(data).length > MAX_SIGNALS) toast(`At most ${MAX_SIGNALS} signals are plotted`, "warn");
   choose([...chosen, ...Object.keys(data)]);
   event.target.glob.value = "";
 };

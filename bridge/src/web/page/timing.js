@@ -22,4 +22,4 @@ export function showTiming(timing, tick) {
   $("#timing").replaceChildren(...Object.entries(MEASURES).map(measure), make("div", { className: "axis" }, ...labels));
 }
 
-$("#reset-timing").onclick = () => link.ask("timing reset");
+$("#reset-timing").onclick = () => link.request("timing reset");
