@@ -51,9 +51,11 @@ def test_a_mistake_is_shown_at_its_line(tmp_path, command):
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.splitlines() == [
         f"{file}:7:1: error: unknown key `max_sped`",
-        '    7 | max_sped = "100 rpm"',
-        "      | ^^^^^^^^^^^^^^^^^^^^",
-        "  fix: did you mean `max_speed`?",
+        "  |",
+        '7 | max_sped = "100 rpm"',
+        "  | ^^^^^^^^^^^^^^^^^^^^",
+        "  |",
+        "  = fix: did you mean `max_speed`?",
     ]
 
 

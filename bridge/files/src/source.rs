@@ -8,12 +8,18 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use encoding_rs::{Encoding, WINDOWS_1252};
+
 use crate::text::printable;
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
 const MAX_DBC_SIZE: u64 = 16 << 20;
 const MAX_SHOWN: usize = 20;
-const EXCERPT_WIDTH: usize = 120;
+const MAX_EXCERPT_LEN: usize = 120;
+const MAX_CAUSE_LEN: usize = 300;
+/// Room for an excerpt that is all tabs, so that the renderer never trims one again.
+const RENDER_WIDTH: usize = 5 * MAX_EXCERPT_LEN;
 
 pub type Span = Range<usize>;
 
@@ -97,21 +103,14 @@ pub fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
-fn windows_1252(byte: u8) -> char {
-    const FROM_80: &str = "€�‚ƒ„…†‡ˆ‰Š‹Œ�Ž��‘’“”•–—˜™š›œ�žŸ";
-    byte.checked_sub(0x80).and_then(|place| FROM_80.chars().nth(place.into())).unwrap_or(byte.into())
-}
-
-/// UTF-8, or what Windows editors write instead: UTF-16 with a mark, or Windows-1252.
+/// Decodes UTF-8, or what Windows editors write instead: UTF-16 with a byte order mark, or Windows-1252.
 fn decode(bytes: &[u8]) -> String {
-    let utf16 = |rest: &[u8], read: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(read).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => str::from_utf8(bytes)
-            .map_or_else(|_| bytes.iter().copied().map(windows_1252).collect(), str::to_owned),
+    match (str::from_utf8(bytes), Encoding::for_bom(bytes)) {
+        (Ok(text), _) => text.into(),
+        // Appending a newline to a UTF-16 file from a shell leaves half a character at its end.
+        (_, Some((encoding, _))) => encoding.decode(bytes).0.trim_end_matches('\u{FFFD}').into(),
+        // The five bytes that Windows-1252 leaves undefined would become control characters.
+        (_, None) => WINDOWS_1252.decode(bytes).0.replace(|c| matches!(c, '\u{80}'..='\u{9F}'), "\u{FFFD}"),
     }
 }
 
@@ -158,7 +157,8 @@ impl<'a> Diagnostics<'a> {
         let mut text: String =
             self.included.iter().take(MAX_SHOWN).map(|text| format!("{text}\n\n")).collect();
         for (span, cause, fix) in self.errors.iter().take(MAX_SHOWN) {
-            self.render(span, cause, fix, &mut text).ok();
+            text += &self.render(span, cause, fix);
+            text += "\n\n";
         }
         if self.errors.len() > MAX_SHOWN {
             write!(text, "... and {} more", self.errors.len() - MAX_SHOWN).ok();
@@ -166,28 +166,71 @@ impl<'a> Diagnostics<'a> {
         FileError(printable(text.trim_end()))
     }
 
-    fn render(&self, span: &Span, cause: &str, fix: &str, out: &mut String) -> fmt::Result {
-        let text = &self.source.text;
-        let start = text.floor_char_boundary(span.start);
-        let line_start = text[..start].rfind('\n').map_or(0, |end| end + 1);
-        let line = text[line_start..].lines().next().unwrap_or("");
-        let (number, column) = (self.source.line_number(span), text[line_start..start].chars().count());
+    /// Renders one diagnostic. It begins with `FILE:LINE:COLUMN: error:`, which editors and CI systems recognise.
+    fn render(&self, span: &Span, cause: &str, fix: &str) -> String {
+        let (text, line) = (&self.source.text, self.source.line_number(span));
+        let (before, after) = text.split_at(text.floor_char_boundary(span.start));
+        let before = before.rsplit('\n').next().unwrap_or_default();
+        let after = after.lines().next().unwrap_or_default();
+        let column = before.chars().count();
 
-        let skipped = column.saturating_sub(EXCERPT_WIDTH / 2);
-        let excerpt: String = line
-            .chars()
-            .skip(skipped)
-            .take(EXCERPT_WIDTH)
-            .map(|c| if c.is_control() { ' ' } else { c })
-            .collect();
-        let width = text[start..text.floor_char_boundary(span.end).max(start)]
-            .chars()
-            .take_while(|&c| c != '\n')
-            .count();
-        let marker = " ".repeat(column - skipped) + &"^".repeat(width.clamp(1, EXCERPT_WIDTH / 2));
-        let cause: String = cause.chars().take(300).map(|c| if c == '\n' { ' ' } else { c }).collect();
+        // The renderer gets only a window on the span's first line, so that its work and its output are bounded.
+        let start = before.floor_char_boundary(before.len().saturating_sub(MAX_EXCERPT_LEN / 2));
+        let before = &before[start..];
+        let after = &after[..after.floor_char_boundary(MAX_EXCERPT_LEN - before.len())];
+        let marked = before.len()..before.len() + after.floor_char_boundary(span.len());
+        let snippet = Snippet::source([before, after, "\n"].concat())
+            .line_start(line)
+            .annotation(AnnotationKind::Primary.span(marked));
 
-        writeln!(out, "{}:{number}:{}: error: {cause}", self.source.path.display(), column + 1)?;
-        writeln!(out, "{number:>5} | {excerpt}\n      | {marker}\n  fix: {fix}\n")
+        let label = format!("{}:{line}:{}: error", self.source.path.display(), column + 1);
+        let cause: String =
+            cause.chars().take(MAX_CAUSE_LEN).map(|c| if c == '\n' { ' ' } else { c }).collect();
+        let group = Level::ERROR
+            .with_name(label)
+            .primary_title(printable(&cause))
+            .element(snippet)
+            .element(Level::HELP.with_name("fix").message(printable(fix)));
+        Renderer::plain().term_width(RENDER_WIDTH).render(&[group])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn render(text: &str, span: Span) -> String {
+        let source = Source::new("a.toml", text);
+        let mut diagnostics = Diagnostics::new(&source);
+        diagnostics.add(span, "bad \x1b[2J", "mend \x1b[2J");
+        diagnostics.error().0
+    }
+
+    #[test]
+    fn decodes_what_windows_writes() {
+        assert_eq!(decode(b"\xFF\xFE\xB0\0C\0\n"), "°C");
+        assert_eq!(decode(b"\xFE\xFF\0\xB0\0C"), "°C");
+        assert_eq!(decode(b"\xB0C \x80\x81"), "°C €\u{FFFD}");
+    }
+
+    #[test]
+    fn a_long_line_and_a_huge_span_stay_short() {
+        let message = render(&format!("\n{}\n", "x".repeat(500_000)).repeat(2), 1001..900_000);
+        assert!(message.starts_with("a.toml:2:1001: error: bad") && message.len() < 400, "{message}");
+    }
+
+    proptest! {
+        #[test]
+        fn any_span_of_any_text_renders_safely(
+            text in "[a \t\n\x1b\u{9b}\u{202E}\u{200D}\u{301}µ界]{0,12}[a \t界]{0,150}[a\u{301}\n]{0,3}",
+            start in 0..200usize,
+            end in 0..400usize,
+        ) {
+            let message = render(&text, start..end);
+            prop_assert!(message.contains(" |") && message.contains("fix: mend"), "{message}");
+            prop_assert_eq!(printable(&message), message);
+        }
     }
 }

@@ -46,13 +46,6 @@ pub fn candump_form(frame: &CanFrame) -> String {
     }
 }
 
-/// `text` as it must be written in HTML or XML.
-pub fn markup(text: &str) -> String {
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
-    let text = printable(text).replace(['\u{FFFE}', '\u{FFFF}'], "\u{FFFD}");
-    entities.into_iter().fold(text, |text, (c, entity)| text.replace(c, entity))
-}
-
 pub fn size(bytes: u64) -> String {
     format!("{:.1} MB", bytes as f64 / 1e6)
 }

@@ -8,14 +8,21 @@ use serde_json::Value;
 use super::{Columns, Export};
 
 pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
+    // A cell with the comment character is quoted, which keeps a spreadsheet that splits at `;` from doing so.
+    let mut writer = csv::WriterBuilder::new().comment(Some(b';')).from_writer(out);
     let names: Vec<String> = export.signals.iter().map(|signal| text_cell(&signal.name)).collect();
-    writeln!(out, "time,{}", names.join(","))?;
+    writer.write_field("time").and_then(|()| writer.write_record(&names)).map_err(io_error)?;
     let (columns, wants_reported) = (Columns::new(&export.signals), export.wants_reported);
     let (mut row, mut row_at) = (vec![String::new(); names.len()], None);
     let mut end_row = |at: Option<(Time, usize)>, row: &mut [String]| {
-        let written = at.map_or(Ok(()), |(time, _)| writeln!(out, "{},{}", time.seconds(), row.join(",")));
-        row.iter_mut().for_each(String::clear);
-        written
+        if let Some((time, _)) = at {
+            writer.write_field(time.seconds().to_string()).map_err(io_error)?;
+            writer.write_record(&*row).map_err(io_error)?;
+        }
+        for cell in row {
+            cell.clear();
+        }
+        io::Result::Ok(())
     };
     export.each_message(|message, restores| {
         let reported = if wants_reported { columns.read(message, true) } else { Vec::new() };
@@ -31,23 +38,20 @@ pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
         }
         Ok(())
     })?;
-    end_row(row_at, &mut row)
+    end_row(row_at, &mut row)?;
+    writer.flush()
 }
 
-/// Text that a spreadsheet will neither split nor take for a formula.
+/// Keeps the kind of an I/O error, by which the caller knows a closed pipe.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.kind() {
+        csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+        _ => error.into(),
+    }
+}
+
+/// Guards `text`, so that a spreadsheet does not take it for a formula.
 fn text_cell(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    let text = format!("{guard}{}", text.replace(char::is_control, " "));
-    if text.contains([',', ';', '"']) { format!("\"{}\"", text.replace('"', "\"\"")) } else { text }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn words_stay_text() {
-        assert_eq!(
-            ["safe", "=1+1", "a,\"b\"\n"].map(super::text_cell),
-            ["safe", "'=1+1", "\"a,\"\"b\"\" \""]
-        );
-    }
+    format!("{guard}{}", text.replace(char::is_control, " "))
 }

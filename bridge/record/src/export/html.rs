@@ -3,7 +3,7 @@
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
-use flatbridge_files::text::{markup, number, quantity};
+use flatbridge_files::text::{number, printable, quantity};
 use flatbridge_models::Time;
 use serde_json::Value;
 
@@ -88,6 +88,11 @@ fn gather(export: &mut Export) -> io::Result<Contents> {
             .sort_by_key(|event| (event.time, !["command", "refused"].contains(&&*event.note.kind)));
     }
     Ok(contents)
+}
+
+/// Escapes `text` for HTML, with its control characters spelled out.
+pub(super) fn markup(text: &str) -> String {
+    quick_xml::escape::escape(printable(text)).into_owned()
 }
 
 fn of_command(CommandNote { command, ok, text, .. }: CommandNote) -> EventNote {

@@ -1,67 +1,67 @@
 //! Traffic as pcapng, with an interface for each port.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use flatbridge_models::{CanFrame, Time};
+use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
+};
+use pcap_file::pcapng::blocks::section_header::{SectionHeaderBlock, SectionHeaderOption};
+use pcap_file::pcapng::{PcapNgWriteError, PcapNgWriter};
+use pcap_file::{DataLink, Endianness};
 
 use super::Export;
 use crate::manifest::WRITTEN_BY;
 use crate::topics::TrafficRecord;
 
-const SECTION_HEADER: u32 = 0x0A0D_0D0A;
-const INTERFACE: u32 = 1;
-const ENHANCED_PACKET: u32 = 6;
+/// The direction in a packet's flags.
+const INBOUND: u32 = 1;
+const OUTBOUND: u32 = 2;
 
-const BYTE_ORDER_MARK: u32 = 0x1A2B_3C4D;
-const APPLICATION: u16 = 4;
-const INTERFACE_NAME: u16 = 2;
-const TIME_RESOLUTION: u16 = 9;
-const PACKET_FLAGS: u16 = 2;
-
-/// tcpdump.org's link types. Serial bytes, SPI and lines have none, so they take those kept for private use.
-fn link_type(kind: &str) -> u16 {
+/// Serial bytes, SPI and lines have no link type at tcpdump.org, so they take those kept for private use.
+fn link_type(kind: &str) -> DataLink {
     match kind {
-        "can" => 227,
-        "i2c" => 209,
-        "uart" => 147,
-        "spi" => 148,
-        _ => 149,
+        "can" => DataLink::CAN_SOCKETCAN,
+        "i2c" => DataLink::from(209), // LINKTYPE_I2C_LINUX
+        "uart" => DataLink::USER0,
+        "spi" => DataLink::USER1,
+        _ => DataLink::USER2,
     }
-}
-
-fn padded(bytes: &[u8]) -> Vec<u8> {
-    [bytes, &[0; 3][..bytes.len().wrapping_neg() % 4]].concat()
-}
-
-fn block(out: &mut dyn Write, kind: u32, fields: &[&[u8]], options: &[(u16, &[u8])]) -> io::Result<()> {
-    let mut body = padded(&fields.concat());
-    for &(code, value) in options.iter().chain(&[(0, &[][..])]) {
-        body.extend([&code.to_le_bytes()[..], &(value.len() as u16).to_le_bytes(), &padded(value)].concat());
-    }
-    let length = (body.len() as u32 + 12).to_le_bytes();
-    out.write_all(&[&kind.to_le_bytes()[..], &length, &body, &length].concat())
 }
 
 pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
-    let (version, unknown_length) = ([1, 0, 0, 0], [0xFF; 8]);
-    block(
-        out,
-        SECTION_HEADER,
-        &[&BYTE_ORDER_MARK.to_le_bytes(), &version, &unknown_length],
-        &[(APPLICATION, WRITTEN_BY.as_bytes())],
-    )?;
+    let section = SectionHeaderBlock {
+        endianness: Endianness::Little,
+        options: vec![SectionHeaderOption::UserApplication(WRITTEN_BY.into())],
+        ..SectionHeaderBlock::default()
+    };
+    let mut writer = PcapNgWriter::with_section_header(out, section).map_err(io_error)?;
     for port in export.ports.iter().map(|&port| &export.manifest.ports[port]) {
-        let options = [(INTERFACE_NAME, port.name.as_bytes()), (TIME_RESOLUTION, &[9])];
-        block(out, INTERFACE, &[&link_type(&port.kind).to_le_bytes(), &[0; 6]], &options)?;
+        let options = vec![
+            InterfaceDescriptionOption::IfName(port.name.as_str().into()),
+            InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO),
+        ];
+        let interface = InterfaceDescriptionBlock { linktype: link_type(&port.kind), snaplen: 0, options };
+        writer.write_pcapng_block(interface).map_err(io_error)?;
     }
     export.each_traffic_record(|Time(nanoseconds), port, traffic| {
-        let (is_inbound, packet) = (traffic.direction == "in", packet(&traffic));
-        let length = packet.len() as u32;
-        let head = [port as u32, (nanoseconds >> 32) as u32, nanoseconds as u32, length, length]
-            .map(u32::to_le_bytes);
-        let flags: u32 = if is_inbound { 1 } else { 2 };
-        block(out, ENHANCED_PACKET, &[head.as_flattened(), &packet], &[(PACKET_FLAGS, &flags.to_le_bytes())])
+        let (flags, data) = (if traffic.direction == "in" { INBOUND } else { OUTBOUND }, packet(&traffic));
+        let block = EnhancedPacketBlock {
+            interface_id: port as u32,
+            timestamp: Duration::from_nanos(nanoseconds),
+            original_len: data.len() as u32,
+            data: data.into(),
+            options: vec![EnhancedPacketOption::Flags(flags)],
+        };
+        writer.write_pcapng_block(block).map(drop).map_err(io_error)
     })
+}
+
+/// Keeps the kind of an I/O error, by which the caller knows a closed pipe.
+fn io_error(error: PcapNgWriteError) -> io::Error {
+    if let PcapNgWriteError::Io(error) = error { error } else { io::Error::other(error) }
 }
 
 fn packet(traffic: &TrafficRecord) -> Vec<u8> {

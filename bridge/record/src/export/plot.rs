@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use flatbridge_files::text::{markup, number};
+use flatbridge_files::text::number;
+
+use super::html::markup;
 
 pub const BUCKETS: usize = 300;
 const WIDTH: f64 = 440.0;
