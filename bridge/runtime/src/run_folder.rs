@@ -127,14 +127,31 @@ fn connect_to(folder: &Path) -> io::Result<UnixStream> {
     connect_socket(&folder.join(SOCKET))
 }
 
+/// Why no bench could be reached.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("no bench is running in {}", .0.display())]
+    NotRunningIn(PathBuf),
+    #[error("cannot reach the bench in {}: {cause}", .folder.display())]
+    Unreachable { folder: PathBuf, cause: io::Error },
+    #[error("no bench is running; start one with `flatbridge run`, or give --dir")]
+    NoneRunning,
+    #[error("several benches are running; choose one:{}", dir_options(.0))]
+    SeveralRunning(Vec<PathBuf>),
+}
+
+fn dir_options(folders: &[PathBuf]) -> String {
+    folders.iter().map(|folder| format!("\n  --dir {}", shell_word(&folder.to_string_lossy()))).collect()
+}
+
 /// Connects to the bench in `folder`, or else to the only one that is running.
-pub fn connect(folder: Option<&Path>) -> Result<UnixStream, String> {
+pub fn connect(folder: Option<&Path>) -> Result<UnixStream, ConnectError> {
     if let Some(folder) = folder {
-        return connect_to(folder).map_err(|error| match error.kind() {
+        return connect_to(folder).map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                format!("no bench is running in {}", folder.display())
+                ConnectError::NotRunningIn(folder.into())
             }
-            _ => format!("cannot reach the bench in {}: {error}", folder.display()),
+            _ => ConnectError::Unreachable { folder: folder.into(), cause },
         });
     }
     let roots = user_root().into_iter().chain([SERVICE_ROOT.into()]);
@@ -145,13 +162,9 @@ pub fn connect(folder: Option<&Path>) -> Result<UnixStream, String> {
     let mut live: Vec<_> =
         folders.into_iter().filter_map(|folder| Some((connect_to(&folder).ok()?, folder))).collect();
     if live.len() > 1 {
-        let choices =
-            live.iter().map(|(_, folder)| format!("\n  --dir {}", shell_word(&folder.to_string_lossy())));
-        return Err(format!("several benches are running; choose one:{}", choices.collect::<String>()));
+        return Err(ConnectError::SeveralRunning(live.into_iter().map(|(_, folder)| folder).collect()));
     }
-    live.pop()
-        .map(|(stream, _)| stream)
-        .ok_or("no bench is running; start one with `flatbridge run`, or give --dir".into())
+    live.pop().map(|(stream, _)| stream).ok_or(ConnectError::NoneRunning)
 }
 
 /// This user's own folder for run folders and signposts.

@@ -291,8 +291,8 @@ fn check_capabilities(port: &PortConfig, board: &Board, params: &mut Params) {
             format!("use RS-422 or a self-switching transceiver{others}"),
         );
     }
-    if let (true, Err(known)) = (port.is_slcan(), slcan_setup(&port.bus)) {
-        params.reject("bitrate", "an slcan adapter has no command for this bit rate", format!("use {known}"));
+    if let (true, Err(fix)) = (port.is_slcan(), slcan_setup(&port.bus)) {
+        params.reject("bitrate", "an slcan adapter has no command for this bit rate", fix.to_string());
     }
     if port.bus.kind == BusKind::Pwm && !cfg!(feature = "rpi") {
         params.reject(

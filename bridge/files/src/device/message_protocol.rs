@@ -365,20 +365,24 @@ impl Protocol for MessageProtocol {
     }
 }
 
-/// What a CSP node says to a request for one of its services. `Err` is an order to reboot.
-pub fn serve_csp(csp: &Csp, node: u16, uptime: f64, frame: &[u8]) -> Result<Option<Frame>, ()> {
-    let Some(packet) = Packet::parse(csp.version, csp.carrier.open(frame)).filter(Packet::is_plain) else {
-        return Ok(None);
-    };
+/// What a CSP node does about a request for one of its standard services.
+#[expect(clippy::large_enum_variant, reason = "the real-time thread cannot allocate a box")]
+pub enum CspAction {
+    Reply(Frame),
+    Reboot,
+}
+
+/// Serves a request for a standard CSP service. Returns `None` for any other frame.
+pub fn serve_csp(csp: &Csp, node: u16, uptime: f64, frame: &[u8]) -> Option<CspAction> {
+    let packet = Packet::parse(csp.version, csp.carrier.open(frame)).filter(Packet::is_plain)?;
     let identity = ["flatbridge", "device file", "1", "", ""];
     let facts =
         services::Node { identity, free_memory: 1 << 16, free_buffers: 16, uptime_seconds: uptime as u32 };
     let mut payload = Frame::new();
-    match services::serve(&facts, packet.header.destination_port, packet.payload, &mut payload) {
-        Some(services::Served::Replied) => {
-            Ok(Some(csp.carrier.wrap(csp.version, packet.reply(node, &payload))))
+    Some(match services::serve(&facts, packet.header.destination_port, packet.payload, &mut payload)? {
+        services::Served::Replied => {
+            CspAction::Reply(csp.carrier.wrap(csp.version, packet.reply(node, &payload)))
         }
-        Some(services::Served::Reboot) => Err(()),
-        None => Ok(None),
-    }
+        services::Served::Reboot => CspAction::Reboot,
+    })
 }

@@ -81,7 +81,10 @@ pub enum Bias {
 
 impl Backing {
     pub fn device(&self) -> Option<&str> {
-        if let Self::Device(device) = self { Some(device) } else { None }
+        match self {
+            Self::Device(device) => Some(device),
+            Self::Virtual { .. } => None,
+        }
     }
 
     /// The same for two names of one device.
@@ -96,6 +99,7 @@ impl PortConfig {
         self.bus.kind == BusKind::Can && self.backing.device().is_some_and(|device| device.contains('/'))
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn plan(&self) -> PortPlan {
         let role = match self.options.clone() {
             Options::Uart { .. } | Options::Can { .. } => RolePlan::Traffic,

@@ -1,5 +1,6 @@
 //! A round trip between two real ports that are wired to each other, through the drivers that a bench uses.
 
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,23 @@ const PROBE: [u8; 8] = *b"loopback";
 /// It gives way to all other traffic.
 const PROBE_ID: u32 = 0x1FFF_FFFF;
 
+/// Why a loopback could not be set up, or did not complete.
+#[derive(Debug, thiserror::Error)]
+pub enum LoopbackError {
+    #[error("this bench has no real UART or CAN port `{0}`")]
+    NoSuchPort(String),
+    #[error("a loopback needs two ports of one kind, with the same rate and framing")]
+    Mismatched,
+    #[error("cannot open port `{port}`: {}", explain(.cause))]
+    Open { port: String, cause: io::Error },
+    #[error(transparent)]
+    Poll(io::Error),
+    #[error("a port was lost: {0}")]
+    Lost(Lost),
+    #[error("what was sent did not arrive; check the wires both ways, and the ground")]
+    TimedOut,
+}
+
 pub struct Loopback {
     ends: [(Box<dyn Driver>, Health); 2],
     /// The probe, if it goes on CAN.
@@ -29,40 +47,42 @@ pub struct Loopback {
 }
 
 impl Loopback {
-    pub fn open(ports: &PerPort<PortConfig>, layout: &Layout, names: [&str; 2]) -> Result<Self, String> {
+    pub fn open(
+        ports: &PerPort<PortConfig>,
+        layout: &Layout,
+        names: [&str; 2],
+    ) -> Result<Self, LoopbackError> {
         let is_fit = |&port: &PortId| {
             let config = &ports[port];
             config.backing.device().is_some() && matches!(config.bus.kind, BusKind::Uart | BusKind::Can)
         };
         let [near, far] = names.map(|name| {
             let port = ports.find(|port| port.name == name);
-            port.filter(is_fit).ok_or_else(|| format!("this bench has no real UART or CAN port `{name}`"))
+            port.filter(is_fit).ok_or_else(|| LoopbackError::NoSuchPort(name.into()))
         });
         let (near, far) = (near?, far?);
         let bus = ports[near].bus;
         if near == far || bus != ports[far].bus {
-            return Err("a loopback needs two ports of one kind, with the same rate and framing".into());
+            return Err(LoopbackError::Mismatched);
         }
         let end = |port: PortId| match open(&ports[port], layout, port, Path::new(""), 0) {
             Ok(driver) => Ok((driver, Health::default())),
-            Err(error) => Err(format!("cannot open port `{}`: {}", ports[port].name, explain(&error))),
+            Err(cause) => Err(LoopbackError::Open { port: ports[port].name.clone(), cause }),
         };
         let frame = CanFrame { id: PROBE_ID, extended: true, data: PROBE.into(), ..CanFrame::default() };
         let frame = (bus.kind == BusKind::Can).then_some(frame);
         let wire_time = 2 * bus.wire_time(probe(&frame));
-        let poll_set = PollSet::new().map_err(|error| error.to_string())?;
+        let poll_set = PollSet::new().map_err(LoopbackError::Poll)?;
         Ok(Self { ends: [end(near)?, end(far)?], frame, wire_time, opened: Instant::now(), poll_set })
     }
 
-    pub fn round_trips(&mut self) -> Result<Vec<Duration>, String> {
+    pub fn round_trips(&mut self) -> Result<Vec<Duration>, LoopbackError> {
         let mut trips = Vec::with_capacity(MAX_TRIPS);
         while trips.is_empty() || (trips.len() < MAX_TRIPS && self.opened.elapsed() < MAX_TEST_TIME) {
             let began = Instant::now();
             for from in [0, 1] {
-                if !self.cross(from).map_err(|cause| format!("a port was lost: {cause}"))? {
-                    return Err(
-                        "what was sent did not arrive; check the wires both ways, and the ground".into()
-                    );
+                if !self.cross(from).map_err(LoopbackError::Lost)? {
+                    return Err(LoopbackError::TimedOut);
                 }
             }
             trips.push(began.elapsed());

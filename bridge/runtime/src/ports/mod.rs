@@ -26,11 +26,11 @@ use rustix::io::Errno;
 
 #[cfg(feature = "fuzzing")]
 pub use can::slcan::Parser as SlcanParser;
-pub use can::{inspect_interface, slcan_setup};
+pub use can::{SlcanRateError, inspect_interface, slcan_setup};
 pub use clients::Listener;
 pub use clocked::{Controller, MAX_BYTES as MAX_TRANSFER_BYTES};
 pub use gpio::find_line;
-pub use loopback::Loopback;
+pub use loopback::{Loopback, LoopbackError};
 #[cfg(feature = "fuzzing")]
 pub use pci::seal_request as seal_pci_request;
 pub use poll_set::{Owners, PollSet, Watched};
@@ -172,6 +172,7 @@ pub fn location(config: &PortConfig, folder: &Path) -> PathBuf {
 }
 
 /// Opens a port. A virtual one appears in `folder` under the port's name. A driver's own thread gets `priority`.
+#[deny(clippy::wildcard_enum_match_arm)]
 pub fn open(
     config: &PortConfig,
     layout: &Layout,
@@ -181,41 +182,46 @@ pub fn open(
 ) -> io::Result<Box<dyn Driver>> {
     let (bus, path) = (&config.bus, folder.join(&config.name));
     let images = clocked::images(layout, port);
-    Ok(match (&config.options, &config.backing) {
-        (Options::SpiController { .. } | Options::I2cController | Options::Tachometer { .. }, _) => {
-            Box::new(NullDriver)
-        }
-        _ if layout.ports[port].card.is_some() => Box::new(NullDriver),
-        (Options::Pci(options), backing) => pci::open(options, backing, bus, &path, priority)?,
-
-        (Options::Uart { .. }, Backing::Virtual { .. }) => Box::new(uart::VirtualUart(Pty::create(&path)?)),
-        (Options::Can { .. }, Backing::Virtual { .. }) => {
-            Box::new(can::VirtualAdapter::new(Pty::create(&path)?))
-        }
-        (Options::Gpio(line), Backing::Virtual { .. }) => Box::new(gpio::VirtualLine::create(&path, line)?),
-        (_, &Backing::Virtual { paced }) => Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?),
-
-        (&Options::Uart { rs485, echo }, Backing::Device(tty)) => {
-            Box::new(uart::RealUart::open(tty, bus, rs485, echo)?)
-        }
-        (&Options::Can { max_age, adapter_baud }, Backing::Device(tty)) if config.is_slcan() => {
-            Box::new(can::Queued::new(can::Adapter::open(tty, adapter_baud, bus)?, max_age))
-        }
-        (&Options::Can { max_age, .. }, Backing::Device(name)) => {
-            Box::new(can::Queued::new(can::Interface::open(name, bus)?, max_age))
-        }
-        (Options::Gpio(line), Backing::Device(name)) => Box::new(gpio::RealLine::open(name, line)?),
-        (_, Backing::Device(_)) if images.is_empty() => Box::new(NullDriver),
-        (Options::SpiTarget(target), Backing::Device(node)) => {
-            Box::new(clocked::SpiTarget::open(node, bus, target, images[0], priority)?)
-        }
-        (&Options::I2cTarget { poll }, Backing::Device(node)) => {
-            Box::new(clocked::I2cTarget::open(node, images, poll, priority)?)
-        }
+    if layout.ports[port].card.is_some() {
+        // A PCI card takes the flight computer's place on this port, inside the engine.
+        return Ok(null_driver());
+    }
+    Ok(match &config.options {
+        // Other threads serve these, since every call to them blocks.
+        Options::SpiController { .. } | Options::I2cController | Options::Tachometer { .. } => null_driver(),
+        Options::Pci(options) => pci::open(options, &config.backing, bus, &path, priority)?,
+        &Options::Uart { rs485, echo } => match &config.backing {
+            Backing::Virtual { .. } => Box::new(uart::VirtualUart(Pty::create(&path)?)),
+            Backing::Device(tty) => Box::new(uart::RealUart::open(tty, bus, rs485, echo)?),
+        },
+        &Options::Can { max_age, adapter_baud } => match &config.backing {
+            Backing::Virtual { .. } => Box::new(can::VirtualAdapter::new(Pty::create(&path)?)),
+            Backing::Device(tty) if config.is_slcan() => {
+                Box::new(can::Queued::new(can::Adapter::open(tty, adapter_baud, bus)?, max_age))
+            }
+            Backing::Device(name) => Box::new(can::Queued::new(can::Interface::open(name, bus)?, max_age)),
+        },
+        Options::Gpio(line) => match &config.backing {
+            Backing::Virtual { .. } => Box::new(gpio::VirtualLine::create(&path, line)?),
+            Backing::Device(name) => Box::new(gpio::RealLine::open(name, line)?),
+        },
+        Options::SpiTarget(target) => match &config.backing {
+            &Backing::Virtual { paced } => Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?),
+            Backing::Device(_) if images.is_empty() => null_driver(),
+            Backing::Device(node) => {
+                Box::new(clocked::SpiTarget::open(node, bus, target, images[0], priority)?)
+            }
+        },
+        &Options::I2cTarget { poll } => match &config.backing {
+            &Backing::Virtual { paced } => Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?),
+            Backing::Device(_) if images.is_empty() => null_driver(),
+            Backing::Device(node) => Box::new(clocked::I2cTarget::open(node, images, poll, priority)?),
+        },
     })
 }
 
 /// Puts a real port into the state that it should have while no bridge runs. Returns whether it has one.
+#[deny(clippy::wildcard_enum_match_arm)]
 pub fn make_safe(config: &PortConfig, layout: &Layout, port: PortId) -> io::Result<bool> {
     let Some(device) = config.backing.device() else { return Ok(false) };
     match &config.options {
@@ -224,7 +230,15 @@ pub fn make_safe(config: &PortConfig, layout: &Layout, port: PortId) -> io::Resu
         #[cfg(feature = "rpi")]
         Options::Tachometer { .. } => drop(tachometer::Tachometer::open(device)?),
         Options::I2cTarget { .. } => clocked::remove_backends(device, &clocked::images(layout, port))?,
-        _ => return Ok(false),
+        #[cfg(not(feature = "rpi"))]
+        Options::Tachometer { .. } => return Ok(false),
+        Options::Gpio(_)
+        | Options::Uart { .. }
+        | Options::Can { .. }
+        | Options::SpiTarget(_)
+        | Options::SpiController { .. }
+        | Options::I2cController
+        | Options::Pci(_) => return Ok(false),
     }
     Ok(true)
 }

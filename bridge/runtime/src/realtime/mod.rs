@@ -30,7 +30,7 @@ pub use grants::{Grants, Scheduling};
 use link::{BenchEvent, EngineEnd, Notification};
 pub use lockstep_server::{Disconnect, LockstepServer};
 use outputs::{Outputs, PortUnits};
-pub use pace::{Pace, PaceStatus, Speed, TimeCommand};
+pub use pace::{Pace, PaceStatus, Speed, SpeedError, TimeCommand};
 use probe::{Probe, ProbeVerdict};
 pub use stepped::{Lockstep, Partner, WhenLost};
 pub use timing::{Clock, Timing, monotonic};

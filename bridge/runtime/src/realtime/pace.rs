@@ -18,15 +18,27 @@ pub enum Speed {
     Max,
 }
 
+/// Why a text is not a speed.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum SpeedError {
+    #[error("the speed cannot be `{0}`; {SPEED_FIX}")]
+    NotANumber(String),
+    #[error("the speed cannot be `{0}`; {SPEED_FIX}")]
+    OutOfRange(String),
+}
+
+const SPEED_FIX: &str = "use a factor from 0.001 to 1000000, or max";
+
 impl Speed {
     pub const REAL_TIME: Self = Self::Times(1.0);
 
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, SpeedError> {
         let typed = text.trim().to_lowercase();
         match typed.trim_end_matches(['x', '×']).parse() {
             _ if typed == "max" => Ok(Self::Max),
             Ok(factor) if (1e-3..=1e6).contains(&factor) => Ok(Self::Times(factor)),
-            _ => Err(format!("the speed cannot be `{text}`; use a factor from 0.001 to 1000000, or max")),
+            Ok(_) => Err(SpeedError::OutOfRange(text.into())),
+            Err(_) => Err(SpeedError::NotANumber(text.into())),
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::sys;
 
 impl Loop {
     /// Boxes go back with the answer, since freeing one here would be a call to the heap.
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub(super) fn serve(&mut self, request: Request) -> Response {
         match request {
             Request::Command(command) => Response::Executed(self.engine.execute(command, &mut self.outputs)),

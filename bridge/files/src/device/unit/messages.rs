@@ -8,7 +8,7 @@ use super::behaviour::span;
 use super::{Call, NO_REQUEST, Values};
 use crate::device::description::Message;
 use crate::device::layout::MatchedFrame;
-use crate::device::message_protocol::serve_csp;
+use crate::device::message_protocol::{CspAction, serve_csp};
 use crate::device::splitters::Ruler;
 
 impl Call<'_, '_> {
@@ -42,9 +42,9 @@ impl Call<'_, '_> {
         let Some((csp, node)) = self.plan.language.csp().zip(self.device.address) else { return };
         let uptime = (self.cx.now() - self.state.progress.booted_at).as_secs_f64();
         match serve_csp(&csp, node as u16, uptime, frame) {
-            Ok(Some(reply)) => self.cx.reply(self.plan.link, &reply),
-            Ok(None) => {}
-            Err(()) => self.cx.reboot(None),
+            Some(CspAction::Reply(reply)) => self.cx.reply(self.plan.link, &reply),
+            Some(CspAction::Reboot) => self.cx.reboot(None),
+            None => {}
         }
     }
 

@@ -14,17 +14,23 @@ use crate::ports::{Health, Inbox, Lost, PollSet, READ_BUDGET};
 const BIT_RATES: [u32; 9] = [10_000, 20_000, 50_000, 100_000, 125_000, 250_000, 500_000, 0, 1_000_000];
 const REFUSED: u8 = 0x07;
 
-/// The commands that put an adapter on this bus, or else the rates that have commands.
-pub fn slcan_setup(bus: &Bus) -> Result<String, &'static str> {
-    let code = BIT_RATES
-        .iter()
-        .position(|&rate| rate == bus.bit_rate)
-        .ok_or("10k, 20k, 50k, 100k, 125k, 250k, 500k or 1M")?;
+/// A rate for which slcan has no command. It displays as the fix.
+#[derive(Debug, thiserror::Error)]
+pub enum SlcanRateError {
+    #[error("use 10k, 20k, 50k, 100k, 125k, 250k, 500k or 1M")]
+    BitRate,
+    #[error("use a `data_bitrate` of 2M or 5M")]
+    DataBitRate,
+}
+
+/// The commands that put an adapter on this bus.
+pub fn slcan_setup(bus: &Bus) -> Result<String, SlcanRateError> {
+    let code = BIT_RATES.iter().position(|&rate| rate == bus.bit_rate).ok_or(SlcanRateError::BitRate)?;
     let data_phase = match bus.data_bit_rate {
         None => "",
         Some(2_000_000) => "Y2\r",
         Some(5_000_000) => "Y5\r",
-        Some(_) => return Err("a `data_bitrate` of 2M or 5M"),
+        Some(_) => return Err(SlcanRateError::DataBitRate),
     };
     Ok(format!("C\rS{code}\r{data_phase}O\r"))
 }

@@ -13,7 +13,7 @@ use flatbridge_models::{CanFrame, Time, Wire};
 
 use super::{Driver, Health, Inbox, Lost, PollSet};
 
-pub use adapter::{Adapter, slcan_setup};
+pub use adapter::{Adapter, SlcanRateError, slcan_setup};
 pub use interface::Interface;
 pub use netlink::inspect_interface;
 pub use virtual_adapter::VirtualAdapter;

@@ -26,6 +26,7 @@ pub enum Controller {
 
 impl Controller {
     /// Opens the port at `path`, which is its device or else its socket in the run folder.
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn open(config: &PortConfig, path: &Path) -> io::Result<Self> {
         if path.metadata()?.file_type().is_socket() {
             let socket = run_folder::connect_socket(path)?;
@@ -37,7 +38,13 @@ impl Controller {
                 Ok(Self::Spi(SpidevDevice(open_spidev(&path.to_string_lossy(), &config.bus, mode)?)))
             }
             Options::I2cController => Ok(Self::I2c(I2cdev::new(path).map_err(io::Error::from)?)),
-            _ => Err(io::Error::other("the flight computer is the controller there")),
+            Options::Uart { .. }
+            | Options::Can { .. }
+            | Options::SpiTarget(_)
+            | Options::I2cTarget { .. }
+            | Options::Gpio(_)
+            | Options::Tachometer { .. }
+            | Options::Pci(_) => Err(io::Error::other("the flight computer is the controller there")),
         }
     }
 

@@ -14,6 +14,7 @@ use super::Driver;
 use super::clocked::{Image, SpiTarget, VirtualTarget};
 use crate::ports::{Backing, Pci};
 
+#[deny(clippy::wildcard_enum_match_arm)]
 pub fn open(
     pci: &Pci,
     backing: &Backing,
