@@ -26,7 +26,7 @@ pub type Span = Range<usize>;
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
-    /// The files that it names, as they were read.
+    /// The text of each file that this one includes, by the path as written.
     files: RefCell<BTreeMap<String, String>>,
 }
 
@@ -51,7 +51,7 @@ impl Source {
         Self { path: path.into(), text, files: RefCell::default() }
     }
 
-    /// These stand in for what is on the disk.
+    /// Supplies the included files' text, so that they are not read from the disk.
     pub fn with_files(self, files: BTreeMap<String, String>) -> Self {
         Self { files: files.into(), ..self }
     }
@@ -78,7 +78,7 @@ impl Source {
         Ok(Self::new(path, &decode(&bytes)))
     }
 
-    /// A file that this one names.
+    /// Reads a file that this one names, and remembers its text.
     pub fn include(&self, written: &str) -> Result<Self, FileError> {
         let path = self.resolve(written);
         if let Some(text) = self.files.borrow().get(written) {
@@ -114,11 +114,11 @@ fn decode(bytes: &[u8]) -> String {
     }
 }
 
-/// Collects the mistakes in one file.
+/// Collects the errors in one file.
 pub struct Diagnostics<'a> {
     pub source: &'a Source,
     errors: Vec<(Span, String, String)>,
-    /// Those of the files that it names.
+    /// The rendered errors of included files.
     included: Vec<String>,
 }
 
@@ -141,12 +141,12 @@ impl<'a> Diagnostics<'a> {
         self.errors.len()
     }
 
-    /// The line, cause and fix of the mistake that was found first.
+    /// The line, cause and fix of the first error found.
     pub fn first(&self) -> Option<(usize, &str, &str)> {
         self.errors.first().map(|(span, cause, fix)| (self.source.line_number(span), &**cause, &**fix))
     }
 
-    /// Stops here if anything is wrong so far, since later checks would only echo it.
+    /// Fails if there is any error so far, since later checks would only repeat it.
     pub fn checkpoint(&mut self) -> Result<(), FileError> {
         if self.errors.is_empty() && self.included.is_empty() { Ok(()) } else { Err(self.error()) }
     }

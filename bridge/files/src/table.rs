@@ -14,7 +14,7 @@ const MAX_KEYS: usize = 8192;
 
 #[derive(Default)]
 pub struct Table {
-    /// As the user wrote it.
+    /// The table's name, in the case that the user wrote it in.
     pub name: String,
     pub span: Span,
     entries: Vec<Entry>,
@@ -117,12 +117,12 @@ impl Table {
         self.entry(key).is_some()
     }
 
-    /// As they were written.
+    /// The keys, in the case that they were written in.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().map(|entry| entry.name.as_str())
     }
 
-    /// A single value counts as a list of one.
+    /// The items of the list under `key`. A single value counts as a list of one.
     pub fn list(&self, key: &str) -> &[SpannedText] {
         self.entry(key).map_or(&[], |entry| &entry.items)
     }

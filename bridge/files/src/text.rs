@@ -17,7 +17,7 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
-/// A number in decimal, without the formatting machinery.
+/// The decimal digits of `number`. The real-time thread uses this, since it may not format.
 pub fn digits(number: u64) -> impl Iterator<Item = u8> {
     let places = (0..=number.checked_ilog10().unwrap_or(0)).rev();
     places.map(move |place| b'0' + (number / 10u64.pow(place) % 10) as u8)

@@ -50,7 +50,7 @@ impl RunFolder {
 
         let mut folder = Self { path, lock, discovery_link: None };
         folder.sweep();
-        // So that `ctl` finds this bench without `--dir`.
+        // A link in the user's root folder lets `ctl` find this bench without `--dir`.
         folder.discovery_link =
             user_root().ok().map(|root| root.join(format!(".running-{}", std::process::id())));
         if let Some(discovery_link) = &folder.discovery_link {
@@ -64,7 +64,8 @@ impl RunFolder {
         self.path.join(PORTS)
     }
 
-    /// For what outlives a run. Under systemd it is the service's state folder, which outlasts a reboot.
+    /// The folder for files that outlive a run. Under systemd it is the service's state folder, which survives a
+    /// reboot.
     pub fn state(&self) -> PathBuf {
         std::env::var_os("STATE_DIRECTORY").map_or_else(|| self.path.clone(), PathBuf::from)
     }
@@ -103,7 +104,7 @@ impl Drop for RunFolder {
     }
 }
 
-/// A socket's address holds only about a hundred bytes, so this reaches it through its open folder.
+/// Calls `act` with a short path to `socket`, through /proc, since a socket's address holds only about 100 bytes.
 fn by_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let folder = File::open(Path::new(".").join(socket).parent().unwrap_or(socket))?;
     act(&Path::new("/proc/self/fd")
@@ -167,7 +168,7 @@ pub fn connect(folder: Option<&Path>) -> Result<UnixStream, ConnectError> {
     live.pop().map(|(stream, _)| stream).ok_or(ConnectError::NoneRunning)
 }
 
-/// This user's own folder for run folders and signposts.
+/// This user's own folder for run folders, and for links to those elsewhere.
 fn user_root() -> io::Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     let is_ours = |path: &PathBuf| {

@@ -23,7 +23,7 @@ pub fn set_fifo_priority(priority: u8) -> io::Result<()> {
     }
 }
 
-/// Left to itself, glibc keeps every large block that it has once handed out, such as a checkpoint's.
+/// Makes glibc return large blocks, such as a checkpoint's, to the kernel. By default it keeps them once freed.
 pub fn give_back_large_blocks() {
     // SAFETY: it only sets a parameter, under the allocator's own lock.
     #[cfg(target_env = "gnu")]

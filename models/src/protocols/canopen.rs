@@ -44,7 +44,7 @@ impl Framer for StandardIdFramer {
 
 /// CANopen, with one product's objects and PDOs.
 pub struct Canopen {
-    /// Gets the index, the subindex and the value's bytes. Returns false if the object has no meaning to it.
+    /// Decodes an object from its index, subindex and value. Returns false if the product does not know it.
     pub decode_object: fn(u16, u8, &[u8], &mut Fields) -> bool,
     pub decode_pdo: fn(usize, &[u8], &mut Fields),
 }
@@ -86,7 +86,7 @@ impl Protocol for Canopen {
         matches!(parse(request), Some((SDO_REQUEST, _, &[command, _, _, _, _, _, _, _])) if command != SDO_ABORT)
     }
 
-    /// A node serves one SDO at a time.
+    /// Matches by node alone, since a node serves one SDO at a time.
     fn answers(&self, request: &[u8], reply: &[u8]) -> bool {
         matches!((parse(request), parse(reply)), (Some((SDO_REQUEST, asked, _)), Some((SDO_REPLY, node, _))) if asked == node)
     }

@@ -30,7 +30,7 @@ pub struct Clocked {
 }
 
 impl Clocked {
-    /// The protocol, and the unit's `address`: its chip select on SPI.
+    /// Reads the unit's `address`, which on SPI is its chip select. Returns the protocol and that address.
     pub fn read(
         params: &mut Params,
         bus: BusKind,
@@ -60,7 +60,7 @@ impl WordPointer {
         written[1..].first_chunk().copied().map(u16::from_be_bytes)
     }
 
-    /// Reading on past a register's end repeats it.
+    /// Fills `read` with `word`, repeating it as the chip does when a read goes past a register's end.
     pub fn fill(read: &mut [u8], word: u16) {
         for (byte, half) in read.iter_mut().zip(word.to_be_bytes().into_iter().cycle()) {
             *byte = half;

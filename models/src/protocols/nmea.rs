@@ -43,7 +43,7 @@ pub fn number(field: &[u8]) -> Option<f64> {
     str::from_utf8(field).ok()?.parse().ok()
 }
 
-/// Reads what a [`Coordinate`] shows, in radians.
+/// Parses an angle in the form of a [`Coordinate`], into radians.
 pub fn angle(field: &[u8], hemisphere: &[u8]) -> Option<f64> {
     let degrees = libm::floor(number(field)? / 100.0);
     let angle = (degrees + (number(field)? - 100.0 * degrees) / 60.0).to_radians();

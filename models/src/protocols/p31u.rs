@@ -44,7 +44,7 @@ pub mod at {
     pub const SECONDS_TO_ON: usize = 40;
     pub const SECONDS_TO_OFF: usize = 56;
     pub const LATCH_UPS: usize = 72;
-    /// These two have a u32 for the I2C watchdog, and then one for the ground's.
+    /// The watchdog fields each have a u32 for the I2C watchdog, and then one for the ground watchdog.
     pub const WATCHDOG_SECONDS: usize = 84;
     pub const WATCHDOG_RESETS: usize = 94;
     pub const BOOT_COUNT: usize = 110;
@@ -121,7 +121,7 @@ pub fn decode_payload(number: u8, payload: &[u8], direction: Direction, fields: 
     }
 }
 
-/// A reply does not say which part it is, but each part has a length of its own.
+/// Decodes a housekeeping reply. It does not say which part it is, but each part has a unique length.
 pub fn decode_housekeeping(payload: &[u8], fields: &mut Fields) {
     let Some(part) = HOUSEKEEPING_PARTS.iter().find(|part| part.len() == payload.len()) else {
         return fields.rest(payload);

@@ -53,7 +53,7 @@ pub fn word(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_le_bytes)
 }
 
-/// The protocol of one card. The function names its registers by address.
+/// The protocol of one card. The function gives the name of the register at an address.
 pub struct Pci(pub fn(u32) -> Option<&'static str>);
 
 impl Transactions for Pci {

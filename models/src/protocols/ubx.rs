@@ -83,7 +83,7 @@ impl MixedFramer {
         }
         if byte == SYNC[0] || byte == b'$' {
             if self.starts.is_full() {
-                // The oldest may be a long message whose payload holds the others.
+                // Keep the oldest start, since it may be a long message whose payload holds the others.
                 self.starts.remove(
                     self.starts.iter().position(|&start| !self.may_become_frame(start.into())).unwrap_or(1),
                 );

@@ -68,7 +68,7 @@ pub enum Method {
 
 impl Method {
     pub fn crc(algorithm: Algorithm<u64>) -> Self {
-        // The crate wants its few parameters to last for ever.
+        // The `crc` crate needs a `'static` algorithm, so these few bytes are leaked.
         Self::Crc(Box::new(Crc::<u64>::new(Box::leak(Box::new(algorithm)))))
     }
 
@@ -116,17 +116,17 @@ impl Method {
 
 pub struct Checksum {
     pub method: Method,
-    /// The first byte that counts.
+    /// The offset of the first byte covered.
     pub from: usize,
-    /// The first that no longer does, if that is not the checksum itself or the end.
+    /// The offset at which coverage stops. Without one it runs to the checksum, or to the frame's end.
     pub until: Option<usize>,
-    /// Bytes that count but are not sent.
+    /// Bytes that are covered but not sent.
     pub prefix: Vec<u8>,
     pub suffix: Vec<u8>,
-    /// Bytes ahead of it that are sent but do not count.
+    /// Bytes that are sent before the checksum but not covered.
     pub separator: Vec<u8>,
     pub is_big_endian: bool,
-    /// Whether it is sent as hexadecimal digits.
+    /// Whether the checksum is sent as hexadecimal digits.
     pub is_text: bool,
 }
 
@@ -136,7 +136,7 @@ impl Checksum {
         Self { method, from: 0, until: None, prefix, suffix, separator, is_big_endian, is_text: false }
     }
 
-    /// One that is a field of this width. A sum may be cut short to fit.
+    /// A checksum that is stored in a field of `width` bits. A sum may be truncated to fit, but a CRC may not.
     pub fn in_field(method: Method, width: usize, from: usize) -> Parsed<Self> {
         match matches!(method, Method::Sum { .. } | Method::Xor(_)) || method.width() <= width {
             true => Ok(Self { from, ..Self::new(method, true) }),
@@ -156,12 +156,12 @@ impl Checksum {
         self.method.width()
     }
 
-    /// The bytes that it adds to a frame.
+    /// How many bytes the checksum and its separator add to a frame.
     pub fn length(&self) -> usize {
         self.separator.len() + self.bits().width / if self.is_text { 4 } else { 8 }
     }
 
-    /// Of a frame that is given as the bytes on either side of the checksum.
+    /// Computes the checksum of a frame, given as the bytes before and after the checksum's own.
     pub fn of(&self, [front, back]: [&[u8]; 2]) -> u64 {
         let parts = [&*self.prefix, front.get(self.from..).unwrap_or_default(), back, &self.suffix];
         let bytes = parts.into_iter().flatten().map(|&byte| u64::from(byte));
@@ -183,7 +183,7 @@ impl Checksum {
         value & self.bits().mask()
     }
 
-    /// Rewrites the one that `frame` ends in. Returns whether it was right.
+    /// Rewrites the checksum at the end of `frame`. Returns whether it was already right.
     pub fn repair(&self, frame: &mut [u8]) -> bool {
         let Some(length) = frame.len().checked_sub(self.length()) else { return false };
         let ((covered, tail), bits, mut bytes) = (frame.split_at_mut(length), self.bits(), [0; 8]);

@@ -1,4 +1,4 @@
-//! A device, as a file describes it for one unit. Its parameters are numbers by now.
+//! A compiled device file, for one unit: its parameters have been replaced by their values.
 
 use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
@@ -12,10 +12,10 @@ use super::registers::RegisterMap;
 use super::scanner::{Parsed, parse_error};
 use crate::Span;
 
-/// A model can do only so much in one call, and these all start when it boots.
+/// Every cycle starts its timer at boot, and a model can make only so many requests in one call.
 pub const MAX_CYCLES: usize = 48;
 const MAX_MESSAGES_PER_CYCLE: usize = 48;
-/// In seconds.
+/// The periods that a cycle may have, in seconds.
 pub const PERIODS: RangeInclusive<f64> = 1e-4..=8.64e6;
 
 #[derive(Default)]
@@ -32,13 +32,13 @@ pub struct Description {
     pub variables: Vec<Variable>,
     pub by_name: HashMap<String, usize>,
     pub arrays: Vec<(String, Range<usize>)>,
-    /// The signals that follow at once from others, each after those that it reads.
+    /// The computed signals in evaluation order: each comes after those that it reads.
     pub order: Vec<usize>,
     pub outside: Vec<Outside>,
     /// The signal that says which of `modes` it is in.
     pub mode: Option<usize>,
     pub modes: Vec<Mode>,
-    /// How many words of state it has besides its signals.
+    /// How many 64-bit cells of state the unit has besides its signals.
     pub cells: usize,
 
     pub format: Format,
@@ -48,7 +48,7 @@ pub struct Description {
     /// The messages, or else the registers, that make a real unit safe, and that bring it to the model's state.
     pub safe: Vec<usize>,
     pub sync: Vec<usize>,
-    /// Those that read a real unit on SPI or I2C.
+    /// The messages or registers that poll a real unit on SPI or I2C.
     pub poll: Vec<usize>,
 }
 
@@ -60,7 +60,7 @@ pub enum Kind {
     },
     Count,
     Flag,
-    /// Each with its code on the wire. The signal's value is its place in this list.
+    /// An enumeration: each word with its code on the wire. The signal's value is an index into this list.
     Words(Vec<(String, f64)>),
 }
 
@@ -89,7 +89,7 @@ impl Kind {
     }
 }
 
-/// One of its signals.
+/// A signal that the device file declares.
 pub struct Variable {
     pub name: String,
     pub kind: Kind,
@@ -98,10 +98,10 @@ pub struct Variable {
     pub limits: RangeInclusive<f64>,
     pub dynamics: Option<Dynamics>,
     pub noise: f64,
-    /// Whether the device writes it, and whether it keeps that with no power.
+    /// Whether the device writes the signal, and whether the value then survives a loss of power.
     pub is_written: bool,
     pub is_retained: bool,
-    /// Whether the file gave it in a unit other than its own, so that a bare number could be meant in either.
+    /// Whether the file gave the signal in a unit other than SI, which makes a bare number ambiguous.
     pub is_converted: bool,
     pub failure: Option<f64>,
     pub adds_to: Option<String>,
@@ -144,7 +144,7 @@ impl Variable {
         matches!(self.dynamics, Some(Dynamics::Equals(_))) || self.failure.is_some()
     }
 
-    /// The nearest value that it can have.
+    /// Rounds and limits `value` to one that the signal can have.
     pub fn fit(&self, value: f64) -> f64 {
         let value = match self.kind {
             Kind::Real { .. } => value,
@@ -157,7 +157,7 @@ impl Variable {
         value.max(*self.limits.start()).min(*self.limits.end())
     }
 
-    /// Whether `value` is within its limits, give or take the rounding of a scale.
+    /// Whether `value` is within the signal's limits, allowing for the rounding of a scale.
     pub fn allows(&self, value: f64) -> bool {
         let slack = 1e-9 * value.abs();
         (self.limits.start() - slack..=self.limits.end() + slack).contains(&value)
@@ -189,7 +189,7 @@ pub struct Outside {
     pub name: String,
     /// Whether that unit must be evaluated first.
     pub is_ordered: bool,
-    /// The parameter that chose it, if one did.
+    /// The parameter that named this signal, if one did.
     pub param: Option<String>,
     pub span: Span,
 }
@@ -214,7 +214,7 @@ pub enum Action {
 #[derive(Default)]
 pub struct Mode {
     pub on_entry: Vec<Statement>,
-    /// After how long it goes on to which.
+    /// The time spent in this mode, and the mode that follows.
     pub next: Option<(Expression, usize)>,
 }
 
@@ -233,7 +233,7 @@ pub struct Message {
     pub span: Span,
 }
 
-/// What sets a message off, other than a request or a cycle. Each has a cell for how things last stood.
+/// What triggers a message, other than a request or a cycle. Each holds the cell of the previous state.
 #[derive(Clone, Copy)]
 pub enum Trigger {
     GuardRises(usize),
@@ -244,7 +244,7 @@ pub enum Trigger {
 pub struct Cycle {
     pub seconds: Expression,
     pub messages: Vec<usize>,
-    /// Holds the period that the timer is set to.
+    /// The cell that holds the period that the timer is set to.
     pub cell: usize,
 }
 
@@ -278,7 +278,7 @@ impl Description {
         Ok(())
     }
 
-    /// Has a message sent every so many `seconds`.
+    /// Schedules `message` every `seconds`, sharing a timer with others of that period.
     pub fn repeat(&mut self, message: usize, seconds: Expression) -> Parsed<()> {
         let is_like = |cycle: &&mut Cycle| {
             cycle.messages.len() < MAX_MESSAGES_PER_CYCLE
@@ -303,7 +303,7 @@ impl Description {
         Ok(())
     }
 
-    /// Works out `order`, or returns signals that depend on each other, with the first again at the end.
+    /// Sorts the computed signals into `order`. On a dependency cycle, returns it with its first signal repeated.
     pub fn sort(&mut self) -> Result<(), Vec<usize>> {
         let needs = |variable: &Variable| match &variable.dynamics {
             Some(Dynamics::Equals(value)) => Some(value.leaves()),

@@ -6,11 +6,11 @@ pub enum Leaf {
     Signal(usize),
     /// Another unit's signal.
     Outside(usize),
-    /// Of the request in hand.
+    /// A field of the current request.
     Field(usize),
-    /// A counter.
+    /// A state cell, such as a counter.
     Cell(usize),
-    /// Of an array's item.
+    /// The index of the array item that is being computed.
     Index,
     Time,
     Uptime,
@@ -25,9 +25,9 @@ pub enum Expression {
     Leaf(Leaf),
     One(fn(f64) -> f64, Box<Self>),
     Two(fn(f64, f64) -> f64, Box<[Self; 2]>),
-    /// The first says which of the others, from 0. Past them it is zero.
+    /// Selects among the other parts by the first, counting from 0. Out of range it gives zero.
     Pick(Vec<Self>),
-    /// The first, along straight lines between the points that the others give in pairs.
+    /// Interpolates linearly at the first part, between the points that the others give in pairs.
     Interpolate(Vec<Self>),
 }
 
@@ -68,7 +68,7 @@ impl Expression {
         }
     }
 
-    /// Works it out now, if its parts are all known.
+    /// Folds the expression to a number, if all of its parts are constants.
     pub fn folded(self) -> Self {
         let is_known =
             !matches!(self, Self::Leaf(_)) && self.parts().iter().all(|part| part.constant().is_some());
@@ -84,7 +84,7 @@ impl Expression {
     }
 }
 
-/// `value` as a place among `count` things.
+/// `value` as an index into `count` items, if it is in range.
 pub fn index(value: f64, count: usize) -> Option<usize> {
     (0.0..count as f64).contains(&value).then_some(value as usize)
 }

@@ -19,10 +19,10 @@ use super::slot::{Form, Slot, Source};
 pub enum Framing {
     /// The header says how long a frame is.
     Length,
-    /// The message that it is says so.
+    /// Each message has a fixed length, so its content says where a frame ends.
     #[default]
     Fixed,
-    /// A line also ends at any CR or LF.
+    /// A frame ends with `end`. A line also ends at any CR or LF.
     Delimited {
         end: Vec<u8>,
         is_line: bool,
@@ -33,18 +33,18 @@ pub enum Framing {
     Can,
     Registers,
     Modbus,
-    /// On 1553. A frame here is a subaddress, in a request whether to transmit, and then the data words.
+    /// A 1553 terminal. A frame is the subaddress, then in a request the transmit flag, then the data words.
     Terminal,
 }
 
 #[derive(Default)]
 pub struct Format {
     pub framing: Framing,
-    /// For each direction.
+    /// The header of each direction.
     pub headers: [Layout; 2],
     pub checksum: Option<Arc<Checksum>>,
     pub trailer: Vec<u8>,
-    /// The silence after which half a frame is forgotten.
+    /// The silence after which a partial frame is discarded.
     pub gap: Duration,
 }
 
@@ -69,7 +69,7 @@ impl Format {
         self.checksum.as_ref().map_or(0, |checksum| checksum.length()) + self.trailer.len()
     }
 
-    /// Makes a whole frame of its content, but for the checksum.
+    /// Fills in the length, and appends the trailer and room for the checksum.
     pub fn close(&self, frame: &mut Frame, direction: Direction) {
         frame.truncate(Frame::CAPACITY - self.tail_length());
         if let Some((slot, (bits, place))) =
@@ -84,7 +84,7 @@ impl Format {
     }
 }
 
-/// A CAN frame is four bytes and then its data. They hold the identifier, under these flags.
+/// CAN frames as bytes: a four-byte header of flags and identifier, and then the data.
 pub mod can {
     use super::*;
 
@@ -94,7 +94,7 @@ pub mod can {
     const FAST: u32 = 1 << 29;
     pub const ID: Bits = Bits { width: 29, ..Bits::BYTE };
 
-    /// The slots of those four bytes. Either format is heard, whichever is sent.
+    /// The header's slots. A received frame matches whether it is classic or FD.
     pub fn header(id: u32, is_extended: bool, is_fd: bool, is_fast: bool) -> [Slot; 4] {
         let slot = |name, place, width, source| Slot {
             place: Some(place),

@@ -1,4 +1,4 @@
-//! From text to expressions and statements.
+//! Parses expressions and statements.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 32;
 type Binary = fn(f64, f64) -> f64;
 type Unary = fn(f64) -> f64;
 
-/// With how tightly each binds. A longer sign comes before any that it begins with.
+/// Binary operators with their precedence. A longer operator comes before any that is its prefix.
 const OPERATORS: [(&str, u8, Binary); 21] = [
     ("or", 1, |a, b| (a != 0.0 || b != 0.0).into()),
     ("||", 1, |a, b| (a != 0.0 || b != 0.0).into()),
@@ -76,7 +76,7 @@ const BUILT_IN_NAMES: [(&str, Expression); 6] = [
     ("running", Expression::Leaf(Leaf::Running)),
 ];
 
-/// A description in the making, and what names mean at the place that is being read.
+/// The description being built, and what each name means at the current point in the file.
 #[derive(Default)]
 pub struct Scope {
     pub description: Description,
@@ -85,18 +85,18 @@ pub struct Scope {
     pub aliases: Vec<(String, String)>,
     /// Units of measure that are not converted.
     pub own_units: Vec<String>,
-    /// Whether other units' signals become its own, so that it can be tested with no bench.
+    /// Whether other units' signals are declared as the device's own, so that it can be tested with no bench.
     pub is_standalone: bool,
     pub span: Span,
-    /// The request in hand, and those of its fields that have been read.
+    /// The current request's fields, and the indices of those that an expression has read.
     pub fields: Vec<Slot>,
     pub used: Vec<usize>,
-    /// Whether the request is yet to be taken, so that a name means its field and not the signal.
+    /// Whether a name means the request's field rather than the signal, as it does before the request is accepted.
     pub prefers_fields: bool,
     /// Whether other units must be evaluated before what is being read.
     pub is_ordered: bool,
     pub index: Option<Expression>,
-    /// Of the signal whose words and unit are the likeliest.
+    /// The kind of the signal in context, which decides between ambiguous words and units.
     pub hint: Option<Kind>,
     pub depth: usize,
     pub is_in_arithmetic: bool,
@@ -188,7 +188,7 @@ impl Scope {
         scanner.expect("]").map(|()| index)
     }
 
-    /// A word of the signal in hand, which wins over a signal of that name if nothing more is done with it.
+    /// Parses a word of the signal in context. It wins over a signal of that name, unless an operator follows.
     fn lone_word(&self, scanner: &mut Scanner) -> Option<Expression> {
         let mut ahead = *scanner;
         let value = self.hint.as_ref()?.value_of(ahead.name()?)?;

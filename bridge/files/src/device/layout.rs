@@ -11,9 +11,9 @@ use super::slot::{Count, Form, Slot, Source};
 #[derive(Clone, Default)]
 pub struct Layout {
     pub slots: Vec<Slot>,
-    /// In bytes, even if its fields end sooner.
+    /// The frame's least length in bytes, even if its fields end sooner.
     pub min_length: usize,
-    /// Whether more may follow its fields.
+    /// Whether more bytes may follow the last field.
     pub is_open: bool,
 }
 
@@ -34,12 +34,12 @@ impl<'a> MatchedFrame<'a> {
         found
     }
 
-    /// Of a run, how many items it has.
+    /// The value of a field, or for a run its number of items.
     pub fn value(self, slot: usize) -> f64 {
         self.find(slot).and_then(|bits| self.0.slots[slot].read(self.1, bits)).unwrap_or(0.0)
     }
 
-    /// Each signal that it carries, with its value.
+    /// Calls `each` with every signal that the frame carries, and its value.
     pub fn signals(self, mut each: impl FnMut(usize, f64)) {
         let Self(layout, frame) = self;
         let look = |index: usize, bits: Range<usize>| {
@@ -84,12 +84,12 @@ impl Layout {
         })
     }
 
-    /// Whether two frames that fit it have the same fields.
+    /// Whether two frames of this layout have the same multiplexed fields.
     pub fn is_same_page(&self, one: &[u8], other: &[u8]) -> bool {
         (0..self.slots.len()).all(|slot| self.has(slot, one) == self.has(slot, other))
     }
 
-    /// In bytes, if it is always the same.
+    /// The frame's length in bytes, if that is fixed.
     pub fn length(&self) -> Option<usize> {
         let end = |end: usize, slot: &Slot| Some(end.max(slot.place? + slot.width()?));
         self.slots.iter().try_fold(0, end).map(|bits| bits.div_ceil(8).max(self.min_length))
@@ -155,7 +155,7 @@ impl Layout {
         })
     }
 
-    /// Tells of each slot's bits for as long as `frame` fits, and returns the length that it should have.
+    /// Calls `each` with every slot's bit range until `frame` stops matching. Returns the length that it should have.
     pub fn walk(&self, frame: &[u8], mut each: impl FnMut(usize, Range<usize>)) -> Result<usize, Mismatch> {
         let (mut cursor, mut end) = (0, 0);
         for (index, slot) in self.slots.iter().enumerate().filter(|&(index, _)| self.has(index, frame)) {
@@ -177,7 +177,7 @@ impl Layout {
             .is_ok_and(|length| length == frame.len() || (self.is_open && length < frame.len()))
     }
 
-    /// A frame without its tail. Lengths and checksums are left at zero.
+    /// Encodes a frame without its tail. Lengths and checksums are left at zero.
     pub fn write(&self, read: Reader, request: Option<MatchedFrame>) -> Frame {
         let mut writer = FrameWriter { frame: Frame::new(), cursor: 0 };
         writer.reach(8 * self.min_length);
@@ -212,7 +212,7 @@ impl Layout {
             Source::Address(address) => (*address).into(),
             Source::Checksum(_) | Source::Length => slot.offset,
         };
-        // An echo keeps its very bits, of which a float would hold only 53.
+        // An echo copies the raw bits, since a float would keep only 53 of them.
         let raw = |bits: Bits, item: usize| match &echoed {
             Some((other, frame, at)) if matches!(slot.form, Form::Run { .. }) || other.is_like(slot) => {
                 bits.get(&frame[..at.end.div_ceil(8)], at.start + item * bits.width).unwrap_or(0)
@@ -250,7 +250,7 @@ impl Layout {
         }
     }
 
-    /// Rewrites each checksum that is one of its fields. Returns whether they were all right.
+    /// Rewrites each checksum field. Returns whether they were all right already.
     pub fn repair(&self, frame: &mut [u8]) -> bool {
         let mut was_right = true;
         for (index, slot) in self.slots.iter().enumerate() {
@@ -273,7 +273,7 @@ impl Layout {
     }
 }
 
-/// The values of these ranges, over and over.
+/// The value at `count` in the endless repetition of these ranges.
 fn nth(ranges: &[RangeInclusive<u64>], count: u64) -> u64 {
     let size = |range: &RangeInclusive<u64>| u128::from(range.end() - range.start()) + 1;
     let mut left = u128::from(count) % ranges.iter().map(size).sum::<u128>().max(1);

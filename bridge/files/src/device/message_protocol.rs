@@ -1,4 +1,4 @@
-//! The protocol of a device that speaks in messages.
+//! The protocol of a device that is described by messages, rather than registers.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use super::splitters::{self, Found, Ruler, Splitter};
 
 pub const NO_UNIT: Address = Address::Unit(u32::MAX);
 const DIRECTIONS: [Direction; 2] = [Direction::ToUnit, Direction::FromUnit];
-/// Of checksum and fixed header together: with fewer, noise too often passes for a frame.
+/// The bits of checksum and fixed header that make a frame unmistakable. With fewer, noise too often passes for one.
 const UNMISTAKABLE_BITS: usize = 16;
 
 #[derive(Clone)]
@@ -25,9 +25,9 @@ pub struct MessageProtocol {
     description: Arc<Description>,
     bus: BusKind,
     name: String,
-    /// On CAN, where it has none of its own, the lowest identifier that it sends stands for it.
+    /// The unit's address. On CAN, which has none, the lowest identifier that the unit sends stands for it.
     pub address: Option<u32>,
-    /// For each direction: the identifiers on CAN, and the longest frame of all and of the unmistakable ones.
+    /// For each direction: the CAN identifiers, the longest frame, and the longest unmistakable frame.
     keys: [Vec<u32>; 2],
     longest: [usize; 2],
     unmistakable: [usize; 2],
@@ -66,7 +66,7 @@ impl MessageProtocol {
             };
             let fixed: usize =
                 format.header(direction).slots.iter().filter(is_fixed).filter_map(|slot| slot.width()).sum();
-            // A run of bytes may well hold a whole frame.
+            // A run of raw bytes could contain a whole valid frame, so no frame is then unmistakable.
             let mut slots =
                 layouts(direction).filter(|it| !it.0.is_fallback).flat_map(|(_, layout)| &layout.slots);
             let is_safe = !slots.any(|slot| matches!(slot.form, Form::Run { is_text: false, .. }))
@@ -120,7 +120,7 @@ impl MessageProtocol {
         &frame[..length]
     }
 
-    /// The messages that a frame may be, in the order of the file.
+    /// The messages that `frame` matches, in the order of the file.
     pub fn candidates<'a>(
         &'a self,
         frame: &'a [u8],
@@ -135,7 +135,7 @@ impl MessageProtocol {
         })
     }
 
-    /// Makes a whole frame of its content.
+    /// Completes a frame's content with its length, checksums and trailer.
     pub fn seal(&self, mut frame: Frame, direction: Direction) -> Frame {
         match self.csp() {
             Some(csp) => {
@@ -151,7 +151,7 @@ impl MessageProtocol {
         frame
     }
 
-    /// Returns whether there was nothing to mend.
+    /// Rewrites every checksum in `frame`. Returns whether they were all right already.
     fn fix_checksums(&self, frame: &mut [u8], direction: Direction) -> bool {
         let (format, length) = (self.format(), self.content(frame).len());
         let layouts = self.description.messages.iter().filter_map(|message| message.layout(direction));
@@ -163,7 +163,7 @@ impl MessageProtocol {
         format.checksum.as_ref().is_none_or(|checksum| checksum.repair(&mut frame[..end])) && were_right
     }
 
-    /// Whether others may be on its wire, whose replies it then hears too.
+    /// Whether other units may share the wire, in which case this one also receives their replies.
     fn shares_a_wire(&self) -> bool {
         self.address.is_some() && self.unmistakable[Direction::ToUnit as usize] > 0
     }
@@ -199,7 +199,7 @@ impl Ruler for MessageProtocol {
             let mut layouts =
                 self.description.messages.iter().filter_map(|message| message.layout(direction));
             let is_done = match format.length_slot(direction) {
-                // With no checksum, only a message that it knows can vouch for a length.
+                // With no checksum, a length field is trusted only if the frame matches a known message.
                 Some(_)
                     if format.checksum.is_none()
                         && layouts.all(|it| it.walk(front, |_, _| {}) == Err(Mismatch::Wrong)) =>
@@ -298,7 +298,7 @@ impl Protocol for MessageProtocol {
             || (!is_broadcast && self.candidates(request, Direction::ToUnit).any(|it| it.0.answer.is_some()))
     }
 
-    /// A frame that it does not know is likelier a reply than news.
+    /// An unknown frame counts as the reply, since that is likelier than an unsolicited message.
     fn answers(&self, request: &[u8], reply: &[u8]) -> bool {
         match self.csp() {
             Some(csp) => csp.answers(request, reply),

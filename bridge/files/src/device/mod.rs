@@ -1,4 +1,4 @@
-//! Devices that a file describes, and that need no compiler.
+//! Devices that a file describes, so that users need no Rust compiler.
 //!
 //! ```text
 //! device file ─► file ─┐                 ┌─► unit: the model
@@ -35,7 +35,7 @@ use crate::{Diagnostics, FileError, Source, Table, has_extension};
 /// Goes up when the same file and inputs would give other bytes, or the layout of a unit's state changes.
 const VERSION: u32 = 1;
 
-/// The keys that a unit with a port has whatever its model, and so that no parameter of a device file can be.
+/// The keys of every unit with a port. A device file's parameters cannot have these names.
 pub const UNIT_KEYS: [&str; 20] = [
     "model",
     "port",
@@ -89,7 +89,7 @@ pub fn protocol(device_file: &str) -> Arc<dyn Protocol> {
 }
 
 pub enum Checked {
-    /// With a summary.
+    /// The file compiles and its tests pass. Holds a summary.
     Passed(String),
     /// The file can be used, but these of its tests fail.
     Failed(FileError),

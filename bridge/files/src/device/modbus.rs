@@ -12,7 +12,7 @@ use super::description::Description;
 use super::message_protocol::NO_UNIT;
 use super::splitters::{self, Ruler};
 
-/// Input registers have addresses of their own. In the map they are this far up.
+/// Input registers have their own address space, which is stored at this offset in the register map.
 pub const INPUTS: usize = 1 << 17;
 pub const MAX_READ: usize = 125;
 
@@ -59,7 +59,7 @@ fn seal(frame: &mut [u8]) {
     }
 }
 
-/// `outcome` is what was read, which is nothing for a write.
+/// Builds the reply to `request`. `outcome` holds the data read, which is empty for a write.
 pub fn reply(request: &[u8], outcome: Result<Frame, Exception>) -> Frame {
     let mut frame = Frame::new();
     match outcome {
@@ -78,8 +78,8 @@ pub fn write_request(address: u8, at: usize, data: &[u8]) -> Frame {
     frame
 }
 
-/// Of a frame that begins so, for every function in the standard whose length can be told. The outer `None` is no
-/// frame, and the inner one is too early to say.
+/// The length of the frame that begins with `front`. `None` means that no frame begins so, and `Some(None)` that more
+/// bytes are needed.
 fn length(front: &[u8], direction: Direction) -> Option<Option<usize>> {
     let Some(&function) = front.get(1) else { return Some(None) };
     let counted_at = |place: usize| front.get(place).map(|&count| place + 3 + usize::from(count));
@@ -105,7 +105,8 @@ impl Ruler for Modbus {
     fn lengths(&self, front: &[u8], direction: Direction, each: &mut dyn FnMut(Option<usize>) -> bool) {
         let request = length(front, Direction::ToUnit).filter(|_| direction == Direction::ToUnit);
         let reply = length(front, Direction::FromUnit);
-        // The shorter comes first. But a short reply and a zero also pass for a request, so a sensible request wins.
+        // Try the shorter length first. But a short reply and a zero also pass for a request, so a plausible request
+        // wins.
         let is_sensible = matches!(front, [_, READ_HOLDING | READ_INPUT, _, _, 0, 1..=125, ..])
             || matches!(front, [_, WRITE_SEVERAL, _, _, 0, count, bytes, ..] if count.checked_mul(2) == Some(*bytes));
         let is_reply_first =

@@ -26,7 +26,7 @@ impl Access {
 
 pub struct Register {
     pub name: String,
-    /// As if all registers' bytes were in one row.
+    /// The register's byte range in a flat address space.
     pub bytes: Range<usize>,
     pub access: Access,
     pub layout: Layout,
@@ -38,12 +38,12 @@ pub struct Register {
 pub struct RegisterMap {
     /// In the order of their addresses.
     pub all: Vec<Register>,
-    /// Bytes at each address, and bytes in an address.
+    /// The bytes stored at each address, and the length of an address in bytes.
     pub width: usize,
     pub pointer: usize,
-    /// Whether a transaction goes on to the next register, and does not repeat the first.
+    /// Whether a transaction moves on to the next register, rather than repeating the first.
     pub increments: bool,
-    /// In the first byte: on SPI the bit that marks a read or else a write, and on either bus those with no meaning.
+    /// Masks for the first byte: SPI's read or write flag, and the bits that either bus ignores.
     pub read_bit: u8,
     pub write_bit: u8,
     pub ignored_bits: u8,
@@ -52,7 +52,7 @@ pub struct RegisterMap {
 /// The part of a transaction that falls on one register, or between two.
 pub struct Piece<'a> {
     pub register: Option<&'a Register>,
-    /// Of the register, and of the transaction's data.
+    /// The piece's byte range within the register, and within the transaction's data.
     pub own: Range<usize>,
     pub data: Range<usize>,
 }
@@ -88,7 +88,7 @@ impl RegisterMap {
         first.map_or(Value::Code(at as u16 as u32), |register| Value::Word(&register.name))
     }
 
-    /// What `data` says, if it begins at the address `at`.
+    /// Decodes the registers in `data`, which begins at the address `at`.
     pub fn decode(&self, at: usize, data: &[u8], fields: &mut Fields) {
         for piece in self.pieces(at, data.len()).take(if self.increments { usize::MAX } else { 1 }) {
             match piece.register.filter(|register| register.bytes.len() == piece.own.len()) {
@@ -107,7 +107,7 @@ impl RegisterMap {
         };
         let first = usize::from(address[0] & !(flags | self.ignored_bits));
         let at = address[1..].iter().fold(first, |at, &byte| at << 8 | usize::from(byte));
-        // Some data sheets give each address with that bit set.
+        // Some data sheets list each address with the read or write flag set.
         let is_there = |&at: &usize| self.pieces(at, 1).any(|piece| piece.register.is_some());
         let flagged = at | usize::from(flags) << (8 * (self.pointer - 1));
         Some(Head { at: [at, flagged].into_iter().find(is_there).unwrap_or(at), is_read, data })
@@ -127,7 +127,7 @@ impl RegisterMap {
             (BusKind::Spi, false) => self.write_bit,
             _ => 0,
         };
-        // Such a bit is most often the one that asks for several bytes.
+        // An ignored bit is usually the auto-increment flag, so set it for a register of several addresses.
         frame[0] |= if register.bytes.len() > self.width { self.ignored_bits } else { 0 };
         frame
     }

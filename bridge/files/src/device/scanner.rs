@@ -6,7 +6,7 @@ use flatbridge_models::quantity::ALL as DIMENSIONS;
 
 const MAX_UNIT_LEN: usize = 16;
 
-/// A cause and a fix. The caller knows the line.
+/// An error's cause and its fix. The caller adds the position.
 #[derive(Debug)]
 pub struct ParseError(pub String, pub String);
 
@@ -25,12 +25,13 @@ pub struct Measure {
 }
 
 impl Measure {
-    /// One that is never converted, such as dBm.
+    /// A unit that is never converted, such as dBm.
     pub fn own(symbol: &str) -> Self {
         Self { si: symbol.into(), size: 1.0, zero: 0.0 }
     }
 
-    /// Case counts, or `MW` would pass for `mW`. A symbol with two meanings, as `g` has, goes by the `wanted` unit.
+    /// Looks up a unit, case-sensitively so that `MW` is not `mW`. `wanted` decides a symbol with two meanings, like
+    /// `g`.
     pub fn known(typed: &str, wanted: &str) -> Option<Self> {
         let plain = |symbol: &str| {
             let spellings = [
@@ -82,7 +83,7 @@ impl<'a> Scanner<'a> {
         taken
     }
 
-    /// Takes a sign, or a whole word in any case.
+    /// Consumes `token` if it is next: an operator, or a whole word in any case.
     pub fn eat(&mut self, token: &str) -> bool {
         let is_next = self.0.split_at_checked(token.len()).is_some_and(|(front, rest)| {
             front.eq_ignore_ascii_case(token)
@@ -92,7 +93,7 @@ impl<'a> Scanner<'a> {
         is_next
     }
 
-    /// `FIRST..LAST`, or else all from zero to `most`.
+    /// Parses `FIRST..LAST`. Without one, the range is from zero to `max`.
     pub fn range(&mut self, max: u64) -> Parsed<RangeInclusive<u64>> {
         let Some(first) = self.integer() else { return Ok(0..=max) };
         let last = self.0.starts_with("..").then(|| self.take(2)).and_then(|_| self.integer());
@@ -122,7 +123,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// A name with a `-` in it goes between backticks.
+    /// Parses a name. One that contains a `-` goes between backticks.
     pub fn name(&mut self) -> Option<&'a str> {
         let length = self.0.find(|c| !is_name_char(c)).unwrap_or(self.0.len());
         let is_name = self.0.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
@@ -139,7 +140,7 @@ impl<'a> Scanner<'a> {
         Some(inside)
     }
 
-    /// In decimal, `0x` or `0b`.
+    /// Parses an integer in decimal, `0x` or `0b` form.
     pub fn integer(&mut self) -> Option<u64> {
         let prefix = self.0.get(..2).unwrap_or_default().to_ascii_lowercase();
         let (skip, radix) = match prefix.as_str() {
@@ -168,7 +169,7 @@ impl<'a> Scanner<'a> {
         Some(number)
     }
 
-    /// The unit that follows a number, if there is one. `own` are those that the file has brought in.
+    /// Parses the unit after a number, if there is one. `own` lists the units that the file has declared.
     pub fn measure(&mut self, wanted: &str, own: &[String]) -> Option<Measure> {
         let is_remainder = |rest: &str| rest.trim_start().starts_with(|c: char| is_name_char(c) || c == '(');
         if !self.0.starts_with(|c: char| c.is_alphabetic() || "%°".contains(c)) {

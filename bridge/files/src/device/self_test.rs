@@ -22,7 +22,7 @@ const PORT: PortId = PortId(0);
 const UNIT: UnitId = UnitId(0);
 const TICK: Duration = Duration::from_millis(1);
 const MAX_TESTS: usize = 1000;
-/// Of all tests together, in seconds.
+/// The limit on all tests' virtual time together.
 const MAX_TOTAL_SECONDS: f64 = 7200.0;
 
 struct Test {
@@ -41,7 +41,7 @@ struct Pattern {
 }
 
 impl Pattern {
-    /// On CAN it is written as candump does.
+    /// Parses a test's `send` or `expect`. A CAN frame is written as candump writes it.
     fn parse(text: &str, is_can: bool, span: Span) -> Parsed<Self> {
         let (is_open, text) = text.strip_suffix("...").map_or((false, text), |front| (true, front));
         let bytes = match text.split_once('#').filter(|_| is_can) {
@@ -96,7 +96,7 @@ pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Res
     }))
 }
 
-/// Other units' names can only be checked in a bench.
+/// Checks the plant signals that the device names. Other units' signals can be checked only in a bench.
 fn check_plant_names(mut compiler: Compiler, registry: &Registry) -> Result<(), FileError> {
     let Some(plant) = registry.find("spacecraft") else { return Ok(()) };
     let mut params = Params::default();
@@ -231,7 +231,7 @@ impl<'a> TestBench<'a> {
         let unit = &engine.layout().units[UNIT];
         let (protocol, boot_time) =
             (unit.links[0].protocol.clone(), unit.electrical.map(|it| it.boot_time).unwrap_or_default());
-        // Up to the moment before, so that the first test hears what it says on booting.
+        // Stop just before the boot ends, so that the first test sees what the unit sends on booting.
         engine.advance(Time::ZERO + boot_time.saturating_sub(Duration::from_nanos(1)), &mut ());
         Ok(Self { device, engine, protocol })
     }
@@ -281,7 +281,7 @@ impl<'a> TestBench<'a> {
         }
     }
 
-    /// `??` stands for a checksum.
+    /// Builds the request for a test's `send`, in which `??` stands for a checksum byte.
     fn request(&self, pattern: &Pattern, unwrapped: Option<Frame>) -> Frame {
         let bytes: Vec<_> = pattern.bytes.iter().map(|byte| byte.unwrap_or(0)).collect();
         let mut frame = unwrapped.unwrap_or_else(|| Frame::from(&*bytes));
@@ -311,7 +311,7 @@ impl<'a> TestBench<'a> {
 
     fn exchange(&mut self, test: &Test, mut frames: Frames) -> Parsed<()> {
         if let Some(send) = &test.send {
-            // Bytes that end with a delimiter are as the wire has them.
+            // Bytes that end with a delimiter are already framed for the wire, so unwrap them first.
             let (mut framer, mut unwrapped) = (self.protocol.framer(Direction::ToUnit), None);
             for byte in &send.bytes {
                 unwrapped = None;

@@ -13,15 +13,15 @@ use super::expression::{Expression, index, is_near};
 pub struct Slot {
     pub name: String,
     pub form: Form,
-    /// Its first bit, unless that depends on what comes before.
+    /// The field's first bit, unless that depends on earlier fields.
     pub place: Option<usize>,
     pub scale: f64,
     pub offset: f64,
     pub kind: Kind,
     pub source: Source,
-    /// It is there only while the slot at this place has one of these raw values.
+    /// For a multiplexed field: the multiplexor's slot, and the raw values for which this field is present.
     pub gate: Option<(usize, Vec<RangeInclusive<u64>>)>,
-    /// Whether what does not fit rolls over, and does not stop at the limit.
+    /// Whether a value that does not fit wraps around, rather than saturating.
     pub wraps: bool,
     pub is_shown: bool,
     pub is_incidental: bool,
@@ -36,7 +36,7 @@ pub enum Form {
         count: Count,
         is_text: bool,
     },
-    /// As text: at least so many characters, and so many after the point.
+    /// A number as text, of at least `width` characters and with `places` after the point.
     Decimal {
         width: usize,
         places: usize,
@@ -50,9 +50,9 @@ pub enum Form {
 #[derive(Clone)]
 pub enum Count {
     Fixed(usize),
-    /// What an earlier slot says.
+    /// The value of this earlier slot.
     Slot(usize),
-    /// Read as the rest.
+    /// Computed when the frame is written. When it is read, the run takes the rest of the frame.
     Computed(Expression),
     Rest,
 }
@@ -60,15 +60,15 @@ pub enum Count {
 /// Where a field's value comes from when it is written, and so what it means when it is read.
 #[derive(Clone)]
 pub enum Source {
-    /// Anything; this is what is written.
+    /// Matches any value, and is written as this one.
     Free(f64),
-    /// It tells this frame from others.
+    /// Matches only this value, and so identifies the message.
     Constant(f64),
     Signal(usize),
     Formula(Expression),
-    /// That slot of the request.
+    /// A copy of this slot of the request.
     Echo(usize),
-    /// It steps through these raw values.
+    /// A counter that cycles through these raw values.
     Counter {
         cell: usize,
         values: Vec<RangeInclusive<u64>>,
@@ -95,7 +95,7 @@ impl Slot {
         }
     }
 
-    /// In bits, if it is always the same.
+    /// The field's width in bits, if that is fixed.
     pub fn width(&self) -> Option<usize> {
         match &self.form {
             Form::Literal(bytes) => Some(8 * bytes.len()),
@@ -106,7 +106,7 @@ impl Slot {
         }
     }
 
-    /// The form and place of a number that is always in one place.
+    /// The encoding and first bit of a binary number at a fixed position.
     pub fn fixed(&self) -> Option<(Bits, usize)> {
         if let Form::Number(bits) = self.form { Some((bits, self.place?)) } else { None }
     }
@@ -135,7 +135,7 @@ impl Slot {
         }
     }
 
-    /// `None` if these bits are no value of its.
+    /// Decodes the field from the bits `at`. Returns `None` if they are not a valid value.
     pub fn read(&self, frame: &[u8], at: Range<usize>) -> Option<f64> {
         let text = || str::from_utf8(frame.get(at.start / 8..at.end / 8)?).ok();
         let counts = match self.form {

@@ -7,7 +7,7 @@ use flatbridge_models::{Framer, Time, Wire};
 
 use super::Export;
 
-/// Each with its channel and its type.
+/// The channel and the data type of each kind of packet.
 const SETUP: (u16, u8) = (0, 0x01);
 const TIME: (u16, u8) = (1, 0x11);
 const MESSAGES: (u16, u8) = (2, 0x19);
@@ -60,7 +60,7 @@ impl Message {
         self.add(burst, if command.transmits() && !has_no_data { command.count() } else { 0 });
     }
 
-    /// `count` words should follow its first.
+    /// Appends a burst, and flags an error unless `count` data words follow its first.
     fn add(&mut self, burst: Burst, count: usize) {
         self.words.extend(burst.words());
         self.block_status |= if burst.data().len() != 2 * count { MESSAGE_ERROR | WORD_COUNT } else { 0 };
@@ -99,7 +99,7 @@ impl Packets<'_> {
         self.out.write_all(&[&head, &sum.to_le_bytes()[..], &specific.to_le_bytes(), body, padding].concat())
     }
 
-    /// Bench time begins on day 1.
+    /// Writes a time packet. Bench time zero is the start of day 1.
     fn write_time(&mut self, second: u64) -> io::Result<()> {
         let decimal = |number: u64| (number / 100 * 256 + number / 10 % 10 * 16 + number % 10) as u16;
         let words = [

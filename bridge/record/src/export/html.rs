@@ -26,7 +26,7 @@ struct Event {
 struct Contents {
     seconds: (f64, f64),
     restores: usize,
-    /// For each signal, as it was and as it was reported.
+    /// For each signal, its true and its reported values.
     traces: Vec<[Trace; 2]>,
     events: Vec<Event>,
     events_left_out: usize,
@@ -39,7 +39,7 @@ pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(page.as_bytes())
 }
 
-/// Time jumps at a restore, so the plots are of what came after the last.
+/// Reads what the page shows. Time jumps at a restore, so the plots begin at the last one.
 fn gather(export: &mut Export) -> io::Result<Contents> {
     let mut contents =
         Contents { traces: vec![Default::default(); export.signals.len()], ..Contents::default() };
@@ -175,7 +175,7 @@ fn owner(signal: &SignalInfo) -> &str {
     signal.name.split('.').next().unwrap_or_default()
 }
 
-/// A vector's name and the part, or else the signal's own name and nothing.
+/// Splits a vector's part into the vector's name and the axis. Any other signal has an empty axis.
 fn family(signal: &SignalInfo) -> (&str, &str) {
     let is_part = |part: &str| part.len() <= 2 && part.chars().all(|c| "wxyz".contains(c));
     signal.name.rsplit_once('.').filter(|(_, part)| is_part(part)).unwrap_or((&signal.name, ""))

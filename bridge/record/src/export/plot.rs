@@ -1,4 +1,4 @@
-//! Line plots as SVG. However long the run, a trace keeps only the least and the most of each sliver of time.
+//! Line plots as SVG. However long the run, a trace keeps only the minimum and maximum of each bucket of time.
 
 use std::fmt::Write;
 
@@ -13,12 +13,12 @@ const LEFT: f64 = 62.0;
 const TOP: f64 = 8.0;
 const COLOURS: usize = 6;
 
-/// For each sliver, its least and its most value, in the order in which they came.
+/// For each bucket, its minimum and maximum, in the order in which they came.
 #[derive(Clone, Default)]
 pub struct Trace(Vec<Option<[f64; 2]>>);
 
 impl Trace {
-    /// `place` is from 0 to 1.
+    /// Adds a sample at `place`, which runs from 0 to 1 along the time axis.
     pub fn add(&mut self, place: f64, value: f64) {
         self.0.resize(BUCKETS + 1, None);
         let [first, second] =
@@ -52,13 +52,13 @@ pub struct Line<'a> {
 
 pub struct Axes<'a> {
     pub seconds: (f64, f64),
-    /// For a signal that is one of some words.
+    /// The labels of the value axis, for a signal that holds a word.
     pub words: &'a [String],
     /// The time and the text of each event to mark.
     pub marks: &'a [(f64, String)],
 }
 
-/// Round numbers within a range.
+/// About `wanted` round numbers within a range, for an axis.
 fn ticks(min: f64, max: f64, wanted: f64) -> impl Iterator<Item = f64> {
     let rough = (max - min) / wanted;
     let decade = 10f64.powf(rough.log10().floor());

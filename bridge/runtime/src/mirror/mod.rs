@@ -37,7 +37,7 @@ pub struct MirrorConfig {
     pub is_in_lockstep: bool,
 }
 
-/// Why a host's packet was not taken.
+/// Why a host's packet was rejected.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Rejection {
     Malformed,
@@ -50,7 +50,7 @@ pub struct Mirror {
     socket: Watched<UdpSocket>,
     period: Period,
     is_in_lockstep: bool,
-    /// Whether a host in lockstep has been given up on, until it is heard again.
+    /// Whether a host in lockstep has timed out. Its next packet clears this.
     is_abandoned: bool,
     /// The header of the last packet of values, and those values.
     sent: Header,
@@ -59,7 +59,7 @@ pub struct Mirror {
     sent_at: Box<[Instant; SEND_TIME_HISTORY]>,
     resent_at: Instant,
     due: Time,
-    /// The echo and the sequence number of the last packet that was taken.
+    /// The echo and the sequence number of the last packet accepted.
     newest: (u64, u64),
     figures: LinkFigures,
     warned_at: Option<Instant>,
@@ -70,7 +70,7 @@ pub fn resolve(address: &str) -> io::Result<SocketAddr> {
     found.ok_or_else(|| io::Error::other("that name has no address"))
 }
 
-/// A socket that never blocks, and that hears nobody but `peer`.
+/// Opens a non-blocking socket that receives only from `peer`.
 pub fn connect(peer: &str, own_address: Option<&str>) -> io::Result<UdpSocket> {
     let peer = resolve(peer)?;
     let anywhere = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -134,17 +134,17 @@ impl Mirror {
         self.sent.awaits_answer && self.newest.0 < self.sent.sequence && !self.is_abandoned
     }
 
-    /// How long the host has kept time standing. Before its first answer that does not count.
+    /// How long the bench has waited for the host's answer. Zero until the host first answers.
     pub fn held_for(&self) -> Duration {
         if self.newest.0 == 0 { Duration::ZERO } else { self.sent_at(self.sent.sequence).elapsed() }
     }
 
-    /// Lets time go on without the host, until it is heard again.
+    /// Lets time advance without the host, until it sends again.
     pub fn abandon(&mut self) {
         self.is_abandoned = true;
     }
 
-    /// Bench time has jumped to `now`. To the host this is a new run, which it starts from the bench's state.
+    /// Starts a new session after bench time has jumped to `now`, so that the host restarts from the bench's state.
     pub fn restart(&mut self, now: Time) {
         self.sent = Header {
             session: self.sent.session.wrapping_add(1),
@@ -161,7 +161,7 @@ impl Mirror {
         self.sent_at[sequence as usize % SEND_TIME_HISTORY]
     }
 
-    /// The first point of the grid that is at or after `time`.
+    /// The first multiple of the period at or after `time`.
     fn on_grid(&self, time: Time) -> Time {
         let cycles = self.period.cycles_in(time - Time::ZERO);
         let mut points =
@@ -188,7 +188,7 @@ impl Mirror {
         self.send(&self.outgoing);
     }
 
-    /// While it holds time: sends the packet again now and then. Returns how long until the next try.
+    /// Resends the unanswered packet if the interval has passed. Returns the time until the next try.
     pub fn resend_if_due(&mut self) -> Duration {
         if self.resent_at.elapsed() >= RESEND_INTERVAL {
             self.resent_at = Instant::now();
@@ -197,14 +197,14 @@ impl Mirror {
         RESEND_INTERVAL.saturating_sub(self.resent_at.elapsed())
     }
 
-    /// A host that is not there shows as an error here, and is known by its silence.
+    /// Ignores errors, since an absent host is detected by its silence.
     fn send(&self, datagram: &[u8]) {
         self.socket.send(datagram).ok();
     }
 
-    /// Takes what has come. Returns a complaint, but not so often as to flood the log.
+    /// Reads the waiting datagrams. Returns an event for a rejected one, rate-limited so as not to flood the log.
     pub fn receive(&mut self, engine: &mut Engine, out: &mut dyn Output) -> Option<LoopEvent> {
-        // One byte more than the longest, so that a longer one cannot pass for it.
+        // One byte more than the longest packet, so that a longer one is not truncated into a valid one.
         let (mut buffer, mut warning) = ([0; HEADER + 8 * MAX_MIRRORED + 1], None);
         for _ in 0..DATAGRAMS_PER_PASS {
             let Ok(length) = self.socket.recv(&mut buffer) else { break };
@@ -232,7 +232,7 @@ impl Mirror {
             }
             return Ok(());
         }
-        // In lockstep only the awaited answer counts, or the network's whims would show in the run.
+        // In lockstep only the awaited answer counts, or network timing would change the run.
         let is_in_turn = !self.is_in_lockstep
             || self.is_abandoned
             || (self.is_holding() && header.echo == self.sent.sequence);
@@ -279,7 +279,7 @@ impl Mirror {
 impl Drop for Mirror {
     fn drop(&mut self) {
         let last = Header { kind: Kind::End, awaits_answer: false, count: 0, ..self.sent };
-        // Nothing acknowledges it, so it goes a few times.
+        // Nothing acknowledges the last packet, so it is sent several times.
         (0..3).for_each(|_| self.send(&last.to_bytes()));
     }
 }

@@ -32,10 +32,10 @@ pub struct Header {
     /// Different for each run of the bridge.
     pub session: u32,
     pub sequence: u64,
-    /// The newest sequence number that the sender has had from the other side.
+    /// The newest sequence number that the sender has received from the other side.
     pub echo: u64,
     pub time: Time,
-    /// When the sender will next have something to say.
+    /// The bench time of the sender's next packet.
     pub until: Time,
 }
 

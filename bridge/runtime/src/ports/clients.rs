@@ -15,7 +15,7 @@ const MAX_CLIENTS: usize = 4;
 
 pub struct Listener {
     socket: Watched<UnixListener>,
-    /// With no descriptor to spare it stays readable, and waiting on it would spin the loop.
+    /// Whether `accept` failed. Out of descriptors the socket stays readable, and polling it would spin the loop.
     is_failing: bool,
 }
 
@@ -48,7 +48,7 @@ impl<T: Default> Clients<T> {
         Ok(Self { listener: Listener::new(run_folder::listen(path)?), connected: heapless::Vec::new() })
     }
 
-    /// One client too many waits in the kernel until another has left.
+    /// Registers the listener and each client. A client over the limit waits in the kernel until another leaves.
     pub fn register(&self, wants_input: impl Fn(&Stream, &T) -> bool, poll_set: &mut PollSet) {
         self.listener.register(!self.connected.is_full(), poll_set);
         self.connected
@@ -64,7 +64,7 @@ impl<T: Default> Clients<T> {
         }
     }
 
-    /// Visits each client, and hangs up on those for which that fails.
+    /// Calls `visit` for each client, and disconnects those for which it fails.
     pub fn visit(
         &mut self,
         health: &mut Health,

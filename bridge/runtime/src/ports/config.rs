@@ -1,4 +1,4 @@
-//! A port, as the bench file and the board have settled it.
+//! A port's settings, resolved from the bench file and the board profile.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -42,11 +42,11 @@ pub enum Options {
 
 #[derive(Clone, Debug)]
 pub struct Pci {
-    /// Its `ready` is the bridge's output if the bridge is the target, and else its `ready_when` is the input.
+    /// The SPI settings. `ready` applies if the bridge is the target, and `ready_when` if it is the controller.
     pub spi: SpiTarget,
     pub is_controller: bool,
     pub is_virtual_spi: bool,
-    /// The output line that is active while a board asks for service.
+    /// The output line that is active while a card asks for service.
     pub interrupt: Option<String>,
 }
 
@@ -87,7 +87,7 @@ impl Backing {
         }
     }
 
-    /// The same for two names of one device.
+    /// The device's canonical path, which is equal for two names of one device.
     pub fn identity(&self) -> Option<PathBuf> {
         self.device().map(|device| std::fs::canonicalize(device).unwrap_or_else(|_| device.into()))
     }

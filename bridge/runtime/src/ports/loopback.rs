@@ -12,11 +12,11 @@ use crate::realtime::monotonic;
 
 const MAX_TRIPS: usize = 1000;
 const MAX_TEST_TIME: Duration = Duration::from_secs(3);
-/// Besides the wire time.
+/// How long a probe may take, on top of its wire time.
 const TIMEOUT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(1);
 const PROBE: [u8; 8] = *b"loopback";
-/// It gives way to all other traffic.
+/// The CAN identifier of lowest priority, so that the probe yields to all other traffic.
 const PROBE_ID: u32 = 0x1FFF_FFFF;
 
 /// Why a loopback could not be set up, or did not complete.
@@ -40,7 +40,7 @@ pub struct Loopback {
     ends: [(Box<dyn Driver>, Health); 2],
     /// The probe, if it goes on CAN.
     frame: Option<CanFrame>,
-    /// There and back.
+    /// The wire time of one round trip.
     pub wire_time: Duration,
     opened: Instant,
     poll_set: PollSet,
@@ -90,7 +90,7 @@ impl Loopback {
         Ok(trips)
     }
 
-    /// Returns whether the probe reached the other end.
+    /// Sends the probe from one end, and returns whether it reached the other.
     fn cross(&mut self, from: usize) -> Result<bool, Lost> {
         let now = || Time::ZERO + self.opened.elapsed();
         let (mut inbox, mut heard, deadline) =

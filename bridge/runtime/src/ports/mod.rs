@@ -51,10 +51,10 @@ pub type Lost = Errno;
 
 #[expect(unused_variables, reason = "the defaults ignore their arguments")]
 pub trait Driver: Send {
-    /// Lists all of its descriptors, and what to wait for on each.
+    /// Adds all of the driver's descriptors to `poll_set`, with the events to wait for.
     fn register(&self, wants_input: bool, poll_set: &mut PollSet) {}
 
-    /// When to be called even if none of them is ready. A new driver is called once in any case.
+    /// When to call the driver even if no descriptor is ready. A new driver is called once in any case.
     fn deadline(&self) -> Option<Time> {
         None
     }
@@ -74,7 +74,7 @@ pub trait Driver: Send {
         Ok(())
     }
 
-    /// For SPI and I2C targets, on every pass: trades transactions and images with the units.
+    /// For SPI and I2C targets, on every pass: exchanges transactions and images with the units.
     fn serve(&mut self, units: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
         Ok(())
     }
@@ -85,12 +85,12 @@ pub trait Driver: Send {
     }
 }
 
-/// The units on one SPI, I2C or PCI port. Both questions return false if nobody answers at `address`.
+/// The units on one SPI, I2C or PCI port. `transact` and `image` return false if no unit answers at `address`.
 pub trait Units {
     fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool;
     fn image(&mut self, address: u32, image: &mut [u8]) -> bool;
     fn report_armed(&mut self, is_armed: bool);
-    /// If not, time may be standing still, and no reply can wait for it.
+    /// Whether the bench follows the wall clock. If not, time may be standing still, so a reply must not wait for it.
     fn is_real_time(&self) -> bool;
 
     /// On PCI, a bit for each slot: those that assert their interrupt, and those that ask for DMA.
@@ -103,7 +103,7 @@ pub trait Units {
     }
 }
 
-/// For a port that the real-time thread has nothing to do with.
+/// The driver of a port that the real-time thread does not serve.
 struct NullDriver;
 
 impl Driver for NullDriver {}
@@ -118,7 +118,7 @@ pub struct Edge {
     pub stamp: Option<u64>,
 }
 
-/// What one read of a port brought.
+/// The input from one read of a port.
 #[derive(Default)]
 pub struct Inbox {
     bytes: heapless::Vec<u8, READ_BUDGET>,
@@ -146,8 +146,8 @@ impl Inbox {
     }
 }
 
-/// How a port is doing below the engine. It outlives the driver, which is replaced after a loss.
-/// docs/ports.md explains each counter.
+/// A port's state and counters below the engine. They outlive the driver, which is replaced after a loss. docs/ports.md
+/// explains each counter.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Health {
     pub is_lost: bool,

@@ -23,10 +23,10 @@ use crate::realtime::monotonic;
 const MAX_EVENTS: usize = 512;
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
-/// A descriptor, and what its set has been told of it.
+/// A descriptor, and the events for which it is registered with epoll.
 pub struct Watched<T: AsFd> {
     inner: T,
-    /// These are thread-safe only so that a bell can be shared with the thread that rings it.
+    /// These are thread-safe only so that a waker can be shared with the thread that wakes it.
     interest: AtomicU32,
     set: OnceLock<Arc<OwnedFd>>,
 }
@@ -38,7 +38,7 @@ impl<T: AsFd> Watched<T> {
 }
 
 impl<T: AsFd> Drop for Watched<T> {
-    /// Closing alone would leave it in the set while a child that is being started has a copy.
+    /// Unregisters the descriptor. Closing alone would leave it in the set while a starting child has a copy.
     fn drop(&mut self) {
         self.set.get().map(|set| epoll::delete(set, &self.inner));
     }
@@ -58,9 +58,9 @@ impl<T: AsFd> AsFd for Watched<T> {
     }
 }
 
-/// A bit for each owner that has something to attend to.
+/// A bit for each owner of descriptors, such as a port.
 pub type Owners = u128;
-/// The owner of the alarm.
+/// The owner number that is reserved for the deadline timer.
 const TIMER_OWNER: u64 = Owners::BITS as u64 - 1;
 
 pub struct PollSet {
@@ -71,9 +71,9 @@ pub struct PollSet {
     /// go. PREEMPT_RT gets none, because there it would expire in a thread of low priority and a timeout does not.
     deadline_timer: Option<(OwnedFd, Time)>,
     owner: usize,
-    /// Those that need no wait.
+    /// The owners that are ready without a wait.
     ready: Owners,
-    /// Those that have failed at something that gives no event when it may work again, and their next turn.
+    /// The owners that must retry something that raises no event, and the time of their next try.
     retrying: Owners,
     retry_at: Time,
     is_unregistering: bool,
@@ -105,7 +105,7 @@ impl PollSet {
         })
     }
 
-    /// Says whose the descriptors are that follow.
+    /// Sets the owner of the descriptors that are added next.
     pub fn for_owner(&mut self, owner: usize) -> &mut Self {
         self.owner = owner;
         self
@@ -127,18 +127,18 @@ impl PollSet {
     ) {
         self.watch(fd, EventFlags::IN | EventFlags::ET | flag(EventFlags::OUT, writable));
         if readable && !self.is_unregistering && (has_unread || self.is_exhaustive) {
-            // In a thorough wait only a terminal that really has input may count, or it would never be dry.
+            // An exhaustive wait counts only a terminal that really has input, or the ports would never be drained.
             let has_input = !self.is_exhaustive || is_readable(fd.as_fd(), Duration::ZERO);
             self.ready |= Owners::from(has_input) << self.owner;
         }
     }
 
-    /// Makes the owner ready before long, whatever its descriptors do.
+    /// Makes the owner ready after the retry interval, whatever its descriptors do.
     pub fn retry(&mut self) {
         self.retrying |= 1 << self.owner;
     }
 
-    /// Takes out what `list` adds, for descriptors that will be dropped later or by another thread.
+    /// Unregisters the descriptors that `list` adds, which will be dropped later or by another thread.
     pub fn unregister(&mut self, list: impl FnOnce(&mut Self)) {
         self.is_unregistering = true;
         list(self);
@@ -160,7 +160,7 @@ impl PollSet {
         }
     }
 
-    /// Sleeps until someone is ready, or until `deadline` on the monotonic clock. A signal may cut it short.
+    /// Sleeps until an owner is ready, or until `deadline` on the monotonic clock. A signal may cut it short.
     pub fn sleep_until(&mut self, mut deadline: Time) -> Owners {
         let (now, mut ready) = (monotonic(), std::mem::take(&mut self.ready));
         match std::mem::take(&mut self.retrying) {
@@ -173,7 +173,7 @@ impl PollSet {
         // epoll's own timeout is in milliseconds before Linux 5.11.
         if is_timer_set || left.is_zero() || is_readable(self.set.as_fd(), left) {
             let (mut room, timeout) = ([MaybeUninit::uninit(); MAX_EVENTS], Timespec::default());
-            // SIGSTOP fails the call, and what came meanwhile must be known before anyone is judged late.
+            // SIGSTOP interrupts the call. Retry, so that input that came meanwhile is seen before a partner times out.
             retry_on_intr(|| {
                 let (events, _) = epoll::wait(&self.set, &mut room, (!is_timer_set).then_some(&timeout))?;
                 events.iter().for_each(|event| ready |= 1 << event.data.u64());

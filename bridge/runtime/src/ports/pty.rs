@@ -1,4 +1,4 @@
-//! A pseudo-terminal that clients may open, close and neglect.
+//! A pseudo-terminal that clients may open, close, or leave unread.
 //!
 //! We keep the client's end open ourselves, so the line never hangs up and we can always clean up after a
 //! client. That hides who else has it open, so inotify counts them.
@@ -29,7 +29,7 @@ pub struct Pty {
     own_watch: i32,
     link: PathBuf,
     clients: u32,
-    /// Goes up each time that a client opens it while nobody else has.
+    /// Goes up each time that a client opens the terminal while no other has it open.
     visits: u64,
     delivery: Delivery,
 }
@@ -40,11 +40,11 @@ struct Delivery {
     is_tracked: bool,
     /// Whether the client may be reading meanwhile.
     is_clients_turn: bool,
-    /// What its end will hold, unless it has read some. None if nothing has been sent.
+    /// The bytes that the client's end will hold, unless it has read some. `None` if nothing has been sent.
     expected: Option<u64>,
 }
 
-/// The most that a client's end holds. The rest waits in the kernel for room.
+/// The most bytes that the client's end holds. The rest waits in the kernel for room.
 const READABLE_AT_ONCE: u64 = 4095;
 
 impl Pty {
@@ -123,7 +123,7 @@ impl Pty {
             termios::tcflush(&self.client_end, QueueSelector::IFlush)?;
         }
         if emptied && self.clients == 0 {
-            // A client that was killed leaves its settings behind, and its claim to sole use.
+            // A client that was killed leaves its terminal settings and its exclusive mode behind.
             termios::ioctl_tiocnxcl(&self.client_end)?;
             self.raw_mode.apply(self.client_end.as_fd())?;
         }
@@ -137,7 +137,7 @@ impl Pty {
 
     /// Moves pending output, then reads into `buffer`, which may be empty. Returns how much was read.
     pub fn exchange(&mut self, buffer: &mut [u8], health: &mut Health) -> Result<usize, Lost> {
-        // In this order, whoever wrote these bytes is counted before they are answered.
+        // Read before counting, so that the client that wrote these bytes is counted before they are answered.
         let length = self.stream.read(buffer)?;
         self.count_clients(health)?;
         self.stream.flush()?;
@@ -163,7 +163,7 @@ impl Pty {
         Ok(())
     }
 
-    /// Starts counting afresh for [`has_delivered`](Self::has_delivered).
+    /// Restarts the byte count for [`has_delivered`](Self::has_delivered).
     pub fn track_delivery(&mut self, is_clients_turn: bool) {
         self.delivery = Delivery { is_tracked: true, is_clients_turn, expected: None };
     }
@@ -175,7 +175,7 @@ impl Pty {
             .is_none_or(|count| !(1..count.min(READABLE_AT_ONCE)).contains(&self.readable()))
     }
 
-    /// Zero only if nothing is on its way either, because polling an empty terminal makes the kernel hand over.
+    /// The bytes that the client can read. Polling first makes the kernel deliver any that are still on their way.
     fn readable(&self) -> u64 {
         poll(&mut [PollFd::new(&self.client_end, PollFlags::IN)], Some(&Timespec::default())).ok();
         rustix::io::ioctl_fionread(&self.client_end).unwrap_or(0)

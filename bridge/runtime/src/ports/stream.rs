@@ -1,4 +1,4 @@
-//! A non-blocking byte stream that never tears a message.
+//! A non-blocking byte stream that never sends only part of a message.
 
 use std::os::fd::OwnedFd;
 
@@ -10,8 +10,8 @@ use super::{Lost, PollSet, Watched};
 /// A frame with every byte escaped.
 const MAX_MESSAGE_LEN: usize = 2 * Frame::CAPACITY + 2;
 
-/// It holds back no more than the rest of one message. Anything further would be stale by the time that it
-/// was read, and would outlive the reader's own flush.
+/// Buffers at most the rest of one message. More would be stale by the time it was read, and would outlive the reader's
+/// own flush.
 pub struct Stream {
     pub fd: Watched<OwnedFd>,
     backlog: heapless::Vec<u8, MAX_MESSAGE_LEN>,
@@ -20,7 +20,7 @@ pub struct Stream {
     may_have_more: bool,
 }
 
-/// Treats "not now" as nothing moved.
+/// Maps `EAGAIN` and `EINTR` to zero bytes moved.
 fn zero_if_would_block(result: Result<usize, Errno>) -> Result<usize, Lost> {
     match result {
         Err(Errno::AGAIN | Errno::INTR) => Ok(0),
@@ -33,7 +33,8 @@ impl Stream {
         Self { fd: Watched::new(fd), backlog: heapless::Vec::new(), is_terminal: false, may_have_more: false }
     }
 
-    /// Whenever its owner is ready it must call [`read`](Self::read), if only with an empty buffer.
+    /// A stream on a terminal. Whenever its owner is ready it must call [`read`](Self::read), if only with an empty
+    /// buffer.
     pub fn on_terminal(fd: OwnedFd) -> Self {
         Self { is_terminal: true, ..Self::new(fd) }
     }
@@ -78,7 +79,7 @@ impl Stream {
         Ok(written > 0 && self.backlog.extend_from_slice(&message[written..]).is_ok())
     }
 
-    /// Sends `message` however long that takes. The caller waits for the backlog to go before the next.
+    /// Queues `message` for sending. The caller waits for the backlog to drain before it queues the next.
     pub fn enqueue(&mut self, message: &[u8]) -> Result<(), Lost> {
         self.backlog.extend_from_slice(message).ok();
         self.flush()

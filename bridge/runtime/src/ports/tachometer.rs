@@ -4,12 +4,12 @@ use std::io;
 
 use rppal::pwm::Pwm;
 
-/// Slower than this, the line rests low.
+/// Below this frequency in hertz, the line rests low.
 const MIN_FREQUENCY: f64 = 1.0;
-/// Each change disturbs one pulse, so smaller ones than this share are not made.
+/// The smallest relative change of frequency that is applied, since each change disturbs one pulse.
 const RESOLUTION: f64 = 0.002;
 
-/// Dropping it turns the channel off.
+/// A PWM channel, which is turned off when this is dropped.
 pub struct Tachometer {
     channel: Pwm,
     hertz: f64,

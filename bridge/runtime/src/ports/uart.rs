@@ -13,7 +13,7 @@ use super::{Driver, Health, Inbox, Lost, PollSet, Pty, READ_BUDGET};
 use crate::sys;
 
 const COUNTER_INTERVAL: Duration = Duration::from_millis(250);
-/// How long after its wire time an echo may come: an adapter's latency timer, and then some.
+/// How long after its wire time an echo may come: an adapter's latency timer, plus a margin.
 const ECHO_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub fn serial_builder(device: &str, bus: &Bus) -> SerialPortBuilder {
@@ -26,7 +26,7 @@ pub fn serial_builder(device: &str, bus: &Bus) -> SerialPortBuilder {
     tokio_serial::new(device, bus.bit_rate).parity(parity).stop_bits(stop_bits)
 }
 
-/// The library opens and configures the port. The real-time thread then uses the bare descriptor.
+/// Opens and configures a tty through tokio-serial. The real-time thread then uses the bare descriptor.
 pub fn open_tty(device: &str, bus: &Bus) -> io::Result<Stream> {
     let fd = sys::take_descriptor(serial_builder(device, bus).open_native()?);
     rustix::fs::fcntl_setfl(&fd, OFlags::NONBLOCK)?;
@@ -126,7 +126,7 @@ impl Drop for RealUart {
     }
 }
 
-/// On two wires a port hears itself. These are the bytes that it has yet to hear.
+/// Echo cancellation for a two-wire bus: the bytes that were sent and have yet to come back.
 #[derive(Default)]
 struct Echo {
     expected: heapless::Deque<u8, 8192>,
@@ -142,7 +142,7 @@ impl Echo {
         self.sent_by = self.sent_by.max(now) + wire_time;
     }
 
-    /// Anything but the expected byte means that someone talked over us, or that the echo never came.
+    /// Whether `byte` is the expected echo. Any other byte means a collision, or that the echo never came.
     fn explains(&mut self, byte: u8, now: Time, health: &mut Health) -> bool {
         let Some(expected) = self.expected.pop_front() else { return false };
         let is_echo = expected == byte && now <= self.sent_by + ECHO_TIMEOUT;

@@ -15,13 +15,14 @@ pub struct Scheduling {
     pub priority: u8,
     pub cpu: Option<usize>,
     pub lock_memory: bool,
-    /// Whether to keep the CPUs out of idle states that are slow to leave. It is not for a desk.
+    /// Whether to keep the CPUs out of idle states that are slow to leave. It wastes power, so it is for real boards
+    /// only.
     pub keep_awake: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Grants {
-    /// The request holds for as long as this is open.
+    /// `/dev/cpu_dma_latency`, whose limit holds for as long as it is open.
     awake: Option<File>,
     pub priority: Option<u8>,
     pub cpu: Option<usize>,

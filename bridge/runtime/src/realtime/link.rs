@@ -1,7 +1,8 @@
 //! The wait-free rings between the real-time thread and the control thread.
 //!
-//! Each request gets one answer, in order. The control side keeps at most [`MAX_IN_FLIGHT`] open and [`MAX_PROBES`]
-//! out, and a port is lost only once before it is attached again, so only the rings of traffic and happenings can overflow.
+//! Each request gets one response, in order. The control side has at most [`MAX_IN_FLIGHT`] requests and [`MAX_PROBES`]
+//! probes outstanding, and a port is lost only once before it is attached again, so only the rings of traffic and
+//! events can overflow.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -36,11 +37,11 @@ pub enum Request {
     Attach(PortId, Box<dyn Driver>),
     /// Fills this in with a unit's report.
     Shadow(UnitId, Box<ShadowReport>),
-    /// Does a part of a capture.
+    /// Captures the next part of a snapshot into this buffer.
     Capture(Box<SnapshotBuffer>),
-    /// Goes on with this engine, and marks the tape with that serial.
+    /// Replaces the engine with this one, and marks the tape with this serial number.
     Restore(Box<Engine>, u64),
-    /// If the probe drives the bench: whether as fast as it can.
+    /// Arms a probe. If it drives a paused bench, `is_hurried` makes that run as fast as it can.
     Arm {
         probe: Box<Probe>,
         is_hurried: bool,
@@ -139,7 +140,7 @@ pub struct Shared {
     /// Bench time at the end of the latest pass.
     pub now: AtomicU64,
     pub monitors: [MonitorCounts; MAX_PORTS],
-    /// Traffic that found its ring full.
+    /// How much traffic was dropped because its ring was full.
     pub lost_traffic: AtomicU64,
     pub lost_events: AtomicU64,
     pub engine_waker: Waker,
@@ -247,7 +248,7 @@ impl EngineEnd {
         self.needs_wake = true;
     }
 
-    /// One system call at the end of a pass, however much there was to tell.
+    /// Wakes the control thread if anything was sent to it. Called once a pass, to save system calls.
     pub fn wake_if_needed(&mut self) {
         if std::mem::take(&mut self.needs_wake) {
             self.shared.control_waker.wake();

@@ -17,7 +17,7 @@ use crate::ports::{Listener, PollSet, Stream};
 
 const MAX_LINE_LEN: usize = 32;
 
-/// How a partner came to be no longer there.
+/// How a lockstep partner was lost.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Disconnect {
     Left,
@@ -54,7 +54,7 @@ pub struct LockstepServer {
     since: Instant,
     /// The time that the client was told at the start of its turn. A restore may since have moved the bench's.
     told: Time,
-    /// Whether an interrupt brings its next turn forward.
+    /// Whether an interrupt brings the client's next turn forward.
     wakes_on_interrupt: bool,
 }
 
@@ -90,14 +90,14 @@ impl LockstepServer {
         (self.turn, self.since) = (turn, Instant::now());
     }
 
-    /// Bench time has jumped, and its next turn keeps its distance.
+    /// Moves the client's next turn along with a jump in bench time.
     pub fn jump(&mut self, from: Time, to: Time) {
         if let Turn::Idle { until } | Turn::Finishing { until } | Turn::Settling { until } = &mut self.turn {
             *until = to + (*until - from);
         }
     }
 
-    /// The bench time of its next turn.
+    /// The bench time of the client's next turn.
     pub fn due(&self) -> Time {
         if let Turn::Idle { until } = self.turn { until } else { NEVER }
     }
@@ -110,7 +110,7 @@ impl LockstepServer {
         !matches!(self.turn, Turn::Idle { .. } | Turn::Abandoned)
     }
 
-    /// Returns whether someone has taken the seat. Anyone else is told that it is taken.
+    /// Accepts a client, and returns whether one joined. A second client is told `busy`.
     pub fn accept(&mut self, now: Time) -> bool {
         let Some(mut client) = self.listener.accept() else { return false };
         if self.client.is_some() {
@@ -129,7 +129,7 @@ impl LockstepServer {
         self.enter(Turn::Running);
     }
 
-    /// A client that has gone is found out by the next read.
+    /// Sends `words` and `number` as a line. Errors are ignored, since the next read detects a lost client.
     fn send_line(&mut self, words: &[u8], number: u64) {
         let line: heapless::Vec<u8, MAX_LINE_LEN> =
             words.iter().copied().chain(digits(number)).chain(*b"\n").collect();
@@ -168,7 +168,7 @@ impl LockstepServer {
         Ok(())
     }
 
-    /// Hangs up. Time then waits for another client, or goes on without one.
+    /// Drops the client. With `is_awaited` time then waits for another, and otherwise it goes on without one.
     pub fn disconnect(&mut self, is_awaited: bool) {
         self.client = None;
         self.line.clear();

@@ -36,7 +36,7 @@ pub use stepped::{Lockstep, Partner, WhenLost};
 pub use timing::{Clock, Timing, monotonic};
 
 pub const MAX_PORTS: usize = 64;
-/// Who else may be ready. The ports have the numbers below these.
+/// The poll set's other owners. The ports have the numbers below these.
 const WAKER: usize = MAX_PORTS;
 const MIRROR: usize = WAKER + 1;
 const LOCKSTEP: usize = WAKER + 2;
@@ -50,7 +50,7 @@ pub enum Overrun {
     /// Run the missed ticks at once, without their periodic output.
     #[default]
     CatchUp,
-    /// Let them go, so that bench time falls behind the wall clock.
+    /// Drop the missed ticks, so that bench time falls behind the wall clock.
     Skip,
     Stop,
 }
@@ -82,7 +82,7 @@ pub enum LoopEvent {
     HostRejected(Rejection),
 }
 
-/// What bench time goes by. The default is the wall clock alone, for ever.
+/// How the loop paces bench time, and when it ends. The default follows the wall clock for ever.
 #[derive(Default)]
 pub struct LoopConfig {
     pub overrun: Overrun,
@@ -93,7 +93,7 @@ pub struct LoopConfig {
     pub lockstep_server: Option<LockstepServer>,
 }
 
-/// What a wait found.
+/// The owners that a wait found ready.
 #[derive(Clone, Copy)]
 struct Ready(Owners);
 
@@ -113,7 +113,7 @@ pub struct Loop {
     inbox: Box<Inbox>,
     config: LoopConfig,
     priority: Option<u8>,
-    /// How long the next wait may be, unless it goes by the wall clock.
+    /// The longest that the next wait may be, or `None` while the loop follows the wall clock.
     sleep: Option<Duration>,
     /// The latest tick that was known to be due, so that no overrun counts twice.
     ticks_due: u64,
@@ -150,7 +150,7 @@ impl Loop {
         self.outputs.tape = Some(tape);
     }
 
-    /// `priority` is what this thread was granted.
+    /// Runs until something stops the loop. `priority` is the SCHED_FIFO priority that this thread was granted.
     pub fn run(&mut self, priority: Option<u8>) -> StopReason {
         (self.priority, self.heap_calls_at_start) = (priority, sys::heap_calls());
         self.outputs.clock = Clock::start(self.engine.now());
@@ -177,7 +177,7 @@ impl Loop {
         &mut self.engine
     }
 
-    /// The figures that nobody has fetched.
+    /// The timing figures that the control thread has not fetched.
     pub fn into_timing(self) -> Box<Timing> {
         self.outputs.timing
     }
@@ -199,7 +199,7 @@ impl Loop {
         self.outputs.link.wake_if_needed();
     }
 
-    /// Goes by the wall clock, or stops doing so. A loop that may never sleep must not keep its priority.
+    /// Switches between the wall clock and stepping. A stepped loop may never sleep, so it gives up its priority.
     fn follow_pace(&mut self) {
         let is_real_time = self.config.pace.is_real_time() && self.config.lockstep.is_none();
         let was_real_time =
@@ -210,7 +210,7 @@ impl Loop {
         }
     }
 
-    /// The times at which a driver or a partner is to be attended to.
+    /// The deadlines of the drivers and the partners, and the end of the run.
     fn outside_deadlines(&self) -> impl Iterator<Item = Time> {
         let partners = self
             .config

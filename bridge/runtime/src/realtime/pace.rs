@@ -6,7 +6,7 @@ use flatbridge_models::Time;
 
 use super::Partner;
 
-/// Wall time that was lost, to a slow machine or a slow partner, is made up only to this much.
+/// The most wall time that is made up after a slow machine or a slow partner has lost some.
 const MAX_DEBT: Duration = Duration::from_millis(100);
 /// At high speeds, work is done in batches about this far apart.
 const MIN_SLEEP: Duration = Duration::from_micros(200);
@@ -47,7 +47,7 @@ impl Speed {
 pub enum TimeCommand {
     Pause,
     Resume,
-    /// With `is_hurried`, as fast as it can go and not at the set speed.
+    /// Runs so many ticks and pauses. With `is_hurried` it ignores the set speed and runs as fast as it can.
     Step {
         ticks: u64,
         is_hurried: bool,
@@ -55,7 +55,7 @@ pub enum TimeCommand {
     Speed(Speed),
 }
 
-/// What users are told of the pace.
+/// The pace, as `status` reports it.
 #[derive(Clone, Copy, Debug)]
 pub struct PaceStatus {
     pub speed: Speed,
@@ -95,7 +95,7 @@ impl Pace {
         self.speed == Speed::REAL_TIME && self.stop_at.is_none()
     }
 
-    /// `after_ticks` gives the time at which so many more ticks have run.
+    /// Applies a command. `after_ticks` gives the time at which so many more ticks will have run.
     pub fn execute(&mut self, command: TimeCommand, now: Time, after_ticks: impl FnOnce(u64) -> Time) {
         match command {
             TimeCommand::Pause => (self.stop_at, self.is_hurried) = (Some(now), false),
@@ -108,7 +108,7 @@ impl Pace {
         self.anchor_at(now);
     }
 
-    /// Bench time has jumped, and a pause or a step keeps its distance.
+    /// Moves a pause or a step along with a jump in bench time.
     pub fn jump(&mut self, from: Time, to: Time) {
         self.stop_at = self.stop_at.map(|stop| if stop == NEVER { stop } else { to + (stop - from) });
         self.anchor_at(to);
@@ -129,7 +129,7 @@ impl Pace {
         self.anchor.1 + self.anchor.0.elapsed().mul_f64(factor)
     }
 
-    /// How far the wall clock lets the bench go, whose next work is at `next`.
+    /// The latest bench time that the wall clock allows. `next` is the time of the engine's next event.
     pub fn allowance(&mut self, next: Time) -> Time {
         let Some(factor) = self.factor() else { return NEVER };
         let limit = next + MAX_DEBT.mul_f64(factor);

@@ -27,13 +27,13 @@ impl CheckKind {
     }
 }
 
-/// How a number must stand to `value`.
+/// A comparison of a number with `value`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bound {
-    /// Whether it holds below, at and above.
+    /// Whether the comparison holds below, at and above `value`.
     pub holds_if: [bool; 3],
     pub value: f64,
-    /// Within this, a number counts as at the value.
+    /// Within this distance, a number counts as equal to `value`.
     pub tolerance: f64,
 }
 
@@ -46,7 +46,7 @@ impl Bound {
 }
 
 pub struct Comparison {
-    /// What to call it in a message.
+    /// The name that messages use.
     pub name: String,
     /// One signal, or with `is_magnitude` the parts of a vector.
     pub signals: Vec<SignalId>,
@@ -69,13 +69,13 @@ impl Comparison {
 
 pub struct FieldTest {
     pub name: String,
-    /// As typed, for a field that holds a word.
+    /// The expected value as typed, for a field that holds a word.
     pub word: String,
     pub bound: Bound,
 }
 
 impl FieldTest {
-    /// `None` if the frame has no such field.
+    /// Whether the field passes the test, or `None` if the frame has no such field.
     fn check(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> Option<bool> {
         let (mut verdict, if_word) = (None, |is_same: bool| self.bound.holds_if[usize::from(is_same)]);
         let mut check_field = |field: Field| {
@@ -97,7 +97,7 @@ impl FieldTest {
 
 pub struct FrameTest {
     pub port: PortId,
-    /// On any of its ports.
+    /// Matches this unit's frames on any of its ports, in place of `port`.
     pub unit: Option<UnitId>,
     pub direction: Option<Direction>,
     pub is_damaged: bool,
@@ -109,7 +109,7 @@ pub struct FrameTest {
 
 pub enum Test {
     None,
-    /// Every clause must hold. A clause is all that one glob names: each of them, or for `never` any.
+    /// Every clause must hold. A clause is the signals of one glob: all must pass, or for `never` any.
     Signals(Vec<Vec<Comparison>>),
     Frames(FrameTest),
 }
@@ -118,7 +118,7 @@ pub enum Test {
 pub enum ProbeVerdict {
     Met,
     Failed,
-    /// Another probe, one that stands until it is recalled, has failed.
+    /// A background probe, which has no `span`, has failed.
     Interrupted,
     Cancelled,
 }
@@ -129,7 +129,7 @@ pub struct Evidence {
     pub verdict: Option<(ProbeVerdict, Time)>,
     /// The clause and the comparison that decided, and the value that it had.
     pub reading: Option<(usize, usize, f64)>,
-    /// The latest frame that came near to what it looks for.
+    /// The latest frame that came closest to matching, for the failure's message.
     pub frame: Option<Traffic>,
     /// Frames from the right source, and those of them that had every word and field.
     pub frames_seen: u64,
@@ -144,7 +144,7 @@ pub struct Probe {
     pub layout: Arc<Layout>,
     pub kind: CheckKind,
     pub test: Test,
-    /// In ticks. Without one it stands until it is recalled.
+    /// How many ticks the probe lasts. Without a span it runs in the background until it is cancelled.
     pub span: Option<u64>,
     /// For `expect`: for how many ticks more the condition must go on holding.
     pub hold: u64,
@@ -158,14 +158,14 @@ impl Probe {
         self.evidence.verdict.get_or_insert((verdict, time));
     }
 
-    /// A restore shifts the phase of periodic frames, which is no fault of theirs.
+    /// Restarts the count of ticks between frames, since a restore shifts the phase of periodic ones.
     pub fn reset_frame_gap(&mut self) {
         if matches!(self.test, Test::Frames(_)) {
             self.evidence.streak = 0;
         }
     }
 
-    /// When it is armed, and then after each tick.
+    /// Checks the signals. Called when the probe is armed, and then after each tick.
     pub fn on_tick(&mut self, time: Time, signals: &Signals) {
         let is_over = self.span.is_some_and(|span| self.evidence.ticks >= span);
         let holds = self.read_signals(signals);

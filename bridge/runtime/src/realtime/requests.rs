@@ -9,7 +9,7 @@ use super::{LockstepServer, Loop, Probe, ProbeVerdict, TimeCommand};
 use crate::sys;
 
 impl Loop {
-    /// Boxes go back with the answer, since freeing one here would be a call to the heap.
+    /// Serves one request. Boxes go back with the response, since freeing one here would be a call to the heap.
     #[deny(clippy::wildcard_enum_match_arm)]
     pub(super) fn serve(&mut self, request: Request) -> Response {
         match request {
@@ -64,7 +64,7 @@ impl Loop {
         }
     }
 
-    /// Bench time jumps, and all that goes by it is moved along.
+    /// Swaps in a restored engine, and shifts everything that depends on bench time.
     fn restore(&mut self, engine: &mut Engine, serial: u64) {
         let (before, now) = (self.engine.now(), engine.now());
         self.engine.swap_with(engine);
@@ -105,7 +105,7 @@ impl Loop {
                 .filter(|probe| probe.span.is_some())
                 .for_each(|probe| probe.decide(ProbeVerdict::Interrupted, time));
         }
-        // Those that stand go first, since the others may have to tell of them.
+        // Background probes go first, since the message of an interrupted probe names the one that failed.
         let turn = |probe: &Probe| probe.evidence.verdict.map(|_| probe.span.is_some());
         while let Some((_, index)) =
             probes.iter().enumerate().filter_map(|(index, probe)| Some((turn(probe)?, index))).min()

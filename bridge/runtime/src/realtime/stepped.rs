@@ -20,10 +20,10 @@ use crate::mirror::Mirror;
 /// The kernel hands a pseudo-terminal's bytes on a moment later, and both ends of a turn wait for that.
 const DELIVERY_POLL: Duration = Duration::from_micros(20);
 const DELIVERY_TIMEOUT: Duration = Duration::from_millis(200);
-/// After a turn this runs out whenever the flight software has left a reply half read, so it is shorter.
+/// The wait for delivery after a turn. It is shorter, since it runs out whenever a reply is left half read.
 const REPLY_TIMEOUT: Duration = Duration::from_millis(5);
 const RECORDER_POLL: Duration = Duration::from_micros(500);
-/// Any request or input cuts it short.
+/// The sleep when there is nothing to do. Any request or input cuts it short.
 const LONG_SLEEP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -61,7 +61,7 @@ pub struct Lockstep {
 }
 
 impl Loop {
-    /// Returns how long to sleep if nothing comes.
+    /// One pass off the wall clock. Returns how long to sleep if no input comes.
     pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, StopReason> {
         let now = self.engine.now();
         self.outputs.clock.hold(now);
@@ -179,7 +179,7 @@ impl Loop {
         let (Some(server), now) = (&mut self.config.lockstep_server, self.engine.now()) else {
             return Ok(());
         };
-        // This wait began after `done` was read and found every port dry, so all that it wrote has arrived.
+        // This wait began after `done` was read and found no port ready, so all that the client wrote has arrived.
         if let (Turn::Finishing { until }, false) = (server.turn(), ready.has_any_port()) {
             server.enter(Turn::Settling { until });
         }

@@ -25,7 +25,7 @@ impl Clock {
         Self { anchor: (monotonic(), from), is_held: false }
     }
 
-    /// Makes it show `time`, until it is started again.
+    /// Stops the clock at `time`, until it is started again.
     pub fn hold(&mut self, time: Time) {
         (self.anchor.1, self.is_held) = (time, true);
     }
@@ -47,12 +47,12 @@ impl Clock {
         self.anchor.0 + (time - self.anchor.1)
     }
 
-    /// The moment that was `from` is now called `to`.
+    /// Shifts bench time, so that what was `from` is now `to`.
     pub fn jump(&mut self, from: Time, to: Time) {
         self.anchor = (self.monotonic_at(from), to);
     }
 
-    /// Lets `span` of wall time go by unseen.
+    /// Sets bench time back by `span` against the wall clock.
     pub fn slip(&mut self, span: Duration) {
         self.anchor.0 = self.anchor.0 + span;
     }
@@ -63,7 +63,7 @@ impl Clock {
 pub struct Timing {
     /// From a tick's deadline to the loop waking for it.
     pub lateness: Histogram<u64>,
-    /// From that waking to the end of the pass.
+    /// From the loop waking to the end of the pass.
     pub cycle: Histogram<u64>,
     /// From when a reply was due to when its last byte was written.
     pub reply: Histogram<u64>,

@@ -153,7 +153,7 @@ impl Framer for Reassembler {
         let fragment = Fragment::of(self.version, frame.id);
         let slot = self.partial.iter().position(|partial| partial.packet == fragment.packet);
         if slot.is_none() && !fragment.is_first {
-            // It continues no packet, so it may belong to another protocol.
+            // This frame continues no packet, so it may belong to another protocol.
             return false;
         }
         let earlier = slot.map(|slot| self.partial.remove(slot));

@@ -24,7 +24,7 @@ fn damage(version: Version, frame: &[u8]) -> Option<Damage> {
     else {
         return Some(Damage::Malformed);
     };
-    // Recent libcsp may include the header.
+    // Recent libcsp may include the header in the CRC, so accept either form.
     let is_right = [&packet[version.header_length()..], packet]
         .iter()
         .any(|bytes| CRC.checksum(bytes).to_be_bytes() == crc);

@@ -29,9 +29,9 @@ static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_IBM_3740);
 pub mod flag {
     pub const FROM_TERMINAL: u8 = 1;
     pub const BUS_B: u8 = 2;
-    /// From the controller, two commands. From a terminal, data for another.
+    /// An RT-to-RT transfer: two commands from the controller, or one terminal's data for another.
     pub const BETWEEN_TERMINALS: u8 = 4;
-    /// Its last word has the wrong parity.
+    /// The burst's last word has the wrong parity.
     pub const BAD_PARITY: u8 = 8;
 }
 
@@ -73,7 +73,7 @@ impl Command {
         matches!(self.subaddress(), 0 | 31).then_some(self.0 as u8 & 31)
     }
 
-    /// The data words of its message, whichever way they go.
+    /// The number of data words in the command's message, in either direction.
     pub fn count(self) -> usize {
         match (self.mode_code(), self.0 & 31) {
             (Some(code), _) => usize::from(code >= 16),
@@ -141,7 +141,7 @@ impl<'a> Burst<'a> {
         words(self.bytes)
     }
 
-    /// A command, or a status.
+    /// The first word: a command word, or a terminal's status word.
     pub fn first(self) -> u16 {
         u16::from_be_bytes([self.bytes[0], self.bytes[1]])
     }
@@ -171,7 +171,7 @@ fn seal(frame: &mut [u8]) {
     }
 }
 
-/// Lists what the data of a command to a subaddress say.
+/// Decodes the data words of a command to a subaddress.
 pub type DecodeData = dyn Fn(Command, &[u8], &mut Fields) + Send + Sync;
 
 /// The protocol, as seen by one terminal.

@@ -100,7 +100,7 @@ impl Terminal {
         (terminal, link)
     }
 
-    /// Deals with all but the messages for a subaddress, which it hands back.
+    /// Handles mode codes and errors. Returns a message for a subaddress, which the owner must finish.
     pub fn receive<'a>(
         &self,
         state: &mut TerminalState,
@@ -211,7 +211,7 @@ impl Terminal {
         }
     }
 
-    /// Answers with these data, or without any as to an illegal command.
+    /// Replies with the status word and `data`. `None` replies as to an illegal command.
     pub fn finish(
         &self,
         state: &mut TerminalState,

@@ -13,7 +13,7 @@ use flatbridge_models::{Bits, Encoding};
 use crate::device::scanner::Measure;
 use crate::{Diagnostics, FileError, Source};
 
-/// Stands for whoever sends a message that has no sender.
+/// DBC's placeholder node, for a message with no sender or no receiver.
 pub const NO_NODE: &str = "Vector__XXX";
 const PLACEHOLDER: &str = "VECTOR__INDEPENDENT_SIG_MSG";
 /// Statements that say nothing about frames, and that the parser does not know.
@@ -36,7 +36,7 @@ pub struct Message {
     pub cycle: Option<Duration>,
     pub senders: Vec<String>,
     pub receivers: Vec<String>,
-    /// Each comes after its multiplexor.
+    /// Ordered so that each signal comes after its multiplexor.
     pub signals: Vec<Signal>,
 }
 
@@ -45,11 +45,11 @@ pub struct Signal {
     pub about: String,
     pub bits: Bits,
     pub place: usize,
-    /// These give a value in `unit`.
+    /// `raw * scale + offset` is the value in `unit`.
     pub scale: f64,
     pub offset: f64,
     pub unit: String,
-    /// In counts.
+    /// The initial value, in raw counts.
     pub start: f64,
     pub labels: Vec<(String, f64)>,
     pub gate: Option<(usize, Vec<RangeInclusive<u64>>)>,
@@ -58,7 +58,7 @@ pub struct Signal {
 /// A message's id, and for a signal its name.
 type Owner<'a> = (u32, &'a str);
 
-/// The parser's own lookups each take a pass over the file.
+/// Lookup tables, built once because each of `can_dbc`'s own lookups scans the whole file.
 #[derive(Default)]
 struct Index<'a> {
     attributes: HashMap<(Owner<'a>, &'a str), &'a AttributeValue>,
@@ -115,7 +115,7 @@ fn read(source: &Source) -> Result<Dbc, FileError> {
     };
     Dbc::try_from(source.text.lines().map(keep).collect::<String>().as_str()).map_err(|error| {
         let (cause, line) = match &error {
-            // Its report begins with ` --> LINE:COLUMN`.
+            // Pest's message begins with ` --> LINE:COLUMN`.
             DbcError::Pest(error) => {
                 let line =
                     error.to_string().split(['>', ':']).nth(1).and_then(|line| line.trim().parse().ok());
@@ -147,7 +147,7 @@ fn one_line(text: &str) -> String {
         .join(" ")
 }
 
-/// Case counts in a DBC file and not in a bench, so a name that is taken gets a number.
+/// Makes names unique. DBC is case-sensitive and a bench is not, so a name that clashes gets a number.
 #[derive(Default)]
 struct Names(HashMap<String, usize>);
 
@@ -298,7 +298,7 @@ impl<'a> Index<'a> {
         };
         let (mut signals, mut places, mut names) = (Vec::new(), HashMap::new(), Names::default());
         let mut waiting: Vec<_> = message.signals.iter().map(|signal| (signal, gate(signal))).collect();
-        // Each round takes those whose multiplexor an earlier one took.
+        // Each round accepts the signals whose multiplexor is already accepted.
         for _ in 0..16 {
             waiting.retain(|(signal, gate)| {
                 let gate = match gate {
@@ -335,7 +335,7 @@ impl<'a> Index<'a> {
         };
         let is_big_endian = signal.byte_order == ByteOrder::BigEndian;
         let symbol = one_line(&signal.unit);
-        // In a DBC file `k`, `M` and `B` may mean anything.
+        // In a DBC file `k`, `M` and `B` may mean anything, so they are not taken for bit rates or bytes.
         let known = Measure::known(&symbol, "").filter(|measure| !["bit/s", "B"].contains(&&*measure.si));
         let measure = known.unwrap_or_else(|| Measure::own(if symbol == "-" { "" } else { &symbol }));
         let factor = Some(signal.factor).filter(|factor| factor.is_normal()).unwrap_or(1.0);

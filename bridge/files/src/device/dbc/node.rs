@@ -1,4 +1,4 @@
-//! One node of a catalog, as the keys of a unit choose and bind it.
+//! Builds the description of one DBC node, which the unit's keys choose and bind.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -17,7 +17,7 @@ use crate::device::layout::Layout;
 use crate::device::scanner::{ParseError, Parsed, Scanner, parse_error};
 use crate::device::slot::{Form, Slot, Source};
 
-/// The lines `NAME = VALUE` of one key. Each is taken out when its name comes up.
+/// The `NAME = VALUE` lines of one key. Each is removed when it is used, so those left over are errors.
 struct Rules {
     key: &'static str,
     lines: HashMap<String, (String, String)>,
@@ -66,7 +66,7 @@ struct Node<'a> {
     bind: Rules,
     counters: Rules,
     checksums: Rules,
-    /// Each signal that has a binding, which is read once all are known.
+    /// Each bound signal and its expression, which is compiled once all signals are declared.
     bound: Vec<(usize, String)>,
     names: Vec<String>,
 }
@@ -131,7 +131,7 @@ fn period(text: &str) -> Parsed<Option<f64>> {
     }
 }
 
-/// Those that it sends, and those that it hears.
+/// Returns the messages that the node sends, and those that it receives.
 fn choose_messages<'c>(catalog: &'c Catalog, params: &mut Params) -> [Vec<&'c catalog::Message>; 2] {
     let (typed, nodes) = (params.text("node", "The node to play"), catalog.nodes.iter().map(String::as_str));
     let node = typed.as_ref().and_then(|typed| {
@@ -222,7 +222,7 @@ impl Node<'_> {
         });
     }
 
-    /// `is_cyclic` is given for a message that it sends.
+    /// Builds a message's layout. `is_cyclic` is `None` for a message that the node receives.
     fn layout(&mut self, message: &catalog::Message, is_cyclic: Option<bool>) -> Layout {
         let mut slots = can::header(message.id, message.is_extended, message.is_fd, message.is_fast).to_vec();
         let first = slots.len();
@@ -282,7 +282,7 @@ impl Node<'_> {
         Layout { slots, min_length: can::HEADER + message.length, is_open: true }
     }
 
-    /// It may take any value that its bits hold, so that a test can go past the file's limits.
+    /// Declares a signal that may take any value that its bits hold, so that a test can exceed the file's limits.
     fn declare(&mut self, slot: &Slot, signal: &catalog::Signal, initial: f64, is_written: bool) -> usize {
         let mut variable = Variable::new(&slot.name, slot.kind.clone(), 0..0);
         if signal.bits.encoding != Encoding::Float {

@@ -1,4 +1,4 @@
-//! Requests that cannot be told apart.
+//! Finds requests that cannot be told apart.
 
 use flatbridge_models::{Direction, Frame};
 
@@ -8,7 +8,7 @@ use crate::device::layout::Layout;
 use crate::device::slot::{Form, Source};
 use crate::text::hex;
 
-/// A frame of `base` that has the marks by which `other` is known. Each comes with a frame of its own.
+/// Overlays the literals and constants of the layout `other` on `base`, to make a frame that may match both.
 fn overlay(base: &Frame, (other, others): (&Layout, &Frame)) -> Frame {
     let mut frame = base.clone();
     frame.put(others.get(base.len()..).unwrap_or_default());
@@ -27,10 +27,11 @@ fn overlay(base: &Frame, (other, others): (&Layout, &Frame)) -> Frame {
 }
 
 impl Compiler<'_> {
-    /// The first message that fits is taken. That is meant if it has a `when`, or if the later one is a `fallback`.
+    /// Reports requests that overlap. The first match wins, which is intended if that message has a `when` or the later
+    /// one is a `fallback`.
     pub(super) fn find_ambiguities(&mut self) {
         let device = &self.scope.description;
-        // Where nothing marks the end of a frame, one must not even begin another.
+        // Where nothing marks the end of a frame, no request may even be a prefix of another.
         let is_unbounded = device.format.framing == Framing::Fixed
             && device.format.length_slot(Direction::ToUnit).is_none()
             && !device.buses.iter().all(|bus| bus.is_clocked());

@@ -16,13 +16,13 @@ use crate::device::slot::{Count, Form, Slot, Source};
 
 const MAX_BITS: u64 = 8 * Frame::CAPACITY as u64;
 
-/// A field as it is written, before it is known what its name means.
+/// A parsed field, before its name is resolved.
 struct Field<'t> {
     slot: Slot,
     measure: Option<Measure>,
     /// Whether its scale is a parameter, which is in SI.
     has_named_scale: bool,
-    /// Its first bit.
+    /// The field's first bit, if `at` gives one.
     place: Option<usize>,
     default: Option<&'t str>,
     value: Option<&'t str>,
@@ -308,13 +308,13 @@ impl Compiler<'_> {
             _ if role == Role::Request || !field.slot.is_shown => {}
             _ if builder.is_header && self.scope.description.find(&name).is_none() => {}
             _ => self.give_value(field, &name, role).map(|()| {
-                // A parameter is no mark by which to know a message.
+                // A parameter's value must not be used to recognise the message.
                 if let Source::Constant(value) = field.slot.source {
                     field.slot.source = Source::Free(value);
                 }
             })?,
         }
-        // Or what a real unit says here would be taken for that signal.
+        // Hide a field that only shares a signal's name, or a real unit's value would be adopted as that signal.
         field.slot.is_shown &=
             matches!(field.slot.source, Source::Signal(_)) || self.scope.description.find(&name).is_none();
         match (&field.slot.form, &field.slot.kind) {
@@ -325,7 +325,7 @@ impl Compiler<'_> {
         }
     }
 
-    /// A field of a register that has a `default` is a signal of its own.
+    /// Declares a signal for a register's field that has a `default`.
     fn declare_setting(&mut self, field: &mut Field, default: f64, role: Role) -> Parsed<()> {
         let slot = &field.slot;
         check_name(&slot.name)?;
@@ -446,7 +446,7 @@ fn fits(slot: &Slot, value: f64) -> Parsed<()> {
     }
 }
 
-/// Such as `u16`, `i24le` or `f32be`.
+/// Parses a numeric type, such as `u16`, `i24le` or `f32be`.
 fn number(word: &str, is_big_endian: bool) -> Option<Bits> {
     let ordered = [("be", true), ("le", false)]
         .into_iter()

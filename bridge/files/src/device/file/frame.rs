@@ -1,4 +1,4 @@
-//! `[frame]`.
+//! Compiles `[frame]`: the framing, the headers and the checksum.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -180,7 +180,7 @@ impl Compiler<'_> {
         builder.layout
     }
 
-    /// Its length is one less than all that follows the primary header.
+    /// Completes a CCSDS header, whose length field is one less than the bytes after the primary header.
     fn finish_ccsds(&self, header: &mut Layout, sync: usize, has_secondary: bool) {
         let counted = header.length().unwrap_or(0).saturating_sub(sync + 6)
             + self.scope.description.format.tail_length();

@@ -1,4 +1,4 @@
-//! `[device]`, `[params]` and `[failures]`.
+//! Compiles `[device]`, `[params]` and `[failures]`.
 
 use flatbridge_models::quantity::{POWER, TIME};
 use flatbridge_models::{BusKind, Params};
@@ -31,7 +31,7 @@ const KEYS: [&str; 13] = [
 pub const BYTE_ORDERS: [(&str, bool); 4] =
     [("big", true), ("little", false), ("big-endian", true), ("little-endian", false)];
 const BUSES: [BusKind; 4] = [BusKind::Uart, BusKind::Can, BusKind::Spi, BusKind::I2c];
-/// What the engine takes from one poll.
+/// The most bytes that the engine takes from one poll of a real unit.
 const MAX_POLLED: usize = 160;
 
 impl Compiler<'_> {
@@ -187,7 +187,7 @@ impl Compiler<'_> {
         }
     }
 
-    /// `safe`, `sync` and `poll`.
+    /// Reads `safe`, `sync` and `poll`: what the bridge itself sends to a real unit.
     pub(super) fn read_real_commands(&mut self, table: &Table) {
         let [safe, sync, mut poll] = ["safe", "sync", "poll"].map(|key| {
             let list = self.list(table, key).iter();
@@ -205,7 +205,7 @@ impl Compiler<'_> {
             }
         };
         if !table.has("poll") && device.format.framing == Framing::Registers {
-            // Those that a read leaves as they are.
+            // By default, poll the registers that carry a signal and that a read does not change.
             for (place, register) in device.registers.all.iter().enumerate() {
                 let has_signal =
                     register.layout.slots.iter().any(|slot| matches!(slot.source, Source::Signal(_)));

@@ -1,4 +1,4 @@
-//! Reading single keys. Each of these reports its own mistakes.
+//! Readers for single keys. Each reports its own errors, and then returns nothing.
 
 use std::ops::RangeInclusive;
 
@@ -41,7 +41,7 @@ impl Compiler<'_> {
         table.section(name)
     }
 
-    /// The keys of a table that names things.
+    /// The valid keys of a table whose keys are names, such as `[signals]`.
     pub(super) fn names<'t>(&mut self, table: &'t Table, max: usize) -> Vec<&'t str> {
         if let Some(extra) = table.keys().nth(max) {
             self.reject(
@@ -72,7 +72,7 @@ impl Compiler<'_> {
         None
     }
 
-    /// A single value counts as a list of one.
+    /// The items of the list under `key`. A single value counts as a list of one.
     pub fn list<'t>(&mut self, table: &'t Table, key: &str) -> &'t [SpannedText] {
         if table.has_section(key) || !table.rows(key).is_empty() {
             self.reject(
@@ -112,7 +112,7 @@ impl Compiler<'_> {
     }
 
     pub(super) fn integer_in(&mut self, text: &str, range: RangeInclusive<u64>) -> Parsed<u64> {
-        // A float would not hold a long polynomial.
+        // Try an integer literal first, since a float would round a 64-bit polynomial.
         let mut scanner = Scanner::new(text);
         let value = match scanner.integer().filter(|_| scanner.rest().is_empty()) {
             None => Some(self.scope.constant(text, None)?)

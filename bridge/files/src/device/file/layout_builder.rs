@@ -1,4 +1,4 @@
-//! A layout in the making: where each field goes, and whether that place is free.
+//! Builds a layout: places each field, and checks that no two overlap.
 
 use flatbridge_models::{Bits, Frame};
 
@@ -22,9 +22,9 @@ pub struct LayoutBuilder {
     /// How many slots the header has, and the first bit after it.
     pub header: usize,
     pub body: usize,
-    /// The next bit, if that is known, and else how far past the start of a byte it is.
+    /// The next field's first bit, or after a field of variable length `Err` with its offset within a byte.
     cursor: Result<usize, usize>,
-    /// For each bit of the frame, as numbered within its byte from the bottom, the slot that has it.
+    /// The slot that occupies each bit of the frame. Bits are numbered from the bottom of each byte.
     owners: Vec<Option<usize>>,
 }
 
@@ -39,7 +39,7 @@ impl LayoutBuilder {
         self.layout.slots[..self.header].iter().position(|slot| slot.name.eq_ignore_ascii_case(name))
     }
 
-    /// `BYTE`, `BYTE.BIT` or in a register `bit BIT`. A bit is the field's lowest.
+    /// Parses a position: `BYTE`, `BYTE.BIT` or, in a register, `bit BIT`. `BIT` is the field's lowest.
     pub fn place_at(&self, scanner: &mut Scanner, slot: &Slot) -> Parsed<usize> {
         let (is_in_word, before) = (scanner.eat("bit"), scanner.rest());
         let Some(number) = scanner.number().filter(|&number| number < Frame::CAPACITY as f64) else {

@@ -1,4 +1,4 @@
-//! `[messages.NAME]`.
+//! Compiles `[messages.NAME]`.
 
 use flatbridge_models::{Direction, Frame};
 
@@ -14,7 +14,7 @@ use crate::{Span, Table};
 
 const KEYS: [&str; 10] =
     ["request", "reply", "send", "every", "when", "do", "delay", "fallback", "refusal", "about"];
-/// Each key, the key that it needs or must not have, and which of those.
+/// Pairs of keys: with `true` the first requires the second, and with `false` it excludes it.
 const RULES: [(&str, &str, bool); 7] = [
     ("reply", "request", true),
     ("delay", "reply", true),
@@ -31,7 +31,7 @@ impl Compiler<'_> {
         let is_asked =
             device.buses.iter().any(|bus| bus.is_clocked()) || device.format.framing == Framing::Terminal;
         if matches!(device.format.framing, Framing::Registers | Framing::Modbus) {
-            // Rules that say nothing are of use here too.
+            // A device with registers may still have messages that only `do` something.
             let speaks = |name: &&str| ["request", "send"].iter().any(|key| all.section(name).has(key));
             if let Some(name) = all.keys().find(speaks) {
                 return self.reject(
@@ -121,7 +121,7 @@ impl Compiler<'_> {
         });
     }
 
-    /// A time, or a rate if it is plainly one.
+    /// Parses a period in seconds. An expression in hertz is inverted.
     fn period(&mut self, text: &str) -> Parsed<Expression> {
         let device = &self.scope.description;
         let is_in_hertz = |word: &str| {
@@ -135,7 +135,7 @@ impl Compiler<'_> {
         Ok(if is_rate { Expression::One(f64::recip, value.into()).folded() } else { value })
     }
 
-    /// Also returns where each field of its body is written.
+    /// Compiles the layout under `key`. Also returns the source span of each field of its body.
     fn read_layout(
         &mut self,
         table: &Table,
@@ -151,7 +151,7 @@ impl Compiler<'_> {
         let (mut builder, mut spans, errors) =
             (LayoutBuilder::new(format.header(direction), role), Vec::new(), self.diagnostics.count());
         for slot in &mut builder.layout.slots {
-            // An echo of what is the same each time tells replies apart, as it does requests.
+            // An echo of a constant becomes that constant, so that it tells replies apart as it does requests.
             let Source::Echo(echoed) = slot.source else { continue };
             match (&request.unwrap_or(format.header(Direction::ToUnit)).slots[echoed].source, request) {
                 (&Source::Constant(value), _) => {
@@ -230,7 +230,7 @@ impl Compiler<'_> {
         }
     }
 
-    /// CCSDS counts each application's packets apart.
+    /// Gives the messages of one APID one sequence counter, as CCSDS requires.
     fn share_counters_by_apid(&mut self, layout: &mut Layout) {
         let apid = |layout: &Layout| match layout.slots.iter().find(|slot| slot.name == "apid")?.source {
             Source::Constant(apid) => Some(apid),
@@ -254,7 +254,7 @@ impl Compiler<'_> {
         }
     }
 
-    /// Such a field is most often a signal's name, misspelled.
+    /// Reports request fields that nothing reads, since such a field is usually a misspelled signal.
     fn find_unused_fields(&mut self, spans: &[(usize, Span)]) {
         let fields = std::mem::take(&mut self.scope.fields);
         for (place, span) in spans {

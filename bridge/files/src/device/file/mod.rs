@@ -1,4 +1,4 @@
-//! From a device file to its description. A file is read once for each unit, with that unit's parameters.
+//! Compiles a device file to a description, once for each unit and with that unit's parameters.
 
 mod conflicts;
 mod fields;
@@ -27,7 +27,7 @@ pub struct Compiler<'a> {
     is_big_endian: bool,
     /// The parameters that are in hertz.
     rates: Vec<String>,
-    /// For each direction: the length that every frame has but for its tail, or zero.
+    /// For each direction: the fixed length of every frame without its tail, or zero if it varies.
     sizes: [usize; 2],
 }
 
@@ -38,7 +38,7 @@ pub fn load(source: &Source) -> Result<ModelType, FileError> {
     Ok(ModelType::new(&name, super::VERSION, &summary, build))
 }
 
-/// For a file that is sound with its own defaults.
+/// Returns the function that builds a unit. The file must already compile with its default parameters.
 pub fn builder(
     source: &Source,
     root: Table,
@@ -73,7 +73,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// With every parameter at its default.
+    /// Compiles the file with every parameter at its default.
     pub fn run(source: &'a Source, root: &'a Table, is_standalone: bool) -> Result<Self, FileError> {
         let mut compiler = Self::new(source, root, is_standalone);
         root.section("device").check_format(&mut compiler.diagnostics)?;
@@ -81,7 +81,7 @@ impl<'a> Compiler<'a> {
         compiler.diagnostics.checkpoint().map(|()| compiler)
     }
 
-    /// It stops after a stage with mistakes, since later ones would only echo them.
+    /// Compiles in stages, and stops after one that has errors, since later stages would only repeat them.
     fn compile(&mut self, params: &mut Params) {
         self.allow(self.root, &[&SECTIONS[..], &["tests"]].concat());
         let [device, frame, own_params, signals, failures, modes, messages, registers] =
@@ -105,7 +105,7 @@ impl<'a> Compiler<'a> {
                 "remove `broadcast`; Modbus, CSP and 1553 have their own",
             );
         }
-        // Their fields may declare signals.
+        // Registers come before expressions, since their fields may declare signals.
         let registers = self.declare_registers(registers);
         if self.diagnostics.first().is_some() {
             return;

@@ -1,4 +1,4 @@
-//! `[registers.NAME]`.
+//! Compiles `[registers.NAME]`.
 
 use super::Compiler;
 use super::layout_builder::{LayoutBuilder, Role};

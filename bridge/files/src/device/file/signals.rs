@@ -1,4 +1,4 @@
-//! `[signals]` and `[modes]`. All are declared before any expression is read, so their order is free.
+//! Compiles `[signals]` and `[modes]`. All are declared before any expression is read, so their order is free.
 
 use flatbridge_models::quantity::ALL as DIMENSIONS;
 
@@ -169,7 +169,7 @@ impl Compiler<'_> {
     }
 
     pub(super) fn read_dynamics(&mut self, all: &Table) {
-        // One that adds to the plant comes before it, and so must read the plant as it was a tick ago.
+        // A device that adds to the plant is evaluated before it, and so must read the plant as it was a tick ago.
         let feeds = all.keys().any(|name| all.section(name).has("adds_to"));
         for name in all.keys() {
             let (device, table) = (&self.scope.description, all.section(name));
@@ -235,7 +235,7 @@ impl Compiler<'_> {
                     Ok(bare) if is_converted && bare != 0.0 => {
                         parse_error(format!("`{text}` has no unit"), "give one, as its other values have")
                     }
-                    // With a sign, kelvins are a difference.
+                    // The `+` before `noise` makes a temperature a difference, which gets no offset.
                     _ => compiler.scope.constant(&format!("{sign}{text}"), Some(kind.clone())),
                 })
             });

@@ -9,10 +9,10 @@ use crate::device::description::{Action, Dynamics, PERIODS, Statement, Trigger};
 use crate::device::expression::{Expression, index};
 use crate::device::slot::Source;
 
-/// Modes that hand over to each other at once carry on at the next tick.
+/// The most mode changes in one call. A longer chain continues at the next tick.
 const MAX_MODES_AT_ONCE: usize = 4;
 
-/// A rate in whole hertz is kept exactly.
+/// Converts seconds to a period. A whole number of hertz is kept exact, so that it does not drift.
 pub fn period(seconds: f64) -> Period {
     let (seconds, hertz) = (seconds.clamp(*PERIODS.start(), *PERIODS.end()), libm::round(1.0 / seconds));
     match (hertz * seconds - 1.0).abs() < 1e-12 {
@@ -38,7 +38,7 @@ impl Call<'_, '_> {
         self.cx.get(self.plan.signals[signal])
     }
 
-    /// What is no finite number leaves it as it was.
+    /// Sets a signal and draws its noise. A value that is not finite is ignored.
     pub fn set(&mut self, signal: usize, value: f64) {
         let variable = &self.device.variables[signal];
         if value.is_finite() {
@@ -96,7 +96,7 @@ impl Call<'_, '_> {
         }
     }
 
-    /// Brings the signals up to date that follow at once from others.
+    /// Recomputes the computed signals, in dependency order.
     pub fn settle(&mut self) {
         for &signal in &self.device.order {
             if let Some(Dynamics::Equals(value)) = &self.device.variables[signal].dynamics {
@@ -105,7 +105,7 @@ impl Call<'_, '_> {
         }
     }
 
-    /// Each statement sees what those before it did.
+    /// Runs statements in order. Each sees the effects of those before it.
     pub fn run(&mut self, statements: &[Statement], request: Request) {
         self.settle();
         for statement in statements {
@@ -122,7 +122,7 @@ impl Call<'_, '_> {
         }
     }
 
-    /// Does whatever follows from the signals as they now are.
+    /// Reacts to the signals' present values: changes mode, sends triggered messages, and updates timers and power.
     pub fn review(&mut self) {
         self.settle();
         if !self.cx.is_running() {
@@ -187,7 +187,7 @@ impl Call<'_, '_> {
         }
     }
 
-    /// Of the signals that a message carries.
+    /// A hash of the signals that a message carries, by which a change is detected.
     fn digest(&self, message: usize) -> u64 {
         let slots = self.device.messages[message].answer.iter().flat_map(|layout| &layout.slots);
         slots.fold(0, |digest: u64, slot| match slot.source {

@@ -1,4 +1,4 @@
-//! Declaring a unit to its bench, and what the bridge itself may ask of the real one.
+//! Declares a unit to its bench, and builds the requests that the bridge itself sends to a real one.
 
 use std::sync::Arc;
 
@@ -35,7 +35,7 @@ impl Unit {
             (Some(terminal), link)
         } else {
             let link = setup.link("port", &device.buses, |params, bus| {
-                // One that goes on both buses has its address for I2C.
+                // A device on both buses states its I2C address, so on SPI its chip select defaults to 0.
                 let is_selected =
                     bus.kind == BusKind::Spi && device.buses.len() > 1 && !params.has("address");
                 let address = if is_selected { Some(0) } else { device.address };
@@ -93,7 +93,7 @@ impl Plan {
         let delays = messages.iter().filter_map(|message| message.delay.as_ref()?.constant());
         setup.works_for(span(delays.fold(0.0, f64::max)));
 
-        // Only what it is sure to send counts.
+        // Only unconditional messages with a fixed period count towards the port's load.
         let (mut bytes_per_second, mut shortest) = (0.0, f64::INFINITY);
         for (cycle, seconds) in cycles.iter().filter_map(|cycle| Some((cycle, cycle.seconds.constant()?))) {
             let certain =

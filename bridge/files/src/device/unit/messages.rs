@@ -1,4 +1,4 @@
-//! Answering requests, and speaking unprompted.
+//! Answers requests, and sends unsolicited messages.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::device::message_protocol::{CspAction, serve_csp};
 use crate::device::splitters::Ruler;
 
 impl Call<'_, '_> {
-    /// `None` if no message takes it. Otherwise any reply, and how long that takes.
+    /// Executes a request. Returns `None` if no message accepts it, and otherwise any reply with its delay.
     pub fn execute(&mut self, frame: &[u8]) -> Option<Option<(Frame, Duration)>> {
         let mut candidates = self.plan.language.candidates(frame, Direction::ToUnit);
         let (message, matched) =

@@ -8,7 +8,7 @@ use crate::device::modbus::{self, Exception, Request};
 use crate::device::registers::{Access, Piece, Register};
 use crate::device::slot::Source;
 
-/// The signals in a register, each with the value that `contents` give it, if they give it one.
+/// Each signal in a register, with its value in `contents` if that is valid, and its byte range.
 fn signals<'a>(
     register: &'a Register,
     contents: &'a [u8],
@@ -30,7 +30,7 @@ impl Plan {
         }
     }
 
-    /// On SPI it is a read that begins at the first register of the poll.
+    /// Fills in the image that a real port publishes. On SPI that is a read from the first polled register.
     pub fn image(&self, read: Reader, image: &mut [u8]) {
         let map = &self.device.registers;
         let (at, skipped) = match (self.bus, self.device.poll.first()) {
@@ -103,7 +103,7 @@ impl Call<'_, '_> {
         Ok(data)
     }
 
-    /// All are read before any has its effect, as a chip latches a burst.
+    /// Reads every register before applying any side effect, as a chip latches a burst.
     fn read_registers(&mut self, at: usize, data: &mut [u8]) {
         let (map, length) = (&self.device.registers, data.len());
         let read = |leaf| self.plan.read(self.state, self.cx, Values::Reported, NO_REQUEST, leaf);
@@ -142,7 +142,7 @@ impl Call<'_, '_> {
             };
             let contents = self.written(register, &piece, data);
             for (signal, value, [start, end]) in signals(register, &contents) {
-                // A register may hold a reading beside its settings.
+                // Skip computed signals, since a register may hold a reading beside its settings.
                 let is_touched = start < piece.own.end
                     && piece.own.start < end
                     && !self.device.variables[signal].is_computed();

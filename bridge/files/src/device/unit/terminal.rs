@@ -6,7 +6,7 @@ use flatbridge_models::{Direction, Frame, Protocol};
 use super::Call;
 use crate::device::message_protocol::MessageProtocol;
 
-/// A command and its data, as the file's messages know them.
+/// Converts a 1553 command and its data to the frame that the file's messages describe.
 fn request(command: Command, data: &[u8]) -> Frame {
     Frame::from(&[command.subaddress(), command.transmits().into()][..]).put(data).clone()
 }
@@ -33,7 +33,7 @@ pub fn command(terminal: u8, request: &[u8]) -> Frame {
 }
 
 impl Call<'_, '_> {
-    /// A controller may ask for fewer words than a message has, but not for more.
+    /// Serves one burst. A controller may ask for fewer words than a message has, but not for more.
     pub fn serve_terminal(&mut self, terminal: &Terminal, frame: &[u8]) {
         let Some(transfer) = terminal.receive(&mut self.state.progress.terminal, self.cx, frame) else {
             return;

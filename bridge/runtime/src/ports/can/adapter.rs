@@ -10,7 +10,7 @@ use crate::ports::stream::Stream;
 use crate::ports::uart::open_tty;
 use crate::ports::{Health, Inbox, Lost, PollSet, READ_BUDGET};
 
-/// In the order of their codes. Adapters disagree about code 7, so it is left out.
+/// Bit rates, indexed by their `S` code. Adapters disagree about code 7, so it is left out.
 const BIT_RATES: [u32; 9] = [10_000, 20_000, 50_000, 100_000, 125_000, 250_000, 500_000, 0, 1_000_000];
 const REFUSED: u8 = 0x07;
 
@@ -38,7 +38,7 @@ pub fn slcan_setup(bus: &Bus) -> Result<String, SlcanRateError> {
 pub struct Adapter {
     stream: Stream,
     parser: Parser,
-    /// An adapter that was closed already refuses the first `C`, which is no error.
+    /// Whether any byte has come. An adapter that was closed already refuses the first `C`, which is no error.
     has_answered: bool,
 }
 
@@ -83,7 +83,7 @@ impl Transceiver for Adapter {
 }
 
 impl Drop for Adapter {
-    /// Off the bus, so that it acknowledges nothing.
+    /// Takes the adapter off the bus, so that it acknowledges no more frames.
     fn drop(&mut self) {
         self.stream.try_send(b"C\r").ok();
     }

@@ -24,7 +24,7 @@ impl Interface {
         let socket = CanFdSocket::open(name).map_err(io::Error::other)?;
         socket.set_nonblocking(true)?;
         socket.set_error_filter_accept_all()?;
-        // The kernel retries an unacknowledged frame for ever. Leave it as few as it allows, and age the rest here.
+        // The kernel retries an unacknowledged frame for ever. Keep its queue minimal, and expire the rest in ours.
         rustix::net::sockopt::set_socket_send_buffer_size(&socket, 0)?;
         Ok(Self(Watched::new(socket.as_fd().try_clone_to_owned()?)))
     }
@@ -117,7 +117,7 @@ impl Transceiver for Interface {
             Ok(_) => {}
             Err(Errno::AGAIN | Errno::NOBUFS | Errno::INTR) => return Ok(false),
             Err(errno @ (Errno::NETDOWN | Errno::INVAL)) => {
-                // The second is an FD frame for a classic controller.
+                // EINVAL means an FD frame on a classic controller.
                 enter(if errno == Errno::NETDOWN { BusState::Down } else { health.state }, health);
                 health.dropped += 1;
             }

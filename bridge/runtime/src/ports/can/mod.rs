@@ -19,16 +19,16 @@ pub use netlink::inspect_interface;
 pub use virtual_adapter::VirtualAdapter;
 
 const MAX_QUEUED: usize = 512;
-/// About two frames at 1 Mbit/s. A full queue gives no event when it has room again.
+/// How soon to retry a full queue, which raises no event when it has room. About two frames at 1 Mbit/s.
 const RETRY_INTERVAL: Duration = Duration::from_micros(250);
 
-/// A real way onto a bus.
+/// A real connection to a CAN bus.
 pub trait Transceiver: Send {
     fn register(&self, wants_input: bool, poll_set: &mut PollSet);
 
     fn receive(&mut self, inbox: Option<&mut Inbox>, health: &mut Health) -> Result<(), Lost>;
 
-    /// Returns false if there is no room for it now.
+    /// Sends `frame`, or returns false if there is no room for it now.
     fn send(&mut self, frame: &CanFrame, health: &mut Health) -> Result<bool, Lost>;
 }
 

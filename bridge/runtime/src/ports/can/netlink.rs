@@ -8,13 +8,13 @@ use socketcan::{CanCtrlMode, CanInterface};
 /// How long a controller stays bus-off before the kernel restarts it. The default is for ever.
 const RESTART_MS: u32 = 100;
 
-/// How an interface stands against what a port needs.
+/// How an interface's settings compare with what a port needs.
 pub struct Inspection {
     pub is_up: bool,
     /// Whether its bit rates, if it has any, are the port's.
     pub has_right_rates: bool,
     pub restarts_by_itself: bool,
-    /// The shell commands that put it all right.
+    /// The shell commands that configure the interface correctly.
     pub remedy: String,
     /// False for a virtual interface, which has no rates to set.
     is_controller: bool,
@@ -48,8 +48,8 @@ pub fn inspect_interface(name: &str, bus: &Bus) -> io::Result<Inspection> {
     })
 }
 
-/// Sets the interface up if it needs it and we may. One at the wrong rate would disturb the whole bus, so that
-/// is refused.
+/// Configures the interface if that is needed and permitted. Fails if it stays at the wrong rate, which would disturb
+/// the whole bus.
 pub fn configure(name: &str, bus: &Bus) -> io::Result<()> {
     let found = inspect_interface(name, bus)?;
     let needs_settings = found.is_controller && !(found.has_right_rates && found.restarts_by_itself);

@@ -48,7 +48,7 @@ impl Controller {
         }
     }
 
-    /// Writes and then reads. On SPI the result has a byte for each one clocked. None if nobody answers.
+    /// Writes and then reads. On SPI the result has a byte for each one clocked. `None` if no target acknowledges.
     pub fn transfer(&mut self, address: u8, written: &[u8], to_read: usize) -> io::Result<Option<Vec<u8>>> {
         let mut read = vec![0; to_read];
         match self {

@@ -17,7 +17,7 @@ use super::worker::{Worker, WorkerEndpoint};
 use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units};
 
 const SIZE: usize = 256;
-/// Added to an address, it makes the adapter answer there.
+/// The kernel's `I2C_OWN_SLAVE_ADDRESS` flag, which makes the adapter answer at an address.
 const OWN_ADDRESS: u32 = 0x1000;
 /// The lowest address that the kernel lets a target take. Devices all but never have it,
 /// so answering there for a moment disturbs nobody.
@@ -34,7 +34,7 @@ struct Comparison {
     after: Registers,
 }
 
-/// Each stretch in which two sets of registers differ.
+/// The ranges in which two sets of registers differ.
 fn differences<'a>(
     old: &'a Registers,
     new: &'a Registers,
@@ -120,7 +120,7 @@ impl Drop for Backend {
     }
 }
 
-/// A bridge that was killed leaves its addresses answering.
+/// Removes the backends that a killed bridge left, which would otherwise go on answering.
 pub fn remove_backends(node: &str, images: &[Image]) -> io::Result<()> {
     images.iter().try_for_each(|&image| Backend::new(node, image)?.remove())
 }

@@ -23,7 +23,7 @@ pub use virtual_target::VirtualTarget;
 pub use virtual_target::encode_request;
 pub use worker::{Worker, WorkerEndpoint};
 
-/// The most that one transaction writes and reads together.
+/// The most bytes that one transaction writes and reads together.
 pub const MAX_BYTES: usize = Frame::CAPACITY;
 
 /// A unit's published image.

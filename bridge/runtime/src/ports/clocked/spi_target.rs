@@ -22,7 +22,7 @@ use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units, config};
 
 #[expect(clippy::large_enum_variant, reason = "the real-time thread cannot free a box")]
 enum Response {
-    /// The worker is about to block. The kernel tells of no later moment.
+    /// The worker is about to block in the transfer. The kernel does not report when the reply is really loaded.
     Starting,
     Received(Frame),
     Aborted,
@@ -97,7 +97,7 @@ impl SpiTarget {
     }
 }
 
-/// Used as a target, a controller in the other mode would drive the flight computer's clock line.
+/// Whether the node's controller is in target mode. Otherwise it would drive the flight computer's clock line.
 fn is_target(node: &str) -> bool {
     let node = std::fs::canonicalize(node).unwrap_or_default();
     let name = node.file_name().unwrap_or_default().to_string_lossy();

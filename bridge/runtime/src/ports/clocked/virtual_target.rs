@@ -53,7 +53,7 @@ impl Client {
                 .header()
                 .is_some_and(|(_, written, to_read)| self.request[1] != 0 || written + to_read > MAX_BYTES)
             {
-                // Nothing marks where the next request starts, so this connection is beyond saving.
+                // Nothing marks where the next request starts, so the connection must be closed.
                 health.errors += 1;
                 stream.try_send(&[MALFORMED, 0, 0])?;
                 return Err(Errno::PROTO);
@@ -100,7 +100,7 @@ impl Driver for VirtualTarget {
         let paced = self.paced && units.is_real_time();
         self.clients.visit(health, |stream, client, _| {
             if let Some((address, written, to_read)) = client.header().filter(|_| client.missing() == 0) {
-                // SPI reads by clocking out zeros, and hears something for every byte.
+                // SPI reads by clocking out zeros, and receives a byte for each one sent.
                 let is_spi = self.bus.kind == BusKind::Spi;
                 let (clocked, mut read) = (written + to_read, [0; MAX_BYTES]);
                 let read = &mut read[..if is_spi { clocked } else { to_read }];

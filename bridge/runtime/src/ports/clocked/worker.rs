@@ -14,7 +14,7 @@ use crate::ports::{Lost, PollSet};
 use crate::realtime::link::Waker;
 use crate::sys;
 
-/// Each side has at most a couple of messages out.
+/// The capacity of each ring. Each side has at most a couple of messages in flight.
 const SLOTS: usize = 8;
 
 struct Shared {
@@ -79,7 +79,7 @@ impl<Command, Response> Worker<Command, Response> {
         poll_set.add(&self.shared.to_driver.0, true, false);
     }
 
-    /// Call it when the bell has rung, before taking reports.
+    /// Clears the waker, and fails if the worker has ended. Call it before taking responses.
     pub fn acknowledge(&self) -> Result<(), Lost> {
         self.shared.to_driver.clear();
         match self.shared.failure.load(Ordering::Acquire) {
@@ -97,7 +97,7 @@ impl<Command, Response> Worker<Command, Response> {
         self.responses.pop().ok()
     }
 
-    /// Ends the system call that the worker is in. Closing its descriptor would not.
+    /// Interrupts the worker's blocking system call, which closing its descriptor would not do.
     pub fn interrupt(&self) {
         sys::interrupt(self.shared.thread_id.load(Ordering::Acquire));
     }
@@ -118,7 +118,7 @@ impl<Command, Response> Drop for Worker<Command, Response> {
 }
 
 impl<Command, Response> WorkerEndpoint<Command, Response> {
-    /// Waits for an order. None when the driver has gone.
+    /// Waits for a command. Returns `None` once the driver has been dropped.
     pub fn next_command(&mut self) -> Option<Command> {
         while !self.commands.is_abandoned() {
             self.shared.to_worker.clear();

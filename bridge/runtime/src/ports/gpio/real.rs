@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use crate::ports::{Bias, Driver, Edge, FRAME_BUDGET, Health, Inbox, Line, Lost, PollSet, Watched};
 
-/// A line by its name, or as `CHIP:OFFSET`, where the chip goes by its name or label.
+/// Finds a line by its name or as `CHIP:OFFSET`, where `CHIP` is a name or a label.
 pub fn find_line(device: &str) -> io::Result<(PathBuf, u32)> {
     let numbered = device
         .rsplit_once(':')
@@ -42,12 +42,12 @@ pub fn find_line(device: &str) -> io::Result<(PathBuf, u32)> {
 
 pub struct RealLine {
     request: Request,
-    /// The same request. gpiocdev allocates to change a line's direction, and its lower layer does not.
+    /// The request's descriptor, for the uAPI layer: gpiocdev itself allocates to change a line's direction.
     file: Watched<File>,
     line: Line,
-    /// None until the engine first drives it.
+    /// The last drive applied, or `None` until the engine first drives the line.
     driven: Option<Drive>,
-    /// None until the level has been read.
+    /// The last edge's sequence number, or `None` until the initial level has been read.
     last_sequence: Option<u32>,
 }
 
@@ -56,7 +56,7 @@ fn lost(error: gpiocdev_uapi::Error) -> Lost {
 }
 
 impl RealLine {
-    /// An output starts in its safe state.
+    /// Requests the line. An output starts in its safe state.
     pub fn open(device: &str, line: &Line) -> io::Result<Self> {
         let (chip, offset) = find_line(device)?;
         let request = request(&chip, offset, line).map_err(|error| {
@@ -95,7 +95,7 @@ impl RealLine {
         v2::set_line_config(&self.file, config).map_err(lost)
     }
 
-    /// Most kernels stop driving a line once it is closed, so the pull is turned towards the safe level too.
+    /// Drives the safe level, and pulls towards it too, since most kernels stop driving a line once it is closed.
     fn make_safe(&self) -> Result<(), Lost> {
         let pull = match self.line.safe {
             Drive::Released => self.line.bias,
@@ -158,7 +158,7 @@ impl Driver for RealLine {
         for event in
             buffer[..words].chunks_exact(WORDS).filter_map(|raw| self.request.edge_event_from_slice(raw).ok())
         {
-            // A gap in the numbering is edges that the kernel had no room for.
+            // A gap in the sequence numbers counts the edges that the kernel dropped.
             health.errors += u64::from(
                 event.seqno.wrapping_sub(std::mem::replace(last_sequence, event.seqno)).wrapping_sub(1),
             );

@@ -12,7 +12,7 @@ use crate::ports::{Bias, Driver, Edge, FRAME_BUDGET, Health, Inbox, Line, Lost, 
 
 #[derive(Default)]
 struct Client {
-    /// Whether it knows the present level. One that reads too slowly misses edges, but never the last.
+    /// Whether the client has been sent the present level. A slow reader misses edges, but never the last.
     is_up_to_date: bool,
 }
 

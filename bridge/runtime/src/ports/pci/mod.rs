@@ -1,4 +1,4 @@
-//! PCI ports: accesses to boards, carried in frames over SPI or shared memory. docs/pci.md has the protocol.
+//! PCI ports: accesses to cards, carried in frames over SPI or shared memory. docs/pci.md has the protocol.
 
 mod shared_memory;
 mod spi;
@@ -38,7 +38,7 @@ pub fn open(
     })
 }
 
-/// What a client of a virtual SPI port sends for a request that begins with `start`, and passes its check.
+/// Pads `start` to a request with a valid CRC, as a client of a virtual SPI port would send it.
 #[cfg(feature = "fuzzing")]
 pub fn seal_request(start: &[u8]) -> Vec<u8> {
     let mut frame = start.to_vec();

@@ -1,5 +1,5 @@
-//! PCI on a desk. Each client of the port's socket is handed a page of memory for its request and the reply, and the
-//! socket itself is the doorbell both ways.
+//! A virtual PCI port. Each client of its socket gets a page of shared memory for the request and the reply, and the
+//! socket carries the notifications both ways.
 //!
 //! The page is sealed and on no disk, so no client can take it away and no write to it can wait.
 
@@ -25,7 +25,7 @@ struct Client {
     memory: Option<OwnedFd>,
     tunnel: Tunnel,
     has_request: bool,
-    /// Whether it knows that a board asks for service.
+    /// Whether the client has been told that a card asks for service.
     knows_of_interrupt: bool,
 }
 

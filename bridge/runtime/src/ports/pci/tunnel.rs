@@ -7,10 +7,10 @@ use crate::ports::Units;
 
 const HEADER: usize = 12;
 pub const FRAME: usize = HEADER + MAX_BURST_LEN + 4;
-/// The low half of each is the protocol's version.
+/// The first byte of a request and of a reply. The low nibble is the protocol's version.
 const REQUEST: u8 = 0xA1;
 const REPLY: u8 = 0xB1;
-/// It does nothing, and so may always be repeated. It is how a client begins.
+/// The operation that does nothing, and so may always be repeated. A client begins with it.
 const POLL: u8 = 0;
 
 const DONE: u8 = 0;
@@ -23,7 +23,7 @@ pub type Packet = [u8; FRAME];
 
 pub struct Tunnel {
     pub reply: Packet,
-    /// Requests that failed their check.
+    /// Requests that failed their CRC or format check.
     pub corrupt_requests: u64,
 }
 
@@ -41,7 +41,7 @@ impl Tunnel {
         let (&[REQUEST, sequence, operation, slot, length, ..], FRAME, true) =
             (request, request.len(), request.split_last_chunk().is_some_and(has_valid_crc))
         else {
-            // With nobody at the other end, every byte is the same.
+            // With nothing connected every byte is the same, which is not an error.
             self.corrupt_requests += u64::from(request.windows(2).any(|pair| pair[0] != pair[1]));
             return;
         };
