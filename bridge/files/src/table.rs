@@ -44,7 +44,10 @@ impl Entry {
     fn gather(&mut self, value: &Spanned<DeValue>, diagnostics: &mut Diagnostics) {
         let text = match (value.get_ref(), &self.setting) {
             (DeValue::Array(items), _) => {
-                return items.iter().for_each(|item| self.gather(item, diagnostics));
+                for item in items.iter() {
+                    self.gather(item, diagnostics);
+                }
+                return;
             }
             (DeValue::Table(row), Setting::List(_)) => {
                 return self.rows.push(Table::new(self.name.clone(), value.span(), row, diagnostics));

@@ -98,7 +98,9 @@ impl RunFolder {
 impl Drop for RunFolder {
     fn drop(&mut self) {
         self.sweep();
-        self.discovery_link.as_ref().map(fs::remove_file);
+        if let Some(link) = &self.discovery_link {
+            fs::remove_file(link).ok();
+        }
         fs::remove_file(self.path.join(BENCH_COPY)).ok();
         self.lock.set_len(0).ok();
     }

@@ -168,7 +168,9 @@ impl Checksum {
         let value = match &self.method {
             Method::Crc(crc) => {
                 let mut digest = crc.digest();
-                parts.into_iter().for_each(|part| digest.update(part));
+                for part in parts {
+                    digest.update(part);
+                }
                 digest.finalize()
             }
             Method::Sum { is_negated: true, xor_out, .. } => bytes.sum::<u64>().wrapping_neg() ^ xor_out,

@@ -324,7 +324,12 @@ impl Description {
                     }
                     Some(Leaf::Signal(needed)) if waiting[needed].is_some() => path.push(needed),
                     Some(_) => {}
-                    None => self.order.extend(path.pop().inspect(|&done| waiting[done] = None)),
+                    None => {
+                        if let Some(done) = path.pop() {
+                            waiting[done] = None;
+                            self.order.push(done);
+                        }
+                    }
                 }
             }
         }

@@ -193,7 +193,11 @@ impl Scope {
         let mut ahead = *scanner;
         let value = self.hint.as_ref()?.value_of(ahead.name()?)?;
         let is_lone = !ahead.rest().starts_with(['+', '-', '*', '/', '<', '>', '=', '!', '(', '[']);
-        is_lone.then(|| *scanner = ahead).map(|()| Expression::Number(value))
+        if !is_lone {
+            return None;
+        }
+        *scanner = ahead;
+        Some(Expression::Number(value))
     }
 
     fn nested(&mut self, read: impl FnOnce(&mut Self) -> Parsed<Expression>) -> Parsed<Expression> {

@@ -220,7 +220,11 @@ impl Layout {
             _ => slot.raw(bits, value(item)),
         };
         match &slot.form {
-            Form::Literal(bytes) => bytes.iter().for_each(|&byte| writer.put(Bits::BYTE, byte.into())),
+            Form::Literal(bytes) => {
+                for &byte in bytes.iter() {
+                    writer.put(Bits::BYTE, byte.into());
+                }
+            }
             Form::Number(bits) => writer.put(*bits, raw(*bits, 0)),
             Form::Run { item, count, .. } => {
                 let count = match count {
@@ -231,8 +235,9 @@ impl Layout {
                     Count::Computed(count) => count.evaluate(read) as usize,
                     Count::Rest => echoed.as_ref().map_or(0, |found| found.2.len() / item.width),
                 };
-                (0..count.min(8 * Frame::CAPACITY / item.width))
-                    .for_each(|nth| writer.put(*item, raw(*item, nth)));
+                for nth in 0..count.min(8 * Frame::CAPACITY / item.width) {
+                    writer.put(*item, raw(*item, nth));
+                }
             }
             &Form::Decimal { width, places } => {
                 let step = libm::pow(10.0, places as f64);
@@ -308,7 +313,9 @@ impl FrameWriter {
 
 impl Write for FrameWriter {
     fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        text.bytes().for_each(|byte| self.put(Bits::BYTE, byte.into()));
+        for byte in text.bytes() {
+            self.put(Bits::BYTE, byte.into());
+        }
         Ok(())
     }
 }

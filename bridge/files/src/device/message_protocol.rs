@@ -250,7 +250,10 @@ impl Protocol for MessageProtocol {
                     let Wire::Can(frame @ CanFrame { remote: false, .. }) = wire else { return false };
                     let frame = can::flatten(frame);
                     let is_own = can::key(&frame).is_some_and(|key| keys.contains(&key));
-                    is_own.then(|| found(&frame, judge(&frame))).is_some()
+                    if is_own {
+                        found(&frame, judge(&frame));
+                    }
+                    is_own
                 }))
             }
             _ => splitters::measured(self.clone(), direction, self.format().gap),
@@ -267,7 +270,11 @@ impl Protocol for MessageProtocol {
             }
             (Framing::Slip, _) => slip::encode(frame, wire),
             (Framing::Cobs, _) => splitters::stuff(frame, wire),
-            (Framing::Can, _) => can::unflatten(frame).iter().for_each(|frame| wire(Wire::Can(frame))),
+            (Framing::Can, _) => {
+                if let Some(frame) = &can::unflatten(frame) {
+                    wire(Wire::Can(frame));
+                }
+            }
             _ => wire(Wire::Bytes(frame)),
         }
     }

@@ -80,7 +80,9 @@ pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Res
     let (device, mut registry) = (scope.description, registry.clone());
     registry.add("under-test", super::VERSION, "", file::builder(source, parse()?, true));
     let mut bench = TestBench::new(&device, &registry, load_bench)?;
-    tests.iter().for_each(|test| bench.run(test, &mut diagnostics));
+    for test in tests.iter() {
+        bench.run(test, &mut diagnostics);
+    }
     Ok(diagnostics.checkpoint().map_or_else(Checked::Failed, |()| {
         let buses: Vec<_> = device.buses.iter().map(|bus| bus.name()).collect();
         let (things, count) = match device.registers.all.len() {

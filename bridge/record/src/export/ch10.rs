@@ -123,7 +123,9 @@ pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
             wire,
             &mut |frame, damage| match Burst::parse(frame).filter(|_| damage.is_none()) {
                 Some(burst) if burst.has(flag::FROM_TERMINAL) => {
-                    latest.iter().for_each(|&it| messages[it].answer(burst, nanoseconds / 100))
+                    if let Some(index) = *latest {
+                        messages[index].answer(burst, nanoseconds / 100);
+                    }
                 }
                 Some(burst) => {
                     *latest = Some(messages.len());

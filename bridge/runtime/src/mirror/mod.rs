@@ -214,9 +214,11 @@ impl Mirror {
             }
         }
         engine.report_link(&self.figures, out);
+        if warning.is_none() || self.warned_at.is_some_and(|last| last.elapsed() < WARNING_INTERVAL) {
+            return None;
+        }
+        self.warned_at = Some(Instant::now());
         warning
-            .filter(|_| self.warned_at.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL))
-            .inspect(|_| self.warned_at = Some(Instant::now()))
     }
 
     fn take(&mut self, datagram: &[u8], engine: &mut Engine, out: &mut dyn Output) -> Result<(), Rejection> {
@@ -280,6 +282,8 @@ impl Drop for Mirror {
     fn drop(&mut self) {
         let last = Header { kind: Kind::End, awaits_answer: false, count: 0, ..self.sent };
         // Nothing acknowledges the last packet, so it is sent several times.
-        (0..3).for_each(|_| self.send(&last.to_bytes()));
+        for _ in 0..3 {
+            self.send(&last.to_bytes());
+        }
     }
 }

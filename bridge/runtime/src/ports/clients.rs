@@ -51,9 +51,9 @@ impl<T: Default> Clients<T> {
     /// Registers the listener and each client. A client over the limit waits in the kernel until another leaves.
     pub fn register(&self, wants_input: impl Fn(&Stream, &T) -> bool, poll_set: &mut PollSet) {
         self.listener.register(!self.connected.is_full(), poll_set);
-        self.connected
-            .iter()
-            .for_each(|(stream, state)| stream.register(wants_input(stream, state), poll_set));
+        for (stream, state) in &self.connected {
+            stream.register(wants_input(stream, state), poll_set);
+        }
     }
 
     pub fn accept(&mut self) {

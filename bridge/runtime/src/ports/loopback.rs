@@ -98,7 +98,9 @@ impl Loopback {
         let (driver, health) = &mut self.ends[from];
         driver.transmit(probe(&self.frame), now(), health)?;
         while !heard.ends_with(&PROBE) && now() < deadline {
-            self.ends.iter().for_each(|end| end.0.register(true, &mut self.poll_set));
+            for end in &self.ends {
+                end.0.register(true, &mut self.poll_set);
+            }
             self.poll_set.sleep_until(monotonic() + POLL);
             for (end, (driver, health)) in self.ends.iter_mut().enumerate() {
                 driver.service(Some(&mut inbox), now(), health)?;

@@ -140,7 +140,9 @@ impl Inbox {
         if !self.bytes.is_empty() {
             take(Wire::Bytes(&self.bytes));
         }
-        self.frames.iter().for_each(|frame| take(Wire::Can(frame)));
+        for frame in &self.frames {
+            take(Wire::Can(frame));
+        }
         self.bytes.clear();
         self.frames.clear();
     }

@@ -40,7 +40,9 @@ impl<T: AsFd> Watched<T> {
 impl<T: AsFd> Drop for Watched<T> {
     /// Unregisters the descriptor. Closing alone would leave it in the set while a starting child has a copy.
     fn drop(&mut self) {
-        self.set.get().map(|set| epoll::delete(set, &self.inner));
+        if let Some(set) = self.set.get() {
+            epoll::delete(set, &self.inner).ok();
+        }
     }
 }
 
@@ -176,7 +178,9 @@ impl PollSet {
             // SIGSTOP interrupts the call. Retry, so that input that came meanwhile is seen before a partner times out.
             retry_on_intr(|| {
                 let (events, _) = epoll::wait(&self.set, &mut room, (!is_timer_set).then_some(&timeout))?;
-                events.iter().for_each(|event| ready |= 1 << event.data.u64());
+                for event in events.iter() {
+                    ready |= 1 << event.data.u64();
+                }
                 Ok(())
             })
             .ok();

@@ -138,7 +138,9 @@ impl Echo {
         if now > self.sent_by + ECHO_TIMEOUT {
             self.expected.clear();
         }
-        bytes.iter().for_each(|&byte| self.expected.push_back(byte).unwrap_or_default());
+        for &byte in bytes.iter() {
+            self.expected.push_back(byte).unwrap_or_default();
+        }
         self.sent_by = self.sent_by.max(now) + wire_time;
     }
 

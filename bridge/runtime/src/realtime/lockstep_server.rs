@@ -74,7 +74,9 @@ impl LockstepServer {
 
     pub fn register(&self, poll_set: &mut PollSet) {
         self.listener.register(true, poll_set);
-        self.client.iter().for_each(|client| client.register(true, poll_set));
+        if let Some(client) = &self.client {
+            client.register(true, poll_set);
+        }
     }
 
     pub fn turn(&self) -> Turn {
@@ -133,7 +135,9 @@ impl LockstepServer {
     fn send_line(&mut self, words: &[u8], number: u64) {
         let line: heapless::Vec<u8, MAX_LINE_LEN> =
             words.iter().copied().chain(digits(number)).chain(*b"\n").collect();
-        self.client.as_mut().map(|client| client.try_send(&line));
+        if let Some(client) = &mut self.client {
+            client.try_send(&line).ok();
+        }
     }
 
     pub fn read(&mut self, now: Time) -> Result<(), Disconnect> {

@@ -205,7 +205,9 @@ impl Loop {
         let was_real_time =
             std::mem::replace(&mut self.sleep, (!is_real_time).then_some(Duration::ZERO)).is_none();
         if is_real_time != was_real_time {
-            self.priority.map(|priority| sys::set_fifo_priority(if is_real_time { priority } else { 0 }));
+            if let Some(priority) = self.priority {
+                sys::set_fifo_priority(if is_real_time { priority } else { 0 }).ok();
+            }
             (self.outputs.clock, self.ticks_due) = (Clock::start(self.engine.now()), 0);
         }
     }
@@ -231,12 +233,16 @@ impl Loop {
         let Outputs { poll_set, ports, link, .. } = &mut self.outputs;
         poll_set.is_exhaustive = self.sleep.is_some();
         poll_set.for_owner(WAKER).add(&link.shared.engine_waker.0, true, false);
-        self.config.mirror.iter().for_each(|mirror| mirror.register(poll_set.for_owner(MIRROR)));
-        self.config.lockstep_server.iter().for_each(|server| server.register(poll_set.for_owner(LOCKSTEP)));
+        if let Some(mirror) = &self.config.mirror {
+            mirror.register(poll_set.for_owner(MIRROR));
+        }
+        if let Some(server) = &self.config.lockstep_server {
+            server.register(poll_set.for_owner(LOCKSTEP));
+        }
         for (port, slot) in ports.entries() {
-            slot.driver.iter().for_each(|driver| {
-                driver.register(self.engine.wants_input(port), poll_set.for_owner(port.0))
-            });
+            if let Some(driver) = &slot.driver {
+                driver.register(self.engine.wants_input(port), poll_set.for_owner(port.0));
+            }
         }
         let deadline = match self.sleep {
             _ if self.outputs.link.has_requests() || self.is_capturing => Time::ZERO,
@@ -308,7 +314,9 @@ impl Loop {
             }
         }
         self.receive_from_host(ready);
-        self.config.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
+        if let Some(mirror) = &mut self.config.mirror {
+            mirror.send_if_due(&self.engine);
+        }
         Ok(self.outputs.clock.monotonic_at(woke))
     }
 

@@ -66,7 +66,9 @@ impl Outputs {
     }
 
     pub fn track_delivery(&mut self, is_clients_turn: bool) {
-        self.ptys().for_each(|pty| pty.track_delivery(is_clients_turn));
+        for pty in self.ptys() {
+            pty.track_delivery(is_clients_turn);
+        }
     }
 
     pub fn has_delivered(&mut self) -> bool {
@@ -110,11 +112,15 @@ impl Output for Outputs {
 
     fn drive(&mut self, port: PortId, drive: Drive, time: Time) {
         self.call(port, |driver, health, _| driver.drive(drive, time, health));
-        self.tape.iter_mut().for_each(|tape| tape.drive(port, drive, time));
+        if let Some(tape) = &mut self.tape {
+            tape.drive(port, drive, time);
+        }
     }
 
     fn on_event(&mut self, time: Time, event: Event) {
-        self.tape.iter_mut().for_each(|tape| tape.on_event(time, event.clone()));
+        if let Some(tape) = &mut self.tape {
+            tape.on_event(time, event.clone());
+        }
         self.link.announce(time, BenchEvent::Engine(event));
     }
 
@@ -126,21 +132,33 @@ impl Output for Outputs {
 
     fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
         self.link.tap(time, port, direction, seen);
-        self.tape.iter_mut().for_each(|tape| tape.on_traffic(time, port, direction, seen));
-        self.undecided_probes().for_each(|probe| probe.on_traffic(time, port, direction, seen));
+        if let Some(tape) = &mut self.tape {
+            tape.on_traffic(time, port, direction, seen);
+        }
+        for probe in self.undecided_probes() {
+            probe.on_traffic(time, port, direction, seen);
+        }
     }
 
     fn on_image(&mut self, time: Time, port: PortId, image: &[u8]) {
-        self.tape.iter_mut().for_each(|tape| tape.on_image(time, port, image));
+        if let Some(tape) = &mut self.tape {
+            tape.on_image(time, port, image);
+        }
     }
 
     fn on_tick(&mut self, time: Time, ticks: u64, signals: &Signals) {
-        self.tape.iter_mut().for_each(|tape| tape.on_tick(time, ticks, signals));
-        self.undecided_probes().for_each(|probe| probe.on_tick(time, signals));
+        if let Some(tape) = &mut self.tape {
+            tape.on_tick(time, ticks, signals);
+        }
+        for probe in self.undecided_probes() {
+            probe.on_tick(time, signals);
+        }
     }
 
     fn on_input(&mut self, input: &Input) {
-        self.tape.iter_mut().for_each(|tape| tape.on_input(input));
+        if let Some(tape) = &mut self.tape {
+            tape.on_input(input);
+        }
     }
 }
 

@@ -181,7 +181,9 @@ impl Probe {
             }
             _ => is_over.then_some(ProbeVerdict::Met),
         };
-        verdict.inspect(|&verdict| self.decide(verdict, time));
+        if let Some(verdict) = verdict {
+            self.decide(verdict, time);
+        }
         self.evidence.streak = if holds == Some(false) { 0 } else { streak + 1 };
         self.evidence.ticks += 1;
     }

@@ -58,7 +58,9 @@ impl Loop {
             }
             Request::Cancel(id) => {
                 let cancelled = self.outputs.probes.iter_mut().filter(|probe| probe.id == id);
-                cancelled.for_each(|probe| probe.decide(ProbeVerdict::Cancelled, self.engine.now()));
+                for probe in cancelled {
+                    probe.decide(ProbeVerdict::Cancelled, self.engine.now());
+                }
                 Response::Done
             }
         }
@@ -68,14 +70,22 @@ impl Loop {
     fn restore(&mut self, engine: &mut Engine, serial: u64) {
         let (before, now) = (self.engine.now(), engine.now());
         self.engine.swap_with(engine);
-        self.outputs.tape.iter_mut().for_each(|tape| _ = tape.sink.begin_afresh(Some(serial)));
+        if let Some(tape) = &mut self.outputs.tape {
+            tape.sink.begin_afresh(Some(serial));
+        }
         self.outputs.rewound += before - now;
         self.outputs.clock.jump(before, now);
         self.ticks_due = 0;
-        self.outputs.probes.iter_mut().for_each(|probe| probe.reset_frame_gap());
+        for probe in &mut self.outputs.probes {
+            probe.reset_frame_gap();
+        }
         self.config.pace.jump(before, now);
-        self.config.lockstep_server.iter_mut().for_each(|server| server.jump(before, now));
-        self.config.mirror.iter_mut().for_each(|mirror| mirror.restart(now));
+        if let Some(server) = &mut self.config.lockstep_server {
+            server.jump(before, now);
+        }
+        if let Some(mirror) = &mut self.config.mirror {
+            mirror.restart(now);
+        }
         for slot in &mut self.outputs.ports {
             (slot.is_new, slot.reported) = (true, None);
         }
@@ -100,10 +110,9 @@ impl Loop {
             .filter(|probe| probe.span.is_none())
             .find_map(|probe| probe.evidence.verdict.filter(|verdict| verdict.0 == ProbeVerdict::Failed));
         if let Some((_, time)) = failure {
-            probes
-                .iter_mut()
-                .filter(|probe| probe.span.is_some())
-                .for_each(|probe| probe.decide(ProbeVerdict::Interrupted, time));
+            for probe in probes.iter_mut().filter(|probe| probe.span.is_some()) {
+                probe.decide(ProbeVerdict::Interrupted, time);
+            }
         }
         // Background probes go first, since the message of an interrupted probe names the one that failed.
         let turn = |probe: &Probe| probe.evidence.verdict.map(|_| probe.span.is_some());

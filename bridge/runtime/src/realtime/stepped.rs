@@ -65,7 +65,9 @@ impl Loop {
     pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, StopReason> {
         let now = self.engine.now();
         self.outputs.clock.hold(now);
-        self.outputs.ports.ids().for_each(|port| self.service_port(port, ready.has(port.0), now));
+        for port in self.outputs.ports.ids() {
+            self.service_port(port, ready.has(port.0), now);
+        }
         self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outputs);
         self.settle_probes();
         self.receive_from_flight(ready)?;
@@ -81,7 +83,9 @@ impl Loop {
             return Ok(LONG_SLEEP);
         }
 
-        self.config.mirror.iter_mut().for_each(|mirror| mirror.send_if_due(&self.engine));
+        if let Some(mirror) = &mut self.config.mirror {
+            mirror.send_if_due(&self.engine);
+        }
         if let Some(sleep) = self.await_host()? {
             return Ok(sleep);
         }
@@ -145,7 +149,9 @@ impl Loop {
                 how: Disconnect::Silent,
             });
         }
-        self.config.mirror.iter_mut().for_each(Mirror::abandon);
+        if let Some(mirror) = &mut self.config.mirror {
+            mirror.abandon();
+        }
         self.raise(LoopEvent::Departed(Partner::Host, Disconnect::Silent));
         self.engine.give_up_on_host(&mut self.outputs);
         Ok(None)
@@ -205,10 +211,9 @@ impl Loop {
         if when_lost == WhenLost::Stop {
             return Err(StopReason::Lost { at: self.engine.now(), who: Partner::Flight, how });
         }
-        self.config
-            .lockstep_server
-            .iter_mut()
-            .for_each(|server| server.disconnect(when_lost == WhenLost::Wait));
+        if let Some(server) = &mut self.config.lockstep_server {
+            server.disconnect(when_lost == WhenLost::Wait);
+        }
         self.raise(LoopEvent::Departed(Partner::Flight, how));
         Ok(())
     }

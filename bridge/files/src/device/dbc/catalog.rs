@@ -321,7 +321,9 @@ impl<'a> Index<'a> {
                 false
             });
         }
-        waiting.iter().for_each(|(signal, _)| leave_out(&signal.name, "its multiplexor is missing"));
+        for (signal, _) in waiting.iter() {
+            leave_out(&signal.name, "its multiplexor is missing");
+        }
         signals
     }
 

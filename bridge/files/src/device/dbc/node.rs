@@ -112,11 +112,15 @@ pub fn describe(catalog: &Catalog, name: &str, params: &mut Params) -> Descripti
         let outcome = seconds.and_then(|seconds| node.send(message, seconds));
         node.record_error("cycle", &message.name, outcome);
     }
-    received.iter().for_each(|message| node.receive(message));
+    for message in received.iter() {
+        node.receive(message);
+    }
     node.read_bindings();
 
     let Node { scope, params, bind, counters, checksums, names, .. } = node;
-    [bind, counters, checksums].into_iter().for_each(|rules| rules.finish(params, &names));
+    for rules in [bind, counters, checksums] {
+        rules.finish(params, &names);
+    }
     cycles.finish(params, &sent.iter().map(|message| message.name.clone()).collect::<Vec<_>>());
     scope.description
 }
@@ -317,7 +321,9 @@ impl Node<'_> {
             }
         }
         let device = &mut self.scope.description;
-        device.outside.iter_mut().for_each(|input| input.param = Some("bind".into()));
+        for input in &mut device.outside {
+            input.param = Some("bind".into());
+        }
         if let Err(cycle) = device.sort() {
             let names: Vec<&str> = cycle.iter().map(|&signal| &*device.variables[signal].name).collect();
             self.params.reject(

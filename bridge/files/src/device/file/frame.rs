@@ -112,7 +112,9 @@ impl Compiler<'_> {
             }
             Framing::Can => {
                 let mut slots = can::header(0, false, false, false);
-                slots.iter_mut().for_each(|slot| slot.source = Source::Free(0.0));
+                for slot in slots.iter_mut() {
+                    slot.source = Source::Free(0.0);
+                }
                 self.scope.description.format.headers =
                     [(); 2].map(|()| Layout { slots: slots.to_vec(), ..Layout::default() });
                 return;
@@ -173,9 +175,9 @@ impl Compiler<'_> {
         if !sync.is_empty() {
             builder.add(Slot::new("", Form::Literal(sync.into()), Source::Free(0.0)), None).ok();
         }
-        fields.for_each(|field| {
-            _ = self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, &field.text))
-        });
+        for field in fields {
+            self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, &field.text));
+        }
         (self.scope.fields, self.scope.prefers_fields) = (Vec::new(), false);
         builder.layout
     }

@@ -169,7 +169,9 @@ impl Compiler<'_> {
             let given = read(self, &params.written(&key, &default.text, &about));
             let value =
                 given.map_err(|ParseError(cause, fix)| params.reject(&key, cause, fix)).ok().or(fallback);
-            self.rates.extend((kind.unit() == "Hz").then(|| key.clone()));
+            if kind.unit() == "Hz" {
+                self.rates.push(key.clone());
+            }
             self.scope.constants.push((key, value.unwrap_or(1.0)));
         }
     }
@@ -211,7 +213,9 @@ impl Compiler<'_> {
                     register.layout.slots.iter().any(|slot| matches!(slot.source, Source::Signal(_)));
                 let is_harmless = register.access == Access::ReadOnly && register.on_read.is_empty();
                 let fits = poll.iter().chain([&place]).map(|&item| length(item)).sum::<usize>() <= MAX_POLLED;
-                poll.extend((has_signal && is_harmless && fits).then_some(place));
+                if has_signal && is_harmless && fits {
+                    poll.push(place);
+                }
             }
         }
         let is_too_long = poll.iter().map(|&item| length(item)).sum::<usize>() > MAX_POLLED;

@@ -79,7 +79,9 @@ impl Compiler<'_> {
         let is_fallback = self.flag(table, "fallback").unwrap_or(false);
         let (mut request, spans) =
             table.has("request").then(|| self.read_layout(table, "request", None)).unzip();
-        request.iter_mut().for_each(|layout| layout.is_open |= is_fallback);
+        if let Some(layout) = &mut request {
+            layout.is_open |= is_fallback;
+        }
         if let Some(layout) =
             request.as_mut().filter(|_| self.scope.description.format.framing == Framing::Terminal)
         {

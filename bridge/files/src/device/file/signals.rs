@@ -55,7 +55,9 @@ impl Compiler<'_> {
                 parse_error(format!("`{symbol}` cannot be a unit"), "use up to 16 characters")
             }
             None => {
-                self.scope.own_units.extend((!symbol.is_empty()).then(|| symbol.into()));
+                if !symbol.is_empty() {
+                    self.scope.own_units.push(symbol.into());
+                }
                 Ok(symbol.into())
             }
         }
@@ -164,7 +166,9 @@ impl Compiler<'_> {
                 continue;
             }
             device.arrays.push((name.into(), first..first + parts.len()));
-            parts.iter().for_each(|part| _ = device.add(variable(&format!("{name}.{part}"))));
+            for part in parts.iter() {
+                device.add(variable(&format!("{name}.{part}")));
+            }
         }
     }
 

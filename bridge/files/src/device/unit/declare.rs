@@ -54,7 +54,9 @@ impl Unit {
         let signals: Vec<_> =
             device.variables.iter().map(|variable| setup.declare(variable.spec())).collect();
         for (variable, &signal) in device.variables.iter().zip(&signals) {
-            variable.adds_to.iter().for_each(|sum| setup.feed_alike(signal, sum));
+            if let Some(sum) = &variable.adds_to {
+                setup.feed_alike(signal, sum);
+            }
         }
         let moves = |&signal: &usize| match &device.variables[signal].dynamics {
             None => device.variables[signal].noise > 0.0,

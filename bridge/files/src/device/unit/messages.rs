@@ -57,9 +57,9 @@ impl Call<'_, '_> {
             }
         }
         if self.cx.now() >= self.state.progress.reply_from {
-            read.iter_mut()
-                .zip(self.state.progress.reply.iter())
-                .for_each(|(byte, &replied)| *byte = replied);
+            for (byte, &replied) in read.iter_mut().zip(self.state.progress.reply.iter()) {
+                *byte = replied;
+            }
         }
     }
 
@@ -80,9 +80,9 @@ impl Call<'_, '_> {
             (message.answer.as_ref()?, |field| request.map_or(0.0, |matched| matched.value(field)));
         let content = layout
             .write(&|leaf| self.plan.read(self.state, self.cx, Values::Reported, &field, leaf), request);
-        layout
-            .counters(&content)
-            .for_each(|cell| self.state.cells[cell] = self.state.cells[cell].wrapping_add(1));
+        for cell in layout.counters(&content) {
+            self.state.cells[cell] = self.state.cells[cell].wrapping_add(1);
+        }
         Some(self.plan.language.seal(content, Direction::FromUnit))
     }
 }

@@ -40,8 +40,9 @@ impl Plan {
             _ => (0, 0),
         };
         image.fill(0);
-        map.pieces(at, image.len() - skipped)
-            .for_each(|piece| Self::peek(&piece, read, &mut image[skipped..]));
+        for piece in map.pieces(at, image.len() - skipped) {
+            Self::peek(&piece, read, &mut image[skipped..]);
+        }
     }
 }
 
@@ -82,9 +83,9 @@ impl Call<'_, '_> {
         let (map, mut data) = (&self.device.registers, Frame::new());
         match request {
             Request::Read { at, length } => {
-                map.pieces(at, length)
-                    .try_for_each(|piece| piece.register.map(|_| ()))
-                    .ok_or(Exception::Address)?;
+                if map.pieces(at, length).any(|piece| piece.register.is_none()) {
+                    return Err(Exception::Address);
+                }
                 self.read_registers(at, data.put(&[0; 2 * modbus::MAX_READ][..length]));
             }
             Request::Write { at, data } => {
@@ -95,7 +96,9 @@ impl Call<'_, '_> {
                     let is_allowed = |(signal, value, _): (usize, Option<f64>, _)| {
                         value.is_some_and(|value| self.device.variables[signal].allows(value))
                     };
-                    signals(register, &contents).all(is_allowed).then_some(()).ok_or(Exception::Value)?;
+                    if !signals(register, &contents).all(is_allowed) {
+                        return Err(Exception::Value);
+                    }
                 }
                 self.write_registers(at, data);
             }
@@ -107,15 +110,18 @@ impl Call<'_, '_> {
     fn read_registers(&mut self, at: usize, data: &mut [u8]) {
         let (map, length) = (&self.device.registers, data.len());
         let read = |leaf| self.plan.read(self.state, self.cx, Values::Reported, NO_REQUEST, leaf);
-        map.pieces(at, length).for_each(|piece| Plan::peek(&piece, &read, data));
+        for piece in map.pieces(at, length) {
+            Plan::peek(&piece, &read, data);
+        }
         for piece in map.pieces(at, length) {
             let Some(register) = piece.register.filter(|register| piece.own.end == register.bytes.len())
             else {
                 continue;
             };
             if register.access == Access::ReadToClear {
-                signals(register, &[0; Frame::CAPACITY])
-                    .for_each(|(signal, value, _)| self.set(signal, value.unwrap_or(0.0)));
+                for (signal, value, _) in signals(register, &[0; Frame::CAPACITY]) {
+                    self.set(signal, value.unwrap_or(0.0));
+                }
             }
             if !register.on_read.is_empty() {
                 self.run(&register.on_read, NO_REQUEST);
@@ -146,7 +152,9 @@ impl Call<'_, '_> {
                 let is_touched = start < piece.own.end
                     && piece.own.start < end
                     && !self.device.variables[signal].is_computed();
-                value.filter(|_| is_touched).inspect(|&value| self.set(signal, value));
+                if is_touched && let Some(value) = value {
+                    self.set(signal, value);
+                }
             }
             if piece.own.end == register.bytes.len() {
                 self.run(&register.on_write, &|field| {

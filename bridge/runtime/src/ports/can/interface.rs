@@ -218,7 +218,9 @@ mod tests {
     #[test]
     fn a_burst_past_the_kernels_queue_arrives_whole_and_in_order() {
         let (mut port, mut sent) = (Port::new(), Vec::new());
-        (0..200).for_each(|id| port.transmit(id, 0));
+        for id in 0..200 {
+            port.transmit(id, 0);
+        }
         while port.driver.deadline().is_some() {
             sent.extend(port.sent());
             port.service(1);
@@ -230,7 +232,9 @@ mod tests {
     #[test]
     fn when_nobody_acknowledges_every_frame_is_accounted_for() {
         let mut port = Port::new();
-        (0..1000).for_each(|id| port.transmit(id, 0));
+        for id in 0..1000 {
+            port.transmit(id, 0);
+        }
         port.service(101);
         assert_eq!(port.health.stale, MAX_QUEUED as u64);
         assert_eq!(port.sent().len() as u64 + port.health.stale + port.health.dropped, 1000);

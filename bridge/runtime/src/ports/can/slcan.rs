@@ -29,8 +29,9 @@ pub fn format(frame: &CanFrame) -> Line {
     put_hex(frame.id, if frame.extended { 8 } else { 3 });
     put_hex(code as u32, 1);
     if !frame.remote {
-        (0..FD_LENGTHS[code])
-            .for_each(|index| put_hex(frame.data.get(index).map_or(0, |&byte| byte.into()), 2));
+        for index in 0..FD_LENGTHS[code] {
+            put_hex(frame.data.get(index).map_or(0, |&byte| byte.into()), 2);
+        }
     }
     line.push(b'\r').ok();
     line

@@ -100,8 +100,10 @@ impl Backend {
         if self.file.is_none() {
             self.create()?;
         }
-        for (file, range) in self.file.iter().cycle().zip(differences(&self.contents, &image)) {
-            file.write_all_at(&image[range.clone()], range.start as u64)?;
+        if let Some(file) = &self.file {
+            for range in differences(&self.contents, &image) {
+                file.write_all_at(&image[range.clone()], range.start as u64)?;
+            }
         }
         self.contents = image;
         Ok(())
@@ -109,7 +111,9 @@ impl Backend {
 
     fn compare(&mut self, image: Image) -> io::Result<Comparison> {
         let before = self.contents;
-        self.file.as_ref().map(|file| file.read_exact_at(&mut self.contents, 0)).transpose()?;
+        if let Some(file) = &self.file {
+            file.read_exact_at(&mut self.contents, 0)?;
+        }
         Ok(Comparison { image, before, after: self.contents })
     }
 }

@@ -89,7 +89,9 @@ impl<Command, Response> Worker<Command, Response> {
     }
 
     pub fn send(&mut self, command: Command) {
-        self.commands.as_mut().map(|commands| commands.push(command));
+        if let Some(commands) = &mut self.commands {
+            commands.push(command).ok();
+        }
         self.shared.to_worker.wake();
     }
 

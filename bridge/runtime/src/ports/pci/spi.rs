@@ -30,7 +30,9 @@ impl Units for TunnelUnits<'_> {
     }
 
     fn image(&mut self, _: u32, image: &mut [u8]) -> bool {
-        image.iter_mut().zip(self.0.reply).for_each(|(byte, replied)| *byte = replied);
+        for (byte, replied) in image.iter_mut().zip(self.0.reply) {
+            *byte = replied;
+        }
         true
     }
 
