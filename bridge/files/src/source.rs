@@ -40,6 +40,8 @@ impl fmt::Display for FileError {
     }
 }
 
+impl std::error::Error for FileError {}
+
 impl Source {
     pub fn new(path: impl Into<PathBuf>, text: &str) -> Self {
         // Old Macs end lines with CR alone, and text pasted from a document brings no-break spaces.
@@ -114,10 +116,18 @@ fn decode(bytes: &[u8]) -> String {
     }
 }
 
+/// One error: where it is, what is wrong, and what to do about it.
+#[derive(PartialEq)]
+struct Diagnostic {
+    span: Span,
+    cause: String,
+    fix: String,
+}
+
 /// Collects the errors in one file.
 pub struct Diagnostics<'a> {
     pub source: &'a Source,
-    errors: Vec<(Span, String, String)>,
+    errors: Vec<Diagnostic>,
     /// The rendered errors of included files.
     included: Vec<String>,
 }
@@ -128,7 +138,7 @@ impl<'a> Diagnostics<'a> {
     }
 
     pub fn add(&mut self, span: Span, cause: impl Into<String>, fix: impl Into<String>) {
-        self.errors.push((span, cause.into(), fix.into()));
+        self.errors.push(Diagnostic { span, cause: cause.into(), fix: fix.into() });
     }
 
     pub fn include(&mut self, error: FileError) {
@@ -143,7 +153,9 @@ impl<'a> Diagnostics<'a> {
 
     /// The line, cause and fix of the first error found.
     pub fn first(&self) -> Option<(usize, &str, &str)> {
-        self.errors.first().map(|(span, cause, fix)| (self.source.line_number(span), &**cause, &**fix))
+        self.errors
+            .first()
+            .map(|Diagnostic { span, cause, fix }| (self.source.line_number(span), &**cause, &**fix))
     }
 
     /// Fails if there is any error so far, since later checks would only repeat it.
@@ -152,12 +164,12 @@ impl<'a> Diagnostics<'a> {
     }
 
     pub fn error(&mut self) -> FileError {
-        self.errors.sort_by_key(|parse_error| parse_error.0.start);
+        self.errors.sort_by_key(|error| error.span.start);
         self.errors.dedup();
         let mut text: String =
             self.included.iter().take(MAX_SHOWN).map(|text| format!("{text}\n\n")).collect();
-        for (span, cause, fix) in self.errors.iter().take(MAX_SHOWN) {
-            text += &self.render(span, cause, fix);
+        for diagnostic in self.errors.iter().take(MAX_SHOWN) {
+            text += &self.render(diagnostic);
             text += "\n\n";
         }
         if self.errors.len() > MAX_SHOWN {
@@ -167,7 +179,7 @@ impl<'a> Diagnostics<'a> {
     }
 
     /// Renders one diagnostic. It begins with `FILE:LINE:COLUMN: error:`, which editors and CI systems recognise.
-    fn render(&self, span: &Span, cause: &str, fix: &str) -> String {
+    fn render(&self, Diagnostic { span, cause, fix }: &Diagnostic) -> String {
         let (text, line) = (&self.source.text, self.source.line_number(span));
         let (before, after) = text.split_at(text.floor_char_boundary(span.start));
         let before = before.rsplit('\n').next().unwrap_or_default();

@@ -34,7 +34,7 @@ pub struct Description {
     pub arrays: Vec<(String, Range<usize>)>,
     /// The computed signals in evaluation order: each comes after those that it reads.
     pub order: Vec<usize>,
-    pub outside: Vec<Outside>,
+    pub externals: Vec<External>,
     /// The signal that says which of `modes` it is in.
     pub mode: Option<usize>,
     pub modes: Vec<Mode>,
@@ -185,7 +185,7 @@ impl Variable {
 }
 
 /// Another unit's signal.
-pub struct Outside {
+pub struct External {
     pub name: String,
     /// Whether that unit must be evaluated first.
     pub is_ordered: bool,
@@ -194,7 +194,7 @@ pub struct Outside {
     pub span: Span,
 }
 
-impl Outside {
+impl External {
     pub fn key(&self) -> &str {
         self.param.as_deref().unwrap_or("model")
     }

@@ -5,7 +5,7 @@
 pub enum Leaf {
     Signal(usize),
     /// Another unit's signal.
-    Outside(usize),
+    External(usize),
     /// A field of the current request.
     Field(usize),
     /// A state cell, such as a counter.

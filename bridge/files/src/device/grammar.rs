@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use flatbridge_models::suggest::advice;
 
-use super::description::{Action, Description, Kind, Outside, Statement, Variable};
+use super::description::{Action, Description, External, Kind, Statement, Variable};
 use super::expression::{Expression, Leaf, is_near};
 use super::scanner::{Measure, ParseError, Parsed, Scanner, lone_measure, parse_error};
 use super::slot::Slot;
@@ -362,20 +362,20 @@ impl Scope {
         if let Some((param, meant)) =
             self.aliases.iter().find(|alias| alias.0.eq_ignore_ascii_case(first)).cloned()
         {
-            return Ok(self.outside(&(meant + rest), Some(param)));
+            return Ok(self.external(&(meant + rest), Some(param)));
         }
         match name.split_once('.') {
             Some((owner, _)) if owner != "fault" && self.description.array(owner).is_none() => {
-                Ok(self.outside(name, None))
+                Ok(self.external(name, None))
             }
             _ => self.word(name),
         }
     }
 
-    fn outside(&mut self, name: &str, param: Option<String>) -> Expression {
-        let all = &mut self.description.outside;
+    fn external(&mut self, name: &str, param: Option<String>) -> Expression {
+        let all = &mut self.description.externals;
         let place = all.iter().position(|known| known.name.eq_ignore_ascii_case(name)).unwrap_or_else(|| {
-            all.push(Outside { name: name.into(), is_ordered: false, param, span: self.span.clone() });
+            all.push(External { name: name.into(), is_ordered: false, param, span: self.span.clone() });
             all.len() - 1
         });
         all[place].is_ordered |= self.is_ordered;
@@ -383,7 +383,7 @@ impl Scope {
             true => Leaf::Signal(self.description.find(name).unwrap_or_else(|| {
                 self.description.add(Variable::new(name, Kind::default(), self.span.clone()))
             })),
-            false => Leaf::Outside(place),
+            false => Leaf::External(place),
         })
     }
 
@@ -415,7 +415,7 @@ impl Scope {
         } else {
             fix
         };
-        ParseError(format!("nothing is called `{name}`"), fix)
+        ParseError::new(format!("nothing is called `{name}`"), fix)
     }
 }
 

@@ -87,12 +87,12 @@ impl MessageProtocol {
             ),
         };
         let longest = DIRECTIONS.map(|direction| longest(direction, true));
-        let mut language =
+        let mut protocol =
             Self { description: description.clone(), bus, name, address, keys, longest, unmistakable };
-        if let Some(csp) = language.csp() {
-            language.name = csp.framing().into();
+        if let Some(csp) = protocol.csp() {
+            protocol.name = csp.framing().into();
         }
-        language
+        protocol
     }
 
     fn format(&self) -> &Format {
@@ -236,8 +236,8 @@ impl Protocol for MessageProtocol {
     }
 
     fn framer(&self, direction: Direction) -> Box<dyn Framer> {
-        let language = self.clone();
-        let judge = move |frame: &[u8]| language.damage(frame, direction);
+        let protocol = self.clone();
+        let judge = move |frame: &[u8]| protocol.damage(frame, direction);
         match (&self.format().framing, self.csp()) {
             _ if self.bus.is_clocked() => Box::new(TransactionFramer),
             (_, Some(csp)) => csp.framer(direction),

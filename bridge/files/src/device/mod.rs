@@ -3,7 +3,7 @@
 //! ```text
 //! device file ─► file ─┐                 ┌─► unit: the model
 //!                      ├─► description ──┤
-//! DBC file ────► dbc ──┘                 └─► language, registers or modbus: its protocol
+//! DBC file ────► dbc ──┘                 └─► message_protocol, registers or modbus: its protocol
 //! ```
 
 mod checksum;

@@ -8,12 +8,21 @@ const MAX_UNIT_LEN: usize = 16;
 
 /// An error's cause and its fix. The caller adds the position.
 #[derive(Debug)]
-pub struct ParseError(pub String, pub String);
+pub struct ParseError {
+    pub cause: String,
+    pub fix: String,
+}
+
+impl ParseError {
+    pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { cause: cause.into(), fix: fix.into() }
+    }
+}
 
 pub type Parsed<T> = Result<T, ParseError>;
 
 pub fn parse_error<T>(cause: impl Into<String>, fix: impl Into<String>) -> Parsed<T> {
-    Err(ParseError(cause.into(), fix.into()))
+    Err(ParseError::new(cause, fix))
 }
 
 /// A unit of measure. A value in it is `value * size + zero` in the unit `si`.

@@ -107,7 +107,7 @@ fn check_plant_names(mut compiler: Compiler, registry: &Registry) -> Result<(), 
     let signals: Vec<_> =
         setup.finish().signals.into_iter().map(|it| (format!("plant.{}", it.name), it.is_sum)).collect();
     let device = &compiler.scope.description;
-    let read = device.outside.iter().map(|input| (&input.name, &input.span, false));
+    let read = device.externals.iter().map(|input| (&input.name, &input.span, false));
     let fed = device
         .variables
         .iter()
@@ -261,7 +261,7 @@ impl<'a> TestBench<'a> {
             true => self.transact(test),
             false => self.exchange(test, frames),
         };
-        if let (Err(ParseError(cause, fix)), Some(pattern)) =
+        if let (Err(ParseError { cause, fix }), Some(pattern)) =
             (outcome, test.expect.as_ref().or(test.send.as_ref()))
         {
             diagnostics.add(pattern.span.clone(), cause, fix);

@@ -93,11 +93,11 @@ impl Loopback {
     /// Sends the probe from one end, and returns whether it reached the other.
     fn cross(&mut self, from: usize) -> Result<bool, Lost> {
         let now = || Time::ZERO + self.opened.elapsed();
-        let (mut inbox, mut heard, deadline) =
+        let (mut inbox, mut received, deadline) =
             (Inbox::default(), Vec::new(), now() + self.wire_time + TIMEOUT);
         let (driver, health) = &mut self.ends[from];
         driver.transmit(probe(&self.frame), now(), health)?;
-        while !heard.ends_with(&PROBE) && now() < deadline {
+        while !received.ends_with(&PROBE) && now() < deadline {
             for end in &self.ends {
                 end.0.register(true, &mut self.poll_set);
             }
@@ -105,13 +105,13 @@ impl Loopback {
             for (end, (driver, health)) in self.ends.iter_mut().enumerate() {
                 driver.service(Some(&mut inbox), now(), health)?;
                 inbox.drain(|wire| {
-                    if end != from && !heard.ends_with(&PROBE) {
-                        heard.extend(wire.payload());
+                    if end != from && !received.ends_with(&PROBE) {
+                        received.extend(wire.payload());
                     }
                 });
             }
         }
-        Ok(heard.ends_with(&PROBE))
+        Ok(received.ends_with(&PROBE))
     }
 }
 

@@ -245,7 +245,7 @@ pub fn make_safe(config: &PortConfig, layout: &Layout, port: PortId) -> io::Resu
     Ok(true)
 }
 
-/// Adds what to do about it to the usual reasons why a device does not open.
+/// Describes why a device did not open, with a hint for the common causes.
 pub fn explain(error: &io::Error) -> String {
     let hint = match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => {

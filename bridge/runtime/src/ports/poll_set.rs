@@ -291,7 +291,7 @@ mod tests {
             let (mut pty, health) = (Pty::create(&link).unwrap(), &mut Health::default());
             let mut client = std::fs::File::options().write(true).open(&link).unwrap();
             client.write_all(&[7; 100]).unwrap();
-            // This makes the kernel hand over, and takes the one announcement while no input is wanted.
+            // This makes the kernel deliver the input, and consumes its one event while no input is wanted.
             assert!(is_readable(pty.descriptors()[0], Duration::from_secs(60)));
             pty.register(false, poll_set.for_owner(0));
             assert_eq!(poll_set.sleep_until(NEVER), 1);

@@ -204,7 +204,9 @@ fn pages(message: &catalog::Message, switch: usize) -> Vec<RangeInclusive<u64>> 
 impl Node<'_> {
     fn record_error<T>(&mut self, key: &str, name: &str, outcome: Parsed<T>) -> Option<T> {
         outcome
-            .map_err(|ParseError(cause, fix)| self.params.reject(key, format!("for `{name}`: {cause}"), fix))
+            .map_err(|ParseError { cause, fix }| {
+                self.params.reject(key, format!("for `{name}`: {cause}"), fix)
+            })
             .ok()
     }
 
@@ -321,7 +323,7 @@ impl Node<'_> {
             }
         }
         let device = &mut self.scope.description;
-        for input in &mut device.outside {
+        for input in &mut device.externals {
             input.param = Some("bind".into());
         }
         if let Err(cycle) = device.sort() {

@@ -215,10 +215,7 @@ impl Compiler<'_> {
                 let fixed = self.scope.operand(scanner)?.constant();
                 (
                     fixed.ok_or_else(|| {
-                        ParseError(
-                            "a scale must be fixed".into(),
-                            "use `= VALUE` for one that changes".into(),
-                        )
+                        ParseError::new("a scale must be fixed", "use `= VALUE` for one that changes")
                     })?,
                     None,
                 )
@@ -288,9 +285,8 @@ impl Compiler<'_> {
                 (field.slot.source, field.slot.is_shown) = (Source::Length, false);
             }
             _ if builder.is_header && name.eq_ignore_ascii_case("address") => {
-                let missing = || {
-                    ParseError("the device has no address".into(), "add `address = N` under [device]".into())
-                };
+                let missing =
+                    || ParseError::new("the device has no address", "add `address = N` under [device]");
                 let address = self.scope.description.address.ok_or_else(missing)?;
                 field.slot.source = Source::Address(address);
                 fits(&field.slot, address.into())?;

@@ -168,7 +168,7 @@ impl Compiler<'_> {
             let fallback = self.attempt(&default.span, |compiler| read(compiler, &default.text));
             let given = read(self, &params.written(&key, &default.text, &about));
             let value =
-                given.map_err(|ParseError(cause, fix)| params.reject(&key, cause, fix)).ok().or(fallback);
+                given.map_err(|ParseError { cause, fix }| params.reject(&key, cause, fix)).ok().or(fallback);
             if kind.unit() == "Hz" {
                 self.rates.push(key.clone());
             }
@@ -241,8 +241,8 @@ impl Compiler<'_> {
         });
         let usable = registers.chain(messages).enumerate().filter(|(_, (_, is_usable))| *is_usable);
         let usable: Vec<_> = usable.map(|(place, (name, _))| (name, place)).collect();
-        choose(name, &usable).map_err(|ParseError(_, fix)| {
-            ParseError(
+        choose(name, &usable).map_err(|ParseError { fix, .. }| {
+            ParseError::new(
                 format!("there is no `{name}` that could be {}", if is_read { "read" } else { "sent" }),
                 fix,
             )

@@ -15,7 +15,7 @@ const MAX_NAME_LEN: usize = 48;
 impl Compiler<'_> {
     pub fn attempt<T>(&mut self, span: &Span, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Option<T> {
         self.scope.span = span.clone();
-        read(self).map_err(|ParseError(cause, fix)| self.diagnostics.add(span.clone(), cause, fix)).ok()
+        read(self).map_err(|ParseError { cause, fix }| self.diagnostics.add(span.clone(), cause, fix)).ok()
     }
 
     pub fn reject(&mut self, table: &Table, key: &str, cause: impl Into<String>, fix: impl Into<String>) {
@@ -123,7 +123,7 @@ impl Compiler<'_> {
         let fix = format!("use a whole number from {} to {}", range.start(), range.end());
         value
             .filter(|value| range.contains(value))
-            .ok_or_else(|| ParseError(format!("`{text}` is out of range"), fix))
+            .ok_or_else(|| ParseError::new(format!("`{text}` is out of range"), fix))
     }
 
     pub(super) fn flag(&mut self, table: &Table, key: &str) -> Option<bool> {

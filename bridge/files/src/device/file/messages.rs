@@ -268,7 +268,7 @@ impl Compiler<'_> {
                 && !matches!(slot.form, Form::Literal(_))
                 && !is_used
             {
-                let ParseError(_, fix) = self.scope.unknown(&slot.name);
+                let ParseError { fix, .. } = self.scope.unknown(&slot.name);
                 let cause = format!("`{}` is no signal, and nothing uses it", slot.name);
                 self.diagnostics.add(
                     span.clone(),

@@ -39,11 +39,11 @@ impl Unit {
                 let is_selected =
                     bus.kind == BusKind::Spi && device.buses.len() > 1 && !params.has("address");
                 let address = if is_selected { Some(0) } else { device.address };
-                let language = protocol.insert(MessageProtocol::new(&device, bus.kind));
+                let messages = protocol.insert(MessageProtocol::new(&device, bus.kind));
                 match device.format.framing {
                     Framing::Registers => (Arc::new(RegisterBus(device.clone(), bus.kind)), address),
                     Framing::Modbus => (Arc::new(Modbus(device.clone())), address),
-                    _ => (Arc::new(language.clone()), language.address),
+                    _ => (Arc::new(messages.clone()), messages.address),
                 }
             });
             (None, link)
@@ -63,13 +63,13 @@ impl Unit {
             Some(dynamics) => !matches!(dynamics, Dynamics::Equals(_)),
         };
         let plan = Plan {
-            language: protocol.expect("a link always speaks"),
+            protocol: protocol.expect("declaring the link chose its protocol"),
             bus: setup.bus(link).map_or(device.buses[0], |bus| bus.kind),
             link,
             terminal,
             signals,
             inputs: device
-                .outside
+                .externals
                 .iter()
                 .map(|input| setup.any_input(input.key(), &input.name, !input.is_ordered))
                 .collect(),
@@ -171,7 +171,7 @@ impl Plan {
         let (device, map) = (&self.device, &self.device.registers);
         if !self.has_registers() {
             let content = device.messages[item].request.as_ref().map(|layout| layout.write(read, None));
-            let request = self.language.seal(content.unwrap_or_default(), Direction::ToUnit);
+            let request = self.protocol.seal(content.unwrap_or_default(), Direction::ToUnit);
             return if self.terminal.is_some() {
                 terminal::command(device.address.unwrap_or(0) as u8, &request)
             } else {
@@ -203,8 +203,8 @@ impl Plan {
     pub fn interpret(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
         if self.has_registers() {
             RegisterBus(self.device.clone(), self.bus).decode_reply(request, reply, fields);
-        } else if self.language.damage(reply, Direction::FromUnit).is_none() {
-            self.language.decode_reply(request, reply, fields);
+        } else if self.protocol.damage(reply, Direction::FromUnit).is_none() {
+            self.protocol.decode_reply(request, reply, fields);
         }
     }
 }

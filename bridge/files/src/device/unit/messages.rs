@@ -14,7 +14,7 @@ use crate::device::splitters::Ruler;
 impl Call<'_, '_> {
     /// Executes a request. Returns `None` if no message accepts it, and otherwise any reply with its delay.
     pub fn execute(&mut self, frame: &[u8]) -> Option<Option<(Frame, Duration)>> {
-        let mut candidates = self.plan.language.candidates(frame, Direction::ToUnit);
+        let mut candidates = self.plan.protocol.candidates(frame, Direction::ToUnit);
         let (message, matched) =
             candidates.find(|(it, matched)| self.holds(&it.guard, &|field| matched.value(field)))?;
         matched.signals(|signal, value| self.set(signal, value));
@@ -26,7 +26,7 @@ impl Call<'_, '_> {
 
     pub fn take_request(&mut self, frame: &[u8]) {
         let is_broadcast = self.device.broadcast.is_some()
-            && self.plan.language.address(frame, Direction::ToUnit) == Address::Everyone;
+            && self.plan.protocol.address(frame, Direction::ToUnit) == Address::Everyone;
         match self.execute(frame) {
             None => self.serve_csp_services(frame),
             Some(Some((reply, work))) if self.plan.bus == BusKind::I2c => {
@@ -39,7 +39,7 @@ impl Call<'_, '_> {
     }
 
     fn serve_csp_services(&mut self, frame: &[u8]) {
-        let Some((csp, node)) = self.plan.language.csp().zip(self.device.address) else { return };
+        let Some((csp, node)) = self.plan.protocol.csp().zip(self.device.address) else { return };
         let uptime = (self.cx.now() - self.state.progress.booted_at).as_secs_f64();
         match serve_csp(&csp, node as u16, uptime, frame) {
             Some(CspAction::Reply(reply)) => self.cx.reply(self.plan.link, &reply),
@@ -52,7 +52,7 @@ impl Call<'_, '_> {
     pub fn serve_command(&mut self, written: &[u8], read: &mut [u8]) {
         if !written.is_empty() {
             self.state.progress.reply.clear();
-            if self.plan.language.damage(written, Direction::ToUnit).is_none() {
+            if self.plan.protocol.damage(written, Direction::ToUnit).is_none() {
                 self.take_request(written);
             }
         }
@@ -83,6 +83,6 @@ impl Call<'_, '_> {
         for cell in layout.counters(&content) {
             self.state.cells[cell] = self.state.cells[cell].wrapping_add(1);
         }
-        Some(self.plan.language.seal(content, Direction::FromUnit))
+        Some(self.plan.protocol.seal(content, Direction::FromUnit))
     }
 }

@@ -27,7 +27,7 @@ pub struct Unit {
 /// All that never changes.
 struct Plan {
     device: Arc<Description>,
-    language: MessageProtocol,
+    protocol: MessageProtocol,
     bus: BusKind,
     link: Link,
     terminal: Option<Terminal>,
@@ -94,7 +94,7 @@ impl Plan {
             (Leaf::Signal(signal), Values::True) => cx.get(self.signals[signal]),
             (Leaf::Signal(signal), Values::Reported) => cx.reported(self.signals[signal]),
             (Leaf::Signal(signal), Values::AtRest) => self.device.variables[signal].at_rest(),
-            (Leaf::Outside(input), _) => cx.read(self.inputs[input]),
+            (Leaf::External(input), _) => cx.read(self.inputs[input]),
             (Leaf::Field(field), _) => request(field),
             (Leaf::Cell(cell), _) => state.cells[cell] as f64,
             (Leaf::Time, _) => cx.now().seconds(),

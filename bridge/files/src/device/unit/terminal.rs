@@ -11,16 +11,16 @@ fn request(command: Command, data: &[u8]) -> Frame {
     Frame::from(&[command.subaddress(), command.transmits().into()][..]).put(data).clone()
 }
 
-pub fn decoder(language: MessageProtocol) -> Box<DecodeData> {
+pub fn decoder(protocol: MessageProtocol) -> Box<DecodeData> {
     Box::new(move |command, data, fields| {
         let mut reply = Frame::from(&[command.subaddress()][..]);
-        let length = language
+        let length = protocol
             .candidates(&request(command, &[]), Direction::ToUnit)
             .find_map(|it| it.0.answer.as_ref()?.length());
         reply.put(data).truncate(length.unwrap_or(usize::MAX));
         match command.transmits() {
-            true => language.decode_reply(&request(command, &[]), &reply, fields),
-            false => language.decode(&request(command, data), Direction::ToUnit, fields),
+            true => protocol.decode_reply(&request(command, &[]), &reply, fields),
+            false => protocol.decode(&request(command, data), Direction::ToUnit, fields),
         }
     })
 }
