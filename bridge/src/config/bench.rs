@@ -16,6 +16,10 @@ use crate::budget::Budget;
 use crate::control::{ShellError, explain, parse_fault};
 
 const MAX_UNITS: usize = 4096;
+const SECTIONS: [&str; 12] = [
+    "bench", "realtime", "shell", "ports", "units", "plant", "host", "lockstep", "budget", "record",
+    "ground", "web",
+];
 
 /// A bench that is ready to run.
 pub struct Bench {
@@ -43,10 +47,7 @@ impl Bench {
         registry: &Registry,
     ) -> Result<Self, FileError> {
         let report = &mut Diagnostics::new(source);
-        let names = [
-            "bench", "realtime", "shell", "ports", "units", "plant", "host", "lockstep", "budget", "record",
-            "ground", "web",
-        ];
+
         let [
             head,
             realtime,
@@ -60,7 +61,7 @@ impl Bench {
             record,
             ground,
             web,
-        ] = Table::parse(report)?.sections(names, report);
+        ] = Table::parse(report)?.sections(SECTIONS, report);
         head.check_format(report)?;
         let Header { name, tick, seed, overrun, board_name, faults } =
             head.read(report, |params| Header::read(params, source));
@@ -101,15 +102,7 @@ impl Bench {
         let plans = ports.iter().map(PortConfig::plan).collect();
         let plan = BenchPlan { tick, seed, ports: plans, units, host: host_plan, replies_at_once };
         let mut engine = assemble(plan, &unit_tables, &port_tables, &host, report)?;
-        for text in &faults {
-            if let Err(cause) = add_fault(&mut engine, &ports, text) {
-                report.add(
-                    head.locate("faults"),
-                    format!("in `{text}`: {cause}"),
-                    "write it as `fault add` takes it",
-                );
-            }
-        }
+        add_faults(&mut engine, &ports, &faults, &head, report);
         let layout = engine.layout();
         let budget = budget.read(report, Budget::read);
         let record = record.read(report, |params| telemetry::read_record(params, layout));
@@ -245,6 +238,25 @@ fn assemble(
         }
         report.error()
     })
+}
+
+/// Adds the faults that the `[bench]` table, `head`, lists.
+fn add_faults(
+    engine: &mut Engine,
+    ports: &PerPort<PortConfig>,
+    faults: &[String],
+    head: &Table,
+    report: &mut Diagnostics,
+) {
+    for text in faults {
+        if let Err(cause) = add_fault(engine, ports, text) {
+            report.add(
+                head.locate("faults"),
+                format!("in `{text}`: {cause}"),
+                "write it as `fault add` takes it",
+            );
+        }
+    }
 }
 
 fn add_fault(engine: &mut Engine, ports: &PerPort<PortConfig>, text: &str) -> Result<u32, ShellError> {

@@ -114,6 +114,7 @@ impl<'a> Top<'a> {
     }
 }
 
+/// One screen's rows as text, for a client that is not a terminal.
 #[derive(Serialize)]
 pub struct Screenshot(Vec<String>);
 
