@@ -16,25 +16,25 @@ use crate::{Action, Context, Electrical, Model, Period, SignalId, Signals, Time,
 pub const MIN_DELAY: Duration = Duration::from_micros(1);
 
 /// What a [`Queue`] holds.
-pub trait QueueEvent: Ord {
+pub trait Task: Ord {
     fn is_tick(&self) -> bool;
 }
 
 /// Events in order of time. At one instant the tick comes first, so that all else sees fresh state; the rest
 /// keep the order in which they were scheduled.
 #[derive(Serialize, Deserialize)]
-pub struct Queue<E: QueueEvent> {
+pub struct Queue<E: Task> {
     heap: BinaryHeap<Reverse<(Time, u64, E)>>,
     scheduled: u64,
 }
 
-impl<E: QueueEvent> Default for Queue<E> {
+impl<E: Task> Default for Queue<E> {
     fn default() -> Self {
         Self { heap: BinaryHeap::new(), scheduled: 0 }
     }
 }
 
-impl<E: QueueEvent> Queue<E> {
+impl<E: Task> Queue<E> {
     /// Makes room for this many more events, so that scheduling them does not allocate.
     pub fn reserve(&mut self, events: usize) {
         self.heap.reserve(events);
@@ -245,7 +245,7 @@ mod tests {
 
     const TICK: char = 't';
 
-    impl QueueEvent for char {
+    impl Task for char {
         fn is_tick(&self) -> bool {
             *self == TICK
         }

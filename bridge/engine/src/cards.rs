@@ -1,5 +1,6 @@
 //! Boards: units that stand where the flight computer would, on the ports behind them, and ask it for service.
 
+use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Control, Direction, Wire};
 
 use super::layout::{Endpoint, Role};
@@ -28,7 +29,7 @@ impl Engine {
 }
 
 impl Pass<'_> {
-    pub(super) fn review_requests(&mut self, port: PortId) {
+    pub(super) fn update_interrupt(&mut self, port: PortId) {
         let (layout, signals) = (&self.layout.ports[port], &mut self.state.signals);
         if let Role::Target { interrupt: Some(line), .. } = layout.role {
             let is_asked = layout.cards.iter().flat_map(|card| card.1).any(|line| signals.get(line) != 0.0);
@@ -54,7 +55,7 @@ impl Pass<'_> {
     }
 
     /// What one unit says to another on the same wire.
-    pub(super) fn tell_peers(&mut self, speaker: Endpoint, frame: &[u8]) {
+    pub(super) fn deliver_to_peers(&mut self, speaker: Endpoint, frame: &[u8]) {
         let (layout, link) = (self.layout, self.layout.link(speaker));
         if !link.protocol.is_for_peers(frame) || self.state.ports[link.port].faults.is_cut {
             return;
@@ -63,7 +64,7 @@ impl Pass<'_> {
         for peer in
             layout.ports[link.port].endpoints().filter(|peer| peer.unit != speaker.unit).filter(speaks_alike)
         {
-            self.hold(peer, FrameStage::Request, frame, std::time::Duration::from_nanos(1));
+            self.delay_frame(peer, FrameStage::Request, frame, std::time::Duration::from_nanos(1));
         }
     }
 }

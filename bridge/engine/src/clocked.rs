@@ -1,5 +1,6 @@
 //! SPI and I2C, where the controller's clock leaves a unit no time to think. Time stands still throughout.
 
+use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Direction, Wire};
 
 use super::layout::{Endpoint, Role};
@@ -51,23 +52,26 @@ impl Pass<'_> {
     /// Faults can spoil or lose either half of a transaction, but not move it in time.
     fn exchange(&mut self, endpoint: Endpoint, written: &[u8], read: &mut [u8]) -> bool {
         let (unit, link) = (endpoint.unit, self.layout.link(endpoint));
-        let spoiled = self.judge_frame(endpoint, Direction::ToUnit, written, false);
-        if spoiled.as_ref().is_some_and(|verdict| verdict.copies == 0) {
+        let corrupted = self.apply_frame_faults(endpoint, Direction::ToUnit, written, false);
+        if corrupted.as_ref().is_some_and(|verdict| verdict.copies == 0) {
             return false;
         }
-        let written = spoiled.as_ref().map_or(written, |verdict| &verdict.frame);
+        let written = corrupted.as_ref().map_or(written, |verdict| &verdict.frame);
         if self.mode(unit).is_real() && !link.protocol.expects_reply(written) {
             self.write_to_twin(unit, written, read);
             self.write_to_real(unit, written);
         }
         self.call(unit, |model, cx| model.transact(cx, link.model_link, written, read));
 
-        let verdict =
-            if read.is_empty() { None } else { self.judge_frame(endpoint, Direction::FromUnit, read, true) };
+        let verdict = if read.is_empty() {
+            None
+        } else {
+            self.apply_frame_faults(endpoint, Direction::FromUnit, read, true)
+        };
         match verdict {
             Some(verdict) if verdict.copies == 0 => read.fill(0xFF),
             Some(verdict) => {
-                read.iter_mut().zip(verdict.frame.iter()).for_each(|(byte, &spoiled)| *byte = spoiled)
+                read.iter_mut().zip(verdict.frame.iter()).for_each(|(byte, &corrupted)| *byte = corrupted)
             }
             None => {}
         }
@@ -97,11 +101,11 @@ impl Pass<'_> {
         let Role::Target { ready, ready_when, .. } = self.layout.ports[port].role else { return false };
         let has_data = ready_when.is_none_or(|signal| self.state.signals.get(signal) != 0.0);
         let level = f64::from(is_armed && has_data);
-        let is_news = self.state.signals.get(ready) != level;
-        if is_news {
+        let has_changed = self.state.signals.get(ready) != level;
+        if has_changed {
             self.state.signals.set(ready, level);
             self.deliver_events();
         }
-        is_news
+        has_changed
     }
 }

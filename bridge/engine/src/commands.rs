@@ -103,7 +103,7 @@ pub enum Event {
 impl Pass<'_> {
     pub(super) fn execute(&mut self, command: Command) -> CommandResult {
         match command {
-            Command::Set(signal, _) if self.is_hosts(signal) => return Err(CommandError::SetByHost),
+            Command::Set(signal, _) if self.is_set_by_host(signal) => return Err(CommandError::SetByHost),
             Command::Set(signal, value) => {
                 self.overwrite(signal, value);
                 (self.state.signals.get(signal) == value).then_some(()).ok_or(CommandError::ValueRejected)?;
@@ -121,7 +121,7 @@ impl Pass<'_> {
                 self.clear_all_faults();
                 self.state.reals[unit].forget_requests();
                 self.release_real(unit);
-                self.progress(unit);
+                self.advance_real_side(unit);
             }
             Command::RestartShadow { unit } => self.restart_shadow(unit),
             Command::Polled { unit, answer } => self.take_poll(unit, answer.as_deref()),

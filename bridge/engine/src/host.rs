@@ -11,6 +11,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use flatbridge_models::scheduler::Host;
 use flatbridge_models::{SignalId, SignalKind, SignalSpec, Time};
 use serde::{Deserialize, Serialize};
 
@@ -107,22 +108,22 @@ impl LinkFigures {
 #[derive(Serialize, Deserialize)]
 pub struct HostState {
     pub phase: HostPhase,
-    heard_at: Time,
+    last_heard: Time,
     quiet_at: Time,
     stamp: Time,
     /// For each signal coming in: its value, and its change per second.
-    lines: Vec<(f64, f64)>,
+    inputs: Vec<(f64, f64)>,
 }
 
 impl HostState {
     pub fn new(layout: Option<&HostLayout>) -> Self {
-        let lines = vec![(0.0, 0.0); layout.map_or(0, |host| host.ins.len())];
+        let inputs = vec![(0.0, 0.0); layout.map_or(0, |host| host.ins.len())];
         Self {
             phase: HostPhase::Waiting,
-            heard_at: Time::ZERO,
+            last_heard: Time::ZERO,
             quiet_at: Time::ZERO,
             stamp: Time::ZERO,
-            lines,
+            inputs,
         }
     }
 }
@@ -164,7 +165,7 @@ impl Pass<'_> {
         }
         let (now, state) = (self.state.now, &mut self.state.host);
         let span = (truth.time - state.stamp).as_secs_f64();
-        for (line, (id, spec, value)) in state.lines.iter_mut().zip(given()) {
+        for (line, (id, spec, value)) in state.inputs.iter_mut().zip(given()) {
             let slope = match state.phase == HostPhase::Connected && spec.kind == SignalKind::Real {
                 true if span > 0.0 => (value - line.0) / span,
                 // Packets come faster than the tick.
@@ -174,7 +175,7 @@ impl Pass<'_> {
             *line = (value, slope);
             self.state.signals.pin(id, Some(value));
         }
-        (state.heard_at, state.stamp) = (now, truth.time);
+        (state.last_heard, state.stamp) = (now, truth.time);
         state.quiet_at = now.max(truth.idle_until) + host.policy.timeout;
         self.state.signals.set(host.time, truth.time.seconds());
         self.state.signals.set(host.age, 0.0);
@@ -186,7 +187,7 @@ impl Pass<'_> {
     /// On each tick, ahead of the models.
     pub(super) fn follow_host(&mut self) {
         let Some(host) = &self.layout.host else { return };
-        let (age, phase) = (self.state.now - self.state.host.heard_at, self.state.host.phase);
+        let (age, phase) = (self.state.now - self.state.host.last_heard, self.state.host.phase);
         self.state.signals.set(host.age, age.as_secs_f64());
         if phase == HostPhase::Connected && self.state.now > self.state.host.quiet_at {
             self.give_up_on_host();
@@ -215,7 +216,7 @@ impl Pass<'_> {
     }
 
     /// Whether the host has the last word on this signal.
-    pub(super) fn is_hosts(&self, signal: SignalId) -> bool {
+    pub(super) fn is_set_by_host(&self, signal: SignalId) -> bool {
         self.layout.host.as_ref().is_some_and(|host| {
             host.ins.contains(&signal)
                 && match self.state.host.phase {
@@ -228,7 +229,7 @@ impl Pass<'_> {
 
     fn extrapolate(&mut self, host: &HostLayout, seconds: f64) {
         let signals = &mut self.state.signals;
-        for (&id, (value, slope)) in host.ins.iter().zip(&self.state.host.lines) {
+        for (&id, (value, slope)) in host.ins.iter().zip(&self.state.host.inputs) {
             let (least, most) = range_of(&self.layout.signals[id.0]);
             signals.pin(id, Some((value + slope * seconds).clamp(least, most)));
         }

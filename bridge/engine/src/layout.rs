@@ -83,7 +83,7 @@ pub struct PortLayout {
     /// It is active only while this is true...
     pub(super) sense: Option<SignalId>,
     /// ...and, for a unit's own line, while this, the unit's power, is.
-    pub(super) host: Option<SignalId>,
+    pub(super) unit_powered: Option<SignalId>,
 }
 
 /// What a port is for, with the signals that it publishes and follows.
@@ -202,7 +202,7 @@ impl Layout {
         unit.signals().find(|signal| self.signals[signal.0].name[unit.name.len() + 1..] == *name)
     }
 
-    pub fn is_twins(&self, signal: SignalId) -> bool {
+    pub fn is_twin_signal(&self, signal: SignalId) -> bool {
         self.owner(signal).is_some_and(|unit| self.units[unit].twin_of.is_some())
     }
 

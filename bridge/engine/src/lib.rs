@@ -35,6 +35,7 @@ mod wires;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Damage, Direction, Framer, Model, Outbox, SignalId, Signals, Time, Wire};
 
 pub use assemble::{BenchPlan, Diagnostic, HostPlan, MAX_MIRRORED, Place, PortPlan, RolePlan, UnitPlan};
@@ -49,7 +50,7 @@ pub use input::{Advance, Input, StoredWire};
 pub use layout::{Endpoint, Layout, Role};
 use lines::MAX_PENDING_EDGES;
 pub use lines::{BusState, Drive};
-use queue::QueueEvent;
+use queue::Task;
 pub use real::{Reading, RealSide, ShadowReport, Tolerances};
 pub use select::{matches as glob_matches, select_names};
 pub use snapshot::{EngineSnapshot, PAGES_AT_ONCE, SnapshotBuffer};
@@ -215,7 +216,7 @@ impl Engine {
         let events = (0..budget).take_while(|_| pass.run_next(until, framers)).count();
         if events < budget {
             pass.state.now = pass.state.now.max(until);
-            pass.drive_held_lines();
+            pass.drive_deferred_lines();
         }
         let (now, horizon) = (pass.state.now, pass.was_behind.then_some(horizon));
         if events > 0 || now > began || horizon.is_some() {
@@ -406,22 +407,22 @@ impl Pass<'_> {
         let Some((time, event)) = self.state.queue.pop_due(until) else { return false };
         (self.state.now, self.is_late) = (time, false);
         match event {
-            QueueEvent::Tick => self.tick(),
-            QueueEvent::Booted { unit } => self.boot(unit),
-            QueueEvent::Timer { unit, timer } => self.fire(unit, timer),
-            QueueEvent::Release { slot, .. } => self.release(slot),
-            QueueEvent::Arrive { port } => self.arrive(port, &mut framers[port]),
-            QueueEvent::Depart { port } => self.depart(port),
-            QueueEvent::Edge { port, level } => self.reach_edge(port, level),
-            QueueEvent::PulseEnd { port } => self.end_pulse(port),
-            QueueEvent::Handover { unit } => self.wake_real_side(unit),
-            QueueEvent::FaultPhase { id } => self.end_fault_phase(id),
-            QueueEvent::FaultTriggered { id } => self.start_fault(id),
-            QueueEvent::FaultFrame { id } => self.send_fault_frame(id),
-            QueueEvent::Reboot { unit, is_sent } => self.reboot_when_sent(unit, is_sent),
+            Task::Tick => self.tick(),
+            Task::Booted { unit } => self.boot(unit),
+            Task::Timer { unit, timer } => self.fire(unit, timer),
+            Task::Release { slot, .. } => self.release(slot),
+            Task::Arrive { port } => self.arrive(port, &mut framers[port]),
+            Task::Depart { port } => self.depart(port),
+            Task::Edge { port, level } => self.reach_edge(port, level),
+            Task::PulseEnd { port } => self.end_pulse(port),
+            Task::Handover { unit } => self.wake_real_side(unit),
+            Task::FaultPhase { id } => self.end_fault_phase(id),
+            Task::FaultTriggered { id } => self.start_fault(id),
+            Task::FaultFrame { id } => self.send_fault_frame(id),
+            Task::Reboot { unit, is_sent } => self.reboot_when_sent(unit, is_sent),
         }
         self.deliver_events();
-        if event == QueueEvent::Tick {
+        if event == Task::Tick {
             self.out.on_tick(time, self.state.ticks, &self.state.signals);
         }
         true

@@ -6,7 +6,7 @@ use flatbridge_models::{SignalId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Endpoint, Role};
-use super::queue::QueueEvent;
+use super::queue::Task;
 use super::state::Life;
 use super::{Pass, PortId};
 
@@ -47,7 +47,7 @@ impl Pass<'_> {
     }
 
     /// A port drives its wires only while the flight computer has power, and so does a unit behind it.
-    pub(super) fn review_activity(&mut self, port: PortId) {
+    pub(super) fn update_activity(&mut self, port: PortId) {
         let layout = &self.layout.ports[port];
         // A real unit with no address talks straight to the flight computer on a shared bus, so we must let go of it.
         let needs_port =
@@ -61,8 +61,8 @@ impl Pass<'_> {
             };
         let has_users =
             layout.faces_real_units || layout.channels.is_empty() || layout.endpoints().any(needs_port);
-        let has_host = has_users && layout.host.is_none_or(|powered| self.is_true(powered));
-        let is_active = has_host && layout.sense.is_none_or(|sense| self.is_true(sense));
+        let has_power = has_users && layout.unit_powered.is_none_or(|powered| self.is_true(powered));
+        let is_active = has_power && layout.sense.is_none_or(|sense| self.is_true(sense));
         self.state.signals.set(layout.active, is_active.into());
         match layout.role {
             Role::Input { .. } => self.take_edge(port, self.state.ports[port].input_level),
@@ -79,7 +79,7 @@ impl Pass<'_> {
         }
         state.pending_edges += 1;
         state.last_edge = time.max(self.state.now).max(state.last_edge);
-        self.state.queue.schedule(state.last_edge, QueueEvent::Edge { port, level });
+        self.state.queue.schedule(state.last_edge, Task::Edge { port, level });
     }
 
     pub(super) fn reach_edge(&mut self, port: PortId, level: bool) {
@@ -112,8 +112,8 @@ impl Pass<'_> {
 
     pub(super) fn follow_level(&mut self, port: PortId, value: bool) {
         if let (Role::Output { pulse: Some(width), .. }, true) = (&self.layout.ports[port].role, value) {
-            self.state.queue.cancel(|event| event == QueueEvent::PulseEnd { port });
-            self.state.queue.schedule(self.state.now + *width, QueueEvent::PulseEnd { port });
+            self.state.queue.cancel(|&task| task == Task::PulseEnd { port });
+            self.state.queue.schedule(self.state.now + *width, Task::PulseEnd { port });
         }
         self.drive(port, value);
     }
@@ -138,7 +138,7 @@ impl Pass<'_> {
         // Missed interrupts must not arrive in a burst. A level that still holds is driven once we have caught up.
         if self.is_late && wanted == Drive::Active {
             state.counters.late += 1;
-            self.state.has_held_lines = true;
+            self.state.has_deferred_lines = true;
             return;
         }
         state.driven = Some(wanted);
@@ -146,10 +146,10 @@ impl Pass<'_> {
         self.out.drive(port, wanted, self.state.now);
     }
 
-    pub(super) fn drive_held_lines(&mut self) {
-        if std::mem::take(&mut self.state.has_held_lines) {
+    pub(super) fn drive_deferred_lines(&mut self) {
+        if std::mem::take(&mut self.state.has_deferred_lines) {
             (self.is_late, self.was_behind) = (false, true);
-            self.layout.ports.ids().for_each(|port| self.review_activity(port));
+            self.layout.ports.ids().for_each(|port| self.update_activity(port));
         }
     }
 

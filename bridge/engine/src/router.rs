@@ -10,8 +10,8 @@ use std::time::Duration;
 use flatbridge_models::{Address, Damage, Direction, Frame, Link};
 
 use super::layout::Endpoint;
-use super::queue::QueueEvent;
-use super::state::{DelayedFrame, FrameStage, MAX_HELD_PER_UNIT, Mode};
+use super::queue::Task;
+use super::state::{DelayedFrame, FrameStage, MAX_DELAYED_PER_UNIT, Mode};
 use super::{Monitored, OutputRoute, Pass, PortId, UnitId};
 
 impl Pass<'_> {
@@ -55,7 +55,7 @@ impl Pass<'_> {
         }
 
         let mut is_taken = sender.is_some();
-        sender.inspect(|&sender| self.hear_real(sender, port, bytes));
+        sender.inspect(|&sender| self.receive_from_real(sender, port, bytes));
         for &endpoint in endpoints {
             if Some(endpoint) != sender && self.is_addressed(endpoint, to) && self.is_listening(endpoint.unit)
             {
@@ -86,13 +86,13 @@ impl Pass<'_> {
         }
         self.state.units[endpoint.unit].status.frames_in += 1;
         match self.mode(endpoint.unit).is_real() {
-            true => self.ask_real(endpoint, request),
-            false => self.tell_model(OutputRoute::Reply(endpoint), endpoint, request),
+            true => self.request_real(endpoint, request),
+            false => self.deliver_to_model(OutputRoute::Reply(endpoint), endpoint, request),
         }
     }
 
     /// A fault has changed the request, so it must get past the unit's own checks again.
-    fn deliver_spoiled(&mut self, endpoint: Endpoint, request: &[u8]) {
+    fn deliver_corrupted(&mut self, endpoint: Endpoint, request: &[u8]) {
         let (protocol, mut repaired) = (&self.layout.link(endpoint).protocol, Frame::from(request));
         protocol.repair(&mut repaired, Direction::ToUnit);
         if *repaired == *request && self.is_addressed(endpoint, protocol.address(request, Direction::ToUnit))
@@ -103,7 +103,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn tell_model(&mut self, route: OutputRoute, via: Endpoint, request: &[u8]) {
+    pub(super) fn deliver_to_model(&mut self, route: OutputRoute, via: Endpoint, request: &[u8]) {
         let link = self.layout.link(via).model_link;
         if self.is_running(via.unit) {
             self.call_as(route, via.unit, |model, cx| model.receive(cx, link, request));
@@ -128,8 +128,10 @@ impl Pass<'_> {
                 self.write_to_real(unit, frame)
             }
             (OutputRoute::ToReal, ..) => self.queue_own_request(Endpoint { unit, link }, frame),
-            (_, Some(original), _) => self.note_twin_said(original, frame, delay.is_some()),
-            (OutputRoute::Reply(via), _, Some(delay)) => self.hold(via, FrameStage::ModelReply, frame, delay),
+            (_, Some(original), _) => self.note_twin_output(original, frame, delay.is_some()),
+            (OutputRoute::Reply(via), _, Some(delay)) => {
+                self.delay_frame(via, FrameStage::ModelReply, frame, delay)
+            }
             _ if self.mode(unit) != Mode::Virtual => {}
             _ => {
                 // On the primary bus and on the backup.
@@ -138,9 +140,9 @@ impl Pass<'_> {
                 {
                     let endpoint = Endpoint { unit, link: Link(index) };
                     match delay {
-                        Some(delay) => self.hold(endpoint, FrameStage::ModelReply, frame, delay),
+                        Some(delay) => self.delay_frame(endpoint, FrameStage::ModelReply, frame, delay),
                         None if self.is_late => self.state.ports[wired.port].counters.late += 1,
-                        None => self.speak(endpoint, frame, false),
+                        None => self.send_from_unit(endpoint, frame, false),
                     }
                 }
             }
@@ -148,7 +150,7 @@ impl Pass<'_> {
     }
 
     /// A frame leaves a unit, real or virtual.
-    pub(super) fn speak(&mut self, endpoint: Endpoint, frame: &[u8], is_reply: bool) {
+    pub(super) fn send_from_unit(&mut self, endpoint: Endpoint, frame: &[u8], is_reply: bool) {
         let faults = self.state.units[endpoint.unit].faults;
         if !faults.is_hung && !faults.is_unpowered {
             self.pass_frame(endpoint, Direction::FromUnit, frame, is_reply);
@@ -159,47 +161,53 @@ impl Pass<'_> {
         let is_sent =
             self.put_on_wire(self.layout.link(endpoint).port, endpoint, Direction::FromUnit, frame, is_reply);
         self.state.units[endpoint.unit].status.frames_out += u64::from(is_sent);
-        self.tell_peers(endpoint, frame);
+        self.deliver_to_peers(endpoint, frame);
     }
 
     pub(super) fn finish_frame(&mut self, endpoint: Endpoint, stage: FrameStage, frame: &[u8]) {
         match stage {
-            FrameStage::ModelReply => self.speak(endpoint, frame, true),
-            FrameStage::Reply | FrameStage::Unprompted => {
+            FrameStage::ModelReply => self.send_from_unit(endpoint, frame, true),
+            FrameStage::Reply | FrameStage::Unsolicited => {
                 self.emit(endpoint, frame, stage == FrameStage::Reply)
             }
             FrameStage::Request => self.deliver(endpoint, frame),
-            FrameStage::SpoiledRequest => self.deliver_spoiled(endpoint, frame),
+            FrameStage::CorruptedRequest => self.deliver_corrupted(endpoint, frame),
         }
     }
 
-    pub(super) fn hold(&mut self, endpoint: Endpoint, stage: FrameStage, frame: &[u8], delay: Duration) {
+    pub(super) fn delay_frame(
+        &mut self,
+        endpoint: Endpoint,
+        stage: FrameStage,
+        frame: &[u8],
+        delay: Duration,
+    ) {
         if delay.is_zero() {
             return self.finish_frame(endpoint, stage, frame);
         }
         let (state, unit) = (&mut *self.state, endpoint.unit);
-        let slot = state.held.iter().position(Option::is_none);
-        let Some(slot) = slot.filter(|_| state.units[unit].held < MAX_HELD_PER_UNIT) else {
+        let slot = state.delayed.iter().position(Option::is_none);
+        let Some(slot) = slot.filter(|_| state.units[unit].delayed < MAX_DELAYED_PER_UNIT) else {
             state.units[unit].status.overflows += 1;
             return;
         };
-        state.held[slot] = Some(DelayedFrame { endpoint, stage, frame: frame.into() });
-        state.units[unit].held += 1;
-        state.queue.schedule(state.now + delay, QueueEvent::Release { unit, slot });
+        state.delayed[slot] = Some(DelayedFrame { endpoint, stage, frame: frame.into() });
+        state.units[unit].delayed += 1;
+        state.queue.schedule(state.now + delay, Task::Release { unit, slot });
     }
 
     pub(super) fn release(&mut self, slot: usize) {
-        let Some(held) = self.state.held[slot].take() else { return };
-        self.state.units[held.endpoint.unit].held -= 1;
-        self.finish_frame(held.endpoint, held.stage, &held.frame);
+        let Some(delayed) = self.state.delayed[slot].take() else { return };
+        self.state.units[delayed.endpoint.unit].delayed -= 1;
+        self.finish_frame(delayed.endpoint, delayed.stage, &delayed.frame);
     }
 
-    pub(super) fn drop_held(&mut self, is_unwanted: impl Fn(&DelayedFrame) -> bool) {
+    pub(super) fn drop_delayed(&mut self, is_unwanted: impl Fn(&DelayedFrame) -> bool) {
         let state = &mut *self.state;
-        state.queue.cancel(|event| {
-            let QueueEvent::Release { unit, slot } = event else { return false };
-            let is_dropped = state.held[slot].take_if(|held| is_unwanted(held)).is_some();
-            state.units[unit].held -= usize::from(is_dropped);
+        state.queue.cancel(|&task| {
+            let Task::Release { unit, slot } = task else { return false };
+            let is_dropped = state.delayed[slot].take_if(|delayed| is_unwanted(delayed)).is_some();
+            state.units[unit].delayed -= usize::from(is_dropped);
             is_dropped
         });
     }
@@ -207,9 +215,9 @@ impl Pass<'_> {
     /// Whether the model has a reply still to send, or bytes on a wire.
     pub(super) fn is_sending(&self, unit: UnitId) -> bool {
         let is_reply =
-            |held: &DelayedFrame| held.endpoint.unit == unit && held.stage == FrameStage::ModelReply;
+            |delayed: &DelayedFrame| delayed.endpoint.unit == unit && delayed.stage == FrameStage::ModelReply;
         let mut queues =
             self.layout.units[unit].links.iter().map(|link| &self.state.ports[link.port].outbound);
-        self.state.held.iter().flatten().any(is_reply) || queues.any(|queue| queue.has_sender(unit))
+        self.state.delayed.iter().flatten().any(is_reply) || queues.any(|queue| queue.has_sender(unit))
     }
 }

@@ -11,7 +11,7 @@ impl Layout {
         let names: Vec<&str> = self.signals.iter().map(|signal| signal.name.as_str()).collect();
         // A twin's signals would double every list, so they show only when asked for.
         let is_shown = |pattern: &str, place| {
-            !self.is_twins(SignalId(place)) || pattern.to_lowercase().contains(".model")
+            !self.is_twin_signal(SignalId(place)) || pattern.to_lowercase().contains(".model")
         };
         match select_names(&names, patterns, is_shown) {
             Ok(places) => Ok(places.into_iter().map(SignalId).collect()),

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Direction, Frame, Period, Rng, SignalId, Signals, Time};
+pub use flatbridge_models::scheduler::{Life, TimerState};
+use flatbridge_models::{Direction, Frame, Rng, SignalId, Signals, Time};
 use serde::{Deserialize, Serialize};
 
 use super::faults::{LiveFault, MAX_FAULTS, PortFaults, UnitFaults};
@@ -15,9 +16,9 @@ use super::wire_queue::WireQueue;
 use crate::{PerPort, PerUnit};
 
 /// Frames that may be waiting out a delay at once, in the whole bench.
-pub const MAX_HELD: usize = 512;
+pub const MAX_DELAYED: usize = 512;
 /// One flooded unit may take no more than this of them.
-pub const MAX_HELD_PER_UNIT: usize = 128;
+pub const MAX_DELAYED_PER_UNIT: usize = 128;
 
 /// Who plays a unit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,23 +40,6 @@ impl Mode {
 
     pub fn name(self) -> &'static str {
         Self::NAMED[self as usize].0
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Life {
-    Unpowered,
-    Booting,
-    Running,
-}
-
-impl Life {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Unpowered => "unpowered",
-            Self::Booting => "booting",
-            Self::Running => "running",
-        }
     }
 }
 
@@ -94,24 +78,12 @@ pub struct PortCounters {
     pub overflows: u64,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub enum TimerState {
-    #[default]
-    Idle,
-    Once(Time),
-    Repeating {
-        period: Period,
-        since: Time,
-        cycle: u64,
-    },
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct UnitState {
     pub status: UnitStatus,
     pub rng: Rng,
     pub timers: Vec<TimerState>,
-    pub held: usize,
+    pub delayed: usize,
     /// Watts that the model draws above idle.
     pub load: f64,
     pub faults: UnitFaults,
@@ -121,7 +93,7 @@ pub struct UnitState {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct PortState {
-    pub heard_at: Time,
+    pub last_heard: Time,
     pub inbound: WireQueue,
     pub outbound: WireQueue,
     pub counters: PortCounters,
@@ -141,9 +113,9 @@ pub enum FrameStage {
     /// From a model, and yet to meet the faults. The others have met them.
     ModelReply,
     Reply,
-    Unprompted,
+    Unsolicited,
     Request,
-    SpoiledRequest,
+    CorruptedRequest,
 }
 
 impl FrameStage {
@@ -151,7 +123,7 @@ impl FrameStage {
         match direction {
             Direction::ToUnit => Self::Request,
             Direction::FromUnit if is_reply => Self::Reply,
-            Direction::FromUnit => Self::Unprompted,
+            Direction::FromUnit => Self::Unsolicited,
         }
     }
 }
@@ -172,7 +144,7 @@ pub struct State {
     pub signals: Signals,
     pub units: PerUnit<UnitState>,
     pub ports: PerPort<PortState>,
-    pub held: Vec<Option<DelayedFrame>>,
+    pub delayed: Vec<Option<DelayedFrame>>,
     pub load_since: Time,
     /// For each unit.
     pub reals: PerUnit<RealState>,
@@ -182,7 +154,7 @@ pub struct State {
     pub faults: Vec<LiveFault>,
     pub faults_added: u32,
     /// Whether an output line was left alone because the engine was behind.
-    pub has_held_lines: bool,
+    pub has_deferred_lines: bool,
     pub host: HostState,
 }
 
@@ -201,7 +173,7 @@ impl State {
             },
             rng: Rng::new(layout.seed, &unit.name),
             timers: vec![TimerState::Idle; unit.timers],
-            held: 0,
+            delayed: 0,
             load: 0.0,
             faults: UnitFaults::default(),
             is_released: false,
@@ -213,13 +185,13 @@ impl State {
             signals: Signals::new(layout.signals.len()),
             units: units.collect(),
             ports: layout.ports.iter().map(|_| PortState::default()).collect(),
-            held: (0..MAX_HELD).map(|_| None).collect(),
+            delayed: (0..MAX_DELAYED).map(|_| None).collect(),
             load_since: Time::ZERO,
             reals: layout.units.iter().map(|_| RealState::default()).collect(),
             observed: vec![None; layout.signals.len()],
             faults: Vec::new(),
             faults_added: 0,
-            has_held_lines: false,
+            has_deferred_lines: false,
             host: HostState::new(layout.host.as_ref()),
         };
         state.prepare(layout);
@@ -233,7 +205,7 @@ impl State {
         }
         let unit_events: usize = layout.units.iter().map(|unit| 3 + unit.timers).sum();
         self.queue
-            .reserve(1 + unit_events + 3 * MAX_FAULTS + MAX_HELD + MAX_PENDING_EDGES * layout.ports.len());
+            .reserve(1 + unit_events + 3 * MAX_FAULTS + MAX_DELAYED + MAX_PENDING_EDGES * layout.ports.len());
         self.signals.reserve();
         self.faults.reserve(MAX_FAULTS - self.faults.len());
         for (real, unit) in self.reals.iter_mut().zip(&layout.units).filter(|(_, unit)| unit.real.is_some()) {

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Action, Context, Model, Outbox, SignalId, Time, Timer};
+use flatbridge_models::scheduler::{Host, MIN_DELAY, UnitMut};
+use flatbridge_models::{Action, Context, Electrical, Model, Outbox, SignalId, Signals, Time};
 
 use super::layout::{Listener, PortLayout, Role};
-use super::queue::QueueEvent;
+use super::queue::Task;
 use super::real::Phase;
-use super::state::{Life, Mode, TimerState};
+use super::state::{Life, Mode};
 use super::{OutputRoute, Pass, UnitId};
-
-/// No timer fires sooner than this, so a model that re-arms one at once cannot stop time.
-const MIN_TIMER_DELAY: Duration = Duration::from_micros(1);
 
 impl Pass<'_> {
     pub(super) fn start(&mut self) {
@@ -23,15 +21,15 @@ impl Pass<'_> {
         for unit in self.layout.units.ids().filter(|&unit| self.layout.units[unit].real.is_some()) {
             self.resume(unit, self.mode(unit));
         }
-        self.layout.ports.ids().for_each(|port| self.review_activity(port));
-        self.state.queue.schedule(self.layout.time_of_tick(1), QueueEvent::Tick);
+        self.layout.ports.ids().for_each(|port| self.update_activity(port));
+        self.state.queue.schedule(self.layout.time_of_tick(1), Task::Tick);
         self.deliver_events();
     }
 
     pub(super) fn tick(&mut self) {
         self.state.ticks += 1;
         let next = self.layout.time_of_tick(self.state.ticks + 1);
-        self.state.queue.schedule(next, QueueEvent::Tick);
+        self.state.queue.schedule(next, Task::Tick);
         self.is_late = self.is_overtaken(next);
 
         self.follow_host();
@@ -46,7 +44,7 @@ impl Pass<'_> {
                 twin_of.inspect(|&original| self.track_twin(original));
             }
         }
-        self.review_faults();
+        self.update_faults();
         self.update_port_signals();
     }
 
@@ -83,8 +81,8 @@ impl Pass<'_> {
                         self.call(unit, |model, cx| model.event(cx, line, level));
                     }
                     Listener::Line { .. } => {}
-                    Listener::Activity { port } => self.review_activity(port),
-                    Listener::Request { port } => self.review_requests(port),
+                    Listener::Activity { port } => self.update_activity(port),
+                    Listener::Request { port } => self.update_interrupt(port),
                     Listener::Source { port } => self.follow_source(port, level),
                     Listener::Level { port } => self.follow_level(port, level),
                 }
@@ -109,22 +107,23 @@ impl Pass<'_> {
     fn set_power(&mut self, unit: UnitId, is_supplied: bool) {
         let state = &self.state.units[unit];
         let is_played = state.status.mode != Mode::Off || self.state.reals[unit].phase == Phase::Finishing;
-        match (state.status.life, is_supplied && is_played && !state.faults.is_unpowered) {
-            (Life::Unpowered, true) => self.reboot(unit, None),
-            (Life::Booting | Life::Running, false) => {
-                self.stop(unit, Life::Unpowered);
-                self.cure_hangs(unit);
-            }
-            _ => return self.switch_real_power(unit),
+        let is_on = is_supplied && is_played && !state.faults.is_unpowered;
+        if !self.switch_power(unit, is_on) {
+            return self.switch_real_power(unit);
+        }
+        if !is_on {
+            self.end_hangs(unit);
         }
         self.switch_real_power(unit);
-        self.layout.units[unit].links.iter().for_each(|link| self.review_activity(link.port));
+        for link in &self.layout.units[unit].links {
+            self.update_activity(link.port);
+        }
     }
 
     pub(super) fn reset(&mut self, unit: UnitId) {
         if self.mode(unit) == Mode::Virtual && self.state.units[unit].status.life != Life::Unpowered {
             self.reboot(unit, None);
-            self.cure_hangs(unit);
+            self.end_hangs(unit);
         }
     }
 
@@ -137,79 +136,7 @@ impl Pass<'_> {
             .iter()
             .map(|link| self.state.ports[link.port].outbound.busy_until());
         let sent_at = queues.fold(self.state.now, Time::max);
-        self.state.queue.schedule(sent_at + MIN_TIMER_DELAY, QueueEvent::Reboot { unit, is_sent: true });
-    }
-
-    fn reboot(&mut self, unit: UnitId, time: Option<Duration>) {
-        let soonest = if self.is_running(unit) { MIN_TIMER_DELAY } else { Duration::ZERO };
-        self.stop(unit, Life::Booting);
-        let usual = self.layout.units[unit].electrical.map(|electrical| electrical.boot_time);
-        let delay = time.or(usual).unwrap_or_default().max(soonest);
-        self.state.queue.schedule(self.state.now + delay, QueueEvent::Booted { unit });
-    }
-
-    /// Ends whatever the unit was doing, down to the bytes that it had on the wire.
-    pub(super) fn stop(&mut self, unit: UnitId, next: Life) {
-        let before = std::mem::replace(&mut self.state.units[unit].status.life, next);
-        if before == Life::Running {
-            self.call(unit, |model, cx| model.halt(cx));
-        }
-        if before != Life::Unpowered {
-            self.state.units[unit].timers.fill(TimerState::Idle);
-            self.state.queue.cancel(|event| match event {
-                QueueEvent::Booted { unit: owner }
-                | QueueEvent::Timer { unit: owner, .. }
-                | QueueEvent::Reboot { unit: owner, .. } => owner == unit,
-                _ => false,
-            });
-            self.silence(unit);
-        }
-        self.state.units[unit].load = 0.0;
-        self.publish_draw(unit);
-    }
-
-    pub(super) fn boot(&mut self, unit: UnitId) {
-        self.state.units[unit].status.life = Life::Running;
-        self.call(unit, |model, cx| model.boot(cx));
-    }
-
-    pub(super) fn publish_draw(&mut self, unit: UnitId) {
-        let layout = &self.layout.units[unit];
-        let Some(electrical) = &layout.electrical else { return };
-        let state = &self.state.units[unit];
-        let has_power = state.status.life != Life::Unpowered;
-        let draw =
-            if has_power { electrical.idle_power + state.load + state.faults.extra_watts } else { 0.0 };
-        self.state.signals.set(electrical.powered.id(layout.wiring.first_signal), has_power.into());
-        self.state.signals.set(electrical.power_draw.id(layout.wiring.first_signal), draw);
-    }
-
-    pub(super) fn fire(&mut self, unit: UnitId, timer: usize) {
-        if let TimerState::Repeating { period, since, cycle } =
-            std::mem::take(&mut self.state.units[unit].timers[timer])
-        {
-            self.arm(unit, timer, TimerState::Repeating { period, since, cycle: cycle + 1 });
-            self.is_late = self.is_overtaken(since + period.times(cycle + 1));
-        }
-        self.call(unit, |model, cx| model.timer(cx, Timer(timer)));
-    }
-
-    pub(super) fn arm(&mut self, unit: UnitId, timer: usize, state: TimerState) {
-        if !matches!(std::mem::replace(&mut self.state.units[unit].timers[timer], state), TimerState::Idle) {
-            self.state.queue.cancel(|event| event == QueueEvent::Timer { unit, timer });
-        }
-        let due = match state {
-            TimerState::Idle => return,
-            TimerState::Once(due) => due,
-            TimerState::Repeating { period, since, cycle } => since + period.times(cycle),
-        };
-        self.state
-            .queue
-            .schedule(due.max(self.state.now + MIN_TIMER_DELAY), QueueEvent::Timer { unit, timer });
-    }
-
-    pub(super) fn call(&mut self, unit: UnitId, method: impl FnOnce(&mut dyn Model, &mut Context)) {
-        self.call_as(OutputRoute::Own, unit, method);
+        self.state.queue.schedule(sent_at + MIN_DELAY, Task::Reboot { unit, is_sent: true });
     }
 
     /// Calls a model, then does what it asked for.
@@ -230,10 +157,13 @@ impl Pass<'_> {
         );
 
         if !self.state.faults.is_empty() {
-            self.settle_reports(unit);
+            self.count_reported_faults(unit);
         }
-        let reboot =
-            if running || route == OutputRoute::ToReal { self.act(route, unit, &outbox) } else { None };
+        let reboot = if running || route == OutputRoute::ToReal {
+            self.apply_actions(route, unit, &outbox)
+        } else {
+            None
+        };
         self.state.units[unit].status.overflows += outbox.clear();
         *self.outbox = Some(outbox);
         self.meter.iter_mut().for_each(|meter| meter(Some(unit)));
@@ -243,7 +173,7 @@ impl Pass<'_> {
     }
 
     /// What a model reads while it only follows a real unit goes nowhere, except on SPI and I2C.
-    fn settle_reports(&mut self, unit: UnitId) {
+    fn count_reported_faults(&mut self, unit: UnitId) {
         if !self.mode(unit).is_real() || self.state.reals[unit].answers_polls {
             return self.count_signal_faults(unit);
         }
@@ -251,7 +181,12 @@ impl Pass<'_> {
     }
 
     /// A reboot calls the model again, so it is handed back for when the outbox is free.
-    fn act(&mut self, route: OutputRoute, unit: UnitId, outbox: &Outbox) -> Option<Option<Duration>> {
+    fn apply_actions(
+        &mut self,
+        route: OutputRoute,
+        unit: UnitId,
+        outbox: &Outbox,
+    ) -> Option<Option<Duration>> {
         let now = self.state.now;
         for action in outbox.actions() {
             match *action {
@@ -265,31 +200,78 @@ impl Pass<'_> {
                     outbox.frame(bytes.clone()),
                     Some(self.layout.units[unit].reply_delay + work),
                 ),
-                Action::After(Timer(timer), delay) => self.arm(unit, timer, TimerState::Once(now + delay)),
-                Action::Every(Timer(timer), period) => {
-                    self.arm(unit, timer, TimerState::Repeating { period, since: now, cycle: 1 })
-                }
-                Action::Cancel(Timer(timer)) => self.arm(unit, timer, TimerState::Idle),
-                Action::Draw(watts) => {
-                    self.state.units[unit].load = watts;
-                    self.publish_draw(unit);
-                }
                 Action::RebootAfterReplying => {
-                    self.state.queue.cancel(
-                        |event| matches!(event, QueueEvent::Reboot { unit: owner, .. } if owner == unit),
-                    );
+                    self.state
+                        .queue
+                        .cancel(|&task| matches!(task, Task::Reboot { unit: owner, .. } if owner == unit));
                     self.state.queue.schedule(
                         now + self.layout.units[unit].reply_delay,
-                        QueueEvent::Reboot { unit, is_sent: false },
+                        Task::Reboot { unit, is_sent: false },
                     );
                 }
                 Action::Command(control, ref bytes) => {
                     self.send_from_card(unit, control, outbox.frame(bytes.clone()))
                 }
                 Action::Reboot(time) => return Some(time),
-                _ => {}
+                _ => self.apply(unit, action),
             }
         }
         None
+    }
+}
+
+impl Host for Pass<'_> {
+    type Unit = UnitId;
+
+    fn now(&self) -> Time {
+        self.state.now
+    }
+
+    fn signals_mut(&mut self) -> &mut Signals {
+        &mut self.state.signals
+    }
+
+    fn unit_mut(&mut self, unit: UnitId) -> UnitMut<'_> {
+        let state = &mut self.state.units[unit];
+        UnitMut { life: &mut state.status.life, timers: &mut state.timers, load: &mut state.load }
+    }
+
+    fn electrical(&self, unit: UnitId) -> Option<(&Electrical, SignalId)> {
+        let layout = &self.layout.units[unit];
+        Some((layout.electrical.as_ref()?, layout.wiring.first_signal))
+    }
+
+    fn call(&mut self, unit: UnitId, method: impl FnOnce(&mut dyn Model, &mut Context)) {
+        self.call_as(OutputRoute::Own, unit, method);
+    }
+
+    fn schedule_boot(&mut self, unit: UnitId, due: Time) {
+        self.state.queue.schedule(due, Task::Booted { unit });
+    }
+
+    fn schedule_timer(&mut self, unit: UnitId, timer: usize, due: Time) {
+        self.state.queue.schedule(due, Task::Timer { unit, timer });
+    }
+
+    fn cancel_timer(&mut self, unit: UnitId, timer: usize) {
+        self.state.queue.cancel(|&task| task == Task::Timer { unit, timer });
+    }
+
+    fn cancel_pending(&mut self, unit: UnitId) {
+        self.state.queue.cancel(|&task| match task {
+            Task::Booted { unit: owner }
+            | Task::Timer { unit: owner, .. }
+            | Task::Reboot { unit: owner, .. } => owner == unit,
+            _ => false,
+        });
+        self.discard_output(unit);
+    }
+
+    fn extra_watts(&self, unit: UnitId) -> f64 {
+        self.state.units[unit].faults.extra_watts
+    }
+
+    fn on_repeat(&mut self, next_due: Time) {
+        self.is_late = self.is_overtaken(next_due);
     }
 }

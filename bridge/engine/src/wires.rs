@@ -3,7 +3,7 @@
 use flatbridge_models::{Direction, Framer, Time, Wire};
 
 use super::layout::Endpoint;
-use super::queue::QueueEvent;
+use super::queue::Task;
 use super::state::FrameStage;
 use super::{Monitored, Pass, PortId, UnitId};
 
@@ -36,13 +36,13 @@ impl Pass<'_> {
 
     fn await_arrival(&mut self, port: PortId) {
         if let Some(due) = self.state.ports[port].inbound.first_due() {
-            self.state.queue.schedule(due, QueueEvent::Arrive { port });
+            self.state.queue.schedule(due, Task::Arrive { port });
         }
     }
 
     fn await_departure(&mut self, port: PortId) {
         if let Some(due) = self.state.ports[port].outbound.first_due() {
-            self.state.queue.schedule(due, QueueEvent::Depart { port });
+            self.state.queue.schedule(due, Task::Depart { port });
         }
     }
 
@@ -58,8 +58,8 @@ impl Pass<'_> {
         self.state.ports[port].busy[0] += wire_time;
         let (direction, mut claimed) = (self.layout.ports[port].inward(), false);
         self.out.on_traffic(self.state.now, port, direction, Monitored::Wire(wire));
-        let heard_at = std::mem::replace(&mut self.state.ports[port].heard_at, self.state.now);
-        let silence = self.state.now - (heard_at + wire_time);
+        let last_heard = std::mem::replace(&mut self.state.ports[port].last_heard, self.state.now);
+        let silence = self.state.now - (last_heard + wire_time);
         for (channel, framer) in framers.iter_mut().enumerate() {
             let mut found = |bytes: &[u8], damage| match direction {
                 Direction::ToUnit => self.route(port, channel, bytes, damage),
@@ -156,11 +156,11 @@ impl Pass<'_> {
     }
 
     /// Takes back all that a unit has not finished sending.
-    pub(super) fn silence(&mut self, unit: UnitId) {
-        self.drop_held(|held| held.endpoint.unit == unit && held.stage == FrameStage::ModelReply);
+    pub(super) fn discard_output(&mut self, unit: UnitId) {
+        self.drop_delayed(|delayed| delayed.endpoint.unit == unit && delayed.stage == FrameStage::ModelReply);
         for link in &self.layout.units[unit].links {
             self.state.ports[link.port].outbound.forget_sender(unit);
-            self.state.queue.cancel(|event| event == QueueEvent::Depart { port: link.port });
+            self.state.queue.cancel(|&task| task == Task::Depart { port: link.port });
             self.await_departure(link.port);
         }
     }
@@ -171,13 +171,11 @@ impl Pass<'_> {
             self.split(port, packet.wire(), framers);
         }
         let layout = self.layout;
-        self.drop_held(|held| {
-            layout.link(held.endpoint).port == port
-                && !matches!(held.stage, FrameStage::Request | FrameStage::SpoiledRequest)
+        self.drop_delayed(|delayed| {
+            layout.link(delayed.endpoint).port == port
+                && !matches!(delayed.stage, FrameStage::Request | FrameStage::CorruptedRequest)
         });
         self.state.ports[port].outbound.truncate(0);
-        self.state
-            .queue
-            .cancel(|event| event == QueueEvent::Arrive { port } || event == QueueEvent::Depart { port });
+        self.state.queue.cancel(|&task| task == Task::Arrive { port } || task == Task::Depart { port });
     }
 }

@@ -108,7 +108,7 @@ pub fn render(layout: &Layout, Overview { status, units, ports, timing, truth, .
     }
 
     let signals =
-        layout.signals.iter().zip(truth).enumerate().filter(|&(id, _)| !layout.is_twins(SignalId(id)));
+        layout.signals.iter().zip(truth).enumerate().filter(|&(id, _)| !layout.is_twin_signal(SignalId(id)));
     let samples =
         signals.map(|(_, (spec, &value))| (vec![("name", &*spec.name), ("unit", &spec.unit)], Some(value)));
     text.family("signal", "True values.", samples);

@@ -8,7 +8,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use crate::scheduler::{Host, Life, Queue, QueueEvent, TimerState, UnitMut};
+use crate::scheduler::{Host, Life, Queue, Task, TimerState, UnitMut};
 use crate::suggest::advice;
 use crate::*;
 
@@ -26,7 +26,7 @@ enum Event {
     Send(Vec<u8>),
 }
 
-impl QueueEvent for Event {
+impl Task for Event {
     fn is_tick(&self) -> bool {
         *self == Self::Tick
     }

@@ -48,9 +48,10 @@ impl Assembly<'_> {
         let (outs, ins) = (self.select("out", &plan.outs), self.select("in", &plan.ins));
         let layout = &self.layout;
         let spec = |id: SignalId| &layout.signals[id.0];
-        let is_bridges =
-            |&id: &SignalId| layout.owner(id).is_none() || layout.is_twins(id) || spec(id).failure.is_some();
-        let mut diagnostic = ins.iter().copied().find(is_bridges).map(|id| {
+        let is_internal = |&id: &SignalId| {
+            layout.owner(id).is_none() || layout.is_twin_signal(id) || spec(id).failure.is_some()
+        };
+        let mut diagnostic = ins.iter().copied().find(is_internal).map(|id| {
             (
                 format!("`{}` is the bridge's own to set", spec(id).name),
                 "name signals of the plant or of units",

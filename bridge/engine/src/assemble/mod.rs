@@ -162,8 +162,8 @@ impl<'a> Assembly<'a> {
 
     fn diagnostic(&mut self, place: Place, key: &str, cause: String, fix: impl Into<String>) {
         // A twin has the flaws of its original, which are reported there.
-        let is_twins = matches!(place, Place::Unit(unit) if self.bench.units[unit].twin_of.is_some());
-        if !is_twins
+        let is_twin_signal = matches!(place, Place::Unit(unit) if self.bench.units[unit].twin_of.is_some());
+        if !is_twin_signal
             && !self
                 .diagnostics
                 .last()
@@ -236,7 +236,7 @@ impl<'a> Assembly<'a> {
             .signals
             .iter()
             .enumerate()
-            .filter(|&(id, signal)| fits(signal) && !self.layout.is_twins(SignalId(id)));
+            .filter(|&(id, signal)| fits(signal) && !self.layout.is_twin_signal(SignalId(id)));
         let fitting = fitting.map(|(_, signal)| signal.name.as_str());
         let fix =
             if self.diagnostics.len() < MAX_ADVISED { advice(name, fitting) } else { "name another".into() };

@@ -87,7 +87,7 @@ impl Assembly<'_> {
             role,
             active,
             sense: None,
-            host: None,
+            unit_powered: None,
             faces_real_units: false,
             card: None,
             cards: Vec::new(),
@@ -121,16 +121,16 @@ impl Assembly<'_> {
             powered(unit) == Some(source)
                 || layout.units[unit].real.as_ref().is_some_and(|real| real.power == Some(source))
         };
-        let host = match (&plan.role, followed) {
+        let unit_powered = match (&plan.role, followed) {
             (RolePlan::Output { .. } | RolePlan::Tachometer { .. }, Some(source)) => {
                 layout.owner(source).filter(|&unit| !is_about_power(unit, source)).and_then(powered)
             }
             _ => None,
         };
-        for signal in host.iter().chain(&sense) {
+        for signal in unit_powered.iter().chain(&sense) {
             layout.listeners[signal.0].push(Listener::Activity { port });
         }
-        (layout.ports[port].host, layout.ports[port].sense) = (host, sense);
+        (layout.ports[port].unit_powered, layout.ports[port].sense) = (unit_powered, sense);
         match &mut layout.ports[port].role {
             Role::Target { ready_when: slot, .. } | Role::Input { drives: slot, .. } => *slot = followed,
             Role::Output { level, source, .. } => {
@@ -171,9 +171,9 @@ impl Assembly<'_> {
             let link = Link(self.layout.units[unit].links.len());
             if plan.twin_of.is_none() {
                 let conflict = self
-                    .clash(unit, spec, port)
-                    .or_else(|| self.overload(spec, port))
-                    .or_else(|| self.misfit(spec, port));
+                    .address_conflict(unit, spec, port)
+                    .or_else(|| self.bandwidth_conflict(spec, port))
+                    .or_else(|| self.unsupported(spec, port));
                 self.join(
                     Endpoint { unit, link },
                     spec,
@@ -217,8 +217,8 @@ impl Assembly<'_> {
                     Some(("this model cannot poll a real unit".into(), "remove `real_port`".into()))
                 }
                 _ => self
-                    .clash(unit, spec, port)
-                    .or_else(|| self.overload(spec, port))
+                    .address_conflict(unit, spec, port)
+                    .or_else(|| self.bandwidth_conflict(spec, port))
                     .map(|(_, cause, fix)| (cause, fix)),
             };
             self.layout.ports[port].faces_real_units = true;
@@ -242,7 +242,7 @@ impl Assembly<'_> {
         }
     }
 
-    fn clash<'s>(&self, unit: UnitId, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
+    fn address_conflict<'s>(&self, unit: UnitId, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
         let layout = &self.layout;
         let port_name = &layout.ports[port].name;
         layout.ports[port].endpoints().find_map(|endpoint| {
@@ -257,15 +257,15 @@ impl Assembly<'_> {
                 }
                 (Some(_), Some(_)) => None,
                 (own, _) => {
-                    let loner = if own.is_none() { &layout.units[unit].name } else { name };
-                    let fix = format!("`{loner}` has no address, so it needs a port to itself");
+                    let unaddressed = if own.is_none() { &layout.units[unit].name } else { name };
+                    let fix = format!("`{unaddressed}` has no address, so it needs a port to itself");
                     Some((spec.key.as_str(), format!("port `{port_name}` is already used by `{name}`"), fix))
                 }
             }
         })
     }
 
-    fn overload<'s>(&self, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
+    fn bandwidth_conflict<'s>(&self, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
         let (key, bytes, period) = spec.stream.as_ref()?;
         let PortLayout { name, bus, .. } = &self.layout.ports[port];
         let (hertz, baud) = (period.hertz(), bus.bit_rate);
@@ -279,7 +279,7 @@ impl Assembly<'_> {
     }
 
     /// What a port cannot do for a unit, whatever the board.
-    fn misfit<'s>(&self, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
+    fn unsupported<'s>(&self, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
         let (plan, name) = (&self.bench.ports[port], &self.bench.ports[port].name);
         let largest_image = if plan.bus.kind == BusKind::I2c { MAX_I2C_IMAGE_LEN } else { usize::MAX };
         let (cause, fix) = match plan.role {

@@ -7,7 +7,7 @@ use flatbridge_models::{Direction, Field, Fields, Frame, Link, Protocol, Rng, Ti
 use super::{BitChange, Effect, FaultPhase, FrameFault, Pattern};
 use crate::Pass;
 use crate::layout::Endpoint;
-use crate::queue::QueueEvent;
+use crate::queue::Task;
 use crate::state::FrameStage;
 
 const BABBLED_NOISE: usize = 16;
@@ -43,7 +43,7 @@ impl Pattern {
 }
 
 /// Returns false if the fault leaves this frame alone.
-fn spoil(kind: FrameFault, verdict: &mut FrameVerdict, rng: &mut Rng) -> bool {
+fn corrupt(kind: FrameFault, verdict: &mut FrameVerdict, rng: &mut Rng) -> bool {
     let frame = &mut verdict.frame;
     match kind {
         FrameFault::Drop => verdict.copies = 0,
@@ -70,7 +70,7 @@ fn spoil(kind: FrameFault, verdict: &mut FrameVerdict, rng: &mut Rng) -> bool {
 
 impl Pass<'_> {
     /// Shows a frame to the faults. `None` if none of them touches it.
-    pub(crate) fn judge_frame(
+    pub(crate) fn apply_frame_faults(
         &mut self,
         endpoint: Endpoint,
         direction: Direction,
@@ -87,8 +87,10 @@ impl Pass<'_> {
                 continue;
             }
             match effect {
-                Effect::Frame(_, FrameFault::Babble(_)) => live.kept = Some((endpoint, bytes.into(), false)),
-                Effect::Frame(_, FrameFault::Reorder(_)) if live.kept.is_some() => {
+                Effect::Frame(_, FrameFault::Babble(_)) => {
+                    live.stored_frame = Some((endpoint, bytes.into(), false))
+                }
+                Effect::Frame(_, FrameFault::Reorder(_)) if live.stored_frame.is_some() => {
                     self.plan_fault_frame(id, self.state.now);
                     continue;
                 }
@@ -107,14 +109,14 @@ impl Pass<'_> {
             }
             live.matched += 1;
             if live.matched < trigger.nth.unwrap_or(0)
-                || !((is_starter && effect.is_per_message()) || live.rolls_true())
+                || !((is_starter && effect.is_per_message()) || live.roll_chance())
             {
                 continue;
             }
             let (Effect::Frame(_, kind), true) = (effect, is_spoiler) else {
                 // A model may be in mid-call, so it starts as the next event.
                 live.status.phase = FaultPhase::Waiting;
-                self.state.queue.schedule(self.state.now, QueueEvent::FaultTriggered { id });
+                self.state.queue.schedule(self.state.now, Task::FaultTriggered { id });
                 continue;
             };
             let verdict = verdict.get_or_insert_with(|| FrameVerdict {
@@ -122,16 +124,17 @@ impl Pass<'_> {
                 copies: 1,
                 delay: Duration::ZERO,
             });
-            if verdict.copies == 0 || !spoil(kind, verdict, &mut live.rng) {
+            if verdict.copies == 0 || !corrupt(kind, verdict, &mut live.rng) {
                 continue;
             }
             match kind {
                 FrameFault::Bit { repairs: true, .. } | FrameFault::BitErrors { repairs: true, .. } => {
                     protocol.repair(&mut verdict.frame, direction)
                 }
-                FrameFault::Reorder(patience) => {
-                    (live.kept, verdict.copies) = (Some((endpoint, verdict.frame.clone(), is_reply)), 0);
-                    self.plan_fault_frame(id, self.state.now + patience);
+                FrameFault::Reorder(timeout) => {
+                    (live.stored_frame, verdict.copies) =
+                        (Some((endpoint, verdict.frame.clone(), is_reply)), 0);
+                    self.plan_fault_frame(id, self.state.now + timeout);
                 }
                 _ => {}
             }
@@ -148,22 +151,22 @@ impl Pass<'_> {
         bytes: &[u8],
         is_reply: bool,
     ) {
-        let Some(verdict) = self.judge_frame(endpoint, direction, bytes, is_reply) else {
+        let Some(verdict) = self.apply_frame_faults(endpoint, direction, bytes, is_reply) else {
             return self.finish_frame(endpoint, FrameStage::of(direction, is_reply), bytes);
         };
         let stage = if direction == Direction::ToUnit && *verdict.frame != *bytes {
-            FrameStage::SpoiledRequest
+            FrameStage::CorruptedRequest
         } else {
             FrameStage::of(direction, is_reply)
         };
         for _ in 0..verdict.copies {
-            self.hold(endpoint, stage, &verdict.frame, verdict.delay);
+            self.delay_frame(endpoint, stage, &verdict.frame, verdict.delay);
         }
     }
 
     pub(super) fn plan_fault_frame(&mut self, id: u32, time: Time) {
-        self.state.queue.cancel(|event| event == QueueEvent::FaultFrame { id });
-        self.state.queue.schedule(time, QueueEvent::FaultFrame { id });
+        self.state.queue.cancel(|&task| task == Task::FaultFrame { id });
+        self.state.queue.schedule(time, Task::FaultFrame { id });
     }
 
     /// A reordered frame has waited long enough, or a babbling unit is due to speak.
@@ -171,19 +174,19 @@ impl Pass<'_> {
         let now = self.state.now;
         let Some(live) = self.fault(id) else { return };
         let Effect::Frame(unit, FrameFault::Babble(period)) = live.fault.effect else {
-            return self.release_kept(id);
+            return self.release_stored_frame(id);
         };
         if !live.is_active() {
             return;
         }
-        let (endpoint, frame, _) = live.kept.clone().unwrap_or_else(|| {
+        let (endpoint, frame, _) = live.stored_frame.clone().unwrap_or_else(|| {
             let noise: [u8; BABBLED_NOISE] = std::array::from_fn(|_| live.rng.next_u64() as u8);
             (Endpoint { unit, link: Link(0) }, noise[..].into(), false)
         });
         let stage = if live.fault.trigger.direction == Direction::ToUnit {
-            FrameStage::SpoiledRequest
+            FrameStage::CorruptedRequest
         } else {
-            FrameStage::Unprompted
+            FrameStage::Unsolicited
         };
         self.plan_fault_frame(id, now + period);
         if !self.is_overtaken(now + period) && self.is_listening(unit) {
@@ -191,7 +194,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn release_kept(&mut self, id: u32) {
+    pub(super) fn release_stored_frame(&mut self, id: u32) {
         let Some(live) = self
             .fault(id)
             .filter(|live| matches!(live.fault.effect, Effect::Frame(_, FrameFault::Reorder(_))))
@@ -199,7 +202,7 @@ impl Pass<'_> {
             return;
         };
         if let (Some((endpoint, frame, is_reply)), direction) =
-            (live.kept.take(), live.fault.trigger.direction)
+            (live.stored_frame.take(), live.fault.trigger.direction)
         {
             self.finish_frame(endpoint, FrameStage::of(direction, is_reply), &frame);
         }

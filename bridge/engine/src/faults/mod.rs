@@ -11,11 +11,12 @@ mod frames;
 mod permission;
 mod spec;
 
+use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Frame, Rng, SignalId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Endpoint;
-use super::queue::QueueEvent;
+use super::queue::Task;
 use super::state::Mode;
 use super::{CommandError, Event, Pass};
 use crate::{PortId, UnitId};
@@ -51,7 +52,7 @@ pub struct LiveFault {
     level: f64,
     is_due: bool,
     /// The frame that is being reordered or babbled, and whether it is a reply.
-    kept: Option<(Endpoint, Frame, bool)>,
+    stored_frame: Option<(Endpoint, Frame, bool)>,
 }
 
 /// What the active faults add up to for one unit.
@@ -82,7 +83,7 @@ impl LiveFault {
         self.status.phase == FaultPhase::Active
     }
 
-    fn rolls_true(&mut self) -> bool {
+    fn roll_chance(&mut self) -> bool {
         self.fault.trigger.rate.is_none_or(|rate| self.rng.uniform() < rate)
     }
 
@@ -126,10 +127,10 @@ impl Pass<'_> {
             matched: 0,
             level: 0.0,
             is_due: false,
-            kept: None,
+            stored_frame: None,
         });
         if start > now {
-            self.state.queue.schedule(start, QueueEvent::FaultPhase { id })
+            self.state.queue.schedule(start, Task::FaultPhase { id })
         } else {
             self.end_fault_phase(id)
         }
@@ -139,10 +140,10 @@ impl Pass<'_> {
     pub(super) fn clear_fault(&mut self, id: u32) -> Result<(), CommandError> {
         self.fault(id).ok_or(CommandError::NoSuchFault)?;
         self.end_fault(id, FaultPhase::Done);
-        self.release_kept(id);
-        self.state.queue.cancel(|event| {
-            event == QueueEvent::FaultFrame { id } || event == QueueEvent::FaultTriggered { id }
-        });
+        self.release_stored_frame(id);
+        self.state
+            .queue
+            .cancel(|&task| task == Task::FaultFrame { id } || task == Task::FaultTriggered { id });
         self.state.faults.retain(|live| live.status.id != id);
         Ok(())
     }
@@ -158,7 +159,7 @@ impl Pass<'_> {
         let Some(live) = self.fault(id) else { return };
         if live.status.phase == FaultPhase::Waiting {
             live.status.phase = FaultPhase::Armed;
-            return self.consider_fault(id);
+            return self.update_fault(id);
         }
         let can_repeat =
             !live.fault.effect.is_per_message() && live.fault.trigger.count.is_some() && !live.is_used_up();
@@ -166,10 +167,10 @@ impl Pass<'_> {
     }
 
     /// On each tick.
-    pub(super) fn review_faults(&mut self) {
+    pub(super) fn update_faults(&mut self) {
         for index in 0..self.state.faults.len() {
             let (id, effect) = (self.state.faults[index].status.id, self.state.faults[index].fault.effect);
-            self.consider_fault(id);
+            self.update_fault(id);
             if let Effect::Signal(_, signal, SignalFault::Drift(_)) = effect {
                 self.refresh_signal_faults(signal);
             }
@@ -180,13 +181,13 @@ impl Pass<'_> {
         trigger.when.is_none_or(|when| when.holds(self.state.signals.get(when.signal)))
     }
 
-    fn consider_fault(&mut self, id: u32) {
+    fn update_fault(&mut self, id: u32) {
         let Some(index) = self.state.faults.iter().position(|live| live.status.id == id) else { return };
         let holds = self.condition_holds(&self.state.faults[index].fault.trigger);
         let live = &mut self.state.faults[index];
         match live.status.phase {
             FaultPhase::Armed if holds && !live.waits_for_message() => {
-                let starts = live.fault.effect.is_per_message() || live.rolls_true();
+                let starts = live.fault.effect.is_per_message() || live.roll_chance();
                 if starts {
                     self.start_fault(id);
                 }
@@ -212,10 +213,10 @@ impl Pass<'_> {
             } else {
                 self.state.signals.reported(signal)
             };
-            live.is_due = live.rolls_true();
+            live.is_due = live.roll_chance();
         }
         if let Some(duration) = live.fault.trigger.duration {
-            self.state.queue.schedule(now + duration, QueueEvent::FaultPhase { id });
+            self.state.queue.schedule(now + duration, Task::FaultPhase { id });
         }
         self.out.on_event(now, Event::FaultStarted { id });
         match effect {
@@ -229,7 +230,7 @@ impl Pass<'_> {
         let Some(live) = self.fault(id) else { return };
         let (was_active, effect) = (live.is_active(), live.fault.effect);
         live.status.phase = next;
-        self.state.queue.cancel(|event| event == QueueEvent::FaultPhase { id });
+        self.state.queue.cancel(|&task| task == Task::FaultPhase { id });
         if was_active {
             self.out.on_event(self.state.now, Event::FaultEnded { id });
             self.refresh_faults(effect);
@@ -246,7 +247,7 @@ impl Pass<'_> {
     }
 
     /// Cycling a unit's power is what cures a hang.
-    pub(super) fn cure_hangs(&mut self, unit: UnitId) {
+    pub(super) fn end_hangs(&mut self, unit: UnitId) {
         while let Some(id) = self.find_active(Effect::Unit(unit, UnitFault::Hang)) {
             self.end_fault(id, FaultPhase::Done);
         }
@@ -333,7 +334,7 @@ impl Pass<'_> {
                 if let SignalFault::Noise(_) = kind {
                     live.level = live.rng.normal();
                 }
-                let is_due_next = live.rolls_true();
+                let is_due_next = live.roll_chance();
                 if std::mem::replace(&mut live.is_due, is_due_next) {
                     self.count_firing(index);
                 }
@@ -354,6 +355,6 @@ impl Pass<'_> {
             }
         }
         self.state.ports[port].faults = total;
-        self.review_activity(port);
+        self.update_activity(port);
     }
 }

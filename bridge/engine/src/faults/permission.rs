@@ -28,16 +28,16 @@ impl Pass<'_> {
     }
 
     /// Requests that a fault is still holding back were meant for the model.
-    pub(crate) fn drop_spoiled_requests(&mut self, unit: UnitId) {
+    pub(crate) fn drop_corrupted_requests(&mut self, unit: UnitId) {
         if self.real_side(unit).is_some_and(|real| !real.allows_faults) {
-            self.drop_held(|held| {
-                held.endpoint.unit == unit
-                    && matches!(held.stage, FrameStage::Request | FrameStage::SpoiledRequest)
+            self.drop_delayed(|delayed| {
+                delayed.endpoint.unit == unit
+                    && matches!(delayed.stage, FrameStage::Request | FrameStage::CorruptedRequest)
             });
             for live in
                 self.state.faults.iter_mut().filter(|live| live.fault.trigger.direction == Direction::ToUnit)
             {
-                live.kept.take_if(|kept| kept.0.unit == unit);
+                live.stored_frame.take_if(|stored_frame| stored_frame.0.unit == unit);
             }
         }
     }

@@ -8,11 +8,12 @@
 
 use std::time::Duration;
 
+use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Intent, Link, SignalId, Time};
 
 use super::{Phase, RealSide, Stage};
 use crate::layout::Endpoint;
-use crate::queue::QueueEvent;
+use crate::queue::Task;
 use crate::state::{Life, Mode};
 use crate::{CommandError, Event, OutputRoute, Pass, UnitId};
 
@@ -39,7 +40,7 @@ impl<'a> Pass<'a> {
         }
         if to.is_real() && !from.is_real() {
             self.check_faults_before_real(unit)?;
-            self.drop_spoiled_requests(unit);
+            self.drop_corrupted_requests(unit);
             self.state.units[unit].status.is_unconfirmed = false;
         }
         match (from.is_real(), to.is_real()) {
@@ -55,12 +56,12 @@ impl<'a> Pass<'a> {
         if to.is_real() && sync {
             self.command_real(unit, Intent::Match);
         } else if to.is_real() && !from.is_real() {
-            self.recall_release(unit);
+            self.restore_released_state(unit);
         }
         if to == Mode::Shadow && from != to {
             self.restart_shadow(unit);
         }
-        self.progress(unit);
+        self.advance_real_side(unit);
         Ok(())
     }
 
@@ -71,7 +72,7 @@ impl<'a> Pass<'a> {
         if mode == Mode::Shadow {
             self.restart_shadow(unit);
         }
-        self.progress(unit);
+        self.advance_real_side(unit);
     }
 
     fn enter(&mut self, unit: UnitId, mode: Mode) {
@@ -79,7 +80,7 @@ impl<'a> Pass<'a> {
             self.out.on_event(self.state.now, Event::Swapped { unit, mode });
         }
         let real = &mut self.state.reals[unit];
-        (real.silences, real.heard_at) = (0, self.state.now);
+        (real.silences, real.last_heard) = (0, self.state.now);
         self.apply_mode(unit);
     }
 
@@ -94,11 +95,11 @@ impl<'a> Pass<'a> {
             self.follow_supply(real.twin);
         }
         self.refresh_unit_faults(unit);
-        layout.links.iter().for_each(|link| self.review_activity(link.port));
+        layout.links.iter().for_each(|link| self.update_activity(link.port));
     }
 
     /// What the real unit said when it was last released still holds, and its model must not believe otherwise.
-    fn recall_release(&mut self, unit: UnitId) {
+    fn restore_released_state(&mut self, unit: UnitId) {
         for signal in self.layout.units[unit].signals() {
             if let Some((value, _)) =
                 self.state.observed[signal.0].filter(|seen| seen.1 >= self.state.reals[unit].released_at)
@@ -140,13 +141,13 @@ impl<'a> Pass<'a> {
             if let Some(pending) =
                 self.state.reals[unit].pending.remove(index).filter(|_| to == Mode::Virtual)
             {
-                self.tell_model(OutputRoute::Reply(pending.via), pending.via, &pending.request);
+                self.deliver_to_model(OutputRoute::Reply(pending.via), pending.via, &pending.request);
             }
         }
     }
 
     /// Does whatever is due for a unit's real side, and arranges to be called when more will be.
-    pub(crate) fn progress(&mut self, unit: UnitId) {
+    pub(crate) fn advance_real_side(&mut self, unit: UnitId) {
         self.expire_requests(unit);
         let phase_ends = self.advance_phase(unit);
         let next_timeout = self.send_requests(unit);
@@ -157,9 +158,9 @@ impl<'a> Pass<'a> {
         let due = [phase_ends, next_timeout, stream_due].into_iter().flatten().min();
         if let Some(due) = due.filter(|&due| wake_at.is_none_or(|planned| due < planned)) {
             if wake_at.replace(due).is_some() {
-                self.state.queue.cancel(|event| event == QueueEvent::Handover { unit });
+                self.state.queue.cancel(|&task| task == Task::Handover { unit });
             }
-            self.state.queue.schedule(due.max(self.state.now), QueueEvent::Handover { unit });
+            self.state.queue.schedule(due.max(self.state.now), Task::Handover { unit });
         }
     }
 
@@ -170,14 +171,14 @@ impl<'a> Pass<'a> {
         state.wake_at = None;
         // After a stall of our own the reply may be waiting unread, so the real unit gets its time afresh.
         if has_stalled {
-            state.heard_at = horizon;
+            state.last_heard = horizon;
             state
                 .pending
                 .iter_mut()
                 .filter(|pending| pending.sent_at().is_some())
                 .for_each(|pending| pending.stage = Stage::Sent(horizon));
         }
-        self.progress(unit);
+        self.advance_real_side(unit);
     }
 
     /// Returns when the phase may next change with no other cause.
@@ -246,12 +247,12 @@ impl<'a> Pass<'a> {
         if !self.mode(unit).is_real() || self.state.reals[unit].phase != Phase::Settled {
             return None;
         }
-        let (now, patience) = (self.state.now, real.reply_timeout + period);
+        let (now, timeout) = (self.state.now, real.reply_timeout + period);
         if self.state.units[unit].status.life != Life::Running {
-            self.state.reals[unit].heard_at = now;
+            self.state.reals[unit].last_heard = now;
         }
-        if now - self.state.reals[unit].heard_at < patience * limit {
-            return Some(now + patience);
+        if now - self.state.reals[unit].last_heard < timeout * limit {
+            return Some(now + timeout);
         }
         self.fail_over(unit);
         Some(now)

@@ -97,14 +97,14 @@ pub struct RealState {
     /// The latest request that was settled, when, and whether the model covered for it.
     settled: Option<(TrackedFrame, Time, bool)>,
     /// Replies still to come for requests that were crowded out of `pending`, and until when.
-    owed: (u32, Time),
+    untracked_replies: (u32, Time),
     /// Commands of our own that timed out, and until when a reply to each must be kept from the flight computer.
     overdue: heapless::Deque<(TrackedFrame, Time), 6>,
     silences: u32,
-    heard_at: Time,
+    last_heard: Time,
     released_at: Time,
     wake_at: Option<Time>,
-    twin_said: Option<TrackedFrame>,
+    twin_reply: Option<TrackedFrame>,
     /// The twin's latest unprompted frame of each kind.
     twin_streamed: Vec<TrackedFrame>,
     /// On SPI and I2C: whether it answered the last poll.

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Direction, Field, Fields, Link, SignalKind, Time, Value, Wire};
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +66,7 @@ pub struct Comparison {
     peak: f64,
     /// The twin's signal of the same name, counted from its first.
     follows: Option<usize>,
-    suspect: Option<PendingDeviation>,
+    pending_deviation: Option<PendingDeviation>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -166,7 +167,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(crate) fn note_twin_said(&mut self, unit: UnitId, bytes: &[u8], is_reply: bool) {
+    pub(crate) fn note_twin_output(&mut self, unit: UnitId, bytes: &[u8], is_reply: bool) {
         let (Ok(frame), state) = (TrackedFrame::from_slice(bytes), &mut self.state.reals[unit]) else {
             return;
         };
@@ -176,14 +177,14 @@ impl Pass<'_> {
             said.drain(..said.len().saturating_sub(MAX_KINDS - 1));
             said.push(frame.clone());
         }
-        state.twin_said = Some(frame);
+        state.twin_reply = Some(frame);
     }
 
-    pub(super) fn ask_twin(&mut self, unit: UnitId, request: &[u8]) -> Option<TrackedFrame> {
+    pub(super) fn request_twin(&mut self, unit: UnitId, request: &[u8]) -> Option<TrackedFrame> {
         let twin = self.twin_of(unit).filter(|&twin| self.is_running(twin))?;
-        self.state.reals[unit].twin_said = None;
+        self.state.reals[unit].twin_reply = None;
         self.call(twin, |model, cx| model.receive(cx, Link(0), request));
-        self.state.reals[unit].twin_said.take()
+        self.state.reals[unit].twin_reply.take()
     }
 
     pub(crate) fn write_to_twin(&mut self, unit: UnitId, written: &[u8], read: &mut [u8]) {
@@ -215,7 +216,7 @@ impl Pass<'_> {
     }
 
     /// Against the twin's latest frame of the same kind.
-    pub(super) fn compare_unprompted(&mut self, endpoint: Endpoint, frame: &[u8]) {
+    pub(super) fn compare_unsolicited(&mut self, endpoint: Endpoint, frame: &[u8]) {
         let (protocol, said) =
             (&self.layout.link(endpoint).protocol, &self.state.reals[endpoint.unit].twin_streamed);
         let expected = said.iter().find(|expected| protocol.is_same_kind(expected, frame)).cloned();
@@ -284,7 +285,7 @@ impl Pass<'_> {
                     worst: None,
                     peak: 0.0,
                     follows,
-                    suspect: None,
+                    pending_deviation: None,
                 })
                 .ok()?;
             Some(fields.len() - 1)
@@ -304,11 +305,12 @@ impl Pass<'_> {
         let rounding = field.stored.map_or(0.0, |stored| 1.5 * stored.resolution());
         let tolerance = absolute + rounding + real.tolerances.relative * comparison.peak;
         let band = follows.iter().flat_map(|&signal| bands[signal]).fold(Band::at(modelled), Band::with);
-        match &mut comparison.suspect {
+        match &mut comparison.pending_deviation {
             _ if band.explains(&deviation.real, tolerance) => {}
-            Some(suspect) => suspect.samples += 1,
+            Some(pending_deviation) => pending_deviation.samples += 1,
             None if signal.is_some() => {
-                comparison.suspect = Some(PendingDeviation { deviation, band, tolerance, samples: 1 })
+                comparison.pending_deviation =
+                    Some(PendingDeviation { deviation, band, tolerance, samples: 1 })
             }
             None => comparison.confirm(deviation, 1),
         }
@@ -332,11 +334,18 @@ impl Pass<'_> {
         }
         for comparison in &mut report.fields {
             let Some(present) = comparison.follows.map(|signal| bands[signal][1]) else { continue };
-            comparison.suspect.iter_mut().for_each(|suspect| suspect.band = suspect.band.with(present));
-            if let Some(suspect) = comparison.suspect.take_if(|suspect| now - suspect.deviation.at >= window)
-                && !suspect.band.explains(&suspect.deviation.real, suspect.tolerance)
+            comparison
+                .pending_deviation
+                .iter_mut()
+                .for_each(|pending_deviation| pending_deviation.band = pending_deviation.band.with(present));
+            if let Some(pending_deviation) = comparison
+                .pending_deviation
+                .take_if(|pending_deviation| now - pending_deviation.deviation.at >= window)
+                && !pending_deviation
+                    .band
+                    .explains(&pending_deviation.deviation.real, pending_deviation.tolerance)
             {
-                comparison.confirm(suspect.deviation, suspect.samples);
+                comparison.confirm(pending_deviation.deviation, pending_deviation.samples);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Address, Damage, Direction, Field, Fields, Frame, Link, SignalKind, Time, Value};
 
 use super::{MAX_PENDING, Pending, Phase, RealState, Stage, TrackedFrame};
@@ -15,7 +16,7 @@ const MAX_OWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Pass<'_> {
     /// A request from the flight computer for a unit that is real.
-    pub(crate) fn ask_real(&mut self, via: Endpoint, bytes: &[u8]) {
+    pub(crate) fn request_real(&mut self, via: Endpoint, bytes: &[u8]) {
         let (unit, now) = (via.unit, self.state.now);
         let Ok(request) = TrackedFrame::from_slice(bytes) else { return self.forward_to_real(unit, bytes) };
         let is_split = self.real_side(unit).is_some_and(|real| real.port.is_some());
@@ -27,15 +28,15 @@ impl Pass<'_> {
         };
         let has_line = self.real_side(unit).is_some_and(|real| real.power.is_some());
         let is_covered = has_line && !matches!(phase, Phase::Settled | Phase::Leaving { .. });
-        let expected = self.ask_twin(unit, bytes);
-        self.follow(Pending { request, via, stage, own_attempts: None, is_covered, expected });
-        self.progress(unit);
+        let expected = self.request_twin(unit, bytes);
+        self.track_request(Pending { request, via, stage, own_attempts: None, is_covered, expected });
+        self.advance_real_side(unit);
     }
 
     /// A request of the bridge's own, which the model has just made up.
     pub(crate) fn queue_own_request(&mut self, via: Endpoint, bytes: &[u8]) {
         if let Ok(request) = TrackedFrame::from_slice(bytes) {
-            self.follow(Pending {
+            self.track_request(Pending {
                 request,
                 via,
                 stage: Stage::Queued,
@@ -47,7 +48,7 @@ impl Pass<'_> {
     }
 
     /// When there is no room, the oldest request that has gone out is only counted. Our own always find room.
-    fn follow(&mut self, pending: Pending) {
+    fn track_request(&mut self, pending: Pending) {
         let unit = pending.via.unit;
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
         let state = &mut self.state.reals[unit];
@@ -59,8 +60,14 @@ impl Pass<'_> {
                 state.pending.iter().position(can_go).and_then(|index| state.pending.remove(index));
             match crowded_out.and_then(|old| old.sent_at()) {
                 Some(sent) => {
-                    state.owed =
-                        (1 + if self.state.now < state.owed.1 { state.owed.0 } else { 0 }, sent + timeout)
+                    state.untracked_replies = (
+                        1 + if self.state.now < state.untracked_replies.1 {
+                            state.untracked_replies.0
+                        } else {
+                            0
+                        },
+                        sent + timeout,
+                    )
                 }
                 None => self.state.units[unit].status.overflows += 1,
             }
@@ -103,7 +110,7 @@ impl Pass<'_> {
             }
             self.state.reals[unit].pending.remove(index);
             if !is_own {
-                self.tell_model(
+                self.deliver_to_model(
                     if is_covered { OutputRoute::Reply(via) } else { OutputRoute::Muted },
                     via,
                     &request,
@@ -145,7 +152,7 @@ impl Pass<'_> {
                 self.state.reals[unit].report.unanswered += 1;
             }
             if pending.is_covered || self.count_silence(unit) {
-                self.tell_model(OutputRoute::Reply(pending.via), pending.via, &pending.request);
+                self.deliver_to_model(OutputRoute::Reply(pending.via), pending.via, &pending.request);
                 self.state.reals[unit].settled = Some((pending.request, now, true));
             }
         }
@@ -194,7 +201,7 @@ impl Pass<'_> {
         let counters = &mut self.state.ports[port].counters;
         *(if damage.is_some() { &mut counters.damaged } else { &mut counters.frames_in }) += 1;
         match (endpoint, damage) {
-            (Some(endpoint), None) => self.hear_real(endpoint, port, bytes),
+            (Some(endpoint), None) => self.receive_from_real(endpoint, port, bytes),
             // What the real unit garbles, the flight computer must see garbled.
             (Some(endpoint), Some(damage))
                 if self.mode(endpoint.unit).is_real()
@@ -214,7 +221,7 @@ impl Pass<'_> {
     }
 
     /// Something other than the model has spoken with a unit's address.
-    pub(crate) fn hear_real(&mut self, endpoint: Endpoint, port: PortId, bytes: &[u8]) {
+    pub(crate) fn receive_from_real(&mut self, endpoint: Endpoint, port: PortId, bytes: &[u8]) {
         let (unit, now, protocol) = (endpoint.unit, self.state.now, &self.layout.link(endpoint).protocol);
         let Some(real) = self.real_side(unit) else { return };
         let (is_real, is_flight_bus) = (self.mode(unit).is_real(), real.port != Some(port));
@@ -227,35 +234,35 @@ impl Pass<'_> {
             return self.report_two_responders(unit, port);
         }
 
-        (state.silences, state.heard_at) = (0, now);
+        (state.silences, state.last_heard) = (0, now);
         if matches!(state.phase, Phase::Arriving { line_at, .. } if now >= line_at) {
             state.phase = Phase::Settled;
         }
-        if state.owed.0 > 0 && now < state.owed.1 {
-            state.owed.0 -= 1;
+        if state.untracked_replies.0 > 0 && now < state.untracked_replies.1 {
+            state.untracked_replies.0 -= 1;
             return self.forward_from_real(endpoint, Some(&[]), bytes);
         }
         match found.and_then(|index| state.pending.remove(index)) {
             Some(Pending { own_attempts: Some(_), request, .. }) => {
                 self.state.units[unit].status.is_unconfirmed = false;
                 let is_playing = is_real && !state.phase.is_handing_over();
-                self.learn(endpoint, &request, bytes, is_playing);
+                self.adopt_reply(endpoint, &request, bytes, is_playing);
             }
             Some(pending) => {
                 self.forward_from_real(pending.via, Some(&pending.request), bytes);
                 self.compare_reply(&pending, bytes);
-                self.learn(endpoint, &pending.request, bytes, is_real);
+                self.adopt_reply(endpoint, &pending.request, bytes, is_real);
                 if !protocol.is_refusal(bytes) {
-                    self.tell_model(OutputRoute::Muted, pending.via, &pending.request);
+                    self.deliver_to_model(OutputRoute::Muted, pending.via, &pending.request);
                 }
                 self.state.reals[unit].settled = Some((pending.request, now, false));
             }
-            None => self.hear_unprompted(endpoint, port, bytes),
+            None => self.receive_unsolicited(endpoint, port, bytes),
         }
-        self.progress(unit);
+        self.advance_real_side(unit);
     }
 
-    fn hear_unprompted(&mut self, endpoint: Endpoint, port: PortId, bytes: &[u8]) {
+    fn receive_unsolicited(&mut self, endpoint: Endpoint, port: PortId, bytes: &[u8]) {
         let (unit, link, is_real) =
             (endpoint.unit, self.layout.link(endpoint), self.mode(endpoint.unit).is_real());
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
@@ -278,9 +285,9 @@ impl Pass<'_> {
             for link in (0..self.layout.units[unit].links.len()).map(Link) {
                 self.forward_from_real(Endpoint { unit, link }, None, bytes);
             }
-            self.compare_unprompted(endpoint, bytes);
+            self.compare_unsolicited(endpoint, bytes);
         }
-        self.learn(endpoint, &[], bytes, is_real);
+        self.adopt_reply(endpoint, &[], bytes, is_real);
     }
 
     fn report_two_responders(&mut self, unit: UnitId, port: PortId) {
@@ -300,7 +307,7 @@ impl Pass<'_> {
             return;
         }
         if !self.has_signal_faults(unit) {
-            return self.speak(via, bytes, is_reply);
+            return self.send_from_unit(via, bytes, is_reply);
         }
         let (signals, mut copy, protocol) =
             (&self.state.signals, Frame::from(bytes), &layout.link(via).protocol);
@@ -315,15 +322,15 @@ impl Pass<'_> {
             protocol.repair(&mut copy, Direction::FromUnit);
         }
         self.count_signal_faults(unit);
-        self.speak(via, &copy, is_reply);
+        self.send_from_unit(via, &copy, is_reply);
     }
 
-    fn learn(&mut self, endpoint: Endpoint, request: &[u8], bytes: &[u8], is_playing: bool) {
+    fn adopt_reply(&mut self, endpoint: Endpoint, request: &[u8], bytes: &[u8], is_playing: bool) {
         let protocol = &self.layout.link(endpoint).protocol;
         protocol.decode_reply(
             request,
             bytes,
-            &mut Fields(&mut |field| self.learn_field(endpoint.unit, field, is_playing)),
+            &mut Fields(&mut |field| self.adopt_field(endpoint.unit, field, is_playing)),
         );
         if is_playing {
             self.call(endpoint.unit, |model, cx| model.adopt(cx));
@@ -331,7 +338,7 @@ impl Pass<'_> {
     }
 
     /// State is handed to the model to carry on from. A mere reading is held, or the model would overwrite it.
-    fn learn_field(&mut self, unit: UnitId, field: Field, is_playing: bool) {
+    fn adopt_field(&mut self, unit: UnitId, field: Field, is_playing: bool) {
         let Some(signal) = self.layout.signal_of(unit, field.name) else { return };
         let spec = &self.layout.signals[signal.0];
         let value = match (field.value, &spec.kind) {
@@ -365,13 +372,13 @@ impl Pass<'_> {
         let Some(answer) = answer else {
             self.state.reals[unit].report.unanswered += u64::from(self.mode(unit) == Mode::Shadow);
             self.count_silence(unit);
-            return self.progress(unit);
+            return self.advance_real_side(unit);
         };
         self.state.reals[unit].silences = 0;
         self.compare_poll(unit, answer);
         // The model is lent out, since what it finds is written to the rest of the engine.
         let models = std::mem::take(self.models);
-        models[unit].interpret(answer, &mut Fields(&mut |field| self.learn_field(unit, field, true)));
+        models[unit].interpret(answer, &mut Fields(&mut |field| self.adopt_field(unit, field, true)));
         *self.models = models;
         self.call(unit, |model, cx| model.adopt(cx));
     }
