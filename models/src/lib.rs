@@ -9,6 +9,7 @@
 //! | give it behaviour | [`Model`], [`Context`] |
 //! | describe its bytes on the wire | [`Protocol`] |
 //! | make it available to bench files | [`Registry`] |
+//! | change its state, and still open old checkpoints | [`Model::migrate`], [`schema`] |
 //! | test a driver against it | `hal`, with the feature of that name |
 
 #![cfg_attr(not(test), no_std)]
@@ -40,6 +41,7 @@ mod rng;
 /// For the bridge's engine. It is no stable interface.
 #[doc(hidden)]
 pub mod scheduler;
+pub mod schema;
 mod setup;
 mod signal;
 mod snapshot;
@@ -65,7 +67,7 @@ pub use protocol::{Address, Damage, Direction, Framer, Protocol};
 pub use registry::{ModelType, Registry};
 pub use rng::Rng;
 pub use setup::Setup;
-pub use signal::{Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};
+pub use signal::{PerSignal, Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};
 pub use snapshot::{Snapshot, SnapshotError};
 pub use time::{Period, Time};
 pub use wire::{Bus, BusKind, CanFrame, Frame, Parity, Wire};

@@ -4,6 +4,7 @@ use crate::context::Context;
 use crate::declaration::{Control, Input, Link, Timer};
 use crate::field::Fields;
 use crate::memory::Memory;
+use crate::schema::OldState;
 use crate::snapshot::Snapshot;
 use crate::wire::Wire;
 
@@ -38,6 +39,11 @@ pub trait Model: Send {
     fn memories(&mut self) -> &mut [Memory] {
         &mut []
     }
+
+    /// Brings a checkpoint of an earlier [version](crate::ModelType::version) forward. Fields and signals are matched
+    /// by name afterwards, and new ones take their values from a unit that has just started. So this is needed only
+    /// for one that was renamed, or whose meaning has changed.
+    fn migrate(&self, old: &mut OldState) {}
 
     /// The bench begins: publish initial values.
     fn start(&mut self, cx: &mut Context) {}

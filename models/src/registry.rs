@@ -19,6 +19,7 @@ pub struct ModelType {
     name: String,
     summary: String,
     version: u32,
+    is_built_in: bool,
     build: Arc<Build>,
 }
 
@@ -31,7 +32,7 @@ impl ModelType {
         build: impl Fn(&mut Setup) -> M + Send + Sync + 'static,
     ) -> Self {
         let build: Arc<Build> = Arc::new(move |setup| Box::new(build(setup)));
-        Self { name: name.into(), summary: summary.into(), version, build }
+        Self { name: name.into(), summary: summary.into(), version, is_built_in: false, build }
     }
 
     /// Its name in a bench file.
@@ -44,9 +45,15 @@ impl ModelType {
         &self.summary
     }
 
-    /// Goes up whenever the same inputs would give other bytes, or the layout of its state changes.
+    /// Goes up whenever the same inputs would give other bytes, or a field, signal or timer of its state changes.
     pub fn version(&self) -> u32 {
         self.version
+    }
+
+    /// Whether it is one of this crate's, and not a user's model that may have the same name.
+    #[doc(hidden)]
+    pub fn is_built_in(&self) -> bool {
+        self.is_built_in
     }
 
     /// Makes one unit.
@@ -92,7 +99,16 @@ impl Registry {
         all.add("timing-source", 1, "A 64 Hz interrupt line and a pulse per second", timing_source::build);
         all.add("ublox-gnss", 1, "GNSS receiver that speaks NMEA and UBX", ublox_gnss::build);
         all.add("w25q32", 1, "4 MiB NOR flash with the commands of the W25Q32", w25q32::build);
+        all.mark_built_in();
         all
+    }
+
+    /// Has the models so far count as [built in](ModelType::is_built_in).
+    #[doc(hidden)]
+    pub fn mark_built_in(&mut self) {
+        for model in &mut self.0 {
+            model.is_built_in = true;
+        }
     }
 
     /// Adds a model, in place of any that has the same name.

@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::marker::PhantomData;
-use core::ops::RangeInclusive;
+use core::ops::{Index, IndexMut, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
@@ -54,9 +54,28 @@ impl<T> Signal<T> {
     }
 }
 
-/// A signal's place in the whole bench.
+/// A signal's place in the whole bench. A checkpoint knows this type by name, and renumbers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SignalId(pub usize);
+
+/// One `T` for each signal of a bench. A checkpoint knows this type by name, and matches its items to signals by theirs.
+#[doc(hidden)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PerSignal<T>(pub Vec<T>);
+
+impl<T> Index<SignalId> for PerSignal<T> {
+    type Output = T;
+
+    fn index(&self, id: SignalId) -> &T {
+        &self.0[id.0]
+    }
+}
+
+impl<T> IndexMut<SignalId> for PerSignal<T> {
+    fn index_mut(&mut self, id: SignalId) -> &mut T {
+        &mut self.0[id.0]
+    }
+}
 
 /// The type of a signal.
 #[derive(Clone, Debug, PartialEq)]
@@ -137,7 +156,7 @@ struct Cell {
 /// Each has a true value, which physics uses, and a reported one, which goes on the wire.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Signals {
-    cells: Vec<Cell>,
+    cells: PerSignal<Cell>,
     events: VecDeque<(SignalId, f64)>,
     lost_events: u64,
 }
@@ -154,14 +173,15 @@ impl Signals {
             pinned: false,
             was_reported: false.into(),
         };
-        let mut signals = Self { cells: alloc::vec![cell; count], events: VecDeque::new(), lost_events: 0 };
+        let mut signals =
+            Self { cells: PerSignal(alloc::vec![cell; count]), events: VecDeque::new(), lost_events: 0 };
         signals.reserve();
         signals
     }
 
     /// How many signals there are.
     pub fn count(&self) -> usize {
-        self.cells.len()
+        self.cells.0.len()
     }
 
     /// Makes room for the most events that may wait. Call it, and `watch`, again after a restore.
@@ -171,40 +191,40 @@ impl Signals {
 
     /// How many events may wait, and so how many one cause may lead to.
     pub fn most_events(&self) -> usize {
-        256 + self.cells.len()
+        256 + self.cells.0.len()
     }
 
     /// The true value.
     pub fn get(&self, id: SignalId) -> f64 {
-        self.cells[id.0].truth
+        self.cells[id].truth
     }
 
     /// The value as its unit tells it to the flight computer.
     pub fn reported(&self, id: SignalId) -> f64 {
-        self.distorted(id, self.cells[id.0].measured)
+        self.distorted(id, self.cells[id].measured)
     }
 
     /// What a measurement of this signal would be reported as.
     pub fn distorted(&self, id: SignalId, measured: f64) -> f64 {
-        measured * self.cells[id.0].gain + self.cells[id.0].offset
+        measured * self.cells[id].gain + self.cells[id].offset
     }
 
     /// Notes that the reported value has gone on a wire.
     pub fn note_reported(&self, id: SignalId) {
-        self.cells[id.0].was_reported.set(true);
+        self.cells[id].was_reported.set(true);
     }
 
     /// Whether that has happened since the last time this was asked.
     pub fn take_reported(&mut self, id: SignalId) -> bool {
-        self.cells[id.0].was_reported.take()
+        self.cells[id].was_reported.take()
     }
 
     /// Holds a signal at `value`, whatever its model sets, or with `None` lets it go.
     pub fn pin(&mut self, id: SignalId, value: Option<f64>) {
-        self.cells[id.0].pinned = false;
+        self.cells[id].pinned = false;
         if let Some(value) = value {
             self.set(id, value);
-            self.cells[id.0].pinned = true;
+            self.cells[id].pinned = true;
         }
     }
 
@@ -215,7 +235,7 @@ impl Signals {
 
     /// Sets the true value, and what the sensor makes of it.
     pub fn set_measured(&mut self, id: SignalId, truth: f64, measured: f64) {
-        let cell = &mut self.cells[id.0];
+        let cell = &mut self.cells[id];
         if cell.pinned {
             return;
         }
@@ -230,13 +250,13 @@ impl Signals {
 
     /// From now on reports `measured * gain + offset`, behind the model's back.
     pub fn distort(&mut self, id: SignalId, gain: f64, offset: f64) {
-        let cell = &mut self.cells[id.0];
+        let cell = &mut self.cells[id];
         (cell.gain, cell.offset) = (gain, offset);
     }
 
     /// Makes each change of this signal an event.
     pub fn watch(&mut self, id: SignalId) {
-        self.cells[id.0].watched = true;
+        self.cells[id].watched = true;
     }
 
     /// The oldest change not yet delivered.

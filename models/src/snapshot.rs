@@ -3,6 +3,8 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::schema::Schema;
+
 /// Why a snapshot could not be written or read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -22,6 +24,11 @@ pub trait Snapshot {
 
     /// Reads from the front of `bytes`.
     fn restore<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8], SnapshotError>;
+
+    /// The layout of the saved bytes. Without one, they can be restored only by the same version of the model.
+    fn schema(&self) -> Option<Schema> {
+        None
+    }
 }
 
 impl<T: Serialize + DeserializeOwned> Snapshot for T {
@@ -34,5 +41,9 @@ impl<T: Serialize + DeserializeOwned> Snapshot for T {
         let (state, rest) = postcard::take_from_bytes(bytes).map_err(|_| SnapshotError::Mismatch)?;
         *self = state;
         Ok(rest)
+    }
+
+    fn schema(&self) -> Option<Schema> {
+        Schema::of::<T>()
     }
 }

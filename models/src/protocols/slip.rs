@@ -10,6 +10,7 @@ const ESCAPED_END: u8 = 0xDC;
 const ESCAPED_ESCAPE: u8 = 0xDD;
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(rename = "SlipFramer")]
 pub struct Decoder {
     frame: Frame,
     escaping: bool,

@@ -107,6 +107,7 @@ pub fn append_crc(datagram: &mut Frame) {
 
 /// Finds frames by how they end, so that noise before one neither hides nor delays it.
 #[derive(Serialize, Deserialize)]
+#[serde(rename = "Stim300Framer")]
 struct TailFramer {
     direction: Direction,
     recent: heapless::Vec<u8, { 2 * MAX_DATAGRAM_LEN }>,

@@ -68,6 +68,7 @@ fn is_intact(frame: &[u8]) -> bool {
 
 /// Looks for a frame that ends at each byte, wherever it began. So a corrupt length delays no frame.
 #[derive(Default, Serialize, Deserialize)]
+#[serde(rename = "UbxFramer")]
 struct MixedFramer {
     bytes: Frame,
     /// The offsets of the bytes that could begin a frame, oldest first.

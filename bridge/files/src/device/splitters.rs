@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use flatbridge_models::protocols::slip;
+use flatbridge_models::schema::Schema;
 use flatbridge_models::{Damage, Direction, Frame, Framer, Snapshot, SnapshotError, Wire};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,10 @@ impl<S: Serialize + DeserializeOwned, F> Snapshot for Splitter<S, F> {
 
     fn restore<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8], SnapshotError> {
         self.0.restore(bytes)
+    }
+
+    fn schema(&self) -> Option<Schema> {
+        self.0.schema()
     }
 }
 
@@ -54,6 +59,7 @@ pub fn slip(judge: impl Judge) -> Box<dyn Framer> {
 
 /// What has come since the last delimiter.
 #[derive(Default, Serialize, Deserialize)]
+#[serde(rename = "DelimitedFramer")]
 struct Pending {
     bytes: heapless::Vec<u8, { Frame::CAPACITY + 16 }>,
     is_too_long: bool,
@@ -144,6 +150,7 @@ pub trait Ruler: Send + 'static {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(rename = "MeasuredFramer")]
 struct Window {
     bytes: Frame,
     /// Where a frame may begin. What lies before that is noise.
@@ -240,6 +247,10 @@ impl<R> Snapshot for Measured<R> {
 
     fn restore<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8], SnapshotError> {
         self.0.restore(bytes)
+    }
+
+    fn schema(&self) -> Option<Schema> {
+        self.0.schema()
     }
 }
 

@@ -97,6 +97,7 @@ struct Partial {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename = "CspCanFramer")]
 pub struct Reassembler {
     version: Version,
     partial: heapless::Vec<Partial, MAX_PARTIAL>,

@@ -32,6 +32,7 @@ fn damage(version: Version, frame: &[u8]) -> Option<Damage> {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(rename = "KissFramer")]
 pub struct Decoder(Version, slip::Decoder);
 
 impl Decoder {

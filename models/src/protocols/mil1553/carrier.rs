@@ -51,6 +51,7 @@ impl Carrier {
 
 /// The framer for both carriers. As on the real bus, two senders at once corrupt each other's bursts.
 #[derive(Default, Serialize, Deserialize)]
+#[serde(rename = "Mil1553Framer")]
 pub struct Receiver {
     slip_decoder: slip::Decoder,
     reassembled: Frame,

@@ -144,7 +144,7 @@ impl Call<'_, '_> {
         }
         let watts =
             self.device.draw.as_ref().map_or(0.0, |draw| self.evaluate(draw, NO_REQUEST).clamp(0.0, 1e6));
-        if watts.is_finite() && std::mem::replace(&mut self.state.progress.drawn, watts) != watts {
+        if watts.is_finite() && std::mem::replace(&mut self.state.progress.load, watts) != watts {
             self.cx.draw(watts);
         }
         if std::mem::take(&mut self.state.progress.is_rebooting) {

@@ -9,6 +9,7 @@ mod terminal;
 use std::sync::Arc;
 
 use flatbridge_models::protocols::mil1553::{Terminal, TerminalState};
+use flatbridge_models::schema::Schema;
 use flatbridge_models::{
     BusKind, Context, Fields, Frame, Input, Intent, Link, Model, Signal, Snapshot, SnapshotError, Time, Timer,
 };
@@ -43,9 +44,10 @@ struct Plan {
 #[derive(Default, Serialize, Deserialize)]
 struct Progress {
     booted_at: Time,
-    /// The one that it last entered.
+    /// The mode that it last entered.
     mode: Option<usize>,
-    drawn: f64,
+    /// Watts above idle.
+    load: f64,
     is_rebooting: bool,
     /// On I2C: the register, or else the reply, that a read gets.
     pointer: usize,
@@ -73,6 +75,13 @@ impl Snapshot for State {
             return Err(SnapshotError::Mismatch);
         }
         self.cells.iter_mut().try_fold(rest, |rest, cell| cell.restore(rest))
+    }
+
+    fn schema(&self) -> Option<Schema> {
+        Some(Schema::Struct(vec![
+            ("progress".into(), self.progress.schema()?),
+            ("cells".into(), self.cells.schema()?),
+        ]))
     }
 }
 
