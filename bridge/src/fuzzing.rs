@@ -38,7 +38,7 @@ fn boot(file: &str) -> Booted {
     engine.force_power();
     engine.advance(Time::ZERO + Duration::from_secs(3), &mut ());
     // Putting the flash back would take most of each run.
-    Booted { snapshot: EngineSnapshot { memories: Vec::new(), ..engine.snapshot() }, settings, engine }
+    Booted { snapshot: engine.snapshot_without_memories(), settings, engine }
 }
 
 fn parse(source: &Source) -> Option<Bench> {

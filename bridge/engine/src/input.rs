@@ -1,6 +1,6 @@
 //! Everything that can be done to an engine, as data. Feeding the same to the same state gives the same output.
 //!
-//! Recordings hold these by position, so a new variant goes at the end, here and in the types inside.
+//! Recordings hold these by name, so no field or variant may be renamed, here or in the types inside.
 
 use std::borrow::Cow;
 

@@ -10,6 +10,7 @@ use flatbridge_models::{
 
 use super::host::HostLayout;
 use super::real::RealSide;
+use super::sections::Sections;
 use crate::{PerPort, PerUnit, PortId, UnitId};
 
 pub struct Layout {
@@ -24,16 +25,24 @@ pub struct Layout {
     pub host: Option<HostLayout>,
     /// For each signal, who is told when it changes.
     pub(super) listeners: Vec<Vec<Listener>>,
-    /// The size and the blank of each of the units' memories.
-    pub(super) memories: Vec<(usize, u8)>,
-    /// A hash of the [outline](Self::outline).
-    pub(super) fingerprint: u64,
+    /// In the order of [`Engine::memories`](crate::Engine::memories).
+    pub memories: Vec<MemoryLayout>,
+    pub sections: Sections,
+}
+
+pub struct MemoryLayout {
+    pub unit: UnitId,
+    /// Tells it from the unit's other memories.
+    pub suffix: &'static str,
+    pub size: usize,
+    pub blank: u8,
 }
 
 pub struct UnitLayout {
     pub name: String,
     pub model: String,
     pub model_version: u32,
+    pub is_built_in: bool,
     pub wiring: Wiring,
     pub signal_count: usize,
     pub electrical: Option<Electrical>,
@@ -49,7 +58,7 @@ pub struct UnitLayout {
     /// The ports behind it, each with what encodes its frames there.
     pub(super) controls: Vec<(PortId, Option<Arc<dyn Protocol>>)>,
     pub(super) sums: Vec<Sum>,
-    pub(super) timers: usize,
+    pub timers: usize,
     /// Its rate group: it steps on every so many ticks.
     pub(super) step_every: u64,
 }
@@ -164,30 +173,6 @@ pub(super) enum Listener {
 }
 
 impl Layout {
-    /// All that two benches must share for the state of one to make sense in the other, in lines for people.
-    pub fn outline(&self) -> Vec<String> {
-        let ports = self.ports.iter().map(|port| {
-            let side = if port.faces_real_units { " towards real units" } else { "" };
-            format!("port {}: {}{side}", port.name, port.bus.kind.name())
-        });
-        let units = self.units.iter().filter(|unit| unit.twin_of.is_none()).map(|unit| {
-            let UnitLayout { name, model, model_version, signal_count, timers, .. } = unit;
-            let link = |link: &LinkLayout| {
-                format!(", {} on {}", link.protocol.framing(), self.ports[link.port].name)
-            };
-            let links: String = unit.links.iter().map(link).collect();
-            format!(
-                "unit {name}: {model} version {model_version}, {signal_count} signals, {timers} timers{links}"
-            )
-        });
-        let host = self.host.iter().map(|host| {
-            let names: Vec<&str> = host.ins.iter().map(|id| self.signals[id.0].name.as_str()).collect();
-            format!("host: sets {}", names.join(", "))
-        });
-        let totals = [format!("tick: {} Hz", self.tick.hertz()), format!("signals: {}", self.signals.len())];
-        ports.chain(units).chain(host).chain(totals).collect()
-    }
-
     pub fn find_signal(&self, name: &str) -> Option<SignalId> {
         self.signals.iter().position(|signal| signal.name.eq_ignore_ascii_case(name)).map(SignalId)
     }

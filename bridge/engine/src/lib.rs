@@ -24,6 +24,7 @@ mod profile;
 mod queue;
 mod real;
 mod router;
+mod sections;
 mod select;
 mod snapshot;
 mod state;
@@ -47,12 +48,13 @@ pub use faults::{
 pub use host::{HostLayout, HostPhase, LinkFigures, QuietPolicy, Truth, WhenQuiet};
 pub use ids::{PerPort, PerUnit, PortId, UnitId};
 pub use input::{Advance, Input, StoredWire};
-pub use layout::{Endpoint, Layout, Role};
+pub use layout::{Endpoint, Layout, MemoryLayout, Role, UnitLayout};
 use lines::MAX_PENDING_EDGES;
 pub use lines::{BusState, Drive};
 use queue::Task;
 pub use real::{Reading, RealSide, ShadowReport, Tolerances};
-pub use select::{matches as glob_matches, select_names};
+pub use sections::{Section, Sections};
+pub use select::{NoSuchSignal, select_names};
 pub use snapshot::{EngineSnapshot, PAGES_AT_ONCE, SnapshotBuffer};
 use state::State;
 pub use state::{Life, Mode, PortCounters, UnitStatus};
@@ -374,7 +376,7 @@ impl Engine {
                 .map(|(unit, real)| UnitStatus { is_swapping: is_swapping(real), ..unit.status }),
         );
         view.observed.clear();
-        view.observed.extend(self.state.observed.iter().map(|seen| seen.map(|seen| seen.0)));
+        view.observed.extend(self.state.observed.0.iter().map(|seen| seen.map(|seen| seen.0)));
         view.faults_added = self.state.faults_added;
         view.faults.clear();
         view.faults.extend(self.state.faults.iter().map(|live| live.status));

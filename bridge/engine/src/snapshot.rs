@@ -1,24 +1,34 @@
 //! Copying the whole state out of a running engine, and putting it into a new one.
 
-use flatbridge_models::{Memory, Snapshot, SnapshotError, Time};
+use flatbridge_models::{Memory, SnapshotError, Time};
 
 use super::{Engine, Layout, UnitId};
 
-/// Few enough that copying them takes no noticeable part of a tick.
+/// Pages of memory that one call copies: few enough to take no noticeable part of a tick.
 pub const PAGES_AT_ONCE: usize = 16;
-/// Enough for most benches. A capture that finds it too little is tried again with more.
-const INITIAL_CAPACITY: usize = 256 << 10;
+/// Bytes for the state, besides those for each signal and unit. A capture that needs more is tried again.
+const INITIAL_CAPACITY: usize = 64 << 10;
 
 /// An engine's whole state at one instant.
 #[derive(Clone, Default, PartialEq)]
 pub struct EngineSnapshot {
     pub time: Time,
+    /// The bytes of each of [`Layout::sections`], one after another.
     pub state: Vec<u8>,
+    pub section_lengths: Vec<usize>,
     /// In the order of [`Engine::memories`].
     pub memories: Vec<Vec<u8>>,
 }
 
-/// Room for a [`EngineSnapshot`], which an engine fills without allocating. Used again, it takes only the pages that differ.
+impl EngineSnapshot {
+    /// The bytes of each section. It ends early if `state` is cut short.
+    pub fn sections(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.state[..];
+        self.section_lengths.iter().map_while(move |&length| rest.split_off(..length))
+    }
+}
+
+/// Room for an [`EngineSnapshot`], which an engine fills without allocating. Used again, it takes only the pages that differ.
 pub struct SnapshotBuffer {
     snapshot: EngineSnapshot,
     /// For each memory, the revision of each page as it was copied.
@@ -28,18 +38,23 @@ pub struct SnapshotBuffer {
 
 impl SnapshotBuffer {
     pub fn new(layout: &Layout) -> Box<Self> {
-        let memories = layout.memories.iter().map(|&(size, blank)| vec![blank; size]).collect();
+        let memories = layout.memories.iter().map(|memory| vec![memory.blank; memory.size]).collect();
         let mut capture = Box::new(Self {
-            snapshot: EngineSnapshot { time: Time::ZERO, state: Vec::new(), memories },
-            revisions: layout.memories.iter().map(|&(size, _)| vec![0; size / Memory::PAGE]).collect(),
+            snapshot: EngineSnapshot {
+                time: Time::ZERO,
+                state: Vec::new(),
+                section_lengths: vec![0; layout.sections.list.len()],
+                memories,
+            },
+            revisions: layout.memories.iter().map(|memory| vec![0; memory.size / Memory::PAGE]).collect(),
             state_length: None,
         });
-        capture.make_room(INITIAL_CAPACITY + 128 * layout.signals.len());
+        capture.grow(INITIAL_CAPACITY + 128 * layout.signals.len() + 256 * layout.units.len());
         capture
     }
 
-    /// Written to here, so that the real-time thread meets no page fault.
-    fn make_room(&mut self, bytes: usize) {
+    /// Touches every page now, so that the real-time thread never faults on one.
+    fn grow(&mut self, bytes: usize) {
         self.snapshot.state.resize(bytes, u8::MAX);
     }
 
@@ -53,14 +68,18 @@ impl SnapshotBuffer {
         copy
     }
 
-    /// The same with no second copy of the memories. The borrower gives them back as they were.
+    /// Like [`take`](Self::take), but with no second copy of the memories. The borrower gives them back as they were.
     pub fn lend(&mut self, borrower: impl FnOnce(EngineSnapshot) -> EngineSnapshot) {
         let Some(length) = self.state_length.take() else {
-            return self.make_room(4 * self.snapshot.state.len());
+            return self.grow(4 * self.snapshot.state.len());
         };
-        let EngineSnapshot { time, state, memories } = &mut self.snapshot;
-        let lent =
-            EngineSnapshot { time: *time, state: state[..length].into(), memories: std::mem::take(memories) };
+        let EngineSnapshot { time, state, section_lengths, memories } = &mut self.snapshot;
+        let lent = EngineSnapshot {
+            time: *time,
+            state: state[..length].into(),
+            section_lengths: section_lengths.clone(),
+            memories: std::mem::take(memories),
+        };
         *memories = borrower(lent).memories;
     }
 }
@@ -79,49 +98,57 @@ impl Engine {
             }
         }
         capture.snapshot.time = self.now();
-        capture.state_length = self.save(&mut capture.snapshot.state).ok();
+        capture.state_length = self.save(&mut capture.snapshot).ok();
         true
     }
 
     /// The state now, for an engine that nothing is waiting for.
     pub fn snapshot(&mut self) -> EngineSnapshot {
-        let mut capture = SnapshotBuffer::new(&self.layout);
+        let memories = self.memories().map(|(_, memory)| memory.bytes().into()).collect();
+        EngineSnapshot { memories, ..self.snapshot_without_memories() }
+    }
+
+    /// Like [`snapshot`](Self::snapshot), but with no copy of the memories, which may be large.
+    pub fn snapshot_without_memories(&mut self) -> EngineSnapshot {
+        let section_lengths = vec![0; self.layout.sections.list.len()];
+        let mut snapshot = EngineSnapshot { time: self.now(), section_lengths, ..EngineSnapshot::default() };
         loop {
-            if let Some(snapshot) = self.capture(&mut capture).then(|| capture.take()).flatten() {
+            snapshot.state.resize(INITIAL_CAPACITY.max(4 * snapshot.state.len()), 0);
+            if let Ok(length) = self.save(&mut snapshot) {
+                snapshot.state.truncate(length);
                 return snapshot;
             }
         }
     }
 
-    fn save(&mut self, buffer: &mut [u8]) -> Result<usize, SnapshotError> {
-        let capacity = buffer.len();
-        let mut rest = self.state.save(self.layout.fingerprint.save(buffer)?)?;
-        for model in &mut self.models {
-            rest = model.state().save(rest)?;
-        }
-        for framer in self.framers.iter().flatten() {
-            rest = framer.save(rest)?;
-        }
-        Ok(capacity - rest.len())
+    /// Returns how many bytes of the state's buffer it has used.
+    fn save(&mut self, snapshot: &mut EngineSnapshot) -> Result<usize, SnapshotError> {
+        let (mut used, mut lengths) = (0, snapshot.section_lengths.iter_mut());
+        self.each_section(|_, state| {
+            let buffer = &mut snapshot.state[used..];
+            let length = buffer.len() - state.save(buffer)?.len();
+            *lengths.next().ok_or(SnapshotError::Mismatch)? = length;
+            used += length;
+            Ok(())
+        })?;
+        Ok(used)
     }
 
-    /// Takes on a moment of an engine with the same outline. This allocates, so it is for one that is not running yet.
+    /// Takes on a snapshot that has this engine's sections, schemas and signals. This allocates, so it is for an
+    /// engine that is not running yet.
     pub fn restored(mut self, snapshot: &EngineSnapshot) -> Result<Self, SnapshotError> {
-        let mut fingerprint = 0u64;
-        let mut rest = fingerprint.restore(&snapshot.state)?;
-        if fingerprint != self.layout.fingerprint {
+        let mut sections = snapshot.sections();
+        self.each_section(|_, state| {
+            let rest = state.restore(sections.next().ok_or(SnapshotError::Mismatch)?)?;
+            if rest.is_empty() { Ok(()) } else { Err(SnapshotError::Mismatch) }
+        })?;
+        if sections.next().is_some() || !self.state.fits(&self.layout) {
             return Err(SnapshotError::Mismatch);
         }
-        rest = self.state.restore(rest)?;
+        self.state.cancel_removed_timers(&self.layout);
         self.state.prepare(&self.layout);
-        for model in &mut self.models {
-            rest = model.state().restore(rest)?;
-        }
-        for framer in self.framers.iter_mut().flatten() {
-            rest = framer.restore(rest)?;
-        }
         self.load_memories(snapshot);
-        if rest.is_empty() { Ok(self) } else { Err(SnapshotError::Mismatch) }
+        Ok(self)
     }
 
     pub fn load_memories(&mut self, snapshot: &EngineSnapshot) {

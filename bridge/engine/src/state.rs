@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-pub use flatbridge_models::scheduler::{Life, TimerState};
-use flatbridge_models::{Direction, Frame, Rng, SignalId, Signals, Time};
+use flatbridge_models::{Direction, Frame, PerSignal, Rng, SignalId, Signals, Time};
 use serde::{Deserialize, Serialize};
 
 use super::faults::{LiveFault, MAX_FAULTS, PortFaults, UnitFaults};
 use super::host::HostState;
-use super::layout::{Endpoint, Layout};
+use super::layout::{Endpoint, Layout, Role};
 use super::lines::{Drive, MAX_PENDING_EDGES};
-use super::queue::Queue;
-use super::real::RealState;
+use super::queue::{Queue, Task};
+use super::real::{Band, RealState};
 use super::wire_queue::WireQueue;
 use crate::{PerPort, PerUnit};
+
+pub use flatbridge_models::scheduler::{Life, TimerState};
 
 /// Frames that may be waiting out a delay at once, in the whole bench.
 pub const MAX_DELAYED: usize = 512;
@@ -136,7 +137,6 @@ pub struct DelayedFrame {
     pub frame: Frame,
 }
 
-#[derive(Serialize, Deserialize)]
 pub struct State {
     pub now: Time,
     pub ticks: u64,
@@ -146,10 +146,12 @@ pub struct State {
     pub ports: PerPort<PortState>,
     pub delayed: Vec<Option<DelayedFrame>>,
     pub load_since: Time,
-    /// For each unit.
+
     pub reals: PerUnit<RealState>,
     /// For each signal: what a real unit last said that it was, and when.
-    pub observed: Vec<Option<(f64, Time)>>,
+    pub observed: PerSignal<Option<(f64, Time)>>,
+    /// For each signal of a twin: its range over the last two spans of the time tolerance.
+    pub bands: PerSignal<[Band; 2]>,
     /// In the order added.
     pub faults: Vec<LiveFault>,
     pub faults_added: u32,
@@ -185,10 +187,11 @@ impl State {
             signals: Signals::new(layout.signals.len()),
             units: units.collect(),
             ports: layout.ports.iter().map(|_| PortState::default()).collect(),
-            delayed: (0..MAX_DELAYED).map(|_| None).collect(),
+            delayed: Vec::new(),
             load_since: Time::ZERO,
             reals: layout.units.iter().map(|_| RealState::default()).collect(),
-            observed: vec![None; layout.signals.len()],
+            observed: PerSignal(vec![None; layout.signals.len()]),
+            bands: PerSignal(vec![[Band::at(0.0); 2]; layout.signals.len()]),
             faults: Vec::new(),
             faults_added: 0,
             has_deferred_lines: false,
@@ -198,22 +201,50 @@ impl State {
         state
     }
 
-    /// Makes all the room that a run can need, and has the signals that someone listens to raise events.
+    /// Whether what was restored has the bench's number of signals, and no more of anything than is allowed.
+    pub fn fits(&self, layout: &Layout) -> bool {
+        [self.signals.count(), self.observed.0.len(), self.bands.0.len()] == [layout.signals.len(); 3]
+            && self.faults.len() <= MAX_FAULTS
+            && self.reals.iter().all(RealState::is_within_limits)
+    }
+
+    /// Sizes every buffer for this bench, so that a run never allocates, and has each signal that someone listens
+    /// to raise events.
     pub fn prepare(&mut self, layout: &Layout) {
         for (index, _) in layout.listeners.iter().enumerate().filter(|(_, listeners)| !listeners.is_empty()) {
             self.signals.watch(SignalId(index));
         }
-        let unit_events: usize = layout.units.iter().map(|unit| 3 + unit.timers).sum();
-        self.queue
-            .reserve(1 + unit_events + 3 * MAX_FAULTS + MAX_DELAYED + MAX_PENDING_EDGES * layout.ports.len());
         self.signals.reserve();
         self.faults.reserve(MAX_FAULTS - self.faults.len());
-        for (real, unit) in self.reals.iter_mut().zip(&layout.units).filter(|(_, unit)| unit.real.is_some()) {
-            real.reserve(unit.signal_count);
+
+        let (mut tasks, mut units_on_buses) = (1 + 3 * MAX_FAULTS, 0);
+        for (unit, plan) in layout.units.entries() {
+            // A later version of a model may have other timers.
+            self.units[unit].timers.resize(plan.timers, TimerState::Idle);
+            tasks += 3 + plan.timers;
+            if plan.real.is_some() {
+                self.reals[unit].reserve();
+                units_on_buses += 1;
+            }
         }
-        for (port, _) in self.ports.iter_mut().zip(&layout.ports).filter(|(_, port)| port.paced) {
-            port.inbound.reserve();
-            port.outbound.reserve();
+        let delayed = MAX_DELAYED.min(units_on_buses * MAX_DELAYED_PER_UNIT);
+        self.delayed.resize_with(delayed, || None);
+        for (port, plan) in self.ports.iter_mut().zip(&layout.ports) {
+            tasks += if matches!(plan.role, Role::Input { .. }) { MAX_PENDING_EDGES } else { 2 };
+            if plan.paced {
+                port.inbound.reserve();
+                port.outbound.reserve();
+            }
+        }
+        self.queue.reserve(tasks + delayed);
+    }
+
+    /// Cancels the timers that a unit had when it was saved, and that its model no longer has.
+    pub fn cancel_removed_timers(&mut self, layout: &Layout) {
+        if self.units.iter().zip(&layout.units).any(|(state, plan)| state.timers.len() > plan.timers) {
+            self.queue.cancel(
+                |&task| matches!(task, Task::Timer { unit, timer } if timer >= layout.units[unit].timers),
+            );
         }
     }
 }

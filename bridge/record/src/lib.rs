@@ -11,7 +11,10 @@
 
 mod atomic_file;
 mod checkpoint;
+mod convert;
+mod error;
 pub mod export;
+mod format1;
 mod journal;
 mod manifest;
 mod mcap;
@@ -29,10 +32,11 @@ mod topics;
 mod writer;
 
 pub use atomic_file::write_atomically;
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, CheckpointError};
+pub use error::{RecordingError, ReplayError, SegmentError};
 pub use journal::{FaultTexts, Journal, describe_event};
 pub use manifest::{BenchSources, RunInfo};
-pub use memory_files::{MemoryFiles, Page};
+pub use memory_files::{MemoryFileError, MemoryFiles, Page};
 pub use notes::{AddedFault, CommandNote, EventNote, Note, TimingReport, TimingVerdict};
 pub use recorder::{RecordConfig, Recorder, RecorderStatus};
 pub use segment::find_segments;

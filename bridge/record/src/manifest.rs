@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use flatbridge_engine::Layout;
+use flatbridge_models::schema::Schema;
 use flatbridge_models::{SignalKind, Time};
 use serde::{Deserialize, Serialize};
 
 use super::RecordConfig;
+use crate::SegmentError;
+use crate::tape::Entry;
 
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 pub const WRITTEN_BY: &str = concat!("flatbridge ", env!("CARGO_PKG_VERSION"));
 
 /// The names of the attachments, and of the metadata that ends a file which was closed.
@@ -27,12 +30,15 @@ pub struct Manifest {
     pub seed: u64,
     /// When the run began, by the wall clock, in Unix nanoseconds. It also tells one run from another.
     pub began: u64,
-    /// Counts from 1.
+    /// The file's number within its run, from 1.
     pub part: u32,
     pub opening: Opening,
     pub sample_ticks: u64,
     pub signals: Vec<SignalInfo>,
     pub ports: Vec<PortInfo>,
+    /// The layout of the tape's entries. Format 1 does not say.
+    #[serde(default)]
+    pub tape: Option<Schema>,
     #[serde(rename = "recipe")]
     pub sources: BenchSources,
 }
@@ -62,7 +68,7 @@ pub struct RunInfo {
 #[serde(rename_all = "lowercase")]
 pub enum Opening {
     Start,
-    /// The one before was full.
+    /// The previous file was full.
     Rotation,
     Restore,
     Gap {
@@ -75,7 +81,7 @@ pub enum Opening {
 pub struct SignalInfo {
     pub name: String,
     pub unit: String,
-    /// For a signal that is one of some words.
+    /// The words that an enumerated signal's values stand for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub words: Vec<String>,
 }
@@ -110,22 +116,19 @@ impl Manifest {
             sample_ticks: config.every,
             signals: config.signals.iter().map(signal).collect(),
             ports: ports.collect(),
+            tape: Schema::of::<Entry>(),
             sources: run.sources,
         }
     }
 
-    pub fn parse(json: &[u8]) -> Result<Self, String> {
+    pub fn parse(json: &[u8]) -> Result<Self, SegmentError> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,
         }
         match serde_json::from_slice(json) {
-            Ok(Version { format }) if format > FORMAT => Err(format!(
-                "it is in format {format}, and this flatbridge reads up to {FORMAT}; upgrade flatbridge"
-            )),
-            _ => {
-                serde_json::from_slice(json).map_err(|error| format!("its manifest cannot be read: {error}"))
-            }
+            Ok(Version { format }) if format > FORMAT => Err(SegmentError::LaterFormat(format)),
+            _ => Ok(serde_json::from_slice(json)?),
         }
     }
 

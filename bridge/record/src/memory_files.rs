@@ -12,6 +12,14 @@ use flatbridge_models::Memory;
 
 use crate::sync::lock;
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot keep `{unit}` in {}: {cause}", path.display())]
+pub struct MemoryFileError {
+    unit: String,
+    path: PathBuf,
+    cause: io::Error,
+}
+
 pub struct Page {
     /// Its memory's place in [`Engine::memories`].
     memory: usize,
@@ -39,21 +47,29 @@ struct MemoryFile {
     has_warned: bool,
 }
 
-/// It is empty once closed, so that no page which was on its way can overwrite a later one.
+/// The open files. Closing empties the list, so that a page still on its way cannot overwrite a later one.
 #[derive(Clone, Default)]
 pub struct MemoryFiles(Arc<Mutex<Vec<MemoryFile>>>);
 
 impl MemoryFiles {
     /// Opens or creates each file, and loads it. One that the bench file names is found from `bench_folder`.
-    pub fn open(engine: &mut Engine, bench_folder: &Path, state_folder: &Path) -> Result<Self, String> {
+    pub fn open(
+        engine: &mut Engine,
+        bench_folder: &Path,
+        state_folder: &Path,
+    ) -> Result<Self, MemoryFileError> {
         let layout = engine.layout().clone();
         let open = |(unit, memory): (UnitId, &mut Memory)| {
             let unit = &layout.units[unit];
-            let usual = || state_folder.join(format!("{}.bin", unit.name));
-            let mut path = unit.memory_file.as_ref().map_or_else(usual, |file| bench_folder.join(file));
+            let default_path = || state_folder.join(format!("{}.bin", unit.name));
+            let mut path =
+                unit.memory_file.as_ref().map_or_else(default_path, |file| bench_folder.join(file));
             path.as_mut_os_string().push(memory.suffix);
-            MemoryFile::open(&path, memory)
-                .map_err(|error| format!("cannot keep `{}` in {}: {error}", unit.name, path.display()))
+            MemoryFile::open(&path, memory).map_err(|cause| MemoryFileError {
+                unit: unit.name.clone(),
+                path,
+                cause,
+            })
         };
         Ok(Self(Arc::new(Mutex::new(engine.memories().map(open).collect::<Result<_, _>>()?))))
     }
@@ -80,7 +96,7 @@ impl MemoryFiles {
                 }
             }
             backing.has_warned = false;
-            backing.settle(outcome);
+            backing.sync_or_warn(outcome);
         }
     }
 }
@@ -91,7 +107,7 @@ fn write_pages(files: &mut [MemoryFile], pages: &[Page]) {
             let written = pages
                 .iter()
                 .try_for_each(|page| backing.file.write_all_at(&page.bytes, backing.offset(page.index)));
-            backing.settle(written);
+            backing.sync_or_warn(written);
         }
     }
 }
@@ -130,7 +146,7 @@ impl MemoryFile {
         (self.header + page * Memory::PAGE) as u64
     }
 
-    fn settle(&mut self, written: io::Result<()>) {
+    fn sync_or_warn(&mut self, written: io::Result<()>) {
         if let Err(error) = written.and_then(|()| self.file.sync_data())
             && !std::mem::replace(&mut self.has_warned, true)
         {

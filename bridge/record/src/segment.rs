@@ -8,29 +8,24 @@ use flatbridge_models::Time;
 
 use super::manifest::{CHECKPOINT, END, MANIFEST, Manifest};
 use super::mcap::{Item, Reader};
-use super::retention;
+use super::{RecordingError, SegmentError, retention};
 
 /// The files that these paths stand for. A folder stands for all of its latest run.
-pub fn find_segments(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
-    let mut parts = Vec::new();
+pub fn find_segments(paths: &[PathBuf]) -> Result<Vec<PathBuf>, RecordingError> {
+    let mut segments = Vec::new();
     for path in paths {
         if !path.is_dir() {
-            parts.push(path.clone());
+            segments.push(path.clone());
             continue;
         }
         let found = retention::list(path);
-        let latest = found.last().map(|last| last.0).ok_or_else(|| {
-            format!(
-                "there is no recording in {}; name a run folder, or a file like run0001-001.mcap",
-                path.display()
-            )
-        })?;
-        parts.extend(found.into_iter().filter(|file| file.0 == latest).map(|file| file.2));
+        let latest = found.last().ok_or_else(|| RecordingError::NoneInFolder(path.clone()))?.0;
+        segments.extend(found.into_iter().filter(|file| file.0 == latest).map(|file| file.2));
     }
-    Ok(parts)
+    Ok(segments)
 }
 
-/// Those of some files that can be read, and what a user should know of the others.
+/// The files that can be read, and notes for the user on any that are missing or damaged.
 #[derive(Default)]
 pub struct SegmentScan {
     pub paths: Vec<PathBuf>,
@@ -39,13 +34,13 @@ pub struct SegmentScan {
 }
 
 impl SegmentScan {
-    /// With no sound file at all, the first stays in, for its own error.
+    /// If no file can be read, the first is kept, so that opening it gives the error.
     pub fn of(paths: &[PathBuf]) -> Self {
         let (mut scan, mut before) = (Self::default(), None);
         for (place, path) in paths.iter().enumerate() {
-            let opened = Segment::open(path).and_then(|part| match part.checkpoint.is_empty() {
-                true => Err(format!("{} is cut short or damaged within its checkpoint", path.display())),
-                false => Ok((part.manifest.began, part.manifest.part)),
+            let opened = Segment::open(path).and_then(|segment| match segment.checkpoint.is_empty() {
+                true => Err(RecordingError::NoCheckpoint(path.clone())),
+                false => Ok((segment.manifest.began, segment.manifest.part)),
             });
             match (&opened, before) {
                 (Ok((run, number)), Some((earlier_run, earlier)))
@@ -88,7 +83,7 @@ pub enum Ending {
     Whole,
     /// Its writer was killed, or is still at work, or its end is gone.
     CutShort,
-    /// It was whole once, and is spoiled at this byte.
+    /// It was closed properly, but is corrupt from this byte on.
     Damaged(u64),
 }
 
@@ -103,25 +98,26 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub fn open(path: &Path) -> Result<Self, String> {
-        let refuse = |cause: &dyn std::fmt::Display| format!("cannot read {}: {cause}", path.display());
-        let mut reader = File::open(path).and_then(Reader::new).map_err(|error| refuse(&error))?;
+    pub fn open(path: &Path) -> Result<Self, RecordingError> {
+        Self::read_head(path).map_err(|cause| RecordingError::Unreadable { path: path.into(), cause })
+    }
+
+    fn read_head(path: &Path) -> Result<Self, SegmentError> {
+        let mut reader = Reader::new(File::open(path)?)?;
         let mut attachment = |wanted| match reader.next() {
             Some(Item::Attachment { name, data }) if name == wanted => Some(data),
             _ => None,
         };
         let (manifest, checkpoint) = (attachment(MANIFEST), attachment(CHECKPOINT).unwrap_or_default());
         let manifest = match (manifest, reader.damage_at) {
-            (Some(json), _) => Manifest::parse(&json).map_err(|cause| refuse(&cause))?,
-            (None, Some(_)) => {
-                return Err(refuse(&"it is cut short or damaged before anything was recorded"));
-            }
-            (None, None) => return Err(refuse(&"it is MCAP, but not as flatbridge records it")),
+            (Some(json), _) => Manifest::parse(&json)?,
+            (None, Some(_)) => return Err(SegmentError::Empty),
+            (None, None) => return Err(SegmentError::Foreign),
         };
         Ok(Self { path: path.into(), manifest, checkpoint, reader, was_closed: false })
     }
 
-    /// Once its messages have run out.
+    /// How the file ends. Call it after the last message.
     pub fn ending(&self) -> Ending {
         match self.reader.damage_at {
             _ if self.was_closed => Ending::Whole,
@@ -130,7 +126,7 @@ impl Segment {
         }
     }
 
-    /// What a user should know of that ending, after the last message at `time`.
+    /// A note for the user if the file is not whole. `time` is that of its last message.
     pub fn caveat(&self, time: Time) -> Option<String> {
         let (path, seconds) = (self.path.display(), time.seconds());
         match self.ending() {

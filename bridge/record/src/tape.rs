@@ -19,7 +19,8 @@ const RING_BYTES: usize = 2 << 20;
 /// Off the wall clock the loop waits for the recorder, unless that has stood still for this long.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Recordings hold these by position, so a new variant goes at the end.
+/// A recording keeps the schema of this type, so fields and variants may be added anywhere in it. A new field reads as
+/// zero from an old tape. None may be renamed or removed.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Entry<'a> {
     Input(Input<'a>),
@@ -57,6 +58,13 @@ impl Effect<'_> {
             Self::Image { port, wire } => Effect::Image { port, wire: wire.into_owned() },
             Self::Event(event) => Effect::Event(event),
             Self::Signals(digest) => Effect::Signals(digest),
+        }
+    }
+
+    pub fn port(&self) -> Option<PortId> {
+        match *self {
+            Self::Traffic { port, .. } | Self::Drive { port, .. } | Self::Image { port, .. } => Some(port),
+            Self::Event(_) | Self::Signals(_) => None,
         }
     }
 

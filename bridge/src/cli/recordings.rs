@@ -73,11 +73,14 @@ fn report(name: &str, replay: &Replay, until: Option<Time>) -> Result<(), Failur
         now.seconds()
     ));
     for (what, found) in [("first divergence", &replay.divergence), ("signals first differ", &replay.drift)] {
-        if let Some(Divergence { time, recorded, replayed }) = found {
+        if let Some(Divergence { time, recorded, replayed, changed_units }) = found {
             say(&format!(
                 "{what} at {:.6} s\n  recorded: {recorded}\n  replayed: {replayed}",
                 time.seconds()
             ));
+            if !changed_units.is_empty() {
+                say(&format!("  changed since the recording: {}", changed_units.join(", ")));
+            }
         }
     }
     match (&replay.divergence, &replay.drift) {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use flatbridge_engine::Engine;
 use flatbridge_files::{FileError, Source};
 use flatbridge_models::Registry;
-use flatbridge_record::BenchSources;
 use flatbridge_record::replay::{self, Replay};
+use flatbridge_record::{BenchSources, RecordingError};
 use flatbridge_runtime::realtime::Partner;
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,11 @@ impl Bench {
 }
 
 /// Replays a recording with these models.
-pub fn replay(paths: &[PathBuf], options: &replay::Options, registry: &Registry) -> Result<Replay, String> {
+pub fn replay(
+    paths: &[PathBuf],
+    options: &replay::Options,
+    registry: &Registry,
+) -> Result<Replay, RecordingError> {
     replay::replay(paths, options, &|sources, substitute| {
         Bench::rebuild(sources, substitute, registry).map(|bench| (bench.engine, bench.settings.faults))
     })

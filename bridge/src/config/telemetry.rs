@@ -16,8 +16,8 @@ fn read_signals(params: &mut Params, layout: &Layout, doc: &str) -> Vec<SignalId
     let patterns = params.texts("signals", doc);
     let mut chosen = layout
         .select(&if params.has("signals") { patterns } else { vec!["*".into()] })
-        .unwrap_or_else(|(cause, fix)| {
-            params.reject("signals", cause, fix);
+        .unwrap_or_else(|error| {
+            params.reject("signals", error.cause(), error.fix());
             Vec::new()
         });
     chosen.sort();

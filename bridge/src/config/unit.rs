@@ -114,6 +114,7 @@ fn build(
         name: name.into(),
         model_name: model_type.name().into(),
         model_version: model_type.version(),
+        is_built_in: model_type.is_built_in(),
         model,
         declaration,
         mode: Mode::Virtual,

@@ -109,7 +109,7 @@ impl Checkpoints {
             if name.contains('/') { self.info.settings.folder.join(name) } else { self.path_of(name)? };
         let (info, file) = (self.info.clone(), path.to_string_lossy().into_owned());
         let prepared = off_thread(move || {
-            let checkpoint = Checkpoint::read(&path)?;
+            let mut checkpoint = Checkpoint::read(&path)?;
             let fresh = Bench::rebuild(&info.settings.sources, None, &info.settings.registry)
                 .map_err(|error| error.to_string())?;
             Ok((checkpoint.restore(fresh.engine)?, checkpoint))

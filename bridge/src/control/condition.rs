@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flatbridge_engine::{Layout, glob_matches};
+use flatbridge_engine::Layout;
 use flatbridge_models::quantity::{self, RATIO};
 use flatbridge_models::{BusKind, Direction, SignalId, SignalKind};
 use flatbridge_runtime::realtime::probe::{
     Bound, CheckKind, Comparison, Evidence, FieldTest, FrameTest, Probe, Test,
 };
+use wildmatch::WildMatch;
 
 use super::ShellError;
 use super::dump::find_source;
@@ -150,7 +151,8 @@ fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, She
     let pattern = inner.unwrap_or(name);
 
     let name_of = |id: &SignalId| layout.signals[id.0].name.as_str();
-    let is_named_whole = |id: &SignalId| glob_matches(pattern.as_bytes(), name_of(id).as_bytes());
+    let glob = WildMatch::new_case_insensitive(pattern);
+    let is_named_whole = |id: &SignalId| glob.matches(name_of(id));
     let vector_of = |id: &SignalId| {
         name_of(id).rsplit_once('.').filter(|_| inner.is_some() && !is_named_whole(id)).map(|split| split.0)
     };

@@ -200,7 +200,7 @@ pub fn one_signal(layout: &Layout, name: &str) -> Result<SignalId, ShellError> {
 
 /// The signals that `patterns` name, in the order named. Each pattern must match something.
 pub fn select(layout: &Layout, patterns: &[String]) -> Result<Vec<SignalId>, ShellError> {
-    layout.select(patterns).map_err(|(cause, fix)| ShellError::failed(format!("{cause}; {fix}")))
+    layout.select(patterns).map_err(|error| ShellError::failed(format!("{}; {}", error.cause(), error.fix())))
 }
 
 fn json_value(spec: &SignalSpec, value: f64) -> Value {

@@ -72,6 +72,7 @@ impl Drop for Run {
 
 fn replay(paths: &[PathBuf]) -> Result<Replay, String> {
     crate::config::replay(paths, &Options::default(), &Registry::built_in())
+        .map_err(|error| error.to_string())
 }
 
 fn is_clean(replay: &Replay) -> bool {
@@ -159,10 +160,10 @@ fn a_checkpoint_that_is_cut_spoiled_or_too_new_says_which() {
     let snapshot = run.engine.snapshot();
     let mut bytes = Checkpoint::new(run.engine.layout(), snapshot.clone(), Default::default()).encode();
     assert!(Checkpoint::decode(&bytes).unwrap().snapshot == snapshot);
-    let refusal = |bytes: &[u8]| Checkpoint::decode(bytes).err().unwrap();
+    let refusal = |bytes: &[u8]| Checkpoint::decode(bytes).err().unwrap().to_string();
     assert!(
         refusal(&bytes[..bytes.len() - 1]).contains("damaged") && refusal(b"").contains("not a checkpoint")
     );
-    bytes["flatbridge checkpoint ".len()] = b'2';
+    bytes["flatbridge checkpoint ".len()] = b'3';
     assert!(refusal(&bytes).contains("upgrade"));
 }

@@ -84,8 +84,11 @@ impl Assembly<'_> {
 
     fn select(&mut self, key: &str, patterns: &[String]) -> Vec<SignalId> {
         let too_many = || (format!("`{key}` names more than {MAX_MIRRORED} signals"), "name fewer".into());
-        let chosen =
-            if patterns.len() > MAX_MIRRORED { Err(too_many()) } else { self.layout.select(patterns) };
+        let chosen = if patterns.len() > MAX_MIRRORED {
+            Err(too_many())
+        } else {
+            self.layout.select(patterns).map_err(|error| (error.cause(), error.fix()))
+        };
         let chosen =
             chosen.and_then(|chosen| if chosen.len() > MAX_MIRRORED { Err(too_many()) } else { Ok(chosen) });
         chosen.map_err(|(cause, fix)| self.diagnostic(Place::Host, key, cause, fix)).unwrap_or_default()

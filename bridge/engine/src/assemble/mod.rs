@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{
-    Declaration, Input, InputSpec, Model, Outbox, Period, Rng, SignalId, SignalKind, SignalSpec, Time, Wiring,
+    Declaration, Input, InputSpec, Model, Outbox, Period, SignalId, SignalKind, SignalSpec, Time, Wiring,
 };
 
 use super::Engine;
-use super::layout::{Layout, Listener, PortLayout, Sum, UnitLayout};
+use super::layout::{Layout, Listener, MemoryLayout, PortLayout, Sum, UnitLayout};
 use super::real::RealSide;
 use super::state::{Mode, State};
 use crate::{PerPort, PerUnit, PortId, UnitId};
@@ -39,6 +39,7 @@ pub struct UnitPlan {
     pub name: String,
     pub model_name: String,
     pub model_version: u32,
+    pub is_built_in: bool,
     pub model: Box<dyn Model>,
     pub declaration: Declaration,
     pub mode: Mode,
@@ -78,7 +79,7 @@ impl BenchPlan {
     pub fn assemble(mut self) -> Result<Engine, Vec<Diagnostic>> {
         let mut layout = Assembly::new(&self).finish()?;
         layout.memories = self.allocate_memories()?;
-        layout.fingerprint = Rng::new(0, &layout.outline().join("\n")).next_u64();
+
         let modes: Vec<Mode> = self.units.iter().map(|unit| unit.mode).collect();
         let state = State::new(&layout, &modes);
         let framers_of = |port: &PortLayout| {
@@ -91,12 +92,14 @@ impl BenchPlan {
             layout: Arc::new(layout),
             state,
         };
+        let sections = engine.describe_sections();
+        Arc::get_mut(&mut engine.layout).expect("nobody shares it yet").sections = sections;
         engine.pass(Time::ZERO, &mut ()).0.start();
         Ok(engine)
     }
 
     /// A twin is only compared with a real unit, and needs none.
-    fn allocate_memories(&mut self) -> Result<Vec<(usize, u8)>, Vec<Diagnostic>> {
+    fn allocate_memories(&mut self) -> Result<Vec<MemoryLayout>, Vec<Diagnostic>> {
         let (mut total, mut shapes) = (0, Vec::new());
         for (unit, plan) in self.units.entries_mut().filter(|(_, plan)| plan.twin_of.is_none()) {
             total += plan.model.memories().iter().map(|memory| memory.size).sum::<usize>();
@@ -111,7 +114,12 @@ impl BenchPlan {
             }
             for memory in plan.model.memories() {
                 memory.load(&[]);
-                shapes.push((memory.size, memory.blank));
+                shapes.push(MemoryLayout {
+                    unit,
+                    suffix: memory.suffix,
+                    size: memory.size,
+                    blank: memory.blank,
+                });
             }
         }
         Ok(shapes)
@@ -130,7 +138,7 @@ impl<'a> Assembly<'a> {
             host: None,
             listeners: Vec::new(),
             memories: Vec::new(),
-            fingerprint: 0,
+            sections: Default::default(),
         };
         let needs = vec![Vec::new(); bench.units.len()].into();
         Self { bench, layout, by_name: HashMap::new(), needs, diagnostics: Vec::new() }
@@ -180,6 +188,7 @@ impl<'a> Assembly<'a> {
             name: plan.name.clone(),
             model: plan.model_name.clone(),
             model_version: plan.model_version,
+            is_built_in: plan.is_built_in,
             real: plan
                 .real
                 .clone()

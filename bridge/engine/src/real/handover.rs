@@ -102,7 +102,7 @@ impl<'a> Pass<'a> {
     fn restore_released_state(&mut self, unit: UnitId) {
         for signal in self.layout.units[unit].signals() {
             if let Some((value, _)) =
-                self.state.observed[signal.0].filter(|seen| seen.1 >= self.state.reals[unit].released_at)
+                self.state.observed[signal].filter(|seen| seen.1 >= self.state.reals[unit].released_at)
             {
                 self.state.signals.set(signal, value);
             }

@@ -18,7 +18,7 @@ use super::layout::Endpoint;
 use super::state::Mode;
 use crate::{PortId, UnitId};
 
-pub use shadow::{Reading, ShadowReport, Tolerances};
+pub use shadow::{Band, Reading, ShadowReport, Tolerances};
 
 /// Requests that may be awaiting one real unit.
 const MAX_PENDING: usize = 32;
@@ -110,13 +110,14 @@ pub struct RealState {
     /// On SPI and I2C: whether it answered the last poll.
     pub answers_polls: bool,
     pub report: Box<ShadowReport>,
-    /// The range of each of the twin's signals over the last two spans of the time tolerance.
-    bands: Vec<[shadow::Band; 2]>,
 }
 
 impl RealState {
-    pub fn reserve(&mut self, signals: usize) {
-        self.bands.resize(signals, [shadow::Band::at(0.0); 2]);
+    pub fn is_within_limits(&self) -> bool {
+        self.twin_streamed.len() <= MAX_KINDS && self.pending.len() <= MAX_PENDING
+    }
+
+    pub fn reserve(&mut self) {
         self.twin_streamed.reserve(MAX_KINDS - self.twin_streamed.len());
         self.pending.reserve(MAX_PENDING - self.pending.len());
     }

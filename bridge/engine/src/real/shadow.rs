@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use flatbridge_models::scheduler::Host;
-use flatbridge_models::{Direction, Field, Fields, Link, SignalKind, Time, Value, Wire};
+use flatbridge_models::{Direction, Field, Fields, Link, SignalId, SignalKind, Time, Value, Wire};
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_KINDS, Pending, RealState, TrackedFrame};
+use super::{MAX_KINDS, Pending, TrackedFrame};
 use crate::layout::Endpoint;
 use crate::state::{Life, Mode};
 use crate::{OutputRoute, Pass, UnitId};
@@ -64,8 +64,8 @@ pub struct Comparison {
     pub deviations: u64,
     pub worst: Option<Deviation>,
     peak: f64,
-    /// The twin's signal of the same name, counted from its first.
-    follows: Option<usize>,
+    /// The twin's signal of the same name.
+    follows: Option<SignalId>,
     pending_deviation: Option<PendingDeviation>,
 }
 
@@ -148,8 +148,8 @@ impl Pass<'_> {
         *self.state.reals[unit].report =
             ShadowReport { since: now, band_since: now, ..ShadowReport::default() };
 
-        for (signal, bands) in self.layout.units[unit].signals().zip(&mut self.state.reals[unit].bands) {
-            *bands = [Band::at(self.state.signals.get(signal)); 2];
+        for (own, twins) in self.layout.units[unit].signals().zip(self.layout.units[twin].signals()) {
+            self.state.bands[twins] = [Band::at(self.state.signals.get(own)); 2];
         }
         if !self.is_running(unit) {
             return;
@@ -268,11 +268,10 @@ impl Pass<'_> {
     fn compare_field(&mut self, unit: UnitId, field: Field, model: Reading) {
         let (layout, now) = (self.layout, self.state.now);
         let Some(real) = self.real_side(unit) else { return };
-        let signal =
+        let follows =
             layout.signal_of(real.twin, field.name).filter(|_| matches!(field.value, Value::Real(..)));
-        let follows = signal.map(|signal| signal.0 - layout.units[real.twin].wiring.first_signal.0);
-        let RealState { report, bands, .. } = &mut self.state.reals[unit];
-        let fields = &mut report.fields;
+        let first_signal = layout.units[real.twin].wiring.first_signal;
+        let (fields, bands) = (&mut self.state.reals[unit].report.fields, &self.state.bands);
         let index = fields.iter().position(|known| known.name == field.name).or_else(|| {
             let symbol = if let Value::Real(_, symbol) = field.value { symbol } else { "" };
             let (name, unit) = (field.name.try_into().ok()?, symbol.try_into().unwrap_or_default());
@@ -301,14 +300,14 @@ impl Pass<'_> {
             return;
         };
         comparison.peak = comparison.peak.max(modelled.abs());
-        let absolute = follows.map_or(0.0, |signal| real.tolerances.absolute[signal]);
+        let absolute = follows.map_or(0.0, |signal| real.tolerances.absolute[signal.0 - first_signal.0]);
         let rounding = field.stored.map_or(0.0, |stored| 1.5 * stored.resolution());
         let tolerance = absolute + rounding + real.tolerances.relative * comparison.peak;
         let band = follows.iter().flat_map(|&signal| bands[signal]).fold(Band::at(modelled), Band::with);
         match &mut comparison.pending_deviation {
             _ if band.explains(&deviation.real, tolerance) => {}
             Some(pending_deviation) => pending_deviation.samples += 1,
-            None if signal.is_some() => {
+            None if follows.is_some() => {
                 comparison.pending_deviation =
                     Some(PendingDeviation { deviation, band, tolerance, samples: 1 })
             }
@@ -319,13 +318,15 @@ impl Pass<'_> {
     /// On each tick, after the twin has stepped.
     pub(crate) fn track_twin(&mut self, unit: UnitId) {
         let Some(real) = self.real_side(unit) else { return };
-        let (now, RealState { report, bands, .. }) = (self.state.now, &mut self.state.reals[unit]);
+        let (now, report, bands) =
+            (self.state.now, &mut self.state.reals[unit].report, &mut self.state.bands);
         let window = real.tolerances.time + self.layout.tick.times(2);
         let is_new_span = now - report.band_since >= window;
         if is_new_span {
             report.band_since = now;
         }
-        for (signal, [older, newer]) in self.layout.units[real.twin].signals().zip(&mut *bands) {
+        for signal in self.layout.units[real.twin].signals() {
+            let [older, newer] = &mut bands[signal];
             let present = Band::at(self.state.signals.get(signal));
             *newer = newer.with(present);
             if is_new_span {

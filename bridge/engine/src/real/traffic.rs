@@ -355,7 +355,7 @@ impl Pass<'_> {
             value.is_finite() && spec.settable.as_ref().is_none_or(|range| range.contains(value))
         };
         let Some(value) = value.filter(is_possible) else { return };
-        self.state.observed[signal.0] = Some((value, self.state.now));
+        self.state.observed[signal] = Some((value, self.state.now));
         match spec.kind == SignalKind::Real && spec.settable.is_none() {
             _ if !is_playing => {}
             true => self.state.signals.pin(signal, Some(value)),

@@ -16,6 +16,7 @@ use flatbridge_models::Time;
 use flatbridge_models::suggest::advice;
 use serde_json::Value;
 
+use super::RecordingError;
 use super::manifest::{Manifest, Opening, SignalInfo};
 use super::segment::{Ending, Message, Segment, SegmentScan};
 use super::topics::{REPORTED, SIGNALS, TRAFFIC, TrafficRecord, read_signals};
@@ -51,33 +52,31 @@ pub struct Export {
 
 impl Export {
     /// With no patterns it takes every signal, and with no names every port.
-    pub fn new(paths: Vec<PathBuf>, patterns: &[String], port_names: &[String]) -> Result<Self, String> {
+    pub fn new(
+        paths: Vec<PathBuf>,
+        patterns: &[String],
+        port_names: &[String],
+    ) -> Result<Self, RecordingError> {
         let SegmentScan { paths, caveats: left_out, is_damaged } = SegmentScan::of(&paths);
-        let manifest = Segment::open(paths.first().ok_or("name a recording")?)?.manifest;
+        let manifest = Segment::open(paths.first().ok_or(RecordingError::NoneNamed)?)?.manifest;
         for path in &paths[1..] {
             if Segment::open(path)?.manifest.began != manifest.began {
-                return Err(format!("{} is of another run; export one run at a time", path.display()));
+                return Err(RecordingError::OtherRun(path.clone()));
             }
         }
         let names: Vec<&str> = manifest.signals.iter().map(|signal| signal.name.as_str()).collect();
         let signals = match patterns {
             [] => manifest.signals.clone(),
             _ => {
-                let chosen = select_names(&names, patterns, |_, _| true).map_err(|(cause, fix)| {
-                    format!(
-                        "{cause} in this recording; {}",
-                        fix.unwrap_or("without --signals all are exported".into())
-                    )
-                })?;
+                let chosen =
+                    select_names(&names, patterns, |_, _| true).map_err(RecordingError::NoSuchSignal)?;
                 chosen.into_iter().map(|place| manifest.signals[place].clone()).collect()
             }
         };
         let find_port = |name: &String| {
             manifest.ports.iter().position(|port| port.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-                format!(
-                    "there is no port `{name}`; {}",
-                    advice(name, manifest.ports.iter().map(|port| port.name.as_str()))
-                )
+                let advice = advice(name, manifest.ports.iter().map(|port| port.name.as_str()));
+                RecordingError::NoSuchPort { name: name.clone(), advice }
             })
         };
         let ports = match port_names {
@@ -97,12 +96,10 @@ impl Export {
     }
 
     /// Says why this format would come out empty, if it would.
-    pub fn check(&self, format: Format) -> Result<(), String> {
+    pub fn check(&self, format: Format) -> Result<(), RecordingError> {
         let has_can = self.ports.iter().any(|&port| self.manifest.ports[port].kind == "can");
         match format {
-            Format::Candump if !has_can => {
-                Err("there is no CAN port to export; `--to pcapng` takes the others".into())
-            }
+            Format::Candump if !has_can => Err(RecordingError::NoCanPort),
             _ => Ok(()),
         }
     }
@@ -123,20 +120,20 @@ impl Export {
         let mut restores = 0;
         self.caveats.clone_from(&self.left_out);
         for (index, path) in self.paths.iter().enumerate() {
-            let (mut part, mut latest) = (Segment::open(path).map_err(io::Error::other)?, Time::ZERO);
-            match &part.manifest.opening {
+            let (mut segment, mut latest) = (Segment::open(path).map_err(io::Error::other)?, Time::ZERO);
+            match &segment.manifest.opening {
                 Opening::Restore => restores += usize::from(index > 0),
                 Opening::Gap { since, cause } => self
                     .caveats
                     .push(format!("the recording has a gap from {:.3} s: {cause}", since.seconds())),
                 Opening::Start | Opening::Rotation => {}
             }
-            for message in &mut part {
+            for message in &mut segment {
                 latest = latest.max(message.time);
                 take(&message, restores)?;
             }
-            self.caveats.extend(part.caveat(latest));
-            self.is_damaged |= matches!(part.ending(), Ending::Damaged(_));
+            self.caveats.extend(segment.caveat(latest));
+            self.is_damaged |= matches!(segment.ending(), Ending::Damaged(_));
         }
         Ok(())
     }

@@ -1,0 +1,206 @@
+//! Running the engine again from a tape, and checking that it does the same.
+
+mod compare;
+mod start;
+
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
+
+use flatbridge_engine::{Advance, Engine, Input};
+use flatbridge_files::{FileError, Source};
+use flatbridge_models::{SignalId, Time};
+
+use crate::manifest::{Manifest, Opening};
+use crate::segment::{Ending, Message, Segment, SegmentScan};
+use crate::tape::{Effect, Entry, Tap};
+use crate::topics::{COMMANDS, REPORTED, SIGNALS, TAPE, Topics, unpack_tape};
+use crate::{BenchSources, CommandNote, FaultTexts, RecordingError, ReplayError, format1};
+
+use compare::Produced;
+pub use start::Bench;
+
+/// Builds a bench from its stored sources, or from another bench file in their place. It also gives the faults that
+/// the bench starts with.
+pub type Loader<'a> = &'a dyn Fn(&BenchSources, Option<&Source>) -> Result<(Engine, FaultTexts), FileError>;
+
+#[derive(Default)]
+pub struct Options {
+    /// In place of the recorded bench file.
+    pub bench: Option<Source>,
+    pub until: Option<Time>,
+}
+
+/// How far a replay got, and what it found.
+pub struct Replay {
+    /// As it stands at the end.
+    pub bench: Bench,
+    pub began: Time,
+    pub inputs: u64,
+    pub bytes: u64,
+    pub samples: u64,
+    /// The first output that differs.
+    pub divergence: Option<Divergence>,
+    /// The first sample of the signals that differs, which may be well before any output does.
+    pub drift: Option<Divergence>,
+    /// Notes on gaps, on files that were cut short, and on models that have changed.
+    pub caveats: Vec<String>,
+    pub is_damaged: bool,
+    until: Time,
+    /// Effects on the tape whose input has not come yet.
+    expected: VecDeque<(Time, Effect<'static>)>,
+    /// The signals' messages since the last piece of tape, to name one that differs.
+    signal_messages: Vec<Message>,
+    /// False if a recorded signal is gone, since the tape has one digest for a whole sample.
+    compares_samples: bool,
+}
+
+pub struct Divergence {
+    pub time: Time,
+    pub recorded: String,
+    pub replayed: String,
+    /// The units on that port, or the one with that signal, whose model has changed since the recording.
+    pub changed_units: Vec<String>,
+}
+
+pub fn replay(paths: &[PathBuf], options: &Options, load: Loader) -> Result<Replay, RecordingError> {
+    let mut replay: Option<Replay> = None;
+    // The run and the number of the file that would follow on from where the engine is.
+    let mut next_file = None;
+    let mut scan = SegmentScan::of(paths);
+    for path in &scan.paths {
+        let mut segment = Segment::open(path)?;
+        let Manifest { began, part: number, .. } = segment.manifest;
+        let follows_on = next_file == Some((began, number)) && segment.manifest.opening == Opening::Rotation;
+        let refuse = |cause| RecordingError::Replay { path: path.clone(), cause: Box::new(cause) };
+        let mut current = match replay.take() {
+            Some(current) if follows_on => current,
+            Some(earlier) => {
+                Replay { bench: Bench::at_start_of(&segment, options, load).map_err(refuse)?, ..earlier }
+            }
+            None => Replay::new(Bench::at_start_of(&segment, options, load).map_err(refuse)?, options.until),
+        };
+        current.caveats.append(&mut scan.caveats);
+        current.is_damaged |= scan.is_damaged;
+        if let Opening::Gap { since, cause } = &segment.manifest.opening {
+            let (since, now) = (since.seconds(), current.bench.engine.now().seconds());
+            current.caveats.push(format!("nothing was recorded from {since:.3} s to {now:.3} s: {cause}"));
+        }
+        if current.play(&mut segment).map_err(refuse)? {
+            return Ok(current);
+        }
+        current.caveats.extend(segment.caveat(current.bench.engine.now()));
+        current.is_damaged |= matches!(segment.ending(), Ending::Damaged(_));
+        next_file = (segment.ending() == Ending::Whole).then_some((began, number.saturating_add(1)));
+        replay = Some(current);
+    }
+    replay.ok_or(RecordingError::NoneNamed)
+}
+
+impl Replay {
+    fn new(bench: Bench, until: Option<Time>) -> Self {
+        Self {
+            began: bench.engine.now(),
+            until: until.unwrap_or(Time(u64::MAX)),
+            bench,
+            inputs: 0,
+            bytes: 0,
+            samples: 0,
+            divergence: None,
+            drift: None,
+            caveats: Vec::new(),
+            is_damaged: false,
+            expected: VecDeque::new(),
+            signal_messages: Vec::new(),
+            compares_samples: true,
+        }
+    }
+
+    /// Adds a note, unless an earlier file of the run has led to the same one.
+    fn note_once(&mut self, note: String) {
+        if !self.caveats.contains(&note) {
+            self.caveats.push(note);
+        }
+    }
+
+    /// The recorded signals in this build's numbering. It notes what has changed since they were recorded.
+    fn match_recording(&mut self, manifest: &Manifest) -> Vec<SignalId> {
+        let (upgrade, layout) = (&self.bench.upgrade, self.bench.engine.layout());
+        let mut notes = Vec::new();
+        for changed in
+            upgrade.changed_models.iter().filter(|changed| layout.units[changed.unit].twin_of.is_none())
+        {
+            let (unit, then) = (&layout.units[changed.unit], changed.stored_version);
+            notes.push(format!(
+                "`{}` was recorded with version {then} of {}, and is replayed with version {}",
+                unit.name, unit.model, unit.model_version
+            ));
+        }
+        let (by_name, mut signals): (HashMap<_, _>, _) = (upgrade.signals.entries().collect(), Vec::new());
+        for name in manifest.signals.iter().map(|signal| signal.name.as_str()) {
+            match by_name.get(name).copied().flatten() {
+                Some(signal) => signals.push(signal),
+                None => {
+                    notes.push(format!("the signal `{name}` no longer exists, so only outputs are compared"))
+                }
+            }
+        }
+        self.compares_samples = signals.len() == manifest.signals.len();
+        for note in notes {
+            self.note_once(note);
+        }
+        signals
+    }
+
+    /// Returns true if the replay is to go no further.
+    fn play(&mut self, segment: &mut Segment) -> Result<bool, ReplayError> {
+        let (signals, format) = (self.match_recording(&segment.manifest), segment.manifest.format);
+        let mut tap = Tap::new(Produced::default(), &signals, segment.manifest.sample_ticks);
+        let topics = Topics::new(self.bench.engine.layout(), &signals);
+        self.expected.clear();
+        for message in segment {
+            match &*message.topic {
+                TAPE => {
+                    let tape = unpack_tape(&message.json).ok_or(ReplayError::DamagedTape)?;
+                    let mut rest = &tape[..];
+                    while !rest.is_empty() {
+                        let entry = self.bench.read_entry(&mut rest)?;
+                        if self.take(entry, &mut tap, &topics) {
+                            return Ok(true);
+                        }
+                    }
+                    self.signal_messages.retain(|earlier| earlier.time >= message.time);
+                }
+                COMMANDS => {
+                    let note = serde_json::from_slice::<CommandNote>(&message.json).ok();
+                    let added = note
+                        .and_then(|note| if format == 1 { format1::added_fault(&note) } else { note.fault });
+                    self.bench.fault_texts.extend(added.map(|fault| (fault.id, fault.text)));
+                }
+                topic if topic.starts_with(SIGNALS) || topic.starts_with(REPORTED) => {
+                    self.signal_messages.push(message)
+                }
+                _ => {}
+            }
+        }
+        Ok(false)
+    }
+
+    fn take(&mut self, entry: Entry<'static>, tap: &mut Tap<Produced>, topics: &Topics) -> bool {
+        let mut input = match entry {
+            Entry::Input(input) => input,
+            Entry::Effect(time, effect) => {
+                self.expected.push_back((time, effect));
+                return false;
+            }
+        };
+        let is_last = matches!(input, Input::Advance(advance) if advance.until > self.until);
+        if let (true, Input::Advance(advance)) = (is_last, &mut input) {
+            *advance = Advance { until: self.until, cut_after: None, ..*advance };
+            self.expected.retain(|(time, _)| *time <= self.until);
+        }
+        self.bench.engine.feed(input, tap);
+        self.inputs += 1;
+        self.compare(&mut tap.sink, topics);
+        is_last || self.divergence.is_some()
+    }
+}

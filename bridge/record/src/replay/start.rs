@@ -1,0 +1,89 @@
+//! The bench as it was when one file of a recording began, and how to read that file's tape.
+
+use flatbridge_engine::Engine;
+use flatbridge_models::schema::Schema;
+
+use super::{Loader, Options};
+use crate::checkpoint::Upgrade;
+use crate::convert::{Encoder, decode};
+use crate::manifest::WRITTEN_BY;
+use crate::segment::Segment;
+use crate::tape::Entry;
+use crate::{BenchSources, Checkpoint, CheckpointError, FaultTexts, ReplayError, format1};
+
+pub struct Bench {
+    pub sources: BenchSources,
+    pub engine: Engine,
+    pub fault_texts: FaultTexts,
+    pub(super) upgrade: Upgrade,
+    /// The tape's schema and this build's, unless the tape can be read as it is.
+    tape_schemas: Option<(Schema, Schema)>,
+}
+
+impl Bench {
+    pub(super) fn at_start_of(
+        segment: &Segment,
+        options: &Options,
+        load: Loader,
+    ) -> Result<Self, ReplayError> {
+        if segment.checkpoint.is_empty() {
+            return Err(ReplayError::NoCheckpoint);
+        }
+        let (checkpoint, written_by) =
+            (Checkpoint::decode(&segment.checkpoint)?, &segment.manifest.written_by);
+        Self::restore(segment, checkpoint, options, load).map_err(|cause| match written_by == WRITTEN_BY {
+            true => cause,
+            false => ReplayError::OfOtherRelease { cause: cause.into(), written_by: written_by.clone() },
+        })
+    }
+
+    fn restore(
+        segment: &Segment,
+        mut checkpoint: Checkpoint,
+        options: &Options,
+        load: Loader,
+    ) -> Result<Self, ReplayError> {
+        let sources = segment.manifest.sources.clone();
+        let (mut engine, mut fault_texts) =
+            load(&sources, options.bench.as_ref()).map_err(ReplayError::Bench)?;
+        // A checkpoint of the very start would only undo what the other bench file changes about that start.
+        let starts_afresh = options.bench.is_some()
+            && load(&sources, None).is_ok_and(|(recorded, _)| is_initial_state(checkpoint.clone(), recorded));
+        let upgrade = checkpoint.upgrade(&mut engine)?;
+        if starts_afresh {
+            engine.load_memories(&checkpoint.snapshot);
+        } else {
+            engine = engine.restored(&checkpoint.snapshot).map_err(|_| CheckpointError::Mismatch)?;
+            fault_texts = checkpoint.faults;
+        }
+        let stored = segment.manifest.tape.clone().unwrap_or_else(format1::tape_schema);
+        let current =
+            Schema::of::<Entry>().filter(|current| *current != stored || !upgrade.signals.is_identity());
+        Ok(Self {
+            sources,
+            engine,
+            fault_texts,
+            upgrade,
+            tape_schemas: current.map(|current| (stored, current)),
+        })
+    }
+
+    /// Takes an entry from the front of `tape`.
+    pub(super) fn read_entry(&self, tape: &mut &[u8]) -> Result<Entry<'static>, ReplayError> {
+        let Some((stored, current)) = &self.tape_schemas else {
+            let entry;
+            (entry, *tape) = postcard::take_from_bytes(tape).map_err(|_| ReplayError::DamagedTape)?;
+            return Ok(entry);
+        };
+        let encoder = Encoder { signals: Some(&self.upgrade.signals), drops_fields: false };
+        let (before, value) = (tape.len(), decode(stored, tape)?);
+        let entry = postcard::from_bytes(&encoder.encode(current, &value, None)?).ok();
+        // An entry of no bytes would be read for ever.
+        entry.filter(|_| tape.len() < before).ok_or(ReplayError::DamagedTape)
+    }
+}
+
+fn is_initial_state(mut checkpoint: Checkpoint, mut fresh: Engine) -> bool {
+    let initial = fresh.snapshot_without_memories();
+    checkpoint.restore(fresh).is_ok_and(|mut restored| restored.snapshot_without_memories() == initial)
+}
