@@ -4,3 +4,4 @@ mod devices;
 mod engine;
 mod realtime;
 mod record;
+mod upgrades;
