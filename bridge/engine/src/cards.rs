@@ -1,4 +1,4 @@
-//! Boards: units that stand where the flight computer would, on the ports behind them, and ask it for service.
+//! PCI cards: units that take the flight computer's place on the ports behind them, and interrupt it for service.
 
 use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Control, Direction, Wire};
@@ -22,7 +22,7 @@ impl Engine {
         self.layout.ports.ids().any(|port| self.requests(port) != [0; 2])
     }
 
-    /// On a port whose `ready` line comes from the other end.
+    /// Whether the `ready` line is active, on a port where the other end drives it.
     pub fn is_other_end_ready(&self, port: PortId) -> bool {
         matches!(self.layout.ports[port].role, Role::Target { ready_when: Some(line), .. } if self.get(line) != 0.0)
     }
@@ -37,7 +37,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Such a port is always paced, so this only queues the frame, and no call to a model nests in another.
+    /// A port behind a card is always paced, so this only queues the frame, and no call to a model nests in another.
     pub(super) fn send_from_card(&mut self, unit: UnitId, control: Control, frame: &[u8]) {
         match self.layout.units[unit].controls.get(control.0) {
             Some((port, Some(protocol))) => {
@@ -54,7 +54,7 @@ impl Pass<'_> {
         }
     }
 
-    /// What one unit says to another on the same wire.
+    /// Passes a frame to the other units on the same wire, if its protocol says that it is for them.
     pub(super) fn deliver_to_peers(&mut self, speaker: Endpoint, frame: &[u8]) {
         let (layout, link) = (self.layout, self.layout.link(speaker));
         if !link.protocol.is_for_peers(frame) || self.state.ports[link.port].faults.is_cut {

@@ -1,4 +1,4 @@
-//! SPI and I2C, where the controller's clock leaves a unit no time to think. Time stands still throughout.
+//! SPI and I2C transactions. The controller's clock allows no reply delay, so each is served in one instant.
 
 use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Direction, Wire};
@@ -49,7 +49,7 @@ impl Pass<'_> {
         is_answered
     }
 
-    /// Faults can spoil or lose either half of a transaction, but not move it in time.
+    /// Faults can corrupt or drop either half of a transaction, but not move it in time.
     fn exchange(&mut self, endpoint: Endpoint, written: &[u8], read: &mut [u8]) -> bool {
         let (unit, link) = (endpoint.unit, self.layout.link(endpoint));
         let corrupted = self.apply_frame_faults(endpoint, Direction::ToUnit, written, false);
@@ -87,16 +87,14 @@ impl Pass<'_> {
 
     pub(super) fn image(&mut self, port: PortId, address: u32, image: &mut [u8]) -> bool {
         let endpoint = self.selected(port, address);
-        endpoint
-            .map(|endpoint| {
-                self.call(endpoint.unit, |model, cx| {
-                    model.image(cx, self.layout.link(endpoint).model_link, image)
-                })
-            })
-            .is_some()
+        if let Some(endpoint) = endpoint {
+            let link = self.layout.link(endpoint).model_link;
+            self.call(endpoint.unit, |model, cx| model.image(cx, link, image));
+        }
+        endpoint.is_some()
     }
 
-    /// Returns false if that changed nothing.
+    /// Sets the port's `ready` signal. Returns false if it did not change.
     pub(super) fn publish_armed(&mut self, port: PortId, is_armed: bool) -> bool {
         let Role::Target { ready, ready_when, .. } = self.layout.ports[port].role else { return false };
         let has_data = ready_when.is_none_or(|signal| self.state.signals.get(signal) != 0.0);

@@ -1,4 +1,4 @@
-//! What users can tell the engine, and what it tells them.
+//! Commands to the engine, their errors, and the events that it reports.
 
 use flatbridge_models::SignalId;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use super::{Pass, PortId, UnitId};
 /// The longest write to a real unit on SPI or I2C, and the longest answer to a poll.
 pub type TransferData = heapless::Vec<u8, 160>;
 
-/// An order, already checked against the [`Layout`](super::Layout).
+/// A command, already checked against the [`Layout`](super::Layout).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
     Set(SignalId, f64),
@@ -48,7 +48,7 @@ pub type CommandResult = Result<u32, CommandError>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CommandError {
-    /// The model put the signal back.
+    /// The model rejected the value, and kept its own.
     ValueRejected,
     /// The host simulator sets that signal.
     SetByHost,
@@ -106,7 +106,9 @@ impl Pass<'_> {
             Command::Set(signal, _) if self.is_set_by_host(signal) => return Err(CommandError::SetByHost),
             Command::Set(signal, value) => {
                 self.overwrite(signal, value);
-                (self.state.signals.get(signal) == value).then_some(()).ok_or(CommandError::ValueRejected)?;
+                if self.state.signals.get(signal) != value {
+                    return Err(CommandError::ValueRejected);
+                }
             }
             Command::Swap { unit, to, sync } => self.swap(unit, to, sync)?,
             Command::Resume { unit, mode } => {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Event, Pass, UnitId};
 
-/// For a quantity with no range of its own. Products of such values still cannot overflow.
+/// The limit for a quantity with no range of its own. Products of such values still cannot overflow.
 const MAX_VALUE: f64 = 1e30;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,7 +76,7 @@ pub struct HostLayout {
     pub(super) figures: [SignalId; 7],
 }
 
-/// One packet's worth.
+/// The values in one packet from the host.
 #[derive(Clone, Copy)]
 pub struct Truth<'a> {
     /// The bench time that the values describe.
@@ -86,7 +86,7 @@ pub struct Truth<'a> {
     pub values: &'a [f64],
 }
 
-/// What the mirror knows of its link. docs/host.md explains each.
+/// Statistics of the link to the host. docs/host.md explains each.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct LinkFigures {
     pub round_trip: f64,
@@ -143,7 +143,7 @@ fn can_be(spec: &SignalSpec, value: f64) -> bool {
     (least..=most).contains(&value) && (spec.kind == SignalKind::Real || value.fract() == 0.0)
 }
 
-/// Near enough to unit length. A vector may also be zero, as the nadir is with no orbit.
+/// Whether a vector or a quaternion is near enough to unit length. A vector may also be zero, as the nadir is with no orbit.
 fn is_direction(parts: &[f64]) -> bool {
     let square: f64 = parts.iter().map(|part| part * part).sum();
     (0.8..=1.2).contains(&square) || (square == 0.0 && parts.len() == 3)
@@ -168,7 +168,7 @@ impl Pass<'_> {
         for (line, (id, spec, value)) in state.inputs.iter_mut().zip(given()) {
             let slope = match state.phase == HostPhase::Connected && spec.kind == SignalKind::Real {
                 true if span > 0.0 => (value - line.0) / span,
-                // Packets come faster than the tick.
+                // Two packets have one time stamp, so the slope stays as it was.
                 true => line.1,
                 false => 0.0,
             };
@@ -184,7 +184,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// On each tick, ahead of the models.
+    /// Applies the timeout and the policy for a quiet host. It runs on each tick, before the models.
     pub(super) fn follow_host(&mut self) {
         let Some(host) = &self.layout.host else { return };
         let (age, phase) = (self.state.now - self.state.host.last_heard, self.state.host.phase);
@@ -199,7 +199,7 @@ impl Pass<'_> {
         {
             self.extrapolate(host, age.min(host.policy.horizon).as_secs_f64());
         } else if phase == HostPhase::Quiet && host.policy.when_quiet != WhenQuiet::Plant {
-            // What follows from the held values must hold too.
+            // Models adopt the held values again, so that what they derive from them stays put too.
             self.adopt_truth(host);
         }
     }
@@ -211,11 +211,13 @@ impl Pass<'_> {
         };
         self.enter_host_phase(host, HostPhase::Quiet);
         if host.policy.when_quiet == WhenQuiet::Plant {
-            host.ins.iter().for_each(|&id| self.state.signals.pin(id, None));
+            for &id in &host.ins {
+                self.state.signals.pin(id, None);
+            }
         }
     }
 
-    /// Whether the host has the last word on this signal.
+    /// Whether the host sets this signal now, so that users may not.
     pub(super) fn is_set_by_host(&self, signal: SignalId) -> bool {
         self.layout.host.as_ref().is_some_and(|host| {
             host.ins.contains(&signal)
@@ -236,14 +238,18 @@ impl Pass<'_> {
         for parts in host.directions.iter().map(|places| &host.ins[places.clone()]) {
             let length = parts.iter().map(|&id| signals.get(id) * signals.get(id)).sum::<f64>().sqrt();
             if length > 0.0 {
-                parts.iter().for_each(|&id| signals.pin(id, Some(signals.get(id) / length)));
+                for &id in parts {
+                    signals.pin(id, Some(signals.get(id) / length));
+                }
             }
         }
         self.adopt_truth(host);
     }
 
     fn adopt_truth(&mut self, host: &HostLayout) {
-        host.owners.iter().for_each(|&unit| self.call(unit, |model, cx| model.adopt(cx)));
+        for &unit in &host.owners {
+            self.call(unit, |model, cx| model.adopt(cx));
+        }
     }
 
     fn enter_host_phase(&mut self, host: &HostLayout, phase: HostPhase) {
@@ -255,6 +261,8 @@ impl Pass<'_> {
 
     pub(super) fn publish_link(&mut self, figures: &LinkFigures) {
         let Some(host) = &self.layout.host else { return };
-        host.figures.iter().zip(figures.values()).for_each(|(&id, value)| self.state.signals.set(id, value));
+        for (&id, value) in host.figures.iter().zip(figures.values()) {
+            self.state.signals.set(id, value);
+        }
     }
 }

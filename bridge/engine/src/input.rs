@@ -25,7 +25,7 @@ pub enum Input<'a> {
     Command(Cow<'a, Command>),
 }
 
-/// Time passing.
+/// Bench time moves on.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Advance {
     pub until: Time,
@@ -36,7 +36,7 @@ pub struct Advance {
 }
 
 impl Advance {
-    /// Whether this one alone has the effect of `earlier` and then this.
+    /// Whether `earlier` can be left out, because this advance alone has the effect of both.
     pub fn covers(&self, earlier: &Self) -> bool {
         earlier.horizon.is_none() && self.horizon.is_none() && self.cut_after.is_none()
     }
@@ -75,7 +75,7 @@ impl StoredWire<'_> {
 }
 
 impl Engine {
-    /// Does again what [`Output::on_input`] was told of. Unlike the calls that it stands for, it may allocate.
+    /// Repeats an input that [`Output::on_input`] reported. Unlike the original call, it may allocate.
     pub fn feed(&mut self, input: Input, out: &mut dyn Output) {
         match input {
             Input::Advance(Advance { until, horizon, cut_after }) => {

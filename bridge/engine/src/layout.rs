@@ -16,14 +16,14 @@ use crate::{PerPort, PerUnit, PortId, UnitId};
 pub struct Layout {
     pub tick: Period,
     pub seed: u64,
-    /// Under their full names.
+    /// Every signal, under its full name.
     pub signals: Vec<SignalSpec>,
     pub units: PerUnit<UnitLayout>,
     pub ports: PerPort<PortLayout>,
     /// Units in their order of evaluation: each after those that it reads.
     pub order: Vec<UnitId>,
     pub host: Option<HostLayout>,
-    /// For each signal, who is told when it changes.
+    /// For each signal, what must react when it changes.
     pub(super) listeners: Vec<Vec<Listener>>,
     /// In the order of [`Engine::memories`](crate::Engine::memories).
     pub memories: Vec<MemoryLayout>,
@@ -47,15 +47,15 @@ pub struct UnitLayout {
     pub signal_count: usize,
     pub electrical: Option<Electrical>,
     pub reply_delay: Duration,
-    /// The model's own, then any backup.
+    /// The model's own links, then any to a backup bus.
     pub links: Vec<LinkLayout>,
     /// Every unit that is on a bus can have a real counterpart.
     pub real: Option<RealSide>,
-    /// If this is a twin: of which unit.
+    /// For a twin, the unit that it copies.
     pub twin_of: Option<UnitId>,
     /// Where the bench file says that its memories are kept.
     pub memory_file: Option<String>,
-    /// The ports behind it, each with what encodes its frames there.
+    /// For a PCI card: the ports behind it, each with the protocol that encodes its frames there.
     pub(super) controls: Vec<(PortId, Option<Arc<dyn Protocol>>)>,
     pub(super) sums: Vec<Sum>,
     pub timers: usize,
@@ -83,15 +83,15 @@ pub struct PortLayout {
     pub role: Role,
     /// Whether real units are on it, and not the flight computer.
     pub faces_real_units: bool,
-    /// The board that stands in the flight computer's place here.
+    /// The PCI card that takes the flight computer's place on this port.
     pub card: Option<(UnitId, Control)>,
-    /// On PCI: each board's slot, with its interrupt and its request for DMA.
+    /// On PCI: each card's slot, with its interrupt and its request for DMA.
     pub(super) cards: Vec<(u32, [SignalId; 2])>,
-    /// Published: whether the bridge drives it.
+    /// The signal that says whether the bridge drives this port.
     pub active: SignalId,
-    /// It is active only while this is true...
+    /// The port is active only while this signal is true.
     pub(super) sense: Option<SignalId>,
-    /// ...and, for a unit's own line, while this, the unit's power, is.
+    /// For a unit's own line: the unit's `powered` signal, which must be true as well.
     pub(super) unit_powered: Option<SignalId>,
 }
 
@@ -159,7 +159,7 @@ pub(super) enum Listener {
     Activity {
         port: PortId,
     },
-    /// A board's interrupt, or its request for DMA.
+    /// A card's interrupt, or its request for DMA.
     Request {
         port: PortId,
     },
@@ -222,7 +222,7 @@ impl UnitLayout {
         (self.wiring.first_signal.0..self.wiring.first_signal.0 + self.signal_count).map(SignalId)
     }
 
-    /// The signal that switches it, unless it is always on.
+    /// The signal that switches the unit on, unless it is always on.
     pub fn supply(&self) -> Option<SignalId> {
         self.wiring.source(self.electrical?.supply)
     }

@@ -3,9 +3,9 @@
 //! It reads no clock, does no I/O and, once assembled, allocates nothing.
 //!
 //! ```text
-//! receive ─► lane ─► framer ─► address ─► model ─► reply delay ─► encode ─► lane ─► Output
-//!         (wire time)                       ▲ │                          (wire time)
-//!                     queue: ticks, timers ─┘ └─► signals ─► events to other units
+//! receive ─► wire time ─► framer ─► address ─► model ─► reply delay ─► encode ─► wire time ─► Output
+//!                                               ▲ │
+//!                         queue: ticks, timers ─┘ └─► signals ─► events to other units
 //! ```
 
 #![forbid(unsafe_code)]
@@ -39,7 +39,10 @@ use std::sync::Arc;
 use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Damage, Direction, Framer, Model, Outbox, SignalId, Signals, Time, Wire};
 
-pub use assemble::{BenchPlan, Diagnostic, HostPlan, MAX_MIRRORED, Place, PortPlan, RolePlan, UnitPlan};
+pub use assemble::{
+    AssemblyError, BenchPlan, Candidates, Diagnostic, HostPlan, MAX_MIRRORED, Place, PortPlan, RolePlan,
+    UnitPlan,
+};
 pub use commands::{Command, CommandError, CommandResult, Event, TransferData};
 pub use faults::{
     BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MAX_FAULTS, Pattern, PortFault,
@@ -61,10 +64,10 @@ pub use state::{Life, Mode, PortCounters, UnitStatus};
 
 /// Where the engine's results go.
 pub trait Output {
-    /// Put this on the port now.
+    /// Puts `wire` on the port now.
     fn transmit(&mut self, port: PortId, wire: Wire);
 
-    /// Make this output line do that, as of `time`.
+    /// Sets an output line, as of `time`.
     fn drive(&mut self, _port: PortId, _drive: Drive, _time: Time) {}
 
     /// The last piece of a reply, which was due at `due`, has just been transmitted.
@@ -80,7 +83,7 @@ pub trait Output {
 
     fn on_tick(&mut self, _time: Time, _ticks: u64, _signals: &Signals) {}
 
-    /// All that this input led to has been told.
+    /// The engine has taken this input, and has already reported everything that it caused.
     fn on_input(&mut self, _input: &Input) {}
 }
 
@@ -94,13 +97,13 @@ impl Output for () {
 pub enum Monitored<'a> {
     /// As the port carries it.
     Wire(Wire<'a>),
-    /// Told a second time, because no protocol on the port reads it.
+    /// Traffic that no protocol on the port reads. It has been reported as `Wire` too.
     Foreign(Wire<'a>),
     /// A frame, or damage, of the protocol at `channel`.
     Frame { channel: usize, endpoint: Option<Endpoint>, bytes: &'a [u8], damage: Option<Damage> },
 }
 
-/// A copy of all that users can look at, taken at one instant.
+/// A copy of everything that users can look at, taken at one instant.
 #[derive(Clone, Debug)]
 pub struct View {
     pub now: Time,
@@ -149,27 +152,27 @@ pub struct Engine {
 /// Where the frames that a model sends during one call go.
 #[derive(Clone, Copy, PartialEq)]
 enum OutputRoute {
-    /// Onto its buses, if it is playing.
+    /// Onto its own buses, if the unit is virtual.
     Own,
     /// Replies go back the way that the request came.
     Reply(Endpoint),
-    /// Nowhere: it is only following the real unit.
+    /// Nowhere, since the model is only following the real unit.
     Muted,
     /// To the real unit, as commands.
     ToReal,
 }
 
-/// The engine at work on one input. The framers stay outside, since they call back into it.
+/// The engine, borrowed to handle one input. The framers are not part of it, because they call back into it.
 struct Pass<'a> {
     layout: &'a Layout,
     state: &'a mut State,
     models: &'a mut PerUnit<Box<dyn Model>>,
     outbox: &'a mut Option<Outbox>,
     out: &'a mut dyn Output,
-    /// The wall clock, where there is one. Periodic work whose next turn is due by then is late.
+    /// The wall clock's time, or zero. Periodic work is late if its next period is already due by then.
     horizon: Time,
     is_late: bool,
-    /// Whether the horizon has made any difference.
+    /// Whether `horizon` affected anything, in which case a recording must keep it.
     was_behind: bool,
     meter: Option<profile::Meter<'a>>,
 }
@@ -279,20 +282,20 @@ impl Engine {
         is_answered
     }
 
-    /// Whether a target port has the current image loaded.
+    /// Reports whether a target port has the current image loaded.
     pub fn report_armed(&mut self, port: PortId, is_armed: bool, out: &mut dyn Output) {
         if self.pass(Time::ZERO, out).0.publish_armed(port, is_armed) {
             out.on_input(&Input::Armed { port, is_armed });
         }
     }
 
-    /// What a driver knows of its bus.
+    /// Publishes the state and the error count that a driver reports for its bus.
     pub fn report_condition(&mut self, port: PortId, state: BusState, errors: u64, out: &mut dyn Output) {
         self.pass(Time::ZERO, out).0.publish_condition(port, state, errors);
         out.on_input(&Input::Condition { port, state, errors });
     }
 
-    /// Takes the host simulator's values, unless this signal cannot have the one that it was given.
+    /// Takes all of the host simulator's values, or none and returns the signal whose value is impossible.
     pub fn take_truth(&mut self, truth: Truth, out: &mut dyn Output) -> Result<(), SignalId> {
         let Truth { time, idle_until, values } = truth;
         let (mut pass, _) = self.pass(Time::ZERO, out);
@@ -322,7 +325,7 @@ impl Engine {
         self.state.ports[port].driven
     }
 
-    /// Carries out a user's order now.
+    /// Executes a user's command now.
     pub fn execute(&mut self, command: Command, out: &mut dyn Output) -> CommandResult {
         let (mut pass, _) = self.pass(Time::ZERO, out);
         let outcome = pass.execute(command.clone());
@@ -430,7 +433,7 @@ impl Pass<'_> {
         true
     }
 
-    /// Whether the wall clock has got to `time`. All that depends on it asks here, so that a replay can do the same.
+    /// Whether the wall clock has passed `time`. Nothing else may read `horizon` first, or a replay would differ.
     fn is_overtaken(&mut self, time: Time) -> bool {
         self.was_behind |= time <= self.horizon;
         time <= self.horizon

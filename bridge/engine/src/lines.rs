@@ -14,7 +14,7 @@ const LOAD_WINDOW: Duration = Duration::from_millis(250);
 /// Edges that may be waiting for the engine to reach their time, on one line.
 pub const MAX_PENDING_EDGES: usize = 128;
 
-/// What an output line does. Which voltage is active is the driver's business.
+/// What an output line does. The driver knows which voltage is active.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Drive {
     Inactive,
@@ -46,7 +46,7 @@ impl Pass<'_> {
         self.is_true(self.layout.ports[port].active)
     }
 
-    /// A port drives its wires only while the flight computer has power, and so does a unit behind it.
+    /// Updates whether a port is driven, which needs power for both the flight computer and a unit on the port.
     pub(super) fn update_activity(&mut self, port: PortId) {
         let layout = &self.layout.ports[port];
         // A real unit with no address talks straight to the flight computer on a shared bus, so we must let go of it.
@@ -67,7 +67,7 @@ impl Pass<'_> {
         match layout.role {
             Role::Input { .. } => self.take_edge(port, self.state.ports[port].input_level),
             Role::Output { level, .. } => self.drive(port, self.is_true(level)),
-            _ => {}
+            Role::Traffic { .. } | Role::Target { .. } | Role::Controller | Role::Tachometer { .. } => {}
         }
     }
 
@@ -149,7 +149,9 @@ impl Pass<'_> {
     pub(super) fn drive_deferred_lines(&mut self) {
         if std::mem::take(&mut self.state.has_deferred_lines) {
             (self.is_late, self.was_behind) = (false, true);
-            self.layout.ports.ids().for_each(|port| self.update_activity(port));
+            for port in self.layout.ports.ids() {
+                self.update_activity(port);
+            }
         }
     }
 
@@ -177,7 +179,11 @@ impl Pass<'_> {
                     let hertz = self.state.signals.reported(speed).abs() * pulses_per_radian;
                     self.state.signals.set(frequency, if self.is_active(port) { hertz } else { 0.0 });
                 }
-                _ => {}
+                Role::Traffic { .. }
+                | Role::Target { .. }
+                | Role::Controller
+                | Role::Input { .. }
+                | Role::Output { .. } => {}
             }
         }
     }

@@ -1,10 +1,10 @@
-//! For finding what each unit costs.
+//! Measuring the processor time that each unit takes.
 
 use flatbridge_models::Time;
 
 use super::{Engine, UnitId};
 
-/// Told `None` before each call to a model, and which unit it was after it.
+/// Called with `None` before each call to a model, and with the unit after it.
 pub type Meter<'a> = &'a mut dyn FnMut(Option<UnitId>);
 
 impl Engine {

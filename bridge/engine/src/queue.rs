@@ -15,12 +15,12 @@ pub enum Task {
         unit: UnitId,
         timer: usize,
     },
-    /// A held frame has waited long enough.
+    /// A delayed frame has waited long enough.
     Release {
         unit: UnitId,
         slot: usize,
     },
-    /// The first packet in a port's lane has crossed the wire, inwards or outwards.
+    /// The first packet in a port's wire queue has crossed the wire, inwards or outwards.
     Arrive {
         port: PortId,
     },

@@ -1,7 +1,7 @@
 //! Carrying frames between ports and units.
 //!
 //! ```text
-//! port ─► framer ─► route ─► faults ─► deliver ─┬─► model ─► reply delay ─┬─► speak ─► faults ─► emit ─► port
+//! port ─► framer ─► route ─► faults ─► deliver ─┬─► model ─► reply delay ─┬─► faults ─► emit ─► port
 //!                                               └─► real unit ────────────┘
 //! ```
 
@@ -45,7 +45,7 @@ impl Pass<'_> {
         );
         if let Some(damage) = damage {
             self.state.ports[port].counters.damaged += 1;
-            // It is for the real unit to make what it can of this.
+            // A real unit gets the damaged frame, as it would with no bridge between.
             if let Some(endpoint) = receiver.filter(|endpoint| {
                 self.mode(endpoint.unit).is_real() && (damage == Damage::Checksum || to == Address::Everyone)
             }) {
@@ -55,7 +55,9 @@ impl Pass<'_> {
         }
 
         let mut is_taken = sender.is_some();
-        sender.inspect(|&sender| self.receive_from_real(sender, port, bytes));
+        if let Some(sender) = sender {
+            self.receive_from_real(sender, port, bytes);
+        }
         for &endpoint in endpoints {
             if Some(endpoint) != sender && self.is_addressed(endpoint, to) && self.is_listening(endpoint.unit)
             {
@@ -69,7 +71,7 @@ impl Pass<'_> {
         self.deliver_events();
     }
 
-    /// Whether anyone, model or real unit, is there for the flight computer.
+    /// Whether the model or the real unit would receive a request now.
     pub(super) fn is_listening(&self, unit: UnitId) -> bool {
         let state = &self.state.units[unit];
         let is_played = match state.status.mode {
@@ -110,7 +112,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Something that a model has sent, unprompted or as a reply after `delay`.
+    /// Routes a frame that a model has sent: unsolicited, or as a reply after `delay`.
     pub(super) fn take_from_model(
         &mut self,
         route: OutputRoute,

@@ -157,7 +157,9 @@ impl Engine {
 
     /// Trades places with `next`, an engine of the same bench, without allocating.
     pub fn swap_with(&mut self, next: &mut Self) {
-        next.memories().zip(self.memories()).for_each(|((_, new), (_, old))| new.succeed(old));
+        for ((_, new), (_, old)) in next.memories().zip(self.memories()) {
+            new.succeed(old);
+        }
         std::mem::swap(self, next);
     }
 

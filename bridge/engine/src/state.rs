@@ -1,4 +1,4 @@
-//! All that changes while a bench runs, but for the models' and framers' own state.
+//! Everything that changes while a bench runs, except the models' and framers' own state.
 
 use std::time::Duration;
 
@@ -18,10 +18,10 @@ pub use flatbridge_models::scheduler::{Life, TimerState};
 
 /// Frames that may be waiting out a delay at once, in the whole bench.
 pub const MAX_DELAYED: usize = 512;
-/// One flooded unit may take no more than this of them.
+/// One unit's share of those, so that a flooded unit cannot starve the rest.
 pub const MAX_DELAYED_PER_UNIT: usize = 128;
 
-/// Who plays a unit.
+/// Whether a unit is played by its model, by the real device, or not at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     Virtual,
@@ -75,7 +75,7 @@ pub struct PortCounters {
     pub muted: u64,
     /// Traffic, in either direction, that a `cut` fault stopped.
     pub severed: u64,
-    /// Traffic that found a lane full.
+    /// Traffic that found its wire queue full.
     pub overflows: u64,
 }
 
@@ -100,7 +100,7 @@ pub struct PortState {
     pub counters: PortCounters,
     /// Wire time used in each direction since the load was last worked out.
     pub busy: [Duration; 2],
-    /// For a line: what it was last seen or made to do.
+    /// For a line: the level last sensed, and the state last driven.
     pub input_level: bool,
     pub driven: Option<Drive>,
     pub pending_edges: usize,
@@ -108,10 +108,10 @@ pub struct PortState {
     pub faults: PortFaults,
 }
 
-/// What is to become of a frame next.
+/// How far a frame has got, and so where it goes next.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum FrameStage {
-    /// From a model, and yet to meet the faults. The others have met them.
+    /// A model's reply, before faults are applied. Every other stage is after them.
     ModelReply,
     Reply,
     Unsolicited,
@@ -155,7 +155,7 @@ pub struct State {
     /// In the order added.
     pub faults: Vec<LiveFault>,
     pub faults_added: u32,
-    /// Whether an output line was left alone because the engine was behind.
+    /// Whether driving an output line was put off because the engine was behind.
     pub has_deferred_lines: bool,
     pub host: HostState,
 }

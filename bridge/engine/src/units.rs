@@ -21,7 +21,9 @@ impl Pass<'_> {
         for unit in self.layout.units.ids().filter(|&unit| self.layout.units[unit].real.is_some()) {
             self.resume(unit, self.mode(unit));
         }
-        self.layout.ports.ids().for_each(|port| self.update_activity(port));
+        for port in self.layout.ports.ids() {
+            self.update_activity(port);
+        }
         self.state.queue.schedule(self.layout.time_of_tick(1), Task::Tick);
         self.deliver_events();
     }
@@ -41,7 +43,9 @@ impl Pass<'_> {
             {
                 self.add_up_sums(unit);
                 self.call(unit, |model, cx| model.step(cx, tick_seconds * every as f64));
-                twin_of.inspect(|&original| self.track_twin(original));
+                if let Some(original) = twin_of {
+                    self.track_twin(original);
+                }
             }
         }
         self.update_faults();
@@ -68,8 +72,8 @@ impl Pass<'_> {
         }
     }
 
-    /// Tells listeners of each change, oldest first. Units that keep answering each other are cut short, and
-    /// carry on after the next event.
+    /// Tells listeners of each change, oldest first. The number is bounded, so that units which keep triggering each
+    /// other cannot stall the engine. The rest are delivered after the next task.
     pub(super) fn deliver_events(&mut self) {
         for _ in 0..self.state.signals.most_events() {
             let Some((signal, value)) = self.state.signals.next_event() else { return };
@@ -147,7 +151,9 @@ impl Pass<'_> {
         method: impl FnOnce(&mut dyn Model, &mut Context),
     ) {
         let running = self.is_running(unit);
-        self.meter.iter_mut().for_each(|meter| meter(None));
+        if let Some(meter) = &mut self.meter {
+            meter(None);
+        }
         let state = &mut *self.state;
         let mut outbox = self.outbox.take().expect("calls to models never nest");
         let (wiring, rng) = (&self.layout.units[unit].wiring, &mut state.units[unit].rng);
@@ -166,21 +172,26 @@ impl Pass<'_> {
         };
         self.state.units[unit].status.overflows += outbox.clear();
         *self.outbox = Some(outbox);
-        self.meter.iter_mut().for_each(|meter| meter(Some(unit)));
+        if let Some(meter) = &mut self.meter {
+            meter(Some(unit));
+        }
         if let Some(time) = reboot {
             self.reboot(unit, time);
         }
     }
 
-    /// What a model reads while it only follows a real unit goes nowhere, except on SPI and I2C.
+    /// Counts the faulty readings that a model has just sent. One that only follows a real unit sends none, except on
+    /// SPI and I2C.
     fn count_reported_faults(&mut self, unit: UnitId) {
         if !self.mode(unit).is_real() || self.state.reals[unit].answers_polls {
             return self.count_signal_faults(unit);
         }
-        self.layout.units[unit].signals().for_each(|signal| _ = self.state.signals.take_reported(signal));
+        for signal in self.layout.units[unit].signals() {
+            self.state.signals.take_reported(signal);
+        }
     }
 
-    /// A reboot calls the model again, so it is handed back for when the outbox is free.
+    /// Returns a reboot in place of doing it, since it calls the model again and needs the outbox.
     fn apply_actions(
         &mut self,
         route: OutputRoute,

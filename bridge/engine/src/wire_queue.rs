@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::UnitId;
 
 const MAX_PACKETS: usize = 512;
-/// Input is taken only below this, which leaves room for whatever one read of a port may bring.
+/// Input is read only while fewer packets than this are queued, which leaves room for whatever one read of a port may bring.
 const NEARLY_EMPTY: usize = 64;
 const MAX_CHUNK_LEN: usize = 64;
 

@@ -86,7 +86,7 @@ impl Pass<'_> {
         let (layout, protocol) = (&self.layout.ports[port], &self.layout.link(endpoint).protocol);
         let (sequence, start) = (self.state.ports[port].counters.frames_out, self.wire_free_at(port));
         if layout.paced {
-            // Only the model's own output is taken back when it stops.
+            // Only a model's own output has a sender, since only that is discarded when the unit stops.
             let sender = Some(endpoint.unit)
                 .filter(|&unit| direction == Direction::FromUnit && !self.mode(unit).is_real());
             let queue = &mut self.state.ports[port].outbound;
@@ -155,7 +155,7 @@ impl Pass<'_> {
         self.notify_card(port, wire);
     }
 
-    /// Takes back all that a unit has not finished sending.
+    /// Discards everything that a unit has not finished sending.
     pub(super) fn discard_output(&mut self, unit: UnitId) {
         self.drop_delayed(|delayed| delayed.endpoint.unit == unit && delayed.stage == FrameStage::ModelReply);
         for link in &self.layout.units[unit].links {
@@ -165,7 +165,7 @@ impl Pass<'_> {
         }
     }
 
-    /// What the client sent still takes effect, at once, but no answer to it may reach the next client.
+    /// The client has left. Its input still takes effect, at once, but no reply to it may reach the next client.
     pub(super) fn hang_up(&mut self, port: PortId, framers: &mut [Box<dyn Framer>]) {
         while let Some(packet) = self.state.ports[port].inbound.pop() {
             self.split(port, packet.wire(), framers);

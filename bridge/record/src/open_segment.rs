@@ -26,7 +26,7 @@ pub struct OpenSegment {
     tape: Vec<u8>,
     /// Effects whose input has not come yet.
     effects: Vec<(Time, Effect<'static>)>,
-    /// Held back, since the next will most likely cover it.
+    /// The latest advance, not yet written, since the next one will most likely replace it.
     advance: Option<Advance>,
 }
 
@@ -66,7 +66,7 @@ impl OpenSegment {
         self.writer.size()
     }
 
-    /// Its size but for the checkpoint, which with a full flash may be more than a file is meant to hold.
+    /// Its size without the checkpoint, which with a full flash may be more than a file is meant to hold.
     pub fn growth(&self) -> u64 {
         self.size() - self.head_size
     }
@@ -79,13 +79,13 @@ impl OpenSegment {
         self.writer.message(note.channel(), time, &to_json(note));
     }
 
-    /// Values for people alone, such as those before the first tick.
-    pub fn show(&mut self, topics: &Topics, time: Time, sample: &[f64]) {
+    /// Writes signal values that a replay does not check, such as those before the first tick.
+    pub fn write_signals(&mut self, topics: &Topics, time: Time, sample: &[f64]) {
         topics.render(sample, |channel, json| self.writer.message(channel, time, json));
     }
 
     pub fn sample(&mut self, topics: &Topics, time: Time, sample: &[f64]) {
-        self.show(topics, time, sample);
+        self.write_signals(topics, time, sample);
         self.effects.push((time, Effect::Signals(digest(sample))));
     }
 
@@ -99,12 +99,16 @@ impl OpenSegment {
             self.flush_advance();
         }
         for (time, effect) in std::mem::take(&mut self.effects) {
-            self.show_traffic(time, &effect, &input);
+            self.write_traffic(time, &effect, &input);
             self.append(&Entry::Effect(time, effect));
         }
         if let Input::Edge { port, level, time } = input {
             let drive = if level { Drive::Active } else { Drive::Inactive };
-            self.cross(port, time.max(self.now), &TrafficRecord::of_line(Direction::ToUnit, drive));
+            self.write_traffic_record(
+                port,
+                time.max(self.now),
+                &TrafficRecord::of_line(Direction::ToUnit, drive),
+            );
         }
         match input {
             Input::Advance(advance) => (self.advance, self.now) = (Some(advance), advance.until),
@@ -112,21 +116,25 @@ impl OpenSegment {
         }
     }
 
-    fn show_traffic(&mut self, time: Time, effect: &Effect, cause: &Input) {
+    fn write_traffic(&mut self, time: Time, effect: &Effect, cause: &Input) {
         match *effect {
             Effect::Traffic { port, direction, ref wire } => {
                 let address = if let Input::Transact { address, .. } = *cause { Some(address) } else { None };
                 let address = address.filter(|_| self.layout.ports[port].bus.kind == BusKind::I2c);
-                self.cross(port, time, &TrafficRecord::of_wire(direction, wire.wire(), address));
+                self.write_traffic_record(
+                    port,
+                    time,
+                    &TrafficRecord::of_wire(direction, wire.wire(), address),
+                );
             }
             Effect::Drive { port, drive } => {
-                self.cross(port, time, &TrafficRecord::of_line(Direction::FromUnit, drive))
+                self.write_traffic_record(port, time, &TrafficRecord::of_line(Direction::FromUnit, drive))
             }
             _ => {}
         }
     }
 
-    fn cross(&mut self, port: PortId, time: Time, traffic: &TrafficRecord) {
+    fn write_traffic_record(&mut self, port: PortId, time: Time, traffic: &TrafficRecord) {
         self.writer.message(Topics::of_port(port), time, &to_json(traffic));
     }
 
@@ -135,7 +143,9 @@ impl OpenSegment {
     }
 
     fn flush_advance(&mut self) {
-        self.advance.take().inspect(|&advance| self.append(&Entry::Input(Input::Advance(advance))));
+        if let Some(advance) = self.advance.take() {
+            self.append(&Entry::Input(Input::Advance(advance)));
+        }
     }
 
     /// Hands all that it has to the kernel, where it outlives this process.

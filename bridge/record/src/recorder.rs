@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::sync::lock;
 use crate::{Checkpoint, Journal, Note, RunInfo, Tape, tape, writer};
 
-/// All of it is locked into memory.
+/// The thread's stack is small, since all of it is locked into memory.
 const STACK: usize = 512 << 10;
 const NOTE_BACKLOG: usize = 4096;
 /// A disk that takes longer than this does not keep the bridge from ending.
@@ -24,7 +24,7 @@ const CLOSING_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct RecordConfig {
     pub signals: Vec<SignalId>,
-    /// They are sampled on every so many ticks.
+    /// The signals are sampled on every so many ticks.
     pub every: u64,
     pub max_size: u64,
     pub file_size: u64,
@@ -53,11 +53,11 @@ pub(crate) struct SharedStatus {
 /// The control thread's handle on the recorder.
 pub struct Recorder {
     shared: Arc<SharedStatus>,
-    /// The recorder's thread cannot tell of this while a disk holds it up.
+    /// Read directly, since the recorder's thread cannot report an overflow while a disk blocks it.
     is_tape_broken: Arc<AtomicBool>,
     notes: mpsc::SyncSender<(Time, Note)>,
     restores: mpsc::Sender<(u64, Checkpoint)>,
-    /// It hangs up when the last file is closed.
+    /// Its sender is dropped when the last file is closed.
     done: Mutex<mpsc::Receiver<()>>,
 }
 
@@ -105,7 +105,7 @@ impl Recorder {
         RecorderStatus { problem: status.problem.or(backlog), ..status }
     }
 
-    /// Once the loop has ended: writes what is left.
+    /// Writes what is left. Call it after the loop has ended.
     pub fn close(&self) {
         self.shared.is_closing.store(true, Ordering::Release);
         if lock(&self.done).recv_timeout(CLOSING_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {

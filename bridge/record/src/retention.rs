@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// Left for everything else on the disk, unless that would be more than a twentieth of it.
+/// Bytes left free for everything else on the disk, unless that would be more than a twentieth of it.
 const KEEP_FREE: u64 = 32_000_000;
 
 pub struct Retention {
     pub folder: PathBuf,
     run: u32,
     max_size: u64,
-    /// Those that are closed, oldest first, with their sizes.
+    /// The closed files, oldest first, with their sizes.
     closed: VecDeque<(PathBuf, u64)>,
 }
 
@@ -60,12 +60,14 @@ impl Retention {
         self.closed.iter().map(|file| file.1).sum()
     }
 
-    /// Removes the oldest files until `wanted` more bytes fit under the cap. For the disk's sake it removes all but one.
+    /// Removes the oldest files until `wanted` more bytes fit under the cap. If the disk is nearly full, it removes all but the newest.
     pub fn make_room(&mut self, wanted: u64) -> io::Result<()> {
         while self.size() + wanted > self.max_size && !self.closed.is_empty()
             || self.closed.len() > 1 && self.is_disk_full()
         {
-            self.closed.pop_front().map(|(path, _)| fs::remove_file(path));
+            if let Some((path, _)) = self.closed.pop_front() {
+                fs::remove_file(path).ok();
+            }
         }
         if self.is_disk_full() { Err(io::Error::other("the disk is nearly full")) } else { Ok(()) }
     }

@@ -1,4 +1,4 @@
-//! The tape: each input of the engine, after the effects that it had. This is the real-time thread's end of it.
+//! The tape: every input of the engine, each preceded by the effects that it had. This is the real-time thread's end of it.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::RecordConfig;
 
-/// About a minute of a whole cubesat, for a disk that stalls.
+/// Holds about a minute of a whole cubesat, to ride out a disk that stalls.
 const RING_BYTES: usize = 2 << 20;
-/// Off the wall clock the loop waits for the recorder, unless that has stood still for this long.
+/// Off the wall clock the loop waits for the recorder, unless the recorder has been stuck for this long.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A recording keeps the schema of this type, so fields and variants may be added anywhere in it. A new field reads as
@@ -27,7 +27,7 @@ pub enum Entry<'a> {
     Effect(Time, Effect<'a>),
 }
 
-/// Something that a replay must bring about again.
+/// An output of the engine, which a replay must produce again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Effect<'a> {
     Traffic {
@@ -82,7 +82,7 @@ pub enum Message<'a> {
     Entry(Entry<'a>),
     Sample(Time, Cow<'a, [f64]>),
     /// The state was captured here, or was replaced by the checkpoint with that serial.
-    Fresh {
+    Snapshot {
         restored: Option<u64>,
         follows_gap: bool,
     },
@@ -94,7 +94,7 @@ pub fn digest(sample: &[f64]) -> u32 {
     crc32fast::hash(&bytes.collect::<Vec<_>>())
 }
 
-/// Takes what a [`Tap`] has seen.
+/// Receives what a [`Tap`] picks out.
 pub trait Sink {
     fn effect(&mut self, time: Time, effect: Effect);
     /// Each recorded signal's true value, and then its reported one.
@@ -124,7 +124,7 @@ impl<S> Tap<S> {
 }
 
 impl<S: Sink> Output for Tap<S> {
-    /// It is seen as traffic too, with its time.
+    /// Ignored here, since `on_traffic` reports the same bytes with their time.
     fn transmit(&mut self, _: PortId, _: Wire) {}
 
     fn drive(&mut self, port: PortId, drive: Drive, time: Time) {
@@ -162,46 +162,53 @@ pub type Tape = Tap<RingProducer>;
 pub struct RingProducer {
     ring: Producer<u8>,
     scratch: Vec<u8>,
-    /// Once something has found the ring full, nothing that follows is of use until a fresh state.
+    /// Set when the ring overflows. Nothing after a gap can be replayed, so nothing is written until the next snapshot.
     is_broken: Arc<AtomicBool>,
-    wanted: Consumer<Box<SnapshotBuffer>>,
-    at_work: Option<Box<SnapshotBuffer>>,
-    filled: Producer<Box<SnapshotBuffer>>,
-    most_backlog: usize,
+    empty_buffers: Consumer<Box<SnapshotBuffer>>,
+    current_buffer: Option<Box<SnapshotBuffer>>,
+    filled_buffers: Producer<Box<SnapshotBuffer>>,
+    max_backlog: usize,
     backed_up_since: Option<Instant>,
 }
 
-/// The recorder's end.
+/// The recorder's end of the ring.
 pub struct RingConsumer {
     pub ring: Consumer<u8>,
     pub is_broken: Arc<AtomicBool>,
-    pub wanted: Producer<Box<SnapshotBuffer>>,
-    pub filled: Consumer<Box<SnapshotBuffer>>,
-    pub most_backlog: usize,
+    pub empty_buffers: Producer<Box<SnapshotBuffer>>,
+    pub filled_buffers: Consumer<Box<SnapshotBuffer>>,
+    pub max_backlog: usize,
 }
 
 pub fn pair(config: &RecordConfig) -> (Tape, RingConsumer) {
-    let longest_message = 2048 + (8 * MAX_MIRRORED).max(16 * config.signals.len());
-    let capacity = RING_BYTES.max(16 * longest_message);
-    let (mut ring, wanted, filled) = (RingBuffer::new(capacity), RingBuffer::new(1), RingBuffer::new(1));
-    // Once round, so that the real-time thread meets no page fault.
+    let max_message_len = 2048 + (8 * MAX_MIRRORED).max(16 * config.signals.len());
+    let capacity = RING_BYTES.max(16 * max_message_len);
+    let (mut ring, empty_buffers, filled_buffers) =
+        (RingBuffer::new(capacity), RingBuffer::new(1), RingBuffer::new(1));
+    // Touches every page now, so that the real-time thread never faults on one.
     ring.0.write_chunk(capacity).map(|chunk| chunk.commit_all()).ok();
     ring.1.read_chunk(capacity).map(|chunk| chunk.commit_all()).ok();
 
     // What is in the ring when a file is full still goes into that file.
-    let most_backlog = (capacity / 4).min(config.file_size as usize / 8);
+    let max_backlog = (capacity / 4).min(config.file_size as usize / 8);
     let is_broken = Arc::<AtomicBool>::default();
     let producer = RingProducer {
         ring: ring.0,
-        scratch: vec![u8::MAX; longest_message],
+        scratch: vec![u8::MAX; max_message_len],
         is_broken: is_broken.clone(),
-        wanted: wanted.1,
-        at_work: None,
-        filled: filled.0,
-        most_backlog,
+        empty_buffers: empty_buffers.1,
+        current_buffer: None,
+        filled_buffers: filled_buffers.0,
+        max_backlog,
         backed_up_since: None,
     };
-    let consumer = RingConsumer { ring: ring.1, is_broken, wanted: wanted.0, filled: filled.1, most_backlog };
+    let consumer = RingConsumer {
+        ring: ring.1,
+        is_broken,
+        empty_buffers: empty_buffers.0,
+        filled_buffers: filled_buffers.1,
+        max_backlog,
+    };
     (Tap::new(producer, &config.signals, config.every), consumer)
 }
 
@@ -219,29 +226,32 @@ impl RingProducer {
         }
     }
 
-    /// Marks the place from which a new state holds.
+    /// Marks the place on the tape where a snapshot was taken or restored.
     pub fn begin_afresh(&mut self, restored: Option<u64>) -> bool {
-        self.write(&Message::Fresh { restored, follows_gap: self.is_broken.load(Ordering::Relaxed) })
+        self.write(&Message::Snapshot { restored, follows_gap: self.is_broken.load(Ordering::Relaxed) })
     }
 
-    /// Between two inputs: works on the capture that the recorder has asked for. Returns whether more is left to do.
+    /// Works on the snapshot that the recorder has asked for. Call it between two inputs.
+    /// Returns whether more is left to do.
     pub fn attend(&mut self, engine: &mut Engine) -> bool {
-        self.at_work = self.at_work.take().or_else(|| self.wanted.pop().ok());
-        let Some(capture) = &mut self.at_work else { return false };
+        self.current_buffer = self.current_buffer.take().or_else(|| self.empty_buffers.pop().ok());
+        let Some(capture) = &mut self.current_buffer else { return false };
         if !engine.capture(capture) {
             return true;
         }
         // The capture goes first, so that it is there when the recorder comes to the mark.
         if self.ring.slots() >= self.scratch.len() {
-            self.at_work.take().map(|capture| self.filled.push(capture));
+            if let Some(capture) = self.current_buffer.take() {
+                self.filled_buffers.push(capture).ok();
+            }
             self.begin_afresh(None);
         }
         false
     }
 
-    /// Whether a loop that is free to wait should do so.
+    /// Whether the loop should wait for the recorder, if it is not bound to the wall clock.
     pub fn is_backed_up(&mut self) -> bool {
-        if self.ring.buffer().capacity() - self.ring.slots() <= self.most_backlog {
+        if self.ring.buffer().capacity() - self.ring.slots() <= self.max_backlog {
             self.backed_up_since = None;
             return false;
         }

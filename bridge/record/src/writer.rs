@@ -1,8 +1,8 @@
 //! The recorder's thread: it empties the ring into files, and decides when one ends and the next begins.
 //!
 //! ```text
-//! writing ──full, or a restore──► a fresh state ──► writing
-//!    └──the disk fails, or the ring overflows──► in a gap ──a fresh state, once the disk takes one──► writing
+//! writing ──full, or a restore──► a snapshot ──► writing
+//!    └──the disk fails, or the ring overflows──► in a gap ──a snapshot, once the disk takes one──► writing
 //! ```
 
 use std::io;
@@ -31,7 +31,7 @@ const BUSY_SLEEP: Duration = Duration::from_millis(1);
 /// With the sleep and the sync itself, this leaves at most a second unwritten.
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// Writing one takes about three times its size in memory.
+/// Writing a chunk takes about three times its size in memory.
 const MAX_CHUNK_SIZE: u64 = 256 << 10;
 pub const TOO_SLOW: &str = "the disk did not keep up";
 
@@ -55,9 +55,9 @@ pub struct RecordingWriter {
     segment: Option<OpenSegment>,
     /// The time up to which the file is written, and so from which a gap would count.
     written_until: Time,
-    /// Why there is no draft.
+    /// Why no file is open.
     gap: Option<String>,
-    /// Not while the real-time thread has it.
+    /// `None` while the real-time thread is filling it.
     capture: Option<Box<SnapshotBuffer>>,
     synced: (Instant, u64),
     tried_at: Instant,
@@ -92,7 +92,7 @@ impl RecordingWriter {
         };
         writer.open(&checkpoint, Opening::Start);
         if let Some(segment) = &mut writer.segment {
-            segment.show(
+            segment.write_signals(
                 &writer.topics,
                 engine.now(),
                 Tap::new((), &config.signals, 1).sample(engine.signals()),
@@ -112,7 +112,7 @@ impl RecordingWriter {
             self.inputs.consumer.ring.pop_entire_slice(&mut bytes).ok();
             let mut rest = &bytes[..];
             while let Ok((message, after)) = postcard::take_from_bytes(rest) {
-                is_broken &= !matches!(message, Message::Fresh { .. });
+                is_broken &= !matches!(message, Message::Snapshot { .. });
                 self.take(message);
                 rest = after;
             }
@@ -127,9 +127,9 @@ impl RecordingWriter {
             if self.synced.0.elapsed() >= SYNC_INTERVAL {
                 self.write(true);
             }
-            self.ask_for_state_if_due();
+            self.request_snapshot_if_due();
             self.publish_status();
-            std::thread::sleep(if bytes.len() > self.inputs.consumer.most_backlog / 8 {
+            std::thread::sleep(if bytes.len() > self.inputs.consumer.max_backlog / 8 {
                 BUSY_SLEEP
             } else {
                 IDLE_SLEEP
@@ -139,11 +139,11 @@ impl RecordingWriter {
 
     fn take(&mut self, message: Message<'static>) {
         match (message, &mut self.segment) {
-            (Message::Fresh { restored, follows_gap }, _) => {
+            (Message::Snapshot { restored, follows_gap }, _) => {
                 if follows_gap {
                     self.interrupt(TOO_SLOW);
                 }
-                self.take_fresh_state(restored);
+                self.take_snapshot(restored);
             }
             (Message::Entry(entry), Some(segment)) => segment.take(entry),
             (Message::Sample(time, values), Some(segment)) => segment.sample(&self.topics, time, &values),
@@ -160,7 +160,9 @@ impl RecordingWriter {
 
     fn take_notes(&mut self) {
         for (time, note) in self.inputs.notes.try_iter() {
-            self.segment.iter_mut().for_each(|segment| segment.note(time, &note));
+            if let Some(segment) = &mut self.segment {
+                segment.note(time, &note);
+            }
         }
         if let lost @ 1.. = self.shared.lost_notes.swap(0, Ordering::Relaxed) {
             self.mark_gap(format!("the recording lacks {lost} events or commands: {TOO_SLOW}"));
@@ -173,14 +175,15 @@ impl RecordingWriter {
         }
     }
 
-    fn take_fresh_state(&mut self, restored: Option<u64>) {
+    fn take_snapshot(&mut self, restored: Option<u64>) {
         if let Some(serial) = restored {
             let checkpoint = self.inputs.restores.try_iter().find(|restore| restore.0 == serial);
-            return checkpoint
-                .into_iter()
-                .for_each(|(_, checkpoint)| self.open(&checkpoint, Opening::Restore));
+            if let Some((_, checkpoint)) = checkpoint {
+                self.open(&checkpoint, Opening::Restore);
+            }
+            return;
         }
-        let Ok(mut capture) = self.inputs.consumer.filled.pop() else { return };
+        let Ok(mut capture) = self.inputs.consumer.filled_buffers.pop() else { return };
         capture.lend(|snapshot| {
             let checkpoint = Checkpoint::new(&self.layout, snapshot, self.inputs.journal.fault_texts());
             self.open(&checkpoint, Opening::Rotation);
@@ -189,13 +192,13 @@ impl RecordingWriter {
         self.capture = Some(capture);
     }
 
-    fn ask_for_state_if_due(&mut self) {
+    fn request_snapshot_if_due(&mut self) {
         let is_due = match &self.segment {
             Some(segment) => segment.growth() >= self.file_size,
             None => self.gap.as_deref() == Some(TOO_SLOW) || self.tried_at.elapsed() >= RETRY_INTERVAL,
         };
         if let Some(capture) = self.capture.take_if(|_| is_due) {
-            self.inputs.consumer.wanted.push(capture).ok();
+            self.inputs.consumer.empty_buffers.push(capture).ok();
             (self.inputs.wake_loop)();
         }
     }
@@ -253,7 +256,7 @@ impl RecordingWriter {
         self.retention.add_closed(path);
     }
 
-    /// The tape breaks off here, but the file is sound.
+    /// Ends the file properly, where the tape has a gap.
     fn interrupt(&mut self, cause: &str) {
         self.mark_gap(format!("the recording breaks off: {cause}"));
         self.close();
@@ -261,10 +264,14 @@ impl RecordingWriter {
     }
 
     fn fail(&mut self, error: &io::Error) {
-        self.segment.take().inspect(|segment| self.retention.add_closed(segment.path.clone()));
+        if let Some(segment) = self.segment.take() {
+            self.retention.add_closed(segment.path.clone());
+        }
         self.tried_at = Instant::now();
         // A later attempt may fail for another reason, which is then the one to show.
-        self.gap.iter_mut().for_each(|cause| *cause = error.to_string());
+        if let Some(cause) = &mut self.gap {
+            *cause = error.to_string();
+        }
         self.begin_gap(error.to_string());
     }
 

@@ -234,7 +234,11 @@ fn assemble(
                 Place::Port(port) => &port_tables[port.0],
                 Place::Host => host,
             };
-            report.add(table.locate(&diagnostic.key), diagnostic.cause, diagnostic.fix);
+            report.add(
+                table.locate(&diagnostic.key),
+                super::assembly_errors::cause(&diagnostic),
+                super::assembly_errors::fix(&diagnostic.error),
+            );
         }
         report.error()
     })

@@ -290,6 +290,6 @@ fn a_corrected_model_is_named_where_the_replay_parts_from_the_recording() {
     let divergence = replay.divergence.unwrap();
     assert_eq!(divergence.changed_units, ["tracker"]);
     assert!(
-        divergence.recorded.starts_with("port wheels < C0") && divergence.replayed.starts_with("nothing")
+        divergence.recorded.starts_with("port nsp < C0") && divergence.replayed.starts_with("nothing")
     );
 }

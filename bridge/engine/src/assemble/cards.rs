@@ -1,8 +1,8 @@
-//! Boards in the assembly: the ports behind them, and their interrupts.
+//! PCI cards in the assembly: the ports behind them, and their interrupts.
 
 use flatbridge_models::Control;
 
-use super::{Assembly, Place};
+use super::{Assembly, AssemblyError, Place};
 use crate::layout::Listener;
 use crate::{PortId, UnitId};
 
@@ -32,18 +32,16 @@ impl Assembly<'_> {
                 .units
                 .iter()
                 .any(|it| it.real.as_ref().is_some_and(|real| real.port == Some(port)));
-            let (cause, fix) = match other {
-                Some((other, _)) => (
-                    format!("port `{name}` is behind `{}` already", self.bench.units[other].name),
-                    "give each a port of its own",
-                ),
-                None if !self.bench.ports[port].is_virtual || faces_real_units => (
-                    format!("port `{name}` is behind a board, so it is inside the bridge"),
-                    "give it connector = \"virtual\"; a real unit goes on a `real_port` of its own",
-                ),
+            let error = match other {
+                Some((other, _)) => {
+                    AssemblyError::BehindOtherCard { port: name, card: self.bench.units[other].name.clone() }
+                }
+                None if !self.bench.ports[port].is_virtual || faces_real_units => {
+                    AssemblyError::RealPortBehindCard { port: name }
+                }
                 None => continue,
             };
-            self.diagnostic(Place::Unit(unit), &control.key, cause, fix);
+            self.report(Place::Unit(unit), &control.key, error);
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use flatbridge_models::{SignalId, SignalKind, SignalSpec};
 
-use super::{Assembly, Place};
+use super::{Assembly, AssemblyError, Place};
 use crate::UnitId;
 use crate::host::{HostLayout, HostPhase, QuietPolicy};
 
-/// Each way. The list of their names must fit in one datagram.
+/// Signals in each direction. The list of their names must fit in one datagram.
 pub const MAX_MIRRORED: usize = 300;
 
 /// The signals are patterns, as `get` takes them.
@@ -43,7 +43,7 @@ impl Assembly<'_> {
         });
     }
 
-    /// Once the units are in order.
+    /// Finds the signals that cross the link. The units must be sorted first.
     pub(super) fn connect_host(&mut self, plan: &HostPlan) {
         let (outs, ins) = (self.select("out", &plan.outs), self.select("in", &plan.ins));
         let layout = &self.layout;
@@ -51,12 +51,11 @@ impl Assembly<'_> {
         let is_internal = |&id: &SignalId| {
             layout.owner(id).is_none() || layout.is_twin_signal(id) || spec(id).failure.is_some()
         };
-        let mut diagnostic = ins.iter().copied().find(is_internal).map(|id| {
-            (
-                format!("`{}` is the bridge's own to set", spec(id).name),
-                "name signals of the plant or of units",
-            )
-        });
+        let mut error = ins
+            .iter()
+            .copied()
+            .find(is_internal)
+            .map(|id| AssemblyError::HostSetsInternalSignal(spec(id).name.clone()));
 
         let stem = |id: SignalId| spec(id).name.rsplit_once('.').map_or("", |name| name.0);
         let mut directions = Vec::new();
@@ -66,8 +65,7 @@ impl Assembly<'_> {
                 0 => {}
                 count if count == parts.len() => directions.push(start..start + count),
                 _ => {
-                    let cause = format!("`{}` makes sense only as a whole", stem(parts[0]));
-                    diagnostic = Some((cause, "name all of its parts, one after another"));
+                    error = Some(AssemblyError::HostSetsPartOfDirection(stem(parts[0]).into()));
                 }
             }
             start += parts.len();
@@ -75,22 +73,20 @@ impl Assembly<'_> {
         let owns_one = |&unit: &UnitId| ins.iter().any(|&id| layout.owner(id) == Some(unit));
         let owners = layout.order.iter().copied().filter(owns_one).collect();
 
-        if let Some((cause, fix)) = diagnostic {
-            self.diagnostic(Place::Host, "in", cause, fix);
+        if let Some(error) = error {
+            self.report(Place::Host, "in", error);
         }
         self.layout.host =
             self.layout.host.take().map(|host| HostLayout { outs, ins, owners, directions, ..host });
     }
 
     fn select(&mut self, key: &str, patterns: &[String]) -> Vec<SignalId> {
-        let too_many = || (format!("`{key}` names more than {MAX_MIRRORED} signals"), "name fewer".into());
-        let chosen = if patterns.len() > MAX_MIRRORED {
-            Err(too_many())
-        } else {
-            self.layout.select(patterns).map_err(|error| (error.cause(), error.fix()))
+        let error = match (patterns.len() <= MAX_MIRRORED).then(|| self.layout.select(patterns)) {
+            Some(Ok(chosen)) if chosen.len() <= MAX_MIRRORED => return chosen,
+            Some(Err(error)) => AssemblyError::HostPattern(error),
+            Some(Ok(_)) | None => AssemblyError::TooManyMirrored,
         };
-        let chosen =
-            chosen.and_then(|chosen| if chosen.len() > MAX_MIRRORED { Err(too_many()) } else { Ok(chosen) });
-        chosen.map_err(|(cause, fix)| self.diagnostic(Place::Host, key, cause, fix)).unwrap_or_default()
+        self.report(Place::Host, key, error);
+        Vec::new()
     }
 }

@@ -1,13 +1,13 @@
-//! Joining built units into an engine, and finding what cannot be joined.
+//! Joining built units into an engine, and reporting what does not fit together.
 
 mod cards;
+mod diagnostic;
 mod host;
 mod ports;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use flatbridge_models::suggest::advice;
 use flatbridge_models::{
     Declaration, Input, InputSpec, Model, Outbox, Period, SignalId, SignalKind, SignalSpec, Time, Wiring,
 };
@@ -18,10 +18,11 @@ use super::real::RealSide;
 use super::state::{Mode, State};
 use crate::{PerPort, PerUnit, PortId, UnitId};
 
+pub use diagnostic::{AssemblyError, Candidates, Diagnostic, Place};
 pub use host::{HostPlan, MAX_MIRRORED};
 pub use ports::{PortPlan, RolePlan};
 
-/// Advice costs a pass over every name, so a file with thousands of mistakes gets it for the first few.
+/// How many mistakes get [`Candidates`].
 const MAX_ADVISED: usize = 20;
 const MAX_MEMORY: usize = 256 << 20;
 
@@ -48,22 +49,6 @@ pub struct UnitPlan {
     /// Its `power` counts from the unit's first signal.
     pub real: Option<RealSide>,
     pub twin_of: Option<UnitId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Place {
-    Unit(UnitId),
-    Port(PortId),
-    Host,
-}
-
-/// A reason why a blueprint cannot run, at one key of one table.
-#[derive(Debug)]
-pub struct Diagnostic {
-    pub place: Place,
-    pub key: String,
-    pub cause: String,
-    pub fix: String,
 }
 
 struct Assembly<'a> {
@@ -98,18 +83,16 @@ impl BenchPlan {
         Ok(engine)
     }
 
-    /// A twin is only compared with a real unit, and needs none.
+    /// Twins get no memories, since they are only compared with a real unit.
     fn allocate_memories(&mut self) -> Result<Vec<MemoryLayout>, Vec<Diagnostic>> {
         let (mut total, mut shapes) = (0, Vec::new());
         for (unit, plan) in self.units.entries_mut().filter(|(_, plan)| plan.twin_of.is_none()) {
             total += plan.model.memories().iter().map(|memory| memory.size).sum::<usize>();
             if total > MAX_MEMORY {
-                let cause = format!("the units have more than {} MiB of storage", MAX_MEMORY >> 20);
                 return Err(vec![Diagnostic {
                     place: Place::Unit(unit),
                     key: "model".into(),
-                    cause,
-                    fix: "split the bench".into(),
+                    error: AssemblyError::TooMuchStorage { max_bytes: MAX_MEMORY },
                 }]);
             }
             for memory in plan.model.memories() {
@@ -146,9 +129,15 @@ impl<'a> Assembly<'a> {
 
     fn finish(mut self) -> Result<Layout, Vec<Diagnostic>> {
         let bench = self.bench;
-        bench.units.iter().for_each(|plan| self.declare_unit(plan));
-        bench.ports.iter().for_each(|plan| self.declare_port(plan));
-        bench.host.iter().for_each(|plan| self.declare_host(plan.policy));
+        for plan in &bench.units {
+            self.declare_unit(plan);
+        }
+        for plan in &bench.ports {
+            self.declare_port(plan);
+        }
+        if let Some(plan) = &bench.host {
+            self.declare_host(plan.policy);
+        }
         for (unit, plan) in bench.units.entries() {
             self.attach_links(unit);
             self.attach_card(unit);
@@ -162,14 +151,18 @@ impl<'a> Assembly<'a> {
             }
         }
         self.check_real_ports();
-        bench.ports.ids().for_each(|port| self.connect_port(port));
+        for port in bench.ports.ids() {
+            self.connect_port(port);
+        }
         self.sort();
-        bench.host.iter().for_each(|plan| self.connect_host(plan));
+        if let Some(plan) = &bench.host {
+            self.connect_host(plan);
+        }
         if self.diagnostics.is_empty() { Ok(self.layout) } else { Err(self.diagnostics) }
     }
 
-    fn diagnostic(&mut self, place: Place, key: &str, cause: String, fix: impl Into<String>) {
-        // A twin has the flaws of its original, which are reported there.
+    fn report(&mut self, place: Place, key: &str, error: AssemblyError) {
+        // A twin has the same mistakes as its original, which reports them.
         let is_twin_signal = matches!(place, Place::Unit(unit) if self.bench.units[unit].twin_of.is_some());
         if !is_twin_signal
             && !self
@@ -177,8 +170,12 @@ impl<'a> Assembly<'a> {
                 .last()
                 .is_some_and(|diagnostic| diagnostic.place == place && diagnostic.key == key)
         {
-            self.diagnostics.push(Diagnostic { place, key: key.into(), cause, fix: fix.into() });
+            self.diagnostics.push(Diagnostic { place, key: key.into(), error });
         }
+    }
+
+    fn candidates<'n>(&self, names: impl Iterator<Item = &'n str>) -> Candidates {
+        (self.diagnostics.len() < MAX_ADVISED).then(|| names.map(String::from).collect())
     }
 
     fn declare_unit(&mut self, plan: &UnitPlan) {
@@ -224,7 +221,7 @@ impl<'a> Assembly<'a> {
         id
     }
 
-    /// The quantity in `unit` that is called `name`, or without a unit the boolean. A line may go by its port's name.
+    /// Finds the signal `name`, which must be in `unit`, or a boolean if that is `None`. A line may go by its port's name.
     fn find_signal(&mut self, place: Place, key: &str, name: &str, unit: Option<&str>) -> Option<SignalId> {
         let fits = |signal: &SignalSpec| match unit {
             Some(InputSpec::ANY_UNIT) => true,
@@ -234,22 +231,22 @@ impl<'a> Assembly<'a> {
         let folded = name.to_lowercase();
         let found =
             self.by_name.get(&folded).or_else(|| self.by_name.get(&format!("port.{folded}"))).copied();
-        let cause = match (found, unit) {
-            (Some(id), _) if fits(&self.layout.signals[id.0]) => return found,
-            (None, _) => format!("there is no signal `{name}`"),
-            (Some(_), None) => format!("`{key}` needs a true-or-false signal, which `{name}` is not"),
-            (Some(_), Some(symbol)) => format!("`{key}` needs a signal in {symbol}, which `{name}` is not"),
-        };
+        if found.is_some_and(|id| fits(&self.layout.signals[id.0])) {
+            return found;
+        }
         let fitting = self
             .layout
             .signals
             .iter()
             .enumerate()
             .filter(|&(id, signal)| fits(signal) && !self.layout.is_twin_signal(SignalId(id)));
-        let fitting = fitting.map(|(_, signal)| signal.name.as_str());
-        let fix =
-            if self.diagnostics.len() < MAX_ADVISED { advice(name, fitting) } else { "name another".into() };
-        self.diagnostic(place, key, cause, fix);
+        let (name, candidates) =
+            (name.into(), self.candidates(fitting.map(|(_, signal)| signal.name.as_str())));
+        let error = match found {
+            None => AssemblyError::NoSuchSignal { name, candidates },
+            Some(_) => AssemblyError::WrongSignalType { name, unit: unit.map(String::from), candidates },
+        };
+        self.report(place, key, error);
         None
     }
 
@@ -277,29 +274,27 @@ impl<'a> Assembly<'a> {
             if let Some(sum) =
                 sum.map(|id| &signals[id.0]).filter(|sum| feed.is_alike && sum.unit != term.unit)
             {
-                let cause = format!("`{}` cannot add to `{}`, which is in {}", term.name, sum.name, sum.unit);
-                self.diagnostic(
-                    Place::Unit(unit),
-                    &feed.key,
-                    cause,
-                    "give it that unit, or name another sum",
-                );
+                let error = AssemblyError::SumInOtherUnit {
+                    term: term.name.clone(),
+                    sum: sum.name.clone(),
+                    unit: sum.unit.clone(),
+                };
+                self.report(Place::Unit(unit), &feed.key, error);
             } else if !self.add_term(unit, feed.from.id(first), &feed.into, feed.gain) {
                 let (owner, part) = feed.into.split_once('.').unwrap_or_default();
                 let has_part = |unit: &&UnitPlan| {
                     unit.declaration.signals.iter().any(|signal| signal.is_sum && signal.name == part)
                 };
                 let owners = self.bench.units.iter().filter(has_part).map(|unit| unit.name.as_str());
-                let fix = if self.diagnostics.len() < MAX_ADVISED {
-                    advice(owner, owners)
-                } else {
-                    "name another".into()
+                let error = AssemblyError::NoSuchSum {
+                    owner: owner.into(),
+                    part: part.into(),
+                    candidates: self.candidates(owners),
                 };
-                let cause = format!("there is no unit `{owner}` whose `{part}` this one could add to");
-                self.diagnostic(Place::Unit(unit), &feed.key, cause, fix);
+                self.report(Place::Unit(unit), &feed.key, error);
             }
         }
-        // A supply that keeps a `load` gets the draw of each unit that it switches.
+        // A supply with a `load` signal gets the draw of each unit that it switches.
         let layout = &self.layout.units[unit];
         if let Some((supply, electrical)) = layout.supply().zip(layout.electrical) {
             let load = format!("{}.load", self.layout.signals[supply.0].name);
@@ -335,12 +330,14 @@ impl<'a> Assembly<'a> {
         true
     }
 
-    /// Each unit comes after those that it needs, and otherwise keeps its place in the file.
+    /// Sorts the units: each comes after those that it needs, and otherwise keeps its place in the file.
     fn sort(&mut self) {
         let mut waiting_for: PerUnit<usize> = self.needs.iter().map(Vec::len).collect();
         let mut followers = PerUnit::from(vec![Vec::new(); waiting_for.len()]);
         for (unit, needs) in self.needs.entries() {
-            needs.iter().for_each(|&(needed, _)| followers[needed].push(unit));
+            for &(needed, _) in needs.iter() {
+                followers[needed].push(unit);
+            }
         }
         let mut ready: BTreeSet<UnitId> = waiting_for.ids().filter(|&unit| waiting_for[unit] == 0).collect();
         while let Some(unit) = ready.pop_first() {
@@ -367,14 +364,9 @@ impl<'a> Assembly<'a> {
             unit = next;
         }
         let cycle: Vec<_> = path.into_iter().skip_while(|step| step.0 != unit).collect();
-        let names: Vec<&str> =
-            cycle.iter().chain(&cycle[..1]).map(|step| self.bench.units[step.0].name.as_str()).collect();
+        let names =
+            cycle.iter().chain(&cycle[..1]).map(|step| self.bench.units[step.0].name.clone()).collect();
         let &(blamed, key) = cycle.iter().find(|step| step.1 != "model").unwrap_or(&cycle[0]);
-        self.diagnostic(
-            Place::Unit(blamed),
-            key,
-            format!("these units depend on each other: {}", names.join(" -> ")),
-            "take one link out of the cycle",
-        );
+        self.report(Place::Unit(blamed), key, AssemblyError::Cycle(names));
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use flatbridge_models::quantity::{ANGULAR_RATE, FREQUENCY, TIME};
 use flatbridge_models::{Bus, BusKind, Link, LinkSpec, SignalId, SignalKind, SignalSpec};
 
-use super::{Assembly, Place};
+use super::{Assembly, AssemblyError, Place};
 use crate::layout::{Channel, Endpoint, LinkLayout, Listener, PortLayout, Role};
 use crate::{BusState, PortId, UnitId};
 
-/// The 24c02 backend, with its one-byte register pointer.
+/// The size of Linux's 24c02 target backend, whose register pointer is one byte.
 const MAX_I2C_IMAGE_LEN: usize = 256;
 
 pub struct PortPlan {
@@ -136,7 +136,9 @@ impl Assembly<'_> {
             Role::Output { level, source, .. } => {
                 *source = followed;
                 layout.listeners[level.0].push(Listener::Level { port });
-                followed.inspect(|source| layout.listeners[source.0].push(Listener::Source { port }));
+                if let Some(source) = followed {
+                    layout.listeners[source.0].push(Listener::Source { port });
+                }
             }
             Role::Tachometer { speed, .. } => *speed = followed.unwrap_or(*speed),
             Role::Traffic { .. } | Role::Controller => {}
@@ -148,12 +150,11 @@ impl Assembly<'_> {
         let is_input =
             |other: &PortLayout| matches!(other.role, Role::Input { level, .. } if level == follower);
         if signal.settable.is_none() || self.layout.ports.iter().any(is_input) {
-            let cause = format!("`{}` is computed, so no line can drive it", signal.name);
-            let fix = format!(
-                "name a signal that `set` takes, or have a unit read `port.{}`",
-                self.layout.ports[port].name
-            );
-            self.diagnostic(Place::Port(port), "drives", cause, fix);
+            let error = AssemblyError::NotDrivable {
+                signal: signal.name.clone(),
+                port: self.layout.ports[port].name.clone(),
+            };
+            self.report(Place::Port(port), "drives", error);
         }
     }
 
@@ -178,9 +179,8 @@ impl Assembly<'_> {
                     Endpoint { unit, link },
                     spec,
                     port,
-                    conflict.map(|(key, cause, fix)| {
-                        (if link == model_link { key } else { "backup_port" }, cause, fix)
-                    }),
+                    conflict
+                        .map(|(key, error)| (if link == model_link { key } else { "backup_port" }, error)),
                 );
             }
             self.layout.units[unit].links.push(LinkLayout {
@@ -204,36 +204,27 @@ impl Assembly<'_> {
                 continue;
             };
             let layout = &self.layout.ports[port];
-            let conflict = match self.bench.ports[port].role {
-                _ if !layout.faces_real_units && !layout.channels.is_empty() => Some((
-                    format!("port `{}` faces the flight computer", layout.name),
-                    "give real units a port of their own, or leave `real_port` out for a shared bus".into(),
-                )),
-                RolePlan::Target { .. } => Some((
-                    format!("the bridge must be the controller on `{}`", layout.name),
-                    "give that port role = \"controller\"".into(),
-                )),
-                RolePlan::Controller if spec.poll.is_empty() => {
-                    Some(("this model cannot poll a real unit".into(), "remove `real_port`".into()))
+            let error = match self.bench.ports[port].role {
+                _ if !layout.faces_real_units && !layout.channels.is_empty() => {
+                    Some(AssemblyError::RealPortFacesFlight { port: layout.name.clone() })
                 }
+                RolePlan::Target { .. } => {
+                    Some(AssemblyError::RealPortIsTarget { port: layout.name.clone() })
+                }
+                RolePlan::Controller if spec.poll.is_empty() => Some(AssemblyError::CannotPoll),
                 _ => self
                     .address_conflict(unit, spec, port)
                     .or_else(|| self.bandwidth_conflict(spec, port))
-                    .map(|(_, cause, fix)| (cause, fix)),
+                    .map(|(_, error)| error),
             };
             self.layout.ports[port].faces_real_units = true;
-            self.join(
-                Endpoint { unit, link: Link(0) },
-                spec,
-                port,
-                conflict.map(|(cause, fix)| ("real_port", cause, fix)),
-            );
+            self.join(Endpoint { unit, link: Link(0) }, spec, port, error.map(|error| ("real_port", error)));
         }
     }
 
     fn join(&mut self, endpoint: Endpoint, spec: &LinkSpec, port: PortId, conflict: Option<Conflict>) {
-        if let Some((key, cause, fix)) = conflict {
-            self.diagnostic(Place::Unit(endpoint.unit), key, cause, fix);
+        if let Some((key, error)) = conflict {
+            self.report(Place::Unit(endpoint.unit), key, error);
         }
         let channels = &mut self.layout.ports[port].channels;
         match channels.iter_mut().find(|channel| channel.protocol.framing() == spec.protocol.framing()) {
@@ -251,15 +242,24 @@ impl Assembly<'_> {
                 (Some(own), Some(theirs))
                     if own == theirs && other.protocol.framing() == spec.protocol.framing() =>
                 {
-                    let cause =
-                        format!("address {own:#04X} on port `{port_name}` already belongs to `{name}`");
-                    Some(("address", cause, "give each unit on a port its own `address`".into()))
+                    Some((
+                        "address",
+                        AssemblyError::AddressTaken {
+                            address: own,
+                            port: port_name.clone(),
+                            owner: name.clone(),
+                        },
+                    ))
                 }
                 (Some(_), Some(_)) => None,
                 (own, _) => {
                     let unaddressed = if own.is_none() { &layout.units[unit].name } else { name };
-                    let fix = format!("`{unaddressed}` has no address, so it needs a port to itself");
-                    Some((spec.key.as_str(), format!("port `{port_name}` is already used by `{name}`"), fix))
+                    let error = AssemblyError::PortTaken {
+                        port: port_name.clone(),
+                        other: name.clone(),
+                        unaddressed: unaddressed.clone(),
+                    };
+                    Some((spec.key.as_str(), error))
                 }
             }
         })
@@ -271,35 +271,31 @@ impl Assembly<'_> {
         let (hertz, baud) = (period.hertz(), bus.bit_rate);
         let needed = (*bytes as u64 * bus.bits_per_byte()) as f64 * hertz;
         (needed > f64::from(baud)).then(|| {
-            let cause = format!(
-                "{bytes} bytes at {hertz} Hz need {needed:.0} baud, but port `{name}` runs at {baud}"
-            );
-            (key.as_str(), cause, format!("raise the port's `baud`, or lower `{key}`"))
+            let (port, bytes, rate_key) = (name.clone(), *bytes, key.clone());
+            (key.as_str(), AssemblyError::BaudTooLow { port, baud, needed, bytes, hertz, rate_key })
         })
     }
 
-    /// What a port cannot do for a unit, whatever the board.
+    /// Finds what a port cannot do for a unit, on any board.
     fn unsupported<'s>(&self, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
         let (plan, name) = (&self.bench.ports[port], &self.bench.ports[port].name);
         let largest_image = if plan.bus.kind == BusKind::I2c { MAX_I2C_IMAGE_LEN } else { usize::MAX };
-        let (cause, fix) = match plan.role {
-            RolePlan::Controller => (
-                format!("the bridge is the controller on port `{name}`, so no model can answer there"),
-                "put the unit on a port with role = \"target\"",
-            ),
+        let error = match plan.role {
+            RolePlan::Controller => AssemblyError::ModelOnController { port: name.clone() },
             RolePlan::Target { .. } if plan.is_virtual || plan.bus.kind == BusKind::Pci => return None,
-            RolePlan::Target { .. } if spec.image.is_none_or(|length| length > largest_image) => (
-                "Linux must hold a reply before the controller asks, and this model has no image that would do".into(),
-                "keep the port virtual, or put a microcontroller in front",
-            ),
-            RolePlan::Target { .. } if plan.bus.kind == BusKind::Spi && !self.layout.ports[port].channels.is_empty() => {
-                (format!("port `{name}` has a unit already, and an SPI target has one chip select"), "use another port")
+            RolePlan::Target { .. } if spec.image.is_none_or(|length| length > largest_image) => {
+                AssemblyError::NoImage
+            }
+            RolePlan::Target { .. }
+                if plan.bus.kind == BusKind::Spi && !self.layout.ports[port].channels.is_empty() =>
+            {
+                AssemblyError::OneChipSelect { port: name.clone() }
             }
             _ => return None,
         };
-        Some((&spec.key, cause, fix.into()))
+        Some((&spec.key, error))
     }
 }
 
-/// The key at fault, the cause and the fix.
-type Conflict<'a> = (&'a str, String, String);
+/// A mistake, and the key that it is at.
+type Conflict<'a> = (&'a str, AssemblyError);

@@ -12,7 +12,7 @@ use crate::state::FrameStage;
 
 const BABBLED_NOISE: usize = 16;
 
-/// What the faults make of one frame.
+/// One frame after the faults: its bytes, how many times it is sent, and how late.
 pub struct FrameVerdict {
     pub frame: Frame,
     pub copies: u32,
@@ -69,7 +69,7 @@ fn corrupt(kind: FrameFault, verdict: &mut FrameVerdict, rng: &mut Rng) -> bool 
 }
 
 impl Pass<'_> {
-    /// Shows a frame to the faults. `None` if none of them touches it.
+    /// Applies the faults to a frame. `None` if none of them touches it.
     pub(crate) fn apply_frame_faults(
         &mut self,
         endpoint: Endpoint,
@@ -143,7 +143,7 @@ impl Pass<'_> {
         verdict
     }
 
-    /// A frame on its way between the flight computer and a unit, real or virtual.
+    /// Applies the faults to a frame on its way between the flight computer and a unit, real or virtual.
     pub(crate) fn pass_frame(
         &mut self,
         endpoint: Endpoint,
@@ -169,7 +169,7 @@ impl Pass<'_> {
         self.state.queue.schedule(time, Task::FaultFrame { id });
     }
 
-    /// A reordered frame has waited long enough, or a babbling unit is due to speak.
+    /// A reordered frame has waited long enough, or a babbling unit is due to send.
     pub(crate) fn send_fault_frame(&mut self, id: u32) {
         let now = self.state.now;
         let Some(live) = self.fault(id) else { return };

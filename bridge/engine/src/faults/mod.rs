@@ -63,7 +63,7 @@ pub struct UnitFaults {
     pub extra_watts: f64,
 }
 
-/// And for one port.
+/// What the active faults add up to for one port.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct PortFaults {
     pub is_cut: bool,
@@ -72,7 +72,7 @@ pub struct PortFaults {
 }
 
 impl PortFaults {
-    /// What becomes of a line's level.
+    /// A line's level after the faults.
     pub fn apply(self, level: bool) -> bool {
         self.stuck.unwrap_or(level) != self.is_inverted
     }
@@ -166,7 +166,7 @@ impl Pass<'_> {
         self.end_fault(id, if can_repeat { FaultPhase::Armed } else { FaultPhase::Done });
     }
 
-    /// On each tick.
+    /// Checks each fault's condition and moves drifts on. It runs on each tick.
     pub(super) fn update_faults(&mut self) {
         for index in 0..self.state.faults.len() {
             let (id, effect) = (self.state.faults[index].status.id, self.state.faults[index].fault.effect);
@@ -237,7 +237,7 @@ impl Pass<'_> {
         }
     }
 
-    /// A frame or a reading has been spoiled.
+    /// Counts one corrupted frame or reading, and ends the fault at its `count`.
     fn count_firing(&mut self, index: usize) {
         let live = &mut self.state.faults[index];
         live.status.fired += 1;
@@ -246,7 +246,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Cycling a unit's power is what cures a hang.
+    /// A power cycle or a reset ends a unit's hangs.
     pub(super) fn end_hangs(&mut self, unit: UnitId) {
         while let Some(id) = self.find_active(Effect::Unit(unit, UnitFault::Hang)) {
             self.end_fault(id, FaultPhase::Done);
@@ -283,7 +283,10 @@ impl Pass<'_> {
                 Effect::Unit(_, UnitFault::Own { signal, value }) if is_virtual => {
                     self.state.signals.set(signal, value)
                 }
-                _ => {}
+                Effect::Unit(_, UnitFault::Own { .. } | UnitFault::Reset)
+                | Effect::Signal(..)
+                | Effect::Frame(..)
+                | Effect::Port(..) => {}
             }
         }
         self.state.units[unit].faults = total;
@@ -304,7 +307,7 @@ impl Pass<'_> {
                 }
                 Effect::Signal(.., SignalFault::Scale(factor)) => (factor, 0.0),
                 Effect::Signal(.., SignalFault::Noise(deviation)) => (1.0, deviation * live.level),
-                _ => continue,
+                Effect::Unit(..) | Effect::Frame(..) | Effect::Port(..) => continue,
             };
             (gain, offset) = (gain * by, offset * by + plus);
         }
@@ -351,7 +354,7 @@ impl Pass<'_> {
                 Effect::Port(_, PortFault::Cut) => total.is_cut = true,
                 Effect::Port(_, PortFault::Stuck(level)) => total.stuck = Some(level),
                 Effect::Port(_, PortFault::Invert) => total.is_inverted = true,
-                _ => {}
+                Effect::Unit(..) | Effect::Signal(..) | Effect::Frame(..) => {}
             }
         }
         self.state.ports[port].faults = total;

@@ -1,4 +1,8 @@
-//! Which faults may, and which can, act on a real unit.
+//! Which faults can reach a real unit, and which need `allow_real_faults` to.
+//!
+//! No match here has a wildcard, so a new kind of fault does not compile until its effect on a real unit is decided.
+
+#![deny(clippy::wildcard_enum_match_arm)]
 
 use flatbridge_models::Direction;
 
@@ -20,14 +24,14 @@ impl Pass<'_> {
             .map_or(Ok(()), |unit| Err(CommandError::NotAllowed { unit, fault: None }))
     }
 
-    /// Otherwise adding a fault first and swapping afterwards would be a way round the permission.
+    /// Checks the existing faults before a swap, or adding a fault first would be a way round the permission.
     pub(crate) fn check_faults_before_real(&self, unit: UnitId) -> Result<(), CommandError> {
         let mut live = self.state.faults.iter().filter(|live| live.status.phase != FaultPhase::Done);
         let forbidden = live.find(|live| self.is_forbidden(&live.fault, unit));
         forbidden.map_or(Ok(()), |live| Err(CommandError::NotAllowed { unit, fault: Some(live.status.id) }))
     }
 
-    /// Requests that a fault is still holding back were meant for the model.
+    /// Drops requests that a fault is still delaying: they were meant for the model, and not for the real unit.
     pub(crate) fn drop_corrupted_requests(&mut self, unit: UnitId) {
         if self.real_side(unit).is_some_and(|real| !real.allows_faults) {
             self.drop_delayed(|delayed| {
@@ -42,13 +46,11 @@ impl Pass<'_> {
         }
     }
 
-    /// Whether a frame of `other`, once its address is spoiled, could pass for a command to `unit`.
+    /// Whether a frame of `other`, once its address is corrupted, could pass for a command to `unit`.
     fn could_stray(&self, fault: &Fault, other: UnitId, unit: UnitId) -> bool {
-        let Effect::Frame(_, FrameFault::Garbage | FrameFault::Bit { .. } | FrameFault::BitErrors { .. }) =
-            fault.effect
-        else {
+        if !can_change_address(fault.effect) {
             return false;
-        };
+        }
         let (links, port_of) = (
             |unit: UnitId| self.layout.units[unit].links.iter(),
             |unit| self.real_side(unit).and_then(|real| real.port),
@@ -58,7 +60,7 @@ impl Pass<'_> {
             (Direction::FromUnit, None) => {
                 other != unit && links(other).any(|theirs| links(unit).any(|ours| ours.port == theirs.port))
             }
-            _ => false,
+            (Direction::ToUnit, None) | (Direction::FromUnit, Some(_)) => false,
         }
     }
 
@@ -68,11 +70,13 @@ impl Pass<'_> {
             Effect::Unit(_, UnitFault::Own { .. } | UnitFault::Reset) => false,
             Effect::Unit(_, UnitFault::Overcurrent { .. }) => true,
             Effect::Unit(_, UnitFault::Unpowered) => real.port.is_some() || real.power.is_some(),
-            _ => real.port.is_some(),
+            Effect::Unit(_, UnitFault::Hang) | Effect::Signal(..) | Effect::Frame(..) | Effect::Port(..) => {
+                real.port.is_some()
+            }
         }
     }
 
-    /// Whether the fault would alter commands to the unit or move its power line, with no leave to.
+    /// Whether the fault would alter commands to the unit or move its power line, without `allow_real_faults`.
     fn is_forbidden(&self, fault: &Fault, unit: UnitId) -> bool {
         let Some(real) = self.real_side(unit).filter(|real| !real.allows_faults) else { return false };
         if fault.effect.unit().is_some_and(|other| self.could_stray(fault, other, unit)) {
@@ -80,9 +84,8 @@ impl Pass<'_> {
         }
         let layout = self.layout;
         let alters_commands_or_power = |target: UnitId| match fault.effect {
-            Effect::Unit(of, kind) => {
-                of == target && matches!(kind, UnitFault::Unpowered | UnitFault::Hang | UnitFault::Reset)
-            }
+            Effect::Unit(of, UnitFault::Unpowered | UnitFault::Hang | UnitFault::Reset) => of == target,
+            Effect::Unit(_, UnitFault::Overcurrent { .. } | UnitFault::Own { .. }) => false,
             Effect::Frame(of, _) => of == target && fault.trigger.direction == Direction::ToUnit,
             Effect::Port(port, _) => layout.units[target].links.iter().any(|link| link.port == port),
             Effect::Signal(..) => false,
@@ -98,7 +101,9 @@ impl Pass<'_> {
                 Role::Input { level, drives, .. } => {
                     upstream.clone().any(|supply| supply == level || Some(supply) == drives)
                 }
-                _ => real.port == Some(port),
+                Role::Traffic { .. } | Role::Target { .. } | Role::Controller | Role::Tachometer { .. } => {
+                    real.port == Some(port)
+                }
             };
             if is_in_the_way {
                 return true;
@@ -106,5 +111,21 @@ impl Pass<'_> {
         }
         alters_commands_or_power(unit)
             || upstream.any(|supply| layout.owner(supply).is_some_and(alters_commands_or_power))
+    }
+}
+
+fn can_change_address(effect: Effect) -> bool {
+    match effect {
+        Effect::Frame(_, kind) => match kind {
+            FrameFault::Garbage | FrameFault::Bit { .. } | FrameFault::BitErrors { .. } => true,
+            FrameFault::Drop
+            | FrameFault::Delay(_)
+            | FrameFault::Jitter(_)
+            | FrameFault::Duplicate
+            | FrameFault::Reorder(_)
+            | FrameFault::Truncate(_)
+            | FrameFault::Babble(_) => false,
+        },
+        Effect::Unit(..) | Effect::Signal(..) | Effect::Port(..) => false,
     }
 }

@@ -24,7 +24,7 @@ pub enum Effect {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum UnitFault {
-    /// Without power: dead, or for a moment a brown-out.
+    /// No power: `dead`, or with a duration `brownout`.
     Unpowered,
     Hang,
     Reset,
@@ -40,7 +40,7 @@ pub enum UnitFault {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SignalFault {
-    /// At a value, or else where it was.
+    /// Stuck at this value, or else at the one that it had.
     Stuck(Option<f64>),
     Bias(f64),
     Drift(f64),
@@ -54,9 +54,9 @@ pub enum FrameFault {
     Delay(Duration),
     Jitter(Duration),
     Duplicate,
-    /// It waits for the next frame, or this long.
+    /// The frame waits for the next one, but at most this long.
     Reorder(Duration),
-    /// To a length, or else to half.
+    /// Cut to this length, or else to half.
     Truncate(Option<usize>),
     Garbage,
     Babble(Duration),

@@ -87,7 +87,9 @@ impl<'a> Pass<'a> {
     fn apply_mode(&mut self, unit: UnitId) {
         let (layout, mode) = (&self.layout.units[unit], self.mode(unit));
         if !mode.is_real() {
-            layout.signals().for_each(|signal| self.state.signals.pin(signal, None));
+            for signal in layout.signals() {
+                self.state.signals.pin(signal, None);
+            }
         }
         if let Some(real) = &layout.real {
             self.state.units[real.twin].status.mode =
@@ -95,10 +97,12 @@ impl<'a> Pass<'a> {
             self.follow_supply(real.twin);
         }
         self.refresh_unit_faults(unit);
-        layout.links.iter().for_each(|link| self.update_activity(link.port));
+        for link in &layout.links {
+            self.update_activity(link.port);
+        }
     }
 
-    /// What the real unit said when it was last released still holds, and its model must not believe otherwise.
+    /// Gives the model the values that the real unit reported after its release, since that is the state it is still in.
     fn restore_released_state(&mut self, unit: UnitId) {
         for signal in self.layout.units[unit].signals() {
             if let Some((value, _)) =
@@ -112,7 +116,7 @@ impl<'a> Pass<'a> {
 
     pub(super) fn begin_leaving(&mut self, unit: UnitId, to: Mode) {
         self.state.reals[unit].phase = Phase::Leaving { to, deadline: self.state.now + LEAVING_TIMEOUT };
-        // On a shared bus the model cannot speak until the real unit has gone, so this comes first.
+        // On a shared bus the model cannot send until the real unit has gone, so this comes first.
         if self.real_side(unit).is_some_and(|real| real.port.is_none()) {
             self.release_real(unit);
         }
@@ -239,7 +243,7 @@ impl<'a> Pass<'a> {
         self.state.signals.set(line, (is_wanted && self.is_supplied(unit)).into());
     }
 
-    /// A unit that only streams is never asked anything, so its silence needs a clock.
+    /// Times the silence of a unit that only streams, since no request to it can time out. Returns when to look again.
     fn watch_stream(&mut self, unit: UnitId) -> Option<Time> {
         let real = self.real_side(unit)?;
         let (limit, period) =
@@ -260,7 +264,9 @@ impl<'a> Pass<'a> {
 
     pub(super) fn fail_over(&mut self, unit: UnitId) {
         self.out.on_event(self.state.now, Event::FailedOver { unit });
-        self.state.reals[unit].pending.iter_mut().for_each(|pending| pending.is_covered = true);
+        for pending in self.state.reals[unit].pending.iter_mut() {
+            pending.is_covered = true;
+        }
         self.begin_leaving(unit, Mode::Virtual);
     }
 }

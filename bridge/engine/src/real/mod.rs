@@ -1,6 +1,6 @@
-//! Real units: who plays a unit, and how the part is handed over.
+//! Real units, and the handover between a real unit and its model.
 //!
-//! While a real unit plays, its model follows along in silence. It gets each request that the real unit
+//! While a unit is real, its model follows it and sends nothing. It gets each request that the real unit
 //! accepts, and takes on each value that the real unit reports. So the plant moves smoothly between polls, and
 //! the model can take over at any moment.
 
@@ -22,7 +22,7 @@ pub use shadow::{Band, Reading, ShadowReport, Tolerances};
 
 /// Requests that may be awaiting one real unit.
 const MAX_PENDING: usize = 32;
-/// Kinds of unprompted frame that can be compared with a twin's at once.
+/// Kinds of unsolicited frame that can be compared with a twin's at once.
 const MAX_KINDS: usize = 32;
 
 /// A frame of a transaction that is followed. Longer ones are only forwarded.
@@ -33,7 +33,7 @@ type TrackedFrame = heapless::Vec<u8, 320>;
 pub struct RealSide {
     /// On a split bus, the port that it is on. Without one it shares the flight computer's bus.
     pub port: Option<PortId>,
-    /// Published, for the line that switches it to follow.
+    /// The signal that its `real_power` line follows.
     pub power: Option<SignalId>,
     pub rests_on_release: bool,
     pub reply_timeout: Duration,
@@ -51,9 +51,9 @@ pub struct RealSide {
 pub enum Phase {
     #[default]
     Settled,
-    /// The model is finishing what it was saying, before it goes off or the real unit comes on.
+    /// The model is finishing its output, before it goes off or the real unit comes on.
     Finishing,
-    /// The real unit's line comes on at `line_at`. Until it is heard, the model answers what it misses.
+    /// The real unit's line comes on at `line_at`. Until it first replies, the model answers in its place.
     Arriving { line_at: Time, cover_until: Time },
     /// The real unit is finishing its transactions.
     Leaving { to: Mode, deadline: Time },
@@ -69,10 +69,10 @@ impl Phase {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Stage {
-    /// Behind a command of the bridge's own.
+    /// Waiting for a command of the bridge's own to finish.
     Queued,
     Sent(Time),
-    /// For the model, once it has taken over.
+    /// Kept for the model, which answers it once it has taken over.
     Deferred,
 }
 
@@ -105,7 +105,7 @@ pub struct RealState {
     released_at: Time,
     wake_at: Option<Time>,
     twin_reply: Option<TrackedFrame>,
-    /// The twin's latest unprompted frame of each kind.
+    /// The twin's latest unsolicited frame of each kind.
     twin_streamed: Vec<TrackedFrame>,
     /// On SPI and I2C: whether it answered the last poll.
     pub answers_polls: bool,
@@ -122,7 +122,7 @@ impl RealState {
         self.pending.reserve(MAX_PENDING - self.pending.len());
     }
 
-    /// The bridge is ending, so nothing is worth holding the safe command up for.
+    /// Drops all pending requests, so that none delays the safe command when the bridge ends.
     pub fn forget_requests(&mut self) {
         self.pending.clear();
     }

@@ -1,6 +1,6 @@
 //! Comparing a real unit with a twin of its model that gets the same commands and is told nothing else.
 //!
-//! The two never sample at quite the same instant. So a value departs only if it is out of tolerance of
+//! The two never sample at quite the same instant. So a value deviates only if it is out of tolerance of
 //! everything that the twin's signal did from a little before until a little after.
 
 use std::time::Duration;
@@ -47,7 +47,7 @@ pub struct Deviation {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Band(f64, f64);
 
-/// A departure that the twin may yet explain by getting to the same value.
+/// A deviation that does not count yet, since the twin may still reach the same value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct PendingDeviation {
     deviation: Deviation,
@@ -140,7 +140,7 @@ impl Pass<'_> {
         Some(self.real_side(unit)?.twin).filter(|_| self.mode(unit) == Mode::Shadow)
     }
 
-    /// Clears the report, and puts the twin where the model is, which is where the real unit is known to be.
+    /// Clears the report, and copies the model's state to the twin. That state is what is known of the real unit.
     pub(crate) fn restart_shadow(&mut self, unit: UnitId) {
         let Some(twin) = self.twin_of(unit) else { return };
         let now = self.state.now;
@@ -201,7 +201,9 @@ impl Pass<'_> {
         let (bus, mut wire_time) = (self.layout.ports[real_port.unwrap_or(link.port)].bus, Duration::ZERO);
         let mut add = |wire: Wire| wire_time += bus.wire_time(wire);
         link.protocol.encode(reply, Direction::FromUnit, 0, &mut add);
-        real_port.inspect(|_| link.protocol.encode(&pending.request, Direction::ToUnit, 0, &mut add));
+        if real_port.is_some() {
+            link.protocol.encode(&pending.request, Direction::ToUnit, 0, &mut add);
+        }
 
         let (latency, report) = (self.state.now - (sent_at + wire_time), &mut self.state.reals[unit].report);
         report.latency = Some(
@@ -215,7 +217,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Against the twin's latest frame of the same kind.
+    /// Compares a frame with the twin's latest one of the same kind.
     pub(super) fn compare_unsolicited(&mut self, endpoint: Endpoint, frame: &[u8]) {
         let (protocol, said) =
             (&self.layout.link(endpoint).protocol, &self.state.reals[endpoint.unit].twin_streamed);
@@ -315,7 +317,7 @@ impl Pass<'_> {
         }
     }
 
-    /// On each tick, after the twin has stepped.
+    /// Updates the twin's bands, and settles pending deviations. It runs on each tick, after the twin has stepped.
     pub(crate) fn track_twin(&mut self, unit: UnitId) {
         let Some(real) = self.real_side(unit) else { return };
         let (now, report, bands) =

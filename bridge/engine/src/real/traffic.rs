@@ -1,4 +1,4 @@
-//! Requests to a real unit, and what it says.
+//! Requests to a real unit, and its replies.
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ impl Pass<'_> {
         self.advance_real_side(unit);
     }
 
-    /// A request of the bridge's own, which the model has just made up.
+    /// A request of the bridge's own, which the model has just composed.
     pub(crate) fn queue_own_request(&mut self, via: Endpoint, bytes: &[u8]) {
         if let Ok(request) = TrackedFrame::from_slice(bytes) {
             self.track_request(Pending {
@@ -77,7 +77,7 @@ impl Pass<'_> {
         }
     }
 
-    /// On a shared bus the real unit has heard it already.
+    /// Sends a frame on a split bus. On a shared bus the real unit has received it already.
     pub(crate) fn forward_to_real(&mut self, unit: UnitId, bytes: &[u8]) {
         if let Some(port) = self.real_side(unit).and_then(|real| real.port) {
             self.put_on_wire(port, Endpoint { unit, link: Link(0) }, Direction::ToUnit, bytes, false);
@@ -158,7 +158,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Returns whether the model has now taken over. A unit that should be off is not missed.
+    /// Returns whether the model has now taken over. Silence from a unit that should be off does not count.
     fn count_silence(&mut self, unit: UnitId) -> bool {
         if !self.is_running(unit)
             || !self.mode(unit).is_real()
@@ -220,7 +220,7 @@ impl Pass<'_> {
         pending.any(|pending| pending.sent_at().is_some() && protocol.answers(&pending.request, bytes))
     }
 
-    /// Something other than the model has spoken with a unit's address.
+    /// Handles a frame with a unit's address that did not come from its model.
     pub(crate) fn receive_from_real(&mut self, endpoint: Endpoint, port: PortId, bytes: &[u8]) {
         let (unit, now, protocol) = (endpoint.unit, self.state.now, &self.layout.link(endpoint).protocol);
         let Some(real) = self.real_side(unit) else { return };
@@ -337,7 +337,7 @@ impl Pass<'_> {
         }
     }
 
-    /// State is handed to the model to carry on from. A mere reading is held, or the model would overwrite it.
+    /// Writes a real unit's field to its signal. A computed quantity is pinned, or the model's next step would overwrite it.
     fn adopt_field(&mut self, unit: UnitId, field: Field, is_playing: bool) {
         let Some(signal) = self.layout.signal_of(unit, field.name) else { return };
         let spec = &self.layout.signals[signal.0];
@@ -376,7 +376,7 @@ impl Pass<'_> {
         };
         self.state.reals[unit].silences = 0;
         self.compare_poll(unit, answer);
-        // The model is lent out, since what it finds is written to the rest of the engine.
+        // The models are taken out for the call, because `adopt_field` borrows the rest of the engine.
         let models = std::mem::take(self.models);
         models[unit].interpret(answer, &mut Fields(&mut |field| self.adopt_field(unit, field, true)));
         *self.models = models;

@@ -142,7 +142,9 @@ impl Writer {
 
     pub fn metadata(&mut self, name: &str, entries: &[(&str, String)]) -> io::Result<()> {
         let (mut map, mut record) = (Bytes::default(), Bytes::default());
-        entries.iter().for_each(|(key, value)| _ = map.counted(key).counted(value));
+        for (key, value) in entries.iter() {
+            map.counted(key).counted(value);
+        }
         let length = record.record(METADATA, |body| body.counted(name).counted(&map.0)).len();
         let offset = self.append(&mut record)?;
         self.summarize(METADATA_INDEX, |index| index.u64(offset).u64(length).counted(name));
@@ -218,7 +220,9 @@ impl Writer {
                 .map(|opcode| self.summary.get(&opcode).map_or(0, |group| group.0));
         let (total, (first, last)) = (self.counts.values().sum(), self.times.unwrap_or_default());
         let mut counts = Bytes::default();
-        self.counts.iter().for_each(|(&id, &count)| _ = counts.u16(id).u64(count));
+        for (&id, &count) in self.counts.iter() {
+            counts.u16(id).u64(count);
+        }
         self.summarize(STATISTICS, |body| {
             body.u64(total).u16(channels as u16).u32(channels).u32(attachments).u32(metadata).u32(chunks);
             body.u64(first.0).u64(last.0).counted(&counts.0)
