@@ -2,7 +2,9 @@
 
 use alloc::collections::VecDeque;
 use alloc::string::String;
+use alloc::vec;
 use alloc::vec::Vec;
+use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::{Index, IndexMut, RangeInclusive};
 
@@ -139,16 +141,24 @@ impl SignalSpec {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Cell {
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Values {
     truth: f64,
     measured: f64,
-    gain: f64,
-    offset: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Flags {
     #[serde(skip)]
     watched: bool,
     pinned: bool,
-    was_reported: core::cell::Cell<bool>,
+    was_reported: Cell<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Distortion {
+    gain: f64,
+    offset: f64,
 }
 
 /// The value of every signal in a bench.
@@ -156,7 +166,10 @@ struct Cell {
 /// Each has a true value, which physics uses, and a reported one, which goes on the wire.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Signals {
-    cells: PerSignal<Cell>,
+    // Three tables, since a tick touches every value but few distortions, and a large bench must fit in the cache.
+    values: PerSignal<Values>,
+    flags: PerSignal<Flags>,
+    distortions: PerSignal<Distortion>,
     events: VecDeque<(SignalId, f64)>,
     lost_events: u64,
 }
@@ -164,24 +177,20 @@ pub struct Signals {
 impl Signals {
     /// `count` signals, all zero.
     pub fn new(count: usize) -> Self {
-        let cell = Cell {
-            truth: 0.0,
-            measured: 0.0,
-            gain: 1.0,
-            offset: 0.0,
-            watched: false,
-            pinned: false,
-            was_reported: false.into(),
+        let mut signals = Self {
+            values: PerSignal(vec![Values::default(); count]),
+            flags: PerSignal(vec![Flags::default(); count]),
+            distortions: PerSignal(vec![Distortion { gain: 1.0, offset: 0.0 }; count]),
+            events: VecDeque::new(),
+            lost_events: 0,
         };
-        let mut signals =
-            Self { cells: PerSignal(alloc::vec![cell; count]), events: VecDeque::new(), lost_events: 0 };
         signals.reserve();
         signals
     }
 
     /// How many signals there are.
     pub fn count(&self) -> usize {
-        self.cells.0.len()
+        self.values.0.len()
     }
 
     /// Makes room for the most events that may wait. Call it, and `watch`, again after a restore.
@@ -191,40 +200,40 @@ impl Signals {
 
     /// How many events may wait, and so how many one cause may lead to.
     pub fn most_events(&self) -> usize {
-        256 + self.cells.0.len()
+        256 + self.values.0.len()
     }
 
     /// The true value.
     pub fn get(&self, id: SignalId) -> f64 {
-        self.cells[id].truth
+        self.values[id].truth
     }
 
     /// The value as its unit tells it to the flight computer.
     pub fn reported(&self, id: SignalId) -> f64 {
-        self.distorted(id, self.cells[id].measured)
+        self.distorted(id, self.values[id].measured)
     }
 
     /// What a measurement of this signal would be reported as.
     pub fn distorted(&self, id: SignalId, measured: f64) -> f64 {
-        measured * self.cells[id].gain + self.cells[id].offset
+        measured * self.distortions[id].gain + self.distortions[id].offset
     }
 
     /// Notes that the reported value has gone on a wire.
     pub fn note_reported(&self, id: SignalId) {
-        self.cells[id].was_reported.set(true);
+        self.flags[id].was_reported.set(true);
     }
 
-    /// Whether that has happened since the last time this was asked.
+    /// Whether the reported value has gone on a wire since the last call.
     pub fn take_reported(&mut self, id: SignalId) -> bool {
-        self.cells[id].was_reported.take()
+        self.flags[id].was_reported.take()
     }
 
     /// Holds a signal at `value`, whatever its model sets, or with `None` lets it go.
     pub fn pin(&mut self, id: SignalId, value: Option<f64>) {
-        self.cells[id].pinned = false;
+        self.flags[id].pinned = false;
         if let Some(value) = value {
             self.set(id, value);
-            self.cells[id].pinned = true;
+            self.flags[id].pinned = true;
         }
     }
 
@@ -235,12 +244,12 @@ impl Signals {
 
     /// Sets the true value, and what the sensor makes of it.
     pub fn set_measured(&mut self, id: SignalId, truth: f64, measured: f64) {
-        let cell = &mut self.cells[id];
-        if cell.pinned {
+        let (values, flags) = (&mut self.values[id], &self.flags[id]);
+        if flags.pinned {
             return;
         }
-        let is_event = cell.watched && cell.truth != truth;
-        (cell.truth, cell.measured) = (truth, measured);
+        let is_event = flags.watched && values.truth != truth;
+        *values = Values { truth, measured };
         if is_event && self.events.len() < self.most_events() {
             self.events.push_back((id, truth));
         } else if is_event {
@@ -248,15 +257,14 @@ impl Signals {
         }
     }
 
-    /// From now on reports `measured * gain + offset`, behind the model's back.
+    /// From now on reports `measured * gain + offset`, without the model's knowing.
     pub fn distort(&mut self, id: SignalId, gain: f64, offset: f64) {
-        let cell = &mut self.cells[id];
-        (cell.gain, cell.offset) = (gain, offset);
+        self.distortions[id] = Distortion { gain, offset };
     }
 
     /// Makes each change of this signal an event.
     pub fn watch(&mut self, id: SignalId) {
-        self.cells[id].watched = true;
+        self.flags[id].watched = true;
     }
 
     /// The oldest change not yet delivered.

@@ -22,6 +22,8 @@ pub struct Layout {
     pub ports: PerPort<PortLayout>,
     /// Units in their order of evaluation: each after those that it reads.
     pub order: Vec<UnitId>,
+    /// The same order, with all that a tick needs to decide whether to step each.
+    pub(super) steps: Vec<Step>,
     pub host: Option<HostLayout>,
     /// For each signal, what must react when it changes.
     pub(super) listeners: Vec<Vec<Listener>>,
@@ -38,14 +40,20 @@ pub struct MemoryLayout {
     pub blank: u8,
 }
 
+/// The first three fields are what each step reads. They are kept in two cache lines.
+#[repr(C, align(64))]
 pub struct UnitLayout {
+    pub wiring: Wiring,
+    pub electrical: Option<Electrical>,
+    pub(super) sums: Vec<Sum>,
+
     pub name: String,
     pub model: String,
     pub model_version: u32,
     pub is_built_in: bool,
-    pub wiring: Wiring,
+
     pub signal_count: usize,
-    pub electrical: Option<Electrical>,
+
     pub reply_delay: Duration,
     /// The model's own links, then any to a backup bus.
     pub links: Vec<LinkLayout>,
@@ -57,10 +65,15 @@ pub struct UnitLayout {
     pub memory_file: Option<String>,
     /// For a PCI card: the ports behind it, each with the protocol that encodes its frames there.
     pub(super) controls: Vec<(PortId, Option<Arc<dyn Protocol>>)>,
-    pub(super) sums: Vec<Sum>,
+
     pub timers: usize,
+}
+
+pub(super) struct Step {
+    pub unit: UnitId,
     /// Its rate group: it steps on every so many ticks.
-    pub(super) step_every: u64,
+    pub every: u64,
+    pub twin_of: Option<UnitId>,
 }
 
 pub struct LinkLayout {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use flatbridge_models::scheduler::{Host, MIN_DELAY, UnitMut};
 use flatbridge_models::{Action, Context, Electrical, Model, Outbox, SignalId, Signals, Time};
 
-use super::layout::{Listener, PortLayout, Role};
+use super::layout::{Listener, PortLayout, Role, Step};
 use super::queue::Task;
 use super::real::Phase;
 use super::state::{Life, Mode};
@@ -36,10 +36,9 @@ impl Pass<'_> {
 
         self.follow_host();
         let tick_seconds = self.layout.tick.seconds();
-        for &unit in &self.layout.order {
-            let (every, twin_of) = (self.layout.units[unit].step_every, self.layout.units[unit].twin_of);
-            if self.state.ticks.is_multiple_of(every)
-                && twin_of.is_none_or(|original| self.mode(original) == Mode::Shadow)
+        for &Step { unit, every, twin_of } in &self.layout.steps {
+            if twin_of.is_none_or(|original| self.mode(original) == Mode::Shadow)
+                && self.state.ticks.is_multiple_of(every)
             {
                 self.add_up_sums(unit);
                 self.call(unit, |model, cx| model.step(cx, tick_seconds * every as f64));

@@ -289,7 +289,5 @@ fn a_corrected_model_is_named_where_the_replay_parts_from_the_recording() {
     let replay = replay(&Path::new(STORED).join("format1/cubesat"), &grown_models(Some("st16")));
     let divergence = replay.divergence.unwrap();
     assert_eq!(divergence.changed_units, ["tracker"]);
-    assert!(
-        divergence.recorded.starts_with("port nsp < C0") && divergence.replayed.starts_with("nothing")
-    );
+    assert!(divergence.recorded.starts_with("port nsp < C0") && divergence.replayed.starts_with("nothing"));
 }

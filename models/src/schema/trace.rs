@@ -5,9 +5,10 @@
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
+use core::fmt;
 
-use serde::de::value::{Error, U32Deserializer};
-use serde::de::{self, DeserializeOwned, DeserializeSeed, Error as _, Visitor};
+use serde::de::value::U32Deserializer;
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Visitor};
 
 use super::Schema;
 
@@ -28,6 +29,24 @@ enum Kind {
     Struct(&'static [&'static str]),
     Enum(&'static [&'static str]),
     Named(&'static str),
+}
+
+/// The type cannot be traced. It keeps no message, since formatting one would be compiled into every traced type.
+#[derive(Debug)]
+struct Error;
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("the type cannot be traced")
+    }
+}
+
+impl de::StdError for Error {}
+
+impl de::Error for Error {
+    fn custom<T>(_: T) -> Self {
+        Self
+    }
 }
 
 pub fn trace<T: DeserializeOwned>() -> Option<Schema> {
@@ -81,7 +100,7 @@ struct Children<'a> {
 impl<'a> Tracer<'a> {
     fn enter(self, kind: Kind, children: usize) -> Result<Children<'a>, Error> {
         if self.depth == Schema::MAX_DEPTH {
-            return Err(Error::custom("the type nests too deeply"));
+            return Err(Error);
         }
         self.node.kind = Some(kind);
         self.node.children.resize_with(children, Node::default);
@@ -103,7 +122,7 @@ impl<'a> Iterator for Children<'a> {
 
 impl<'a> Children<'a> {
     fn require_next(&mut self) -> Result<Tracer<'a>, Error> {
-        self.next().ok_or_else(|| Error::custom("the type asks for more than it announced"))
+        self.next().ok_or(Error)
     }
 }
 
@@ -209,7 +228,7 @@ impl<'de> de::Deserializer<'de> for Tracer<'_> {
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
-        Err(Error::custom("the type cannot be stored by position"))
+        Err(Error)
     }
 
     serde::forward_to_deserialize_any! { identifier ignored_any }
@@ -245,7 +264,7 @@ impl<'de, 'a> de::EnumAccess<'de> for Children<'a> {
 
     fn variant_seed<V: DeserializeSeed<'de>>(mut self, seed: V) -> Result<(V::Value, Tracer<'a>), Error> {
         let index = self.nodes.as_slice().iter().position(|node| !node.is_complete()).unwrap_or(0);
-        let variant = self.nth(index).ok_or_else(|| Error::custom("the enum has no variants"))?;
+        let variant = self.nth(index).ok_or(Error)?;
         Ok((seed.deserialize(U32Deserializer::new(index as u32))?, variant))
     }
 }

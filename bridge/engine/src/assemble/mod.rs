@@ -13,7 +13,7 @@ use flatbridge_models::{
 };
 
 use super::Engine;
-use super::layout::{Layout, Listener, MemoryLayout, PortLayout, Sum, UnitLayout};
+use super::layout::{Layout, Listener, MemoryLayout, PortLayout, Step, Sum, UnitLayout};
 use super::real::RealSide;
 use super::state::{Mode, State};
 use crate::{PerPort, PerUnit, PortId, UnitId};
@@ -118,6 +118,7 @@ impl<'a> Assembly<'a> {
             units: PerUnit::default(),
             ports: PerPort::default(),
             order: Vec::new(),
+            steps: Vec::new(),
             host: None,
             listeners: Vec::new(),
             memories: Vec::new(),
@@ -204,7 +205,6 @@ impl<'a> Assembly<'a> {
             sums: Vec::new(),
             memory_file: plan.declaration.memory_file.clone(),
             timers: plan.declaration.timers,
-            step_every: plan.step_every,
         });
         for mut signal in plan.declaration.signals.iter().cloned() {
             signal.name = format!("{}.{}", plan.name, signal.name);
@@ -341,7 +341,9 @@ impl<'a> Assembly<'a> {
         }
         let mut ready: BTreeSet<UnitId> = waiting_for.ids().filter(|&unit| waiting_for[unit] == 0).collect();
         while let Some(unit) = ready.pop_first() {
+            let plan = &self.bench.units[unit];
             self.layout.order.push(unit);
+            self.layout.steps.push(Step { unit, every: plan.step_every, twin_of: plan.twin_of });
             for &follower in &followers[unit] {
                 waiting_for[follower] -= 1;
                 if waiting_for[follower] == 0 {

@@ -254,8 +254,29 @@ fn split_engine(
     for (id, port) in layout.ports.ids().zip(ports) {
         add(Section::Port(id), port);
     }
+    split_cells(engine.field_mut("signals")?)?;
     add(Section::Engine("bands"), Value::List(bands));
     let Value::Struct(fields) = engine else { return None };
     sections.extend(fields.into_iter().map(|(name, value)| (format!("engine/{name}"), value)));
     Some(sections)
+}
+
+/// The signals were one table of cells, and are now three tables.
+fn split_cells(signals: &mut Value) -> Option<()> {
+    let mut cells = into_list(signals.remove("cells")?)?;
+    for (table, fields) in [
+        ("values", ["truth", "measured"]),
+        ("flags", ["pinned", "was_reported"]),
+        ("distortions", ["gain", "offset"]),
+    ] {
+        let take = |cell: &mut Value| {
+            fields
+                .iter()
+                .map(|&name| Some((name.into(), cell.remove(name)?)))
+                .collect::<Option<_>>()
+                .map(Value::Struct)
+        };
+        signals.insert(table, Value::List(cells.iter_mut().map(take).collect::<Option<_>>()?));
+    }
+    Some(())
 }
