@@ -242,10 +242,10 @@ fn grown_models(deaf: Option<&str>) -> Registry {
 /// The folders of every stored format that hold `file`.
 fn fixtures_with(file: &str) -> Vec<PathBuf> {
     let list = |folder: &Path| folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
-    let formats = ["format1"].map(|format| Path::new(STORED).join(format));
+    let formats = ["format1", "format2"].map(|format| Path::new(STORED).join(format));
     let found: Vec<_> =
         formats.iter().flat_map(|format| list(format)).filter(|folder| folder.join(file).exists()).collect();
-    assert!(found.len() >= 6);
+    assert!(found.len() >= 12);
     found
 }
 
@@ -258,8 +258,9 @@ fn replay(folder: &Path, registry: &Registry) -> Replay {
 fn every_built_in_model_grows_and_the_stored_checkpoints_run_on_alike() {
     for folder in fixtures_with("middle.checkpoint") {
         let [plain, grown] = [Registry::built_in(), grown_models(None)].map(|registry| {
-            let fresh =
-                Bench::load_engine(&Source::read(&folder.join("bench.toml")).unwrap(), &registry).unwrap();
+            let bench =
+                Path::new(STORED).join("format1").join(folder.file_name().unwrap()).join("bench.toml");
+            let fresh = Bench::load_engine(&Source::read(&bench).unwrap(), &registry).unwrap();
             let mut engine =
                 Checkpoint::read(&folder.join("middle.checkpoint")).unwrap().restore(fresh).unwrap();
             run(&mut engine, 300);

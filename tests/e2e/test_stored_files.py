@@ -1,4 +1,4 @@
-"""Files in stored format 1 must open in every later build. tests/data/format1/README.md says what each holds."""
+"""Stored files must open in every later build. The READMEs in tests/data/format1 and format2 say what each holds."""
 
 import csv
 import gzip
@@ -21,6 +21,8 @@ STORED = ROOT / "tests/data/format1"
 WITH_CHECKPOINT = ["cubesat", "devices", "faults", "host", "pci", "swaps"]
 WITH_RECORDING = [*WITH_CHECKPOINT, "i2c-target", "lockstep", "realtime"]
 RECORDINGS = [path for name in WITH_RECORDING for path in parts(STORED / name)]
+FORMAT_2 = ROOT / "tests/data/format2"
+RECORDINGS_2 = [FORMAT_2 / name / "run0001-002.mcap" for name in WITH_CHECKPOINT]
 
 MODELS = {
     "ads1115", "canopen-wheel", "coil", "cold-gas-tank", "cold-gas-thruster", "face", "imtq", "ina226", "nsp-wheel",
@@ -39,7 +41,7 @@ FAULTS = {
 
 
 def short(path):
-    return str(path.relative_to(STORED))
+    return str(path.relative_to(STORED.parent))
 
 
 def transcript(name):
@@ -58,14 +60,16 @@ def manifest(recording):
         )
 
 
-@pytest.mark.parametrize("recording", [*RECORDINGS, *(STORED / name for name in WITH_CHECKPOINT)], ids=short)
+@pytest.mark.parametrize(
+    "recording", [*RECORDINGS, *RECORDINGS_2, *(STORED / name for name in WITH_CHECKPOINT)], ids=short
+)
 def test_a_recording_replays_byte_for_byte(recording):
     shown = assert_replays(recording)
     assert " 0 inputs" not in shown
     assert "cut short" not in shown
 
 
-@pytest.mark.parametrize("recording", RECORDINGS, ids=short)
+@pytest.mark.parametrize("recording", RECORDINGS + RECORDINGS_2, ids=short)
 def test_a_recording_exports_what_it_holds(recording, tmp_path):
     for form in ["csv", "pcapng", "html"]:
         result = flatbridge("export", recording, "--to", form, "--out", tmp_path / form)
@@ -89,15 +93,16 @@ def test_can_frames_and_1553_messages_export(tmp_path):
 
 
 @pytest.mark.parametrize("name", WITH_CHECKPOINT)
-def test_a_checkpoint_restores_and_runs_on_to_the_same_bytes(name, tmp_path, closing):
-    """The build that saved it also restored it and played the transcript, which made the second recording."""
+@pytest.mark.parametrize("stored_in", [STORED, FORMAT_2], ids=short)
+def test_a_checkpoint_restores_and_runs_on_to_the_same_bytes(stored_in, name, tmp_path, closing):
+    """The build that saved it in format 1 also restored it and played the transcript, which made the second recording."""
     folder = shutil.copytree(STORED / name, tmp_path / name)
     silent_host, address = udp_socket()
     closing(silent_host)
     host = ["--host", address] if name == "host" else []
     bench = closing(Bench(folder / "bench.toml", tmp_path / "run", "--paused", "--speed", "max", *host))
     player = Player(bench)
-    player.control.restore(folder / "middle.checkpoint")
+    player.control.restore(stored_in / name / "middle.checkpoint")
     for index, (step, reply) in enumerate(transcript(name)):
         assert list(differences(reply, player.play(step))) == [], f"step {index}: {step}"
     status = player.control.status()
@@ -159,3 +164,16 @@ def test_the_recordings_hold_every_kind_of_opening_input_fault_and_effect():
     # A bench takes up its stored modes, and begins to wait for its host, before it records anything.
     never_recorded = {"/Input/Order/Resume", "/Effect/Happening/Host/Waiting"}
     assert set(tape1.all_variants()).difference(*map(tape1.variants_in, RECORDINGS)) == never_recorded
+
+
+def test_new_files_are_in_format_2_and_a_replay_names_their_faults(start):
+    bench = start((STORED / "bench.toml").read_text(), "--paused")
+    added = bench.json("fault add imu hang for=1s")["id"]
+    bench.json("step", 1)
+    with open(bench.json("save", "new")["file"], "rb") as file:
+        assert file.readline() == b"flatbridge checkpoint 2\n"
+    assert bench.stop() == 0
+    (recording,) = parts(bench.folder)
+    assert {manifest(path)["format"] for path in [recording, *RECORDINGS_2]} == {2}
+    assert recorded(recording, "/commands")["/commands"][0][1]["fault"] == {"id": added, "text": "imu hang for=1s"}
+    assert "imu hang for=1s" in flatbridge("replay", recording, "--shell", input="fault list\n").stdout
