@@ -9,7 +9,7 @@ use flatbridge_engine::{Command, Engine, EngineSnapshot, Truth};
 use flatbridge_files::Source;
 use flatbridge_models::{BusKind, CanFrame, Direction, Fields, Frame, Registry, Rng, Time, Wire};
 use flatbridge_record::export::{Export, Format};
-use flatbridge_record::{Checkpoint, replay};
+use flatbridge_record::{Checkpoint, convert, replay};
 use flatbridge_runtime::realtime::{LockstepServer, Loop, LoopConfig, link};
 use flatbridge_runtime::sys::heap_calls;
 use flatbridge_runtime::{ports, run_folder};
@@ -221,6 +221,27 @@ pub fn benches(input: &[u8]) {
     }
 }
 
+/// A schema in JSON with a value on the next line, or bytes to write over a part of a stored state.
+pub fn states(input: &[u8]) {
+    let mut lines = input.splitn(2, |&byte| byte == b'\n');
+    if let (Some(Ok(schema)), Some(mut bytes)) = (lines.next().map(serde_json::from_slice), lines.next()) {
+        if let Ok(value) = convert::decode(&schema, &mut bytes) {
+            convert::Encoder::default().encode(&schema, &value, None).ok();
+        }
+        return;
+    }
+    let [choice, low, high, patch @ ..] = input else { return };
+    let folder = PathBuf::from(format!("{CONFIG}/../tests/data/format{}/swaps", 1 + choice % 2));
+    let mut checkpoint = Checkpoint::read(&folder.join("middle.checkpoint")).expect("the fixture is there");
+    let state = &mut checkpoint.snapshot.state;
+    let start = usize::from(u16::from_le_bytes([*low, *high])) % state.len();
+    for (byte, new) in state[start..].iter_mut().zip(patch) {
+        *byte = *new;
+    }
+    let source = Source::read(&folder.join("bench.toml")).expect("the fixture is there");
+    checkpoint.restore(parse(&source).expect("the fixture is sound").engine).ok();
+}
+
 /// A recording, or a checkpoint.
 pub fn recordings(input: &[u8]) {
     let covered = &input[..input.len().saturating_sub(4)];
@@ -251,6 +272,8 @@ fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
     assert!(inputs.len() > 15);
     for input in &inputs {
         wires(&input[..input.len().min(4096)]);
-        [commands, packets, sockets, devices, benches, recordings].iter().for_each(|target| target(input));
+        [commands, packets, sockets, devices, benches, recordings, states]
+            .iter()
+            .for_each(|target| target(input));
     }
 }

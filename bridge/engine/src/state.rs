@@ -242,9 +242,8 @@ impl State {
     /// Cancels the timers that a unit had when it was saved, and that its model no longer has.
     pub fn cancel_removed_timers(&mut self, layout: &Layout) {
         if self.units.iter().zip(&layout.units).any(|(state, plan)| state.timers.len() > plan.timers) {
-            self.queue.cancel(
-                |&task| matches!(task, Task::Timer { unit, timer } if timer >= layout.units[unit].timers),
-            );
+            let exists = |unit, timer| layout.units.get(unit).is_some_and(|plan| timer < plan.timers);
+            self.queue.cancel(|&task| matches!(task, Task::Timer { unit, timer } if !exists(unit, timer)));
         }
     }
 }

@@ -11,7 +11,7 @@
 
 mod atomic_file;
 mod checkpoint;
-mod convert;
+pub mod convert;
 mod error;
 pub mod export;
 mod format1;
