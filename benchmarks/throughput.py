@@ -98,4 +98,4 @@ def scale(rounds: int) -> Iterator[Row]:
     costs = rig.alternate(rounds, {f"{count:,}": partial(cost, count) for count in (10, 100, 1000)})
     for count in ("100", "1,000"):
         measure = f"cost of a unit's step, at {count} units"
-        yield compare(measure, costs[count], "at 10", costs["10"], lambda cost: f"{cost * 1e9:.0f} ns", at_most=1.5)
+        yield compare(measure, costs[count], "at 10", costs["10"], lambda cost: f"{cost * 1e9:.0f} ns", at_most=1.3)
