@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Direction, Frame, PerSignal, Rng, SignalId, Signals, Time};
+use flatbridge_models::{BusKind, Direction, Frame, PerSignal, Rng, SignalId, Signals, Time};
 use serde::{Deserialize, Serialize};
 
 use super::faults::{LiveFault, MAX_FAULTS, PortFaults, UnitFaults};
 use super::host::HostState;
-use super::layout::{Endpoint, Layout, Role};
+use super::layout::{Endpoint, Layout};
 use super::lines::{Drive, MAX_PENDING_EDGES};
 use super::queue::{Queue, Task};
 use super::real::{Band, RealState};
@@ -230,7 +230,7 @@ impl State {
         let delayed = MAX_DELAYED.min(units_on_buses * MAX_DELAYED_PER_UNIT);
         self.delayed.resize_with(delayed, || None);
         for (port, plan) in self.ports.iter_mut().zip(&layout.ports) {
-            tasks += if matches!(plan.role, Role::Input { .. }) { MAX_PENDING_EDGES } else { 2 };
+            tasks += if plan.bus.kind == BusKind::Gpio { MAX_PENDING_EDGES } else { 2 };
             if plan.paced {
                 port.inbound.reserve();
                 port.outbound.reserve();

@@ -226,9 +226,8 @@ impl Model for Grown {
 /// Every model grown, or only the one that is to be `deaf`.
 fn grown_models(deaf: Option<&str>) -> Registry {
     let (mut registry, is_deaf) = (Registry::built_in(), deaf.is_some());
-    for model in
-        Registry::built_in().iter().filter(|model| deaf.is_none_or(|name| name == model.name())).cloned()
-    {
+    for model in Registry::built_in().iter().filter(|model| deaf.is_none_or(|name| name == model.name())) {
+        let model = model.clone();
         let (name, version) = (model.name().to_owned(), model.version() + 1);
         registry.add(&name, version, "", move |unit| {
             unit.count("added", "");

@@ -21,7 +21,10 @@ impl SignalMap {
             layout.signals.iter().map(|signal| signal.name.as_str()).zip(0..).collect();
         let mut map = Self { stored: Vec::new(), stored_places: vec![None; layout.signals.len()] };
         for (place, name) in stored_names.into_iter().enumerate() {
-            let current = by_name.get(renames.get(&name).unwrap_or(&name).as_str()).copied();
+            let current_name = renames.get(&name).unwrap_or(&name).as_str();
+            // A model may declare one name twice, and then only the place tells the two apart.
+            let is_in_place = layout.signals.get(place).is_some_and(|signal| signal.name == current_name);
+            let current = if is_in_place { Some(place) } else { by_name.get(current_name).copied() };
             if let Some(current) = current {
                 map.stored_places[current] = Some(place);
             }
