@@ -155,12 +155,12 @@ pub fn sockets(mut steps: &[u8]) {
             .expect("it is virtual")
     };
     let drivers = settings.ports.ids().map(open).collect();
-    let listener = run_folder::listen(&folder.join("seat")).expect("the folder is ours");
+    let listener = run_folder::listen(&folder.join("lockstep")).expect("the folder is ours");
     let lockstep_server = settings.lockstep.map(|lockstep| LockstepServer::new(listener, lockstep.slice));
     let plan = LoopConfig { lockstep: settings.lockstep, lockstep_server, ..LoopConfig::default() };
     let mut bench = link::pair().and_then(|link| Loop::new(engine, drivers, link.1, plan)).expect("it opens");
 
-    let names = ["pci", "spi", "i2c", "line", "bell", "seat"];
+    let names = ["pci", "spi", "i2c", "line", "bell", "lockstep"];
     let connect = |name| {
         let client = run_folder::connect_socket(&folder.join(name)).expect("it listens");
         client.set_nonblocking(true).map(|()| client).expect("it is open")
@@ -231,14 +231,15 @@ pub fn states(input: &[u8]) {
         return;
     }
     let [choice, low, high, patch @ ..] = input else { return };
-    let folder = PathBuf::from(format!("{CONFIG}/../tests/data/format{}/swaps", 1 + choice % 2));
-    let mut checkpoint = Checkpoint::read(&folder.join("middle.checkpoint")).expect("the fixture is there");
+    let folder = |format| PathBuf::from(format!("{CONFIG}/../tests/data/format{format}/swaps"));
+    let mut checkpoint =
+        Checkpoint::read(&folder(1 + choice % 2).join("middle.checkpoint")).expect("the fixture is there");
     let state = &mut checkpoint.snapshot.state;
     let start = usize::from(u16::from_le_bytes([*low, *high])) % state.len();
     for (byte, new) in state[start..].iter_mut().zip(patch) {
         *byte = *new;
     }
-    let source = Source::read(&folder.join("bench.toml")).expect("the fixture is there");
+    let source = Source::read(&folder(1).join("bench.toml")).expect("the fixture is there");
     checkpoint.restore(parse(&source).expect("the fixture is sound").engine).ok();
 }
 

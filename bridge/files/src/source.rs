@@ -210,6 +210,7 @@ impl<'a> Diagnostics<'a> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -234,6 +235,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
         #[test]
         fn any_span_of_any_text_renders_safely(
             text in "[a \t\n\x1b\u{9b}\u{202E}\u{200D}\u{301}µ界]{0,12}[a \t界]{0,150}[a\u{301}\n]{0,3}",
