@@ -167,4 +167,6 @@ pub struct Declaration {
     pub memory_file: Option<String>,
     /// Its electronic data sheet.
     pub eds: Option<String>,
+    /// The names of the things whose state it keeps by position. A checkpoint fits only if it has the same list.
+    pub positional: Vec<String>,
 }

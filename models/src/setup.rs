@@ -192,6 +192,12 @@ impl<'a> Setup<'a> {
         self.declaration.slow_step = Some(span);
     }
 
+    /// Names the things whose state the model keeps by position, in that order, if a user's file decides what they are.
+    /// A checkpoint with another list is then refused.
+    pub fn keeps_by_position(&mut self, names: Vec<String>) {
+        self.declaration.positional = names;
+    }
+
     /// Declares a timer.
     pub fn timer(&mut self) -> Timer {
         self.declaration.timers += 1;

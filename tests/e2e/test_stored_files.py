@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 import shutil
 import struct
 import tomllib
@@ -177,3 +178,53 @@ def test_new_files_are_in_format_2_and_a_replay_names_their_faults(start):
     assert {manifest(path)["format"] for path in [recording, *RECORDINGS_2]} == {2}
     assert recorded(recording, "/commands")["/commands"][0][1]["fault"] == {"id": added, "text": "imu hang for=1s"}
     assert "imu hang for=1s" in flatbridge("replay", recording, "--shell", input="fault list\n").stdout
+
+
+DEVICE = """
+device = { summary = "a counter" }
+frame = { kind = "line" }
+[signals]
+level = "1 V"
+gain = { words = ["low", "high"] }
+[messages]
+fast = { every = "100 ms", send = ["'F'", "n: u8 counter"] }
+slow = { every = "700 ms", send = ["'S'", "k: u8 counter"] }
+"""
+FAST, SLOW = DEVICE.splitlines()[-2:]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "refusal"),
+    [
+        ("[signals]", '[signals]\nadded = "7 V"', None),
+        ('"high"]', '"high", "highest"]', None),
+        ("[messages]", "[messages]\nping = { request = \"'P'\", reply = \"'OK'\" }", None),
+        ('level = "1 V"', "", "it has the signal `u.level`"),
+        ("1 V", "1 A", "`u.level` has another type"),
+        ('["low", "high"]', '["high", "low"]', "`u.gain` has another type"),
+        (f"{FAST}\n{SLOW}", f"{SLOW}\n{FAST}", "the state of `u` in another order"),
+    ],
+)
+def test_an_edited_device_file_restores_by_name_or_is_refused(start, tmp_path, old, new, refusal):
+    device = tmp_path / "device.toml"
+    text = f'ports.p.kind = "uart"\nunits.u = {{ model = "{device}", port = "p" }}'
+    device.write_text(DEVICE)
+    first = start(text, "--paused")
+    for command in ["set u.level 3 V", "set u.gain high"]:
+        first.json(command)
+    saved = first.json("save", "before")["file"]
+    device.write_text(DEVICE.replace(old, new))
+    second = start(text, "--paused")
+    result = second.ctl("restore", saved)
+    if refusal:
+        assert (result.returncode, refusal in result.stderr) == (1, True), result.stderr
+    else:
+        assert (second.get("u.level"), second.get("u.gain")) == (3, "high"), result.stderr
+
+
+def test_a_device_file_that_has_lost_a_recorded_signal_does_not_pass_a_replay(tmp_path):
+    folder = shutil.copytree(STORED / "devices", tmp_path / "devices")
+    device = folder / "heater.toml"
+    device.write_text(re.sub(r"\bsetpoint\b", "target", device.read_text()))
+    result = flatbridge("replay", folder, "--bench", folder)
+    assert (result.returncode, "the bench has no signal" in result.stderr) == (2, True), result.stdout

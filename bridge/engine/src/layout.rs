@@ -67,6 +67,8 @@ pub struct UnitLayout {
     pub(super) controls: Vec<(PortId, Option<Arc<dyn Protocol>>)>,
 
     pub timers: usize,
+    /// The things whose state its model keeps by position.
+    pub positional: Vec<String>,
 }
 
 pub(super) struct Step {

@@ -62,6 +62,8 @@ pub enum ReplayError {
     Bench(FileError),
     #[error(transparent)]
     Checkpoint(#[from] CheckpointError),
+    #[error("the bench has no signal `{0}`")]
+    NoSuchSignal(String),
     #[error("its tape cannot be read")]
     DamagedTape,
     #[error("its tape cannot be read: {0}")]

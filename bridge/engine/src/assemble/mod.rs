@@ -205,6 +205,7 @@ impl<'a> Assembly<'a> {
             sums: Vec::new(),
             memory_file: plan.declaration.memory_file.clone(),
             timers: plan.declaration.timers,
+            positional: plan.declaration.positional.clone(),
         });
         for mut signal in plan.declaration.signals.iter().cloned() {
             signal.name = format!("{}.{}", plan.name, signal.name);

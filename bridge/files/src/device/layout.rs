@@ -76,6 +76,10 @@ impl Layout {
         true
     }
 
+    pub fn has_counter(&self) -> bool {
+        self.slots.iter().any(|slot| matches!(slot.source, Source::Counter { .. }))
+    }
+
     /// The cells of the counters that this frame has.
     pub fn counters(&self, frame: &[u8]) -> impl Iterator<Item = usize> {
         self.slots.iter().enumerate().filter_map(|(index, slot)| match slot.source {

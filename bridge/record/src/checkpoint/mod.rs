@@ -1,6 +1,7 @@
 //! Checkpoints: an engine's whole state in a file. docs/recording.md describes the format.
 
 mod file;
+mod meaning;
 mod outline;
 mod upgrade;
 
@@ -8,6 +9,7 @@ use flatbridge_engine::{Engine, EngineSnapshot, Layout, Section};
 use flatbridge_models::schema::Schema;
 use serde::{Deserialize, Serialize};
 
+use self::meaning::{Positions, SignalType};
 use crate::convert::ConvertError;
 use crate::{FaultTexts, format1};
 
@@ -35,6 +37,9 @@ struct Index {
     schemas: Vec<Schema>,
     /// Full names, in the order in which the sections number them.
     signals: Vec<String>,
+    /// In the same order.
+    signal_types: Vec<SignalType>,
+    positions: Positions,
     memories: Vec<String>,
 }
 
@@ -75,6 +80,18 @@ pub enum CheckpointError {
     Unnamed(String),
     #[error("its `{section}` does not fit this flatbridge: {cause}; use the flatbridge that wrote it")]
     Unconvertible { section: String, cause: ConvertError },
+    #[error(
+        "its signal `{0}` has another type, unit or list of words; use the device file that it was saved with"
+    )]
+    OtherSignalType(String),
+    #[error(
+        "it keeps the state of `{unit}` in another order; use the device file that it was saved with\n  it has:   {stored}\n  this has: {current}"
+    )]
+    OtherPositions { unit: String, stored: String, current: String },
+    #[error(
+        "its state of `{0}` does not fit that unit's model; use the device file or the model that it was saved with"
+    )]
+    OtherModelState(String),
     #[error("its state does not fit the models of this flatbridge")]
     Mismatch,
 }
@@ -100,6 +117,8 @@ impl Checkpoint {
             sections: layout.sections.list.iter().zip(&snapshot.section_lengths).map(describe).collect(),
             schemas: layout.sections.schemas.clone(),
             signals: layout.signals.iter().map(|signal| signal.name.clone()).collect(),
+            signal_types: layout.signals.iter().map(SignalType::of).collect(),
+            positions: meaning::positions(layout),
             memories: memory_names(layout).collect(),
         };
         Self { snapshot, faults, outline: outline::of(layout), index: Some(index) }
@@ -120,7 +139,12 @@ impl Checkpoint {
                 format1::split(&self.snapshot.state, &outline, &mut *fresh)?
             }
         };
-        let (snapshot, upgrade) = stored.upgrade(self.snapshot.time, memories, fresh)?;
+        let (snapshot, mut upgrade) = stored.upgrade(self.snapshot.time, memories, fresh)?;
+        if let Some(index) = &self.index
+            && let Err(conflict) = meaning::check_positions(&index.positions, &layout, &upgrade)
+        {
+            upgrade.conflict.get_or_insert(conflict);
+        }
         *self = Self::new(&layout, snapshot, std::mem::take(&mut self.faults));
         Ok(upgrade)
     }
@@ -128,8 +152,7 @@ impl Checkpoint {
     /// Gives `fresh`, a new engine of the same bench, this state. The checkpoint is upgraded on the way, so that a
     /// recording can begin with it.
     pub fn restore(&mut self, mut fresh: Engine) -> Result<Engine, CheckpointError> {
-        self.upgrade(&mut fresh)?;
-        fresh.restored(&self.snapshot).map_err(|_| CheckpointError::Mismatch)
+        self.upgrade(&mut fresh)?.apply(&self.snapshot, fresh)
     }
 }
 
@@ -137,6 +160,7 @@ impl Index {
     fn split<'a>(&'a self, snapshot: &'a EngineSnapshot) -> Result<StoredState<'a>, CheckpointError> {
         let mut state = StoredState {
             signals: self.signals.clone(),
+            signal_types: &self.signal_types,
             memories: self.memories.clone(),
             sections: Default::default(),
         };

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use flatbridge_engine::{Engine, EngineSnapshot, Layout, Section, UnitId};
-use flatbridge_models::Time;
 use flatbridge_models::schema::{OldState, Schema, Value};
+use flatbridge_models::{SignalId, Time};
 
+use super::meaning::SignalType;
 use super::{CheckpointError, memory_names, version_of};
 use crate::convert::{ConvertError, Encoder, SignalMap, decode};
 
@@ -14,6 +15,8 @@ pub struct StoredState<'a> {
     pub sections: BTreeMap<String, StoredSection<'a>>,
     /// Full names, in the order in which the sections number them.
     pub signals: Vec<String>,
+    /// In the same order, if the format has them.
+    pub signal_types: &'a [SignalType],
     pub memories: Vec<String>,
 }
 
@@ -31,6 +34,8 @@ pub enum Content<'a> {
 pub struct Upgrade {
     pub signals: SignalMap,
     pub changed_models: Vec<ChangedModel>,
+    /// Why the state would be misread. A replay that starts afresh with another bench file does not use the state.
+    pub conflict: Option<CheckpointError>,
 }
 
 /// A unit that was saved by an earlier version of its model.
@@ -119,24 +124,57 @@ impl StoredState<'_> {
             }
             stored.content = Content::Value(old.state);
         }
-        let upgrade = Upgrade {
-            signals: SignalMap::new(std::mem::take(&mut self.signals), &renames, layout),
-            changed_models,
-        };
-        upgrade.check_signals(layout)?;
+        let signals = SignalMap::new(std::mem::take(&mut self.signals), &renames, layout);
+        let mut upgrade = Upgrade { signals, changed_models, conflict: None };
+        upgrade.check_signals(self.signal_types, layout)?;
         Ok(upgrade)
     }
 }
 
 impl Upgrade {
-    /// Only a new version of a model may drop a signal. Otherwise this is another bench, and a value would be lost.
-    fn check_signals(&self, layout: &Layout) -> Result<(), CheckpointError> {
-        let has_changed = |signal: &str| {
-            let owner = signal.split('.').next();
-            self.changed_models.iter().any(|changed| Some(&*layout.units[changed.unit].name) == owner)
-        };
-        let lost = self.signals.entries().find(|&(name, current)| current.is_none() && !has_changed(name));
-        lost.map_or(Ok(()), |(name, _)| Err(CheckpointError::MissingSignal(name.into())))
+    /// Whether the signal of this stored name belongs to a model that has a new version.
+    pub fn has_new_model(&self, signal: &str, layout: &Layout) -> bool {
+        let owner = signal.split('.').next();
+        self.changed_models.iter().any(|changed| Some(&*layout.units[changed.unit].name) == owner)
+    }
+
+    /// Only a new version of a model may drop a signal, or change its type, which counts as dropping it and adding
+    /// another. Otherwise this is another bench, and a value would be lost or misread.
+    fn check_signals(&mut self, types: &[SignalType], layout: &Layout) -> Result<(), CheckpointError> {
+        let mut retyped = Vec::new();
+        for (place, (name, current)) in self.signals.entries().enumerate() {
+            let fits = |signal: SignalId| {
+                types.get(place).is_none_or(|stored| stored.still_fits(&layout.signals[signal.0]))
+            };
+            match (current.map(fits), self.has_new_model(name, layout)) {
+                (Some(true), _) | (None, true) => {}
+                (Some(false), true) => retyped.push(place),
+                (Some(false), false) => {
+                    self.conflict.get_or_insert_with(|| CheckpointError::OtherSignalType(name.into()));
+                }
+                (None, false) => return Err(CheckpointError::MissingSignal(name.into())),
+            }
+        }
+        for place in retyped {
+            self.signals.unmatch(place);
+        }
+        Ok(())
+    }
+
+    /// Gives `fresh` the snapshot that this upgrade made.
+    pub fn apply(&mut self, snapshot: &EngineSnapshot, mut fresh: Engine) -> Result<Engine, CheckpointError> {
+        if let Some(conflict) = self.conflict.take() {
+            return Err(conflict);
+        }
+        // The models are tried one by one first, so that the error can name the unit.
+        let (layout, mut sections) = (fresh.layout().clone(), snapshot.sections());
+        fresh.each_section(|section, state| match (section, sections.next()) {
+            (Section::Model(unit), Some(bytes)) if !matches!(state.restore(bytes), Ok([])) => {
+                Err(CheckpointError::OtherModelState(layout.units[unit].name.clone()))
+            }
+            _ => Ok(()),
+        })?;
+        fresh.restored(snapshot).map_err(|_| CheckpointError::Mismatch)
     }
 }
 

@@ -24,7 +24,7 @@ pub enum ConvertError {
     UnknownVariant(String),
     #[error("it refers to the signal `{0}`, which this bench lacks")]
     UnknownSignal(String),
-    #[error("it has another type now")]
+    #[error("it has another type now, which the model's `migrate` must convert")]
     OtherType,
     #[error("in `{0}`, {1}")]
     InField(String, Box<ConvertError>),

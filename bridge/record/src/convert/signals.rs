@@ -33,6 +33,13 @@ impl SignalMap {
         map
     }
 
+    /// Treats the signal at this place in the file as gone, and the bench's of that name as new.
+    pub fn unmatch(&mut self, place: usize) {
+        if let Some(current) = self.stored[place].1.take() {
+            self.stored_places[current.0] = None;
+        }
+    }
+
     /// Whether every signal has the number that it had.
     pub fn is_identity(&self) -> bool {
         self.stored_places.iter().copied().eq((0..self.stored.len()).map(Some))

@@ -107,7 +107,12 @@ pub fn split<'a>(
 ) -> Result<StoredState<'a>, CheckpointError> {
     let (schemas, layout) = (Schemas::load(), fresh.layout().clone());
     let units = stored_units(outline, &layout, &schemas)?;
-    let mut state = StoredState { sections: BTreeMap::new(), signals: Vec::new(), memories: Vec::new() };
+    let mut state = StoredState {
+        sections: BTreeMap::new(),
+        signals: Vec::new(),
+        signal_types: &[],
+        memories: Vec::new(),
+    };
     name_signals_and_memories(&units, &layout, &schemas, &mut state);
 
     let mut read = |schema| decode(schema, &mut bytes).map_err(|_| CheckpointError::Mismatch);

@@ -123,7 +123,7 @@ impl Replay {
     }
 
     /// The recorded signals in this build's numbering. It notes what has changed since they were recorded.
-    fn match_recording(&mut self, manifest: &Manifest) -> Vec<SignalId> {
+    fn match_recording(&mut self, manifest: &Manifest) -> Result<Vec<SignalId>, ReplayError> {
         let (upgrade, layout) = (&self.bench.upgrade, self.bench.engine.layout());
         let mut notes = Vec::new();
         for changed in
@@ -139,21 +139,24 @@ impl Replay {
         for name in manifest.signals.iter().map(|signal| signal.name.as_str()) {
             match by_name.get(name).copied().flatten() {
                 Some(signal) => signals.push(signal),
-                None => {
-                    notes.push(format!("the signal `{name}` no longer exists, so only outputs are compared"))
+                None if !upgrade.has_new_model(name, layout) => {
+                    return Err(ReplayError::NoSuchSignal(name.into()));
                 }
+                None => notes.push(format!(
+                    "the signal `{name}` no longer exists as it was, so only outputs are compared"
+                )),
             }
         }
         self.compares_samples = signals.len() == manifest.signals.len();
         for note in notes {
             self.note_once(note);
         }
-        signals
+        Ok(signals)
     }
 
     /// Returns true if the replay is to go no further.
     fn play(&mut self, segment: &mut Segment) -> Result<bool, ReplayError> {
-        let (signals, format) = (self.match_recording(&segment.manifest), segment.manifest.format);
+        let (signals, format) = (self.match_recording(&segment.manifest)?, segment.manifest.format);
         let mut tap = Tap::new(Produced::default(), &signals, segment.manifest.sample_ticks);
         let topics = Topics::new(self.bench.engine.layout(), &signals);
         self.expected.clear();

@@ -9,7 +9,7 @@ use crate::convert::{Encoder, decode};
 use crate::manifest::WRITTEN_BY;
 use crate::segment::Segment;
 use crate::tape::Entry;
-use crate::{BenchSources, Checkpoint, CheckpointError, FaultTexts, ReplayError, format1};
+use crate::{BenchSources, Checkpoint, FaultTexts, ReplayError, format1};
 
 pub struct Bench {
     pub sources: BenchSources,
@@ -49,11 +49,11 @@ impl Bench {
         // A checkpoint of the very start would only undo what the other bench file changes about that start.
         let starts_afresh = options.bench.is_some()
             && load(&sources, None).is_ok_and(|(recorded, _)| is_initial_state(checkpoint.clone(), recorded));
-        let upgrade = checkpoint.upgrade(&mut engine)?;
+        let mut upgrade = checkpoint.upgrade(&mut engine)?;
         if starts_afresh {
             engine.load_memories(&checkpoint.snapshot);
         } else {
-            engine = engine.restored(&checkpoint.snapshot).map_err(|_| CheckpointError::Mismatch)?;
+            engine = upgrade.apply(&checkpoint.snapshot, engine)?;
             fault_texts = checkpoint.faults;
         }
         let stored = segment.manifest.tape.clone().unwrap_or_else(format1::tape_schema);

@@ -7,7 +7,7 @@ use flatbridge_models::{Bus, BusKind, Direction, Fields, Frame, Link, Protocol, 
 
 use super::behaviour::{period, span};
 use super::{Plan, Progress, State, Unit, terminal};
-use crate::device::description::{Description, Dynamics};
+use crate::device::description::{Description, Dynamics, Message};
 use crate::device::expression::Reader;
 use crate::device::frame::{Framing, can};
 use crate::device::layout::Layout;
@@ -62,6 +62,7 @@ impl Unit {
             None => device.variables[signal].noise > 0.0,
             Some(dynamics) => !matches!(dynamics, Dynamics::Equals(_)),
         };
+        setup.keeps_by_position(stateful_messages(&device));
         let plan = Plan {
             protocol: protocol.expect("declaring the link chose its protocol"),
             bus: setup.bus(link).map_or(device.buses[0], |bus| bus.kind),
@@ -87,6 +88,18 @@ impl Unit {
         }
         Self { state: State { progress: Progress::default(), cells: vec![0; plan.device.cells] }, plan }
     }
+}
+
+/// The messages that own a cell or a timer, which are handed out in the file's order.
+fn stateful_messages(device: &Description) -> Vec<String> {
+    let is_periodic = |index| device.cycles.iter().any(|cycle| cycle.messages.contains(&index));
+    let counts = |message: &Message| {
+        [&message.request, &message.answer].into_iter().flatten().any(Layout::has_counter)
+    };
+    let messages = device.messages.iter().enumerate();
+    let stateful = messages
+        .filter(|&(index, message)| message.trigger.is_some() || counts(message) || is_periodic(index));
+    stateful.map(|(_, message)| message.name.clone()).collect()
 }
 
 impl Plan {
