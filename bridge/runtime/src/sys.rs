@@ -167,6 +167,13 @@ unsafe impl GlobalAlloc for CountingAllocator {
         unsafe { System.alloc(layout) }
     }
 
+    /// The default would write the zeros, and so make every page of a large, mostly unused buffer resident.
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        count_heap_call();
+        // SAFETY: the caller keeps this method's contract, which is the same.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         count_heap_call();
         // SAFETY: the caller keeps the same contract.
