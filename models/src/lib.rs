@@ -64,7 +64,7 @@ pub use mounting::Mounting;
 pub use params::{ParamSpec, Params, Problem, Setting};
 pub use plant::thermal::Thermometer;
 pub use protocol::{Address, Damage, Direction, Framer, Protocol};
-pub use registry::{ModelType, Registry};
+pub use registry::{ModelType, Registry, UnplacedModel};
 pub use rng::Rng;
 pub use setup::Setup;
 pub use signal::{PerSignal, Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};

@@ -11,7 +11,19 @@ use crate::model::Model;
 use crate::plant::{face, spacecraft, thermal};
 use crate::setup::Setup;
 
-type Build = dyn Fn(&mut Setup) -> Box<dyn Model> + Send + Sync;
+type Build = dyn Fn(&mut Setup) -> UnplacedModel + Send + Sync;
+
+/// A model that is built, but not yet where it will stay. Placing a bench's models one after another puts them side by
+/// side on the heap, away from their declarations, so that a tick runs through them with few cache misses.
+#[doc(hidden)]
+pub struct UnplacedModel(Box<dyn FnMut() -> Option<Box<dyn Model>> + Send>);
+
+impl UnplacedModel {
+    /// Moves the model into a new box. The old one is freed only with `self`, or the next model would take its place.
+    pub fn place(&mut self) -> Box<dyn Model> {
+        (self.0)().expect("a model is placed only once")
+    }
+}
 
 /// A kind of device.
 #[derive(Clone)]
@@ -31,7 +43,10 @@ impl ModelType {
         summary: &str,
         build: impl Fn(&mut Setup) -> M + Send + Sync + 'static,
     ) -> Self {
-        let build: Arc<Build> = Arc::new(move |setup| Box::new(build(setup)));
+        let build: Arc<Build> = Arc::new(move |setup| {
+            let mut model = Some(build(setup));
+            UnplacedModel(Box::new(move || Some(Box::new(model.take()?))))
+        });
         Self { name: name.into(), summary: summary.into(), version, is_built_in: false, build }
     }
 
@@ -58,6 +73,11 @@ impl ModelType {
 
     /// Makes one unit.
     pub fn build(&self, setup: &mut Setup) -> Box<dyn Model> {
+        self.build_unplaced(setup).place()
+    }
+
+    #[doc(hidden)]
+    pub fn build_unplaced(&self, setup: &mut Setup) -> UnplacedModel {
         (self.build)(setup)
     }
 }

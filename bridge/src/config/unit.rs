@@ -107,7 +107,7 @@ fn build(
 ) -> (UnitPlan, Option<String>) {
     let UnitContext { buses, tick } = context;
     let mut setup = Setup::new(params, buses);
-    let model = model_type.build(&mut setup);
+    let model = model_type.build_unplaced(&mut setup);
     let declaration = setup.finish();
     let default_step = declaration.slow_step.map_or(1, |span| tick.cycles_in(span).max(1)).to_string();
     let mut plan = UnitPlan {

@@ -9,7 +9,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use flatbridge_models::{
-    Declaration, Input, InputSpec, Model, Outbox, Period, SignalId, SignalKind, SignalSpec, Time, Wiring,
+    Declaration, Input, InputSpec, Model, Outbox, Period, SignalId, SignalKind, SignalSpec, Time,
+    UnplacedModel, Wiring,
 };
 
 use super::Engine;
@@ -41,7 +42,7 @@ pub struct UnitPlan {
     pub model_name: String,
     pub model_version: u32,
     pub is_built_in: bool,
-    pub model: Box<dyn Model>,
+    pub model: UnplacedModel,
     pub declaration: Declaration,
     pub mode: Mode,
     pub step_every: u64,
@@ -63,7 +64,8 @@ struct Assembly<'a> {
 impl BenchPlan {
     pub fn assemble(mut self) -> Result<Engine, Vec<Diagnostic>> {
         let mut layout = Assembly::new(&self).finish()?;
-        layout.memories = self.allocate_memories()?;
+        let mut models: PerUnit<_> = self.units.iter_mut().map(|unit| unit.model.place()).collect();
+        layout.memories = self.allocate_memories(&mut models)?;
 
         let modes: Vec<Mode> = self.units.iter().map(|unit| unit.mode).collect();
         let state = State::new(&layout, &modes);
@@ -72,7 +74,7 @@ impl BenchPlan {
         };
         let mut engine = Engine {
             framers: layout.ports.iter().map(framers_of).collect(),
-            models: self.units.into_iter().map(|unit| unit.model).collect(),
+            models,
             outbox: Some(Outbox::default()),
             layout: Arc::new(layout),
             state,
@@ -84,10 +86,13 @@ impl BenchPlan {
     }
 
     /// Twins get no memories, since they are only compared with a real unit.
-    fn allocate_memories(&mut self) -> Result<Vec<MemoryLayout>, Vec<Diagnostic>> {
+    fn allocate_memories(
+        &self,
+        models: &mut PerUnit<Box<dyn Model>>,
+    ) -> Result<Vec<MemoryLayout>, Vec<Diagnostic>> {
         let (mut total, mut shapes) = (0, Vec::new());
-        for (unit, plan) in self.units.entries_mut().filter(|(_, plan)| plan.twin_of.is_none()) {
-            total += plan.model.memories().iter().map(|memory| memory.size).sum::<usize>();
+        for (unit, model) in models.entries_mut().filter(|(unit, _)| self.units[*unit].twin_of.is_none()) {
+            total += model.memories().iter().map(|memory| memory.size).sum::<usize>();
             if total > MAX_MEMORY {
                 return Err(vec![Diagnostic {
                     place: Place::Unit(unit),
@@ -95,7 +100,7 @@ impl BenchPlan {
                     error: AssemblyError::TooMuchStorage { max_bytes: MAX_MEMORY },
                 }]);
             }
-            for memory in plan.model.memories() {
+            for memory in model.memories() {
                 memory.load(&[]);
                 shapes.push(MemoryLayout {
                     unit,
