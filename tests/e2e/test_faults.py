@@ -299,3 +299,17 @@ def test_what_cannot_be_done_is_refused_with_the_reason(start, fault, reason):
     assert (result.returncode > 0, reason in result.stderr, bench.json("fault", "list")) == (True, True, []), (
         result.stderr
     )
+
+
+@pytest.mark.quick
+def test_the_list_says_which_faults_need_not_fire(start):
+    bench = start(WHEEL, "--paused")
+    expected = {
+        "wheel drop count=3 optional": (True, False),
+        "wheel drop OPTIONAL rate=10 %": (True, True),
+        "wheel ber rate=1e-4": (False, True),
+        "wheel drop rate=1": (False, False),
+    }
+    for fault in expected:
+        bench.json("fault add", fault)
+    assert {each["fault"]: (each["optional"], each["by_chance"]) for each in bench.json("fault list")} == expected

@@ -49,11 +49,38 @@ fn find_port(layout: &Layout, target: &str) -> Option<PortId> {
     layout.find_port(target.strip_prefix("port.").unwrap_or(target))
 }
 
+/// A fault's text, split into its parts.
+struct Parts {
+    target: Option<String>,
+    kind: Option<String>,
+    is_optional: bool,
+    options: Words,
+}
+
+impl Parts {
+    fn of(text: &str) -> Self {
+        let mut options = Words::split(text);
+        let (target, kind) = (options.next(), options.next());
+        // The flag goes first, or it would be taken for the unit of measure in `count=3 optional`.
+        let is_optional = options.flag("optional");
+        options.join_units_of_measure();
+        Self { target, kind, is_optional, options }
+    }
+}
+
+/// Whether the fault is marked as one that need not fire. The engine does not know, since it acts the same.
+pub fn is_optional(text: &str) -> bool {
+    Parts::of(text).is_optional
+}
+
+/// Whether the fault has a `rate` with which it may or may not fire.
+pub fn is_left_to_chance(text: &str) -> bool {
+    matches!(Parts::of(text).options.quantity("rate", RATIO), Ok(Some(rate)) if rate > 0.0 && rate < 1.0)
+}
+
 pub fn parse_fault(layout: &Layout, ports: &PerPort<PortConfig>, text: &str) -> Result<Fault, ShellError> {
-    let mut words = Words::split(text);
-    words.join_units_of_measure();
-    let (Some(target), Some(kind)) = (words.next(), words.next()) else {
-        return Err(ShellError::usage("usage: fault add TARGET KIND [OPTION=VALUE...]"));
+    let Parts { target: Some(target), kind: Some(kind), options: mut words, .. } = Parts::of(text) else {
+        return Err(ShellError::usage("usage: fault add TARGET KIND [OPTION=VALUE...] [optional]"));
     };
     let kind = match kind.to_lowercase().replace('_', "-").as_str() {
         "brown-out" => "brownout".into(),

@@ -9,7 +9,7 @@ use flatbridge_record::{AddedFault, Journal};
 use serde::Serialize;
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::fault_syntax::parse_fault;
+use super::fault_syntax::{is_left_to_chance, is_optional, parse_fault};
 use super::{BenchInfo, Link, Report, ShellError};
 
 pub struct Faults {
@@ -46,9 +46,13 @@ impl Report for FaultAdded {
 pub struct FaultEntry {
     pub id: u32,
     pub state: &'static str,
-    fired: u64,
+    pub fired: u64,
     /// As the user wrote it.
     pub fault: String,
+    /// Whether it is marked as one that need not fire.
+    pub optional: bool,
+    /// Whether its `rate` leaves it to chance.
+    pub by_chance: bool,
     #[serde(skip)]
     pub phase: FaultPhase,
 }
@@ -115,7 +119,9 @@ impl Faults {
                 FaultPhase::Active => "active",
                 FaultPhase::Done => "done",
             };
-            FaultEntry { id, state, fired, fault: self.journal.fault_text(id), phase }
+            let fault = self.journal.fault_text(id);
+            let (optional, by_chance) = (is_optional(&fault), is_left_to_chance(&fault));
+            FaultEntry { id, state, fired, fault, optional, by_chance, phase }
         };
         view.faults.iter().map(entry).collect()
     }

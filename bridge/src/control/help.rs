@@ -115,6 +115,7 @@ pub const TOPICS: &[Topic] = &[
          port:    cut stuck-high stuck-low glitch\n\
          when:    at=TIME after=TIME when=SIGNAL>VALUE nth=N match=WORD rate=CHANCE\n\
          until:   for=TIME count=N\n\
+         `optional` marks a fault that need not fire for a scenario to pass.\n\
          Example: fault add wheel_x drop rate=0.1 for=5s",
     ),
     topic(Verb::Pause, "pause", "", "stop bench time", "On a bench with real ports it needs `--force`."),
