@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness import POWERED_CUBESAT, TIMEOUT, flatbridge, read_until, wait_until
 from hosts import Relay
-from wire import INIT, PING, PING_REPLY, WHEEL, Csp, command_wheel, exchange, read_file
+from wire import INIT, PING, PING_REPLY, WHEEL, Csp, command_wheel, exchange, nsp, read_file, unescape
 
 from flatbridge import BenchStoppedError, Clock, Control, FlatbridgeError, Mirror, serve
 from flatbridge.host import named
@@ -46,6 +46,24 @@ def test_runs_give_identical_bytes_at_any_speed(start):
     assert all(log == logs[0] for log in logs)
     assert len(logs[0]) == 1 + 4 * 60
     assert fly(start(NOISY.replace("seed = 1", "seed = 2") + LOCKSTEP, "--speed", "max")) != logs[0]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("fault", ["duplicate", "duplicate dir=in"])
+def test_a_flush_after_a_reply_always_takes_its_copies(start, fault):
+    """A copy that came after the flush would be read as the reply to the next request."""
+    faults = f"[bench]\nfaults = {[f'wheel {fault}'] * 3}\n"
+    bench = start(faults + LOCKSTEP + WHEEL, "--speed", "max")
+    with Clock(bench.folder) as clock:
+        port = bench.serial("wheels")
+        clock.sleep(0.2)
+        for tag in (b"%d" % number for number in range(1000)):
+            port.reset_input_buffer()
+            assert unescape(exchange(port, nsp(0x9F, tag)))[3:-2] == tag
+        assert [each["fired"] for each in bench.json("fault list")] == [1000] * 3
+        assert bench.json("status")["heap_calls"] == 0
+        bench.close_clients()
+    assert bench.process.wait(TIMEOUT) == 0
 
 
 def test_eight_benches_and_one_host_never_meet_even_through_a_bad_network(start, closing):

@@ -17,7 +17,7 @@ use rustix::io::Errno;
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, QueueSelector};
 
-use super::stream::Stream;
+use super::stream::{MAX_MESSAGE_LEN, Stream};
 use super::{Health, Lost, PollSet, Watched};
 use crate::sys::RawMode;
 
@@ -32,6 +32,15 @@ pub struct Pty {
     /// Goes up each time that a client opens the terminal while no other has it open.
     visits: u64,
     delivery: Delivery,
+    batch: Batch,
+}
+
+/// Messages that are to reach the client in one write.
+#[derive(Default)]
+struct Batch {
+    is_open: bool,
+    bytes: heapless::Vec<u8, MAX_MESSAGE_LEN>,
+    messages: u64,
 }
 
 /// The kernel passes a write on to the client a moment later. Lockstep must know when that has happened.
@@ -85,6 +94,7 @@ impl Pty {
             clients: 0,
             visits: 0,
             delivery: Delivery::default(),
+            batch: Batch::default(),
         })
     }
 
@@ -120,6 +130,7 @@ impl Pty {
         if emptied {
             health.departures += 1;
             self.stream.clear_backlog();
+            self.batch = Batch { is_open: self.batch.is_open, ..Batch::default() };
             termios::tcflush(&self.client_end, QueueSelector::IFlush)?;
         }
         if emptied && self.clients == 0 {
@@ -150,6 +161,37 @@ impl Pty {
             health.unheard += 1;
             return Ok(());
         }
+        if self.batch.bytes.len() + bytes.len() > MAX_MESSAGE_LEN {
+            self.send_batch(health)?;
+        }
+        if self.batch.is_open && self.batch.bytes.extend_from_slice(bytes).is_ok() {
+            self.batch.messages += 1;
+            return Ok(());
+        }
+        self.write(bytes, 1, health)
+    }
+
+    /// Keeps what is sent from now on, until [`end_batch`](Self::end_batch) writes it all at once. A client that has
+    /// read the first message can then flush its input, or look at it, with no race against the others.
+    pub fn begin_batch(&mut self) {
+        self.batch.is_open = true;
+    }
+
+    pub fn end_batch(&mut self, health: &mut Health) -> Result<(), Lost> {
+        self.batch.is_open = false;
+        self.send_batch(health)
+    }
+
+    fn send_batch(&mut self, health: &mut Health) -> Result<(), Lost> {
+        if self.batch.bytes.is_empty() {
+            return Ok(());
+        }
+        let (bytes, messages) =
+            (std::mem::take(&mut self.batch.bytes), std::mem::take(&mut self.batch.messages));
+        self.write(&bytes, messages, health)
+    }
+
+    fn write(&mut self, bytes: &[u8], messages: u64, health: &mut Health) -> Result<(), Lost> {
         let before = self.delivery.is_tracked.then(|| match self.delivery.expected {
             Some(_) if self.delivery.is_clients_turn && self.readable() == 0 => 0,
             Some(expected) => expected,
@@ -158,7 +200,7 @@ impl Pty {
         if self.stream.try_send(bytes)? {
             self.delivery.expected = before.map(|before| before + bytes.len() as u64);
         } else {
-            health.dropped += 1;
+            health.dropped += messages;
         }
         Ok(())
     }
@@ -190,5 +232,34 @@ impl Pty {
 impl Drop for Pty {
     fn drop(&mut self) {
         std::fs::remove_file(&self.link).ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn a_batch_reaches_the_client_only_at_its_end_unless_it_outgrows_its_room() {
+        let link = std::env::temp_dir().join(format!("flatbridge-batch-{}", std::process::id()));
+        let (mut pty, health) = (Pty::create(&link).unwrap(), &mut Health::default());
+        let mut client = std::fs::File::open(&link).unwrap();
+        pty.exchange(&mut [], health).unwrap();
+
+        pty.begin_batch();
+        for message in [b"one", b"two"] {
+            pty.send(message, health).unwrap();
+        }
+        assert_eq!(pty.readable(), 0);
+        pty.send(&[7; MAX_MESSAGE_LEN], health).unwrap();
+        assert_eq!(pty.readable(), 6);
+        pty.end_batch(health).unwrap();
+        pty.send(b"end", health).unwrap();
+
+        let mut received = [0; MAX_MESSAGE_LEN + 9];
+        client.read_exact(&mut received).unwrap();
+        assert_eq!(received[..], [&b"onetwo"[..], &[7; MAX_MESSAGE_LEN], b"end"].concat());
     }
 }

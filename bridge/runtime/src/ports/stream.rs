@@ -8,7 +8,7 @@ use rustix::io::{Errno, read, write};
 use super::{Lost, PollSet, Watched};
 
 /// A frame with every byte escaped.
-const MAX_MESSAGE_LEN: usize = 2 * Frame::CAPACITY + 2;
+pub const MAX_MESSAGE_LEN: usize = 2 * Frame::CAPACITY + 2;
 
 /// Buffers at most the rest of one message. More would be stale by the time it was read, and would outlive the reader's
 /// own flush.

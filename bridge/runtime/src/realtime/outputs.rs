@@ -71,6 +71,18 @@ impl Outputs {
         }
     }
 
+    pub fn begin_batches(&mut self) {
+        for pty in self.ptys() {
+            pty.begin_batch();
+        }
+    }
+
+    pub fn end_batches(&mut self) {
+        for port in self.ports.ids() {
+            self.call(port, |driver, health, _| driver.pty().map_or(Ok(()), |pty| pty.end_batch(health)));
+        }
+    }
+
     pub fn has_delivered(&mut self) -> bool {
         self.ptys().all(|pty| pty.has_delivered())
     }

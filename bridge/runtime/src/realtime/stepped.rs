@@ -65,10 +65,20 @@ impl Loop {
     pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, StopReason> {
         let now = self.engine.now();
         self.outputs.clock.hold(now);
+        // Flight software runs on as soon as it has one reply. Any other frame that its request caused must be there
+        // by then, or what it reads or flushes next would depend on a race.
+        let is_flights_turn =
+            self.config.lockstep_server.as_ref().is_some_and(|server| server.turn() == Turn::Running);
+        if is_flights_turn {
+            self.outputs.begin_batches();
+        }
         for port in self.outputs.ports.ids() {
             self.service_port(port, ready.has(port.0), now);
         }
         self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outputs);
+        if is_flights_turn {
+            self.outputs.end_batches();
+        }
         self.settle_probes();
         self.receive_from_flight(ready)?;
         self.receive_from_host(ready);
