@@ -7,7 +7,7 @@
 //! |---|---|
 //! | declare a device's parameters, signals and ports | [`Setup`] |
 //! | give it behaviour | [`Model`], [`Context`] |
-//! | describe its bytes on the wire | [`Protocol`] |
+//! | describe its bytes on the wire | [`Protocol`], [`Vocabulary`] |
 //! | make it available to bench files | [`Registry`] |
 //! | change its state, and still open old checkpoints | [`Model::migrate`], [`schema`] |
 //! | test a driver against it | `hal`, with the feature of that name |
@@ -49,6 +49,7 @@ pub mod suggest;
 #[cfg(test)]
 mod testing;
 mod time;
+mod vocabulary;
 mod wire;
 
 pub use bits::{Bits, Encoding};
@@ -70,4 +71,5 @@ pub use setup::Setup;
 pub use signal::{PerSignal, Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};
 pub use snapshot::{Snapshot, SnapshotError};
 pub use time::{Period, Time};
+pub use vocabulary::{FieldKind, Vocabulary};
 pub use wire::{Bus, BusKind, CanFrame, Frame, Parity, Wire};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::field::Fields;
 use crate::snapshot::Snapshot;
+use crate::vocabulary::Vocabulary;
 use crate::wire::Wire;
 
 /// Which way a frame travels.
@@ -62,12 +63,12 @@ pub trait Framer: Snapshot + Send {
     fn rest(&mut self, _silence: Duration, _found: &mut dyn FnMut(&[u8], Option<Damage>)) {}
 }
 
-/// How to read and write a device's frames. No method panics or allocates, whatever the bytes.
+/// How to read and write a device's frames. No method that takes a frame panics or allocates, whatever the bytes.
 pub trait Protocol: Send + Sync {
     /// Names the link layer. Units on a port that have the same name share a framer and an address space.
     fn framing(&self) -> &str;
 
-    /// A fresh framer. This alone may allocate.
+    /// A fresh framer. This may allocate.
     fn framer(&self, direction: Direction) -> Box<dyn Framer>;
 
     /// Escapes or fragments `frame`. `sequence` counts the frames sent on the port.
@@ -106,5 +107,12 @@ pub trait Protocol: Send + Sync {
     /// The same for a reply whose request is known, in a protocol whose replies do not say what they carry.
     fn decode_reply(&self, _request: &[u8], reply: &[u8], fields: &mut Fields) {
         self.decode(reply, Direction::FromUnit, fields);
+    }
+
+    /// Every field and word that decoding can give for frames in this direction. This may allocate.
+    ///
+    /// With `None`, a mistyped word in a check or a fault cannot be refused, and is only reported as never seen.
+    fn vocabulary(&self, _direction: Direction) -> Option<Vocabulary> {
+        None
     }
 }

@@ -52,7 +52,12 @@ pub fn build(unit: &mut Setup) -> PciFunction<ControllerCard> {
         buses: ["bus_a", "bus_b"].map(|key| {
             let protocol_for = |bus: &Bus| -> Option<Arc<dyn Protocol>> {
                 let decode_data = Box::new(|_, data: &[u8], fields: &mut crate::Fields| fields.rest(data));
-                Some(Arc::new(Mil1553 { carrier: Carrier::of(bus), terminal: BROADCAST, decode_data }))
+                Some(Arc::new(Mil1553 {
+                    carrier: Carrier::of(bus),
+                    terminal: BROADCAST,
+                    decode_data,
+                    data_vocabulary: Default::default(),
+                }))
             };
             if key == "bus_b" && !unit.params.has(key) {
                 unit.params.text(key, "Likewise for bus B, if there is one");

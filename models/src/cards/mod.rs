@@ -13,11 +13,8 @@ use alloc::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::protocols::pci::{self, Burst, MAX_BURST_LEN, Pci};
+use crate::protocols::pci::{self, BAR_SIZE, Burst, MAX_BURST_LEN, Pci};
 use crate::{BusKind, Context, Control, Link, Memory, Model, Setup, Signal, Snapshot, Timer, Wire};
-
-/// The size of the one memory window, in bytes.
-const BAR_SIZE: u32 = 0x1000;
 
 const VENDOR_DEVICE_ID: u32 = 0x00;
 const COMMAND: u32 = 0x04;

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 
 use super::rotor::{Demand, Rotor, RotorState};
 use crate::protocols::nsp::{self, Message, Nsp};
-use crate::protocols::nsp_wheel::{APPLICATION, Mode, decode_data, file, parse_control};
+use crate::protocols::nsp_wheel::{APPLICATION, Mode, declare, decode_data, file, parse_control};
 use crate::quantity::RATIO;
 use crate::{BusKind, Context, Frame, Intent, Link, Model, Setup, Signal, Snapshot, Thermometer};
 
@@ -29,7 +29,7 @@ pub fn build(unit: &mut Setup) -> NspWheel {
     let mut address = 0;
     unit.link("port", &[BusKind::Uart], |params, _| {
         address = params.integer("address", "0x20", 1..=0xFF, "NSP address") as u8;
-        (Arc::new(Nsp { commands: &[], decode_data }), Some(address.into()))
+        (Arc::new(Nsp { commands: &[], decode_data, declare }), Some(address.into()))
     });
     let electrical = unit.electrical("100 ms", "200 us", "0.25 W");
     let wheel = NspWheel {

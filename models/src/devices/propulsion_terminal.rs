@@ -9,7 +9,7 @@ use crate::protocols::mil1553::{Burst, Command, MAX_DATA_WORDS, Terminal, Termin
 use crate::quantity::PRESSURE;
 use crate::{
     Bits, BusKind, Context, Fields, Frame, Input, Intent, Link, Model, Setup, Signal, Snapshot, Stored,
-    Timer, Value,
+    Timer, Value, Vocabulary,
 };
 
 const VALVES: usize = 8;
@@ -43,7 +43,7 @@ struct State {
 pub fn build(unit: &mut Setup) -> PropulsionTerminal {
     let address = unit.params.integer("address", "5", 0..=30, "Its terminal address") as u8;
     let (terminal, _) =
-        Terminal::declare(unit, &[BusKind::Can, BusKind::Uart], address, Box::new(decode_data));
+        Terminal::declare(unit, &[BusKind::Can, BusKind::Uart], address, Box::new(decode_data), vocabulary());
     unit.electrical("10 ms", "8 us", "1 W");
     let tank = unit.params.text("tank", "The tank whose pressure it reports");
     let model = PropulsionTerminal {
@@ -61,6 +61,12 @@ pub fn build(unit: &mut Setup) -> PropulsionTerminal {
     };
     unit.settable(model.armed, 0.0..=1.0);
     model
+}
+
+fn vocabulary() -> Vocabulary {
+    let mut known = Vocabulary::default();
+    known.flags(&["armed"]).integers(&["valves", "pulses"]).reals(&["pressure"], PRESSURE);
+    known
 }
 
 fn decode_data(command: Command, data: &[u8], fields: &mut Fields) {

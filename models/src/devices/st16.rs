@@ -71,7 +71,7 @@ pub fn build(unit: &mut Setup) -> St16 {
     let mut address = 0;
     unit.link("port", &[BusKind::Uart], |params, _| {
         address = params.integer("address", "0x0E", 1..=0xFF, "NSP address") as u8;
-        (Arc::new(Nsp { commands: COMMANDS, decode_data }), Some(address.into()))
+        (Arc::new(Nsp { commands: COMMANDS, decode_data, declare }), Some(address.into()))
     });
     let electrical = unit.electrical("200 ms", "500 us", "0.1 W");
     let p = &mut *unit.params;

@@ -12,7 +12,7 @@ use crate::protocols::clocked::{Clocked, Layout, Names, name_of};
 use crate::quantity::RATIO;
 use crate::{
     BusKind, Context, Direction, Fields, Link, Memory, Model, Rng, Setup, Signal, Snapshot, SpinWatch, Time,
-    Timer, Value,
+    Timer, Value, Vocabulary,
 };
 
 const SECTOR_SIZE: usize = Memory::PAGE;
@@ -104,7 +104,7 @@ struct State {
 }
 
 pub fn build(unit: &mut Setup) -> Flash {
-    let layout = Layout::Commands { changes: |_| false, decode };
+    let layout = Layout::Commands { changes: |_| false, decode, declare };
     unit.link("port", &[BusKind::Spi], |params, bus| Clocked::read(params, bus.kind, layout, ""));
     unit.electrical("5 ms", "0 s", "0.03 mW");
     unit.memory_file();
@@ -138,6 +138,12 @@ pub fn build(unit: &mut Setup) -> Flash {
 fn address_of(written: &[u8]) -> Option<usize> {
     let &[_, high, middle, low, ..] = written else { return None };
     Some(u32::from_be_bytes([0, high, middle, low]) as usize % SIZE)
+}
+
+fn declare(direction: Direction, known: &mut Vocabulary) {
+    if direction == Direction::ToUnit {
+        known.codes("command", ADDRESSED.iter().chain(PLAIN).copied()).integers(&["address", "length"]);
+    }
 }
 
 fn decode(frame: &[u8], direction: Direction, fields: &mut Fields) {

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, CanFrame, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
+use crate::{Address, CanFrame, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Vocabulary, Wire};
 
 /// Function codes, to which the node is added.
 pub const NMT: u16 = 0x000;
@@ -15,6 +15,7 @@ pub const SDO_REQUEST: u16 = 0x600;
 pub const HEARTBEAT: u16 = 0x700;
 pub const SDO_ABORT: u8 = 0x80;
 
+const TPDO_NAMES: [&str; 4] = ["TPDO1", "TPDO2", "TPDO3", "TPDO4"];
 const NO_UNIT: Address = Address::Unit(u32::MAX);
 
 pub fn frame(function: u16, node: u8, data: &[u8]) -> Frame {
@@ -47,6 +48,7 @@ pub struct Canopen {
     /// Decodes an object from its index, subindex and value. Returns false if the product does not know it.
     pub decode_object: fn(u16, u8, &[u8], &mut Fields) -> bool,
     pub decode_pdo: fn(usize, &[u8], &mut Fields),
+    pub declare: super::Declare,
 }
 
 impl Protocol for Canopen {
@@ -111,7 +113,7 @@ impl Protocol for Canopen {
             SDO_REQUEST | SDO_REPLY if data.first() == Some(&SDO_ABORT) => "SDO_ABORT",
             SDO_REQUEST | SDO_REPLY => "SDO",
             HEARTBEAT => "HEARTBEAT",
-            _ => pdo.map_or("UNKNOWN", |pdo| ["TPDO1", "TPDO2", "TPDO3", "TPDO4"][pdo]),
+            _ => pdo.map_or("UNKNOWN", |pdo| TPDO_NAMES[pdo]),
         };
         fields.add("command", Value::Word(name));
         match (function, data, pdo) {
@@ -131,5 +133,13 @@ impl Protocol for Canopen {
             }
             _ => fields.rest(data),
         }
+    }
+
+    fn vocabulary(&self, direction: Direction) -> Option<Vocabulary> {
+        let mut known = Vocabulary::default();
+        known.words("command", ["NMT", "SYNC", "EMERGENCY", "SDO_ABORT", "SDO", "HEARTBEAT", "UNKNOWN"]);
+        known.words("command", TPDO_NAMES).integers(&["object"]);
+        (self.declare)(direction, &mut known);
+        Some(known)
     }
 }

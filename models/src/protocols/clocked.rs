@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, BusKind, Damage, Direction, Fields, Framer, Params, Protocol, Value, Wire};
+use crate::{Address, BusKind, Damage, Direction, Fields, Framer, Params, Protocol, Value, Vocabulary, Wire};
 
 /// On SPI, set in the first byte of a register read.
 pub const READ: u8 = 0x80;
@@ -21,6 +21,7 @@ pub enum Layout {
         /// Whether this command changes the unit, and so must reach a real one.
         changes: fn(u8) -> bool,
         decode: fn(&[u8], Direction, &mut Fields),
+        declare: super::Declare,
     },
 }
 
@@ -92,6 +93,9 @@ pub trait Transactions: Send + Sync {
     fn describe_reply(&self, _request: &[u8], reply: &[u8], fields: &mut Fields) {
         self.describe(reply, Direction::FromUnit, fields);
     }
+
+    /// Declares all that describing a frame can give.
+    fn declare(&self, direction: Direction, known: &mut Vocabulary);
 }
 
 impl<T: Transactions> Protocol for T {
@@ -128,6 +132,12 @@ impl<T: Transactions> Protocol for T {
     fn decode_reply(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
         self.describe_reply(request, reply, fields);
     }
+
+    fn vocabulary(&self, direction: Direction) -> Option<Vocabulary> {
+        let mut known = Vocabulary::default();
+        self.declare(direction, &mut known);
+        Some(known)
+    }
 }
 
 impl Transactions for Clocked {
@@ -160,6 +170,16 @@ impl Transactions for Clocked {
                 fields.rest(if is_read { &[] } else { data });
             }
             _ => fields.rest(frame),
+        }
+    }
+
+    fn declare(&self, direction: Direction, known: &mut Vocabulary) {
+        match (self.layout, direction) {
+            (Layout::Commands { declare, .. }, _) => declare(direction, known),
+            (Layout::Registers(names) | Layout::PolledRegisters(names), Direction::ToUnit) => {
+                known.words("command", ["READ", "WRITE"]).codes("register", names.iter().copied());
+            }
+            (_, Direction::FromUnit) => {}
         }
     }
 }

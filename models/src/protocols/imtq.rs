@@ -2,7 +2,7 @@
 
 use super::clocked::{Layout, Names, name_of};
 use crate::quantity::{CURRENT, DIPOLE, MAGNETIC_FIELD, TIME};
-use crate::{Direction, Fields, Number, Value};
+use crate::{Direction, Fields, Number, Value, Vocabulary};
 
 pub const NO_OP: u8 = 0x02;
 pub const CANCEL: u8 = 0x03;
@@ -58,7 +58,22 @@ pub enum Refusal {
 pub const LAYOUT: Layout = Layout::Commands {
     changes: |command| matches!(command, CANCEL | ACTUATE_CURRENT..=ACTUATE_PWM | DETUMBLE | RESET),
     decode,
+    declare,
 };
+
+const DIPOLE_NAMES: [&str; 3] = ["dipole.x", "dipole.y", "dipole.z"];
+const FIELD_NAMES: [&str; 3] = ["field.x", "field.y", "field.z"];
+const CURRENT_NAMES: [&str; 3] = ["current.x", "current.y", "current.z"];
+
+fn declare(direction: Direction, known: &mut Vocabulary) {
+    known.codes("command", NAMES.iter().copied());
+    match direction {
+        Direction::ToUnit => known.reals(&DIPOLE_NAMES, DIPOLE).reals(&["for"], TIME),
+        Direction::FromUnit => {
+            known.integers(&["status"]).reals(&FIELD_NAMES, MAGNETIC_FIELD).reals(&CURRENT_NAMES, CURRENT)
+        }
+    };
+}
 
 pub fn decode(frame: &[u8], direction: Direction, fields: &mut Fields) {
     let Some((&command, rest)) = frame.split_first().filter(|first| *first.0 != 0xFF) else {
@@ -67,7 +82,7 @@ pub fn decode(frame: &[u8], direction: Direction, fields: &mut Fields) {
     fields.add("command", name_of(NAMES, command));
     match (direction, command, rest) {
         (Direction::ToUnit, ACTUATE_DIPOLE, &[.., low, high]) if rest.len() == 8 => {
-            fields.stored_row(&["dipole.x", "dipole.y", "dipole.z"], rest, Number::I16Le, STEP, DIPOLE);
+            fields.stored_row(&DIPOLE_NAMES, rest, Number::I16Le, STEP, DIPOLE);
             fields.real("for", f64::from(u16::from_le_bytes([low, high])) / 1e3, TIME);
         }
         (Direction::FromUnit, _, &[status, ref data @ ..]) => {
@@ -79,13 +94,10 @@ pub fn decode(frame: &[u8], direction: Direction, fields: &mut Fields) {
 }
 
 pub fn decode_data(command: u8, data: &[u8], fields: &mut Fields) {
-    let field = ["field.x", "field.y", "field.z"];
     match command {
-        GET_FIELD => fields.stored_row(&field, data, Number::I32Le, 1e-9, MAGNETIC_FIELD),
-        GET_RAW_FIELD => fields.stored_row(&field, data, Number::I32Le, RAW_FIELD_STEP, MAGNETIC_FIELD),
-        GET_CURRENT => {
-            fields.stored_row(&["current.x", "current.y", "current.z"], data, Number::I16Le, STEP, CURRENT)
-        }
+        GET_FIELD => fields.stored_row(&FIELD_NAMES, data, Number::I32Le, 1e-9, MAGNETIC_FIELD),
+        GET_RAW_FIELD => fields.stored_row(&FIELD_NAMES, data, Number::I32Le, RAW_FIELD_STEP, MAGNETIC_FIELD),
+        GET_CURRENT => fields.stored_row(&CURRENT_NAMES, data, Number::I16Le, STEP, CURRENT),
         _ => fields.rest(data),
     }
 }

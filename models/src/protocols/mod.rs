@@ -14,3 +14,8 @@ pub mod slip;
 pub mod st16;
 pub mod stim300;
 pub mod ubx;
+
+use crate::{Direction, Vocabulary};
+
+/// Adds what one product's decoder can give to the vocabulary of the protocol that carries it.
+pub type Declare = fn(Direction, &mut Vocabulary);

@@ -12,7 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::clocked::{Names, name_of};
 use super::slip;
-use crate::{Address, Context, Damage, Direction, Fields, Frame, Framer, Link, Protocol, Value, Wire};
+use crate::{
+    Address, Context, Damage, Direction, FieldKind, Fields, Frame, Framer, Link, Protocol, Value, Vocabulary,
+    Wire,
+};
 
 pub const PING: u8 = 0x00;
 pub const INIT: u8 = 0x01;
@@ -139,6 +142,7 @@ impl Framer for NspFramer {
 pub struct Nsp {
     pub commands: Names,
     pub decode_data: fn(&Message, Direction, &mut Fields),
+    pub declare: super::Declare,
 }
 
 impl Protocol for Nsp {
@@ -198,6 +202,20 @@ impl Protocol for Nsp {
             _ => (self.decode_data)(&message, direction, fields),
         }
     }
+
+    fn vocabulary(&self, direction: Direction) -> Option<Vocabulary> {
+        let mut known = Vocabulary::default();
+        let common = (0..).zip(COMMAND_NAMES).filter(|(_, name)| !name.is_empty());
+        known
+            .codes("command", common.chain(self.commands.iter().copied()))
+            .integers(&["from", "to", "start"]);
+        match direction {
+            Direction::ToUnit => known.flags(&["poll"]),
+            Direction::FromUnit => known.flags(&["ack"]).add(&["text"], FieldKind::Text),
+        };
+        (self.declare)(direction, &mut known);
+        Some(known)
+    }
 }
 
 #[cfg(test)]
@@ -221,7 +239,7 @@ mod tests {
         let reply = Message::parse(&request).unwrap().reply(None);
         assert_eq!(*reply, hex("11 20 88 00 00 00 00 00 00 70 12"));
 
-        let nsp = Nsp { commands: &[], decode_data: |_, _, _| {} };
+        let nsp = Nsp { commands: &[], decode_data: |_, _, _| {}, declare: |_, _| {} };
         assert!(nsp.expects_reply(&request) && nsp.answers(&request, &reply));
         assert!(!nsp.answers(&hex("20 11 80 49 32"), &reply));
         assert_eq!(nsp.address(&reply, Direction::FromUnit), Address::Unit(0x20));

@@ -4,7 +4,7 @@ use super::nsp::{Message, READ_FILE, WRITE_FILE};
 use crate::quantity::{
     ANGULAR_RATE, CURRENT, Dimension, INERTIA, MOMENTUM, RATIO, TEMPERATURE, TORQUE, VOLTAGE,
 };
-use crate::{Direction, Fields, Number, Stored, Value};
+use crate::{Direction, Fields, Number, Stored, Value, Vocabulary};
 
 /// INIT with this address leaves the bootloader.
 pub const APPLICATION: u32 = 0x2005_0000;
@@ -61,6 +61,21 @@ fn telemetry(number: u8) -> Option<(&'static str, &'static Dimension)> {
         file::INERTIA => ("inertia", INERTIA),
         _ => return None,
     })
+}
+
+pub fn declare(direction: Direction, known: &mut Vocabulary) {
+    let files = || (0..=u8::MAX).filter_map(|number| Some((number, telemetry(number)?)));
+    match direction {
+        Direction::ToUnit => known.codes("file", files().map(|(number, (name, _))| (number, name))),
+        Direction::FromUnit => known.flags(&["in_application"]),
+    };
+    known.words("mode", Mode::NAMES);
+    for mode in Mode::ALL {
+        known.reals(&["setpoint"], mode.setpoint_dimension());
+    }
+    for (_, (name, dimension)) in files() {
+        known.reals(&[name], dimension);
+    }
 }
 
 pub fn decode_data(message: &Message, direction: Direction, fields: &mut Fields) {

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use super::clocked::Layout;
 use crate::quantity::{CURRENT, TEMPERATURE, TIME, VOLTAGE};
-use crate::{Direction, Fields, Number, Stored, Value};
+use crate::{Direction, Fields, Number, Stored, Value, Vocabulary};
 
 /// Six switched rails, then the battery heater's and the battery pack's switches.
 pub const OUTPUTS: usize = 8;
@@ -74,6 +74,7 @@ pub const ON_I2C: Layout = Layout::Commands {
         }
         _ => fields.rest(frame),
     },
+    declare,
 };
 
 fn command_name(number: u8) -> &'static str {
@@ -94,6 +95,20 @@ fn command_name(number: u8) -> &'static str {
         port::GET_BATTERY_CONFIG => "GET_BATTERY_CONFIG",
         port::SET_BATTERY_CONFIG => "SET_BATTERY_CONFIG",
         _ => "UNKNOWN",
+    }
+}
+
+pub fn declare(direction: Direction, known: &mut Vocabulary) {
+    known.words("command", (0..=port::SET_BATTERY_CONFIG).map(command_name)).flags(&OUTPUT_NAMES);
+    if direction == Direction::ToUnit {
+        known.integers(&["part", "output"]).flags(&["on"]).reals(&["delay"], TIME);
+    } else {
+        known.reals(&["battery.voltage"], VOLTAGE).words("battery.mode", BATTERY_MODES);
+        known.reals(&["solar.current", "system.current"], CURRENT).reals(&CURRENT_NAMES, CURRENT);
+        known
+            .reals(&["ground_watchdog"], TIME)
+            .integers(&["boot_count"])
+            .reals(&["temperature"], TEMPERATURE);
     }
 }
 

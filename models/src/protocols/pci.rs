@@ -8,7 +8,7 @@
 //! | giving it a burst that it asked for | operation, data | |
 
 use super::clocked::Transactions;
-use crate::{BusKind, Direction, Fields, Value};
+use crate::{BusKind, Direction, Fields, Value, Vocabulary};
 
 pub const CONFIG_READ: u8 = 1;
 pub const CONFIG_WRITE: u8 = 2;
@@ -16,7 +16,10 @@ pub const READ: u8 = 3;
 pub const WRITE: u8 = 4;
 pub const DMA_FETCH: u8 = 5;
 pub const DMA_DELIVER: u8 = 6;
+const OPERATION_NAMES: [&str; 6] = ["CONFIG_READ", "CONFIG_WRITE", "READ", "WRITE", "DMA_FETCH", "DMA_GIVE"];
 
+/// The size of a card's one memory window, in bytes.
+pub const BAR_SIZE: u32 = 0x1000;
 pub const SLOTS: u64 = 16;
 pub const MAX_BURST_LEN: usize = 64;
 
@@ -66,10 +69,9 @@ impl Transactions for Pci {
     }
 
     fn describe(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
-        let names = ["CONFIG_READ", "CONFIG_WRITE", "READ", "WRITE", "DMA_FETCH", "DMA_GIVE"];
         match (direction, frame, Burst::parse(frame)) {
             (Direction::ToUnit, &[operation @ CONFIG_READ..=DMA_DELIVER, ref rest @ ..], _) => {
-                fields.add("command", Value::Word(names[usize::from(operation - 1)]));
+                fields.add("command", Value::Word(OPERATION_NAMES[usize::from(operation - 1)]));
                 let Some(address) = word(rest).filter(|_| operation <= WRITE) else {
                     return fields.rest(rest);
                 };
@@ -92,5 +94,14 @@ impl Transactions for Pci {
             }
             _ => fields.rest(frame),
         }
+    }
+
+    fn declare(&self, direction: Direction, known: &mut Vocabulary) {
+        let registers = (0..BAR_SIZE).step_by(4).filter_map(|address| Some((address, self.0(address)?)));
+        match direction {
+            Direction::ToUnit => known.words("command", OPERATION_NAMES).codes("register", registers),
+            Direction::FromUnit => known.integers(&["address", "gives", "wants"]),
+        };
+        known.integers(&["value"]);
     }
 }

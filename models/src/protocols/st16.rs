@@ -4,8 +4,8 @@ use core::ops::Range;
 
 use super::clocked::Names;
 use super::nsp::Message;
-use crate::quantity::{ANGULAR_RATE, RATIO};
-use crate::{Direction, Fields, Number, Stored, Value};
+use crate::quantity::{ANGULAR_RATE, RATIO, TIME};
+use crate::{Direction, Fields, Number, Stored, Value, Vocabulary};
 
 /// INIT with this address leaves the bootloader.
 pub const APPLICATION: u32 = 0x2000;
@@ -32,6 +32,18 @@ pub const PARTS: [Range<usize>; 7] =
 pub const IMAGES_TAKEN: u32 = 0x30;
 pub const IMAGES_GOOD: u32 = 0x03;
 pub const SOLVED: u32 = 0x4C;
+
+const ATTITUDE_NAMES: [&str; 4] = ["attitude.w", "attitude.x", "attitude.y", "attitude.z"];
+const RATE_NAMES: [&str; 3] = ["rate.x", "rate.y", "rate.z"];
+
+pub fn declare(direction: Direction, known: &mut Vocabulary) {
+    if direction == Direction::ToUnit {
+        known.integers(&["go"]);
+    } else {
+        known.integers(&["sequence"]).flags(&["solved"]).reals(&["epoch"], TIME);
+        known.reals(&ATTITUDE_NAMES, RATIO).reals(&RATE_NAMES, ANGULAR_RATE);
+    }
+}
 
 pub fn decode_data(message: &Message, direction: Direction, fields: &mut Fields) {
     match (message.command(), direction, message.data) {
@@ -72,9 +84,8 @@ fn decode_result(start: usize, bytes: &[u8], fields: &mut Fields) {
         fields.add("solved", Value::Flag(code & SOLVED == SOLVED));
     }
     if has_quaternion(from(at::QUATERNION)) {
-        let names = ["attitude.w", "attitude.x", "attitude.y", "attitude.z"];
-        fields.stored_row(&names, from(at::QUATERNION), Number::F64Le, 1.0, RATIO);
-        fields.stored_row(&["rate.x", "rate.y", "rate.z"], from(at::RATE), Number::F64Le, 1.0, ANGULAR_RATE);
+        fields.stored_row(&ATTITUDE_NAMES, from(at::QUATERNION), Number::F64Le, 1.0, RATIO);
+        fields.stored_row(&RATE_NAMES, from(at::RATE), Number::F64Le, 1.0, ANGULAR_RATE);
     }
     if let Some(epoch) = Stored::new(from(at::EPOCH), Number::F64Le, 1.0) {
         fields.incidental("epoch", Value::Real(epoch.read(), "s"));

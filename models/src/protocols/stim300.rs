@@ -10,8 +10,11 @@ use core::f64::consts::PI;
 use crc::{CRC_32_MPEG_2, Crc};
 use serde::{Deserialize, Serialize};
 
-use crate::quantity::{ACCELERATION, ANGLE, ANGULAR_RATE, STANDARD_GRAVITY, TEMPERATURE, TIME};
-use crate::{Address, Damage, Direction, Fields, Frame, Framer, Number, Protocol, Stored, Value, Wire};
+use crate::quantity::{ACCELERATION, ANGLE, ANGULAR_RATE, Dimension, STANDARD_GRAVITY, TEMPERATURE, TIME};
+use crate::{
+    Address, Damage, Direction, FieldKind, Fields, Frame, Framer, Number, Protocol, Stored, Value,
+    Vocabulary, Wire,
+};
 
 pub const RATE_LSB: f64 = PI / 180.0 / (1 << 14) as f64;
 pub const ANGLE_LSB: f64 = PI / 180.0 / (1 << 21) as f64;
@@ -171,7 +174,8 @@ pub struct Stim300Protocol {
 }
 
 impl Stim300Protocol {
-    fn decode_measurement(&self, content: Content, mut body: &[u8], fields: &mut Fields) -> Option<()> {
+    /// The fields, the size of a count and the dimension of the gyro, the accelerometer and the inclinometer.
+    fn sensors(&self) -> [([&'static str; 3], f64, &'static Dimension); 3] {
         let gyro = match self.gyro_gives_angle {
             false => (["rate.x", "rate.y", "rate.z"], RATE_LSB, ANGULAR_RATE),
             true => (["angle.x", "angle.y", "angle.z"], ANGLE_LSB, ANGLE),
@@ -180,6 +184,11 @@ impl Stim300Protocol {
             (["acceleration.x", "acceleration.y", "acceleration.z"], self.accelerometer_lsb, ACCELERATION);
         let inclinometer =
             (["inclination.x", "inclination.y", "inclination.z"], INCLINOMETER_LSB, ACCELERATION);
+        [gyro, accelerometer, inclinometer]
+    }
+
+    fn decode_measurement(&self, content: Content, mut body: &[u8], fields: &mut Fields) -> Option<()> {
+        let [gyro, accelerometer, inclinometer] = self.sensors();
         let sensors = [
             Some(gyro),
             content.accelerometer.then_some(accelerometer),
@@ -260,6 +269,23 @@ impl Protocol for Stim300Protocol {
                 fields.rest(body);
             }
         }
+    }
+
+    fn vocabulary(&self, direction: Direction) -> Option<Vocabulary> {
+        let mut known = Vocabulary::default();
+        known.words("command", SPECIALS.map(|special| special.name));
+        if direction == Direction::ToUnit {
+            known.words("command", ["RESET"]).add(&["command"], FieldKind::Text);
+            return Some(known);
+        }
+        for (names, _, dimension) in self.sensors() {
+            known.reals(&names, dimension);
+        }
+        known
+            .integers(&["id", "status", "counter"])
+            .reals(&["temperature"], TEMPERATURE)
+            .reals(&["latency"], TIME);
+        Some(known)
     }
 }
 

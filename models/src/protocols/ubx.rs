@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::nmea;
 use crate::quantity::{ANGLE, LENGTH, SPEED};
-use crate::{Address, Damage, Direction, Fields, Frame, Framer, Number, Protocol, Value, Wire};
+use crate::{
+    Address, Damage, Direction, FieldKind, Fields, Frame, Framer, Number, Protocol, Value, Vocabulary, Wire,
+};
 
 /// Class and id.
 pub type Id = [u8; 2];
@@ -32,6 +34,10 @@ messages! {
     CFG_PRT = 0x06 0x00, CFG_MSG = 0x06 0x01, CFG_RST = 0x06 0x04, CFG_RATE = 0x06 0x08, CFG_CFG = 0x06 0x09,
     CFG_NAV5 = 0x06 0x24, CFG_VALSET = 0x06 0x8A, CFG_VALGET = 0x06 0x8B, MON_VER = 0x0A 0x04,
 }
+
+const SENTENCES: [&str; 7] = ["GGA", "GLL", "GSA", "GSV", "RMC", "VTG", "ZDA"];
+const POSITION_NAMES: [&str; 3] = ["position.x", "position.y", "position.z"];
+const VELOCITY_NAMES: [&str; 3] = ["velocity.x", "velocity.y", "velocity.z"];
 
 pub fn message(id: Id, payload: &[u8]) -> Frame {
     let mut frame = Frame::new();
@@ -197,20 +203,12 @@ impl Protocol for Ublox {
         let name = name.unwrap_or(Value::Code(u16::from_be_bytes(id).into()));
         fields.add("command", name);
         match (id, payload.len(), direction) {
-            (NAV_POSECEF, 20, _) => fields.stored_row(
-                &["position.x", "position.y", "position.z"],
-                &payload[4..],
-                Number::I32Le,
-                0.01,
-                LENGTH,
-            ),
-            (NAV_VELECEF, 20, _) => fields.stored_row(
-                &["velocity.x", "velocity.y", "velocity.z"],
-                &payload[4..],
-                Number::I32Le,
-                0.01,
-                SPEED,
-            ),
+            (NAV_POSECEF, 20, _) => {
+                fields.stored_row(&POSITION_NAMES, &payload[4..], Number::I32Le, 0.01, LENGTH)
+            }
+            (NAV_VELECEF, 20, _) => {
+                fields.stored_row(&VELOCITY_NAMES, &payload[4..], Number::I32Le, 0.01, SPEED)
+            }
             (NAV_PVT, 92, _) => {
                 fields.add("has_fix", Value::Flag(payload[21] & 1 == 1));
                 fields.stored_row(
@@ -226,12 +224,19 @@ impl Protocol for Ublox {
             _ => fields.incidental("data", Value::Bytes(payload)),
         }
     }
+
+    fn vocabulary(&self, _: Direction) -> Option<Vocabulary> {
+        let mut known = Vocabulary::default();
+        known.codes("command", NAMES.iter().map(|&(id, name)| (u16::from_be_bytes(id), name)));
+        known.words("command", SENTENCES).words("command", ["NMEA"]).add(&["text"], FieldKind::Text);
+        known.reals(&POSITION_NAMES, LENGTH).reals(&VELOCITY_NAMES, SPEED).flags(&["has_fix"]);
+        known.reals(&["longitude", "latitude"], ANGLE).reals(&["altitude"], LENGTH);
+        Some(known)
+    }
 }
 
 fn decode_sentence(body: &[u8], fields: &mut Fields) {
-    let kind = ["GGA", "GLL", "GSA", "GSV", "RMC", "VTG", "ZDA"]
-        .into_iter()
-        .find(|kind| body.get(2..5) == Some(kind.as_bytes()));
+    let kind = SENTENCES.into_iter().find(|kind| body.get(2..5) == Some(kind.as_bytes()));
     fields.add("command", Value::Word(kind.unwrap_or("NMEA")));
     if kind == Some("GGA") {
         let field = |index| nmea::fields(body).nth(index).unwrap_or_default();

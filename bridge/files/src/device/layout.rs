@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::ops::{Range, RangeInclusive};
 
-use flatbridge_models::{Bits, Fields, Frame};
+use flatbridge_models::{Bits, Fields, Frame, Vocabulary};
 
 use super::expression::{Leaf, Reader};
 use super::slot::{Count, Form, Slot, Source};
@@ -63,6 +63,12 @@ impl<'a> MatchedFrame<'a> {
 }
 
 impl Layout {
+    pub fn declare(&self, known: &mut Vocabulary) {
+        for slot in &self.slots {
+            slot.declare(known);
+        }
+    }
+
     fn has(&self, mut slot: usize, frame: &[u8]) -> bool {
         while let Some((parent, values)) = &self.slots[slot].gate {
             if !self.slots[*parent]

@@ -6,7 +6,8 @@ use flatbridge_models::protocols::clocked::TransactionFramer;
 use flatbridge_models::protocols::csp::{Carrier, Csp, Packet, services};
 use flatbridge_models::protocols::slip;
 use flatbridge_models::{
-    Address, BusKind, CanFrame, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire,
+    Address, BusKind, CanFrame, Damage, Direction, FieldKind, Fields, Frame, Framer, Protocol, Value,
+    Vocabulary, Wire,
 };
 
 use super::description::{Description, Message};
@@ -107,6 +108,7 @@ impl MessageProtocol {
             version,
             port_replies: |_| false,
             decode_payload: |_, rest, _, fields| fields.rest(rest),
+            declare: |_, _| {},
         })
     }
 
@@ -369,6 +371,19 @@ impl Protocol for MessageProtocol {
         };
         fields.add("command", Value::Word(&message.name));
         matched.decode(fields);
+    }
+
+    fn vocabulary(&self, direction: Direction) -> Option<Vocabulary> {
+        let mut known = self.csp().and_then(|csp| csp.vocabulary(direction)).unwrap_or_default();
+        for message in &self.description.messages {
+            if let Some(layout) = message.layout(direction) {
+                layout.declare(known.words("command", [message.name.as_str()]));
+            }
+        }
+        if matches!(self.format().framing, Framing::Delimited { is_line: true, .. }) {
+            known.add(&["text"], FieldKind::Text);
+        }
+        Some(known)
     }
 }
 

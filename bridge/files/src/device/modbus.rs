@@ -6,7 +6,10 @@
 use std::sync::Arc;
 
 use crc::{CRC_16_MODBUS, Crc};
-use flatbridge_models::{Address, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
+use flatbridge_models::protocols::clocked::{Names, name_of};
+use flatbridge_models::{
+    Address, Damage, Direction, Fields, Frame, Framer, Protocol, Value, Vocabulary, Wire,
+};
 
 use super::description::Description;
 use super::message_protocol::NO_UNIT;
@@ -21,6 +24,8 @@ const READ_INPUT: u8 = 4;
 const WRITE_ONE: u8 = 6;
 const WRITE_SEVERAL: u8 = 16;
 const REFUSED: u8 = 0x80;
+const FUNCTION_NAMES: Names =
+    &[(READ_HOLDING, "READ"), (READ_INPUT, "READ_INPUT"), (WRITE_ONE, "WRITE"), (WRITE_SEVERAL, "WRITE")];
 
 static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_MODBUS);
 
@@ -165,13 +170,7 @@ impl Protocol for Modbus {
         let (map, [_, function, data @ .., _, _]) = (&self.0.registers, frame) else {
             return fields.rest(frame);
         };
-        let command = match function & !REFUSED {
-            READ_HOLDING => Value::Word("READ"),
-            READ_INPUT => Value::Word("READ_INPUT"),
-            WRITE_ONE | WRITE_SEVERAL => Value::Word("WRITE"),
-            other => Value::Code(other.into()),
-        };
-        fields.add("command", command);
+        fields.add("command", name_of(FUNCTION_NAMES, function & !REFUSED));
         match (Request::parse(frame), direction, data) {
             (Ok(Request::Read { at, length }), Direction::ToUnit, _) => {
                 fields.add("register", map.name_at(at));
@@ -194,5 +193,15 @@ impl Protocol for Modbus {
             }
             _ => self.decode(reply, Direction::FromUnit, fields),
         }
+    }
+
+    fn vocabulary(&self, direction: Direction) -> Option<Vocabulary> {
+        let mut known = Vocabulary::default();
+        known.codes("command", FUNCTION_NAMES.iter().copied()).integers(&["exception"]);
+        if direction == Direction::ToUnit {
+            known.integers(&["count"]);
+        }
+        self.0.registers.declare(direction, &mut known);
+        Some(known)
     }
 }

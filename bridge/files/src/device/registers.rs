@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use flatbridge_models::protocols::clocked::Transactions;
-use flatbridge_models::{BusKind, Direction, Fields, Frame, Value};
+use flatbridge_models::{BusKind, Direction, Fields, Frame, Value, Vocabulary};
 
 use super::description::{Description, Statement};
 use super::layout::{Layout, MatchedFrame};
@@ -98,6 +98,20 @@ impl RegisterMap {
         }
     }
 
+    /// Declares the fields of every register, and in a request the register's name.
+    pub fn declare(&self, direction: Direction, known: &mut Vocabulary) {
+        if direction == Direction::ToUnit {
+            let address = |register: &Register| (register.bytes.start / self.width) as u16;
+            known.codes(
+                "register",
+                self.all.iter().map(|register| (address(register), register.name.as_str())),
+            );
+        }
+        for register in &self.all {
+            register.layout.declare(known);
+        }
+    }
+
     pub fn head<'a>(&self, bus: BusKind, written: &'a [u8]) -> Option<Head<'a>> {
         let (address, data) = written.split_at_checked(self.pointer)?;
         let (flags, is_read) = match (bus, self.write_bit) {
@@ -161,5 +175,12 @@ impl Transactions for RegisterBus {
             Some((head, data)) => map.decode(head.at, data, fields),
             None => fields.rest(reply),
         }
+    }
+
+    fn declare(&self, direction: Direction, known: &mut Vocabulary) {
+        if direction == Direction::ToUnit {
+            known.words("command", ["READ", "WRITE"]);
+        }
+        self.0.registers.declare(direction, known);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use flatbridge_models::{Bits, Encoding, Fields, Stored, Value};
+use flatbridge_models::{Bits, Encoding, FieldKind, Fields, Stored, Value, Vocabulary};
 
 use super::checksum::Checksum;
 use super::description::Kind;
@@ -163,13 +163,41 @@ impl Slot {
         }
     }
 
+    /// Whether the field is a plain whole number, with no scale and no signal behind it.
+    fn is_count(&self) -> bool {
+        matches!(self.form, Form::Number(Bits { width: ..=32, encoding: Encoding::Unsigned, .. }))
+            && (self.scale, self.offset, self.kind.unit()) == (1.0, 0.0, "")
+            && !matches!(self.source, Source::Signal(_))
+    }
+
+    /// Declares all that [`Self::decode`] can give.
+    pub fn declare(&self, known: &mut Vocabulary) {
+        if !self.is_shown {
+            return;
+        }
+        let name = &[self.name.as_str()];
+        match (&self.form, &self.kind) {
+            (Form::Literal(_) | Form::Run { is_text: true, .. }, _) => known.add(name, FieldKind::Text),
+            (Form::Run { .. }, _) => known.add(name, FieldKind::Bytes),
+            (_, Kind::Words(words)) => known.words(&self.name, words.iter().map(|word| word.0.as_str())),
+            (_, Kind::Flag) => known.flags(name),
+            (_, Kind::Count) => known.integers(name),
+            (_, Kind::Real { unit, labels }) => {
+                for (label, value) in labels {
+                    known.add(name, FieldKind::Word(label.clone(), Some(*value)));
+                }
+                known.add(
+                    name,
+                    if self.is_count() { FieldKind::Integer } else { FieldKind::Real(unit.clone()) },
+                )
+            }
+        };
+    }
+
     pub fn decode(&self, frame: &[u8], at: Range<usize>, fields: &mut Fields) {
         let (Some(number), true) = (self.read(frame, at.clone()), self.is_shown) else { return };
         let bytes = &frame[at.start / 8..at.end.div_ceil(8)];
-        let is_count =
-            matches!(self.form, Form::Number(Bits { width: ..=32, encoding: Encoding::Unsigned, .. }))
-                && (self.scale, self.offset, self.kind.unit()) == (1.0, 0.0, "")
-                && !matches!(self.source, Source::Signal(_));
+        let is_count = self.is_count();
         let label = self.kind.words().iter().find(|label| label.1 == number);
         let value = match (&self.form, &self.kind, label) {
             (Form::Literal(_) | Form::Run { is_text: true, .. }, ..) => {

@@ -1,5 +1,6 @@
 //! What every registered model must do, on each bus that it can use.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use flatbridge_engine::{Layout, Monitored};
@@ -369,5 +370,65 @@ fn nothing_makes_it_allocate_panic_or_lose_a_number() {
         while !rig.engine.capture(&mut room) {}
         assert_eq!(heap_calls(), before, "{}", case.name);
         assert!(rig.view().truth.iter().all(|value| value.is_finite()), "{}", case.name);
+    }
+}
+
+/// Keeps every intact frame.
+#[derive(Default)]
+struct Frames(Vec<(Direction, Vec<u8>)>);
+
+impl Output for Frames {
+    fn transmit(&mut self, _: PortId, _: Wire) {}
+
+    fn on_traffic(&mut self, _: Time, _: PortId, direction: Direction, seen: Monitored) {
+        if let Monitored::Frame { bytes, damage: None, .. } = seen {
+            self.0.push((direction, bytes.into()));
+        }
+    }
+}
+
+#[test]
+fn every_field_and_word_that_it_decodes_is_declared() {
+    for case in cases().into_iter().filter(|case| case.bus.is_some()) {
+        let (mut rig, mut frames) = (case.booted(), Frames::default());
+        play(&mut rig.engine, &case.script(5, 1500), &mut frames);
+        let protocol = &rig.engine.layout().units[UnitId(1)].links[0].protocol;
+        let known = [Direction::ToUnit, Direction::FromUnit].map(|way| protocol.vocabulary(way).unwrap());
+        let (mut undeclared, mut checked) = (BTreeSet::new(), 0);
+        let mut check = |direction: Direction, request: &[u8], frame: &[u8]| {
+            let fields = &mut |field: flatbridge_models::Field| {
+                checked += 1;
+                if !known[direction as usize].covers(&field) {
+                    undeclared.insert(format!("{direction:?} {} = {:?}", field.name, field.value));
+                }
+            };
+            match direction {
+                Direction::ToUnit => protocol.decode(frame, direction, &mut Fields(fields)),
+                Direction::FromUnit => protocol.decode_reply(request, frame, &mut Fields(fields)),
+            }
+        };
+        let (mut request, mut swept) = (&[][..], BTreeSet::new());
+        for (direction, frame) in &frames.0 {
+            check(*direction, request, frame);
+            // Commands and selectors are near the front. Giving each such byte every value reaches the words that the
+            // script does not. It is done for one frame of each length.
+            let is_new = swept.len() < 40 && swept.insert((*direction as usize, frame.len()));
+            for place in (0..frame.len().min(8)).filter(|_| is_new) {
+                let mut changed = frame.clone();
+                for byte in 0..=u8::MAX {
+                    changed[place] = byte;
+                    check(*direction, request, &changed);
+                }
+            }
+            if *direction == Direction::ToUnit && !frame.is_empty() {
+                request = frame;
+            }
+        }
+        assert!(
+            checked > 1000 && undeclared.is_empty(),
+            "{}: {:?} of {checked}",
+            case.name,
+            undeclared.first()
+        );
     }
 }

@@ -7,7 +7,7 @@ use core::f64::consts::TAU;
 
 use crate::protocols::canopen::TPDOS;
 use crate::quantity::{ANGULAR_RATE, CURRENT, RATIO, TEMPERATURE, VOLTAGE};
-use crate::{Fields, Number, Stored, Value};
+use crate::{Direction, Fields, Number, Stored, Value, Vocabulary};
 
 pub const NAME: &str = "flatbridge reaction wheel";
 pub const DEFAULT_HEARTBEAT_MS: u16 = 1000;
@@ -185,6 +185,13 @@ fn describe(section: &str, entry: &Entry) -> String {
         if entry.is_writable() { "rw" } else { "ro" },
         u8::from((0x4000..0x4004).contains(&entry.index) && entry.sub > 0),
     )
+}
+
+pub fn declare(_: Direction, known: &mut Vocabulary) {
+    let states = STATES.map(|state| state.1);
+    known.words("mode", states).words("request", states).integers(&["errors"]);
+    known.reals(&["speed"], ANGULAR_RATE).reals(&["current", "bus_current"], CURRENT);
+    known.reals(&["voltage"], VOLTAGE).reals(&["temperature"], TEMPERATURE).reals(&["setpoint"], RATIO);
 }
 
 pub fn decode_object(index: u16, sub: u8, bytes: &[u8], fields: &mut Fields) -> bool {

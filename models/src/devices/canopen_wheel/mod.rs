@@ -88,8 +88,11 @@ pub fn build(unit: &mut Setup) -> CanopenWheel {
     let mut node = 0;
     let link = unit.link("port", &[BusKind::Can], |params, _| {
         node = params.integer("address", "0x3C", 1..=127, "Node id") as u8;
-        let protocol =
-            Canopen { decode_object: dictionary::decode_object, decode_pdo: dictionary::decode_pdo };
+        let protocol = Canopen {
+            decode_object: dictionary::decode_object,
+            decode_pdo: dictionary::decode_pdo,
+            declare: dictionary::declare,
+        };
         (Arc::new(protocol), Some(node.into()))
     });
     let (electrical, entries) = (unit.electrical("200 ms", "300 us", "0.3 W"), dictionary::entries());

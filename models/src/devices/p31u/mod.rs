@@ -116,7 +116,7 @@ pub fn build(unit: &mut Setup) -> P31u {
             "CSP node, or I2C address",
         ) as u16;
         csp = Some((carrier, version));
-        (Arc::new(Csp { carrier, version, port_replies, decode_payload }), Some(node.into()))
+        (Arc::new(Csp { carrier, version, port_replies, decode_payload, declare }), Some(node.into()))
     });
     if csp.is_none() {
         unit.polls(link, &[port::HOUSEKEEPING, 0], 2 + HOUSEKEEPING_LENGTH, Duration::ZERO);

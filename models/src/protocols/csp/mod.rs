@@ -10,7 +10,7 @@ use alloc::boxed::Box;
 use crc::{CRC_32_ISCSI, Crc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Damage, Direction, Fields, Frame, Framer, Params, Protocol, Value, Wire};
+use crate::{Address, Damage, Direction, Fields, Frame, Framer, Params, Protocol, Value, Vocabulary, Wire};
 
 const FLAG_CRC: u8 = 0x01;
 const CRC_LENGTH: usize = 4;
@@ -195,6 +195,7 @@ pub struct Csp {
     pub version: Version,
     pub port_replies: fn(u8) -> bool,
     pub decode_payload: fn(u8, &[u8], Direction, &mut Fields),
+    pub declare: super::Declare,
 }
 
 impl Protocol for Csp {
@@ -264,5 +265,12 @@ impl Protocol for Csp {
         fields.add("from", Value::Integer(header.source.into()));
         fields.add("to", Value::Integer(header.destination.into()));
         fields.add("port", Value::Integer(port.into()));
+    }
+
+    fn vocabulary(&self, direction: Direction) -> Option<Vocabulary> {
+        let mut known = Vocabulary::default();
+        services::declare(direction, known.integers(&["from", "to", "port"]));
+        (self.declare)(direction, &mut known);
+        Some(known)
     }
 }

@@ -1,7 +1,7 @@
 //! The services that every CSP node offers on ports 0 to 6.
 
 use crate::quantity::TIME;
-use crate::{Direction, Fields, Frame, Value};
+use crate::{Direction, Fields, Frame, Value, Vocabulary};
 
 const MANAGEMENT: u8 = 0;
 const PING: u8 = 1;
@@ -55,6 +55,13 @@ pub fn serve(node: &Node, port: u8, request: &[u8], reply: &mut Frame) -> Option
         _ => return None,
     };
     Some(Served::Replied)
+}
+
+pub fn declare(direction: Direction, known: &mut Vocabulary) {
+    known.words("command", NAMES);
+    if direction == Direction::FromUnit {
+        known.reals(&["uptime"], TIME).integers(&["free"]);
+    }
 }
 
 /// Returns false if `port` is not a service.

@@ -15,7 +15,7 @@ use crc::{CRC_16_IBM_3740, Crc};
 
 pub use self::carrier::{Carrier, Receiver};
 pub use self::terminal::{Terminal, TerminalState, Transfer};
-use crate::{Address, Direction, Fields, Frame, Framer, Protocol, Value, Wire};
+use crate::{Address, Direction, Fields, Frame, Framer, Protocol, Value, Vocabulary, Wire};
 
 pub const BROADCAST: u8 = 31;
 pub const MAX_DATA_WORDS: usize = 32;
@@ -43,6 +43,15 @@ pub mod status {
     pub const SUBSYSTEM_FLAG: u16 = 1 << 2;
     pub const TERMINAL_FLAG: u16 = 1;
 }
+
+const STATUS_FLAGS: [(&str, u16); 6] = [
+    ("message_error", status::MESSAGE_ERROR),
+    ("service_request", status::SERVICE_REQUEST),
+    ("broadcast_received", status::BROADCAST_RECEIVED),
+    ("busy", status::BUSY),
+    ("subsystem_flag", status::SUBSYSTEM_FLAG),
+    ("terminal_flag", status::TERMINAL_FLAG),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Command(pub u16);
@@ -179,6 +188,8 @@ pub struct Mil1553 {
     pub carrier: Carrier,
     pub terminal: u8,
     pub decode_data: Box<DecodeData>,
+    /// What `decode_data` can give, in either direction.
+    pub data_vocabulary: Vocabulary,
 }
 
 impl Mil1553 {
@@ -268,15 +279,7 @@ impl Protocol for Mil1553 {
         let Some(burst) = Burst::parse(frame) else { return fields.rest(frame) };
         if burst.has(flag::FROM_TERMINAL) {
             fields.add("status", Value::Code(burst.first().into()));
-            let bits = [
-                ("message_error", status::MESSAGE_ERROR),
-                ("service_request", status::SERVICE_REQUEST),
-                ("broadcast_received", status::BROADCAST_RECEIVED),
-                ("busy", status::BUSY),
-                ("subsystem_flag", status::SUBSYSTEM_FLAG),
-                ("terminal_flag", status::TERMINAL_FLAG),
-            ];
-            for bit in bits.iter().filter(|bit| burst.first() & bit.1 != 0) {
+            for bit in STATUS_FLAGS.iter().filter(|bit| burst.first() & bit.1 != 0) {
                 fields.incidental(bit.0, Value::Flag(true));
             }
             match self
@@ -292,5 +295,15 @@ impl Protocol for Mil1553 {
         if burst.has(flag::BAD_PARITY) {
             fields.add("bad_parity", Value::Flag(true));
         }
+    }
+
+    /// A burst's own flags say who sent it, and a terminal receives the bursts of others. So the direction is no guide.
+    fn vocabulary(&self, _: Direction) -> Option<Vocabulary> {
+        let mut known = self.data_vocabulary.clone();
+        known.words("command", ["TRANSFER", "RESERVED_MODE", "TRANSMIT", "RECEIVE"]);
+        known.words("command", (0..32).filter_map(mode).map(|mode| mode.0));
+        known.integers(&["terminal", "subaddress", "from", "from_subaddress", "count", "status"]);
+        known.flags(&STATUS_FLAGS.map(|flag| flag.0)).flags(&["bad_parity"]);
+        Some(known)
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{BROADCAST, Burst, Carrier, Command, DecodeData, Mil1553, flag, mode, status, words};
 use crate::quantity::RATIO;
-use crate::{BusKind, Context, Link, Setup, Signal};
+use crate::{BusKind, Context, Link, Setup, Signal, Vocabulary};
 
 pub struct Terminal {
     address: u8,
@@ -52,10 +52,16 @@ impl Terminal {
         kinds: &[BusKind],
         address: u8,
         decode_data: Box<DecodeData>,
+        data_vocabulary: Vocabulary,
     ) -> (Self, Link) {
         let link = unit.link("port", kinds, |_, bus| {
             (
-                Arc::new(Mil1553 { carrier: Carrier::of(bus), terminal: address, decode_data }),
+                Arc::new(Mil1553 {
+                    carrier: Carrier::of(bus),
+                    terminal: address,
+                    decode_data,
+                    data_vocabulary,
+                }),
                 Some(address.into()),
             )
         });

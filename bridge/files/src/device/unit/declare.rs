@@ -20,10 +20,10 @@ impl Unit {
     pub fn build(device: Description, setup: &mut Setup) -> Self {
         let (device, mut protocol) = (Arc::new(device), None);
         let (terminal, link) = if device.format.framing == Framing::Terminal {
-            let decoder =
-                terminal::decoder(protocol.insert(MessageProtocol::new(&device, BusKind::Uart)).clone());
+            let messages = protocol.insert(MessageProtocol::new(&device, BusKind::Uart));
+            let (decoder, known) = (terminal::decoder(messages.clone()), terminal::vocabulary(messages));
             let (terminal, link) =
-                Terminal::declare(setup, &device.buses, device.address.unwrap_or(0) as u8, decoder);
+                Terminal::declare(setup, &device.buses, device.address.unwrap_or(0) as u8, decoder, known);
             if let Some(variable) = device.variables.iter().find(|variable| setup.has_signal(&variable.name))
             {
                 setup.params.reject(

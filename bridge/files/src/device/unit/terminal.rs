@@ -1,7 +1,7 @@
 //! A device file as a 1553 terminal. The status word and the mode codes are the same for all of them.
 
 use flatbridge_models::protocols::mil1553::{Burst, Command, DecodeData, Terminal, words};
-use flatbridge_models::{Direction, Frame, Protocol};
+use flatbridge_models::{Direction, Frame, Protocol, Vocabulary};
 
 use super::Call;
 use crate::device::message_protocol::MessageProtocol;
@@ -23,6 +23,13 @@ pub fn decoder(protocol: MessageProtocol) -> Box<DecodeData> {
             false => protocol.decode(&request(command, data), Direction::ToUnit, fields),
         }
     })
+}
+
+/// What the [`decoder`] can give.
+pub fn vocabulary(protocol: &MessageProtocol) -> Vocabulary {
+    let mut known = protocol.vocabulary(Direction::ToUnit).unwrap_or_default();
+    known.include(&protocol.vocabulary(Direction::FromUnit).unwrap_or_default());
+    known
 }
 
 /// The burst for one of the file's requests.
