@@ -70,7 +70,7 @@ def test_a_flight_computer_that_does_not_recover_fails_with_the_evidence(tmp_pat
         ("fault add imu.rate.x bias value=9 at=2s\nnever reported imu.rate.x > 5\nwait 3", 3, "rate.x = 9", 2.001),
         ("wait 2\nfault add imu hang at=3s\nalways frame imu out every 20 ms for 9 s", 4, "no such frame in time", 3.0),
         ("wait 2\nalways frame imu rate.x < 1 deg/s for 1 s", 3, "rate.x=0.1", 2.0),
-        ("always frame imu rat.x < 1\nwait 2", 2, "frames had those words and fields", 2),
+        ("always frame imu SERIAL_NUMBER counter < 1\nwait 2", 2, "frames had those words and fields", 2),
         ("expect frame wheels in within 1 s", 2, "no frame at all", 1),
     ],
 )  # fmt: skip

@@ -6,17 +6,17 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use flatbridge_files::text::table;
+use flatbridge_files::text::{printable, table};
 use flatbridge_record::sync::lock;
 use flatbridge_record::{EventNote, TimingReport, TimingVerdict};
 use flatbridge_runtime::realtime::link::MAX_PROBES;
-use flatbridge_runtime::realtime::probe::{CheckKind, Probe, ProbeVerdict, Test};
+use flatbridge_runtime::realtime::probe::{CheckKind, Probe, ProbeVerdict};
 use serde::Serialize;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
-use super::signals::shown;
+use super::check_result::{CheckResult, CheckState};
 use super::timing::TimingTotals;
-use super::{BenchInfo, EventLog, Link, Report, ShellError, condition, dump, time};
+use super::{BenchInfo, EventLog, Link, Report, ShellError, condition, time};
 
 const MAX_KEPT: usize = 1024;
 
@@ -25,6 +25,8 @@ pub struct Checks {
     link: Link,
     timing: Arc<TimingTotals>,
     state: Mutex<State>,
+    /// Wakes those who wait for an open check to close.
+    settled: Notify,
 }
 
 #[derive(Default)]
@@ -42,80 +44,6 @@ struct OpenCheck {
     waiter: oneshot::Sender<CheckResult>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CheckState {
-    Holding,
-    Held,
-    Failed,
-}
-
-#[derive(Clone, Serialize)]
-pub struct CheckResult {
-    /// The check as it was written.
-    check: String,
-    state: CheckState,
-    time: f64,
-    actual: String,
-}
-
-impl CheckResult {
-    fn of(probe: &Probe, check: String) -> Self {
-        let (evidence, layout) = (&probe.evidence, &probe.layout);
-        let (verdict, time) = evidence.verdict.unwrap_or((ProbeVerdict::Cancelled, Default::default()));
-        let mut has_failed = verdict == ProbeVerdict::Failed;
-        let frame = evidence
-            .frame
-            .as_ref()
-            .map(|frame| dump::describe(layout, frame, &[]).reply().text.trim().to_owned())
-            .unwrap_or_default();
-        let actual = match (&probe.test, evidence.reading) {
-            (Test::Signals(clauses), Some((clause, place, value))) => {
-                let comparison = &clauses[clause][place];
-                let prefix = if comparison.is_reported { "reported " } else { "" };
-                let in_typed_unit = comparison.typed_unit.as_ref().map(|(symbol, zero, size)| {
-                    format!(" ({})", flatbridge_files::text::quantity((value - zero) / size, symbol))
-                });
-                format!(
-                    "{prefix}{} = {}{}",
-                    comparison.name,
-                    shown(&layout.signals[comparison.signals[0].0], value),
-                    in_typed_unit.unwrap_or_default()
-                )
-            }
-            (Test::Frames(test), _) => {
-                // An `always` that judged no frame has proved nothing, and most likely has a misspelt word.
-                has_failed |=
-                    probe.kind == CheckKind::Always && test.every.is_none() && evidence.frames_judged == 0;
-                match (evidence.frames_seen, evidence.frames_judged) {
-                    (0, _) => "no frame at all".into(),
-                    (seen, 0) => {
-                        format!("none of {seen} frames had those words and fields; the last: {frame}")
-                    }
-                    _ if test.every.is_some() && has_failed => {
-                        format!("no such frame in time; the last: {frame}")
-                    }
-                    (_, judged) if has_failed == (probe.kind == CheckKind::Expect) => {
-                        format!("{judged} frames were judged; the last: {frame}")
-                    }
-                    _ => frame,
-                }
-            }
-            _ => String::new(),
-        };
-        let state = if has_failed { CheckState::Failed } else { CheckState::Held };
-        Self { check, state, time: time.seconds(), actual }
-    }
-
-    fn has_failed(&self) -> bool {
-        self.state == CheckState::Failed
-    }
-
-    fn into_error(self) -> ShellError {
-        ShellError::CheckFailed { check: self.check, actual: self.actual, time: self.time }
-    }
-}
-
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum CheckReport {
@@ -128,7 +56,10 @@ impl Report for CheckReport {
     fn text(&self) -> String {
         match self {
             Self::Standing { check, .. } => format!("from now on: {check}"),
-            Self::Decided(result) => format!("{:.3} s: {}", result.time, result.actual),
+            Self::Decided(CheckResult { time, actual, note: None, .. }) => format!("{time:.3} s: {actual}"),
+            Self::Decided(CheckResult { time, actual, note: Some(note), .. }) => {
+                format!("{time:.3} s: {actual}\nnote: {}", printable(note))
+            }
             Self::Waited { time } => format!("{time:.3} s"),
         }
     }
@@ -145,7 +76,8 @@ impl Report for CheckList {
         let rows = self.checks.iter().filter_map(|report| match report {
             CheckReport::Standing { check, .. } => Some(["holding", check, ""]),
             CheckReport::Decided(result) => {
-                Some([if result.has_failed() { "failed" } else { "held" }, &result.check, &result.actual])
+                let detail = result.note.as_ref().unwrap_or(&result.actual);
+                Some([if result.has_failed() { "failed" } else { "held" }, &result.check, detail])
             }
             CheckReport::Waited { .. } => None,
         });
@@ -167,7 +99,7 @@ impl Drop for CancelGuard {
 
 impl Checks {
     pub fn new(info: Arc<BenchInfo>, link: Link, timing: Arc<TimingTotals>) -> Self {
-        Self { info, link, timing, state: Mutex::default() }
+        Self { info, link, timing, state: Mutex::default(), settled: Notify::new() }
     }
 
     /// Takes the verdict of a probe that the loop has sent back.
@@ -189,11 +121,13 @@ impl Checks {
             result = cause.unwrap_or(CheckResult { state: CheckState::Failed, ..result });
         }
         open.waiter.send(result).ok();
+        self.settled.notify_waiters();
     }
 
     /// Fails every command that waits for a verdict, since the loop has ended.
     pub(super) fn abandon(&self) {
         lock(&self.state).open.clear();
+        self.settled.notify_waiters();
     }
 
     /// The first standing check that has failed.
@@ -257,12 +191,24 @@ impl Checks {
         Ok(CheckList { checks, timing })
     }
 
+    /// The loop answers a recall before it sends the probe back, and only the probe has the verdict.
+    async fn wait_until_settled(&self, id: u32) {
+        loop {
+            let settled = self.settled.notified();
+            if !lock(&self.state).open.contains_key(&id) {
+                return;
+            }
+            settled.await;
+        }
+    }
+
     /// Ends and forgets the standing checks, and fails if any of them has.
     pub async fn conclude(&self) -> Result<CheckList, ShellError> {
         let standing: Vec<u32> =
             lock(&self.state).open.iter().filter(|(_, open)| open.is_standing).map(|(&id, _)| id).collect();
         for id in standing {
             self.link.recall(id).await?;
+            self.wait_until_settled(id).await;
         }
         let (list, failure) = (self.list().await?, self.first_failure());
         lock(&self.state).closed.clear();

@@ -4,16 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flatbridge_engine::Layout;
-use flatbridge_models::quantity::{self, RATIO};
-use flatbridge_models::{BusKind, Direction, SignalId, SignalKind};
-use flatbridge_runtime::realtime::probe::{
-    Bound, CheckKind, Comparison, Evidence, FieldTest, FrameTest, Probe, Test,
-};
+use flatbridge_models::{SignalId, SignalKind};
+use flatbridge_runtime::realtime::probe::{Bound, CheckKind, Comparison, Evidence, Probe, Test};
 use wildmatch::WildMatch;
 
 use super::ShellError;
-use super::dump::find_source;
-use super::fault_syntax::read_pattern;
+use super::frame_condition::read_frames;
 use super::signals::{parse_value, select};
 use super::words::{Words, parse_duration};
 
@@ -73,6 +69,9 @@ pub fn compile(layout: &Arc<Layout>, kind: CheckKind, text: &str) -> Result<Prob
         CheckKind::Always | CheckKind::Never if within.is_some() => {
             Some("`within` goes with `expect`; use `for TIME` to end this check")
         }
+        CheckKind::Always | CheckKind::Never if lasting == Some(0) => {
+            Some("this check would have no time to judge; give `for` a longer time, or use `expect`")
+        }
         _ => None,
     };
     if let Some(cause) = mistake {
@@ -121,7 +120,7 @@ fn unit_of(text: &str) -> &str {
 }
 
 /// Reads `VALUE` or `VALUE +- TOLERANCE`.
-fn read_bound(
+pub fn read_bound(
     holds_if: [bool; 3],
     typed: &str,
     read: impl Fn(&str) -> Result<f64, ShellError>,
@@ -140,14 +139,19 @@ fn read_bound(
     Ok(Bound { holds_if, value: with_unit(value)?, tolerance: tolerance.unwrap_or(0.0) })
 }
 
+/// The name in `|NAME|` or `abs(NAME)`.
+pub fn inside_bars(text: &str) -> Option<&str> {
+    let inner = text.strip_prefix('|').and_then(|name| name.strip_suffix('|'));
+    inner.or_else(|| text.strip_prefix("abs(")?.strip_suffix(')')).map(str::trim)
+}
+
 fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, ShellError> {
     let mut words = Words(words.into());
     let (is_negated, is_reported) = (words.flag("not"), words.flag("reported") | words.flag("--reported"));
     let text = words.0.join(" ");
     let split = split_comparison(&text);
     let (name, holds_if, typed) = split.unwrap_or((&text, IS_EQUAL, "true"));
-    let inner = name.strip_prefix('|').and_then(|name| name.strip_suffix('|'));
-    let inner = inner.or_else(|| name.strip_prefix("abs(")?.strip_suffix(')')).map(str::trim);
+    let inner = inside_bars(name);
     let pattern = inner.unwrap_or(name);
 
     let name_of = |id: &SignalId| layout.signals[id.0].name.as_str();
@@ -195,94 +199,6 @@ fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, She
         .chunk_by(|one, next| vector_of(one).is_some() && vector_of(one) == vector_of(next))
         .map(compare)
         .collect()
-}
-
-fn read_frames(
-    layout: &Layout,
-    kind: CheckKind,
-    mut words: Words,
-    every: Option<u64>,
-) -> Result<FrameTest, ShellError> {
-    let source = words
-        .next()
-        .ok_or_else(|| ShellError::usage("name the unit or the port, as in `frame wheel_x in`"))?;
-    let (port, unit) = find_source(layout, &source)?;
-    let directions = [("in", Direction::ToUnit), ("out", Direction::FromUnit)];
-    let direction = directions.into_iter().find(|known| words.flag(known.0)).map(|known| known.1);
-    let is_damaged = words.flag("damaged");
-    if matches!(layout.ports[port].bus.kind, BusKind::Gpio | BusKind::Pwm)
-        || layout.ports[port].channels.is_empty()
-    {
-        return Err(ShellError::usage(format!(
-            "no unit reads frames on `{source}`; check the port's signals instead"
-        )));
-    }
-    if is_damaged
-        && (unit.is_some() || direction == Some(Direction::FromUnit) && !layout.ports[port].faces_real_units)
-    {
-        return Err(ShellError::usage(
-            "damage is found in what a port receives, and is no unit's; write `frame PORT damaged`",
-        ));
-    }
-    let (mut patterns, mut fields) = (Vec::new(), Vec::new());
-    for term in join_terms(words.0) {
-        let Some((name, holds_if, typed)) = split_comparison(&term) else {
-            if term.eq_ignore_ascii_case("or") {
-                return Err(ShellError::usage("a check on frames has no `or`; write two checks"));
-            } else if !fields.is_empty() {
-                return Err(ShellError::usage(format!(
-                    "`{term}` is no unit of measure; a word to match goes before the fields"
-                )));
-            }
-            patterns.push(read_pattern(&term)?);
-            continue;
-        };
-        let is_of_words = holds_if[0] == holds_if[2] && typed.starts_with(|c: char| !c.is_ascii_digit());
-        let bound = read_bound(holds_if, typed, read_any_quantity).or_else(|error| {
-            is_of_words.then_some(Bound { holds_if, value: f64::NAN, tolerance: 0.0 }).ok_or(error)
-        })?;
-        fields.push(FieldTest { name: name.into(), word: typed.into(), bound });
-    }
-    if kind == CheckKind::Always && fields.is_empty() && every.is_none() {
-        return Err(ShellError::usage(
-            "say what must always be so: `every TIME`, or a field like `speed<100`",
-        ));
-    }
-    Ok(FrameTest { port, unit, direction, is_damaged, patterns, fields, every })
-}
-
-/// Makes `speed > 100 rpm` one term, and leaves out `and`.
-fn join_terms(mut words: Vec<String>) -> Vec<String> {
-    words.retain(|word| !word.eq_ignore_ascii_case("and"));
-    let is_sign = |c: char| "<>=!±".contains(c);
-    words.dedup_by(|word, term| {
-        let is_its_unit = split_comparison(term).is_some()
-            && term.ends_with(|c: char| c.is_ascii_digit())
-            && read_any_quantity(&format!("1 {word}")).is_ok();
-        let is_joined = word.starts_with(is_sign)
-            || word.starts_with('+')
-            || term.ends_with(is_sign)
-            || term.ends_with('-')
-            || is_its_unit;
-        if is_joined {
-            term.extend([" ", word]);
-        }
-        is_joined
-    });
-    words
-}
-
-/// Reads a quantity in any unit, since a field's dimension is known only once a frame has come.
-fn read_any_quantity(typed: &str) -> Result<f64, ShellError> {
-    let word = typed.trim().to_lowercase();
-    let hexadecimal = word.strip_prefix("0x").and_then(|digits| u32::from_str_radix(digits, 16).ok());
-    let flag = ["false", "true"].into_iter().zip(0..).find(|known| known.0 == word).map(|known| known.1);
-    let measured = || quantity::ALL.iter().find_map(|dimension| dimension.parse(typed).ok());
-    hexadecimal
-        .or(flag)
-        .map(f64::from)
-        .or_else(measured)
-        .map_or_else(|| RATIO.parse(typed).map_err(|error| ShellError::usage(error.cause)), Ok)
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! All of it runs on the control thread, where it may wait, allocate and format as it likes.
 
 mod catalogue;
+mod check_result;
 mod checkpoints;
 mod checks;
 pub mod client;
@@ -17,6 +18,7 @@ mod explain;
 mod fault_kinds;
 mod fault_syntax;
 mod faults;
+mod frame_condition;
 mod help;
 mod hub;
 mod inventory;
@@ -36,6 +38,7 @@ mod time;
 mod timing;
 mod top;
 mod transfer;
+mod vocabulary;
 mod words;
 
 use std::sync::Arc;

@@ -2,12 +2,16 @@
 //!
 //! A probe is built, and dropped, on the control thread. It counts ticks, so a restore does not upset it.
 
+mod frames;
+
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use flatbridge_engine::{Layout, Monitored, Pattern, PortId, UnitId};
-use flatbridge_models::{Direction, Field, Fields, Protocol, SignalId, Signals, Time, Value};
+use flatbridge_engine::{Layout, Monitored, PortId};
+use flatbridge_models::{Direction, Frame, SignalId, Signals, Time};
 
+pub use self::frames::{Expected, FieldComparison, FrameTest, Shape, UndeclaredWord};
+use self::frames::{Finding, SeenFrame};
 use super::link::{Content, Traffic};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +42,7 @@ pub struct Bound {
 }
 
 impl Bound {
-    fn holds(&self, actual: f64) -> bool {
+    pub fn holds(&self, actual: f64) -> bool {
         let is_near = (actual - self.value).abs() <= self.tolerance;
         let order = if is_near { Some(Ordering::Equal) } else { actual.partial_cmp(&self.value) };
         order.is_some_and(|order| self.holds_if[(order as i8 + 1) as usize])
@@ -67,46 +71,6 @@ impl Comparison {
     }
 }
 
-pub struct FieldTest {
-    pub name: String,
-    /// The expected value as typed, for a field that holds a word.
-    pub word: String,
-    pub bound: Bound,
-}
-
-impl FieldTest {
-    /// Whether the field passes the test, or `None` if the frame has no such field.
-    fn check(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> Option<bool> {
-        let (mut verdict, if_word) = (None, |is_same: bool| self.bound.holds_if[usize::from(is_same)]);
-        let mut check_field = |field: Field| {
-            let holds = match field.value {
-                _ if !field.name.eq_ignore_ascii_case(&self.name) => return,
-                Value::Real(real, _) => self.bound.holds(real),
-                Value::Integer(number) | Value::Code(number) => self.bound.holds(number.into()),
-                Value::Flag(flag) => self.bound.holds(flag.into()),
-                Value::Word(word) => if_word(word.eq_ignore_ascii_case(&self.word)),
-                Value::Text(text) => if_word(text == self.word.as_bytes()),
-                _ => return,
-            };
-            verdict = Some(verdict.unwrap_or(true) && holds);
-        };
-        protocol.decode(frame, direction, &mut Fields(&mut check_field));
-        verdict
-    }
-}
-
-pub struct FrameTest {
-    pub port: PortId,
-    /// Matches this unit's frames on any of its ports, in place of `port`.
-    pub unit: Option<UnitId>,
-    pub direction: Option<Direction>,
-    pub is_damaged: bool,
-    pub patterns: Vec<Pattern>,
-    pub fields: Vec<FieldTest>,
-    /// For `always`: the most ticks between two such frames.
-    pub every: Option<u64>,
-}
-
 pub enum Test {
     None,
     /// Every clause must hold. A clause is the signals of one glob: all must pass, or for `never` any.
@@ -131,9 +95,14 @@ pub struct Evidence {
     pub reading: Option<(usize, usize, f64)>,
     /// The latest frame that came closest to matching, for the failure's message.
     pub frame: Option<Traffic>,
+    /// The request that came before that frame.
+    pub request: Frame,
     /// Frames from the right source, and those of them that had every word and field.
     pub frames_seen: u64,
     pub frames_judged: u64,
+    /// Frames whose field had another dimension or kind than the value that it was compared with.
+    pub frames_incomparable: u64,
+    /// How often the signals were read: once when the probe was armed, and then on each tick.
     pub ticks: u64,
     /// Ticks for which the condition has held, or for which no frame has come.
     streak: u64,
@@ -205,14 +174,20 @@ impl Probe {
     }
 
     pub fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
-        let (Test::Frames(test), Monitored::Frame { channel, endpoint, bytes, damage }) = (&self.test, seen)
+        let (Test::Frames(test), Monitored::Frame { channel, endpoint, bytes, damage }) =
+            (&mut self.test, seen)
         else {
             return;
         };
-        let is_its_source = test
-            .unit
-            .map_or(port == test.port, |unit| endpoint.is_some_and(|endpoint| endpoint.unit == unit));
-        if !is_its_source || test.direction.is_some_and(|wanted| wanted != direction) {
+        let unit = endpoint.map(|endpoint| endpoint.unit);
+        if test.unit.map_or(port != test.port, |wanted| unit != Some(wanted)) {
+            return;
+        }
+        let kept = test.requests.iter().position(|kept| Some(kept.0) == unit);
+        if let (Some(kept), Direction::ToUnit, None, [_, ..]) = (kept, direction, damage, bytes) {
+            test.requests[kept].1 = bytes.into();
+        }
+        if test.direction.is_some_and(|wanted| wanted != direction) {
             return;
         }
         let layout = &self.layout;
@@ -220,21 +195,30 @@ impl Probe {
             || &layout.ports[port].channels[channel].protocol,
             |endpoint| &layout.link(endpoint).protocol,
         );
-        let is_picked = damage.is_some() == test.is_damaged
-            && test.patterns.iter().all(|pattern| pattern.matches(protocol, bytes, direction));
-        let check = |all: bool, field: &FieldTest| Some(field.check(protocol, bytes, direction)? && all);
-        let verdict = if is_picked { test.fields.iter().try_fold(true, check) } else { None };
-
-        let evidence = &mut self.evidence;
-        evidence.frames_seen += 1;
-        evidence.frames_judged += u64::from(verdict.is_some());
-        if verdict.is_some() || evidence.frames_judged == 0 {
-            evidence.frame = Some(Traffic { time, port, direction, content: Content::from(seen) });
+        let request = kept.map_or(&[][..], |kept| &test.requests[kept].1);
+        let frame = SeenFrame { protocol, unit, direction, bytes, request };
+        for undeclared in test.undeclared.iter_mut().filter(|it| !it.was_seen && damage.is_none()) {
+            undeclared.was_seen = frame.has(&undeclared.word);
         }
-        match (self.kind, verdict) {
-            (CheckKind::Expect, Some(true)) => self.decide(ProbeVerdict::Met, time),
-            (CheckKind::Always, Some(true)) => evidence.streak = 0,
-            (CheckKind::Always, Some(false)) | (CheckKind::Never, Some(true)) => {
+        let finding = match damage.is_some() == test.is_damaged {
+            true => test.judge(&frame, self.kind == CheckKind::Never),
+            false => Finding::Absent,
+        };
+
+        let (evidence, is_judged) = (&mut self.evidence, matches!(finding, Finding::Judged(_)));
+        evidence.frames_seen += 1;
+        evidence.frames_judged += u64::from(is_judged);
+        evidence.frames_incomparable += u64::from(finding == Finding::Incomparable);
+        let is_closest = evidence.frames_judged == 0
+            && (finding == Finding::Incomparable || evidence.frames_incomparable == 0);
+        if is_judged || is_closest {
+            evidence.frame = Some(Traffic { time, port, direction, content: Content::from(seen) });
+            evidence.request = request.into();
+        }
+        match (self.kind, finding) {
+            (CheckKind::Expect, Finding::Judged(true)) => self.decide(ProbeVerdict::Met, time),
+            (CheckKind::Always, Finding::Judged(true)) => evidence.streak = 0,
+            (CheckKind::Always, Finding::Judged(false)) | (CheckKind::Never, Finding::Judged(true)) => {
                 self.decide(ProbeVerdict::Failed, time)
             }
             _ => {}
