@@ -63,3 +63,51 @@ def test_dead(bench):
         "| oops",
     ]:
         assert words in shown
+
+
+def test_a_test_needs_the_evidence_that_a_scenario_does(tmp_path):
+    flash = '[ports.spi]\nkind = "spi"\n[units.flash]\nmodel = "w25q32"\nport = "spi"\nfile = "golden.bin"\n'
+    (tmp_path / "bench.toml").write_text(WHEEL + flash + "[budget]\noverruns = 1000000")
+    (tmp_path / "golden.bin").write_bytes(b"\x01")
+    (tmp_path / "leaves.py").write_text(
+        "import os, flatbridge\nwith flatbridge.Clock(os.environ['DIR']) as clock: clock.sleep(0.5)"
+    )
+    (tmp_path / "test_it.py").write_text("""
+import pytest
+pytestmark = pytest.mark.bench("bench.toml")
+
+def test_no_time(bench):
+    bench.never("wheel.speed > 1")
+
+def test_unfired(bench):
+    bench.add_fault("wheel dead at=9s")
+    bench.wait(1)
+
+def test_optional(bench):
+    bench.add_fault("wheel dead at=9s optional")
+    bench.wait(1)
+
+@pytest.mark.bench(real_time=True, flight="sleep 999")
+def test_silent(bench):
+    bench.wait(0.01)
+
+@pytest.mark.bench(real_time=True, flight="true")
+def test_ended(bench):
+    assert not bench.flight_failure(patience=30)
+
+@pytest.mark.bench(flight="python leaves.py", allow="flight-exit")
+def test_may_leave(bench):
+    bench.wait(1)
+""")
+    shown = run_pytest(tmp_path)
+    for words in [
+        " 4 failed, 2 passed in",
+        "no time passed",
+        "the fault `wheel dead at=9s` never fired",
+        "note: test_it.py::test_optional: the optional fault",
+        "never opened a virtual port",
+        "ended before the test",
+        "note: test_it.py::test_may_leave: at 0.500 s the flight software left",
+    ]:
+        assert words in shown
+    assert (tmp_path / "golden.bin").read_bytes() == b"\x01"

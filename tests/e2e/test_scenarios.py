@@ -2,31 +2,24 @@
 
 import os
 import re
+import resource
 import signal
 import subprocess
+from functools import partial
 from xml.etree import ElementTree
 
 import pytest
-from harness import BINARY, POWERED_CUBESAT, ROOT, flatbridge, wait_until
+from harness import BINARY, ROOT, flatbridge, wait_until
 from recordings import assert_replays, messages
+from scenarios import FLIGHT, run_scenario
 from wire import WHEEL
 
 SCENARIOS = ROOT / "config/scenarios"
-FLIGHT = 'flight flatbridge flight-computer --dir "$DIR"\n'
 
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs one scenario, and returns the result and its JUnit cases."""
-
-    def run(text, *arguments, bench=POWERED_CUBESAT):
-        (tmp_path / "bench.toml").write_text(bench)
-        (tmp_path / "a.scenario").write_text("bench bench.toml\n" + text)
-        (tmp_path / "junit.xml").unlink(missing_ok=True)
-        result = flatbridge("test", "a.scenario", "--junit", "junit.xml", *arguments, cwd=tmp_path)
-        return result, ElementTree.parse(tmp_path / "junit.xml").findall("*/testcase") if result.returncode != 2 else []
-
-    return run
+    return partial(run_scenario, tmp_path)
 
 
 def test_the_shipped_scenarios_pass_and_repeat_exactly(tmp_path):
@@ -71,6 +64,17 @@ def test_a_flight_computer_that_does_not_recover_fails_with_the_evidence(tmp_pat
         ("wait 2\nfault add imu hang at=3s\nalways frame imu out every 20 ms for 9 s", 4, "no such frame in time", 3.0),
         ("wait 2\nalways frame imu rate.x < 1 deg/s for 1 s", 3, "rate.x=0.1", 2.0),
         ("always frame imu SERIAL_NUMBER counter < 1\nwait 2", 2, "frames had those words and fields", 2),
+        ("expect wheel_x.temperature = 400 +- 5 K", 2, "wheel_x.temperature = ", 0),
+        ("expect imu.powered and eps.out5 within 1 s", 2, "eps.out5 = false", 1),
+        ("always |plant.rate| < 1 deg/s for 1 s", 2, "|plant.rate| = ", 0),
+        ("expect eps.battery.mode = critical", 2, "eps.battery.mode = ", 0),
+        ("wait 1\nfault add imu dead at=1.5s\nexpect imu.powered for 1 s", 4, "imu.powered = false", 1.501),
+        ("wait 2\nnever frame imu out for 1 s", 3, "rate.x=0.1", 2),
+        ("wait 2\nnever frame imu ?? for 1 s", 3, "rate.x=0.1", 2),
+        ("wait 2\nexpect frame imu rate.x > 1 within 1 s", 3, "frames were judged", 3),
+        ("always frame wheel_x in every 10 s\nwait 2", 2, "no frame at all", 2),
+        ("always frame wheel_x in every 10 s for 2 s", 2, "no frame at all", 2),
+        ("wait 1\nnever eps.out5\nexpect imu.powered within 1 s", 3, "no time passed", 1),
         ("expect frame wheels in within 1 s", 2, "no frame at all", 1),
     ],
 )  # fmt: skip
@@ -101,7 +105,7 @@ def test_the_same_file_runs_on_a_desk_and_wired_where_the_timing_budget_counts(r
     wired = WHEEL.replace('"uart"', f'"uart"\ndevice = "{tty()[1]}"')
     assert "not in real time" in run(steps, bench=WHEEL + '[budget]\nlateness = "1 ns"')[0].stdout
 
-    result, _ = run(FLIGHT + steps, bench=wired + "[budget]\noverruns = 1000000")
+    result, _ = run(FLIGHT + "allow silent-flight\n" + steps, bench=wired + "[budget]\noverruns = 1000000")
     assert (result.returncode, "timing met" in result.stdout) == (0, True), result.stdout
     result, (case,) = run(steps, bench=wired + '[budget]\nlateness = "1 ns"')
     assert (result.returncode, result.stdout.split()[0], case.find("failure").get("type")) == (1, "TIMING", "timing")
@@ -163,6 +167,11 @@ def test_an_interrupt_ends_the_programs_and_is_no_pass(tmp_path):
         ("dump wheels count=1", "cannot follow a stream"),
         ("speed max", "sets its own pace"),
         ("never eps.out0", "could never fail"),
+        ("never eps.out0  # watch for it", "could never fail"),
+        ("never eps.out0\nexpect eps.out1\nwait 0 s", "could never fail"),
+        ("never eps.out0\nchecks end\nwait 1 s", "could never fail"),
+        ("always eps.out0 for 0 s", "no time to judge"),
+        ("allow flihgt-exit", "did you mean `flight-exit`"),
         ("wait soon", "is not a time"),
         ("format 2", "upgrade flatbridge"),
         ("seeds 5..1", "seeds 1..20"),
@@ -184,6 +193,46 @@ def test_a_mistake_is_found_at_its_line_before_anything_runs(run, tmp_path, line
 def test_init_writes_a_scenario_that_passes(tmp_path):
     assert flatbridge("init", tmp_path / "my bench").returncode == 0
     assert flatbridge("test", "my bench", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.quick
+def test_a_sweep_gives_back_what_each_run_took(run, tty):
+    def limit_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96))
+
+    # The shell's port can be opened by only one run at a time.
+    bench = f'[shell]\ndevice = "{tty()[1]}"\n' + WHEEL
+    result, cases = run("wait 1 ms", "--seeds", "1..40", bench=bench, preexec_fn=limit_descriptors)
+    assert (result.returncode, len(cases)) == (0, 40), result.stdout
+
+
+@pytest.mark.quick
+def test_an_interrupt_ends_a_sweep_of_short_runs(tmp_path):
+    (tmp_path / "bench.toml").write_text(WHEEL)
+    (tmp_path / "a.scenario").write_text("bench .\nseeds 1..2000\nwait 1 ms")
+    with subprocess.Popen([BINARY, "test", "."], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as test:
+        assert test.stdout.readline().startswith("pass")
+        test.send_signal(signal.SIGINT)
+        assert (test.stdout.read().count("pass ") < 1999, test.wait()) == (True, 1)
+
+
+@pytest.mark.quick
+def test_the_results_folder_may_have_a_colon(run, tmp_path):
+    result, _ = run(FLIGHT + "expect frame wheels in within 5 s", "--dir", tmp_path / "10:30")
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.quick
+def test_each_run_has_its_own_copy_of_a_flash_file(run, tmp_path):
+    image = tmp_path / "golden.bin"
+    image.write_bytes(b"\xf7\xf7")
+    image.chmod(0o444)
+    bench = '[ports.spi]\nkind = "spi"\n[units.flash]\nmodel = "w25q32"\nport = "spi"\nfile = "golden.bin"\n'
+    steps = "wait 0.1\ntransfer spi 03 000000 read=2\ntransfer spi 06\ntransfer spi 02 000000 1234\nwait 0.1"
+    result, cases = run(steps, "--seeds", "1,2", bench=bench)
+    assert (result.returncode, ["F7 F7" in case.findtext("system-out") for case in cases]) == (0, [True, True])
+    assert (image.read_bytes(), list(tmp_path.glob("*.wear"))) == (b"\xf7\xf7", [])
+    assert [copy.read_bytes()[:3] for copy in tmp_path.glob("*/0001/*/flash.bin")] == [b"\x12\x34\xff"] * 2
 
 
 def test_in_the_shell_a_wait_whose_client_leaves_pauses_again(start):

@@ -69,7 +69,7 @@ pub struct HostLayout {
     pub(super) owners: Vec<UnitId>,
     /// The places in `ins` of each unit vector and quaternion.
     pub(super) directions: Vec<Range<usize>>,
-    pub(super) phase: SignalId,
+    pub phase: SignalId,
     pub(super) age: SignalId,
     pub(super) time: SignalId,
     /// In the order of [`LinkFigures::values`].

@@ -1,6 +1,6 @@
 //! The files that keep units' memories, such as a flash image. The real-time thread only hands over changed pages.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -58,16 +58,40 @@ impl MemoryFiles {
         bench_folder: &Path,
         state_folder: &Path,
     ) -> Result<Self, MemoryFileError> {
+        Self::open_each(engine, bench_folder, state_folder, |named, default, memory| {
+            MemoryFile::open(named.unwrap_or(default), memory)
+        })
+    }
+
+    /// The same, but each file that the bench file names is only read. The run works on a copy in `run_folder`.
+    pub fn open_copies(
+        engine: &mut Engine,
+        bench_folder: &Path,
+        run_folder: &Path,
+    ) -> Result<Self, MemoryFileError> {
+        Self::open_each(engine, bench_folder, run_folder, |named, copy, memory| {
+            if let Some(original) = named {
+                copy_image(original, copy, memory)?;
+            }
+            MemoryFile::open(copy, memory)
+        })
+    }
+
+    /// `open` gets the path that the bench file names, if it does, and the memory's path in `folder`.
+    fn open_each(
+        engine: &mut Engine,
+        bench_folder: &Path,
+        folder: &Path,
+        open: impl Fn(Option<&Path>, &Path, &mut Memory) -> io::Result<MemoryFile>,
+    ) -> Result<Self, MemoryFileError> {
         let layout = engine.layout().clone();
         let open = |(unit, memory): (UnitId, &mut Memory)| {
-            let unit = &layout.units[unit];
-            let default_path = || state_folder.join(format!("{}.bin", unit.name));
-            let mut path =
-                unit.memory_file.as_ref().map_or_else(default_path, |file| bench_folder.join(file));
-            path.as_mut_os_string().push(memory.suffix);
-            MemoryFile::open(&path, memory).map_err(|cause| MemoryFileError {
+            let (unit, suffix) = (&layout.units[unit], memory.suffix);
+            let named = unit.memory_file.as_ref().map(|file| bench_folder.join(format!("{file}{suffix}")));
+            let default = folder.join(format!("{}.bin{suffix}", unit.name));
+            open(named.as_deref(), &default, memory).map_err(|cause| MemoryFileError {
                 unit: unit.name.clone(),
-                path,
+                path: named.unwrap_or(default),
                 cause,
             })
         };
@@ -99,6 +123,28 @@ impl MemoryFiles {
             backing.sync_or_warn(outcome);
         }
     }
+}
+
+/// An original that does not exist gives a blank memory, as it would if the run were to create it.
+fn copy_image(original: &Path, copy: &Path, memory: &Memory) -> io::Result<()> {
+    let mut contents = Vec::new();
+    match original.canonicalize() {
+        Err(error)
+            if error.kind() == io::ErrorKind::NotFound
+                && original.parent().is_none_or(|folder| Path::new(".").join(folder).is_dir()) => {}
+        Err(error) => return Err(error),
+        Ok(path) if !path.is_file() => return Err(io::Error::other("it is not a plain file")),
+        Ok(path) if copy.canonicalize().is_ok_and(|copy| copy == path) => {
+            return Err(io::Error::other("its copy would take its place; use another run folder"));
+        }
+        // One byte too many is enough for the copy to be refused as too large.
+        Ok(path) => {
+            _ = File::open(path)?
+                .take((memory.header.len() + memory.size + 1) as u64)
+                .read_to_end(&mut contents)?
+        }
+    }
+    fs::write(copy, contents)
 }
 
 fn write_pages(files: &mut [MemoryFile], pages: &[Page]) {

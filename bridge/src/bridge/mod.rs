@@ -159,7 +159,7 @@ impl Bridge {
 }
 
 /// Returns the signals that stop the bench.
-fn catch_signals() -> std::io::Result<[Signal; 4]> {
+pub fn catch_signals() -> std::io::Result<[Signal; 4]> {
     let stop_signals = [
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,

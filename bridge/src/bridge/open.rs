@@ -32,8 +32,11 @@ pub fn stored_state(
     let stored_modes = StoredModes::new(&folder.state(), engine);
     let mut memory_files = MemoryFiles::default();
     if settings.is_persistent {
-        memory_files =
-            MemoryFiles::open(engine, &settings.folder, &folder.state()).map_err(Failure::failed)?;
+        let opened = match settings.copies_memories {
+            true => MemoryFiles::open_copies(engine, &settings.folder, &folder.path),
+            false => MemoryFiles::open(engine, &settings.folder, &folder.state()),
+        };
+        memory_files = opened.map_err(Failure::failed)?;
         resume_modes(&stored_modes, engine)?;
     }
 

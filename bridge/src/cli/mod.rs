@@ -185,7 +185,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Demo(options) => on_control_thread(demo::demo(options, registry)),
         Cli::Init { dir } => files::init(&dir),
         Cli::Check { file, json } => files::check(&file, json, registry),
-        Cli::Test(options) => on_control_thread(test::test(options, registry)),
+        Cli::Test(options) => test::test(options, registry),
         Cli::Replay(options) => on_control_thread(recordings::replay(options, registry)),
         Cli::Export(options) => recordings::export(options),
         Cli::Xtce(file) => files::xtce(&file.load(registry)?),
@@ -206,6 +206,6 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
     }
 }
 
-fn on_control_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+pub fn on_control_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

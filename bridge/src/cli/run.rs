@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use flatbridge_files::text::{say, warn};
 use flatbridge_models::Registry;
-use flatbridge_runtime::realtime::{Pace, Partner, Speed};
+use flatbridge_runtime::realtime::{Pace, Partner, Speed, WhenLost};
 use sd_notify::NotifyState;
 
 use super::{BenchFile, Failure};
@@ -43,6 +43,12 @@ pub struct Options {
     /// Keep no recording
     #[arg(long)]
     no_record: bool,
+    /// Work on a copy of each unit's `file`, in the run folder
+    #[arg(long)]
+    copy_memories: bool,
+    /// In lockstep, go on when the flight software has gone, whatever the bench's `when_lost` says
+    #[arg(long)]
+    outlive_flight: bool,
     /// Leave the wall clock even though the bench has real ports
     #[arg(long)]
     force: bool,
@@ -90,6 +96,10 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     let mut bench = Bench::parse(&options.bench.source()?, &overrides, registry)?;
     if options.no_record {
         bench.settings.record = None;
+    }
+    bench.settings.copies_memories = options.copy_memories;
+    if let Some(lockstep) = bench.settings.lockstep.as_mut().filter(|_| options.outlive_flight) {
+        lockstep.when_lost = WhenLost::Continue;
     }
     let (pace, lockstep) = (Pace::new(options.speed, options.paused), bench.settings.lockstep);
     let needs_force = (!pace.is_real_time() || lockstep.is_some()) && !options.force;

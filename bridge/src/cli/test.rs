@@ -1,14 +1,19 @@
 //! `flatbridge test`.
 
 use std::path::{Path, PathBuf};
+use std::task::{Context, Waker};
 use std::{fs, io};
 
 use flatbridge_files::text::{duration, say};
 use flatbridge_files::{FileError, Source};
 use flatbridge_models::Registry;
+use tokio::runtime::{self, Runtime};
+use tokio::signal::unix::Signal;
 
 use super::Failure;
+use crate::bridge::catch_signals;
 use crate::config::Overrides;
+use crate::control::Allowance;
 use crate::scenario::{Outcome, Scenario, Seeds, Trial, Verdict, junit};
 
 #[derive(clap::Args)]
@@ -31,6 +36,9 @@ pub struct Options {
     /// Go by the wall clock, even on a desk
     #[arg(long)]
     real_time: bool,
+    /// Allow this in each scenario: lost-port, silent-host, silent-flight or flight-exit
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = Allowance::parse)]
+    allow: Vec<Allowance>,
     /// Where each call gets a numbered folder of recordings and logs
     #[arg(long, default_value = "flatbridge-results")]
     dir: PathBuf,
@@ -42,32 +50,35 @@ pub struct Options {
     verbose: bool,
 }
 
-pub async fn test(options: Options, registry: &Registry) -> Result<(), Failure> {
+pub fn test(options: Options, registry: &Registry) -> Result<(), Failure> {
     let overrides = Overrides { board: options.board.clone(), ..Overrides::default() };
     let scenarios = load(&options, &overrides, registry)?;
     let folder = fresh_folder(&options.dir)
         .map_err(|error| Failure::failed(format!("cannot write in {}: {error}", options.dir.display())))?;
     let mut outcomes: Vec<Outcome> = Vec::new();
+    let (mut interrupts, mut is_cut_short) = (Interrupts::catch()?, false);
     'all: for scenario in &scenarios {
         let seeds = options.seeds.as_ref().or(scenario.seeds.as_ref());
         for seed in seeds.map_or(vec![None], |seeds| seeds.0.iter().copied().map(Some).collect()) {
+            is_cut_short = interrupts.has_come() || outcomes.last().is_some_and(|last| last.was_interrupted);
+            if is_cut_short {
+                break 'all;
+            }
             let overrides = Overrides { seed, ..overrides.clone() };
             let trial = Trial {
                 scenario,
                 overrides,
                 flight: options.flight.as_deref(),
                 wants_real_time: options.real_time,
+                allowed: &options.allow,
             };
             let wanted = scenario.name() + &seed.map_or(String::new(), |seed| format!("-seed-{seed}"));
             let mut names =
                 (1..).map(|count| if count == 1 { wanted.clone() } else { format!("{wanted}-{count}") });
             let name = names.find(|name| !folder.join(name).exists()).unwrap_or_default();
-            let outcome = trial.run(name.clone(), &folder.join(name), registry).await;
+            let outcome = trial.run(name.clone(), &folder.join(name), registry);
             show(&outcome, scenario, options.verbose);
             outcomes.push(outcome);
-            if outcomes.last().is_some_and(|last| last.was_interrupted) {
-                break 'all;
-            }
         }
     }
 
@@ -82,13 +93,35 @@ pub async fn test(options: Options, registry: &Registry) -> Result<(), Failure> 
             0 => String::new(),
             count => format!(", and {count} missed only the timing budget"),
         };
+    let rest = if is_cut_short { ", and the rest were not run because of an interrupt" } else { "" };
     let summary =
-        format!("{passed} of {} passed{mistimed}; results are in {}", outcomes.len(), folder.display());
-    if passed < outcomes.len() {
+        format!("{passed} of {} passed{mistimed}{rest}; results are in {}", outcomes.len(), folder.display());
+    if passed < outcomes.len() || is_cut_short {
         return Err(Failure::failed(summary));
     }
     say(&summary);
     Ok(())
+}
+
+/// Hears the stop signals that come between two runs, when no bench is listening for them.
+struct Interrupts {
+    signals: [Signal; 4],
+    runtime: Runtime,
+}
+
+impl Interrupts {
+    fn catch() -> io::Result<Self> {
+        let runtime = runtime::Builder::new_current_thread().enable_io().build()?;
+        Ok(Self { signals: runtime.block_on(async { catch_signals() })?, runtime })
+    }
+
+    fn has_come(&mut self) -> bool {
+        // Yielding lets the runtime hand on the signals that the process has got.
+        self.runtime.block_on(tokio::task::yield_now());
+        self.signals
+            .iter_mut()
+            .any(|signal| signal.poll_recv(&mut Context::from_waker(Waker::noop())).is_ready())
+    }
 }
 
 /// Reads every scenario before any runs, so that a mistake in the last is reported at once.
@@ -153,6 +186,9 @@ fn show(outcome: &Outcome, scenario: &Scenario, is_verbose: bool) {
     ));
     if is_verbose {
         say(transcript.trim_end());
+    }
+    for note in &outcome.notes {
+        say(&format!("  note: {note}"));
     }
     if let Some(detail) = detail {
         say(&format!("  {}\n", detail.replace('\n', "\n  ")));

@@ -115,6 +115,7 @@ impl Bench {
             faults: (1..).zip(faults).collect(),
             folder: source.resolve(""),
             is_persistent: true,
+            copies_memories: false,
             registry: registry.clone(),
             budget,
             record,

@@ -33,6 +33,8 @@ pub struct Settings {
     pub web: Option<WebConfig>,
     /// Whether units' modes and memories are kept in files.
     pub is_persistent: bool,
+    /// Whether the run works on copies of the memory files that the bench names, and leaves those as they are.
+    pub copies_memories: bool,
     pub sources: BenchSources,
     pub registry: Registry,
 }

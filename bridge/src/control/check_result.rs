@@ -115,3 +115,104 @@ fn doubt(probe: &Probe, test: &FrameTest) -> Option<String> {
     let is_unjudged = probe.evidence.frames_judged == 0 && !test.clauses.is_empty();
     is_unjudged.then(|| "no frame had those words and fields, so no value was compared".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use flatbridge_engine::{Monitored, PortId};
+    use flatbridge_files::Source;
+    use flatbridge_models::protocols::clocked::TransactionFramer;
+    use flatbridge_models::quantity::TEMPERATURE;
+    use flatbridge_models::{
+        Address, BusKind, Direction, Fields, Framer, Model, Protocol, Registry, Snapshot, Time, Value, Wire,
+    };
+
+    use super::*;
+    use crate::config::Bench;
+    use crate::control::condition::compile;
+
+    /// A user's protocol and model from before there were vocabularies.
+    struct Undeclared(());
+
+    impl Model for Undeclared {
+        fn state(&mut self) -> &mut dyn Snapshot {
+            &mut self.0
+        }
+    }
+
+    impl Protocol for Undeclared {
+        fn framing(&self) -> &str {
+            "own"
+        }
+
+        fn framer(&self, _: Direction) -> Box<dyn Framer> {
+            Box::new(TransactionFramer)
+        }
+
+        fn encode(&self, _: &[u8], _: Direction, _: u64, _: &mut dyn FnMut(Wire)) {}
+
+        fn address(&self, _: &[u8], _: Direction) -> Address {
+            Address::Everyone
+        }
+
+        fn expects_reply(&self, _: &[u8]) -> bool {
+            false
+        }
+
+        fn answers(&self, _: &[u8], _: &[u8]) -> bool {
+            false
+        }
+
+        fn repair(&self, _: &mut [u8], _: Direction) {}
+
+        fn decode(&self, _: &[u8], _: Direction, fields: &mut Fields) {
+            fields.add("mode", Value::Word("idle"));
+            fields.real("temperature", -21.5, TEMPERATURE);
+        }
+    }
+
+    /// The result of `never frame u CONDITION` after one frame.
+    fn never(condition: &str) -> CheckResult {
+        let mut registry = Registry::built_in();
+        registry.add("own", 1, "", |unit| {
+            unit.link("port", &[BusKind::Uart], |_, _| (Arc::new(Undeclared(())), None));
+            Undeclared(())
+        });
+        let source = Source::new("bench.toml", "ports.p.kind = 'uart'\n[units.u]\nmodel = 'own'\nport = 'p'");
+        let engine = Bench::parse(&source, &Default::default(), &registry).unwrap().engine;
+        let text = format!("frame u {condition} for 1 ms");
+        let mut probe = compile(engine.layout(), CheckKind::Never, &text).unwrap();
+        let endpoint = engine.layout().ports[PortId(0)].endpoints().next();
+        let frame = Monitored::Frame { channel: 0, endpoint, bytes: &[0], damage: None };
+        probe.on_traffic(Time::ZERO, PortId(0), Direction::FromUnit, frame);
+        probe.decide(ProbeVerdict::Met, Time::ZERO);
+        CheckResult::of(&probe, text)
+    }
+
+    #[test]
+    fn with_no_vocabulary_a_field_is_judged_in_the_dimension_that_it_comes_in() {
+        for violated in ["idle", "mode = idle", "temperature > 250 K", "|u.temperature| > 20"] {
+            assert!(never(violated).has_failed(), "{violated}");
+        }
+        let held = never("temperature < 250 K");
+        assert!(!held.has_failed() && held.note.is_none());
+        for miscompared in ["temperature > 5 km", "mode = 3"] {
+            let result = never(miscompared);
+            assert!(
+                result.has_failed() && result.actual.contains("never had the dimension"),
+                "{miscompared}"
+            );
+        }
+    }
+
+    #[test]
+    fn with_no_vocabulary_a_word_that_never_came_is_named() {
+        for (condition, word) in [("idel", "idel"), ("mode = idel", "idel"), ("temprature < 0", "temprature")]
+        {
+            let result = never(condition);
+            assert!(!result.has_failed(), "{condition}");
+            assert!(result.note.unwrap().starts_with(&format!("`{word}` was never seen")));
+        }
+    }
+}

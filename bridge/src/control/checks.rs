@@ -36,6 +36,8 @@ struct State {
     open: BTreeMap<u32, OpenCheck>,
     /// The standing checks that have failed or been ended.
     closed: Vec<CheckResult>,
+    /// The notes of all checks that have held, for the end of the run.
+    notes: Vec<String>,
 }
 
 struct OpenCheck {
@@ -114,6 +116,9 @@ impl Checks {
             let text = format!("`{}` has failed: {}", result.check, result.actual);
             log.add(time, EventNote { kind: "check".into(), text });
         }
+        if let Some(note) = result.note.as_ref().filter(|_| state.notes.len() < MAX_KEPT) {
+            state.notes.push(format!("`{}`: {note}", result.check));
+        }
         if open.is_standing && state.closed.len() < MAX_KEPT {
             state.closed.push(result.clone());
         } else if verdict == ProbeVerdict::Interrupted {
@@ -128,6 +133,11 @@ impl Checks {
     pub(super) fn abandon(&self) {
         lock(&self.state).open.clear();
         self.settled.notify_waiters();
+    }
+
+    /// Why some of the checks that have held may prove less than they seem to.
+    pub fn notes(&self) -> Vec<String> {
+        lock(&self.state).notes.clone()
     }
 
     /// The first standing check that has failed.

@@ -14,6 +14,7 @@ use flatbridge_runtime::realtime::{Speed, TimeCommand};
 use super::ShellError;
 use super::help::Topic;
 use super::transfer::Transfer;
+use super::verdict::{Allowance, Expectations};
 use super::words::Words;
 
 /// The first word of a command. [`TOPICS`](super::help::TOPICS) gives each its name and its help.
@@ -119,6 +120,7 @@ pub enum ShellCommand {
     Checks {
         is_ending: bool,
     },
+    ChecksFinal(Expectations),
     Save(String),
     Restore {
         name: String,
@@ -213,7 +215,7 @@ impl ShellCommand {
             Timing { reset: true } => Access::ResetStatistics,
             Set { .. } | Transfer(_) | Swap { .. } | ShadowReset(_) | Time { .. } => Access::Write,
             FaultAdd(_) | FaultClear(_) | Check(..) | Checks { is_ending: true } => Access::Write,
-            Save(_) | Restore { .. } => Access::Write,
+            ChecksFinal(_) | Save(_) | Restore { .. } => Access::Write,
         }
     }
 
@@ -244,6 +246,7 @@ impl ShellCommand {
             | Signals(_)
             | Top(_)
             | Checks { .. }
+            | ChecksFinal(_)
             | Save(_)
             | Restore { .. }
             | Events
@@ -295,6 +298,10 @@ impl ShellCommand {
     /// Returns `None` if an argument is missing.
     fn read_arguments(verb: Verb, words: &mut Words) -> Result<Option<Self>, ShellError> {
         Ok(match verb {
+            Verb::Checks if words.flag("final") => {
+                let allowed = Allowance::parse_list(&words.option("allow").unwrap_or_default())?;
+                Some(Self::ChecksFinal(Expectations { has_flight: words.flag("flight"), allowed }))
+            }
             Verb::Checks => Some(Self::Checks { is_ending: words.flag("end") }),
             Verb::Save => words.next().map(Self::Save),
             Verb::Restore => {

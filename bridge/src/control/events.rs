@@ -1,5 +1,6 @@
 //! The log of what has happened on the bench, and `events`.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use flatbridge_engine::{Event, HostPhase, Layout};
@@ -18,6 +19,8 @@ pub struct EventLog {
     journal: Arc<Journal>,
     recorder: Option<Recorder>,
     flight_loss: OnceLock<String>,
+    flight_left_at: OnceLock<Time>,
+    has_host_connected: AtomicBool,
 }
 
 #[derive(Serialize)]
@@ -38,7 +41,13 @@ impl Report for Vec<EventEntry> {
 
 impl EventLog {
     pub fn new(journal: Arc<Journal>, recorder: Option<Recorder>) -> Self {
-        Self { journal, recorder, flight_loss: OnceLock::new() }
+        Self {
+            journal,
+            recorder,
+            flight_loss: OnceLock::new(),
+            flight_left_at: OnceLock::new(),
+            has_host_connected: false.into(),
+        }
     }
 
     pub(super) fn journal(&self) -> &Arc<Journal> {
@@ -54,13 +63,29 @@ impl EventLog {
         self.flight_loss.get().map(String::as_str)
     }
 
+    /// When the flight software first said `leave`.
+    pub(super) fn flight_left_at(&self) -> Option<Time> {
+        self.flight_left_at.get().copied()
+    }
+
+    pub(super) fn has_host_connected(&self) -> bool {
+        self.has_host_connected.load(Ordering::Relaxed)
+    }
+
     /// Logs an event from the loop, and prints a warning if an operator must know of it.
     pub(super) fn report(&self, layout: &Layout, time: Time, event: &BenchEvent) {
         let note = describe(&self.journal, layout, event);
-        if let BenchEvent::Loop(LoopEvent::Departed(Partner::Flight, how)) = event
-            && *how != Disconnect::Left
-        {
-            self.flight_loss.get_or_init(|| format!("at {:.3} s {}", time.seconds(), note.text));
+        match event {
+            BenchEvent::Loop(LoopEvent::Departed(Partner::Flight, Disconnect::Left)) => {
+                self.flight_left_at.get_or_init(|| time);
+            }
+            BenchEvent::Loop(LoopEvent::Departed(Partner::Flight, _)) => {
+                self.flight_loss.get_or_init(|| format!("at {:.3} s {}", time.seconds(), note.text));
+            }
+            BenchEvent::Engine(Event::Host(HostPhase::Connected)) => {
+                self.has_host_connected.store(true, Ordering::Relaxed)
+            }
+            _ => {}
         }
         if let BenchEvent::Engine(
             Event::FailedOver { .. }

@@ -176,9 +176,11 @@ pub const TOPICS: &[Topic] = &[
     topic(
         Verb::Checks,
         "checks",
-        "[end]",
+        "[end|final]",
         "how `always`, `never` and the timing stand",
-        "`end` ends them, and fails if one has failed or the timing budget was missed.",
+        "`end` ends them, and fails if one has failed or the timing budget was missed.\n\
+         `final [flight] [allow=A,B]` also fails if a fault never fired, or for:\n\
+         lost-port silent-host flight-exit, and with `flight` silent-flight",
     ),
     topic(Verb::Events, "events", "", "recent swaps, faults and link changes", ""),
     topic(Verb::Help, "help", "[COMMAND]", "this list, or more about one command", ""),

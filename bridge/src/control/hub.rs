@@ -20,6 +20,7 @@ use super::link::Link;
 use super::relay::{Relay, RelayTask};
 use super::swap::Swaps;
 use super::timing::TimingTotals;
+use super::verdict::RunJudge;
 use crate::config::Settings;
 
 /// A running bench, as the servers and the command line hold it.
@@ -42,6 +43,7 @@ pub struct Hub {
     pub timing: Arc<TimingTotals>,
     pub checks: Arc<Checks>,
     pub faults: Arc<Faults>,
+    pub judge: RunJudge,
     pub(super) swaps: Arc<Swaps>,
     pub(super) checkpoints: Checkpoints,
     relay: RelayTask,
@@ -59,6 +61,7 @@ impl Hub {
         let timing = Arc::new(TimingTotals::new(link.clone(), info.settings.budget));
         let checks = Arc::new(Checks::new(info.clone(), link.clone(), timing.clone()));
         let faults = Arc::new(Faults::new(info.clone(), link.clone(), log.journal().clone()));
+        let judge = RunJudge::new(info.clone(), link.clone(), log.clone(), checks.clone(), faults.clone());
         let stored_modes = info.settings.is_persistent.then_some(stored_modes);
         let swaps = Arc::new(Swaps::new(info.layout.clone(), link.clone(), stored_modes));
         let checkpoints =
@@ -68,7 +71,7 @@ impl Hub {
         }
         let relay = Relay::new(info.clone(), link.clone(), log.clone(), checks.clone(), swaps.clone());
         let relay = relay.spawn(rings, link_end)?;
-        Ok(Arc::new(Self { info, link, log, timing, checks, faults, swaps, checkpoints, relay }))
+        Ok(Arc::new(Self { info, link, log, timing, checks, faults, judge, swaps, checkpoints, relay }))
     }
 
     /// Call this once the loop has ended, with its last timing figures. It waits until the loop's last events, such

@@ -16,6 +16,7 @@ mod error;
 mod events;
 mod explain;
 mod fault_kinds;
+mod fault_ledger;
 mod fault_syntax;
 mod faults;
 mod frame_condition;
@@ -38,6 +39,7 @@ mod time;
 mod timing;
 mod top;
 mod transfer;
+mod verdict;
 mod vocabulary;
 mod words;
 
@@ -65,6 +67,7 @@ pub use serial::SerialShell;
 pub use socket::serve_socket;
 pub use time::check_may_leave_wall_clock;
 pub use top::RESTORE as LEAVE_TOP;
+pub use verdict::{Allowance, Expectations, Findings};
 pub use words::parse_duration;
 
 /// The longest command, in bytes.
@@ -92,9 +95,32 @@ pub fn validate(settings: &Settings, layout: &Arc<Layout>, line: &str) -> Result
         Save(name) => _ = checkpoints::check_name(name)?,
         Status | Units | Ports | Timing { .. } | Dump { .. } | Transfer(_) | FaultList | FaultKinds(_) => {}
         Signals(_) | Top(_) | FaultClear(_) | Time { .. } | Checks { .. } | Restore { .. } => {}
-        Events | Help(_) => {}
+        ChecksFinal(_) | Events | Help(_) => {}
     }
     Ok(command.kind())
+}
+
+/// What a command means for the time that standing checks get.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TimeUse {
+    None,
+    StartsCheck,
+    MayPassTime,
+    EndsChecks,
+}
+
+/// A command that is not valid has [`TimeUse::None`].
+pub fn time_use(layout: &Arc<Layout>, line: &str) -> TimeUse {
+    match ShellCommand::parse(line) {
+        Ok(ShellCommand::Check(kind, text)) => match condition::compile(layout, kind, &text) {
+            Ok(probe) if probe.span.is_none() => TimeUse::StartsCheck,
+            Ok(probe) if probe.span > Some(0) || probe.hold > 0 => TimeUse::MayPassTime,
+            _ => TimeUse::None,
+        },
+        Ok(ShellCommand::Checks { is_ending: true } | ShellCommand::ChecksFinal(_)) => TimeUse::EndsChecks,
+        Ok(command) if command.kind() == CommandKind::Step => TimeUse::MayPassTime,
+        _ => TimeUse::None,
+    }
 }
 
 /// Whether running `line` would change nothing. That includes a line that does not parse.
@@ -139,8 +165,11 @@ async fn execute(
     results: &Results,
 ) -> Result<Option<Reply>, ShellError> {
     use ShellCommand::*;
-    let Hub { info, link, log, timing, checks, faults, swaps, checkpoints, .. } = &**bench;
+    let Hub { info, link, log, timing, checks, faults, judge, swaps, checkpoints, .. } = &**bench;
     let layout = &*info.layout;
+    if matches!(command, FaultAdd(_) | FaultClear(_) | Restore { .. }) {
+        judge.note_faults().await?;
+    }
     Ok(Some(match command {
         Status => bench.status().await?.reply(),
         Units => inventory::units(layout, &link.observe().await?.view).reply(),
@@ -163,6 +192,7 @@ async fn execute(
         Check(kind, condition) => checks.run(kind, &condition).await?.reply(),
         Checks { is_ending: false } => checks.list().await?.reply(),
         Checks { is_ending: true } => checks.end().await?.reply(),
+        ChecksFinal(expected) => judge.conclude(&expected).await?.reply(),
         Save(name) => checkpoints.save(&name).await?.reply(),
         Restore { name, is_forced } => checkpoints.restore(&name, is_forced).await?.reply(),
         Events => log.events().reply(),

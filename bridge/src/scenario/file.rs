@@ -7,11 +7,11 @@ use flatbridge_models::Registry;
 use flatbridge_models::suggest::nearest;
 
 use crate::config::{Bench, Overrides};
-use crate::control::{CommandKind, MAX_LINE_LEN, ShellError, validate};
+use crate::control::{Allowance, CommandKind, MAX_LINE_LEN, ShellError, TimeUse, time_use, validate};
 
 const FORMAT: u32 = 1;
 const MAX_SEEDS: u64 = 100_000;
-const HEADINGS: [&str; 6] = ["format", "bench", "flight", "start", "seeds", "pace"];
+const HEADINGS: [&str; 7] = ["format", "bench", "flight", "start", "seeds", "pace", "allow"];
 
 pub struct Scenario {
     pub path: PathBuf,
@@ -21,6 +21,7 @@ pub struct Scenario {
     pub helpers: Vec<String>,
     pub seeds: Option<Seeds>,
     pub wants_real_time: bool,
+    pub allowed: Vec<Allowance>,
     pub steps: Vec<Step>,
     pub checks: usize,
 }
@@ -79,10 +80,12 @@ enum HeadingError {
     Seeds(#[from] SeedsError),
     #[error("`{0}` is not a pace")]
     NotAPace(String),
+    #[error("{cause}")]
+    NotAnAllowance { cause: String, fix: String },
 }
 
 impl HeadingError {
-    fn fix(&self) -> &'static str {
+    fn fix(&self) -> &str {
         match self {
             Self::Repeated(_) => "remove one",
             Self::LateStart => "move this above the first command",
@@ -91,6 +94,7 @@ impl HeadingError {
             Self::NotAFormat(_) => "write `format 1`",
             Self::Seeds(_) => "write it like `seeds 1..20`",
             Self::NotAPace(_) => "write `pace real-time` or `pace fast`",
+            Self::NotAnAllowance { fix, .. } => fix,
         }
     }
 }
@@ -125,6 +129,22 @@ fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {
 fn without_comment(text: &str) -> &str {
     let comment = text.match_indices('#').find(|(at, _)| text[..*at].ends_with(char::is_whitespace));
     text[..comment.map_or(text.len(), |comment| comment.0)].trim_end()
+}
+
+/// Finds each standing check that ends before any time can have passed.
+fn refuse_timeless_checks(steps: &[Line], bench: &Bench, report: &mut Diagnostics) {
+    let uses: Vec<_> =
+        steps.iter().map(|line| time_use(bench.engine.layout(), without_comment(line.text))).collect();
+    for (index, line) in steps.iter().enumerate().filter(|&(index, _)| uses[index] == TimeUse::StartsCheck) {
+        let next = uses[index..].iter().find(|it| matches!(it, TimeUse::MayPassTime | TimeUse::EndsChecks));
+        if next != Some(&TimeUse::MayPassTime) {
+            report.add(
+                line.span.clone(),
+                "no time passes after this, so it could never fail",
+                "add `for TIME`, or a `wait` after it",
+            );
+        }
+    }
 }
 
 impl Scenario {
@@ -165,12 +185,13 @@ impl Scenario {
             helpers: Vec::new(),
             seeds: None,
             wants_real_time: false,
+            allowed: Vec::new(),
             steps: Vec::new(),
             checks: 0,
         };
         for (index, line) in headings.iter().enumerate() {
-            let is_repeated =
-                line.word != "start" && headings[..index].iter().any(|earlier| earlier.word == line.word);
+            let is_repeated = !["start", "allow"].contains(&&*line.word)
+                && headings[..index].iter().any(|earlier| earlier.word == line.word);
             let result = match steps.first() {
                 _ if is_repeated => Err(HeadingError::Repeated(line.word.clone())),
                 Some(step) if step.number < line.number && line.word == "start" => {
@@ -204,19 +225,9 @@ impl Scenario {
         for line in &steps {
             scenario.read_step(line, &bench, report);
         }
-        let is_standing = |line: &&Line| {
-            ["always", "never"].contains(&&*line.word) && !line.text.to_lowercase().contains(" for")
-        };
-        let passes_time = |line: &&Line| {
-            ["wait", "expect", "step", "always", "never"].contains(&&*line.word) && !is_standing(line)
-        };
-        if let Some(line) = steps.iter().rev().take_while(|line| !passes_time(line)).find(is_standing) {
-            report.add(
-                line.span.clone(),
-                "no time passes after this, so it could never fail",
-                "add `for TIME`, or a `wait` after it",
-            );
-        }
+        // A step with a mistake may be the one that was meant to pass time.
+        report.checkpoint()?;
+        refuse_timeless_checks(&steps, &bench, report);
         if steps.is_empty() {
             report.add(0..0, "this scenario does nothing", "add commands, like `expect eps.out0 within 5 s`");
         }
@@ -235,6 +246,11 @@ impl Scenario {
             "flight" => self.flight = Some(line.rest.into()),
             "start" => self.helpers.push(line.rest.into()),
             "seeds" => self.seeds = Some(Seeds::parse(value)?),
+            "allow" => self.allowed.extend(Allowance::parse_list(value).map_err(|error| {
+                let text = error.to_string();
+                let (cause, fix) = text.rsplit_once("; ").unwrap_or((&text, ""));
+                HeadingError::NotAnAllowance { cause: cause.into(), fix: fix.into() }
+            })?),
             "pace" => match &*value.to_lowercase().replace([' ', '_'], "-") {
                 "real-time" | "realtime" => self.wants_real_time = true,
                 "fast" => {}
@@ -305,7 +321,7 @@ mod tests {
 
         #[test]
         fn any_text_is_a_scenario_or_points_at_its_line(
-            text in "((format|seeds|pace|start|wait|expect|set|fault add|#|)( (1|2..9|s|eps.out0|within|é|=|#|.{0,3})){0,3}\n){0,4}",
+            text in "((format|seeds|allow|pace|start|wait|expect|set|fault add|#|)( (1|2..9|s|eps.out0|within|é|=|#|.{0,3})){0,3}\n){0,4}",
         ) {
             let bench = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/cubesat.toml");
             let source = Source::new("a.scenario", &text);

@@ -43,6 +43,7 @@ fn write_case(xml: &mut XmlWriter, outcome: &Outcome) -> io::Result<()> {
         ("timing", outcome.timing.clone()),
         ("recording", outcome.folder.to_string_lossy().into()),
     ];
+    let notes = outcome.notes.iter().map(|note| ("note", note.clone()));
     let problem = match &outcome.verdict {
         Verdict::Passed => None,
         Verdict::Failed(text) => Some(("failure", "check", text)),
@@ -51,7 +52,7 @@ fn write_case(xml: &mut XmlWriter, outcome: &Outcome) -> io::Result<()> {
     };
     xml.create_element("testcase").with_attributes(attributes).write_inner_content(|xml| {
         xml.create_element("properties").write_inner_content(|xml| {
-            for (name, value) in properties {
+            for (name, value) in properties.into_iter().chain(notes) {
                 xml.create_element("property")
                     .with_attributes([("name", name), ("value", &legal(&value))])
                     .write_empty()?;

@@ -4,18 +4,18 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use flatbridge_files::text::shell_word;
+use flatbridge_files::text::{printable, shell_word};
 use flatbridge_models::Registry;
 use flatbridge_record::TimingVerdict;
 use flatbridge_runtime::realtime::{Pace, Partner, Speed, WhenLost};
 
 use super::Scenario;
 use super::file::Step;
-use super::process::Process;
+use super::process::{OwnBinary, Process};
 use crate::bridge::Bridge;
-use crate::cli::Failure;
+use crate::cli::{Failure, on_control_thread};
 use crate::config::{Bench, Overrides};
-use crate::control::{self, Handle, ShellError};
+use crate::control::{self, Allowance, Expectations, Findings, Handle, ShellError};
 
 /// The least wall time that a run takes if it has a program outside the lockstep, so that a failure to start is seen.
 const STARTUP_GRACE: Duration = Duration::from_secs(1);
@@ -27,6 +27,8 @@ pub struct Trial<'a> {
     /// The flight software's command, in place of the scenario's own. An empty one starts nothing.
     pub flight: Option<&'a str>,
     pub wants_real_time: bool,
+    /// What the run allows beside what the scenario does.
+    pub allowed: &'a [Allowance],
 }
 
 pub enum Verdict {
@@ -49,11 +51,13 @@ pub struct Outcome {
     pub timing: String,
     /// Each command, with its reply.
     pub transcript: String,
+    /// What the verdict must be read with, such as an optional fault that never fired.
+    pub notes: Vec<String>,
     pub was_interrupted: bool,
 }
 
 impl Trial<'_> {
-    pub async fn run(&self, name: String, folder: &Path, registry: &Registry) -> Outcome {
+    pub fn run(&self, name: String, folder: &Path, registry: &Registry) -> Outcome {
         let began = Instant::now();
         let mut outcome = Outcome {
             name,
@@ -65,9 +69,11 @@ impl Trial<'_> {
             took: Duration::ZERO,
             timing: String::new(),
             transcript: String::new(),
+            notes: Vec::new(),
             was_interrupted: false,
         };
-        if let Err(failure) = self.execute(&mut outcome, registry).await {
+        // The run has a runtime of its own, whose end drops every task that still holds one of the bench's files.
+        if let Err(failure) = on_control_thread(self.execute(&mut outcome, registry)) {
             outcome.verdict = Verdict::Broken(failure.into_cause());
         }
         Outcome { took: began.elapsed(), ..outcome }
@@ -92,6 +98,7 @@ impl Trial<'_> {
         if let Some(lockstep) = &mut bench.settings.lockstep {
             lockstep.when_lost = WhenLost::Continue;
         }
+        bench.settings.copies_memories = true;
         Ok((bench, if is_real_time { Pace::default() } else { Pace::new(Speed::Max, true) }, flight))
     }
 
@@ -99,8 +106,9 @@ impl Trial<'_> {
         let (bench, pace, flight) = self.prepare(registry)?;
         outcome.seed = bench.engine.layout().seed;
         let mut bridge = Bridge::start(bench, Some(&outcome.folder), None, pace).await?;
+        let own_binary = OwnBinary::link(&bridge.folder.path)?;
         let (bench, start) = (bridge.handle.clone(), |title: &str, name: &str, command| {
-            Process::start(title, name, command, self.scenario.folder(), &bridge.folder.path)
+            Process::start(title, name, command, self.scenario.folder(), &bridge.folder.path, &own_binary)
         });
         let helpers = (1..)
             .zip(&self.scenario.helpers)
@@ -110,14 +118,20 @@ impl Trial<'_> {
             .collect::<Result<_, _>>()?;
 
         let (ended, ()) = tokio::join!(bridge.ended(), async {
-            outcome.verdict = self.judge(&bench, &processes, outcome).await;
+            outcome.verdict = self.judge(&bench, &processes, flight.and(processes.last()), outcome).await;
             bench.link.request_stop();
         });
         outcome.was_interrupted = bridge.was_signalled;
         if bridge.was_signalled { Err(Failure::failed("it was interrupted")) } else { ended }
     }
 
-    async fn judge(&self, bench: &Handle, processes: &[Process], outcome: &mut Outcome) -> Verdict {
+    async fn judge(
+        &self,
+        bench: &Handle,
+        processes: &[Process],
+        flight: Option<&Process>,
+        outcome: &mut Outcome,
+    ) -> Verdict {
         let (reached, began) = (Cell::new(0), Instant::now());
         let failure = tokio::select! {
             biased;
@@ -125,17 +139,16 @@ impl Trial<'_> {
             failure = supervise(bench, processes) => Some(ShellError::Failed(failure)),
         };
         let is_joined = bench.info.settings.lockstep.is_some_and(|lockstep| lockstep.with_flight);
+        let (findings, failure) = match self.examine(bench, flight.filter(|_| !is_joined)).await {
+            Ok(findings) => (findings, failure),
+            Err(error) => (Findings::default(), failure.or(Some(error))),
+        };
         if processes.len() > usize::from(is_joined) {
             tokio::time::sleep(STARTUP_GRACE.saturating_sub(began.elapsed())).await;
         }
-        // A program's failure is reported first, since it is the likeliest cause of any other.
-        let line = self.failed_step(failure.as_ref(), reached.get()).line;
-        let failure = match (failure, program_failure(bench, processes).await) {
-            (Some(failure @ ShellError::CheckFailed { .. }), Some(cause)) => {
-                Some(format!("{failure}\n  also:     {cause}"))
-            }
-            (failure, cause) => cause.or(failure.map(|failure| failure.to_string())),
-        };
+        let program_failure = program_failure(bench, processes).await;
+        let failure = self.explain(failure, reached.get(), program_failure, &findings, flight);
+        outcome.notes = findings.notes.iter().map(|note| printable(note)).collect();
         outcome.bench_seconds = bench.link.now().seconds();
         let timing =
             bench.timing.judge().await.ok().filter(|timing| timing.verdict != TimingVerdict::Untimed);
@@ -151,13 +164,66 @@ impl Trial<'_> {
                 "every check held, but the timing budget was missed: {missed}{recording_hint}"
             )),
             (Some(failure), missed) => {
-                let file = self.scenario.path.display();
                 let missed = missed.map_or(String::new(), |missed| {
                     format!("\n  also:     the timing budget was missed: {missed}")
                 });
-                Verdict::Failed(format!("{file}:{line}: {failure}{missed}{recording_hint}"))
+                Verdict::Failed(format!("{failure}{missed}{recording_hint}"))
             }
         }
+    }
+
+    /// What speaks against the run as its last step ends. `free_flight` is flight software outside the lockstep.
+    async fn examine(&self, bench: &Handle, free_flight: Option<&Process>) -> Result<Findings, ShellError> {
+        // On a wired bench the scenario's command is not run, but a flight computer is then on the wires.
+        let command = self.flight.or(self.scenario.flight.as_deref());
+        let expected = Expectations {
+            has_flight: command.is_some_and(|command| !command.trim().is_empty()),
+            allowed: [self.allowed, &self.scenario.allowed].concat(),
+        };
+        let has_finished = free_flight.is_some_and(Process::has_finished);
+        let mut findings = bench.judge.examine(&expected).await?;
+        if has_finished {
+            findings.add_absence(
+                &expected,
+                Allowance::FlightExit,
+                "the flight software ended before the scenario",
+            );
+        }
+        Ok(findings)
+    }
+
+    /// Why the run fails, if it does: the place in the file, and each cause.
+    fn explain(
+        &self,
+        failure: Option<ShellError>,
+        reached: usize,
+        program_failure: Option<String>,
+        findings: &Findings,
+        flight: Option<&Process>,
+    ) -> Option<String> {
+        let mut line = Some(self.failed_step(failure.as_ref(), reached).line);
+        // A program's failure explains why a command failed or a partner was missing, and so takes their place.
+        let mut causes: Vec<String> = match (&failure, program_failure) {
+            (Some(check @ ShellError::CheckFailed { .. }), Some(cause)) => vec![check.to_string(), cause],
+            (_, Some(cause)) => vec![cause],
+            (_, None) => {
+                let mut absences: Vec<String> = findings.absences.iter().map(|it| printable(it)).collect();
+                if let (Some(last), Some(flight)) = (absences.last_mut(), flight) {
+                    *last += &flight.log_tail();
+                }
+                line = line.filter(|_| failure.is_some());
+                failure.iter().map(ShellError::to_string).chain(absences).collect()
+            }
+        };
+        // A run that was cut short gave its faults no time, so they count only when nothing else is wrong.
+        if let (true, Some(first)) = (causes.is_empty(), findings.unfired.first()) {
+            let adds_it = |step: &&Step| normalize(&step.command) == normalize(&format!("fault add {first}"));
+            line = self.scenario.steps.iter().find(adds_it).map(|step| step.line);
+            causes.extend(findings.unfired.iter().map(|fault| printable(&Findings::describe_unfired(fault))));
+        }
+        let line = line.map_or(String::new(), |line| format!(":{line}"));
+        (!causes.is_empty())
+            .then(|| format!("{}{line}: {}", self.scenario.path.display(), causes.join("\n  also:     ")))
     }
 
     /// Runs the steps, up to the first that fails.
@@ -187,7 +253,6 @@ impl Trial<'_> {
     fn failed_step(&self, failure: Option<&ShellError>, reached: usize) -> &Step {
         let steps = &self.scenario.steps[..=reached];
         let Some(ShellError::CheckFailed { check, .. }) = failure else { return &steps[reached] };
-        let normalize = |text: &str| text.to_lowercase().replace([' ', '\t', '"', '\''], "");
         steps.iter().rfind(|step| normalize(&step.command) == normalize(check)).unwrap_or(&steps[reached])
     }
 
@@ -202,6 +267,11 @@ impl Trial<'_> {
             shell_word(&folder.to_string_lossy())
         )
     }
+}
+
+/// One spelling for a command as it was typed, and as the shell gives it back.
+fn normalize(command: &str) -> String {
+    command.to_lowercase().replace([' ', '\t', '"', '\''], "")
 }
 
 async fn program_failure(bench: &Handle, processes: &[Process]) -> Option<String> {

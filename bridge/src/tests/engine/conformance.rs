@@ -389,7 +389,19 @@ impl Output for Frames {
 
 #[test]
 fn every_field_and_word_that_it_decodes_is_declared() {
-    for case in cases().into_iter().filter(|case| case.bus.is_some()) {
+    let dbc_node = Case {
+        name: "a DBC node".into(),
+        bench: format!(
+            "[bench]\ntick = 100\n[ports]\np = {{ kind = 'can' }}\nrail = {{ kind = 'gpio', direction = 'in' }}\n\
+             line = {{ kind = 'gpio', direction = 'in' }}\n[units.tank]\nmodel = 'cold-gas-tank'\n\
+             [units.u]\nmodel = '{}/../config/devices/battery.dbc'\nnode = 'Battery'\nport = 'p'",
+            env!("CARGO_MANIFEST_DIR")
+        ),
+        bus: Some(BusKind::Can),
+        requests: vec![vec![0, 0, 2, 0, 1]],
+        has_power: false,
+    };
+    for case in cases().into_iter().filter(|case| case.bus.is_some()).chain([dbc_node]) {
         let (mut rig, mut frames) = (case.booted(), Frames::default());
         play(&mut rig.engine, &case.script(5, 1500), &mut frames);
         let protocol = &rig.engine.layout().units[UnitId(1)].links[0].protocol;

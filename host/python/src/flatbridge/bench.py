@@ -6,7 +6,9 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from ._connection import Folder
@@ -28,11 +30,23 @@ def _last_lines(log: Path) -> str:
     return "".join(f"\n  | {line}" for line in log.read_text(errors="replace").splitlines()[-_LOG_TAIL_LINES:])
 
 
+def _is_group_running(group: int) -> bool:
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, _, its_group, *_ = stat.read_bytes().rpartition(b")")[2].split()
+            if state != b"Z" and int(its_group) == group:
+                return True
+    return False
+
+
 class Bench(Control):
     """Runs the bench `file` in `folder`, and the shell command `flight` with `$DIR` set to that folder.
 
     On a desk, time stands still but for `wait`, `expect` and the like, which go at full speed and in lockstep with
     the flight software. With real ports, or with `real_time`, it goes by the wall clock.
+
+    `allow` names what `conclude` is to accept, as a scenario's `allow` line does. With `copy_memories` the run works on
+    a copy of each unit's `file`.
     """
 
     def __init__(
@@ -46,6 +60,8 @@ class Bench(Control):
         board: str | None = None,
         real_time: bool = False,
         cwd: Folder | None = None,
+        allow: str | Iterable[str] = (),
+        copy_memories: bool = False,
     ) -> None:
         self.folder, self._program = Path(folder).absolute(), _find_program()
         self._flight: subprocess.Popen[bytes] | None = None
@@ -56,11 +72,14 @@ class Bench(Control):
         if checked.returncode != 0:
             raise FlatbridgeError(checked.stderr.strip())
         facts = json.loads(checked.stdout)
+        self._allowed = (allow if isinstance(allow, str) else " ".join(allow)).lower().replace(",", " ").split()
+        self._has_flight = bool(flight)
         flight = None if facts["flight_is_wired"] and not flies_when_wired else flight
         self.seed: int = facts["seed"] if seed is None else seed
         self.is_real_time: bool = real_time or facts["needs_real_time"]
         if not self.is_real_time:
             arguments += ["--paused", "--speed", "max", *(["--lockstep", "flight"] if flight else [])]
+        arguments += ["--copy-memories"] * copy_memories + ["--outlive-flight"] * ("flight-exit" in self._allowed)
 
         self.folder.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as undo:
@@ -83,6 +102,8 @@ class Bench(Control):
     def _start_flight(self, command: str, cwd: Folder | None, undo: contextlib.ExitStack) -> None:
         # Makes `flatbridge` in the command the same program as the bench, and changes no other lookup.
         link = self.folder / "bin" / "flatbridge"
+        if ":" in str(link):  # PATH has no way to hold a colon.
+            link = Path(undo.enter_context(tempfile.TemporaryDirectory())) / "flatbridge"
         link.parent.mkdir(exist_ok=True)
         link.unlink(missing_ok=True)
         link.symlink_to(self._program)
@@ -126,12 +147,21 @@ class Bench(Control):
                 return f"the flight software exited with status {status}{_last_lines(self.folder / 'flight.log')}"
         return None
 
-    def conclude(self) -> None:
-        """Raises if the flight software has failed, a standing check has, or the timing budget was missed."""
+    def conclude(self) -> list[str]:
+        """Raises unless the run passes as a scenario would. Returns the notes that a pass must be read with."""
         __tracebackhide__ = True
         if failure := self.flight_failure():
             raise CheckError(failure, is_usage=False)
-        self.end_checks()
+        # In lockstep the bench itself knows when the flight software left.
+        flight = self._flight if self.is_real_time else None
+        notes = []
+        if flight is not None and flight.returncode == 0 and not _is_group_running(flight.pid):
+            what = "the flight software ended before the test"
+            if "flight-exit" not in self._allowed:
+                cause = f"{what}; if the test expects that, allow `flight-exit`"
+                raise CheckError(cause + _last_lines(self.folder / "flight.log"), is_usage=False)
+            notes.append(f"{what}, which `flight-exit` allows")
+        return self.judge_run(self._has_flight, self._allowed) + notes
 
     def close(self) -> None:
         self._undo.close()

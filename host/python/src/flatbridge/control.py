@@ -1,7 +1,7 @@
 """The bench's commands, as the shell takes them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -105,12 +105,20 @@ class Control(Closing):
         __tracebackhide__ = True
         self._check("checks end")
 
+    def judge_run(self, flight: bool = False, allow: Iterable[str] = ()) -> list[str]:
+        """As `end_checks`, but also raises if a fault never fired, or a port, the host or the `flight` was missing.
+
+        Returns the notes that a pass must be read with.
+        """
+        __tracebackhide__ = True
+        return list(self._check(f"checks final allow={','.join(allow)}" + " flight" * flight)["notes"])
+
     def _check(self, line: str) -> Any:
         __tracebackhide__ = True
         try:
             return self.command(line)
         except CommandError as error:
-            if not str(error).startswith(("a check has failed", "the timing budget")):
+            if not str(error).startswith(("a check has failed", "the timing budget", "the run does not pass")):
                 raise
             raise CheckError(str(error), is_usage=False) from None
 

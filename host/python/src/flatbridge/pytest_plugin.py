@@ -9,7 +9,7 @@ import pytest
 from .bench import Bench
 
 _BENCH = pytest.StashKey[Bench]()
-_OPTIONS = {"flight", "seeds", "real_time"}
+_OPTIONS = {"flight", "seeds", "real_time", "allow"}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,7 +30,7 @@ def _parse_seeds(text: str) -> list[int]:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "bench(file, flight=None, seeds=None, real_time=False): sets up the `bench` fixture"
+        "markers", "bench(file, flight=None, seeds=None, real_time=False, allow=()): sets up the `bench` fixture"
     )
 
 
@@ -73,6 +73,8 @@ def bench(request: pytest.FixtureRequest, tmp_path: Path, bench_seed: int | None
         board=option("bench_board"),
         real_time=option("bench_real_time") or settings.get("real_time", False),
         cwd=here,
+        allow=settings.get("allow", ()),
+        copy_memories=True,
     ) as running:
         request.node.stash[_BENCH] = running
         request.node.user_properties += [("seed", running.seed), ("recording", str(running.folder))]
@@ -86,10 +88,19 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     try:
         yield
         if running := item.stash.get(_BENCH, None):
-            running.conclude()
+            item.user_properties += [("note", note) for note in running.conclude()]
     except Exception as error:
         if running := item.stash.get(_BENCH, None):
             if (failure := running.flight_failure(patience=0.1)) and failure not in str(error):
                 error.add_note(failure)
             error.add_note(f"recording: {running.folder} (seed {running.seed})")
         raise
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
+    """Shows what each pass must be read with, such as an optional fault that never fired."""
+    for report in terminalreporter.stats.get("passed", []):
+        properties = report.user_properties
+        if "recording" in dict(properties):
+            for note in (value for name, value in properties if name == "note"):
+                terminalreporter.write_line(f"note: {report.nodeid}: {note}")

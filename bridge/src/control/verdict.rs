@@ -1,0 +1,207 @@
+//! `checks final`: whether a whole run had what its checks need to mean anything.
+//!
+//! Checks hold easily on a bench where nothing happens. So a run also needs its faults to have fired, and its ports, its
+//! host and its flight software to have taken part.
+
+use std::sync::{Arc, Mutex};
+
+use flatbridge_engine::HostPhase;
+use flatbridge_files::text::printable;
+use flatbridge_models::suggest::advice;
+use flatbridge_record::sync::lock;
+use flatbridge_runtime::realtime::link::Observation;
+use serde::Serialize;
+
+use super::checks::{CheckList, Checks};
+use super::fault_ledger::FaultLedger;
+use super::faults::Faults;
+use super::{BenchInfo, EventLog, Link, Report, ShellError};
+
+/// Something that fails a run unless the test expects it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Allowance {
+    LostPort,
+    SilentHost,
+    SilentFlight,
+    FlightExit,
+}
+
+impl Allowance {
+    const NAMED: [(&str, Self); 4] = [
+        ("lost-port", Self::LostPort),
+        ("silent-host", Self::SilentHost),
+        ("silent-flight", Self::SilentFlight),
+        ("flight-exit", Self::FlightExit),
+    ];
+
+    fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
+
+    pub fn parse(typed: &str) -> Result<Self, ShellError> {
+        let known = Self::NAMED.iter().find(|known| known.0.eq_ignore_ascii_case(typed));
+        known.map(|known| known.1).ok_or_else(|| {
+            let fix = advice(typed, Self::NAMED.map(|known| known.0));
+            ShellError::usage(format!("`{typed}` is nothing that a run can allow; {fix}"))
+        })
+    }
+
+    /// Reads names between commas or spaces.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>, ShellError> {
+        text.split([',', ' ', '\t']).filter(|name| !name.is_empty()).map(Self::parse).collect()
+    }
+}
+
+/// What a test expects of its run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Expectations {
+    /// Whether there is flight software, which must then have been heard from.
+    pub has_flight: bool,
+    pub allowed: Vec<Allowance>,
+}
+
+/// What speaks against a run, apart from its checks.
+#[derive(Default)]
+pub struct Findings {
+    /// The partners and ports that were missing, and not allowed to be.
+    pub absences: Vec<String>,
+    /// The faults that had to fire and did not, as they were written.
+    pub unfired: Vec<String>,
+    /// What a pass must be read with.
+    pub notes: Vec<String>,
+}
+
+impl Findings {
+    pub fn add_absence(&mut self, expected: &Expectations, allowance: Allowance, what: &str) {
+        let name = allowance.name();
+        if expected.allowed.contains(&allowance) {
+            self.notes.push(format!("{what}, which `{name}` allows"));
+        } else {
+            self.absences.push(format!("{what}; if the test expects that, allow `{name}`"));
+        }
+    }
+
+    pub fn describe_unfired(fault: &str) -> String {
+        format!("the fault `{fault}` never fired; if it need not, add `optional` to it")
+    }
+}
+
+#[derive(Serialize)]
+pub struct RunReport {
+    #[serde(flatten)]
+    checks: CheckList,
+    notes: Vec<String>,
+}
+
+impl Report for RunReport {
+    fn text(&self) -> String {
+        self.notes.iter().fold(self.checks.text(), |text, note| format!("{text}\nnote: {}", printable(note)))
+    }
+}
+
+pub struct RunJudge {
+    info: Arc<BenchInfo>,
+    link: Link,
+    log: Arc<EventLog>,
+    checks: Arc<Checks>,
+    faults: Arc<Faults>,
+    ledger: Mutex<FaultLedger>,
+}
+
+impl RunJudge {
+    pub fn new(
+        info: Arc<BenchInfo>,
+        link: Link,
+        log: Arc<EventLog>,
+        checks: Arc<Checks>,
+        faults: Arc<Faults>,
+    ) -> Self {
+        Self { info, link, log, checks, faults, ledger: Mutex::default() }
+    }
+
+    /// Notes which faults have fired. Call it before a command that may make the engine forget one.
+    pub(super) async fn note_faults(&self) -> Result<(), ShellError> {
+        let entries = self.faults.list().await?;
+        lock(&self.ledger).update(&entries);
+        Ok(())
+    }
+
+    /// Ends the standing checks, and fails unless the run passes.
+    pub(super) async fn conclude(&self, expected: &Expectations) -> Result<RunReport, ShellError> {
+        let checks = self.checks.end().await?;
+        let Findings { absences, unfired, notes } = self.examine(expected).await?;
+        let unfired = unfired.iter().map(|fault| Findings::describe_unfired(fault));
+        let loss = self.log.flight_loss().map(String::from);
+        let causes: Vec<String> = loss.into_iter().chain(absences).chain(unfired).collect();
+        if causes.is_empty() {
+            return Ok(RunReport { checks, notes });
+        }
+        Err(ShellError::failed(format!("the run does not pass: {}", causes.join(". Also, "))))
+    }
+
+    pub async fn examine(&self, expected: &Expectations) -> Result<Findings, ShellError> {
+        // After this round trip and the next, the log has every event from before the call.
+        self.note_faults().await?;
+        let seen = self.link.observe().await?;
+        let mut findings = Findings { notes: self.checks.notes(), ..Findings::default() };
+        for fault in lock(&self.ledger).unfired() {
+            match (fault.is_optional, fault.was_unlucky()) {
+                (true, _) => findings.notes.push(format!("the optional fault `{}` never fired", fault.text)),
+                (_, true) => {
+                    findings.notes.push(format!("by chance, the fault `{}` never fired", fault.text))
+                }
+                _ => findings.unfired.push(fault.text.clone()),
+            }
+        }
+        for (port, _) in seen.health.entries().filter(|(_, health)| health.losses > 0) {
+            let what = format!("port `{}` was lost", self.info.layout.ports[port].name);
+            findings.add_absence(expected, Allowance::LostPort, &what);
+        }
+        self.examine_host(&seen, expected, &mut findings);
+        if let Some(time) = self.log.flight_left_at() {
+            let what = format!("at {:.3} s the flight software left the lockstep", time.seconds());
+            findings.add_absence(expected, Allowance::FlightExit, &what);
+        } else if expected.has_flight && !self.was_flight_heard(&seen) {
+            let what = "the flight software never opened a virtual port, nor sent anything on a real one";
+            findings.add_absence(expected, Allowance::SilentFlight, what);
+        }
+        Ok(findings)
+    }
+
+    fn examine_host(&self, seen: &Observation, expected: &Expectations, findings: &mut Findings) {
+        let Some(state) = self.info.layout.host.as_ref().map(|host| seen.view.truth[host.phase.0]) else {
+            return;
+        };
+        let is_in = |phase: HostPhase| state == f64::from(phase as u8);
+        if !self.log.has_host_connected() && !is_in(HostPhase::Connected) {
+            findings.add_absence(expected, Allowance::SilentHost, "the host simulator never answered");
+        } else if is_in(HostPhase::Quiet) {
+            findings.notes.push("the host simulator had gone quiet by the end".into());
+        }
+    }
+
+    /// In lockstep, time passes only once the flight software has joined. Otherwise the ports are the only evidence.
+    fn was_flight_heard(&self, seen: &Observation) -> bool {
+        if self.info.settings.lockstep.is_some_and(|lockstep| lockstep.with_flight) {
+            return true;
+        }
+        // A real line gives no sign of who is at its other end.
+        let mut telling = self
+            .info
+            .layout
+            .ports
+            .entries()
+            .filter(|&(id, port)| {
+                !port.faces_real_units
+                    && port.card.is_none()
+                    && (seen.health[id].clients.is_some() || !port.channels.is_empty())
+            })
+            .peekable();
+        telling.peek().is_none()
+            || telling.any(|(id, _)| {
+                let (health, counters) = (seen.health[id], seen.view.ports[id]);
+                health.clients.is_some_and(|clients| clients > 0)
+                    || health.departures + counters.bytes_in + counters.frames_in > 0
+            })
+    }
+}
