@@ -14,7 +14,8 @@ EXAMPLE = ROOT / "host/examples/test_wheel_recovery.py"
 
 
 def run_pytest(tmp_path, *arguments):
-    command = [sys.executable, "-m", "pytest", "-p", PLUGIN, "-p", "no:cacheprovider", "--basetemp", tmp_path / "temp"]
+    """The run folders get a colon in their path, which `PATH` cannot hold."""
+    command = [sys.executable, "-m", "pytest", "-p", PLUGIN, "-p", "no:cacheprovider", "--basetemp", tmp_path / "10:30"]
     return subprocess.run(
         [*command, *arguments], cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False
     ).stdout

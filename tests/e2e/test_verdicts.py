@@ -1,11 +1,12 @@
 """A run passes only if its faults fired, and its ports, host and flight software took part."""
 
+import sys
 import threading
 from functools import partial
 
 import pytest
 from harness import wait_until
-from hosts import udp_socket
+from hosts import Host, udp_socket
 from scenarios import FLIGHT, run_scenario
 from wire import WHEEL
 
@@ -89,6 +90,22 @@ def test_a_host_that_never_answers(run, closing):
     closing(deaf)
     bench = UNTIMED + f'[host]\npeer = "{address}"\n'
     assert_fails_unless_allowed(run, "wait 50 ms", "silent-host", "the host simulator never answered", bench=bench)
+
+
+def test_a_host_that_answers_is_enough_even_after_a_restore_to_the_start(run, closing):
+    steady = """
+import flatbridge
+class Steady:
+    def __init__(self, first): pass
+    def step(self, frame): return {"plant.rate.z": 1.0}
+with flatbridge.Mirror("127.0.0.1:0") as mirror:
+    print(mirror.address, flush=True)
+    flatbridge.serve(mirror, Steady)
+"""
+    host = closing(Host(sys.executable, "-c", steady))
+    bench = UNTIMED + f'[host]\npeer = "{host.address}"\nin = ["plant.rate.z"]\n[lockstep]\nwith = ["host"]\n'
+    result, (case,) = run("save start\nexpect plant.rate.z = 1 within 1 s\nrestore start", bench=bench)
+    assert (result.returncode, notes(case)) == (0, []), result.stdout
 
 
 def test_flight_software_that_leaves_the_lockstep_early(run):
