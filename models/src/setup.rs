@@ -29,16 +29,26 @@ pub struct Setup<'a> {
     pub params: &'a mut Params,
     ports: &'a [(String, Bus)],
     declaration: Declaration,
+    /// The signals that go on a wire, if the model has said.
+    reported: Option<Vec<String>>,
 }
 
 impl<'a> Setup<'a> {
     /// For hosts: prepares to build a unit in a bench that has these ports.
     pub fn new(params: &'a mut Params, ports: &'a [(String, Bus)]) -> Self {
-        Self { params, ports, declaration: Declaration::default() }
+        Self { params, ports, declaration: Declaration::default(), reported: None }
     }
 
     /// For hosts: what the model declared.
-    pub fn finish(self) -> Declaration {
+    pub fn finish(mut self) -> Declaration {
+        let is_on_a_bus = !self.declaration.links.is_empty();
+        for signal in &mut self.declaration.signals {
+            let whole = signal.name.rsplit_once('.').filter(|(_, part)| *part == "w" || AXES.contains(part));
+            let names_it = |name: &String| *name == signal.name || whole.is_some_and(|whole| whole.0 == name);
+            let is_listed =
+                self.reported.as_ref().map_or(signal.failure.is_none(), |names| names.iter().any(names_it));
+            signal.is_reported &= is_on_a_bus && is_listed;
+        }
         self.declaration
     }
 
@@ -180,6 +190,17 @@ impl<'a> Setup<'a> {
         let signal = self.real(&format!("fault.{name}"), dimension, doc);
         self.declaration.signals[signal.0].failure = Some(value);
         signal
+    }
+
+    /// For a unit that needs no power: declares that `fault add UNIT dead` switches this failure mode on.
+    pub fn dies_of(&mut self, failure: Signal) {
+        self.declaration.signals[failure.0].means_dead = true;
+    }
+
+    /// Declares the signals whose [reported](crate::Context::reported) values go on a wire, so that a fault on any
+    /// other is refused. A vector's name stands for its parts, and calls add up. Without one, any signal may.
+    pub fn reports(&mut self, names: &[&str]) {
+        self.reported.get_or_insert_default().extend(names.iter().map(|&name| name.into()));
     }
 
     /// Declares how far two healthy units may differ in `signal`, through noise.

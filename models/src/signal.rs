@@ -113,6 +113,10 @@ pub struct SignalSpec {
     pub delayed: bool,
     /// If it is one of the model's own failure modes: its value while that is switched on, unless one is given.
     pub failure: Option<f64>,
+    /// For a failure mode of a unit that needs no power: whether it is what `dead` does to that unit.
+    pub means_dead: bool,
+    /// Whether its unit may put its reported value on a wire.
+    pub is_reported: bool,
     /// How far two sound units may differ in it, through noise.
     pub tolerance: f64,
     /// If it is part of a unit vector or a quaternion: how many parts that has. Otherwise zero.
@@ -134,6 +138,8 @@ impl SignalSpec {
             is_sum: false,
             delayed: false,
             failure: None,
+            means_dead: false,
+            is_reported: true,
             tolerance: 0.0,
             direction_parts: 0,
             labels: Vec::new(),
@@ -216,6 +222,11 @@ impl Signals {
     /// What a measurement of this signal would be reported as.
     pub fn distorted(&self, id: SignalId, measured: f64) -> f64 {
         measured * self.distortions[id].gain + self.distortions[id].offset
+    }
+
+    /// Whether a fault makes the reported value differ from the measured one.
+    pub fn is_distorted(&self, id: SignalId) -> bool {
+        self.reported(id) != self.values[id].measured
     }
 
     /// Notes that the reported value has gone on a wire.

@@ -1,11 +1,14 @@
 """Each fault, as the flight computer sees it."""
 
+import json
 import statistics
 import struct
+import subprocess
 import time
 
 import pytest
-from harness import POWERED_CUBESAT, wait_until
+from harness import BINARY, POWERED_CUBESAT, ROOT, flatbridge, wait_until
+from recordings import messages
 from wire import (
     INIT,
     PING,
@@ -22,6 +25,8 @@ from wire import (
     stim_crc,
     unescape,
 )
+
+from flatbridge import Control
 
 QUICK = WHEEL.replace('"uart"', '"uart"\npacing = false') + 'max_torque = "20 mN m"\n'
 VOLTAGE = 0x03
@@ -290,6 +295,10 @@ def test_faults_on_can_and_i2c(start):
         ("imu.rate.x bias value=1V", "angular rate"),
         ("wheel_y drop", "only on a split bus"),
         ("wheels cut", "allow_real_faults"),
+        ("wheel_x.torque bias value=1", "not reported in any frame; these are: wheel_x.setpoint"),
+        ("imu.rate.x noise value=-1", "cannot be below zero"),
+        ("wheel_x drop match=sped", "did you mean `speed`?"),
+        ("wheel_x hang match=poll", "only frames that go `in` have it"),
     ],
 )
 def test_what_cannot_be_done_is_refused_with_the_reason(start, fault, reason):
@@ -313,3 +322,105 @@ def test_the_list_says_which_faults_need_not_fire(start):
     for fault in expected:
         bench.json("fault add", fault)
     assert {each["fault"]: (each["optional"], each["by_chance"]) for each in bench.json("fault list")} == expected
+
+
+PASSIVE = """
+[plant]
+altitude = "500 km"
+[units]
+tank.model = "cold-gas-tank"
+coil.model = "coil"
+""" + "".join(
+    f'{model[:3]}{name} = {{ model = "{model}", normal = [{way}, {way}, {way}]{more} }}\n'
+    for model, more in [("sun-sensor", ", noise = 0"), ("face", ", cells = 0.5")]
+    for name, way in [("_a", 1), ("_b", -1)]
+)
+
+
+@pytest.mark.quick
+def test_a_dead_sun_sensor_or_face_gives_nothing(start):
+    bench = start(PASSIVE, "--paused", "--speed", "max")
+    outputs = ["sun_a.voltage", "sun_b.voltage"], ["fac_a.power", "fac_b.power"]
+    bench.json("step", 200)
+    assert all(sum(map(bench.get, pair)) > 0 for pair in outputs)
+    for unit in ["sun_a", "sun_b", "fac_a", "fac_b"]:
+        bench.json("fault add", unit, "dead")
+    bench.json("step", 200)
+    assert [sum(map(bench.get, pair)) for pair in outputs] == [0, 0]
+    assert [fault["fired"] for fault in bench.json("fault list")] == [1] * 4
+
+
+@pytest.mark.quick
+def test_all_that_is_offered_is_taken_and_the_rest_is_refused(start):
+    text = PASSIVE + 'mag = { model = "rm3100", port = "i2c" }\n[ports.i2c]\nkind = "i2c"\n' + WHEEL
+    bench = start(
+        text + '[units.real]\nmodel = "nsp-wheel"\nport = "wheels"\naddress = 0x21\nmode = "real"', "--paused"
+    )
+    values = {"value": "3", "time": "5ms", "rate": "0.1", "byte": "2", "bit": "4"}
+    with Control(bench.folder) as control:
+        offered = {}
+        for target in control.command("fault targets"):
+            for kind in control.command(f"fault kinds {target}"):
+                options = [f"{each['name']}={values[each['name']]}" for each in kind["options"] if each["needed"]]
+                added = control.command(" ".join(["fault add", target, kind["kind"], *options]))
+                assert "obstacle" not in added
+                control.command("fault clear all")
+                offered.setdefault(target, set()).add(kind["kind"])
+    assert (offered["sun_a"], offered["real"]) == ({"dead", "darkening"}, {"overcurrent"})
+    assert (offered["mag.data_ready"], "drop" in offered["mag"]) == ({"stuck", "dropout"}, True)
+    for fault in ["tank reset", "coil hang", "coil dead nth=2", "mag duplicate", "wheel.powered stuck", "wheels cut"]:
+        target, kind, *options = fault.split()
+        assert (bench.ctl("fault add", fault).returncode, bool(options) or kind not in offered.get(target, ())) == (
+            1,
+            True,
+        )
+
+
+@pytest.mark.quick
+def test_a_bench_opens_with_a_fault_that_does_nothing_but_never_shows_it_as_working(start):
+    bench = start('[bench]\nfaults = ["wheel.torque bias value=1"]\n' + WHEEL, "--paused")
+    bench.json("step", 200)
+    assert ":2: in `wheel.torque bias value=1`: this fault would change nothing" in bench.errors()
+    assert "FAULT 1 WAITING: wheel.torque bias value=1 (the signal is not reported" in bench.ctl("status").stdout
+    assert (bench.json("status")["faults_active"], bench.json("get wheel.torque --reported")) == (
+        0,
+        {"wheel.torque": 0},
+    )
+    assert "it will change nothing" in bench.ctl("fault add wheel drop rate=0").stdout
+    assert bench.stop() == 0
+    assert messages(bench.folder, "/reported/wheel") == []
+    replayed = flatbridge("replay", bench.folder)
+    assert (replayed.returncode, replayed.stderr) == (0, "")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("crc", "damage"), [("keep", "bad checksum"), ("fix", None)])
+def test_dump_shows_a_broken_checksum(wheel, crc, damage):
+    wheel.fault(f"wheel flip byte=3 bit=0 crc={crc}")
+    with subprocess.Popen(
+        [BINARY, "ctl", "--dir", wheel.bench.folder, "--json", "dump", "wheels", "count=3"], stdout=subprocess.PIPE
+    ) as dump:
+        wait_until(lambda: exchange(wheel.port, tagged(b"tag")) and dump.poll() is not None)
+        frames = [json.loads(line) for line in dump.stdout]
+    assert {(frame["direction"], frame.get("damage")) for frame in frames} == {("in", None), ("out", damage)}
+
+
+@pytest.mark.quick
+def test_a_mistyped_match_is_refused_at_its_line(tmp_path):
+    bench, scenario = tmp_path / "bench.toml", tmp_path / "typo.scenario"
+    bench.write_text(WHEEL)
+    scenario.write_text("bench bench.toml\nwait 1 s\nfault add wheel drop match=READ_FIEL\n")
+    in_scenario = flatbridge("test", scenario, "--dir", tmp_path / "results")
+    bench.write_text('[bench]\nfaults = [\n"wheel drop match=ping",\n"wheel drop match=READ_FIEL",\n]\n' + WHEEL)
+    for result, place in [(in_scenario, "typo.scenario:3"), (flatbridge("check", bench), "bench.toml:4")]:
+        assert (result.returncode, place in result.stderr, "`READ_FILE`?" in result.stderr) == (2, True, True)
+
+
+@pytest.mark.quick
+def test_match_finds_a_field_that_only_the_request_explains(start):
+    bench = start(
+        f'[ports.i2c]\nkind = "i2c"\n[units.u]\nmodel = "{ROOT}/tests/data/devices/ina226.toml"\nport = "i2c"'
+    )
+    bench.booted().json("fault add u drop match=voltage")
+    reads = [bench.json("transfer i2c address=0x40", register, "read=2")["read"] for register in ["FE", "02"]]
+    assert (reads, bench.json("fault list")[0]["fired"]) == (["54 49", "FF FF"], 1)

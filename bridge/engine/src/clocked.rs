@@ -1,7 +1,7 @@
 //! SPI and I2C transactions. The controller's clock allows no reply delay, so each is served in one instant.
 
 use flatbridge_models::scheduler::Host;
-use flatbridge_models::{Direction, Wire};
+use flatbridge_models::{Damage, Direction, Wire};
 
 use super::layout::{Endpoint, Role};
 use super::{Event, Monitored, Pass, PortId, UnitId};
@@ -38,23 +38,24 @@ impl Pass<'_> {
         status.frames_in += 1;
         status.frames_out += u64::from(!read.is_empty());
 
-        let is_answered = self.exchange(endpoint, written, read);
-        let frame = |bytes| Monitored::Frame { channel: 0, endpoint: Some(endpoint), bytes, damage: None };
-        self.out.on_traffic(now, port, Direction::ToUnit, frame(written));
+        let (is_answered, damage) = self.exchange(endpoint, written, read);
+        let frame = |bytes, damage| Monitored::Frame { channel: 0, endpoint: Some(endpoint), bytes, damage };
+        self.out.on_traffic(now, port, Direction::ToUnit, frame(written, None));
         if !read.is_empty() {
             self.out.on_traffic(now, port, Direction::FromUnit, Monitored::Wire(Wire::Bytes(read)));
-            self.out.on_traffic(now, port, Direction::FromUnit, frame(read));
+            self.out.on_traffic(now, port, Direction::FromUnit, frame(read, damage));
         }
         self.deliver_events();
         is_answered
     }
 
-    /// Faults can corrupt or drop either half of a transaction, but not move it in time.
-    fn exchange(&mut self, endpoint: Endpoint, written: &[u8], read: &mut [u8]) -> bool {
+    /// Faults can corrupt or drop either half of a transaction, but not move it in time. Returns whether the unit
+    /// answered, and the damage that they did to its answer.
+    fn exchange(&mut self, endpoint: Endpoint, written: &[u8], read: &mut [u8]) -> (bool, Option<Damage>) {
         let (unit, link) = (endpoint.unit, self.layout.link(endpoint));
         let corrupted = self.apply_frame_faults(endpoint, Direction::ToUnit, written, false);
         if corrupted.as_ref().is_some_and(|verdict| verdict.copies == 0) {
-            return false;
+            return (false, None);
         }
         let written = corrupted.as_ref().map_or(written, |verdict| &verdict.frame);
         if self.mode(unit).is_real() && !link.protocol.expects_reply(written) {
@@ -68,6 +69,8 @@ impl Pass<'_> {
         } else {
             self.apply_frame_faults(endpoint, Direction::FromUnit, read, true)
         };
+        // A controller may read less or more than a whole frame, which is no damage.
+        let was_sound = verdict.is_some() && self.damage_of(endpoint, Direction::FromUnit, read).is_none();
         match verdict {
             Some(verdict) if verdict.copies == 0 => read.fill(0xFF),
             Some(verdict) => {
@@ -75,7 +78,7 @@ impl Pass<'_> {
             }
             None => {}
         }
-        true
+        (true, if was_sound { self.damage_of(endpoint, Direction::FromUnit, read) } else { None })
     }
 
     pub(super) fn write_to_real(&mut self, unit: UnitId, written: &[u8]) {

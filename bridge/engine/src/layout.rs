@@ -202,6 +202,15 @@ impl Layout {
         unit.signals().find(|signal| self.signals[signal.0].name[unit.name.len() + 1..] == *name)
     }
 
+    /// Whether a frame or a tachometer can tell the flight computer this signal.
+    pub fn is_reported(&self, signal: SignalId) -> bool {
+        (self.signals[signal.0].is_reported && self.owner(signal).is_some()) || self.has_tachometer(signal)
+    }
+
+    pub(super) fn has_tachometer(&self, signal: SignalId) -> bool {
+        self.ports.iter().any(|port| matches!(port.role, Role::Tachometer { speed, .. } if speed == signal))
+    }
+
     pub fn is_twin_signal(&self, signal: SignalId) -> bool {
         self.owner(signal).is_some_and(|unit| self.units[unit].twin_of.is_some())
     }

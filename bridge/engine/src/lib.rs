@@ -45,8 +45,8 @@ pub use assemble::{
 };
 pub use commands::{Command, CommandError, CommandResult, Event, TransferData};
 pub use faults::{
-    BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MAX_FAULTS, Pattern, PortFault,
-    SignalFault, Trigger, UnitFault,
+    BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MAX_FAULTS, Obstacle, Pattern,
+    PortFault, SignalFault, Trigger, UnitFault,
 };
 pub use host::{HostLayout, HostPhase, LinkFigures, QuietPolicy, Truth, WhenQuiet};
 pub use ids::{PerPort, PerUnit, PortId, UnitId};
@@ -369,6 +369,9 @@ impl Engine {
         (view.now, view.ticks, view.lost_events) = (*now, *ticks, signals.lost_events());
         for (index, (truth, reported)) in view.truth.iter_mut().zip(&mut view.reported).enumerate() {
             (*truth, *reported) = (signals.get(SignalId(index)), signals.reported(SignalId(index)));
+            if reported != truth && !self.layout.is_reported(SignalId(index)) {
+                *reported = *truth;
+            }
         }
         view.units.clear();
         let is_swapping = |real: &real::RealState| real.phase.is_handing_over() || real.has_own_commands();
@@ -382,7 +385,8 @@ impl Engine {
         view.observed.extend(self.state.observed.0.iter().map(|seen| seen.map(|seen| seen.0)));
         view.faults_added = self.state.faults_added;
         view.faults.clear();
-        view.faults.extend(self.state.faults.iter().map(|live| live.status));
+        view.faults
+            .extend(self.state.faults.iter().map(|live| live.report(&self.layout, |unit| self.mode(unit))));
         view.ports.clear();
         view.ports.extend(ports.iter().map(|port| port.counters));
     }

@@ -117,11 +117,12 @@ impl Pass<'_> {
             .iter()
             .position(|channel| channel.protocol.framing() == protocol.framing())
             .unwrap_or(0);
+        let damage = self.damage_of(endpoint, direction, bytes);
         self.out.on_traffic(
             self.state.now,
             port,
             direction,
-            Monitored::Frame { channel, endpoint: Some(endpoint), bytes, damage: None },
+            Monitored::Frame { channel, endpoint: Some(endpoint), bytes, damage },
         );
         true
     }

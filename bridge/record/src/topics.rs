@@ -127,6 +127,8 @@ struct Column {
     /// Its name within its unit, in quotes and with the colon.
     key: String,
     kind: SignalKind,
+    /// Whether the flight computer can be told it.
+    is_reported: bool,
 }
 
 pub struct Topics {
@@ -183,10 +185,16 @@ impl Topics {
         );
 
         let mut by_unit: BTreeMap<&str, (Vec<Column>, Map<String, Value>)> = BTreeMap::new();
-        for (place, spec) in signals.iter().map(|id| &layout.signals[id.0]).enumerate() {
+        for (place, &id) in signals.iter().enumerate() {
+            let (spec, is_reported) = (&layout.signals[id.0], layout.is_reported(id));
             let (unit, key) = spec.name.split_once('.').unwrap_or_default();
             let (columns, properties) = by_unit.entry(unit).or_default();
-            columns.push(Column { place, key: format!("{}:", json!(key)), kind: spec.kind.clone() });
+            columns.push(Column {
+                place,
+                key: format!("{}:", json!(key)),
+                kind: spec.kind.clone(),
+                is_reported,
+            });
             properties.insert(key.into(), property(spec));
         }
         let (first_of_units, mut units) = (channels.len(), Vec::new());
@@ -213,7 +221,7 @@ impl Topics {
                 json.clear();
                 for column in columns {
                     let pair = pairs[column.place];
-                    if pair[side].is_finite() && (side == 0 || pair[0] != pair[1]) {
+                    if pair[side].is_finite() && (side == 0 || (column.is_reported && pair[0] != pair[1])) {
                         json.push(if json.is_empty() { b'{' } else { b',' });
                         column.write(pair[side], &mut json);
                     }

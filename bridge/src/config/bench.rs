@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use flatbridge_engine::{BenchPlan, Command, Engine, PerPort, PerUnit, Place, UnitId, UnitPlan};
+use flatbridge_engine::{BenchPlan, Command, Engine, Layout, PerPort, PerUnit, Place, UnitId, UnitPlan};
+use flatbridge_files::text::warn;
 use flatbridge_files::{Diagnostics, FileError, Source, Span, Table, read_format};
 use flatbridge_models::{BusKind, Params, Period, Registry};
 use flatbridge_record::BenchSources;
@@ -13,7 +14,7 @@ use super::board::Board;
 use super::unit::{self, Models, REAL_POWER, Unit, UnitContext};
 use super::{Overrides, Settings, ShellPort, harness, partners, port_table, telemetry};
 use crate::budget::Budget;
-use crate::control::{ShellError, explain, parse_fault};
+use crate::control::{ShellError, check_effect, check_match, explain, parse_fault};
 
 const MAX_UNITS: usize = 4096;
 const SECTIONS: [&str; 12] = [
@@ -102,7 +103,11 @@ impl Bench {
         let plans = ports.iter().map(PortConfig::plan).collect();
         let plan = BenchPlan { tick, seed, ports: plans, units, host: host_plan, replies_at_once };
         let mut engine = assemble(plan, &unit_tables, &port_tables, &host, report)?;
-        add_faults(&mut engine, &ports, &faults, &head, report);
+        let are_added = add_faults(&mut engine, &ports, &faults, &head, report);
+        // A recording must replay with the faults that its bench had.
+        if are_added && profile.is_none() {
+            check_faults(engine.layout(), &ports, &faults, &head, report);
+        }
         let layout = engine.layout();
         let budget = budget.read(report, Budget::read);
         let record = record.read(report, |params| telemetry::read_record(params, layout));
@@ -116,6 +121,7 @@ impl Bench {
             folder: source.resolve(""),
             is_persistent: true,
             copies_memories: false,
+            is_unplugged: false,
             registry: registry.clone(),
             budget,
             record,
@@ -245,14 +251,15 @@ fn assemble(
     })
 }
 
-/// Adds the faults that the `[bench]` table, `head`, lists.
+/// Adds the faults that the `[bench]` table, `head`, lists. Returns whether it could add them all.
 fn add_faults(
     engine: &mut Engine,
     ports: &PerPort<PortConfig>,
     faults: &[String],
     head: &Table,
     report: &mut Diagnostics,
-) {
+) -> bool {
+    let errors = report.count();
     for text in faults {
         if let Err(cause) = add_fault(engine, ports, text) {
             report.add(
@@ -260,6 +267,38 @@ fn add_faults(
                 format!("in `{text}`: {cause}"),
                 "write it as `fault add` takes it",
             );
+        }
+    }
+    report.count() == errors
+}
+
+/// Refuses a mistyped `match`, and warns of any other fault that can change nothing. `fault add` would refuse that too,
+/// but a bench that has one still opens.
+fn check_faults(
+    layout: &Layout,
+    ports: &PerPort<PortConfig>,
+    faults: &[String],
+    head: &Table,
+    report: &mut Diagnostics,
+) {
+    let (source, list) = (report.source, head.locate("faults"));
+    for text in faults {
+        let Ok(fault) = parse_fault(layout, ports, text) else { continue };
+        // The list may take several lines. A text that was written with escapes is placed at the list's start.
+        let start = source.text[list.start..].find(text).map(|offset| list.start + offset);
+        let span = start.map_or(list.clone(), |start| start..start + text.len());
+        if let Err(cause) = check_match(layout, &fault) {
+            report.add(
+                span,
+                format!("in `{text}`: {cause}"),
+                "use a word that `dump` shows, or bytes like 2011??15",
+            );
+        } else if let Err(cause) = check_effect(layout, &fault) {
+            warn(&format!(
+                "warning: {}:{}: in `{text}`: {cause}",
+                source.path.display(),
+                source.line_number(&span)
+            ));
         }
     }
 }

@@ -35,6 +35,8 @@ pub struct Settings {
     pub is_persistent: bool,
     /// Whether the run works on copies of the memory files that the bench names, and leaves those as they are.
     pub copies_memories: bool,
+    /// Whether it is a replay's copy of a bench, behind whose real units there is no hardware.
+    pub is_unplugged: bool,
     pub sources: BenchSources,
     pub registry: Registry,
 }
@@ -74,7 +76,7 @@ impl Settings {
         }
         (self.shell.device, self.mirror, self.lockstep, self.record, self.ground) = Default::default();
         self.scheduling = Scheduling { priority: 0, cpu: None, lock_memory: false, keep_awake: false };
-        self.is_persistent = false;
+        (self.is_persistent, self.is_unplugged) = (false, true);
     }
 }
 

@@ -1,14 +1,13 @@
-//! `signals` and `fault kinds`: what a bench offers, for people and for the forms of a client.
+//! `signals`, `fault targets` and `fault kinds`: what a bench offers, for people and for the forms of a client.
 
-use flatbridge_engine::Layout;
+use flatbridge_engine::{Layout, View};
 use flatbridge_files::text::{headed_table, number};
-use flatbridge_models::{BusKind, SignalKind};
+use flatbridge_models::SignalKind;
 use serde::Serialize;
 
-use super::fault_kinds::{self, FaultKind, OnPort};
-use super::fault_syntax::kinds_for;
+use super::fault_check::{possible_kinds, possible_targets};
 use super::signals::select;
-use super::{ByName, Report, ShellError};
+use super::{BenchInfo, ByName, Report, ShellError, fault_kinds};
 
 #[derive(Serialize)]
 pub struct SignalEntry<'a> {
@@ -79,10 +78,12 @@ fn parse_options(options: &'static str) -> Vec<KindOption> {
     options.split_whitespace().map(option).collect()
 }
 
-pub fn fault_kinds<'a>(layout: &'a Layout, target: &str) -> Result<Vec<KindEntry<'a>>, ShellError> {
-    let unit = layout.find_unit(target);
-    let has_frames = unit.is_some_and(|unit| !layout.units[unit].links.is_empty());
-    let is_line = layout.find_port(target).is_some_and(|port| layout.ports[port].bus.kind == BusKind::Gpio);
+pub fn fault_kinds<'a>(
+    info: &'a BenchInfo,
+    view: &View,
+    target: &str,
+) -> Result<Vec<KindEntry<'a>>, ShellError> {
+    let (layout, unit) = (&*info.layout, info.layout.find_unit(target));
     let describe = |kind: &'a str| {
         if let Some(own) = unit.and_then(|unit| layout.signal_of(unit, &format!("fault.{kind}"))) {
             let spec = &layout.signals[own.0];
@@ -91,21 +92,20 @@ pub fn fault_kinds<'a>(layout: &'a Layout, target: &str) -> Result<Vec<KindEntry
             return Some(KindEntry { kind, about, options: parse_options("value?"), default_value });
         }
         let spec = fault_kinds::find(kind)?;
-        let is_possible = match spec.kind {
-            FaultKind::Frame(_) => has_frames,
-            FaultKind::Port(OnPort::StuckHigh | OnPort::StuckLow | OnPort::Glitch) => is_line,
-            FaultKind::Unit(_) | FaultKind::Signal(_) | FaultKind::Port(OnPort::Cut) => true,
-        };
-        is_possible.then(|| KindEntry {
-            kind,
-            about: spec.about,
-            options: parse_options(spec.options),
-            default_value: None,
-        })
+        Some(KindEntry { kind, about: spec.about, options: parse_options(spec.options), default_value: None })
     };
-    let kinds: Vec<_> = kinds_for(layout, target).into_iter().filter_map(describe).collect();
-    if kinds.is_empty() {
-        return Err(ShellError::failed(format!("there is no unit, port or signal `{target}`")));
+    Ok(possible_kinds(layout, &info.settings.ports, view, target)?.into_iter().filter_map(describe).collect())
+}
+
+#[derive(Serialize)]
+pub struct FaultTargets<'a>(Vec<&'a str>);
+
+impl Report for FaultTargets<'_> {
+    fn text(&self) -> String {
+        self.0.join("\n")
     }
-    Ok(kinds)
+}
+
+pub fn fault_targets<'a>(info: &'a BenchInfo, view: &View) -> FaultTargets<'a> {
+    FaultTargets(possible_targets(&info.layout, &info.settings.ports, view))
 }

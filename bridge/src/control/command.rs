@@ -106,6 +106,7 @@ pub enum ShellCommand {
     /// The fault as it was written.
     FaultAdd(String),
     FaultList,
+    FaultTargets,
     FaultKinds(String),
     Signals(Vec<String>),
     Top(super::top::Options),
@@ -211,7 +212,7 @@ impl ShellCommand {
         match self {
             Status | Units | Ports | Timing { reset: false } | Events | Help(_) | Top(_) => Access::Read,
             Get(_) | Watch { .. } | Dump { .. } | Signals(_) | ShadowReport(_) => Access::Read,
-            FaultList | FaultKinds(_) | Checks { is_ending: false } => Access::Read,
+            FaultList | FaultTargets | FaultKinds(_) | Checks { is_ending: false } => Access::Read,
             Timing { reset: true } => Access::ResetStatistics,
             Set { .. } | Transfer(_) | Swap { .. } | ShadowReset(_) | Time { .. } => Access::Write,
             FaultAdd(_) | FaultClear(_) | Check(..) | Checks { is_ending: true } => Access::Write,
@@ -241,6 +242,7 @@ impl ShellCommand {
             | ShadowReset(_)
             | FaultAdd(_)
             | FaultList
+            | FaultTargets
             | FaultKinds(_)
             | FaultClear(_)
             | Signals(_)
@@ -275,6 +277,7 @@ impl ShellCommand {
                     .map(|word| if word.contains(' ') { format!("\"{word}\"") } else { word });
                 Some(Self::FaultAdd(quoted.collect::<Vec<_>>().join(" ")))
             }
+            "targets" => Some(Self::FaultTargets),
             "kinds" => words.next().map(Self::FaultKinds),
             "list" => Some(Self::FaultList),
             "clear" if words.flag("all") => Some(Self::FaultClear(None)),

@@ -29,7 +29,7 @@ pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
         ["swap", _] => Mode::NAMED.map(|mode| mode.0).into(),
         ["swap", _, "real" | "shadow"] => vec!["sync"],
         ["shadow"] => vec!["report", "reset"],
-        ["fault"] => vec!["add", "list", "clear", "kinds"],
+        ["fault"] => vec!["add", "list", "clear", "targets", "kinds"],
         ["fault", "add"] if word.contains('.') => signals.map(|signal| signal.name.as_str()).collect(),
         ["fault", "add"] => units.chain(layout.ports.iter().map(|port| port.name.as_str())).collect(),
         ["fault", "add", target] => kinds_for(layout, target),

@@ -111,6 +111,14 @@ pub fn names<'a>(is_wanted: fn(FaultKind) -> bool) -> impl Iterator<Item = &'a s
     KINDS.iter().filter(move |spec| is_wanted(spec.kind)).map(|spec| spec.name)
 }
 
+/// A value for each option that the kind needs, with which to try whether a target can have it.
+pub fn example_options(name: &str) -> String {
+    let needed =
+        find(name).map_or("", |spec| spec.options).split_whitespace().filter(|option| !option.ends_with('?'));
+    let example = |option| format!("{option}={} ", if matches!(option, "value" | "time") { 2 } else { 1 });
+    needed.map(example).collect()
+}
+
 pub fn is_port_fault(name: &str) -> bool {
     find(name).is_some_and(|spec| matches!(spec.kind, FaultKind::Port(_)))
 }

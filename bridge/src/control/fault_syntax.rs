@@ -22,7 +22,7 @@ use super::words::Words;
 
 const MAX_VALUE: f64 = 1e12;
 
-/// The kinds of fault that `target` can have, for advice and for Tab.
+/// The kinds of fault for such a thing as `target` is, for advice. Some may not work on it.
 pub fn kinds_for<'a>(layout: &'a Layout, target: &str) -> Vec<&'a str> {
     let mut kinds = Vec::new();
     if let Some(unit) = layout.find_unit(target) {
@@ -78,6 +78,8 @@ pub fn is_left_to_chance(text: &str) -> bool {
     matches!(Parts::of(text).options.quantity("rate", RATIO), Ok(Some(rate)) if rate > 0.0 && rate < 1.0)
 }
 
+/// Reads every fault that was ever accepted, since stored benches hold them. A new one goes through
+/// [`read_fault`](super::fault_check::read_fault).
 pub fn parse_fault(layout: &Layout, ports: &PerPort<PortConfig>, text: &str) -> Result<Fault, ShellError> {
     let Parts { target: Some(target), kind: Some(kind), options: mut words, .. } = Parts::of(text) else {
         return Err(ShellError::usage("usage: fault add TARGET KIND [OPTION=VALUE...] [optional]"));
@@ -140,6 +142,7 @@ fn read_trigger(layout: &Layout, words: &mut Words) -> Result<Trigger, ShellErro
         when: words.option("when").map(|typed| read_condition(layout, &typed)).transpose()?,
         pattern: words.option("match").map(|typed| read_pattern(&typed)).transpose()?,
         duration: words.duration("for")?.map(|span| span.max(Duration::from_micros(1))),
+        reads_requests: true,
         direction,
         nth,
         rate,
@@ -195,7 +198,9 @@ impl Reader<'_> {
             (Some(FaultKind::Frame(kind)), Some(unit), _) => {
                 Some(Effect::Frame(unit, self.frame_fault(kind, unit)?))
             }
-            (Some(FaultKind::Unit(kind)), Some(unit), _) => Some(Effect::Unit(unit, self.unit_fault(kind)?)),
+            (Some(FaultKind::Unit(kind)), Some(unit), _) => {
+                Some(Effect::Unit(unit, self.unit_fault(kind, unit)?))
+            }
             (Some(FaultKind::Signal(kind)), None, None) => {
                 let (unit, signal) = self.signal(target)?;
                 Some(Effect::Signal(unit, signal, self.signal_fault(kind, signal)?))
@@ -271,9 +276,11 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn unit_fault(&mut self, kind: OnUnit) -> Result<UnitFault, ShellError> {
+    fn unit_fault(&mut self, kind: OnUnit, unit: UnitId) -> Result<UnitFault, ShellError> {
         Ok(match kind {
-            OnUnit::Dead => UnitFault::Unpowered,
+            OnUnit::Dead => own_failures(self.layout, unit)
+                .find(|own| self.layout.signals[own.1.0].means_dead)
+                .map_or(UnitFault::Unpowered, |(_, signal, value)| UnitFault::Own { signal, value }),
             OnUnit::Hang => UnitFault::Hang,
             OnUnit::Reset => self.brief(Duration::from_micros(1)).map(|()| UnitFault::Reset)?,
             OnUnit::Brownout => self.brief(Duration::from_millis(100)).map(|()| UnitFault::Unpowered)?,

@@ -9,7 +9,8 @@ use flatbridge_record::{AddedFault, Journal};
 use serde::Serialize;
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::fault_syntax::{is_left_to_chance, is_optional, parse_fault};
+use super::fault_check::{describe, read_fault};
+use super::fault_syntax::{is_left_to_chance, is_optional};
 use super::{BenchInfo, Link, Report, ShellError};
 
 pub struct Faults {
@@ -29,12 +30,17 @@ pub struct FaultAdded {
     /// Whether it flips bits on CAN, where the frame's own CRC stays good.
     #[serde(skip)]
     corrupts_can: bool,
+    /// Why it will change nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    obstacle: Option<&'static str>,
 }
 
 impl Report for FaultAdded {
     fn text(&self) -> String {
         let note = "\nnote: no controller can send a bad CAN frame CRC. Only a checksum inside the\npacket, if it has one, is left broken.";
-        format!("fault {}: {}{}", self.id, self.text, if self.corrupts_can { note } else { "" })
+        let warning =
+            self.obstacle.map(|why| format!("\nnote: it will change nothing: {why}")).unwrap_or_default();
+        format!("fault {}: {}{}{warning}", self.id, self.text, if self.corrupts_can { note } else { "" })
     }
 
     fn added_fault(&self) -> Option<AddedFault> {
@@ -53,8 +59,17 @@ pub struct FaultEntry {
     pub optional: bool,
     /// Whether its `rate` leaves it to chance.
     pub by_chance: bool,
+    /// Why it changes nothing.
+    pub obstacle: Option<&'static str>,
     #[serde(skip)]
     pub phase: FaultPhase,
+}
+
+impl FaultEntry {
+    /// The fault as written, and anything that keeps it from working.
+    pub fn summary(&self) -> String {
+        self.obstacle.map_or(self.fault.clone(), |why| format!("{} ({why})", self.fault))
+    }
 }
 
 impl Report for Vec<FaultEntry> {
@@ -63,7 +78,7 @@ impl Report for Vec<FaultEntry> {
             return "no faults".into();
         }
         let row = |entry: &FaultEntry| {
-            [entry.id.to_string(), entry.state.into(), entry.fired.to_string(), entry.fault.clone()]
+            [entry.id.to_string(), entry.state.into(), entry.fired.to_string(), entry.summary()]
         };
         headed_table(["ID", "STATE", "FIRED", "FAULT"], self.iter().map(row))
     }
@@ -93,7 +108,7 @@ impl Faults {
 
     pub async fn add(&self, text: &str) -> Result<FaultAdded, ShellError> {
         let layout = &self.info.layout;
-        let fault = parse_fault(layout, &self.info.settings.ports, text)?;
+        let fault = read_fault(layout, &self.info.settings.ports, text)?;
         let corrupts_can = match fault.effect {
             Effect::Frame(
                 unit,
@@ -101,11 +116,12 @@ impl Faults {
             ) => layout.ports[layout.units[unit].links[0].port].bus.kind == BusKind::Can,
             _ => false,
         };
+        let obstacle = fault.obstacle(layout).map(describe);
         // The journal gets the text first, since the fault's first event may arrive before its id does.
         let _guard = self.lock().await;
         self.journal.name_fault(self.link.observe().await?.view.faults_added + 1, text);
         let id = self.link.execute(Command::AddFault(fault)).await?;
-        Ok(FaultAdded { id, text: text.into(), corrupts_can })
+        Ok(FaultAdded { id, text: text.into(), corrupts_can, obstacle })
     }
 
     pub async fn list(&self) -> Result<Vec<FaultEntry>, ShellError> {
@@ -113,7 +129,7 @@ impl Faults {
     }
 
     pub(super) fn entries(&self, view: &View) -> Vec<FaultEntry> {
-        let entry = |&FaultStatus { id, phase, fired }: &FaultStatus| {
+        let entry = |&FaultStatus { id, phase, fired, obstacle }: &FaultStatus| {
             let state = match phase {
                 FaultPhase::Waiting | FaultPhase::Armed => "waiting",
                 FaultPhase::Active => "active",
@@ -121,7 +137,16 @@ impl Faults {
             };
             let fault = self.journal.fault_text(id);
             let (optional, by_chance) = (is_optional(&fault), is_left_to_chance(&fault));
-            FaultEntry { id, state, fired, fault, optional, by_chance, phase }
+            FaultEntry {
+                id,
+                state,
+                fired,
+                fault,
+                optional,
+                by_chance,
+                obstacle: obstacle.map(describe),
+                phase,
+            }
         };
         view.faults.iter().map(entry).collect()
     }

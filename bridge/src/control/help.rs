@@ -106,7 +106,7 @@ pub const TOPICS: &[Topic] = &[
         "add|list|clear ...",
         "break things on purpose",
         "fault add TARGET KIND [OPTION=VALUE...] | fault list | fault clear ID|all\n\
-         fault kinds TARGET lists those that it can have\n\
+         fault targets | fault kinds TARGET list what can have a fault, and which\n\
          unit:    dead hang reset brownout overcurrent, and its model's own\n\
          signal:  stuck bias drift scale noise spike dropout          value=\n\
          frame:   drop delay jitter duplicate reorder truncate garbage babble\n\

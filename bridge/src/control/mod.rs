@@ -15,6 +15,7 @@ mod editor;
 mod error;
 mod events;
 mod explain;
+mod fault_check;
 mod fault_kinds;
 mod fault_ledger;
 mod fault_syntax;
@@ -56,6 +57,7 @@ use command::{Access, ShellCommand};
 pub use error::ShellError;
 pub use events::EventLog;
 pub use explain::{departure, explain};
+pub use fault_check::{check_effect, check_match};
 pub use fault_syntax::parse_fault;
 pub use hub::{BenchInfo, Handle, Hub};
 pub use inventory::{PortEntry, UnitEntry};
@@ -90,12 +92,12 @@ pub fn validate(settings: &Settings, layout: &Arc<Layout>, line: &str) -> Result
         Get(selection) | Watch { selection, .. } => _ = signals::select(layout, &selection.patterns)?,
         Set { signal, value } => _ = signals::read_setting(layout, signal, value)?,
         Swap { unit, .. } | ShadowReport(unit) | ShadowReset(unit) => _ = swap::find_unit(layout, unit)?,
-        FaultAdd(text) => _ = parse_fault(layout, &settings.ports, text)?,
+        FaultAdd(text) => _ = fault_check::read_fault(layout, &settings.ports, text)?,
         Check(kind, text) => _ = condition::compile(layout, *kind, text)?,
         Save(name) => _ = checkpoints::check_name(name)?,
         Status | Units | Ports | Timing { .. } | Dump { .. } | Transfer(_) | FaultList | FaultKinds(_) => {}
         Signals(_) | Top(_) | FaultClear(_) | Time { .. } | Checks { .. } | Restore { .. } => {}
-        ChecksFinal(_) | Events | Help(_) => {}
+        FaultTargets | ChecksFinal(_) | Events | Help(_) => {}
     }
     Ok(command.kind())
 }
@@ -183,7 +185,8 @@ async fn execute(
         Signals(patterns) => catalogue::signals(layout, &patterns)?.reply(),
         Top(options) => top::snapshot(layout, options, &Overview::of(bench).await?)?.reply(),
         FaultAdd(text) => faults.add(&text).await?.reply(),
-        FaultKinds(target) => catalogue::fault_kinds(layout, &target)?.reply(),
+        FaultKinds(target) => catalogue::fault_kinds(info, &link.observe().await?.view, &target)?.reply(),
+        FaultTargets => catalogue::fault_targets(info, &link.observe().await?.view).reply(),
         FaultList => faults.list().await?.reply(),
         FaultClear(id) => faults.clear(id).await?.reply(),
         Time { command, is_forced } => {

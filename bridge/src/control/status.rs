@@ -116,7 +116,7 @@ impl Status {
     fn alarms(&self) -> String {
         let faults = self.faults.iter().filter(|fault| fault.phase != FaultPhase::Done);
         let alarms = faults
-            .map(|fault| format!("FAULT {} {}: {}", fault.id, fault.state.to_uppercase(), fault.fault))
+            .map(|fault| format!("FAULT {} {}: {}", fault.id, fault.state.to_uppercase(), fault.summary()))
             .chain(self.conflicts.iter().map(|name| format!("TWO RESPONDERS have been heard as {name}")))
             .chain(
                 self.unconfirmed

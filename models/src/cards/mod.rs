@@ -110,6 +110,7 @@ impl<C: Card> PciFunction<C> {
             )
         });
         unit.electrical("0 s", "0 s", "1 W");
+        unit.reports(&[]);
         let vendor = unit.params.integer("vendor_id", "0xFB1D", 0..=0xFFFE, "In its configuration header");
         let device = unit.params.integer("device_id", C::DEVICE_ID, 0..=0xFFFF, "Likewise");
         let interrupt = unit.flag("interrupt", "Whether it asserts its interrupt");

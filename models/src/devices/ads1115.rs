@@ -84,6 +84,7 @@ pub fn build(unit: &mut Setup) -> Ads1115 {
         pulse_end: unit.timer(),
 
         inputs: CHANNELS.map(|name| {
+            unit.reports(&[name]);
             unit.real(name, VOLTAGE, &format!("On that pin; it can be set if `{name}` is not given"))
         }),
         alert_pin: unit.flag("alert_pin", "The level of ALERT/RDY, pulled up"),

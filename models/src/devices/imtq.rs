@@ -80,6 +80,7 @@ pub fn build(unit: &mut Setup) -> Imtq {
         unit.polls(link, &[], length, Duration::ZERO);
     }
     let electrical = unit.electrical("100 ms", "1 ms", "0.175 W");
+    unit.reports(&["mode", "current", "field", "temperature"]);
     let p = &mut *unit.params;
     let imtq = Imtq {
         max_dipole: p.quantity("max_dipole", "0.2 A m^2", DIPOLE, 1e-3..=3.0, "Of each coil"),

@@ -92,6 +92,7 @@ pub fn build(unit: &mut Setup) -> Ina226 {
         unit.polls(link, &[register], 2, Duration::ZERO);
     }
     unit.electrical("1 ms", "0 s", "1 mW");
+    unit.reports(&["voltage", "current"]);
     let p = &mut *unit.params;
     let rail = p.text("rail", "What has a `voltage` and a `current`, such as `eps.out0` or `eps.battery`");
     let monitor = Ina226 {

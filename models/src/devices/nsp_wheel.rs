@@ -32,6 +32,7 @@ pub fn build(unit: &mut Setup) -> NspWheel {
         (Arc::new(Nsp { commands: &[], decode_data, declare }), Some(address.into()))
     });
     let electrical = unit.electrical("100 ms", "200 us", "0.25 W");
+    unit.reports(&["setpoint", "speed", "momentum", "current", "voltage", "temperature"]);
     let wheel = NspWheel {
         address,
 

@@ -45,6 +45,7 @@ pub fn build(unit: &mut Setup) -> PropulsionTerminal {
     let (terminal, _) =
         Terminal::declare(unit, &[BusKind::Can, BusKind::Uart], address, Box::new(decode_data), vocabulary());
     unit.electrical("10 ms", "8 us", "1 W");
+    unit.reports(&["armed", "pressure", "pulses", "vector", "service_request"]);
     let tank = unit.params.text("tank", "The tank whose pressure it reports");
     let model = PropulsionTerminal {
         address,

@@ -85,6 +85,7 @@ pub fn build(unit: &mut Setup) -> Rm3100 {
     }
     unit.polls(link, &[if is_spi { READ | MX } else { MX }], 9, Duration::ZERO);
     unit.electrical("1 ms", "0 s", "10 mW");
+    unit.reports(&["field", "data_ready"]);
     let sensor = Rm3100 {
         is_spi,
         starts_continuous: unit.params.flag(

@@ -74,6 +74,7 @@ pub fn build(unit: &mut Setup) -> St16 {
         (Arc::new(Nsp { commands: COMMANDS, decode_data, declare }), Some(address.into()))
     });
     let electrical = unit.electrical("200 ms", "500 us", "0.1 W");
+    unit.reports(&["solved", "attitude", "rate", "temperature"]);
     let p = &mut *unit.params;
     let mut angle = |key, default, doc| p.quantity(key, default, ANGLE, 0.0..=PI, doc);
     let across = angle("noise", "7 arcsec", "Standard deviation across its line of sight");

@@ -121,6 +121,7 @@ pub fn build(unit: &mut Setup) -> Stim300 {
         unit.streams(link, "sample_rate", content.length() + 2 * usize::from(protocol.crlf), period);
     }
     let electrical = unit.electrical("300 ms", "500 us", "1.5 W");
+    unit.reports(&["rate", "acceleration", "temperature"]);
 
     let p = &mut *unit.params;
     let imu = Stim300 {

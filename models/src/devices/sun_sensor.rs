@@ -28,7 +28,7 @@ pub fn build(unit: &mut Setup) -> SunSensor {
     let p = &mut *unit.params;
     let half_angle =
         p.quantity("half_angle", "90 deg", ANGLE, 0.0..=FRAC_PI_2, "How far off its normal it sees the Sun");
-    SunSensor {
+    let sensor = SunSensor {
         normal: Mounting::read_direction(p, "normal", "The way that it looks, body frame").into(),
         volts_per_flux: p.quantity("full_voltage", "3 V", VOLTAGE, 0.0..=100.0, "Facing the Sun")
             / NOMINAL_FLUX,
@@ -39,7 +39,9 @@ pub fn build(unit: &mut Setup) -> SunSensor {
         voltage: unit.real("voltage", VOLTAGE, "Its output, noise included"),
         darkening: unit.failure("darkening", 1.0, RATIO, "Failure: this share of the light is lost"),
         state: (),
-    }
+    };
+    unit.dies_of(sensor.darkening);
+    sensor
 }
 
 impl Model for SunSensor {

@@ -107,6 +107,7 @@ pub fn build(unit: &mut Setup) -> Flash {
     let layout = Layout::Commands { changes: |_| false, decode, declare };
     unit.link("port", &[BusKind::Spi], |params, bus| Clocked::read(params, bus.kind, layout, ""));
     unit.electrical("5 ms", "0 s", "0.03 mW");
+    unit.reports(&["busy", "write_enabled"]);
     unit.memory_file();
     let p = &mut *unit.params;
     Flash {

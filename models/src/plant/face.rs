@@ -66,6 +66,7 @@ pub fn build(unit: &mut Setup) -> Face {
         shading: unit.failure("cell_loss", 1.0, RATIO, "Failure: this share of its cells gives nothing"),
         state: (),
     };
+    unit.dies_of(face.shading);
     if let Some(supply) = supply {
         unit.feed_chosen("charges", face.power, &format!("{supply}.solar.power"), 1.0);
     }

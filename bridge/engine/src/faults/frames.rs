@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Direction, Field, Fields, Frame, Link, Protocol, Rng, Time, Value};
+use flatbridge_models::{Damage, Direction, Field, Fields, Frame, Link, Protocol, Rng, Time, Value};
 
-use super::{BitChange, Effect, FaultPhase, FrameFault, Pattern};
+use super::{BitChange, Effect, FaultPhase, FrameFault, LiveFault, Pattern};
 use crate::Pass;
 use crate::layout::Endpoint;
 use crate::queue::Task;
@@ -13,6 +13,7 @@ use crate::state::FrameStage;
 const BABBLED_NOISE: usize = 16;
 
 /// One frame after the faults: its bytes, how many times it is sent, and how late.
+#[derive(Clone)]
 pub struct FrameVerdict {
     pub frame: Frame,
     pub copies: u32,
@@ -21,6 +22,17 @@ pub struct FrameVerdict {
 
 impl Pattern {
     pub fn matches(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> bool {
+        self.matches_after(None, protocol, frame, direction)
+    }
+
+    /// `request` is the one that `frame` answers. Some protocols need it to decode a reply.
+    fn matches_after(
+        &self,
+        request: Option<&[u8]>,
+        protocol: &dyn Protocol,
+        frame: &[u8],
+        direction: Direction,
+    ) -> bool {
         match self {
             Self::Bytes(start) => {
                 start.len() <= frame.len()
@@ -35,7 +47,10 @@ impl Pattern {
                     is_found |= field.name.eq_ignore_ascii_case(wanted)
                         || matches!(field.value, Value::Word(word) if word.eq_ignore_ascii_case(wanted));
                 };
-                protocol.decode(frame, direction, &mut Fields(&mut look));
+                match request {
+                    Some(request) => protocol.decode_reply(request, frame, &mut Fields(&mut look)),
+                    None => protocol.decode(frame, direction, &mut Fields(&mut look)),
+                }
                 is_found
             }
         }
@@ -83,7 +98,15 @@ impl Pass<'_> {
             let holds = self.condition_holds(&self.state.faults[index].fault.trigger);
             let live = &mut self.state.faults[index];
             let (id, effect, trigger) = (live.status.id, live.fault.effect, &live.fault.trigger);
-            if effect.unit() != Some(endpoint.unit) || trigger.direction != direction {
+            if effect.unit() != Some(endpoint.unit) {
+                continue;
+            }
+            if trigger.direction != direction {
+                let needs_request =
+                    trigger.reads_requests && matches!(trigger.pattern, Some(Pattern::Word(_)));
+                if needs_request && direction == Direction::ToUnit && !bytes.is_empty() {
+                    live.request = Some(bytes.into());
+                }
                 continue;
             }
             match effect {
@@ -100,10 +123,9 @@ impl Pass<'_> {
             let is_spoiler =
                 live.is_active() && effect.is_per_message() && matches!(effect, Effect::Frame(..));
             if !(is_starter || is_spoiler)
-                || trigger
-                    .pattern
-                    .as_ref()
-                    .is_some_and(|pattern| !pattern.matches(protocol, bytes, direction))
+                || trigger.pattern.as_ref().is_some_and(|pattern| {
+                    !pattern.matches_after(live.request.as_deref(), protocol, bytes, direction)
+                })
             {
                 continue;
             }
@@ -124,7 +146,12 @@ impl Pass<'_> {
                 copies: 1,
                 delay: Duration::ZERO,
             });
-            if verdict.copies == 0 || !corrupt(kind, verdict, &mut live.rng) {
+            if verdict.copies == 0 {
+                continue;
+            }
+            let before = verdict.clone();
+            if !corrupt(kind, verdict, &mut live.rng) {
+                live.evidence.has_met_short_frame |= !matches!(kind, FrameFault::BitErrors { .. });
                 continue;
             }
             match kind {
@@ -138,7 +165,9 @@ impl Pass<'_> {
                 }
                 _ => {}
             }
-            self.count_firing(index);
+            let is_same = *verdict.frame == *before.frame
+                && (verdict.copies, verdict.delay) == (before.copies, before.delay);
+            self.count_act(index, !is_same);
         }
         verdict
     }
@@ -162,6 +191,21 @@ impl Pass<'_> {
         for _ in 0..verdict.copies {
             self.delay_frame(endpoint, stage, &verdict.frame, verdict.delay);
         }
+    }
+
+    /// For monitors: what is wrong with a frame that the bridge puts on a wire. A model's own frames are sound, so it
+    /// looks only if a fault may have spoiled them, or if it passes on a real unit's traffic.
+    pub(crate) fn damage_of(&self, endpoint: Endpoint, direction: Direction, bytes: &[u8]) -> Option<Damage> {
+        let may_spoil = |live: &LiveFault| matches!(live.fault.effect, Effect::Frame(unit, kind) if unit == endpoint.unit && kind.changes_bytes());
+        let is_faulted = self.state.faults.iter().any(may_spoil);
+        if !is_faulted && !self.mode(endpoint.unit).is_real() {
+            return None;
+        }
+        let mut repaired = Frame::from(bytes);
+        self.layout.link(endpoint).protocol.repair(&mut repaired, direction);
+        // A real unit may write a checksum in text with small letters.
+        let is_sound = *repaired == *bytes || (bytes.is_ascii() && repaired.eq_ignore_ascii_case(bytes));
+        (!is_sound).then_some(Damage::Checksum)
     }
 
     pub(super) fn plan_fault_frame(&mut self, id: u32, time: Time) {
@@ -190,6 +234,11 @@ impl Pass<'_> {
         };
         self.plan_fault_frame(id, now + period);
         if !self.is_overtaken(now + period) && self.is_listening(unit) {
+            if let Some(index) = self.state.faults.iter().position(|live| live.status.id == id)
+                && !self.is_obstructed(index)
+            {
+                self.state.faults[index].evidence.note_effect();
+            }
             self.finish_frame(endpoint, stage, &frame);
         }
     }

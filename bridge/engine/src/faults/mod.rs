@@ -7,6 +7,7 @@
 //!              └──── it may fire again┘
 //! ```
 
+mod evidence;
 mod frames;
 mod permission;
 mod spec;
@@ -21,6 +22,8 @@ use super::state::Mode;
 use super::{CommandError, Event, Pass};
 use crate::{PortId, UnitId};
 
+use evidence::Evidence;
+pub use evidence::Obstacle;
 pub use spec::*;
 
 pub const MAX_FAULTS: usize = 64;
@@ -37,7 +40,11 @@ pub enum FaultPhase {
 pub struct FaultStatus {
     pub id: u32,
     pub phase: FaultPhase,
+    /// In a [`View`](crate::View), how often it changed something. Within the engine, how often it acted.
     pub fired: u64,
+    /// Only in a view: why it changes nothing.
+    #[serde(skip)]
+    pub obstacle: Option<Obstacle>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,6 +60,9 @@ pub struct LiveFault {
     is_due: bool,
     /// The frame that is being reordered or babbled, and whether it is a reply.
     stored_frame: Option<(Endpoint, Frame, bool)>,
+    /// The latest request to its unit, if a word is to be matched in the reply.
+    request: Option<Frame>,
+    evidence: Evidence,
 }
 
 /// What the active faults add up to for one unit.
@@ -109,7 +119,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn add_fault(&mut self, fault: Fault) -> Result<u32, CommandError> {
-        self.check_fault(&fault)?;
+        fault.check_permission(self.layout, |unit| self.mode(unit))?;
         if self.state.faults.len() == MAX_FAULTS {
             let done = self.state.faults.iter().find(|live| live.status.phase == FaultPhase::Done);
             self.clear_fault(done.ok_or(CommandError::TooManyFaults)?.status.id)?;
@@ -118,7 +128,7 @@ impl Pass<'_> {
         let (id, now) = (self.state.faults_added, self.state.now);
         let start = now.max(fault.trigger.at) + fault.trigger.after;
         let rng = Rng::new(Rng::new(self.layout.seed, "faults").next_u64() ^ u64::from(id), "fault");
-        let status = FaultStatus { id, phase: FaultPhase::Waiting, fired: 0 };
+        let status = FaultStatus { id, phase: FaultPhase::Waiting, fired: 0, obstacle: None };
         self.state.faults.push(LiveFault {
             status,
             fault,
@@ -128,6 +138,8 @@ impl Pass<'_> {
             level: 0.0,
             is_due: false,
             stored_frame: None,
+            request: None,
+            evidence: Evidence::default(),
         });
         if start > now {
             self.state.queue.schedule(start, Task::FaultPhase { id })
@@ -174,6 +186,7 @@ impl Pass<'_> {
             if let Effect::Signal(_, signal, SignalFault::Drift(_)) = effect {
                 self.refresh_signal_faults(signal);
             }
+            self.look_for_effect(index);
         }
     }
 
@@ -202,10 +215,14 @@ impl Pass<'_> {
 
     pub(super) fn start_fault(&mut self, id: u32) {
         let now = self.state.now;
-        let Some(live) = self.state.faults.iter_mut().find(|live| live.status.id == id) else { return };
+        let Some(index) = self.state.faults.iter().position(|live| live.status.id == id) else { return };
+        let live = &mut self.state.faults[index];
         let effect = live.fault.effect;
         (live.status.phase, live.since) = (FaultPhase::Active, now);
-        live.status.fired += u64::from(!effect.is_per_message());
+        if !effect.is_per_message() {
+            live.status.fired += 1;
+            live.evidence.note_start();
+        }
         if let Effect::Signal(_, signal, kind) = effect {
             self.state.signals.take_reported(signal);
             live.level = if let SignalFault::Noise(_) = kind {
@@ -217,6 +234,9 @@ impl Pass<'_> {
         }
         if let Some(duration) = live.fault.trigger.duration {
             self.state.queue.schedule(now + duration, Task::FaultPhase { id });
+        }
+        if !effect.is_per_message() {
+            self.look_for_effect(index);
         }
         self.out.on_event(now, Event::FaultStarted { id });
         match effect {
@@ -237,10 +257,12 @@ impl Pass<'_> {
         }
     }
 
-    /// Counts one corrupted frame or reading, and ends the fault at its `count`.
-    fn count_firing(&mut self, index: usize) {
+    /// Counts one frame or reading that the fault has acted on, and ends the fault at its `count`.
+    fn count_act(&mut self, index: usize, has_changed_it: bool) {
+        let has_effect = has_changed_it && !self.is_obstructed(index);
         let live = &mut self.state.faults[index];
         live.status.fired += 1;
+        live.evidence.note_act(has_effect);
         if let (id, true) = (live.status.id, live.is_used_up()) {
             self.end_fault(id, FaultPhase::Done);
         }
@@ -326,6 +348,9 @@ impl Pass<'_> {
             if target != unit || !self.state.signals.take_reported(signal) {
                 continue;
             }
+            // A hung unit still composes its stream, but sends none of it.
+            let is_changed =
+                self.state.signals.is_distorted(signal) && !self.state.units[unit].faults.is_hung;
             for index in first..self.state.faults.len() {
                 let live = &mut self.state.faults[index];
                 let (Effect::Signal(_, target, kind), true) = (live.fault.effect, live.is_active()) else {
@@ -339,7 +364,7 @@ impl Pass<'_> {
                 }
                 let is_due_next = live.roll_chance();
                 if std::mem::replace(&mut live.is_due, is_due_next) {
-                    self.count_firing(index);
+                    self.count_act(index, is_changed);
                 }
             }
             self.refresh_signal_faults(signal);

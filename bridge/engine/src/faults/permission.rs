@@ -8,26 +8,14 @@ use flatbridge_models::Direction;
 
 use super::{Effect, Fault, FaultPhase, FrameFault, UnitFault};
 use crate::layout::Role;
-use crate::state::FrameStage;
-use crate::{CommandError, Pass, UnitId};
+use crate::state::{FrameStage, Mode};
+use crate::{CommandError, Layout, Pass, UnitId};
 
 impl Pass<'_> {
-    pub(super) fn check_fault(&self, fault: &Fault) -> Result<(), CommandError> {
-        let mut real_units = self.layout.units.ids().filter(|&unit| self.mode(unit).is_real());
-        if let Some(unit) =
-            fault.effect.unit().filter(|&unit| self.mode(unit).is_real() && !self.can_reach(fault, unit))
-        {
-            return Err(CommandError::OutOfReach { unit });
-        }
-        real_units
-            .find(|&unit| self.is_forbidden(fault, unit))
-            .map_or(Ok(()), |unit| Err(CommandError::NotAllowed { unit, fault: None }))
-    }
-
     /// Checks the existing faults before a swap, or adding a fault first would be a way round the permission.
     pub(crate) fn check_faults_before_real(&self, unit: UnitId) -> Result<(), CommandError> {
         let mut live = self.state.faults.iter().filter(|live| live.status.phase != FaultPhase::Done);
-        let forbidden = live.find(|live| self.is_forbidden(&live.fault, unit));
+        let forbidden = live.find(|live| live.fault.is_forbidden(self.layout, unit));
         forbidden.map_or(Ok(()), |live| Err(CommandError::NotAllowed { unit, fault: Some(live.status.id) }))
     }
 
@@ -45,17 +33,43 @@ impl Pass<'_> {
             }
         }
     }
+}
+
+impl Fault {
+    /// Whether the fault may be added while the units are in these modes.
+    pub fn check_permission(
+        &self,
+        layout: &Layout,
+        mode_of: impl Fn(UnitId) -> Mode,
+    ) -> Result<(), CommandError> {
+        if let Some(unit) = self.unreachable_unit(layout, &mode_of) {
+            return Err(CommandError::OutOfReach { unit });
+        }
+        let mut real_units = layout.units.ids().filter(|&unit| mode_of(unit).is_real());
+        real_units
+            .find(|&unit| self.is_forbidden(layout, unit))
+            .map_or(Ok(()), |unit| Err(CommandError::NotAllowed { unit, fault: None }))
+    }
+
+    /// Its unit, if that is real and out of its reach.
+    pub(super) fn unreachable_unit(
+        &self,
+        layout: &Layout,
+        mode_of: impl Fn(UnitId) -> Mode,
+    ) -> Option<UnitId> {
+        self.effect.unit().filter(|&unit| mode_of(unit).is_real() && !self.can_reach(layout, unit))
+    }
 
     /// Whether a frame of `other`, once its address is corrupted, could pass for a command to `unit`.
-    fn could_stray(&self, fault: &Fault, other: UnitId, unit: UnitId) -> bool {
-        if !can_change_address(fault.effect) {
+    fn could_stray(&self, layout: &Layout, other: UnitId, unit: UnitId) -> bool {
+        if !can_change_address(self.effect) {
             return false;
         }
         let (links, port_of) = (
-            |unit: UnitId| self.layout.units[unit].links.iter(),
-            |unit| self.real_side(unit).and_then(|real| real.port),
+            |unit: UnitId| layout.units[unit].links.iter(),
+            |unit: UnitId| layout.units[unit].real.as_ref().and_then(|real| real.port),
         );
-        match (fault.trigger.direction, port_of(unit)) {
+        match (self.trigger.direction, port_of(unit)) {
             (Direction::ToUnit, Some(port)) => port_of(other) == Some(port),
             (Direction::FromUnit, None) => {
                 other != unit && links(other).any(|theirs| links(unit).any(|ours| ours.port == theirs.port))
@@ -64,9 +78,9 @@ impl Pass<'_> {
         }
     }
 
-    fn can_reach(&self, fault: &Fault, unit: UnitId) -> bool {
-        let Some(real) = self.real_side(unit) else { return false };
-        match fault.effect {
+    fn can_reach(&self, layout: &Layout, unit: UnitId) -> bool {
+        let Some(real) = layout.units[unit].real.as_ref() else { return false };
+        match self.effect {
             Effect::Unit(_, UnitFault::Own { .. } | UnitFault::Reset) => false,
             Effect::Unit(_, UnitFault::Overcurrent { .. }) => true,
             Effect::Unit(_, UnitFault::Unpowered) => real.port.is_some() || real.power.is_some(),
@@ -77,16 +91,17 @@ impl Pass<'_> {
     }
 
     /// Whether the fault would alter commands to the unit or move its power line, without `allow_real_faults`.
-    fn is_forbidden(&self, fault: &Fault, unit: UnitId) -> bool {
-        let Some(real) = self.real_side(unit).filter(|real| !real.allows_faults) else { return false };
-        if fault.effect.unit().is_some_and(|other| self.could_stray(fault, other, unit)) {
+    fn is_forbidden(&self, layout: &Layout, unit: UnitId) -> bool {
+        let Some(real) = layout.units[unit].real.as_ref().filter(|real| !real.allows_faults) else {
+            return false;
+        };
+        if self.effect.unit().is_some_and(|other| self.could_stray(layout, other, unit)) {
             return true;
         }
-        let layout = self.layout;
-        let alters_commands_or_power = |target: UnitId| match fault.effect {
+        let alters_commands_or_power = |target: UnitId| match self.effect {
             Effect::Unit(of, UnitFault::Unpowered | UnitFault::Hang | UnitFault::Reset) => of == target,
             Effect::Unit(_, UnitFault::Overcurrent { .. } | UnitFault::Own { .. }) => false,
-            Effect::Frame(of, _) => of == target && fault.trigger.direction == Direction::ToUnit,
+            Effect::Frame(of, _) => of == target && self.trigger.direction == Direction::ToUnit,
             Effect::Port(port, _) => layout.units[target].links.iter().any(|link| link.port == port),
             Effect::Signal(..) => false,
         };
@@ -95,7 +110,7 @@ impl Pass<'_> {
             layout.units[layout.owner(supply)?].supply()
         });
         let mut upstream = supplies.filter(|_| real.power.is_some());
-        if let Effect::Port(port, _) = fault.effect {
+        if let Effect::Port(port, _) = self.effect {
             let is_in_the_way = match layout.ports[port].role {
                 Role::Output { source, .. } => source.is_some() && source == real.power,
                 Role::Input { level, drives, .. } => {

@@ -96,6 +96,8 @@ pub struct Trigger {
     pub direction: Direction,
     pub nth: Option<u64>,
     pub pattern: Option<Pattern>,
+    /// Whether `pattern` reads a reply along with its request, as `dump` does. In old recordings it does not.
+    pub reads_requests: bool,
     pub rate: Option<f64>,
     pub duration: Option<Duration>,
     pub count: Option<u64>,
@@ -131,6 +133,19 @@ impl Effect {
             Self::Frame(_, kind) => !matches!(kind, FrameFault::Babble(_)),
             Self::Signal(..) => true,
             Self::Unit(..) | Self::Port(..) => false,
+        }
+    }
+}
+
+impl FrameFault {
+    pub fn changes_bytes(self) -> bool {
+        match self {
+            Self::Truncate(_)
+            | Self::Garbage
+            | Self::Babble(_)
+            | Self::Bit { .. }
+            | Self::BitErrors { .. } => true,
+            Self::Drop | Self::Delay(_) | Self::Jitter(_) | Self::Duplicate | Self::Reorder(_) => false,
         }
     }
 }

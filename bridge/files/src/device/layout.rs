@@ -86,6 +86,22 @@ impl Layout {
         self.slots.iter().any(|slot| matches!(slot.source, Source::Counter { .. }))
     }
 
+    /// The signals that go into a frame of this layout.
+    pub fn signals_read(&self) -> impl Iterator<Item = usize> {
+        let leaves = self.slots.iter().flat_map(|slot| {
+            let mut leaves = match &slot.source {
+                Source::Signal(signal) => vec![Leaf::Signal(*signal)],
+                Source::Formula(formula) => formula.leaves(),
+                _ => Vec::new(),
+            };
+            if let Form::Run { count: Count::Computed(count), .. } = &slot.form {
+                leaves.extend(count.leaves());
+            }
+            leaves
+        });
+        leaves.filter_map(|leaf| if let Leaf::Signal(signal) = leaf { Some(signal) } else { None })
+    }
+
     /// The cells of the counters that this frame has.
     pub fn counters(&self, frame: &[u8]) -> impl Iterator<Item = usize> {
         self.slots.iter().enumerate().filter_map(|(index, slot)| match slot.source {

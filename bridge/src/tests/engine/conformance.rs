@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use flatbridge_engine::{Layout, Monitored};
+use flatbridge_engine::{BitChange, Effect, Fault, FrameFault, Layout, Monitored};
 use flatbridge_models::{BusKind, Declaration, Direction, Fields, ModelType, Rng};
 use flatbridge_runtime::sys::heap_calls;
 
@@ -442,5 +442,62 @@ fn every_field_and_word_that_it_decodes_is_declared() {
             case.name,
             undeclared.first()
         );
+    }
+}
+
+#[test]
+fn it_declares_every_signal_that_it_reports() {
+    for case in cases() {
+        let mut rig = case.booted();
+        play(&mut rig.engine, &case.script(5, 500), &mut ());
+        let (layout, mut signals) = (rig.engine.layout(), rig.engine.signals().clone());
+        for signal in layout.units[UnitId(1)].signals().filter(|&signal| signals.take_reported(signal)) {
+            assert!(layout.is_reported(signal), "{}: {}", case.name, layout.signals[signal.0].name);
+        }
+        assert!(
+            !layout.find_signal("u.power_draw").is_some_and(|draw| layout.is_reported(draw)),
+            "{}",
+            case.name
+        );
+    }
+}
+
+/// Counts the unit's frames that a monitor is told are sound, and those that it is told are damaged.
+#[derive(Default)]
+struct Verdicts([usize; 2]);
+
+impl Output for Verdicts {
+    fn transmit(&mut self, _: PortId, _: Wire) {}
+
+    fn on_traffic(&mut self, _: Time, _: PortId, direction: Direction, seen: Monitored) {
+        if let (Direction::FromUnit, Monitored::Frame { damage, .. }) = (direction, seen) {
+            self.0[usize::from(damage.is_some())] += 1;
+        }
+    }
+}
+
+#[test]
+fn a_monitor_is_told_of_damage_only_when_a_fault_has_broken_a_checksum() {
+    let mut checked = Vec::new();
+    for case in cases().into_iter().filter(|case| case.bus.is_some()) {
+        let [untouched, broken] = [1023, 3].map(|byte| {
+            let (mut rig, mut verdicts) = (case.booted(), Verdicts::default());
+            let flip = FrameFault::Bit { change: BitChange::Flip, byte, bit: 0, repairs: false };
+            let any = parse_fault(rig.engine.layout(), &Default::default(), "u hang").unwrap();
+            let fault = Fault { effect: Effect::Frame(UnitId(1), flip), ..any };
+            rig.engine.execute(Command::AddFault(fault), &mut ()).unwrap();
+            for request in &case.requests {
+                let inputs = [case.on_the_wire(&rig.engine, request), vec![Input::Wait(ms(50))]].concat();
+                play(&mut rig.engine, &inputs, &mut verdicts);
+            }
+            verdicts.0
+        });
+        assert!(untouched[0] > 0 && untouched[1] == 0, "{}: {untouched:?}", case.name);
+        checked.extend((broken[1] > 0).then_some(case.name));
+    }
+    for model in
+        ["nsp-wheel", "stim300", "ublox-gnss", "p31u on Some(Uart)", "radio.toml", "pressure-sensor.toml"]
+    {
+        assert!(checked.iter().any(|name| name.starts_with(model)), "{model} is not among {checked:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! When faults fire, and that no mixture of faults and swaps can hurt the engine.
 
-use flatbridge_engine::{CommandError, Mode};
+use flatbridge_engine::{CommandError, FaultPhase, Mode, Obstacle};
 use flatbridge_models::Rng;
 use flatbridge_runtime::sys::heap_calls;
 
@@ -47,6 +47,67 @@ fn each_trigger_picks_its_moment() {
     ] {
         assert_eq!(answers(1, fault, 12), expected, "{fault}");
     }
+}
+
+#[test]
+fn only_a_change_counts_as_a_firing() {
+    let bench = format!("{QUICK_WHEEL}power = 'rail'\n[ports.rail]\nkind = 'gpio'\ndirection = 'in'");
+    // The reply begins 11 20 A7, and has 10 bytes.
+    for (fault, has_power, fired) in [
+        ("wheel set byte=0 bit=1", true, 2),
+        ("wheel set byte=0 bit=0", true, 0),
+        ("wheel flip byte=9 bit=0", true, 2),
+        ("wheel flip byte=9 bit=0 crc=fix", true, 0),
+        ("wheel.voltage stuck value=4", true, 2),
+        ("wheel.voltage stuck value=5", true, 0),
+        ("wheel.voltage bias value=0", true, 0),
+        ("wheel friction value=0", true, 0),
+        ("wheel friction", true, 1),
+    ]
+    .into_iter()
+    .chain(
+        [
+            "wheel dead",
+            "wheel hang",
+            "wheel reset",
+            "wheel brownout",
+            "wheel overcurrent",
+            "wheel babble",
+            "wheels cut",
+        ]
+        .into_iter()
+        .flat_map(|fault| [(fault, true, 1), (fault, false, 0)]),
+    ) {
+        let mut rig = Rig::new(&bench);
+        rig.set("port.rail", has_power.into()).wait(ms(10)).write(0, &wheel_init(0x20)).wait(ms(100));
+        rig.engine.execute(order(&bench, fault), &mut ()).unwrap();
+        for _ in 0..2 {
+            rig.write(0, &nsp(0x20, 0x07, &[0x03])).wait(ms(10));
+        }
+        assert_eq!(rig.view().faults[0].fired, fired, "{fault}, with power: {has_power}");
+        if !has_power {
+            let fired_later = rig.set("port.rail", 1.0).wait(ms(50)).view().faults[0].fired;
+            assert_eq!(fired_later, u64::from(fault != "wheel reset"), "{fault}");
+        }
+    }
+}
+
+#[test]
+fn a_fault_that_can_change_nothing_is_not_active() {
+    let status =
+        |rig: &Rig| rig.view().faults.pop().map(|fault| (fault.phase, fault.fired, fault.obstacle)).unwrap();
+    let mut rig = Rig::new(&format!("[bench]\nfaults = ['wheel flip byte=90 bit=0']\n{QUICK_WHEEL}"));
+    rig.wait(ms(10)).write(0, PING).wait(ms(10));
+    assert_eq!(status(&rig), (FaultPhase::Armed, 0, Some(Obstacle::FramesTooShort)));
+    // The refusal of an unknown command echoes its data.
+    rig.write(0, &nsp(0x20, 0x1F, &[0; 100])).wait(ms(10));
+    assert_eq!(status(&rig), (FaultPhase::Active, 1, None));
+
+    let faults = "[bench]\nfaults = ['wheel duplicate dir=in']";
+    let mut rig = Rig::new(&format!("{faults}\n{QUICK_WHEEL}allow_real_faults = true\non_release = 'none'"));
+    rig.engine.execute(Command::Swap { unit: UnitId(0), to: Mode::Real, sync: false }, &mut ()).unwrap();
+    rig.wait(ms(500)).write(0, PING).wait(ms(10));
+    assert_eq!(status(&rig), (FaultPhase::Armed, 0, Some(Obstacle::OutOfReach)));
 }
 
 #[test]

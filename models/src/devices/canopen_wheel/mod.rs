@@ -96,6 +96,7 @@ pub fn build(unit: &mut Setup) -> CanopenWheel {
         (Arc::new(protocol), Some(node.into()))
     });
     let (electrical, entries) = (unit.electrical("200 ms", "300 us", "0.3 W"), dictionary::entries());
+    unit.reports(&["network", "mode", "setpoint", "errors", "speed", "current", "voltage", "temperature"]);
     unit.data_sheet(dictionary::eds(&entries));
     let p = &mut *unit.params;
     let wheel = CanopenWheel {

@@ -122,6 +122,20 @@ pub fn build(unit: &mut Setup) -> P31u {
         unit.polls(link, &[port::HOUSEKEEPING, 0], 2 + HOUSEKEEPING_LENGTH, Duration::ZERO);
     }
     let electrical = unit.electrical("100 ms", "500 us", "0.12 W");
+    unit.reports(&[
+        "battery.voltage",
+        "battery.mode",
+        "solar.power",
+        "solar.current",
+        "system.current",
+        "boot_count",
+        "temperature",
+    ]);
+    unit.reports(&OUTPUT_NAMES);
+    unit.reports(&CURRENT_NAMES);
+    for rail in 0..RAILS {
+        unit.reports(&[&format!("out{rail}.latch_ups")]);
+    }
     let p = &mut *unit.params;
     let state = State::factory(p);
     let mut watchdog =

@@ -79,6 +79,7 @@ struct State {
 pub fn build(unit: &mut Setup) -> Gnss {
     let link = unit.link("port", &[BusKind::Uart], |_, _| (Arc::new(Ublox), None));
     unit.electrical("500 ms", "2 ms", "0.15 W");
+    unit.reports(&["has_fix", "position", "velocity", "latitude", "longitude", "altitude"]);
     let baud = unit.bus(link).map_or(9600, |bus| bus.bit_rate);
     let p = &mut *unit.params;
     let period =

@@ -13,7 +13,7 @@ use crate::device::frame::{Framing, can};
 use crate::device::layout::Layout;
 use crate::device::message_protocol::MessageProtocol;
 use crate::device::modbus::{self, Modbus};
-use crate::device::registers::RegisterBus;
+use crate::device::registers::{Access, RegisterBus};
 use crate::device::splitters::Ruler;
 
 impl Unit {
@@ -58,6 +58,7 @@ impl Unit {
                 setup.feed_alike(signal, sum);
             }
         }
+        setup.reports(&reported_signals(&device));
         let moves = |&signal: &usize| match &device.variables[signal].dynamics {
             None => device.variables[signal].noise > 0.0,
             Some(dynamics) => !matches!(dynamics, Dynamics::Equals(_)),
@@ -88,6 +89,18 @@ impl Unit {
         }
         Self { state: State { progress: Progress::default(), cells: vec![0; plan.device.cells] }, plan }
     }
+}
+
+/// The signals that go into a reply, an unsolicited message or a register that can be read.
+fn reported_signals(device: &Description) -> Vec<&str> {
+    let readable = device.registers.all.iter().filter(|register| register.access != Access::WriteOnly);
+    let answers = device.messages.iter().filter_map(|message| message.answer.as_ref());
+    let signals = answers.chain(readable.map(|register| &register.layout)).flat_map(Layout::signals_read);
+    let mut names: Vec<_> = signals.map(|signal| device.variables[signal].name.as_str()).collect();
+    if device.format.framing == Framing::Terminal {
+        names.extend(["vector", "service_request"]);
+    }
+    names
 }
 
 /// The messages that own a cell or a timer, which are handed out in the file's order.

@@ -200,7 +200,10 @@ impl Probe {
         for undeclared in test.undeclared.iter_mut().filter(|it| !it.was_seen && damage.is_none()) {
             undeclared.was_seen = frame.has(&undeclared.word);
         }
-        let finding = match damage.is_some() == test.is_damaged {
+        // `damaged` means the port's input, unless the check names the other direction.
+        let is_input = (direction == Direction::FromUnit) == layout.ports[port].faces_real_units;
+        let is_meant = damage.is_none() || is_input || test.direction.is_some();
+        let finding = match damage.is_some() == test.is_damaged && is_meant {
             true => test.judge(&frame, self.kind == CheckKind::Never),
             false => Finding::Absent,
         };
