@@ -124,6 +124,41 @@ def test_it_stops_at_a_time_and_opens_a_shell(spun_up, tmp_path):
     assert flatbridge("replay", spun_up.folder, "--shell", input="get nothing\n").returncode == 1
 
 
+def test_the_shell_has_the_events_up_to_where_it_stops(spun_up):
+    for until, is_there in [("0.9s", False), ("1s", True), ("2s", True)]:
+        shown = assert_replays(spun_up.folder, "--until", until, "--shell", input="events\n")
+        assert shown.count("1.000  fault 1 starts: wheel.speed bias") == is_there
+
+
+def test_the_shell_does_not_warn_of_a_real_unit_that_it_cannot_reach(start):
+    real = start(WHEEL).booted()
+    bench = start(WHEEL + f'real_port = "real"\n[ports.real]\nkind = "uart"\ndevice = "{real.path("wheels")}"').booted()
+    bench.json("swap wheel real")
+    bench.json("wait 0.1")
+    while_real = bench.time()
+    bench.json("wait 0.1")
+    assert bench.stop() == 0
+    result = flatbridge("replay", bench.folder, "--until", while_real, "--shell", input="events\n")
+    assert (result.returncode, "wheel is real" in result.stdout, result.stderr) == (0, True, "")
+
+
+def test_two_runs_are_refused_and_a_missing_last_file_is_noted(start):
+    one, other = start(WHEEL, "--paused"), start(WHEEL, "--paused")
+    for command in ["step 200", "save here", "restore here", "step 200"]:
+        one.json(command)
+    assert (one.stop(), other.stop()) == (0, 0)
+    result = flatbridge("replay", one.folder, other.folder)
+    assert (result.returncode, result.stdout, "is of another run" in result.stderr) == (2, "", True)
+    assert "no traffic and no sample to compare" in assert_replays(other.folder)
+
+    first, last = parts(one.folder)
+    assert "note" not in assert_replays(one.folder)
+    assert "was given after file 2" in assert_replays(last, first)
+    last.unlink()
+    assert "note: the run went on after 0.200 s" in assert_replays(one.folder)
+    assert "note: the run went on after 0.200 s" in flatbridge("export", one.folder, "--to", "csv").stderr
+
+
 def run_on(bench, clock, ports):
     """A second of a flight computer that keeps no state of its own."""
     (wheels, imu, spi), heard = ports, []

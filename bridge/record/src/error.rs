@@ -22,7 +22,7 @@ pub enum RecordingError {
     NoCheckpoint(PathBuf),
     #[error("cannot replay {}: {cause}", path.display())]
     Replay { path: PathBuf, cause: Box<ReplayError> },
-    #[error("{} is of another run; export one run at a time", .0.display())]
+    #[error("{} is of another run; give the files of one run at a time", .0.display())]
     OtherRun(PathBuf),
     #[error("no signal matches `{}` in this recording; {}", .0.pattern, signal_advice(.0))]
     NoSuchSignal(NoSuchSignal),

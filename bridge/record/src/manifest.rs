@@ -19,6 +19,8 @@ pub const WRITTEN_BY: &str = concat!("flatbridge ", env!("CARGO_PKG_VERSION"));
 pub const MANIFEST: &str = "manifest.json";
 pub const CHECKPOINT: &str = "checkpoint";
 pub const END: &str = "flatbridge.end";
+/// The name of the metadata in a file that was closed while its run went on.
+pub const CONTINUED: &str = "flatbridge.continued";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {

@@ -10,7 +10,7 @@ use flatbridge_models::{BusKind, Direction, Time};
 
 use super::Note;
 use super::checkpoint::Checkpoint;
-use super::manifest::{CHECKPOINT, END, MANIFEST, Manifest, WRITTEN_BY};
+use super::manifest::{CHECKPOINT, CONTINUED, END, MANIFEST, Manifest, WRITTEN_BY};
 use super::mcap::Writer;
 use super::retention::Retention;
 use super::tape::{Effect, Entry, digest};
@@ -162,8 +162,11 @@ impl OpenSegment {
         self.writer.sync()
     }
 
-    pub fn close(mut self) -> io::Result<()> {
+    pub fn close(mut self, run_goes_on: bool) -> io::Result<()> {
         self.flush()?;
+        if run_goes_on {
+            self.writer.metadata(CONTINUED, &[])?;
+        }
         self.writer.metadata(END, &[("nanoseconds", self.now.0.to_string())])?;
         self.writer.finish()
     }

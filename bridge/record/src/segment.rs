@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use flatbridge_models::Time;
 
-use super::manifest::{CHECKPOINT, END, MANIFEST, Manifest};
+use super::manifest::{CHECKPOINT, CONTINUED, END, MANIFEST, Manifest};
 use super::mcap::{Item, Reader};
 use super::{RecordingError, SegmentError, retention};
 
@@ -34,18 +34,25 @@ pub struct SegmentScan {
 }
 
 impl SegmentScan {
-    /// If no file can be read, the first is kept, so that opening it gives the error.
-    pub fn of(paths: &[PathBuf]) -> Self {
-        let (mut scan, mut before) = (Self::default(), None);
+    /// If no file can be read, the first is kept, so that opening it gives the error. Files of two runs are refused.
+    pub fn of(paths: &[PathBuf]) -> Result<Self, RecordingError> {
+        let (mut scan, mut before, mut first_run) = (Self::default(), None, None);
         for (place, path) in paths.iter().enumerate() {
             let opened = Segment::open(path).and_then(|segment| match segment.checkpoint.is_empty() {
                 true => Err(RecordingError::NoCheckpoint(path.clone())),
                 false => Ok((segment.manifest.began, segment.manifest.part)),
             });
             match (&opened, before) {
-                (Ok((run, number)), Some((earlier_run, earlier)))
-                    if *run == earlier_run && number.saturating_sub(earlier) > 1 =>
-                {
+                (Ok((run, _)), _) if *first_run.get_or_insert(*run) != *run => {
+                    return Err(RecordingError::OtherRun(path.clone()));
+                }
+                (Ok((_, number)), Some((_, earlier))) if *number <= earlier => {
+                    let path = path.display();
+                    scan.caveats.push(format!(
+                        "{path} is file {number} of its run, but was given after file {earlier}"
+                    ));
+                }
+                (Ok((_, number)), Some((_, earlier))) if number - earlier > 1 => {
                     scan.caveats.push(format!(
                         "the run's files between number {earlier} and {} are missing",
                         path.display()
@@ -64,10 +71,9 @@ impl SegmentScan {
             scan.paths.extend(before.map(|_| path.clone()));
         }
         if scan.paths.is_empty() {
-            Self { paths: paths.iter().take(1).cloned().collect(), ..Self::default() }
-        } else {
-            scan
+            scan = Self { paths: paths.iter().take(1).cloned().collect(), ..Self::default() };
         }
+        Ok(scan)
     }
 }
 
@@ -95,6 +101,7 @@ pub struct Segment {
     pub checkpoint: Vec<u8>,
     reader: Reader,
     was_closed: bool,
+    is_continued: bool,
 }
 
 impl Segment {
@@ -114,7 +121,7 @@ impl Segment {
             (None, Some(_)) => return Err(SegmentError::Empty),
             (None, None) => return Err(SegmentError::Foreign),
         };
-        Ok(Self { path: path.into(), manifest, checkpoint, reader, was_closed: false })
+        Ok(Self { path: path.into(), manifest, checkpoint, reader, was_closed: false, is_continued: false })
     }
 
     /// How the file ends. Call it after the last message.
@@ -137,6 +144,17 @@ impl Segment {
             }
         }
     }
+
+    /// For the last file given: a note if its run went on after it. Call it after the last message.
+    pub fn missing_end(&self, time: Time) -> Option<String> {
+        self.is_continued.then(|| {
+            format!(
+                "the run went on after {:.3} s, where {} ends; its later files are missing, or were not given",
+                time.seconds(),
+                self.path.display()
+            )
+        })
+    }
 }
 
 impl Iterator for Segment {
@@ -146,7 +164,10 @@ impl Iterator for Segment {
         loop {
             match self.reader.next()? {
                 Item::Message { topic, time, json } => return Some(Message { topic, time, json }),
-                Item::Metadata { name } => self.was_closed |= name == END,
+                Item::Metadata { name } => {
+                    self.was_closed |= name == END;
+                    self.is_continued |= name == CONTINUED;
+                }
                 Item::Attachment { .. } => {}
             }
         }

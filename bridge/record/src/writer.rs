@@ -121,7 +121,7 @@ impl RecordingWriter {
                 self.interrupt(TOO_SLOW);
             }
             if is_last {
-                self.close();
+                self.close(false);
                 return self.publish_status();
             }
             if self.synced.0.elapsed() >= SYNC_INTERVAL {
@@ -204,7 +204,7 @@ impl RecordingWriter {
     }
 
     fn open(&mut self, checkpoint: &Checkpoint, opening: Opening) {
-        self.close();
+        self.close(true);
         let (since, now) = (self.written_until, checkpoint.snapshot.time);
         let opening = self.gap.clone().map_or(opening, |cause| Opening::Gap { since, cause });
         let manifest = Manifest { part: self.manifest.part + 1, opening, ..self.manifest.clone() };
@@ -246,10 +246,10 @@ impl RecordingWriter {
         }
     }
 
-    fn close(&mut self) {
+    fn close(&mut self, run_goes_on: bool) {
         let Some(segment) = self.segment.take() else { return };
         let (path, now) = (segment.path.clone(), segment.now);
-        match segment.close() {
+        match segment.close(run_goes_on) {
             Ok(()) => self.written_until = now,
             Err(error) => self.fail(&error),
         }
@@ -259,7 +259,7 @@ impl RecordingWriter {
     /// Ends the file properly, where the tape has a gap.
     fn interrupt(&mut self, cause: &str) {
         self.mark_gap(format!("the recording breaks off: {cause}"));
-        self.close();
+        self.close(true);
         self.begin_gap(cause.into());
     }
 

@@ -9,8 +9,8 @@ use flatbridge_files::Source;
 use flatbridge_files::text::{say, warn};
 use flatbridge_models::{Registry, Time};
 use flatbridge_record::export::{Export, Format};
-use flatbridge_record::find_segments;
 use flatbridge_record::replay::{self, Divergence, Replay};
+use flatbridge_record::{Journal, find_segments};
 use flatbridge_runtime::realtime::{Pace, Speed};
 use flatbridge_runtime::run_folder::RunFolder;
 
@@ -55,7 +55,8 @@ pub async fn replay(options: ReplayOptions, registry: &Registry) -> Result<(), F
     let verdict = report(&settings.name, &replay, until);
     if options.shell {
         settings.faults = replay.bench.fault_texts;
-        inspect(Bench { settings, engine: replay.bench.engine }, options.dir.as_deref()).await?;
+        inspect(Bench { settings, engine: replay.bench.engine }, &replay.journal, options.dir.as_deref())
+            .await?;
     }
     verdict
 }
@@ -65,6 +66,9 @@ fn report(name: &str, replay: &Replay, until: Option<Time>) -> Result<(), Failur
     replay.caveats.iter().for_each(|caveat| _ = say(&format!("note: {caveat}")));
     if let Some(until) = until.filter(|&until| until != now && replay.divergence.is_none()) {
         say(&format!("note: {:.3} s is not in this recording", until.seconds()));
+    }
+    if (*bytes, *samples) == (0, 0) && replay.divergence.is_none() {
+        say("note: there was no traffic and no sample to compare");
     }
     say(&format!(
         "replayed bench {} from {:.3} s to {:.3} s: {inputs} inputs, {bytes} bytes of traffic, {samples} samples",
@@ -96,11 +100,12 @@ fn report(name: &str, replay: &Replay, until: Option<Time>) -> Result<(), Failur
     }
 }
 
-async fn inspect(mut bench: Bench, folder: Option<&Path>) -> Result<(), Failure> {
+async fn inspect(mut bench: Bench, past: &Journal, folder: Option<&Path>) -> Result<(), Failure> {
     let temporary = RunFolder::default_path(&format!("replay-{}", std::process::id()))?;
     bench.settings.unplug();
     let mut bridge =
         Bridge::start(bench, folder.or(Some(&temporary)), None, Pace::new(Speed::REAL_TIME, true)).await?;
+    bridge.handle.log.prepend(past);
     let (path, handle) = (bridge.folder.path.clone(), bridge.handle.clone());
     let (finish, finished) = tokio::sync::oneshot::channel();
     // A thread of its own, since nothing can interrupt a read of standard input.

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use flatbridge_engine::{Event, HostPhase, Layout};
+use flatbridge_engine::{Event, HostPhase};
 use flatbridge_files::text::{table, warn};
 use flatbridge_models::Time;
 use flatbridge_record::{EventNote, Journal, Note, Recorder};
@@ -11,8 +11,8 @@ use flatbridge_runtime::realtime::link::BenchEvent;
 use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
 use serde::Serialize;
 
-use super::Report;
 use super::explain::describe;
+use super::{BenchInfo, Report};
 
 /// Keeps recent events in the journal, and all of them in the recording if there is one.
 pub struct EventLog {
@@ -73,8 +73,12 @@ impl EventLog {
     }
 
     /// Logs an event from the loop, and prints a warning if an operator must know of it.
-    pub(super) fn report(&self, layout: &Layout, time: Time, event: &BenchEvent) {
-        let note = describe(&self.journal, layout, event);
+    pub(super) fn report(&self, info: &BenchInfo, time: Time, event: &BenchEvent) {
+        let note = describe(&self.journal, &info.layout, event);
+        // A replay's copy has no real unit and no partner, so their silence is no cause for alarm.
+        if info.settings.is_unplugged {
+            return self.add(time, note);
+        }
         match event {
             BenchEvent::Loop(LoopEvent::Departed(Partner::Flight, Disconnect::Left)) => {
                 self.flight_left_at.get_or_init(|| time);
@@ -103,6 +107,13 @@ impl EventLog {
     pub(super) fn add(&self, time: Time, event: EventNote) {
         self.record(time, Note::Event(event.clone()));
         self.journal.record(time, event);
+    }
+
+    /// Takes over the events of the run that this bench is a copy of. Call it before anything happens.
+    pub fn prepend(&self, past: &Journal) {
+        for (time, event) in past.events() {
+            self.journal.record(time, event);
+        }
     }
 
     /// Writes to the recording only.

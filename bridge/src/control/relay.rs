@@ -152,7 +152,7 @@ impl Relay {
         if let BenchEvent::Engine(Event::Swapped { .. }) = event {
             self.swaps.on_swapped();
         }
-        self.log.report(&self.info.layout, time, &event);
+        self.log.report(&self.info, time, &event);
     }
 }
 

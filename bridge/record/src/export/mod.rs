@@ -57,13 +57,8 @@ impl Export {
         patterns: &[String],
         port_names: &[String],
     ) -> Result<Self, RecordingError> {
-        let SegmentScan { paths, caveats: left_out, is_damaged } = SegmentScan::of(&paths);
+        let SegmentScan { paths, caveats: left_out, is_damaged } = SegmentScan::of(&paths)?;
         let manifest = Segment::open(paths.first().ok_or(RecordingError::NoneNamed)?)?.manifest;
-        for path in &paths[1..] {
-            if Segment::open(path)?.manifest.began != manifest.began {
-                return Err(RecordingError::OtherRun(path.clone()));
-            }
-        }
         let names: Vec<&str> = manifest.signals.iter().map(|signal| signal.name.as_str()).collect();
         let signals = match patterns {
             [] => manifest.signals.clone(),
@@ -133,6 +128,7 @@ impl Export {
                 take(&message, restores)?;
             }
             self.caveats.extend(segment.caveat(latest));
+            self.caveats.extend(segment.missing_end(latest).filter(|_| index + 1 == self.paths.len()));
             self.is_damaged |= matches!(segment.ending(), Ending::Damaged(_));
         }
         Ok(())

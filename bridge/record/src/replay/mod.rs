@@ -13,8 +13,8 @@ use flatbridge_models::{SignalId, Time};
 use crate::manifest::{Manifest, Opening};
 use crate::segment::{Ending, Message, Segment, SegmentScan};
 use crate::tape::{Effect, Entry, Tap};
-use crate::topics::{COMMANDS, REPORTED, SIGNALS, TAPE, Topics, unpack_tape};
-use crate::{BenchSources, CommandNote, FaultTexts, RecordingError, ReplayError, format1};
+use crate::topics::{COMMANDS, EVENTS, REPORTED, SIGNALS, TAPE, Topics, unpack_tape};
+use crate::{BenchSources, CommandNote, FaultTexts, Journal, RecordingError, ReplayError, format1};
 
 use compare::Produced;
 pub use start::Bench;
@@ -45,6 +45,8 @@ pub struct Replay {
     /// Notes on gaps, on files that were cut short, and on models that have changed.
     pub caveats: Vec<String>,
     pub is_damaged: bool,
+    /// The recorded events, as far as the replay has got.
+    pub journal: Journal,
     until: Time,
     /// Effects on the tape whose input has not come yet.
     expected: VecDeque<(Time, Effect<'static>)>,
@@ -66,8 +68,8 @@ pub fn replay(paths: &[PathBuf], options: &Options, load: Loader) -> Result<Repl
     let mut replay: Option<Replay> = None;
     // The run and the number of the file that would follow on from where the engine is.
     let mut next_file = None;
-    let mut scan = SegmentScan::of(paths);
-    for path in &scan.paths {
+    let mut scan = SegmentScan::of(paths)?;
+    for (index, path) in scan.paths.iter().enumerate() {
         let mut segment = Segment::open(path)?;
         let Manifest { began, part: number, .. } = segment.manifest;
         let follows_on = next_file == Some((began, number)) && segment.manifest.opening == Opening::Rotation;
@@ -86,9 +88,12 @@ pub fn replay(paths: &[PathBuf], options: &Options, load: Loader) -> Result<Repl
             current.caveats.push(format!("nothing was recorded from {since:.3} s to {now:.3} s: {cause}"));
         }
         if current.play(&mut segment).map_err(refuse)? {
+            current.take_last_events(segment);
             return Ok(current);
         }
         current.caveats.extend(segment.caveat(current.bench.engine.now()));
+        let is_last = index + 1 == scan.paths.len();
+        current.caveats.extend(segment.missing_end(current.bench.engine.now()).filter(|_| is_last));
         current.is_damaged |= matches!(segment.ending(), Ending::Damaged(_));
         next_file = (segment.ending() == Ending::Whole).then_some((began, number.saturating_add(1)));
         replay = Some(current);
@@ -109,6 +114,7 @@ impl Replay {
             drift: None,
             caveats: Vec::new(),
             is_damaged: false,
+            journal: Journal::new(FaultTexts::new()),
             expected: VecDeque::new(),
             signal_messages: Vec::new(),
             compares_samples: true,
@@ -173,6 +179,7 @@ impl Replay {
                     }
                     self.signal_messages.retain(|earlier| earlier.time >= message.time);
                 }
+                EVENTS if message.time <= self.until => self.take_event(&message),
                 COMMANDS => {
                     let note = serde_json::from_slice::<CommandNote>(&message.json).ok();
                     let added = note
@@ -186,6 +193,20 @@ impl Replay {
             }
         }
         Ok(false)
+    }
+
+    fn take_event(&self, message: &Message) {
+        if let Ok(note) = serde_json::from_slice(&message.json) {
+            self.journal.record(message.time, note);
+        }
+    }
+
+    /// An event may be written after the piece of tape on which the replay has stopped.
+    fn take_last_events(&self, rest: Segment) {
+        let now = self.bench.engine.now();
+        for message in rest.filter(|message| &*message.topic == EVENTS && message.time <= now) {
+            self.take_event(&message);
+        }
     }
 
     fn take(&mut self, entry: Entry<'static>, tap: &mut Tap<Produced>, topics: &Topics) -> bool {
