@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from harness import BINARY, ROOT, TIMEOUT, Bench, read_until, wait_until
 from playwright.sync_api import expect, sync_playwright
+from wire import WHEEL
 
 from flatbridge import Control
 
@@ -99,6 +100,34 @@ def test_time_the_console_the_monitor_and_plots(page, start):
 
     page.set_viewport_size({"width": 360, "height": 740})
     wait_until(lambda: page.evaluate("document.documentElement.scrollWidth") == 360)
+    assert page.problems == []
+
+
+def test_the_page_drops_no_check_and_no_line_and_doubles_no_fault(page, start):
+    bench = start(WHEEL + 'on_release = "none"', "--web-listen", "0")
+    page.goto(bench.ready.split()[-1])
+    expect(page.locator("#fault-targets option[value='wheel.speed']")).to_have_count(1)
+    expect(page.locator("#fault-targets option[value='wheel.torque']")).to_have_count(0)
+    transcript = page.locator("#transcript")
+    for command in ["never wheel.voltage > 6 V for 1 h", "watch wheel.speed", "wait 1 h", "set wheel.voltage 7 V"]:
+        page.get_by_label("Command").fill(command)
+        page.get_by_label("Command").press("Enter")
+    expect(transcript).to_contain_text("[never wheel.voltage > 6 V for 1 h] error:")
+    expect(transcript).to_contain_text("stopped: watch wheel.speed")
+    page.get_by_label("Command").press("Escape")
+    expect(transcript).to_contain_text("stopped: wait 1 h")
+
+    page.get_by_label("Kind").select_option("overcurrent")
+    page.get_by_role("button", name="Add fault").dblclick(delay=100)
+    expect(page.locator("#faults li")).to_have_count(1)
+    assert len(bench.json("fault list")) == 1
+
+    bench.json("swap wheel real")
+    expect(page.get_by_label("Kind").locator("option")).to_have_text(["overcurrent"])
+    page.locator(".unit[name=wheel]").click()
+    page.get_by_role("button", name="Virtual The model").click()
+    for place in [page.locator("#toast"), transcript]:
+        expect(place).to_contain_text("off the bus yourself")
     assert page.problems == []
 
 

@@ -4,10 +4,12 @@ import { $, keepScrolled, make } from "./dom.js";
 import { link } from "./link.js";
 
 const MAX_ENTRIES = 500;
+const STREAM = /^(watch|dump)\b/i;
 const [transcript, input] = [$("#transcript"), $("#prompt").elements.line];
 const history = [];
 let place = 0;
-let end = () => {};
+const running = new Set();
+let latest;
 
 function print(text, className = "") {
   keepScrolled(transcript, () => {
@@ -16,24 +18,48 @@ function print(text, className = "") {
   });
 }
 
-function stop() {
-  end();
-  $("#stop").hidden = true;
+function forget(job) {
+  running.delete(job);
+  $("#stop").hidden = !running.size;
 }
 
-$("#stop").onclick = stop;
+// Ends the running commands that `isChosen` picks, and says so, since a check that is cut short has proved nothing.
+function stop(isChosen = () => true) {
+  for (const job of [...running].filter(isChosen)) {
+    job.end();
+    forget(job);
+    print(`stopped: ${job.command}`, "warn");
+  }
+}
+
+function echo(command) {
+  latest = { command };
+  print(`> ${command}`, "virtual");
+  return latest;
+}
+
+function show(job, { text, error }) {
+  // An answer that comes after a later command names its own.
+  const label = job === latest ? "" : `[${job.command}] `;
+  if (text !== undefined) print(label + text);
+  if (error) print(`${label}error: ${error}`, "bad");
+}
+
+link.addEventListener("executed", ({ detail }) => show(echo(detail.command), detail));
+$("#stop").onclick = () => stop();
 $("#prompt").onsubmit = (event) => {
   event.preventDefault();
-  stop();
+  // A stream would bury the next answer. Any other command runs on.
+  stop((job) => STREAM.test(job.command));
   const command = input.value.trim();
   if (!command) return;
   [place, input.value, $("#stop").hidden] = [history.push(command), "", false];
   transcript.scrollTop = transcript.scrollHeight;
-  print(`> ${command}`, "virtual");
-  end = link.start(command, ({ text, error }) => {
-    if (text !== undefined) return print(text);
-    if (error) print(`error: ${error}`, "bad");
-    $("#stop").hidden = true;
+  const job = echo(command);
+  running.add(job);
+  job.end = link.start(command, (message) => {
+    show(job, message);
+    if (message.text === undefined) forget(job);
   });
 };
 input.onkeydown = (event) => {

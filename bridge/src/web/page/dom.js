@@ -54,9 +54,14 @@ export function stroke(ctx, points, colour, width = 1, dashes = []) {
   ctx.stroke();
 }
 
+// A click handler that leaves out the second click of a double click.
+export const once = (act) => (event) => (event.detail > 1 ? event.preventDefault() : act?.());
+
 let toastTimer;
+// A message of several lines has a warning or an instruction in it, so it stays until it is clicked or replaced.
 export function toast(text, kind) {
   clearTimeout(toastTimer);
-  Object.assign($("#toast"), { textContent: text, className: kind, hidden: false });
-  toastTimer = setTimeout(() => ($("#toast").hidden = true), kind === "bad" ? 8000 : 2500);
+  const hide = () => ($("#toast").hidden = true);
+  Object.assign($("#toast"), { textContent: text, className: kind, hidden: false, onclick: hide });
+  if (!text.includes("\n")) toastTimer = setTimeout(hide, kind === "bad" ? 8000 : 2500);
 }

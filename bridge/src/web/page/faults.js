@@ -1,6 +1,6 @@
 // The faults in force, a form that is built from what its target declares, and the events.
 
-import { $, keepScrolled, make, rebuild } from "./dom.js";
+import { $, keepScrolled, make, once, rebuild } from "./dom.js";
 import { link } from "./link.js";
 
 const CHOICES = { dir: ["out", "in"], crc: ["keep", "fix"] };
@@ -9,21 +9,28 @@ const form = $("#add-fault");
 const { target, kind } = form.elements;
 const optionFields = () => [...$("#fault-options").querySelectorAll("[name]")];
 let [kinds, signals] = [[], {}];
+let [offeredFor, refusal, isAdding] = [null, "", false];
 
-export function offerTargets(allSignals, units, ports) {
-  signals = allSignals;
-  const isReading = (name) => Object.hasOwn(units, name.split(".")[0]) && !name.includes(".fault.");
-  const names = [...Object.keys(units), ...Object.keys(ports), ...Object.keys(signals).filter(isReading)];
-  $("#fault-targets").replaceChildren(...[...new Set(names)].map((value) => make("option", { value })));
-  target.value ||= names[0] ?? "";
+export function useSignals(all) {
+  [signals, offeredFor] = [all, null];
+}
+
+// What can have a fault depends on which units are real, so the offer is made again after a swap.
+export async function offerTargets(units) {
+  const modes = Object.values(units).map(({ mode }) => mode).join();
+  if (modes === offeredFor) return;
+  offeredFor = modes;
+  const { data: names = [] } = await link.request("fault targets");
+  $("#fault-targets").replaceChildren(...names.map((value) => make("option", { value })));
+  if (document.activeElement !== target) target.value ||= names[0] ?? "";
   target.oninput();
 }
 
 target.oninput = async () => {
   const typed = target.value;
-  const { data } = await link.request(`fault kinds ${typed}`);
+  const { data, error } = await link.request(`fault kinds ${typed}`);
   if (typed !== target.value) return;
-  kinds = data ?? [];
+  [kinds, refusal] = [data ?? [], typed.trim() && error];
   // The reply may come after the user has chosen a kind, and that choice must be kept.
   const chosen = kind.value;
   rebuild(kind, kinds, () => kinds.map((known) => make("option", { selected: known.kind === chosen }, known.kind)));
@@ -39,26 +46,30 @@ kind.onchange = () => {
   const field = ({ name, needed = false }) => make("label", {}, name, name in CHOICES
     ? make("select", { name }, ...CHOICES[name].map((word, place) => make("option", { value: place ? word : "" }, word)))
     : make("input", { name, required: needed, placeholder: needed && name === "rate" ? "0.001" : hint(name), autocomplete: "off" }));
-  $("#fault-about").textContent = about ? about[0].toUpperCase() + about.slice(1) : "Name a unit, a port or a signal";
+  $("#fault-about").textContent = about ? about[0].toUpperCase() + about.slice(1) : refusal || "Name a unit, a port or a signal";
   $("#fault-options").replaceChildren(...[...options, ...common.map((name) => ({ name }))].map(field));
 };
 
-form.onsubmit = (event) => {
+form.querySelector("button").onclick = once();
+form.onsubmit = async (event) => {
   event.preventDefault();
+  if (isAdding) return;
+  isAdding = true;
   const given = optionFields().filter(({ value }) => value.trim());
   const options = given.map(({ name, value }) => `${name}=${value.replace(/[\s"]/g, "")}`);
-  link.execute(["fault add", target.value, kind.value, ...options].join(" "));
+  await link.execute(["fault add", target.value, kind.value, ...options].join(" "));
+  isAdding = false;
 };
 $("#clear-faults").onclick = () => link.execute("fault clear all");
 
 export function showFaults(faults) {
   const live = faults.filter(({ state }) => state !== "done");
   rebuild($("#faults"), live.map(({ id, state, fault }) => [id, state, fault]), () => live.map(({ id, state, fault }) => {
-    const clear = make("button", { disabled: link.isReadOnly, onclick: () => link.execute(`fault clear ${id}`) }, "Clear");
+    const clear = make("button", { disabled: link.isReadOnly, onclick: once(() => link.execute(`fault clear ${id}`)) }, "Clear");
     return make("li", { className: state === "active" ? "bad" : "warn" }, make("code", {}, fault), make("small"), clear);
   }));
-  live.forEach(({ state, fired }, place) => {
-    $("#faults").children[place].querySelector("small").textContent = state === "active" ? `fired ${fired}×` : state;
+  live.forEach(({ state, fired, obstacle }, place) => {
+    $("#faults").children[place].querySelector("small").textContent = obstacle ?? (state === "active" ? `fired ${fired}×` : state);
   });
 }
 

@@ -58,10 +58,11 @@ class Link extends EventTarget {
     return new Promise((resolve) => this.start(command, resolve));
   }
 
-  // Runs a command for the user, and shows its result in a toast.
+  // Runs a command for the user, shows its result in a toast, and fires `executed`.
   async execute(command) {
     const { text, error } = await this.request(command);
-    toast(error ?? text.split("\n")[0], error ? "bad" : "virtual");
+    toast(error ?? text, error ? "bad" : text.includes("\n") ? "warn" : "virtual");
+    this.dispatchEvent(new CustomEvent("executed", { detail: { command, text, error } }));
   }
 }
 

@@ -4,7 +4,7 @@ import "./attitude.js";
 import "./console.js";
 import { showDiagram } from "./diagram.js";
 import { $, make, number, rebuild } from "./dom.js";
-import { offerTargets, showEvents, showFaults } from "./faults.js";
+import { offerTargets, showEvents, showFaults, useSignals } from "./faults.js";
 import { link } from "./link.js";
 import { offerPorts } from "./monitor.js";
 import { offerSignals, showMarks } from "./plots.js";
@@ -61,6 +61,7 @@ async function poll() {
   showStatus(status);
   showDiagram(units, ports, faults);
   showTiming(timing, 1 / status.tick_rate);
+  offerTargets(units);
   showFaults(faults);
   showEvents(events);
   showMarks(events);
@@ -73,7 +74,7 @@ link.addEventListener("open", async () => {
   if (!answers) return;
   const [signals, units, ports] = answers;
   offerSignals(signals);
-  offerTargets(signals, units, ports);
+  useSignals(signals);
   offerPorts(units, ports);
 });
 link.addEventListener("close", () => {
