@@ -424,3 +424,25 @@ def test_match_finds_a_field_that_only_the_request_explains(start):
     bench.booted().json("fault add u drop match=voltage")
     reads = [bench.json("transfer i2c address=0x40", register, "read=2")["read"] for register in ["FE", "02"]]
     assert (reads, bench.json("fault list")[0]["fired"]) == (["54 49", "FF FF"], 1)
+
+
+@pytest.mark.quick
+def test_a_fault_that_only_a_tachometer_shows_has_fired(start):
+    tachometer = '[ports.tacho]\nkind = "pwm"\nsignal = "wheel.speed"\n'
+    bench = start(tachometer + WHEEL + "speed = 100", "--paused")
+    for command in ["fault add wheel.speed dropout", "fault add wheel.voltage dropout", "step 5"]:
+        bench.json(command)
+    assert (bench.get("port.tacho.frequency"), [each["fired"] for each in bench.json("fault list")]) == (0, [1, 0])
+    assert "tacho" not in bench.json("fault targets")
+
+
+@pytest.mark.quick
+def test_checks_count_a_broken_frame_as_damaged_output_and_bad_luck_excuses_no_fault_that_cannot_work(start):
+    bench = start('[ports.p]\nkind = "uart"\n[units.imu]\nmodel = "stim300"\nport = "p"', "--paused")
+    for command in ["wait 1.5", "expect frame imu rate.x within 20 ms", "fault add imu flip byte=400 bit=0 rate=0.9"]:
+        bench.json(command)
+    bench.json("fault add imu flip byte=2 bit=0")
+    bench.json("expect frame imu out damaged within 20 ms")
+    bench.json("never frame imu rate.x for 100 ms")
+    bench.json("never frame p damaged for 100 ms")
+    assert "`imu flip byte=400 bit=0 rate=0.9` never fired; if" in bench.ctl("checks final").stderr

@@ -57,7 +57,7 @@ pub struct FaultEntry {
     pub fault: String,
     /// Whether it is marked as one that need not fire.
     pub optional: bool,
-    /// Whether its `rate` leaves it to chance.
+    /// Whether its `rate` leaves it to chance, and nothing else keeps it from firing.
     pub by_chance: bool,
     /// Why it changes nothing.
     pub obstacle: Option<&'static str>,
@@ -136,7 +136,8 @@ impl Faults {
                 FaultPhase::Done => "done",
             };
             let fault = self.journal.fault_text(id);
-            let (optional, by_chance) = (is_optional(&fault), is_left_to_chance(&fault));
+            let (optional, by_chance) =
+                (is_optional(&fault), is_left_to_chance(&fault) && obstacle.is_none());
             FaultEntry {
                 id,
                 state,

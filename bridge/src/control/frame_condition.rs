@@ -38,11 +38,9 @@ pub fn read_frames(
             "no unit reads frames on `{source}`; check the port's signals instead"
         )));
     }
-    if is_damaged
-        && (unit.is_some() || direction == Some(Direction::FromUnit) && !layout.ports[port].faces_real_units)
-    {
+    if is_damaged && unit.is_some() && direction != Some(Direction::FromUnit) {
         return Err(ShellError::usage(
-            "damage is found in what a port receives, and is no unit's; write `frame PORT damaged`",
+            "damaged input is no unit's; write `frame PORT damaged`, or `frame UNIT out damaged` for what it sends",
         ));
     }
     let units =
