@@ -3,7 +3,6 @@
 //! The engine takes such faults, so that a recording that holds one still replays.
 
 use flatbridge_engine::{Effect, Fault, Layout, Obstacle, Pattern, PerPort, SignalFault, View};
-use flatbridge_models::SignalId;
 use flatbridge_runtime::ports::PortConfig;
 
 use super::fault_syntax::{kinds_for, parse_fault};
@@ -96,11 +95,20 @@ pub fn possible_kinds<'a>(
 
 /// The units, ports and signals that can now have some fault.
 pub fn possible_targets<'a>(layout: &'a Layout, ports: &PerPort<PortConfig>, view: &View) -> Vec<&'a str> {
-    let units = layout.units.iter().filter(|unit| unit.is_device()).map(|unit| unit.name.as_str());
+    let can_have_one = |name: &&str| possible_kinds(layout, ports, view, name).is_ok();
+    let devices = || layout.units.iter().filter(|unit| unit.is_device());
     // A unit and its port may have the same name.
     let port_names =
         layout.ports.iter().map(|port| port.name.as_str()).filter(|name| layout.find_unit(name).is_none());
-    let signals = (0..layout.signals.len()).filter(|&signal| layout.is_reported(SignalId(signal)));
-    let names = units.chain(port_names).chain(signals.map(|signal| layout.signals[signal].name.as_str()));
-    names.filter(|name| possible_kinds(layout, ports, view, name).is_ok()).collect()
+    let mut targets: Vec<_> =
+        devices().map(|unit| unit.name.as_str()).chain(port_names).filter(can_have_one).collect();
+    for unit in devices() {
+        let reported = unit.signals().filter(|&signal| layout.is_reported(signal));
+        let mut names = reported.map(|signal| layout.signals[signal.0].name.as_str()).peekable();
+        // One stands for all of its unit's, since trying each would take seconds on a large bench.
+        if names.peek().is_some_and(can_have_one) {
+            targets.extend(names);
+        }
+    }
+    targets
 }
