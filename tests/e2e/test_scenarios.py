@@ -214,6 +214,18 @@ def test_an_interrupt_ends_a_sweep_of_short_runs(tmp_path):
         assert test.stdout.readline().startswith("pass")
         test.send_signal(signal.SIGINT)
         assert (test.stdout.read().count("pass ") < 1999, test.wait()) == (True, 1)
+    suite = ElementTree.parse(tmp_path / "flatbridge-results/0001/junit.xml").getroot()
+    assert (suite.get("errors"), len(suite.findall("*/testcase/error"))) == ("1", 1)
+    assert int(suite.get("tests")) == len(suite.findall("*/testcase"))
+
+
+@pytest.mark.quick
+def test_a_bad_file_leaves_no_earlier_green_report(run, tmp_path):
+    assert run("wait 1 ms")[0].returncode == 0
+    (tmp_path / "a.scenario").write_text("bench bench.toml\nwiat 1")
+    for name, stays in [("junit.xml", False), ("bench.toml", True)]:
+        result = flatbridge("test", "a.scenario", "--junit", name, cwd=tmp_path)
+        assert (result.returncode, (tmp_path / name).exists()) == (2, stays)
 
 
 @pytest.mark.quick

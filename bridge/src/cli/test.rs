@@ -14,7 +14,7 @@ use super::Failure;
 use crate::bridge::catch_signals;
 use crate::config::Overrides;
 use crate::control::Allowance;
-use crate::scenario::{Outcome, Scenario, Seeds, Trial, Verdict, junit};
+use crate::scenario::{JunitReport, Outcome, Scenario, Seeds, Totals, Trial, Verdict};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,15 +52,19 @@ pub struct Options {
 
 pub fn test(options: Options, registry: &Registry) -> Result<(), Failure> {
     let overrides = Overrides { board: options.board.clone(), ..Overrides::default() };
+    if let Some(path) = &options.junit {
+        JunitReport::remove_stale(path).map_err(cannot_write(path))?;
+    }
     let scenarios = load(&options, &overrides, registry)?;
     let folder = fresh_folder(&options.dir)
         .map_err(|error| Failure::failed(format!("cannot write in {}: {error}", options.dir.display())))?;
-    let mut outcomes: Vec<Outcome> = Vec::new();
+    let mut report = JunitReport::create(&folder).map_err(cannot_write(&folder))?;
+    let mut was_interrupted = false;
     let (mut interrupts, mut is_cut_short) = (Interrupts::catch()?, false);
     'all: for scenario in &scenarios {
         let seeds = options.seeds.as_ref().or(scenario.seeds.as_ref());
         for seed in seeds.map_or(vec![None], |seeds| seeds.0.iter().copied().map(Some).collect()) {
-            is_cut_short = interrupts.has_come() || outcomes.last().is_some_and(|last| last.was_interrupted);
+            is_cut_short = interrupts.has_come() || was_interrupted;
             if is_cut_short {
                 break 'all;
             }
@@ -78,29 +82,30 @@ pub fn test(options: Options, registry: &Registry) -> Result<(), Failure> {
             let name = names.find(|name| !folder.join(name).exists()).unwrap_or_default();
             let outcome = trial.run(name.clone(), &folder.join(name), registry);
             show(&outcome, scenario, options.verbose);
-            outcomes.push(outcome);
+            report.add(&outcome).map_err(cannot_write(&folder))?;
+            was_interrupted = outcome.was_interrupted;
         }
     }
 
     for path in options.junit.iter().chain([&folder.join("junit.xml")]) {
-        let written = fs::create_dir_all(path.parent().unwrap_or(Path::new("")))
-            .and_then(|()| fs::write(path, junit(&outcomes)?));
-        written.map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
+        report.write(path, is_cut_short).map_err(cannot_write(path))?;
     }
-    let passed = outcomes.iter().filter(|outcome| matches!(outcome.verdict, Verdict::Passed)).count();
-    let mistimed =
-        match outcomes.iter().filter(|outcome| matches!(outcome.verdict, Verdict::Mistimed(_))).count() {
-            0 => String::new(),
-            count => format!(", and {count} missed only the timing budget"),
-        };
+    let (Totals { passed, mistimed, .. }, runs) = (report.totals, report.totals.runs());
+    let mistimed = match mistimed {
+        0 => String::new(),
+        count => format!(", and {count} missed only the timing budget"),
+    };
     let rest = if is_cut_short { ", and the rest were not run because of an interrupt" } else { "" };
-    let summary =
-        format!("{passed} of {} passed{mistimed}{rest}; results are in {}", outcomes.len(), folder.display());
-    if passed < outcomes.len() || is_cut_short {
+    let summary = format!("{passed} of {runs} passed{mistimed}{rest}; results are in {}", folder.display());
+    if passed < runs || is_cut_short {
         return Err(Failure::failed(summary));
     }
     say(&summary);
     Ok(())
+}
+
+fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |error| Failure::failed(format!("cannot write {}: {error}", path.display()))
 }
 
 /// Hears the stop signals that come between two runs, when no bench is listening for them.

@@ -1,33 +1,92 @@
 //! Outcomes as JUnit XML.
 
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+use std::time::Duration;
 
 use quick_xml::events::BytesText;
 
 use super::{Outcome, Verdict};
-use crate::xml::{XmlWriter, document, legal};
+use crate::xml::{XmlWriter, legal};
 
-pub fn junit(outcomes: &[Outcome]) -> io::Result<String> {
-    let count = |is_wanted: fn(&Verdict) -> bool| {
-        outcomes.iter().filter(|outcome| is_wanted(&outcome.verdict)).count().to_string()
-    };
-    let seconds: f64 = outcomes.iter().map(|outcome| outcome.took.as_secs_f64()).sum();
-    let totals = [
-        ("name", "flatbridge"),
-        ("tests", &count(|_| true)),
-        ("failures", &count(|verdict| matches!(verdict, Verdict::Failed(_) | Verdict::Mistimed(_)))),
-        ("errors", &count(|verdict| matches!(verdict, Verdict::Broken(_)))),
-        ("time", &format!("{seconds:.3}")),
-    ];
-    document(|xml| {
-        xml.create_element("testsuites").with_attributes(totals).write_inner_content(|xml| {
-            xml.create_element("testsuite").with_attributes(totals).write_inner_content(|xml| {
-                outcomes.iter().try_for_each(|outcome| write_case(xml, outcome))
-            })?;
-            Ok(())
-        })?;
-        Ok(())
-    })
+const OPENING: &str = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"flatbridge\"";
+
+/// How many runs ended in each way.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub passed: usize,
+    pub failed: usize,
+    pub mistimed: usize,
+    pub broken: usize,
+    pub took: Duration,
+}
+
+impl Totals {
+    pub fn runs(&self) -> usize {
+        self.passed + self.failed + self.mistimed + self.broken
+    }
+}
+
+/// A report that grows on the disk, so that a sweep's memory does not.
+pub struct JunitReport {
+    /// The cases so far, in a file with no name. The totals must come before them.
+    cases: File,
+    pub totals: Totals,
+}
+
+impl JunitReport {
+    pub fn create(folder: &Path) -> io::Result<Self> {
+        let path = folder.join("junit.part");
+        let cases = File::options().read(true).append(true).create_new(true).open(&path)?;
+        fs::remove_file(path)?;
+        Ok(Self { cases, totals: Totals::default() })
+    }
+
+    /// Removes an earlier report, which would pass for that of a call that writes none. Any other file is left alone.
+    pub fn remove_stale(path: &Path) -> io::Result<()> {
+        let mut start = [0; OPENING.len()];
+        let is_report = fs::symlink_metadata(path).is_ok_and(|found| found.is_file())
+            && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start == OPENING.as_bytes();
+        if is_report { fs::remove_file(path) } else { Ok(()) }
+    }
+
+    pub fn add(&mut self, outcome: &Outcome) -> io::Result<()> {
+        self.totals.took += outcome.took;
+        *match outcome.verdict {
+            Verdict::Passed => &mut self.totals.passed,
+            Verdict::Failed(_) => &mut self.totals.failed,
+            Verdict::Mistimed(_) => &mut self.totals.mistimed,
+            Verdict::Broken(_) => &mut self.totals.broken,
+        } += 1;
+        let mut xml = XmlWriter::new_with_indent(Vec::new(), ' ', 2);
+        write_case(&mut xml, outcome)?;
+        xml.get_mut().push(b'\n');
+        self.cases.write_all(xml.get_ref())
+    }
+
+    /// Writes the whole report. One that `is_cut_short` gets an error of its own, so that it cannot look green.
+    pub fn write(&mut self, path: &Path, is_cut_short: bool) -> io::Result<()> {
+        let (totals, extra) = (self.totals, usize::from(is_cut_short && self.totals.broken == 0));
+        let counts = format!(
+            r#" tests="{}" failures="{}" errors="{}" time="{:.3}">"#,
+            totals.runs() + extra,
+            totals.failed + totals.mistimed,
+            totals.broken + extra,
+            totals.took.as_secs_f64()
+        );
+        fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
+        let mut file = File::create(path)?;
+        writeln!(file, "{OPENING}{counts}\n<testsuite name=\"flatbridge\"{counts}")?;
+        self.cases.rewind()?;
+        io::copy(&mut self.cases, &mut file)?;
+        if extra > 0 {
+            let error = r#"<error type="bench" message="the rest were not run because of an interrupt"/>"#;
+            writeln!(file, r#"<testcase classname="flatbridge" name="interrupted">{error}</testcase>"#)?;
+        }
+        writeln!(file, "</testsuite>\n</testsuites>")
+    }
 }
 
 fn write_case(xml: &mut XmlWriter, outcome: &Outcome) -> io::Result<()> {

@@ -6,5 +6,5 @@ mod process;
 mod trial;
 
 pub use file::{Scenario, Seeds};
-pub use junit::junit;
+pub use junit::{JunitReport, Totals};
 pub use trial::{Outcome, Trial, Verdict};
