@@ -87,6 +87,8 @@ def test_what_no_frame_could_match_is_refused_with_advice(control):
         ("imu in rate.x > 1", "only frames that go `out` have it"),
         ("eps |battery| > 1", "is not a vector"),
         ("imu rate.x > 1 or rate.y > 1", "has no `or`"),
+        ("imu rate.x > 1 and plant.rate.x > 1", "is a signal, and no field"),
+        ("wheel_x 0x2011", "without `0x`"),
     ]:
         with pytest.raises(CommandError) as refusal:
             bench.never(f"frame {condition}")
@@ -100,6 +102,72 @@ def test_what_no_frame_could_match_is_refused_with_advice(control):
 def test_never_fails_on_the_flight_computers_traffic(tmp_path, condition):
     result, _ = run_scenario(tmp_path, FLIGHT + f"never frame {condition} for 5 s")
     assert (result.returncode, "a.scenario:3: a check has failed" in result.stdout) == (1, True), result
+
+
+def test_signals_take_neither_or_nor_frames(control):
+    bench = control(POWERED_CUBESAT)
+    for condition in ["eps.out0 or eps.out1", "eps.out0 and frame imu out"]:
+        with pytest.raises(CommandError, match="write two checks"):
+            bench.never(condition)
+
+
+def test_bytes_may_have_spaces_as_in_a_dump(control):
+    bench = control(BENCH)
+    bench.wait(1)
+    for pattern, matches in [("01 00 D7", True), ("0100 ?? BA", True), ("01 ??00", True), ("01 01", False)]:
+        assert holds(bench, f"never frame t ADC0 {pattern} for 50 ms") != matches, pattern
+
+
+def test_no_frame_crosses_a_cut_port_though_its_unit_sends(control):
+    bench = control(BENCH)
+    bench.wait(1)
+    bench.add_fault("p cut for=1s")
+    assert [holds(bench, f"expect frame {source} out within 100 ms") for source in "pt"] == [False, True]
+    assert bench.expect("frame p out", within=2) >= 2
+
+
+def test_a_nan_is_within_no_limit(control, tmp_path):
+    (tmp_path / "probe.toml").write_text(PROBE.replace("torque: i8 * 1 mN m", "torque: f32 * 1 N m"))
+    bench = control(BENCH)
+    bench.wait(1)
+    # Setting every bit of the exponent turns the float at byte 4 into a NaN.
+    for byte, bit in [(4, 6), (4, 2), (5, 7)]:
+        bench.add_fault(f"t set byte={byte} bit={bit}")
+    for check in ["never frame t |torque| > 1", "never frame t torque != 0", "always frame t torque < 1"]:
+        with pytest.raises(CheckError, match="torque=NaN"):
+            getattr(bench, check.split()[0])(check.split(maxsplit=1)[1], for_="50 ms")
+    bench.never("frame t torque = 0", for_="50 ms")
+
+
+COMMANDS = """
+[device]
+summary = "Has a field called command in its header"
+[frame]
+kind = "slip"
+header = ["command: u8"]
+[messages.beacon]
+every = "10 ms"
+send = ["command = 0x10", "'B'"]
+[messages.paged]
+every = "10 ms"
+send = ["'P'"]
+"""
+
+
+def test_a_device_files_command_is_its_name_or_its_number(control, tmp_path):
+    (tmp_path / "probe.toml").write_text(COMMANDS)
+    bench = control(BENCH)
+    bench.wait(1)
+    for value, comes in [
+        ("= 0x10", True),
+        ("> 15", True),
+        ("= beacon", True),
+        ("= paged", True),
+        ("= 0", True),
+        ("= 3", False),
+    ]:
+        assert holds(bench, f"expect frame t command {value} within 50 ms") == comes, value
+        assert holds(bench, f"never frame t command {value} for 50 ms") != comes, value
 
 
 def test_a_reply_is_decoded_by_its_request(control):

@@ -60,7 +60,7 @@ def test_a_pass_says_what_it_did_not_show(run, start, closing):
     expected = [
         "`never frame wheel speed > 1`: no frame had those words and fields, so no value was compared",
         "the optional fault `wheel dead at=9s optional` never fired",
-        "by chance, the fault `wheel drop rate=0.5` never fired",
+        "the fault `wheel drop rate=0.5`, which is left to chance, never fired",
     ]
     result, (case,) = run("\n".join([*steps, "wait 1"]))
     assert (result.returncode, notes(case)) == (0, expected)
@@ -74,6 +74,18 @@ def test_a_pass_says_what_it_did_not_show(run, start, closing):
     bench.end_checks()
     with pytest.raises(CheckError, match="the fault `wheel hang at=9s` never fired"):
         bench.judge_run()
+
+
+@pytest.mark.parametrize(
+    ("steps", "note"),
+    [
+        ("get wheel.speed", "this scenario has no check"),
+        ("never frame wheel in WRITE_FILE for 1 s", "there was no frame at all"),
+    ],
+)
+def test_a_pass_with_nothing_to_judge_says_so(run, steps, note):
+    result, (case,) = run(steps)
+    assert (result.returncode, [note in each for each in notes(case)]) == (0, [True]), result.stdout
 
 
 def assert_fails_unless_allowed(run, steps, allowance, words, **options):

@@ -78,6 +78,11 @@ pub trait Output {
     /// For monitors: something crossed a port.
     fn on_traffic(&mut self, _time: Time, _port: PortId, _direction: Direction, _seen: Monitored) {}
 
+    /// For monitors: a frame was handed to a port that is cut, and so goes nowhere.
+    fn on_severed(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+        self.on_traffic(time, port, direction, seen);
+    }
+
     /// The image that a target port is to hold has been read.
     fn on_image(&mut self, _time: Time, _port: PortId, _image: &[u8]) {}
 

@@ -118,12 +118,12 @@ impl Pass<'_> {
             .position(|channel| channel.protocol.framing() == protocol.framing())
             .unwrap_or(0);
         let damage = self.damage_of(endpoint, direction, bytes);
-        self.out.on_traffic(
-            self.state.now,
-            port,
-            direction,
-            Monitored::Frame { channel, endpoint: Some(endpoint), bytes, damage },
-        );
+        let frame = Monitored::Frame { channel, endpoint: Some(endpoint), bytes, damage };
+        if self.state.ports[port].faults.is_cut {
+            self.out.on_severed(self.state.now, port, direction, frame);
+        } else {
+            self.out.on_traffic(self.state.now, port, direction, frame);
+        }
         true
     }
 

@@ -112,6 +112,9 @@ fn doubt(probe: &Probe, test: &FrameTest) -> Option<String> {
             "`{word}` was never seen, and the protocol declares no words to check it against"
         ));
     }
+    if probe.evidence.frames_seen == 0 && test.clauses.is_empty() && !test.patterns.is_empty() {
+        return Some("there was no frame at all".into());
+    }
     let is_unjudged = probe.evidence.frames_judged == 0 && !test.clauses.is_empty();
     is_unjudged.then(|| "no frame had those words and fields, so no value was compared".into())
 }

@@ -146,6 +146,13 @@ pub fn inside_bars(text: &str) -> Option<&str> {
 }
 
 fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, ShellError> {
+    if words.len() > 1 && words[0].eq_ignore_ascii_case("frame") {
+        return Err(ShellError::usage("a check is on signals or on frames; write two checks"));
+    }
+    // As the last word, `or` may be a value that a signal holds.
+    if words.iter().rev().skip(1).any(|word| word.eq_ignore_ascii_case("or")) {
+        return Err(ShellError::usage("a condition has no `or`; under `never`, write two checks"));
+    }
     let mut words = Words(words.into());
     let (is_negated, is_reported) = (words.flag("not"), words.flag("reported") | words.flag("--reported"));
     let text = words.0.join(" ");

@@ -18,8 +18,8 @@ pub struct FaultRecord {
 }
 
 impl FaultRecord {
-    /// Whether it drew its chance and lost. One whose start time never came did not.
-    pub fn was_unlucky(&self) -> bool {
+    /// Whether its `rate` excuses it. That needs its start time to have come.
+    pub fn was_left_to_chance(&self) -> bool {
         self.is_by_chance && self.has_begun
     }
 }
@@ -53,7 +53,7 @@ impl FaultLedger {
         self.gone.extend(earlier.into_iter().filter(|record| !record.has_fired));
         if self.gone.len() > MAX_GONE {
             // Those that fail the run are kept first.
-            self.gone.sort_by_key(|record| record.is_optional || record.was_unlucky());
+            self.gone.sort_by_key(|record| record.is_optional || record.was_left_to_chance());
             self.gone.truncate(MAX_GONE);
         }
     }

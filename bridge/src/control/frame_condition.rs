@@ -57,7 +57,7 @@ pub fn read_frames(
         requests: units.into_iter().map(|unit| (unit, Frame::new())).collect(),
     };
     let declared = Declared::of(layout, port, unit, direction);
-    for term in join_terms(words.0) {
+    for term in join_bytes(join_terms(words.0), &declared) {
         match split_comparison(&term) {
             Some((name, holds_if, typed)) => add_clause(&mut test, layout, &declared, name, holds_if, typed)?,
             None => add_pattern(&mut test, &declared, &term)?,
@@ -89,6 +89,23 @@ fn join_terms(words: Vec<String>) -> Vec<String> {
     terms
 }
 
+/// Makes `20 11 ?? 15`, as `dump` shows bytes, one term. As four terms, each would be held against the first byte.
+fn join_bytes(mut terms: Vec<String>, declared: &Declared) -> Vec<String> {
+    let is_bytes = |term: &str| {
+        let is_hex = term.chars().all(|c| c.is_ascii_hexdigit() || "? ".contains(c));
+        is_hex && term.split(' ').all(|group| group.len() % 2 == 0) && !is_declared_word(declared, term)
+    };
+    // A pattern such as `??11` already says where its bytes are.
+    let is_placed = |term: &str| term.starts_with("??") && !term.trim_start_matches('?').is_empty();
+    terms.dedup_by(|next, term| join_if(is_bytes(term) && is_bytes(next) && !is_placed(next), term, next));
+    terms
+}
+
+/// A declared word such as `ADC0` would otherwise be read as two bytes.
+fn is_declared_word(declared: &Declared, term: &str) -> bool {
+    declared.has(term) && term.contains(|c: char| c.is_ascii_alphabetic())
+}
+
 fn join_if(is_joined: bool, term: &mut String, word: &str) -> bool {
     if is_joined {
         term.extend([" ", word]);
@@ -100,13 +117,16 @@ fn add_pattern(test: &mut FrameTest, declared: &Declared, term: &str) -> Result<
     if term.eq_ignore_ascii_case("or") {
         return Err(ShellError::usage("a check on frames has no `or`; write two checks"));
     }
-    // A declared word such as `ADC0` would otherwise be read as two bytes.
-    let is_word = declared.has(term) && term.contains(|c: char| c.is_ascii_alphabetic());
     let pattern = match term.try_into() {
-        Ok(word) if is_word => Pattern::Word(word),
+        Ok(word) if is_declared_word(declared, term) => Pattern::Word(word),
         _ => read_pattern(term)?,
     };
     if matches!(pattern, Pattern::Word(_)) && !declared.has(term) {
+        if declared.is_complete() && term.to_lowercase().starts_with("0x") {
+            return Err(ShellError::usage(format!(
+                "`{term}` is neither a word nor bytes; write a frame's first bytes without `0x`, or name a field"
+            )));
+        }
         declared.check_word(term)?;
         test.undeclared.push(UndeclaredWord::new(term));
     }
@@ -127,6 +147,12 @@ fn add_clause(
     let pattern = inner.unwrap_or(name);
     let chosen = select_fields(layout, declared, pattern);
     if chosen.is_empty() {
+        let is_of_plant = pattern.starts_with("plant.") && layout.signals.iter().any(|it| it.name == pattern);
+        if is_of_plant && declared.is_complete() {
+            return Err(ShellError::usage(format!(
+                "`{pattern}` is a signal, and no field of these frames; give it a check of its own"
+            )));
+        }
         if declared.is_complete() || pattern.contains(['*', '?']) {
             return Err(declared.unknown("field", pattern, declared.fields().map(|(_, name, _)| name)));
         }

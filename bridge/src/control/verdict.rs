@@ -145,11 +145,11 @@ impl RunJudge {
         let seen = self.link.observe().await?;
         let mut findings = Findings { notes: self.checks.notes(), ..Findings::default() };
         for fault in lock(&self.ledger).unfired() {
-            match (fault.is_optional, fault.was_unlucky()) {
+            match (fault.is_optional, fault.was_left_to_chance()) {
                 (true, _) => findings.notes.push(format!("the optional fault `{}` never fired", fault.text)),
-                (_, true) => {
-                    findings.notes.push(format!("by chance, the fault `{}` never fired", fault.text))
-                }
+                (_, true) => findings
+                    .notes
+                    .push(format!("the fault `{}`, which is left to chance, never fired", fault.text)),
                 _ => findings.unfired.push(fault.text.clone()),
             }
         }

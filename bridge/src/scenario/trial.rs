@@ -150,6 +150,12 @@ impl Trial<'_> {
         let failure = self.explain(failure, reached.get(), program_failure, &findings, flight);
         outcome.notes = findings.notes.iter().map(|note| printable(note)).collect();
         outcome.bench_seconds = bench.link.now().seconds();
+        if self.scenario.checks == 0 && outcome.bench_seconds == 0.0 && failure.is_none() {
+            outcome.notes.push(
+                "this scenario has no check and ends at time 0, so it shows only that its commands ran"
+                    .into(),
+            );
+        }
         let timing =
             bench.timing.judge().await.ok().filter(|timing| timing.verdict != TimingVerdict::Untimed);
         outcome.timing = timing

@@ -377,7 +377,16 @@ impl Protocol for MessageProtocol {
         let mut known = self.csp().and_then(|csp| csp.vocabulary(direction)).unwrap_or_default();
         for message in &self.description.messages {
             if let Some(layout) = message.layout(direction) {
-                layout.declare(known.words("command", [message.name.as_str()]));
+                // The message's name is shown in place of a header's `command`, and so stands for that number.
+                let code = layout.slots.iter().find_map(|slot| match slot.source {
+                    Source::Constant(code) if slot.name == "command" => Some(code),
+                    _ => None,
+                });
+                known.add(&["command"], FieldKind::Word(message.name.clone(), code));
+                if code.is_some() {
+                    known.integers(&["command"]);
+                }
+                layout.declare(&mut known);
             }
         }
         if matches!(self.format().framing, Framing::Delimited { is_line: true, .. }) {

@@ -152,6 +152,13 @@ impl Output for Outputs {
         }
     }
 
+    fn on_severed(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+        self.link.tap(time, port, direction, seen);
+        for probe in self.undecided_probes().filter(|probe| probe.watches_a_unit()) {
+            probe.on_traffic(time, port, direction, seen);
+        }
+    }
+
     fn on_image(&mut self, time: Time, port: PortId, image: &[u8]) {
         if let Some(tape) = &mut self.tape {
             tape.on_image(time, port, image);

@@ -147,12 +147,12 @@ impl Expected {
         bounds.iter().find(|(symbol, _)| symbol.as_ref().is_none_or(|it| it == unit)).map(|(_, bound)| bound)
     }
 
-    fn judge(&self, value: Value, is_absolute: bool) -> Finding {
+    fn judge(&self, value: Value, is_absolute: bool, is_never: bool) -> Finding {
         let holds = match (self, number(value)) {
             (Self::Word { word, holds_if_same }, _) => Some(is_word(value, word) == *holds_if_same),
-            (_, Some((number, unit))) => {
-                self.bound(unit).map(|bound| bound.holds(if is_absolute { number.abs() } else { number }))
-            }
+            (_, Some((number, unit))) => self
+                .bound(unit)
+                .map(|bound| bound.judge(if is_absolute { number.abs() } else { number }, is_never)),
             (Self::Number { words, .. }, None) => {
                 words.iter().find(|(word, _)| is_word(value, word)).map(|(_, holds)| *holds)
             }
@@ -162,24 +162,29 @@ impl Expected {
 }
 
 impl FieldComparison {
-    fn judge(&self, frame: &SeenFrame, decisive: bool) -> Finding {
+    fn judge(&self, frame: &SeenFrame, is_never: bool) -> Finding {
         if self.unit.is_some_and(|unit| frame.unit != Some(unit)) {
             return Finding::Absent;
         }
         if let Shape::Vector { parts } = self.shape {
-            return self.judge_vector(frame, parts);
+            return self.judge_vector(frame, parts, is_never);
         }
-        let mut finding = Finding::Absent;
+        // A device file's frame may have `command` twice, as its message's name and as a number from its header. Only
+        // the one of the expected kind counts then.
+        let wants_number = matches!(self.expected, Expected::Number { .. });
+        let (mut finding, mut fallback) = (Finding::Absent, Finding::Absent);
         frame.decode(|field| {
             if field.name.eq_ignore_ascii_case(&self.name) {
-                finding =
-                    finding.merge(self.expected.judge(field.value, self.shape == Shape::Absolute), decisive);
+                let is_fallback = field.name == "command" && number(field.value).is_some() != wants_number;
+                let so_far = if is_fallback { &mut fallback } else { &mut finding };
+                let next = self.expected.judge(field.value, self.shape == Shape::Absolute, is_never);
+                *so_far = so_far.merge(next, is_never);
             }
         });
-        finding
+        if finding == Finding::Absent { fallback } else { finding }
     }
 
-    fn judge_vector(&self, frame: &SeenFrame, parts: usize) -> Finding {
+    fn judge_vector(&self, frame: &SeenFrame, parts: usize, is_never: bool) -> Finding {
         let (mut found, mut squares, mut bound) = (0, 0.0, None);
         frame.decode(|field| {
             if let Some((part, unit)) = number(field.value).filter(|_| is_part_of(field.name, &self.name)) {
@@ -188,15 +193,15 @@ impl FieldComparison {
         });
         match bound {
             _ if found < parts => Finding::Absent,
-            Some(bound) => Finding::Judged(bound.holds(squares.sqrt())),
+            Some(bound) => Finding::Judged(bound.judge(squares.sqrt(), is_never)),
             None => Finding::Incomparable,
         }
     }
 }
 
 impl FrameTest {
-    /// `decisive` is the verdict on one field of a clause that settles the whole clause.
-    pub(super) fn judge(&self, frame: &SeenFrame, decisive: bool) -> Finding {
+    /// One field that passes settles a clause of a `never`, and one that fails settles any other.
+    pub(super) fn judge(&self, frame: &SeenFrame, is_never: bool) -> Finding {
         let matches = |pattern: &Pattern| match pattern {
             Pattern::Word(word) => frame.has(word),
             Pattern::Bytes(_) => pattern.matches(frame.protocol, frame.bytes, frame.direction),
@@ -207,7 +212,7 @@ impl FrameTest {
         let judge_clause = |clause: &Vec<FieldComparison>| {
             clause
                 .iter()
-                .fold(Finding::Absent, |so_far, it| so_far.merge(it.judge(frame, decisive), decisive))
+                .fold(Finding::Absent, |so_far, it| so_far.merge(it.judge(frame, is_never), is_never))
         };
         let least = |so_far: Finding, next: Finding| if next < so_far { next } else { so_far };
         self.clauses.iter().map(judge_clause).fold(Finding::Judged(true), least)

@@ -47,6 +47,11 @@ impl Bound {
         let order = if is_near { Some(Ordering::Equal) } else { actual.partial_cmp(&self.value) };
         order.is_some_and(|order| self.holds_if[(order as i8 + 1) as usize])
     }
+
+    /// As [`Self::holds`], for a check. A NaN is within no limit, so it violates a `never` unless that bans one value.
+    fn judge(&self, actual: f64, is_never: bool) -> bool {
+        if actual.is_nan() { is_never && (self.holds_if[0] || self.holds_if[2]) } else { self.holds(actual) }
+    }
 }
 
 pub struct Comparison {
@@ -127,6 +132,11 @@ impl Probe {
         self.evidence.verdict.get_or_insert((verdict, time));
     }
 
+    /// Whether it judges what a unit sends, whether or not that crosses a port.
+    pub fn watches_a_unit(&self) -> bool {
+        matches!(self.test, Test::Frames(FrameTest { unit: Some(_), .. }))
+    }
+
     /// Restarts the count of ticks between frames, since a restore shifts the phase of periodic ones.
     pub fn reset_frame_gap(&mut self) {
         if matches!(self.test, Test::Frames(_)) {
@@ -161,9 +171,9 @@ impl Probe {
         let Test::Signals(clauses) = &self.test else { return None };
         let decisive = self.kind == CheckKind::Never;
         for (index, clause) in clauses.iter().enumerate() {
-            let found = clause
-                .iter()
-                .position(|comparison| comparison.bound.holds(comparison.read(signals)) == decisive);
+            let found = clause.iter().position(|comparison| {
+                comparison.bound.judge(comparison.read(signals), decisive) == decisive
+            });
             let place = found.unwrap_or(0);
             self.evidence.reading = Some((index, place, clause[place].read(signals)));
             if found.is_some() != decisive {
