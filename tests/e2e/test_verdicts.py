@@ -152,6 +152,15 @@ def test_flight_software_that_ends_early_unless_it_runs_on_in_the_background(run
     assert run(steps.format("sleep 999 &"))[0].returncode == 0
 
 
+def test_flight_software_that_ends_under_a_script_that_goes_on_gets_a_note(run):
+    steps = """pace real-time
+        flight printf x >"$DIR/ports/wheels"; flatbridge ctl --dir "$DIR" set wheel.speed 9; sleep 999
+        expect wheel.speed > 1 within 20 s
+        wait 200 ms"""
+    result, (case,) = run(steps)
+    assert (result.returncode, notes(case)) == (0, ["the flight software had closed every virtual port by the end"])
+
+
 @pytest.mark.parametrize(("heading", "status"), [("", 1), ("allow lost-port\n", 0)])
 def test_a_port_that_is_lost(run, tty, tmp_path, heading, status):
     far_end, device = tty()

@@ -164,6 +164,8 @@ impl RunJudge {
         } else if expected.has_flight && !self.was_flight_heard(&seen) {
             let what = "the flight software never opened a virtual port, nor sent anything on a real one";
             findings.add_absence(expected, Allowance::SilentFlight, what);
+        } else if expected.has_flight && self.are_ports_deserted(&seen) {
+            findings.notes.push("the flight software had closed every virtual port by the end".into());
         }
         Ok(findings)
     }
@@ -178,6 +180,14 @@ impl RunJudge {
         } else if is_in(HostPhase::Quiet) {
             findings.notes.push("the host simulator had gone quiet by the end".into());
         }
+    }
+
+    /// Outside lockstep, this is the only sign of flight software that has ended under a script that goes on. It is no
+    /// proof, since some software opens a port for each transaction.
+    fn are_ports_deserted(&self, seen: &Observation) -> bool {
+        !self.info.settings.lockstep.is_some_and(|lockstep| lockstep.with_flight)
+            && seen.health.iter().any(|health| health.departures > 0)
+            && seen.health.iter().all(|health| health.clients.unwrap_or(0) == 0)
     }
 
     /// In lockstep, time passes only once the flight software has joined. Otherwise the ports are the only evidence.
