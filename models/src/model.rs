@@ -4,6 +4,7 @@ use crate::context::Context;
 use crate::declaration::{Control, Input, Link, Timer};
 use crate::field::Fields;
 use crate::memory::Memory;
+use crate::protocol::Direction;
 use crate::schema::OldState;
 use crate::snapshot::Snapshot;
 use crate::wire::Wire;
@@ -84,6 +85,21 @@ pub trait Model: Send {
     /// [Sends](Context::send) the requests with which a flight computer would bring a real unit to `intent`.
     /// They go to that unit, one at a time.
     fn command_real(&self, cx: &mut Context, link: Link, intent: Intent) {}
+
+    /// [Sends](Context::send) the requests that read back what [`command_real`](Self::command_real) has set.
+    ///
+    /// Each field of a command that is named like a signal must then come back with the same value. `was_refused`
+    /// says whether the unit refused a command. On SPI and I2C the poll is used in place of this.
+    fn read_real(&self, cx: &mut Context, link: Link, intent: Intent, was_refused: bool) {}
+
+    /// Lists the signals that one of those commands sets, or that a reply shows, besides its decoded fields.
+    /// A value of NaN withdraws what an earlier command had set.
+    fn infer_real(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {}
+
+    /// False for a command that only prepares the way for others, and so needs no acknowledgement.
+    fn needs_evidence(&self, command: &[u8]) -> bool {
+        true
+    }
 
     /// Lists what a real unit means by its answer to the [poll](crate::Setup::polls).
     fn interpret(&self, answer: &[u8], fields: &mut Fields) {}

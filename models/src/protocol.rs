@@ -83,6 +83,12 @@ pub trait Protocol: Send + Sync {
     /// Whether `reply` belongs to `request`.
     fn answers(&self, request: &[u8], reply: &[u8]) -> bool;
 
+    /// Whether what `reply` carries shows that it is not for `request`, although it [answers](Self::answers) one of
+    /// that kind. It tells a late reply from a timely one.
+    fn rules_out(&self, _request: &[u8], _reply: &[u8]) -> bool {
+        false
+    }
+
     /// Whether `reply` says that its request was not carried out.
     fn is_refusal(&self, _reply: &[u8]) -> bool {
         false

@@ -15,8 +15,8 @@ use crate::protocols::clocked::Clocked;
 use crate::protocols::imtq::*;
 use crate::quantity::*;
 use crate::{
-    BusKind, Context, Fields, Input, Intent, Link, Model, Mounting, Period, Setup, Signal, Snapshot,
-    Thermometer, Time, Timer,
+    BusKind, Context, Direction, Fields, Input, Intent, Link, Model, Mounting, Period, Setup, Signal,
+    Snapshot, Thermometer, Time, Timer,
 };
 
 const MODES: [&str; 3] = ["idle", "self-test", "detumble"];
@@ -306,6 +306,13 @@ impl Model for Imtq {
             _ => return,
         }
         cx.send(link, &request);
+    }
+
+    /// Once it has cancelled, its coils carry no current. A `sync` cancels too, but its next command starts them again.
+    fn infer_real(&self, frame: &[u8], _: Direction, fields: &mut Fields) {
+        for name in ["current.x", "current.y", "current.z"] {
+            fields.real(name, if frame == [CANCEL] { 0.0 } else { f64::NAN }, CURRENT);
+        }
     }
 
     fn interpret(&self, answer: &[u8], fields: &mut Fields) {

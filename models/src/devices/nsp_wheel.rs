@@ -6,7 +6,10 @@ use super::rotor::{Demand, Rotor, RotorState};
 use crate::protocols::nsp::{self, Message, Nsp};
 use crate::protocols::nsp_wheel::{APPLICATION, Mode, declare, decode_data, file, parse_control};
 use crate::quantity::RATIO;
-use crate::{BusKind, Context, Frame, Intent, Link, Model, Setup, Signal, Snapshot, Thermometer};
+use crate::{
+    BusKind, Context, Direction, Fields, Frame, Intent, Link, Model, Setup, Signal, Snapshot, Thermometer,
+    Value,
+};
 
 const BOOTLOADER_BANNER: &[u8] = b"Sinclair Interplanetary Bootloader 1.0.159 RW4-12 Reaction Wheel";
 const APPLICATION_BANNER: &[u8] = b"Sinclair Interplanetary Application 1.0.159 RW4-12 Reaction Wheel";
@@ -156,5 +159,28 @@ impl Model for NspWheel {
             link,
             &nsp::request(self.address, nsp::WRITE_FILE, &[file::CONTROL, mode.code(), a, b, c, d]),
         );
+    }
+
+    /// The bootloader refuses every file, but drives no motor. Its banner shows which is running.
+    fn read_real(&self, cx: &mut Context, link: Link, _: Intent, was_refused: bool) {
+        cx.send(link, &nsp::request(self.address, nsp::READ_FILE, &[file::CONTROL]));
+        if was_refused {
+            cx.send(link, &nsp::request(self.address, nsp::PING, &[]));
+        }
+    }
+
+    fn infer_real(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+        let Some(message) = Message::parse(frame) else { return };
+        match (direction, message.command()) {
+            (Direction::ToUnit, nsp::INIT) => fields.add("in_application", Value::Flag(true)),
+            (Direction::FromUnit, nsp::PING)
+                if message.data.windows(10).any(|word| word == b"Bootloader") =>
+            {
+                fields.add("in_application", Value::Flag(false));
+                fields.add("mode", Value::Word(Mode::NAMES[Mode::Idle as usize]));
+                fields.real("setpoint", 0.0, RATIO);
+            }
+            _ => {}
+        }
     }
 }

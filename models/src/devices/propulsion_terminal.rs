@@ -166,4 +166,8 @@ impl Model for PropulsionTerminal {
         let key = if intent == Intent::Match && cx.get(self.armed) { ARMING_KEY } else { 0 };
         cx.send(link, &Burst::write(0, [Command::new(self.address, false, CONTROL, 1).0, key]));
     }
+
+    fn read_real(&self, cx: &mut Context, link: Link, _: Intent, _: bool) {
+        cx.send(link, &Burst::write(0, [Command::new(self.address, true, CONTROL, 4).0]));
+    }
 }

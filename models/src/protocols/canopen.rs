@@ -93,6 +93,18 @@ impl Protocol for Canopen {
         matches!((parse(request), parse(reply)), (Some((SDO_REQUEST, asked, _)), Some((SDO_REPLY, node, _))) if asked == node)
     }
 
+    /// The reply to the start of a transfer names its object.
+    fn rules_out(&self, request: &[u8], reply: &[u8]) -> bool {
+        let (Some((.., asked)), Some((.., said))) = (parse(request), parse(reply)) else { return false };
+        let is_other_object = asked.get(1..4) != said.get(1..4);
+        match (asked.first(), said.first()) {
+            (Some(0x20..0x40), Some(0x60 | &SDO_ABORT))
+            | (Some(0x40..0x60), Some(0x40..0x60 | &SDO_ABORT)) => is_other_object,
+            (Some(0x20..0x60), _) => true,
+            _ => false,
+        }
+    }
+
     fn is_refusal(&self, reply: &[u8]) -> bool {
         matches!(parse(reply), Some((SDO_REPLY, _, [SDO_ABORT, ..])))
     }

@@ -175,6 +175,17 @@ impl Protocol for Nsp {
         })
     }
 
+    /// A write and a refusal echo the request's data, and a read begins with the number of its file.
+    fn rules_out(&self, request: &[u8], reply: &[u8]) -> bool {
+        Message::parse(request).zip(Message::parse(reply)).is_some_and(|(request, reply)| {
+            match reply.command() {
+                _ if reply.data.is_empty() => false,
+                READ_FILE => reply.data.first() != request.data.first(),
+                command => (command == WRITE_FILE || !reply.is_acknowledged()) && reply.data != request.data,
+            }
+        })
+    }
+
     fn is_refusal(&self, reply: &[u8]) -> bool {
         Message::parse(reply).is_some_and(|reply| !reply.is_acknowledged())
     }

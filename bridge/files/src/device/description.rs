@@ -48,6 +48,8 @@ pub struct Description {
     /// The messages, or else the registers, that make a real unit safe, and that bring it to the model's state.
     pub safe: Vec<usize>,
     pub sync: Vec<usize>,
+    /// The messages whose replies show whether a real unit has obeyed those.
+    pub read_back: Vec<usize>,
     /// The messages or registers that poll a real unit on SPI or I2C.
     pub poll: Vec<usize>,
 }

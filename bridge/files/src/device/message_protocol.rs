@@ -318,6 +318,11 @@ impl Protocol for MessageProtocol {
         }
     }
 
+    fn rules_out(&self, request: &[u8], reply: &[u8]) -> bool {
+        let is_described = self.candidates(request, Direction::ToUnit).next().is_some();
+        is_described && self.reply_to(request, reply).is_none() && !self.is_refusal(reply)
+    }
+
     fn is_refusal(&self, reply: &[u8]) -> bool {
         let mut candidates = self.candidates(reply, Direction::FromUnit).peekable();
         candidates.peek().is_some() && candidates.all(|(message, _)| message.is_refusal)

@@ -83,6 +83,13 @@ pub fn write_request(address: u8, at: usize, data: &[u8]) -> Frame {
     frame
 }
 
+/// A request for `count` holding registers.
+pub fn read_request(address: u8, at: usize, count: usize) -> Frame {
+    let mut frame = Frame::from(&[address, READ_HOLDING][..]);
+    seal(frame.put(&(at as u16).to_be_bytes()).put(&(count as u16).to_be_bytes()).put(&[0; 2]));
+    frame
+}
+
 /// The length of the frame that begins with `front`. `None` means that no frame begins so, and `Some(None)` that more
 /// bytes are needed.
 fn length(front: &[u8], direction: Direction) -> Option<Option<usize>> {
@@ -156,6 +163,15 @@ impl Protocol for Modbus {
 
     fn answers(&self, request: &[u8], reply: &[u8]) -> bool {
         matches!((request, reply), ([to, asked, ..], [from, done, ..]) if to == from && *asked == done & !REFUSED)
+    }
+
+    fn rules_out(&self, request: &[u8], reply: &[u8]) -> bool {
+        match Request::parse(request) {
+            _ if self.is_refusal(reply) => false,
+            Ok(Request::Read { length, .. }) => reply.len() != length + 5,
+            Ok(Request::Write { .. }) => request.get(2..6) != reply.get(2..6),
+            Err(_) => false,
+        }
     }
 
     fn is_refusal(&self, reply: &[u8]) -> bool {

@@ -21,7 +21,8 @@ use super::rotor::{Demand, Rotor, RotorState};
 use crate::protocols::canopen::*;
 use crate::quantity::{ANGULAR_RATE, RATIO, VOLTAGE};
 use crate::{
-    BusKind, Context, Frame, Intent, Link, Model, Period, Setup, Signal, Snapshot, Thermometer, Timer,
+    BusKind, Context, Direction, Fields, Frame, Intent, Link, Model, Period, Setup, Signal, Snapshot,
+    Thermometer, Timer, Value,
 };
 
 /// Indices into [`STATES`].
@@ -378,5 +379,29 @@ impl Model for CanopenWheel {
         if intent == Intent::Match {
             cx.send(link, &frame(NMT, 0, &[NETWORK_STATES[cx.get(self.network) as usize].2, self.node]));
         }
+    }
+
+    fn read_real(&self, cx: &mut Context, link: Link, intent: Intent, _: bool) {
+        let upload = |[low, high]: [u8; 2]| frame(SDO_REQUEST, self.node, &[0x40, low, high, 1, 0, 0, 0, 0]);
+        if intent == Intent::Match && cx.get(self.network) == STOPPED {
+            return;
+        }
+        cx.send(link, &upload(0x4000u16.to_le_bytes()));
+        if intent == Intent::Match {
+            cx.send(link, &upload(0x4005u16.to_le_bytes()));
+        }
+    }
+
+    /// The state that is requested in one object is reported in another.
+    fn infer_real(&self, frame: &[u8], _: Direction, fields: &mut Fields) {
+        if let Some((SDO_REQUEST, _, &[0x2F, 0x04, 0x40, 1, code, ..])) = parse(frame)
+            && let Some(state) = STATES.iter().find(|state| state.0 == code)
+        {
+            fields.add("mode", Value::Word(state.1));
+        }
+    }
+
+    fn needs_evidence(&self, command: &[u8]) -> bool {
+        !matches!(parse(command), Some((NMT, ..)))
     }
 }

@@ -366,4 +366,10 @@ impl Model for P31u {
             }
         }
     }
+
+    fn read_real(&self, cx: &mut Context, link: Link, _: Intent, _: bool) {
+        if let Some((carrier, version)) = self.csp {
+            cx.send(link, &carrier.wrap(version, csp::request(version, self.node, port::HOUSEKEEPING, &[0])));
+        }
+    }
 }

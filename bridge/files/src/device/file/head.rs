@@ -13,7 +13,7 @@ use crate::device::registers::Access;
 use crate::device::scanner::{ParseError, parse_error};
 use crate::device::slot::Source;
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "format",
     "summary",
     "bus",
@@ -26,6 +26,7 @@ const KEYS: [&str; 13] = [
     "draw",
     "safe",
     "sync",
+    "read_back",
     "poll",
 ];
 pub const BYTE_ORDERS: [(&str, bool); 4] =
@@ -189,12 +190,14 @@ impl Compiler<'_> {
         }
     }
 
-    /// Reads `safe`, `sync` and `poll`: what the bridge itself sends to a real unit.
+    /// Reads `safe`, `sync`, `read_back` and `poll`: what the bridge itself sends to a real unit.
     pub(super) fn read_real_commands(&mut self, table: &Table) {
-        let [safe, sync, mut poll] = ["safe", "sync", "poll"].map(|key| {
+        let [safe, sync, read_back, mut poll] = ["safe", "sync", "read_back", "poll"].map(|key| {
             let list = self.list(table, key).iter();
             list.filter_map(|name| {
-                self.attempt(&name.span, |it| it.find_command(name.text.trim(), key == "poll"))
+                self.attempt(&name.span, |it| {
+                    it.find_command(name.text.trim(), !["safe", "sync"].contains(&key))
+                })
             })
             .collect::<Vec<_>>()
         });
@@ -220,7 +223,13 @@ impl Compiler<'_> {
         }
         let is_too_long = poll.iter().map(|&item| length(item)).sum::<usize>() > MAX_POLLED;
         let is_pointless = !poll.is_empty() && !device.buses.iter().any(|bus| bus.is_clocked());
-        (device.safe, device.sync, device.poll) = (safe, sync, poll);
+        let is_read_anyway =
+            device.format.framing == Framing::Modbus || device.buses.iter().all(|bus| bus.is_clocked());
+        (device.safe, device.sync, device.read_back, device.poll) = (safe, sync, read_back, poll);
+        if is_read_anyway && table.has("read_back") {
+            let cause = "on Modbus the written registers are read back, and on SPI and I2C the poll is used";
+            self.reject(table, "read_back", cause, "remove `read_back`");
+        }
         if is_pointless {
             self.reject(table, "poll", "only units on SPI and I2C are polled", "remove `poll`");
         } else if is_too_long {

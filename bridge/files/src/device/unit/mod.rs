@@ -11,14 +11,17 @@ use std::sync::Arc;
 use flatbridge_models::protocols::mil1553::{Terminal, TerminalState};
 use flatbridge_models::schema::Schema;
 use flatbridge_models::{
-    BusKind, Context, Fields, Frame, Input, Intent, Link, Model, Signal, Snapshot, SnapshotError, Time, Timer,
+    BusKind, Context, Direction, Fields, Frame, Input, Intent, Link, Model, Signal, Snapshot, SnapshotError,
+    Time, Timer, Value,
 };
 use serde::{Deserialize, Serialize};
 
-use super::description::Description;
+use super::description::{Action, Description, Kind};
 use super::expression::Leaf;
 use super::frame::Framing;
 use super::message_protocol::MessageProtocol;
+use super::modbus;
+use super::registers::Access;
 
 pub struct Unit {
     plan: Plan,
@@ -206,6 +209,47 @@ impl Model for Unit {
         for &item in list {
             let frame = plan.command(item, &|leaf| plan.read(state, cx, values, NO_REQUEST, leaf));
             cx.send(link, &frame);
+        }
+    }
+
+    fn read_real(&self, cx: &mut Context, link: Link, intent: Intent, _: bool) {
+        let device = &self.plan.device;
+        if device.format.framing != Framing::Modbus {
+            return device
+                .read_back
+                .iter()
+                .for_each(|&item| cx.send(link, &self.plan.command(item, &|_| 0.0)));
+        }
+        // A register that was written is read back, unless reading would change something.
+        let written = if intent == Intent::Match { &device.sync } else { &device.safe };
+        for register in written.iter().map(|&item| &device.registers.all[item]) {
+            if register.access == Access::ReadWrite && register.on_read.is_empty() {
+                let (at, count) = (register.bytes.start / 2, register.bytes.len() / 2);
+                cx.send(link, &modbus::read_request(device.address.unwrap_or(0) as u8, at, count));
+            }
+        }
+    }
+
+    /// A message that always sets a signal to a constant, as in `do = "mode = safe"`, must be seen to have done so.
+    fn infer_real(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
+        let plan = &self.plan;
+        if direction == Direction::FromUnit || plan.has_registers() || plan.terminal.is_some() {
+            return;
+        }
+        let Some((message, _)) = plan.protocol.candidates(frame, direction).next() else { return };
+        for statement in &message.actions {
+            let Action::Set { targets, value, .. } = &statement.action else { continue };
+            let (Some(value), None, 1) = (value.constant(), &statement.guard, targets.len()) else {
+                continue;
+            };
+            let variable = &plan.device.variables[targets.start];
+            let value = match &variable.kind {
+                Kind::Words(words) => words.get(value as usize).map(|word| Value::Word(&word.0)),
+                Kind::Flag => Some(Value::Flag(value != 0.0)),
+                Kind::Count => Some(Value::Integer(value as u32)),
+                kind => Some(Value::Real(value, kind.unit())),
+            };
+            value.into_iter().for_each(|value| fields.add(&variable.name, value));
         }
     }
 
