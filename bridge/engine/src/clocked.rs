@@ -81,11 +81,14 @@ impl Pass<'_> {
         (true, if was_sound { self.damage_of(endpoint, Direction::FromUnit, read) } else { None })
     }
 
-    pub(super) fn write_to_real(&mut self, unit: UnitId, written: &[u8]) {
-        match written.try_into() {
-            Ok(bytes) => self.out.on_event(self.state.now, Event::WriteForReal { unit, bytes }),
-            Err(_) => self.state.units[unit].status.overflows += 1,
-        }
+    /// Returns false if it is too long to pass on.
+    pub(super) fn write_to_real(&mut self, unit: UnitId, written: &[u8]) -> bool {
+        let Ok(bytes) = written.try_into() else {
+            self.state.units[unit].status.overflows += 1;
+            return false;
+        };
+        self.out.on_event(self.state.now, Event::WriteForReal { unit, bytes });
+        true
     }
 
     pub(super) fn image(&mut self, port: PortId, address: u32, image: &mut [u8]) -> bool {

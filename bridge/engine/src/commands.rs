@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::faults::Fault;
 use super::host::HostPhase;
+use super::real::{Outcome, Sender, TrackedFrame};
 use super::state::Mode;
 use super::{Pass, PortId, UnitId};
 
@@ -41,6 +42,23 @@ pub enum Command {
     AddFault(Fault),
     /// One fault, or all.
     ClearFault(Option<u32>),
+    /// What became of our own writes to a real unit on SPI or I2C, and its answer to a poll after them.
+    Delivered {
+        unit: UnitId,
+        delivery: Outcome,
+        answer: Option<TransferData>,
+    },
+    /// After a restore: this real unit may be running.
+    Doubt {
+        unit: UnitId,
+        outcome: Outcome,
+    },
+    /// After a restore: this real unit may yet answer this request.
+    ExpectLateReply {
+        unit: UnitId,
+        request: TrackedFrame,
+        sender: Sender,
+    },
 }
 
 /// For [`Command::AddFault`] the new fault's id, and otherwise zero.
@@ -98,6 +116,15 @@ pub enum Event {
         unit: UnitId,
         bytes: TransferData,
     },
+    /// A command of the bridge's own was not confirmed, for another reason than silence.
+    InDoubt {
+        unit: UnitId,
+        outcome: Outcome,
+    },
+    /// A real unit does not answer the flight computer, or does not stream.
+    Silent {
+        unit: UnitId,
+    },
 }
 
 impl Pass<'_> {
@@ -121,7 +148,8 @@ impl Pass<'_> {
                 self.state.units[unit].is_released = true;
                 // A cut bus must not keep the safe command from its unit.
                 self.clear_all_faults();
-                self.state.reals[unit].forget_requests();
+                // No request may delay the safe command.
+                self.abandon_requests(unit, |_| true);
                 self.release_real(unit);
                 self.advance_real_side(unit);
             }
@@ -130,6 +158,13 @@ impl Pass<'_> {
             Command::AddFault(fault) => return self.add_fault(fault),
             Command::ClearFault(Some(id)) => self.clear_fault(id)?,
             Command::ClearFault(None) => self.clear_all_faults(),
+            Command::Delivered { unit, delivery, answer } => {
+                self.take_delivery(unit, delivery, answer.as_deref())
+            }
+            Command::Doubt { unit, outcome } => self.doubt(unit, outcome),
+            Command::ExpectLateReply { unit, request, sender } => {
+                self.expect_late_reply(unit, request, sender)
+            }
         }
         Ok(0)
     }

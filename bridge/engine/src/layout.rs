@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flatbridge_models::{
-    Bus, BusKind, Control, Direction, Electrical, Input, Link, Period, PollStep, Protocol, SignalId,
-    SignalSpec, Time, Wiring,
+    Bus, BusKind, Control, Direction, Electrical, Field, Input, Link, Period, PollStep, Protocol, SignalId,
+    SignalKind, SignalSpec, Time, Value, Wiring,
 };
 
 use super::host::HostLayout;
@@ -209,6 +209,29 @@ impl Layout {
 
     pub(super) fn has_tachometer(&self, signal: SignalId) -> bool {
         self.ports.iter().any(|port| matches!(port.role, Role::Tachometer { speed, .. } if speed == signal))
+    }
+
+    /// The unit's signal that a field is named after, and the field's value as that signal holds it.
+    pub(crate) fn signal_value(&self, unit: UnitId, field: Field) -> Option<(SignalId, f64)> {
+        let signal = self.signal_of(unit, field.name)?;
+        let spec = &self.signals[signal.0];
+        let value = match (field.value, &spec.kind) {
+            (Value::Real(value, _), SignalKind::Real) => value,
+            (Value::Integer(value), SignalKind::Integer) => value.into(),
+            (Value::Flag(value), SignalKind::Bool) => value.into(),
+            (Value::Word(word), SignalKind::Choice(words)) => {
+                words.iter().position(|known| known == word)? as f64
+            }
+            (Value::Word(word), _) => spec.labels.iter().find(|label| label.0 == word)?.1,
+            _ => return None,
+        };
+        Some((signal, value))
+    }
+
+    /// The output line that cuts the power of this real unit.
+    pub fn switch_of(&self, unit: UnitId) -> Option<PortId> {
+        let power = self.units[unit].real.as_ref().filter(|real| !real.is_line_a_transceiver)?.power?;
+        self.ports.find(|port| matches!(port.role, Role::Output { source, .. } if source == Some(power)))
     }
 
     pub fn is_twin_signal(&self, signal: SignalId) -> bool {

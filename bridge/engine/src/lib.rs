@@ -55,7 +55,7 @@ pub use layout::{Endpoint, Layout, MemoryLayout, Role, UnitLayout};
 use lines::MAX_PENDING_EDGES;
 pub use lines::{BusState, Drive};
 use queue::Task;
-pub use real::{Reading, RealSide, ShadowReport, Tolerances};
+pub use real::{Outcome, Reading, RealSide, ShadowReport, Tolerances};
 pub use sections::{Section, Sections};
 pub use select::{NoSuchSignal, select_names};
 pub use snapshot::{EngineSnapshot, PAGES_AT_ONCE, SnapshotBuffer};
@@ -351,7 +351,17 @@ impl Engine {
         self.mode(unit).is_real() || (has_no_switch && is_in_doubt)
     }
 
-    /// Whether a command of the bridge's own to a real unit is still unanswered.
+    /// Call this after a panic. From then on no model runs, and the engine only talks to real units.
+    pub fn freeze_models(&mut self) {
+        self.state.transient.are_models_frozen = true;
+        self.outbox = Some(Outbox::default());
+    }
+
+    pub fn status(&self, unit: UnitId) -> &UnitStatus {
+        &self.state.units[unit].status
+    }
+
+    /// Whether a command of the bridge's own to a real unit is still under way.
     pub fn is_commanding(&self, unit: UnitId) -> bool {
         self.state.reals[unit].has_own_commands()
     }
@@ -379,13 +389,15 @@ impl Engine {
             }
         }
         view.units.clear();
-        let is_swapping = |real: &real::RealState| real.phase.is_handing_over() || real.has_own_commands();
-        view.units.extend(
-            units
-                .iter()
-                .zip(&self.state.reals)
-                .map(|(unit, real)| UnitStatus { is_swapping: is_swapping(real), ..unit.status }),
-        );
+        view.units.extend(units.entries().map(|(id, unit)| {
+            let (state, real) = (&self.state.reals[id], self.layout.units[id].real.as_ref());
+            UnitStatus {
+                is_swapping: state.phase.is_handing_over() || state.has_own_commands(),
+                is_commanded: state.has_own_commands(),
+                expects_late_reply: real.and_then(|real| state.quiet_until(real)) > Some(*now),
+                ..unit.status
+            }
+        }));
         view.observed.clear();
         view.observed.extend(self.state.observed.0.iter().map(|seen| seen.map(|seen| seen.0)));
         view.faults_added = self.state.faults_added;

@@ -59,10 +59,14 @@ impl Pass<'_> {
             self.receive_from_real(sender, port, bytes);
         }
         for &endpoint in endpoints {
-            if Some(endpoint) != sender && self.is_addressed(endpoint, to) && self.is_listening(endpoint.unit)
-            {
+            if Some(endpoint) == sender || !self.is_addressed(endpoint, to) {
+                continue;
+            }
+            if self.is_listening(endpoint.unit) {
                 is_taken = true;
                 self.pass_frame(endpoint, Direction::ToUnit, bytes, false);
+            } else if self.is_real_unit_hung(endpoint.unit) {
+                self.await_hung_unit(endpoint, bytes);
             }
         }
         let counters = &mut self.state.ports[port].counters;
@@ -124,12 +128,7 @@ impl Pass<'_> {
         let layout = &self.layout.units[unit];
         match (route, layout.twin_of, delay) {
             (OutputRoute::Muted, ..) => {}
-            (OutputRoute::ToReal, ..)
-                if self.layout.ports[layout.links[link.0].port].bus.kind.is_clocked() =>
-            {
-                self.write_to_real(unit, frame)
-            }
-            (OutputRoute::ToReal, ..) => self.queue_own_request(Endpoint { unit, link }, frame),
+            (OutputRoute::ToReal, ..) => self.take_own_request(Endpoint { unit, link }, frame),
             (_, Some(original), _) => self.note_twin_output(original, frame, delay.is_some()),
             (OutputRoute::Reply(via), _, Some(delay)) => {
                 self.delay_frame(via, FrameStage::ModelReply, frame, delay)

@@ -69,6 +69,7 @@ impl Engine {
             faults_added,
             has_deferred_lines,
             host,
+            transient: _,
         } = &mut self.state;
         let own: [(_, &mut dyn Snapshot); _] = [
             ("now", now),

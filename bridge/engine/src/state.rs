@@ -10,7 +10,7 @@ use super::host::HostState;
 use super::layout::{Endpoint, Layout};
 use super::lines::{Drive, MAX_PENDING_EDGES};
 use super::queue::{Queue, Task};
-use super::real::{Band, RealState};
+use super::real::{Band, Outcome, RealState};
 use super::wire_queue::WireQueue;
 use crate::{PerPort, PerUnit};
 
@@ -53,8 +53,16 @@ pub struct UnitStatus {
     /// Frames with its address that came from a second responder.
     pub conflicts: u64,
     pub is_swapping: bool,
-    /// Whether the real unit never answered the bridge's last command.
+    /// Whether a safe command or a `sync` is under way.
+    pub is_commanded: bool,
+    /// Whether a late reply to one of those is still likely.
+    pub expects_late_reply: bool,
+    /// Whether the real unit may not have obeyed the bridge's last command.
     pub is_unconfirmed: bool,
+    /// What became of that command, unless it is still under way.
+    pub outcome: Option<Outcome>,
+    /// Whether the real unit is in use, but has stopped answering.
+    pub is_silent: bool,
     /// Frames and actions that found a queue full.
     pub overflows: u64,
 }
@@ -137,6 +145,15 @@ pub struct DelayedFrame {
     pub frame: Frame,
 }
 
+/// How this process runs the engine. No checkpoint holds it.
+#[derive(Default)]
+pub struct Transient {
+    /// Whether this is the replay of a recording that version 1 of the engine made.
+    pub has_version1_rules: bool,
+    /// Whether a panic has left the models unfit for anything but resting their real units.
+    pub are_models_frozen: bool,
+}
+
 pub struct State {
     pub now: Time,
     pub ticks: u64,
@@ -158,6 +175,7 @@ pub struct State {
     /// Whether driving an output line was put off because the engine was behind.
     pub has_deferred_lines: bool,
     pub host: HostState,
+    pub transient: Transient,
 }
 
 impl State {
@@ -170,7 +188,11 @@ impl State {
                 frames_out: 0,
                 conflicts: 0,
                 is_swapping: false,
+                is_commanded: false,
+                expects_late_reply: false,
                 is_unconfirmed: false,
+                outcome: None,
+                is_silent: false,
                 overflows: 0,
             },
             rng: Rng::new(layout.seed, &unit.name),
@@ -196,6 +218,7 @@ impl State {
             faults_added: 0,
             has_deferred_lines: false,
             host: HostState::new(layout.host.as_ref()),
+            transient: Transient::default(),
         };
         state.prepare(layout);
         state

@@ -149,6 +149,9 @@ impl Pass<'_> {
         unit: UnitId,
         method: impl FnOnce(&mut dyn Model, &mut Context),
     ) {
+        if self.state.transient.are_models_frozen && route != OutputRoute::ToReal {
+            return;
+        }
         let running = self.is_running(unit);
         if let Some(meter) = &mut self.meter {
             meter(None);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
-use flatbridge_engine::{Event, HostPhase, Layout, UnitId};
+use flatbridge_engine::{Event, HostPhase, Layout, Outcome, UnitId};
 use flatbridge_models::Time;
 
 use crate::EventNote;
@@ -66,6 +66,9 @@ impl Journal {
 pub fn describe_event(layout: &Layout, event: &Event, fault_texts: &FaultTexts) -> EventNote {
     let fault_text = |id| fault_texts.get(id).map_or("", String::as_str);
     let name = |unit: &UnitId| &layout.units[*unit].name;
+    let doubt = |unit, outcome| {
+        format!("the real {} {}, and may still be running", name(unit), describe_outcome(outcome))
+    };
     let (kind, text) = match event {
         Event::Swapped { unit, mode } => ("swap", format!("{} is {}", name(unit), mode.name())),
         Event::FailedOver { unit } => {
@@ -79,10 +82,11 @@ pub fn describe_event(layout: &Layout, event: &Event, fault_texts: &FaultTexts) 
                 layout.ports[*port].name
             ),
         ),
-        Event::Unconfirmed { unit } => (
-            "unconfirmed",
-            format!("the real {} did not answer the bridge's command, and may still be running", name(unit)),
-        ),
+        Event::Unconfirmed { unit } => ("unconfirmed", doubt(unit, Outcome::Unanswered)),
+        Event::InDoubt { unit, outcome } => ("unconfirmed", doubt(unit, *outcome)),
+        Event::Silent { unit } => {
+            ("silent", format!("the real {} is silent, and nothing answers in its place", name(unit)))
+        }
         Event::FaultStarted { id } => ("fault", format!("fault {id} starts: {}", fault_text(id))),
         Event::FaultEnded { id } => ("fault", format!("fault {id} ends: {}", fault_text(id))),
         Event::Host(HostPhase::Quiet) => {
@@ -93,4 +97,18 @@ pub fn describe_event(layout: &Layout, event: &Event, fault_texts: &FaultTexts) 
         Event::WriteForReal { unit, .. } => ("write", format!("a write goes on to the real {}", name(unit))),
     };
     EventNote { kind: kind.into(), text }
+}
+
+/// What a real unit did with a safe command or a `sync`, to follow its name.
+pub fn describe_outcome(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::ReadBack => "was read back in the state that the bridge commanded",
+        Outcome::Acknowledged => "acknowledged the bridge's command, whose effect could not be read back",
+        Outcome::NoCommand => "has no safe command",
+        Outcome::Sent => "was sent a command that it neither acknowledges nor reports in full",
+        Outcome::NotSent => "could not be sent the bridge's command",
+        Outcome::Unanswered => "did not answer the bridge's command",
+        Outcome::Refused => "refused the bridge's command",
+        Outcome::Disobeyed => "reports another state than the bridge commanded",
+    }
 }

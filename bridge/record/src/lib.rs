@@ -34,7 +34,7 @@ mod writer;
 pub use atomic_file::write_atomically;
 pub use checkpoint::{Checkpoint, CheckpointError};
 pub use error::{RecordingError, ReplayError, SegmentError};
-pub use journal::{FaultTexts, Journal, describe_event};
+pub use journal::{FaultTexts, Journal, describe_event, describe_outcome};
 pub use manifest::{BenchSources, RunInfo};
 pub use memory_files::{MemoryFileError, MemoryFiles, Page};
 pub use notes::{AddedFault, CommandNote, EventNote, Note, TimingReport, TimingVerdict};

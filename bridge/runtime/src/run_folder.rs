@@ -67,7 +67,11 @@ impl RunFolder {
     /// The folder for files that outlive a run. Under systemd it is the service's state folder, which survives a
     /// reboot.
     pub fn state(&self) -> PathBuf {
-        std::env::var_os("STATE_DIRECTORY").map_or_else(|| self.path.clone(), PathBuf::from)
+        Self::state_of(&self.path)
+    }
+
+    pub fn state_of(folder: &Path) -> PathBuf {
+        std::env::var_os("STATE_DIRECTORY").map_or_else(|| folder.into(), PathBuf::from)
     }
 
     /// Keeps the bench file as it is now, for `safe` to go by if this process is killed.

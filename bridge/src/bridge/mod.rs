@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use flatbridge_engine::{Engine, Outcome};
 use flatbridge_files::text::{duration, warn};
 use flatbridge_models::Time;
-use flatbridge_record::{Journal, MemoryFiles, Recorder};
+use flatbridge_record::{Journal, MemoryFiles, Recorder, describe_outcome};
 use flatbridge_runtime::realtime::{Disconnect, Loop, LoopConfig, Pace, Speed, StopReason, Timing, link};
 use flatbridge_runtime::run_folder::RunFolder;
 use tokio::net::UnixListener;
@@ -92,6 +93,7 @@ impl Bridge {
                 let priority = grants.priority;
                 grant.send(grants).ok();
                 let end = realtime.run(priority);
+                warn_of_unconfirmed_units(realtime.engine());
                 last_writer.close(realtime.engine());
                 finish.send((end, realtime.into_timing())).ok();
             },
@@ -140,7 +142,8 @@ impl Bridge {
         }
         let (end, timing) = end.and_then(Result::ok).unzip();
         self.handle.finish(&timing.unwrap_or_default()).await;
-        match end.ok_or_else(|| Failure::failed("the real-time thread panicked"))? {
+        match end.unwrap_or(StopReason::Panicked) {
+            StopReason::Panicked => Err(Failure::failed("the real-time thread panicked")),
             StopReason::Asked | StopReason::TimeUp | StopReason::Lost { how: Disconnect::Left, .. } => Ok(()),
             StopReason::Lost { at, who, how } => {
                 Err(Failure::failed(format!("at {:.3} s {}", at.seconds(), departure(who, how))))
@@ -155,6 +158,19 @@ impl Bridge {
                 duration(lateness)
             ))),
         }
+    }
+}
+
+/// The last word on real units. It comes from the engine's state, since an event can be lost.
+fn warn_of_unconfirmed_units(engine: &Engine) {
+    for (unit, plan) in
+        engine.layout().units.entries().filter(|&(unit, _)| engine.status(unit).is_unconfirmed)
+    {
+        warn(&format!(
+            "WARNING: the bridge is ending, and the real {} may still be running: it {}",
+            plan.name,
+            describe_outcome(engine.status(unit).outcome.unwrap_or(Outcome::Unanswered))
+        ));
     }
 }
 

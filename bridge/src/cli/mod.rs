@@ -1,13 +1,14 @@
 //! The command line.
 
+mod boards;
 mod ctl;
 mod demo;
 mod doctor;
 mod files;
-mod hardware;
 mod models;
 mod recordings;
 mod run;
+mod safe;
 mod test;
 mod timing;
 mod wiring;
@@ -195,13 +196,16 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Top(options) => ctl::top(options),
         Cli::Shell { dir } => ctl::shell(dir.as_deref()),
         Cli::Models(options) => models::show(&options, registry),
-        Cli::Boards { name } => hardware::boards(name.as_deref()),
+        Cli::Boards { name } => boards::boards(name.as_deref()),
         Cli::Wiring(file) => wiring::wiring(&file.load(registry)?.settings),
         Cli::Doctor(file) => doctor::doctor(&file.load(registry)?.settings),
-        Cli::Safe { bench, dir } => hardware::safe(match dir.as_deref().and_then(RunFolder::kept_bench) {
-            Some(text) => Bench::parse(&Source::new(bench.path(), &text), &bench.overrides(), registry)?,
-            None => bench.load(registry)?,
-        }),
+        Cli::Safe { bench, dir } => {
+            let bench = match dir.as_deref().and_then(RunFolder::kept_bench) {
+                Some(text) => Bench::parse(&Source::new(bench.path(), &text), &bench.overrides(), registry)?,
+                None => bench.load(registry)?,
+            };
+            safe::safe(bench, dir.as_deref())
+        }
         Cli::FlightComputer(options) => Ok(flight::fly(&options)?),
     }
 }

@@ -58,6 +58,7 @@ pub fn read(
     RealSide {
         port,
         power: None,
+        is_line_a_transceiver: rests == Some(true),
         // On a shared bus the flight computer would hear the reply to a safe command, so switching off is preferred.
         rests_on_release: rests.unwrap_or(!(is_shared && has_line)),
         reply_timeout: span("real_timeout", &default_timeout, "How long the real unit may take to reply"),
@@ -110,6 +111,13 @@ pub fn read_tolerances(params: &mut Params, signals: &[SignalSpec]) -> Tolerance
         ),
         time: params.duration("time", "20 ms", "How far the two may be out of step"),
         latency: params.duration("latency", "5 ms", "How far the reply delay may differ"),
+        rate: params.quantity(
+            "frame_rate",
+            "0.1 %",
+            RATIO,
+            0.0..=1.0,
+            "How far the rate of unprompted frames may differ",
+        ),
         absolute,
     }
 }

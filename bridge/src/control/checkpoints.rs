@@ -48,6 +48,8 @@ pub struct Checkpoints {
 pub struct CheckpointReport {
     file: String,
     time: f64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
     #[serde(skip)]
     action: Action,
 }
@@ -60,12 +62,13 @@ enum Action {
 
 impl Report for CheckpointReport {
     fn text(&self) -> String {
-        let Self { file, time, action } = self;
-        match action {
+        let Self { file, time, warnings, action } = self;
+        let headline = match action {
             Action::Saved => format!("saved {file} at {time:.3} s"),
             Action::Replaced => format!("replaced {file} at {time:.3} s"),
             Action::Restored { name } => format!("restored {name}: the time is {time:.3} s"),
-        }
+        };
+        warnings.iter().fold(headline, |text, warning| format!("{text}\nWARNING: {warning}"))
     }
 }
 
@@ -91,6 +94,7 @@ impl Checkpoints {
         let report = CheckpointReport {
             file: path.to_string_lossy().into(),
             time: checkpoint.snapshot.time.seconds(),
+            warnings: Vec::new(),
             action: if path.exists() { Action::Replaced } else { Action::Saved },
         };
         let written = off_thread(move || Ok(write_atomically(&path, &checkpoint.encode())?)).await;
@@ -127,10 +131,15 @@ impl Checkpoints {
             recorder.expect_restore(serial, checkpoint);
         }
         self.link.replace_engine(engine, serial).await?;
-        let report =
-            CheckpointReport { file, time: time.seconds(), action: Action::Restored { name: name.into() } };
+        let action = Action::Restored { name: name.into() };
+        let mut report = CheckpointReport { file, time: time.seconds(), warnings: Vec::new(), action };
         self.log.add(time, EventNote { kind: "restore".into(), text: report.text() });
-        self.swaps.store_current_modes().await?;
+        let units = self.link.observe().await?.view.units;
+        let in_doubt = units.iter().zip(&self.info.layout.units).filter(|(status, _)| status.is_unconfirmed);
+        report
+            .warnings
+            .extend(in_doubt.map(|(_, unit)| format!("the real {} may still be running.", unit.name)));
+        report.warnings.extend(self.swaps.store_current_modes().await);
         Ok(report)
     }
 }

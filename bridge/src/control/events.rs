@@ -95,6 +95,8 @@ impl EventLog {
             Event::FailedOver { .. }
             | Event::TwoResponders { .. }
             | Event::Unconfirmed { .. }
+            | Event::InDoubt { .. }
+            | Event::Silent { .. }
             | Event::Host(HostPhase::Quiet),
         )
         | BenchEvent::Loop(LoopEvent::Departed(..) | LoopEvent::HostRejected(_)) = event

@@ -89,7 +89,11 @@ impl Link {
     async fn call(&self, request: Request) -> Result<Response, ShellError> {
         let (caller, response) = oneshot::channel();
         self.calls.send((request, caller)).await.ok();
-        response.await.map_err(|_| ShellError::Stopped)
+        response
+            .await
+            .ok()
+            .filter(|response| !matches!(response, Response::Ending(_)))
+            .ok_or(ShellError::Stopped)
     }
 
     /// Returns the new fault's id if the command adds one.

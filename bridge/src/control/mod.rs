@@ -21,11 +21,13 @@ mod fault_ledger;
 mod fault_syntax;
 mod faults;
 mod frame_condition;
+mod handover_notes;
 mod help;
 mod hub;
 mod inventory;
 mod link;
 mod overview;
+mod polled_unit;
 mod poller;
 mod relay;
 mod reply;
@@ -63,7 +65,10 @@ pub use hub::{BenchInfo, Handle, Hub};
 pub use inventory::{PortEntry, UnitEntry};
 pub use link::Link;
 pub use overview::Overview;
+pub use polled_unit::PolledUnit;
 pub use reply::{ByName, Reply, Report};
+#[cfg(test)]
+pub use shadow::judge as judge_shadow;
 
 pub use serial::SerialShell;
 pub use socket::serve_socket;

@@ -1,104 +1,65 @@
 //! Real units on SPI and I2C: passing the flight computer's writes on, and reading them in turn.
 
-use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use flatbridge_engine::{Command, TransferData, UnitId};
+use flatbridge_engine::{Command, Outcome, TransferData, UnitId};
 use flatbridge_files::text::warn;
-use flatbridge_models::PollStep;
-use flatbridge_runtime::ports::{Controller, PortConfig};
 use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
 
-use super::{BenchInfo, Link};
+use super::{BenchInfo, Link, PolledUnit};
 
-const WRITE_ATTEMPTS: usize = 3;
-
-struct Bus {
-    unit: String,
-    /// Whether the last write failed. Only the first failure in a row gets a warning.
-    has_warned: bool,
-    config: PortConfig,
-    address: u8,
-    poll: Vec<PollStep>,
-    /// Opened when it is first needed, and again after an error.
-    controller: Option<Controller>,
-}
-
-impl Bus {
-    fn transfer(&mut self, written: &[u8], to_read: usize) -> io::Result<Option<Vec<u8>>> {
-        let device = PathBuf::from(self.config.backing.device().ok_or(io::ErrorKind::NotFound)?);
-        let mut controller =
-            self.controller.take().map_or_else(|| Controller::open(&self.config, &device), Ok)?;
-        let read = controller.transfer(self.address, written, to_read)?;
-        self.controller = Some(controller);
-        Ok(read)
-    }
-
-    /// Passes the writes on, and then polls if that is wanted.
-    fn cycle(&mut self, writes: &[TransferData], polls: bool) -> Option<TransferData> {
-        let pause = self.poll.iter().map(|step| step.pause).min_by_key(|pause| (pause.is_zero(), *pause));
-        for written in writes {
-            let is_taken = (0..WRITE_ATTEMPTS).any(|_| matches!(self.transfer(written, 0), Ok(Some(_))));
-            if !std::mem::replace(&mut self.has_warned, !is_taken) && !is_taken {
-                warn(&format!(
-                    "warning: the real {} did not take a write, and may still be running",
-                    self.unit
-                ));
-            }
-            // A unit that needs time between the steps of a poll needs it between commands.
-            std::thread::sleep(pause.unwrap_or_default());
-        }
-        let mut answer = TransferData::new();
-        for step in self.poll.clone().into_iter().filter(|_| polls) {
-            answer.extend_from_slice(&self.transfer(&step.written, step.to_read).ok()??).ok()?;
-            std::thread::sleep(step.pause);
-        }
-        Some(answer)
-    }
-}
+/// With a longer poll period than this, a write starts a cycle at once.
+const PROMPT: Duration = Duration::from_millis(100);
 
 /// Serves one real unit for as long as the bench runs. It uses the bus only while the port is active, and polls only
-/// while the unit is real. Returns at once for a unit that cannot be polled.
+/// while the unit is real or has a command to confirm. Returns at once for a unit that cannot be polled.
 pub async fn poll_real_unit(
     info: Arc<BenchInfo>,
     link: Link,
     unit: UnitId,
     mut writes: mpsc::Receiver<TransferData>,
 ) -> Option<()> {
-    let layout = &info.layout.units[unit];
-    let (real, connection) = (layout.real.as_ref()?, layout.links.first()?);
-    let port = real.port?;
-    let mut bus = Bus {
-        unit: layout.name.clone(),
-        has_warned: false,
-        config: info.settings.ports[port].clone(),
-        address: connection.address? as u8,
-        poll: Some(connection.poll.clone()).filter(|poll| !poll.is_empty())?,
-        controller: None,
-    };
-    let mut is_active = false;
+    let (name, real) = (&info.layout.units[unit].name, info.layout.units[unit].real.as_ref()?);
+    let mut bus = PolledUnit::new(&info.settings, &info.layout, unit)?;
+    // The writes of a command of our own may come a cycle before the status that says whose they are.
+    let (mut is_active, mut last_delivery, mut early) = (false, Outcome::NotSent, None);
     while let Ok(seen) = link.observe().await {
-        is_active = seen.view.truth[info.layout.ports[port].active.0] != 0.0;
-        let (polls, pending) = (seen.view.units[unit].mode.is_real(), take_all(&mut writes));
-        if is_active && (polls || !pending.is_empty()) {
-            let answer;
-            (answer, bus) =
-                tokio::task::spawn_blocking(move || (bus.cycle(&pending, polls), bus)).await.ok()?;
-            if polls {
-                link.execute(Command::Polled { unit, answer }).await.ok();
+        is_active = seen.view.truth[info.layout.ports[real.port?].active.0] != 0.0;
+        let (status, pending) = (seen.view.units[unit], take_all(early.take(), &mut writes));
+        let (has_writes, polls) = (!pending.is_empty(), status.mode.is_real() || status.is_commanded);
+        let (mut delivery, mut answer) = (Outcome::NotSent, None);
+        if is_active && (polls || has_writes) {
+            let cycle = move || (bus.write(&pending), polls.then(|| bus.poll()).flatten(), bus);
+            (delivery, answer, bus) = spawn_blocking(cycle).await.ok()?;
+        }
+        if has_writes {
+            if delivery == Outcome::Unanswered && last_delivery != delivery && !status.is_commanded {
+                warn(&format!("warning: the real {name} did not take a write"));
             }
+            last_delivery = delivery;
+        }
+        if status.is_commanded {
+            link.execute(Command::Delivered { unit, delivery: last_delivery, answer: answer.clone() })
+                .await
+                .ok();
+        }
+        if is_active && status.mode.is_real() {
+            link.execute(Command::Polled { unit, answer }).await.ok();
         }
         tokio::select! {
             () = tokio::time::sleep(real.poll_period) => {}
+            // A safe command must not wait for a slow poll.
+            Some(write) = writes.recv(), if real.poll_period > PROMPT => early = Some(write),
             () = link.closed() => {}
         }
     }
-    // The loop queues the unit's safe command as it ends, so the queue is emptied once more.
-    let pending = take_all(&mut writes);
-    tokio::task::spawn_blocking(move || is_active.then(|| bus.cycle(&pending, false))).await.ok().map(drop)
+    // If the loop gave up waiting for the safe command, it is still worth sending.
+    let pending = take_all(early.take(), &mut writes);
+    spawn_blocking(move || is_active.then(|| bus.write(&pending))).await.ok().map(drop)
 }
 
-fn take_all(writes: &mut mpsc::Receiver<TransferData>) -> Vec<TransferData> {
-    std::iter::from_fn(|| writes.try_recv().ok()).collect()
+fn take_all(first: Option<TransferData>, writes: &mut mpsc::Receiver<TransferData>) -> Vec<TransferData> {
+    first.into_iter().chain(std::iter::from_fn(|| writes.try_recv().ok())).collect()
 }

@@ -51,3 +51,9 @@ impl<T: Serialize> Serialize for ByName<T> {
         serializer.collect_map(self.iter())
     }
 }
+
+impl<T> Default for ByName<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}

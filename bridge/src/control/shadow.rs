@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flatbridge_engine::{Command, Layout, Mode, Reading, ShadowReport};
+use flatbridge_engine::{Command, Layout, Mode, Reading, RealSide, ShadowReport};
 use flatbridge_files::text::{duration, headed_table, hex, quantity};
 use serde::Serialize;
 
@@ -66,6 +66,19 @@ enum Departure {
     Unexpected {
         count: u64,
     },
+    /// Unprompted frames that differ in number.
+    Stream {
+        real: u64,
+        model: u64,
+        count: u64,
+    },
+    Damaged {
+        count: u64,
+    },
+    /// Not a difference, but a part about which nothing is known.
+    Uncompared {
+        count: u64,
+    },
     ReplyDelay {
         real: f64,
         model: f64,
@@ -119,6 +132,15 @@ impl Departure {
             }
             Self::Unanswered { count } => ["silence", "a reply", "-", &count.to_string()].map(String::from),
             Self::Unexpected { count } => ["a reply", "silence", "-", &count.to_string()].map(String::from),
+            Self::Stream { real, model, count } => {
+                [format!("{real} frames"), format!("{model} frames"), "-".into(), count.to_string()]
+            }
+            Self::Damaged { count } => {
+                ["a bad frame", "a good one", "-", &count.to_string()].map(String::from)
+            }
+            Self::Uncompared { count } => {
+                ["past the limits", "-", "not known", &count.to_string()].map(String::from)
+            }
             Self::ReplyDelay { real, model, difference, unit } => {
                 let [real, model] = [real, model].map(|&seconds| duration(Duration::from_secs_f64(seconds)));
                 [real, model, quantity(*difference, unit), "all".into()]
@@ -147,14 +169,20 @@ impl Report for Comparison {
 }
 
 pub async fn report(layout: &Layout, link: &Link, name: &str) -> Result<Comparison, ShellError> {
+    let (unit, _) = find_unit(layout, name)?;
+    judge(layout, name, &*link.shadow_report(unit).await?)
+}
+
+pub fn judge(layout: &Layout, name: &str, report: &ShadowReport) -> Result<Comparison, ShellError> {
     let (unit, real) = find_unit(layout, name)?;
-    let (report, name) = (link.shadow_report(unit).await?, &layout.units[unit].name);
-    if report.frames + report.unanswered + report.unexpected == 0 {
+    let name = &layout.units[unit].name;
+    let mut departures = departures(report, layout.units[unit].reply_delay, real.tolerances.latency);
+    departures.extend(stream_departures(report, real));
+    if departures.is_empty() && report.fields.is_empty() {
         return Err(ShellError::failed(format!(
             "nothing of `{name}` has been compared; use `swap {name} shadow`, and let the flight computer talk to it"
         )));
     }
-    let departures = departures(&report, layout.units[unit].reply_delay, real.tolerances.latency);
     Ok(Comparison {
         unit: name.clone(),
         frames: report.frames,
@@ -186,6 +214,12 @@ fn departures(report: &ShadowReport, reply_delay: Duration, tolerance: Duration)
     if report.unexpected > 0 {
         departures.push(("unexpected".into(), Departure::Unexpected { count: report.unexpected }));
     }
+    if report.damaged > 0 {
+        departures.push(("damaged".into(), Departure::Damaged { count: report.damaged }));
+    }
+    if report.uncompared > 0 {
+        departures.push(("uncompared".into(), Departure::Uncompared { count: report.uncompared }));
+    }
     // Only the reply nearest to the model's delay counts, so that a stall of this machine is not blamed on the unit.
     let nearest = report.latency.map(|(least, most)| reply_delay.clamp(least, most));
     if let Some(nearest) = nearest.filter(|nearest| nearest.abs_diff(reply_delay) > tolerance) {
@@ -196,4 +230,31 @@ fn departures(report: &ShadowReport, reply_delay: Duration, tolerance: Duration)
         ));
     }
     departures
+}
+
+/// The two streams are out of step by up to a frame of each kind, and by whatever is still on its way.
+fn stream_departures(report: &ShadowReport, real: &RealSide) -> impl Iterator<Item = (String, Departure)> {
+    let stream = report.stream;
+    let span = (stream.last_at - stream.first_at).as_secs_f64();
+    let rate = if span > 0.0 { (stream.by_model - 1) as f64 / span } else { 0.0 };
+    let frames_in = |time: Duration| stream.kinds + (rate * time.as_secs_f64()).ceil() as u64;
+    let allowed = frames_in(real.tolerances.time) + (real.tolerances.rate * stream.by_model as f64) as u64;
+    let sent = stream.matched + stream.unmatched;
+    // The real unit's first frame of each kind may have come before the twin's.
+    let foreign = stream.unmatched.saturating_sub(frames_in(real.tolerances.time));
+    let missing = (stream.by_model + foreign).saturating_sub(sent);
+    let gap = stream.longest_gap;
+    let found = [
+        (gap > frames_in(real.tolerances.time + real.reply_timeout), "silence", 0, gap, gap),
+        (missing > allowed, "missing", sent - foreign, stream.by_model, missing),
+        (
+            foreign > 0 || sent > stream.by_model + allowed,
+            "surplus",
+            sent,
+            stream.by_model,
+            foreign.max(sent.saturating_sub(stream.by_model)),
+        ),
+    ];
+    let departing = found.into_iter().filter(|row| row.0);
+    departing.map(|(_, name, real, model, count)| (name.into(), Departure::Stream { real, model, count }))
 }

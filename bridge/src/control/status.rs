@@ -39,6 +39,7 @@ pub struct Status {
     pub ports_lost: Vec<String>,
     real: Vec<String>,
     pub unconfirmed: Vec<String>,
+    pub silent: Vec<String>,
     pub conflicts: Vec<String>,
     pub faults_active: usize,
     late: u64,
@@ -97,6 +98,7 @@ pub async fn status(
         ports_lost: lost_ports.map(|(port, _)| port.name.clone()).collect(),
         real: names(|unit| unit.mode.is_real()),
         unconfirmed: names(|unit| unit.is_unconfirmed),
+        silent: names(|unit| unit.is_silent),
         conflicts: names(|unit| unit.conflicts > 0),
         faults_active: view.faults.iter().filter(|fault| fault.phase == FaultPhase::Active).count(),
         late: view.ports.iter().map(|port| port.late).sum(),
@@ -118,11 +120,10 @@ impl Status {
         let alarms = faults
             .map(|fault| format!("FAULT {} {}: {}", fault.id, fault.state.to_uppercase(), fault.summary()))
             .chain(self.conflicts.iter().map(|name| format!("TWO RESPONDERS have been heard as {name}")))
-            .chain(
-                self.unconfirmed
-                    .iter()
-                    .map(|name| format!("The real {name} did not answer the bridge, and may be running")),
-            )
+            .chain(self.unconfirmed.iter().map(|name| {
+                format!("The real {name} has not confirmed the bridge's command, and may be running")
+            }))
+            .chain(self.silent.iter().map(|name| format!("The real {name} is silent")))
             .chain(self.recording_problem().map(|problem| format!("NOT RECORDING: {problem}")));
         alarms.map(|alarm| format!("!!! {alarm}\n")).collect()
     }

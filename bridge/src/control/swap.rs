@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flatbridge_engine::{Command, Layout, Mode, RealSide, UnitId, View};
-use flatbridge_files::text::{headed_table, warn};
-use flatbridge_models::SignalKind;
+use flatbridge_engine::{Command, Layout, Mode, RealSide, UnitId, UnitStatus, View};
+use flatbridge_files::text::warn;
 use flatbridge_models::suggest::advice;
-use flatbridge_record::StoredModes;
+use flatbridge_record::{StoredModes, describe_outcome};
+use flatbridge_runtime::realtime::link::Observation;
 use serde::Serialize;
 use tokio::sync::{Mutex, MutexGuard};
 
+use super::handover_notes::HandoverNotes;
 use super::inventory::mode_name;
-use super::signals::shown;
-use super::{ByName, Link, Report, ShellError};
+use super::{Link, Report, ShellError};
 
 const SETTLING_POLL: Duration = Duration::from_millis(1);
 
@@ -35,65 +35,30 @@ pub struct SwapReport {
     mode: Mode,
     #[serde(flatten)]
     progress: Progress,
+    /// Why the new mode will not survive a restart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Progress {
     /// Time stands still, so the swap cannot end yet.
-    Pending { pending: bool },
-    Done {
-        differences: ByName<Difference>,
-        confirmed: bool,
-        #[serde(skip)]
-        caution: Option<Caution>,
+    Pending {
+        pending: bool,
     },
-}
-
-/// What the operator must know about the real unit after a swap.
-#[derive(Clone, Copy)]
-enum Caution {
-    /// It has taken over without `sync`.
-    Unsynced { was_heard: bool },
-    /// It has been swapped out, but the bridge can neither isolate it nor switch it off.
-    StillOnBus,
-}
-
-#[derive(Serialize)]
-struct Difference {
-    model: String,
-    real: String,
+    Done(HandoverNotes),
 }
 
 impl Report for SwapReport {
     fn text(&self) -> String {
-        let (unit, mode) = (&self.unit, self.mode.name());
-        let mut text = format!("{unit}: {} -> {mode}", self.from.name());
-        let Progress::Done { differences, confirmed, caution } = &self.progress else {
-            return text + ", once time moves on";
+        let headline = format!("{}: {} -> {}", self.unit, self.from.name(), self.mode.name());
+        let mut lines = match &self.progress {
+            Progress::Pending { .. } => vec![headline + ", once time moves on"],
+            Progress::Done(notes) => [&[headline], &notes.lines[..]].concat(),
         };
-        if !confirmed {
-            text += "\nWARNING: the real unit did not answer its safe command, and may still be running.";
-        }
-        let hint = format!("To command it into the model's state, swap with: swap {unit} {mode} sync");
-        text + &match caution {
-            None => String::new(),
-            Some(Caution::StillOnBus) => {
-                "\nThe bridge cannot switch the real unit off: take it off the bus yourself.".into()
-            }
-            Some(Caution::Unsynced { was_heard: false }) => {
-                format!("\nThe real unit has not been heard yet, so its state may be anything.\n{hint}")
-            }
-            Some(Caution::Unsynced { .. }) if differences.0.is_empty() => {
-                "\nWhen it was last heard, the real unit was as its model is.".into()
-            }
-            Some(Caution::Unsynced { .. }) => {
-                let rows = differences
-                    .iter()
-                    .map(|(name, values)| [name.into(), values.model.clone(), values.real.clone()]);
-                format!("\n{}\n{hint}", headed_table(["DIFFERS", "MODEL", "REAL, AS LAST HEARD"], rows))
-            }
-        }
+        lines.extend(self.warning.iter().map(|warning| format!("WARNING: {warning}")));
+        lines.join("\n")
     }
 }
 
@@ -115,54 +80,49 @@ impl Swaps {
     }
 
     pub async fn swap(&self, name: &str, to: Mode, sync: bool) -> Result<SwapReport, ShellError> {
-        let (unit, real) = find_unit(&self.layout, name)?;
+        let (unit, _) = find_unit(&self.layout, name)?;
         let name = self.layout.units[unit].name.clone();
         let _guard = self.lock().await;
-        let before = self.settled(unit).await?;
+        // The flight computer would be kept waiting for a late reply to pass, so the model serves it until then.
+        let is_busy = |status: &UnitStatus| status.is_swapping || (to.is_real() && status.expects_late_reply);
+        let before = self.wait_while(unit, is_busy).await?.view;
         let from = before.units[unit].mode;
         // Stored first: a bridge that dies in mid-swap must come back silent, and not talk over the real unit.
         if to.is_real() {
-            self.store_modes(&before, Some((unit, to)))?;
+            self.store_modes(&before, Some((unit, to)))
+                .map_err(|error| ShellError::failed(format!("`{name}` is still {}: {error}", from.name())))?;
         }
         let result = self.link.execute(Command::Swap { unit, to, sync }).await;
-        let after = self.settled(unit).await?;
-        if result.is_ok() && after.units[unit].is_swapping {
-            return Ok(SwapReport {
-                unit: name,
-                from,
-                mode: to,
-                progress: Progress::Pending { pending: true },
-            });
+        let after = self.wait_while(unit, |status| status.is_swapping).await?;
+        let status = after.view.units[unit];
+        if result.is_ok() && status.is_swapping {
+            let progress = Progress::Pending { pending: true };
+            return Ok(SwapReport { unit: name, from, mode: to, progress, warning: None });
         }
-        self.store_modes(&after, None)?;
+        let warning = self.store_modes(&after.view, None).err().map(unstored);
         result?;
 
-        let confirmed = !after.units[unit].is_unconfirmed || !(sync || from.is_real());
-        if sync && !confirmed {
+        if let Some(outcome) = status.outcome.filter(|outcome| sync && outcome.is_failure()) {
             return Err(ShellError::failed(format!(
-                "`{name}` is {} now, but the real unit did not answer the commands of `sync`",
-                to.name()
+                "`{name}` is {} now, but `sync` failed: the real unit {}",
+                status.mode.name(),
+                describe_outcome(outcome)
             )));
         }
-        let (differences, caution) = if to.is_real() && !from.is_real() && !sync {
-            let was_heard =
-                self.layout.units[unit].signals().any(|signal| before.observed[signal.0].is_some());
-            (differences(&self.layout, &before, unit), Some(Caution::Unsynced { was_heard }))
-        } else {
-            let is_still_on_bus =
-                from.is_real() && !to.is_real() && real.port.is_none() && real.power.is_none();
-            (ByName(Vec::new()), is_still_on_bus.then_some(Caution::StillOnBus))
-        };
-        let progress = Progress::Done { differences, confirmed, caution };
-        Ok(SwapReport { unit: name, from, mode: after.units[unit].mode, progress })
+        let progress = Progress::Done(HandoverNotes::new(&self.layout, unit, &before, &after, sync));
+        Ok(SwapReport { unit: name, from, mode: status.mode, progress, warning })
     }
 
-    /// Waits for a unit's swap to end, unless time is standing still.
-    async fn settled(&self, unit: UnitId) -> Result<View, ShellError> {
+    /// Returns at once if time is standing still.
+    async fn wait_while(
+        &self,
+        unit: UnitId,
+        is_busy: impl Fn(&UnitStatus) -> bool,
+    ) -> Result<Box<Observation>, ShellError> {
         loop {
             let seen = self.link.observe().await?;
-            if !seen.view.units[unit].is_swapping || seen.pace.is_standing() {
-                return Ok(seen.view);
+            if !is_busy(&seen.view.units[unit]) || seen.pace.is_standing() {
+                return Ok(seen);
             }
             tokio::time::sleep(SETTLING_POLL).await;
         }
@@ -176,15 +136,16 @@ impl Swaps {
         let swaps = self.clone();
         tokio::spawn(async move {
             let _guard = swaps.lock().await;
-            if let Err(error) = swaps.store_current_modes().await {
-                warn(&format!("warning: {error}"));
+            if let Some(warning) = swaps.store_current_modes().await {
+                warn(&format!("warning: {warning}"));
             }
         });
     }
 
-    /// The caller must hold [`Self::lock`].
-    pub async fn store_current_modes(&self) -> Result<(), ShellError> {
-        self.store_modes(&self.link.observe().await?.view, None)
+    /// Returns a warning if it fails. The caller must hold [`Self::lock`].
+    pub async fn store_current_modes(&self) -> Option<String> {
+        let stored = self.link.observe().await.and_then(|seen| self.store_modes(&seen.view, None));
+        stored.err().map(unstored)
     }
 
     /// Stores the modes in `view`, with one of them changed if `change` is given.
@@ -199,19 +160,6 @@ impl Swaps {
     }
 }
 
-/// The signals in which the real unit, when it was last heard, differed from its model.
-fn differences(layout: &Layout, view: &View, unit: UnitId) -> ByName<Difference> {
-    let differing = layout.units[unit].signals().filter_map(|id| {
-        let (spec, model, real) = (&layout.signals[id.0], view.truth[id.0], view.observed[id.0]?);
-        let differs = match spec.kind {
-            SignalKind::Real => {
-                spec.settable.is_some() && (model - real).abs() > 0.01 * model.abs().max(real.abs()) + 1e-9
-            }
-            SignalKind::Integer => false,
-            _ => model != real,
-        };
-        differs
-            .then(|| (spec.name.clone(), Difference { model: shown(spec, model), real: shown(spec, real) }))
-    });
-    differing.collect()
+fn unstored(error: ShellError) -> String {
+    format!("{error}. The change has taken effect, but a restart would not keep it.")
 }

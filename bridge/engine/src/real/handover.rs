@@ -9,12 +9,11 @@
 use std::time::Duration;
 
 use flatbridge_models::scheduler::Host;
-use flatbridge_models::{Intent, Link, SignalId, Time};
+use flatbridge_models::{Intent, SignalId, Time};
 
-use super::{Phase, RealSide, Stage};
-use crate::layout::Endpoint;
+use super::{Pending, Phase, RealSide, Stage};
 use crate::queue::Task;
-use crate::state::{Life, Mode};
+use crate::state::Mode;
 use crate::{CommandError, Event, OutputRoute, Pass, UnitId};
 
 /// How often to look whether the model has finished sending.
@@ -46,11 +45,14 @@ impl<'a> Pass<'a> {
         match (from.is_real(), to.is_real()) {
             (true, false) => self.begin_leaving(unit, to),
             (true, true) => self.enter(unit, to),
-            (false, false) if from == to => {}
+            (false, false) if from == to => self.retry_release(unit),
             (false, _) => {
                 self.state.reals[unit].phase =
                     if to == Mode::Virtual { Phase::Settled } else { Phase::Finishing };
                 self.enter(unit, to);
+                if !to.is_real() {
+                    self.retry_release(unit);
+                }
             }
         }
         if to.is_real() && sync {
@@ -68,6 +70,7 @@ impl<'a> Pass<'a> {
     /// Takes up a mode from before a restart, with no handover: whatever is on the wires is there already.
     pub(crate) fn resume(&mut self, unit: UnitId, mode: Mode) {
         self.state.units[unit].status.mode = mode;
+        self.state.reals[unit].is_unheard = mode.is_real();
         self.apply_mode(unit);
         if mode == Mode::Shadow {
             self.restart_shadow(unit);
@@ -76,10 +79,14 @@ impl<'a> Pass<'a> {
     }
 
     fn enter(&mut self, unit: UnitId, mode: Mode) {
-        if std::mem::replace(&mut self.state.units[unit].status.mode, mode) != mode {
+        let status = &mut self.state.units[unit].status;
+        let from = std::mem::replace(&mut status.mode, mode);
+        status.is_silent &= mode.is_real();
+        if from != mode {
             self.out.on_event(self.state.now, Event::Swapped { unit, mode });
         }
         let real = &mut self.state.reals[unit];
+        real.is_unheard = mode.is_real() && (real.is_unheard || !from.is_real());
         (real.silences, real.last_heard) = (0, self.state.now);
         self.apply_mode(unit);
     }
@@ -126,11 +133,19 @@ impl<'a> Pass<'a> {
         self.state.reals[unit].released_at = Time(self.state.now.0 + 1);
         if self.real_side(unit).is_some_and(|real| real.rests_on_release) {
             self.command_real(unit, Intent::Rest);
+        } else if !self.state.reals[unit].has_own_commands() {
+            self.state.units[unit].status.outcome = None;
         }
     }
 
-    fn command_real(&mut self, unit: UnitId, intent: Intent) {
-        self.call_as(OutputRoute::ToReal, unit, |model, cx| model.command_real(cx, Link(0), intent));
+    /// Tells a unit to rest once more, if it never confirmed that and has no switch that has turned it off.
+    fn retry_release(&mut self, unit: UnitId) {
+        if self.state.units[unit].status.is_unconfirmed
+            && self.real_side(unit).is_some_and(|real| real.power.is_none())
+            && !self.state.transient.has_version1_rules
+        {
+            self.release_real(unit);
+        }
     }
 
     fn take_over(&mut self, unit: UnitId, to: Mode) {
@@ -153,13 +168,22 @@ impl<'a> Pass<'a> {
     /// Does whatever is due for a unit's real side, and arranges to be called when more will be.
     pub(crate) fn advance_real_side(&mut self, unit: UnitId) {
         self.expire_requests(unit);
-        let phase_ends = self.advance_phase(unit);
-        let next_timeout = self.send_requests(unit);
+        let (mut phase_ends, mut job_due, mut next_timeout);
+        loop {
+            job_due = self.advance_job(unit);
+            phase_ends = self.advance_phase(unit);
+            next_timeout = self.send_requests(unit);
+            // A job whose commands have no reply is ready for its next step as soon as they are sent.
+            let state = &self.state.reals[unit];
+            if !state.job.is_active() || job_due.is_some() || state.pending.iter().any(Pending::is_own) {
+                break;
+            }
+        }
         let stream_due = self.watch_stream(unit);
         self.switch_real_power(unit);
 
         let wake_at = &mut self.state.reals[unit].wake_at;
-        let due = [phase_ends, next_timeout, stream_due].into_iter().flatten().min();
+        let due = [phase_ends, job_due, next_timeout, stream_due].into_iter().flatten().min();
         if let Some(due) = due.filter(|&due| wake_at.is_none_or(|planned| due < planned)) {
             if wake_at.replace(due).is_some() {
                 self.state.queue.cancel(|&task| task == Task::Handover { unit });
@@ -192,10 +216,9 @@ impl<'a> Pass<'a> {
             (real.is_some_and(|real| real.port.is_some()), real.is_some_and(|real| real.power.is_some()));
         let break_time =
             real.filter(|_| has_line && !is_split).map_or(Duration::ZERO, |real| real.break_time);
-        let is_awaited = |pending: &super::Pending| {
-            pending.stage != Stage::Deferred && (!is_split || pending.own_attempts.is_none())
-        };
-        let is_idle = !self.state.reals[unit].pending.iter().any(is_awaited);
+        let state = &self.state.reals[unit];
+        let is_idle = (is_split || !state.has_own_commands())
+            && state.pending.iter().all(|pending| pending.is_own() || pending.stage == Stage::Deferred);
 
         let next = match self.state.reals[unit].phase {
             Phase::Finishing if self.is_sending(unit) => return Some(now + FINISHING_POLL),
@@ -241,32 +264,5 @@ impl<'a> Pass<'a> {
             }
         };
         self.state.signals.set(line, (is_wanted && self.is_supplied(unit)).into());
-    }
-
-    /// Times the silence of a unit that only streams, since no request to it can time out. Returns when to look again.
-    fn watch_stream(&mut self, unit: UnitId) -> Option<Time> {
-        let real = self.real_side(unit)?;
-        let (limit, period) =
-            (real.failover?, self.layout.link(Endpoint { unit, link: Link(0) }).stream_period?);
-        if !self.mode(unit).is_real() || self.state.reals[unit].phase != Phase::Settled {
-            return None;
-        }
-        let (now, timeout) = (self.state.now, real.reply_timeout + period);
-        if self.state.units[unit].status.life != Life::Running {
-            self.state.reals[unit].last_heard = now;
-        }
-        if now - self.state.reals[unit].last_heard < timeout * limit {
-            return Some(now + timeout);
-        }
-        self.fail_over(unit);
-        Some(now)
-    }
-
-    pub(super) fn fail_over(&mut self, unit: UnitId) {
-        self.out.on_event(self.state.now, Event::FailedOver { unit });
-        for pending in self.state.reals[unit].pending.iter_mut() {
-            pending.is_covered = true;
-        }
-        self.begin_leaving(unit, Mode::Virtual);
     }
 }

@@ -5,28 +5,40 @@
 //! the model can take over at any moment.
 
 mod handover;
+mod job;
+mod requests;
 mod shadow;
+mod silence;
+mod stragglers;
 mod traffic;
+mod version1;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use flatbridge_models::{SignalId, Time};
+use flatbridge_models::{Model, SignalId, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Endpoint;
 use super::state::Mode;
-use crate::{PortId, UnitId};
+use crate::{Pass, PortId, UnitId};
 
+use job::Job;
+pub use job::Outcome;
 pub use shadow::{Band, Reading, ShadowReport, Tolerances};
+pub use stragglers::Sender;
+use stragglers::{MAX_STRAGGLERS, Straggler};
 
 /// Requests that may be awaiting one real unit.
 const MAX_PENDING: usize = 32;
 /// Kinds of unsolicited frame that can be compared with a twin's at once.
 const MAX_KINDS: usize = 32;
+const MAX_OWN_ATTEMPTS: u8 = 3;
+/// However slow a unit may be, a command that is to make it safe is repeated this soon.
+const MAX_OWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A frame of a transaction that is followed. Longer ones are only forwarded.
-type TrackedFrame = heapless::Vec<u8, 320>;
+pub type TrackedFrame = heapless::Vec<u8, 320>;
 
 /// How a unit's real counterpart is wired and handled.
 #[derive(Clone, Debug)]
@@ -35,6 +47,8 @@ pub struct RealSide {
     pub port: Option<PortId>,
     /// The signal that its `real_power` line follows.
     pub power: Option<SignalId>,
+    /// Whether that line may leave the unit running.
+    pub is_line_a_transceiver: bool,
     pub rests_on_release: bool,
     pub reply_timeout: Duration,
     pub break_time: Duration,
@@ -45,6 +59,12 @@ pub struct RealSide {
     pub tolerances: Tolerances,
     /// A second unit of the same model, which runs only to be compared with the real one.
     pub twin: UnitId,
+}
+
+impl RealSide {
+    fn own_timeout(&self) -> Duration {
+        self.reply_timeout.min(MAX_OWN_TIMEOUT)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,10 +94,12 @@ enum Stage {
     Sent(Time),
     /// Kept for the model, which answers it once it has taken over.
     Deferred,
+    /// Kept from the unit by a `hang`, and waiting to time out.
+    Swallowed(Time),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Pending {
+pub struct Pending {
     request: TrackedFrame,
     /// The link that it came in on.
     via: Endpoint,
@@ -90,6 +112,25 @@ struct Pending {
     expected: Option<TrackedFrame>,
 }
 
+impl Pending {
+    fn is_own(&self) -> bool {
+        self.own_attempts.is_some()
+    }
+
+    fn sender(&self) -> Sender {
+        if self.is_own() { Sender::Bridge } else { Sender::Flight }
+    }
+
+    fn sent_at(&self) -> Option<Time> {
+        if let Stage::Sent(time) = self.stage { Some(time) } else { None }
+    }
+
+    fn due(&self, real: &RealSide) -> Option<Time> {
+        let (Stage::Sent(time) | Stage::Swallowed(time)) = self.stage else { return None };
+        Some(time + if self.is_own() { real.own_timeout() } else { real.reply_timeout })
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct RealState {
     pub phase: Phase,
@@ -98,10 +139,15 @@ pub struct RealState {
     settled: Option<(TrackedFrame, Time, bool)>,
     /// Replies still to come for requests that were crowded out of `pending`, and until when.
     untracked_replies: (u32, Time),
-    /// Commands of our own that timed out, and until when a reply to each must be kept from the flight computer.
+    /// Oldest first.
+    stragglers: VecDeque<Straggler>,
+    job: Job,
+    /// Only under the rules of version 1: commands of our own that timed out, and until when replies are ignored.
     overdue: heapless::Deque<(TrackedFrame, Time), 6>,
     silences: u32,
     last_heard: Time,
+    /// Whether nothing has come from it since it became real.
+    is_unheard: bool,
     released_at: Time,
     wake_at: Option<Time>,
     twin_reply: Option<TrackedFrame>,
@@ -114,20 +160,37 @@ pub struct RealState {
 
 impl RealState {
     pub fn is_within_limits(&self) -> bool {
-        self.twin_streamed.len() <= MAX_KINDS && self.pending.len() <= MAX_PENDING
+        self.twin_streamed.len() <= MAX_KINDS
+            && self.pending.len() <= MAX_PENDING
+            && self.stragglers.len() <= MAX_STRAGGLERS
     }
 
     pub fn reserve(&mut self) {
         self.twin_streamed.reserve(MAX_KINDS - self.twin_streamed.len());
         self.pending.reserve(MAX_PENDING - self.pending.len());
-    }
-
-    /// Drops all pending requests, so that none delays the safe command when the bridge ends.
-    pub fn forget_requests(&mut self) {
-        self.pending.clear();
+        self.stragglers.reserve(MAX_STRAGGLERS - self.stragglers.len());
     }
 
     pub fn has_own_commands(&self) -> bool {
-        self.pending.iter().any(|pending| pending.own_attempts.is_some())
+        self.job.is_active() || self.pending.iter().any(Pending::is_own)
+    }
+}
+
+impl Pass<'_> {
+    /// Lends out a unit's model together with the rest of the engine. The other models stay in place, so that they
+    /// can still rest their real units if this one panics.
+    fn with_model(&mut self, unit: UnitId, work: impl FnOnce(&mut Self, &dyn Model)) {
+        struct Absent(());
+
+        impl Model for Absent {
+            fn state(&mut self) -> &mut dyn Snapshot {
+                &mut self.0
+            }
+        }
+
+        // A box of no size takes nothing from the heap.
+        let model = std::mem::replace(&mut self.models[unit], Box::new(Absent(())));
+        work(self, &*model);
+        self.models[unit] = model;
     }
 }

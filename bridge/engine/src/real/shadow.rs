@@ -24,6 +24,8 @@ pub struct Tolerances {
     pub relative: f64,
     pub time: Duration,
     pub latency: Duration,
+    /// A share of the unprompted frames, by which the two may differ in number.
+    pub rate: f64,
     /// For each of the unit's signals.
     pub absolute: Vec<f64>,
 }
@@ -80,6 +82,27 @@ pub struct ShadowReport {
     pub latency: Option<(Duration, Duration)>,
     pub fields: heapless::Vec<Comparison, MAX_FIELDS>,
     band_since: Time,
+    pub stream: StreamCounts,
+    /// Frames from the real unit that were not intact.
+    pub damaged: u64,
+    /// Frames and fields that were beyond the limits, and so were not compared.
+    pub uncompared: u64,
+}
+
+/// The frames that the two sent unprompted.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct StreamCounts {
+    pub by_model: u64,
+    /// The real unit's frames of a kind that the twin sends too, and its others.
+    pub matched: u64,
+    pub unmatched: u64,
+    /// The twin's frames since the real unit's last, and the most that there have been.
+    gap: u64,
+    pub longest_gap: u64,
+    /// The most kinds of frame that the twin has sent.
+    pub kinds: u64,
+    pub first_at: Time,
+    pub last_at: Time,
 }
 
 impl Reading {
@@ -168,7 +191,9 @@ impl Pass<'_> {
     }
 
     pub(crate) fn note_twin_output(&mut self, unit: UnitId, bytes: &[u8], is_reply: bool) {
-        let (Ok(frame), state) = (TrackedFrame::from_slice(bytes), &mut self.state.reals[unit]) else {
+        let state = &mut self.state.reals[unit];
+        let Ok(frame) = TrackedFrame::from_slice(bytes) else {
+            state.report.uncompared += 1;
             return;
         };
         if !is_reply {
@@ -176,6 +201,15 @@ impl Pass<'_> {
             said.retain(|earlier| !protocol.is_same_kind(earlier, bytes));
             said.drain(..said.len().saturating_sub(MAX_KINDS - 1));
             said.push(frame.clone());
+            let stream = &mut state.report.stream;
+            if stream.by_model == 0 {
+                stream.first_at = self.state.now;
+            }
+            (stream.by_model, stream.last_at) = (stream.by_model + 1, self.state.now);
+            // While the bridge catches up, the real unit's frames may only be waiting to be read.
+            stream.gap += u64::from(!self.is_late);
+            stream.longest_gap = stream.longest_gap.max(stream.gap);
+            stream.kinds = stream.kinds.max(said.len() as u64);
         }
         state.twin_reply = Some(frame);
     }
@@ -222,52 +256,75 @@ impl Pass<'_> {
         let (protocol, said) =
             (&self.layout.link(endpoint).protocol, &self.state.reals[endpoint.unit].twin_streamed);
         let expected = said.iter().find(|expected| protocol.is_same_kind(expected, frame)).cloned();
-        if let Some(expected) = self.twin_of(endpoint.unit).and(expected) {
+        if self.twin_of(endpoint.unit).is_none() {
+            return;
+        }
+        let stream = &mut self.state.reals[endpoint.unit].report.stream;
+        stream.gap = 0;
+        *(if expected.is_some() { &mut stream.matched } else { &mut stream.unmatched }) += 1;
+        if let Some(expected) = expected {
             self.compare_frames(endpoint, &[], frame, &expected);
         }
+    }
+
+    /// Damage before the first good frame is not counted: the bridge may have begun to listen in mid-frame.
+    pub(super) fn count_damage(&mut self, unit: UnitId) {
+        let is_shadowed = self.twin_of(unit).is_some();
+        let report = &mut self.state.reals[unit].report;
+        report.damaged += u64::from(is_shadowed && report.frames > 0);
     }
 
     pub(super) fn compare_poll(&mut self, unit: UnitId, answer: &[u8]) {
         let Some(twin) = self.twin_of(unit) else { return };
         self.state.reals[unit].report.frames += 1;
-        let models = std::mem::take(self.models);
-        let mut compare = |field: Field| {
-            let Some(signal) = self.layout.signal_of(twin, field.name).filter(|_| !field.is_incidental)
-            else {
-                return;
+        self.with_model(twin, |pass, twins_model| {
+            let mut compare = |field: Field| {
+                let Some(signal) = pass.layout.signal_of(twin, field.name).filter(|_| !field.is_incidental)
+                else {
+                    return;
+                };
+                let value = pass.state.signals.get(signal);
+                let model = match &pass.layout.signals[signal.0].kind {
+                    SignalKind::Choice(words) => words
+                        .get(value as usize)
+                        .map_or(Reading::Absent, |word| Reading::of(Value::Word(word))),
+                    _ => Reading::Number(value),
+                };
+                pass.compare_field(unit, field, Reading::of(field.value), model);
             };
-            let value = self.state.signals.get(signal);
-            let model = match &self.layout.signals[signal.0].kind {
-                SignalKind::Choice(words) => {
-                    words.get(value as usize).map_or(Reading::Absent, |word| Reading::of(Value::Word(word)))
-                }
-                _ => Reading::Number(value),
-            };
-            self.compare_field(unit, field, model);
-        };
-        models[twin].interpret(answer, &mut Fields(&mut compare));
-        *self.models = models;
+            twins_model.interpret(answer, &mut Fields(&mut compare));
+        });
     }
 
     fn compare_frames(&mut self, endpoint: Endpoint, request: &[u8], real: &[u8], expected: &[u8]) {
         let protocol = &self.layout.link(endpoint).protocol;
         self.state.reals[endpoint.unit].report.frames += 1;
-        let mut compare = |field: Field| {
-            let mut model = Reading::Absent;
-            let mut find = |other: Field| {
-                if other.name == field.name && model == Reading::Absent {
-                    model = Reading::of(other.value);
+        let find = |frame: &[u8], name: &str| {
+            let mut found = None;
+            let mut take = |field: Field| {
+                if field.name == name {
+                    found.get_or_insert_with(|| Reading::of(field.value));
                 }
             };
+            protocol.decode_reply(request, frame, &mut Fields(&mut take));
+            found
+        };
+        let mut compare = |field: Field| {
             if !field.is_incidental {
-                protocol.decode_reply(request, expected, &mut Fields(&mut find));
-                self.compare_field(endpoint.unit, field, model);
+                let model = find(expected, field.name).unwrap_or(Reading::Absent);
+                self.compare_field(endpoint.unit, field, Reading::of(field.value), model);
             }
         };
         protocol.decode_reply(request, real, &mut Fields(&mut compare));
+        let mut miss = |field: Field| {
+            if !field.is_incidental && find(real, field.name).is_none() {
+                self.compare_field(endpoint.unit, field, Reading::Absent, Reading::of(field.value));
+            }
+        };
+        protocol.decode_reply(request, expected, &mut Fields(&mut miss));
     }
 
-    fn compare_field(&mut self, unit: UnitId, field: Field, model: Reading) {
+    fn compare_field(&mut self, unit: UnitId, field: Field, reading: Reading, model: Reading) {
         let (layout, now) = (self.layout, self.state.now);
         let Some(real) = self.real_side(unit) else { return };
         let follows =
@@ -291,11 +348,16 @@ impl Pass<'_> {
                 .ok()?;
             Some(fields.len() - 1)
         });
-        let Some(comparison) = index.map(|index| &mut fields[index]) else { return };
+        let Some(comparison) = index.map(|index| &mut fields[index]) else {
+            self.state.reals[unit].report.uncompared += 1;
+            return;
+        };
 
         comparison.samples += 1;
-        let deviation = Deviation { at: now, real: Reading::of(field.value), model };
-        let (Value::Real(..), &Reading::Number(modelled)) = (field.value, &deviation.model) else {
+        let deviation = Deviation { at: now, real: reading, model };
+        let (Value::Real(..), Reading::Number(_), &Reading::Number(modelled)) =
+            (field.value, &deviation.real, &deviation.model)
+        else {
             if deviation.real != deviation.model {
                 comparison.confirm(deviation, 1);
             }

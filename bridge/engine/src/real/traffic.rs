@@ -1,182 +1,15 @@
-//! Requests to a real unit, and its replies.
-
-use std::time::Duration;
+//! What a real unit sends: whose it is, passing it on, and taking on the values in it.
 
 use flatbridge_models::scheduler::Host;
-use flatbridge_models::{Address, Damage, Direction, Field, Fields, Frame, Link, SignalKind, Time, Value};
+use flatbridge_models::{Address, Damage, Direction, Field, Fields, Frame, Link, SignalKind};
 
-use super::{MAX_PENDING, Pending, Phase, RealState, Stage, TrackedFrame};
+use super::stragglers::Recipient;
+use super::{Pending, Phase, Sender};
 use crate::layout::Endpoint;
 use crate::state::Mode;
 use crate::{Event, Monitored, OutputRoute, Pass, PortId, UnitId};
 
-const MAX_OWN_ATTEMPTS: u8 = 3;
-/// However slow a unit may be, a command that is to make it safe is repeated this soon.
-const MAX_OWN_TIMEOUT: Duration = Duration::from_secs(1);
-
 impl Pass<'_> {
-    /// A request from the flight computer for a unit that is real.
-    pub(crate) fn request_real(&mut self, via: Endpoint, bytes: &[u8]) {
-        let (unit, now) = (via.unit, self.state.now);
-        let Ok(request) = TrackedFrame::from_slice(bytes) else { return self.forward_to_real(unit, bytes) };
-        let is_split = self.real_side(unit).is_some_and(|real| real.port.is_some());
-        let phase = self.state.reals[unit].phase;
-        let stage = match phase {
-            Phase::Leaving { .. } if is_split => Stage::Deferred,
-            Phase::Breaking { until, .. } if now >= until => Stage::Deferred,
-            _ => Stage::Queued,
-        };
-        let has_line = self.real_side(unit).is_some_and(|real| real.power.is_some());
-        let is_covered = has_line && !matches!(phase, Phase::Settled | Phase::Leaving { .. });
-        let expected = self.request_twin(unit, bytes);
-        self.track_request(Pending { request, via, stage, own_attempts: None, is_covered, expected });
-        self.advance_real_side(unit);
-    }
-
-    /// A request of the bridge's own, which the model has just composed.
-    pub(crate) fn queue_own_request(&mut self, via: Endpoint, bytes: &[u8]) {
-        if let Ok(request) = TrackedFrame::from_slice(bytes) {
-            self.track_request(Pending {
-                request,
-                via,
-                stage: Stage::Queued,
-                own_attempts: Some(0),
-                is_covered: false,
-                expected: None,
-            });
-        }
-    }
-
-    /// When there is no room, the oldest request that has gone out is only counted. Our own always find room.
-    fn track_request(&mut self, pending: Pending) {
-        let unit = pending.via.unit;
-        let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
-        let state = &mut self.state.reals[unit];
-        if state.pending.len() == MAX_PENDING {
-            let can_go = |other: &Pending| {
-                other.own_attempts.is_none() && (other.sent_at().is_some() || pending.own_attempts.is_some())
-            };
-            let crowded_out =
-                state.pending.iter().position(can_go).and_then(|index| state.pending.remove(index));
-            match crowded_out.and_then(|old| old.sent_at()) {
-                Some(sent) => {
-                    state.untracked_replies = (
-                        1 + if self.state.now < state.untracked_replies.1 {
-                            state.untracked_replies.0
-                        } else {
-                            0
-                        },
-                        sent + timeout,
-                    )
-                }
-                None => self.state.units[unit].status.overflows += 1,
-            }
-        }
-        if state.pending.len() < MAX_PENDING {
-            state.pending.push_back(pending);
-        }
-    }
-
-    /// Sends a frame on a split bus. On a shared bus the real unit has received it already.
-    pub(crate) fn forward_to_real(&mut self, unit: UnitId, bytes: &[u8]) {
-        if let Some(port) = self.real_side(unit).and_then(|real| real.port) {
-            self.put_on_wire(port, Endpoint { unit, link: Link(0) }, Direction::ToUnit, bytes, false);
-        }
-    }
-
-    /// Sends what may be sent, and returns when the first request in flight times out. A command of our own
-    /// has the line to itself, since a reply to it must not be taken for the flight computer's.
-    pub(super) fn send_requests(&mut self, unit: UnitId) -> Option<Time> {
-        let real = self.real_side(unit)?;
-        let mut index = 0;
-        while let Some(pending) = self.state.reals[unit].pending.get(index) {
-            let is_own = pending.own_attempts.is_some();
-            let is_heard_already = !is_own && real.port.is_none();
-            let mut ahead = self.state.reals[unit].pending.range(..index);
-            let must_wait =
-                ahead.any(|other| other.stage != Stage::Deferred && (is_own || other.own_attempts.is_some()));
-            if pending.stage != Stage::Queued || (must_wait && !is_heard_already) {
-                index += 1;
-                continue;
-            }
-            let Pending { request, via, is_covered, .. } = pending.clone();
-            let link = self.layout.link(via);
-            if !is_heard_already {
-                self.put_on_wire(real.port.unwrap_or(link.port), via, Direction::ToUnit, &request, false);
-            }
-            if link.protocol.expects_reply(&request) {
-                self.state.reals[unit].pending[index].stage = Stage::Sent(self.state.now);
-                continue;
-            }
-            self.state.reals[unit].pending.remove(index);
-            if !is_own {
-                self.deliver_to_model(
-                    if is_covered { OutputRoute::Reply(via) } else { OutputRoute::Muted },
-                    via,
-                    &request,
-                );
-            }
-        }
-        self.state.reals[unit].pending.iter().filter_map(|pending| pending.due(real.reply_timeout)).min()
-    }
-
-    pub(super) fn expire_requests(&mut self, unit: UnitId) {
-        let (Some(real), now) = (self.real_side(unit), self.state.now) else { return };
-        let is_overdue = |pending: &Pending| pending.due(real.reply_timeout).is_some_and(|due| due <= now);
-        while let Some(index) = self.state.reals[unit].pending.iter().position(is_overdue) {
-            let RealState { pending: queue, overdue, .. } = &mut self.state.reals[unit];
-            if queue[index].own_attempts.is_some() {
-                if overdue.is_full() {
-                    overdue.pop_front();
-                }
-                overdue
-                    .push_back((
-                        queue[index].request.clone(),
-                        now + real.reply_timeout * MAX_OWN_ATTEMPTS.into(),
-                    ))
-                    .ok();
-            }
-            if let Some(attempts) =
-                queue[index].own_attempts.filter(|&attempts| attempts + 1 < MAX_OWN_ATTEMPTS)
-            {
-                (queue[index].own_attempts, queue[index].stage) = (Some(attempts + 1), Stage::Queued);
-                continue;
-            }
-            let Some(pending) = queue.remove(index) else { return };
-            if pending.own_attempts.is_some() {
-                self.state.units[unit].status.is_unconfirmed = true;
-                self.out.on_event(now, Event::Unconfirmed { unit });
-                continue;
-            }
-            if pending.expected.is_some() && !pending.is_covered {
-                self.state.reals[unit].report.unanswered += 1;
-            }
-            if pending.is_covered || self.count_silence(unit) {
-                self.deliver_to_model(OutputRoute::Reply(pending.via), pending.via, &pending.request);
-                self.state.reals[unit].settled = Some((pending.request, now, true));
-            }
-        }
-    }
-
-    /// Returns whether the model has now taken over. Silence from a unit that should be off does not count.
-    fn count_silence(&mut self, unit: UnitId) -> bool {
-        if !self.is_running(unit)
-            || !self.mode(unit).is_real()
-            || self.state.reals[unit].phase != Phase::Settled
-        {
-            return false;
-        }
-        self.state.reals[unit].silences += 1;
-        let has_failed = self
-            .real_side(unit)
-            .and_then(|real| real.failover)
-            .is_some_and(|limit| self.state.reals[unit].silences >= limit);
-        if has_failed {
-            self.fail_over(unit);
-        }
-        has_failed
-    }
-
     /// A frame on a port that faces real units.
     pub(crate) fn route_from_real(
         &mut self,
@@ -200,17 +33,28 @@ impl Pass<'_> {
         );
         let counters = &mut self.state.ports[port].counters;
         *(if damage.is_some() { &mut counters.damaged } else { &mut counters.frames_in }) += 1;
+        if let (Some(endpoint), Some(_)) = (endpoint, damage) {
+            self.count_damage(endpoint.unit);
+        }
         match (endpoint, damage) {
             (Some(endpoint), None) => self.receive_from_real(endpoint, port, bytes),
             // What the real unit garbles, the flight computer must see garbled.
             (Some(endpoint), Some(damage))
                 if self.mode(endpoint.unit).is_real()
-                    && (damage == Damage::Checksum || from == Address::Everyone) =>
+                    && (damage == Damage::Checksum || from == Address::Everyone)
+                    && !self.may_be_garbled_reply_to_us(endpoint) =>
             {
                 self.emit(endpoint, bytes, false);
             }
             _ => {}
         }
+    }
+
+    fn may_be_garbled_reply_to_us(&self, endpoint: Endpoint) -> bool {
+        let (state, real) = (&self.state.reals[endpoint.unit], self.real_side(endpoint.unit));
+        let is_owed = real.and_then(|real| state.quiet_until(real)) > Some(self.state.now);
+        is_owed
+            || (state.job.is_active() && state.pending.iter().any(|it| it.is_own() && it.sent_at().is_some()))
     }
 
     /// Whether this frame answers a request that a real unit has been sent.
@@ -225,16 +69,13 @@ impl Pass<'_> {
         let (unit, now, protocol) = (endpoint.unit, self.state.now, &self.layout.link(endpoint).protocol);
         let Some(real) = self.real_side(unit) else { return };
         let (is_real, is_flight_bus) = (self.mode(unit).is_real(), real.port != Some(port));
-        let state = &mut self.state.reals[unit];
-        let found = state
-            .pending
-            .iter()
-            .position(|pending| pending.sent_at().is_some() && protocol.answers(&pending.request, bytes));
-        if is_flight_bus && (real.port.is_some() || (!is_real && found.is_none())) {
+        if is_flight_bus && (real.port.is_some() || (!is_real && !self.is_awaited(endpoint, bytes))) {
             return self.report_two_responders(unit, port);
         }
 
-        (state.silences, state.last_heard) = (0, now);
+        self.note_heard(unit);
+        let (state, has_version1_rules) =
+            (&mut self.state.reals[unit], self.state.transient.has_version1_rules);
         if matches!(state.phase, Phase::Arriving { line_at, .. } if now >= line_at) {
             state.phase = Phase::Settled;
         }
@@ -242,36 +83,49 @@ impl Pass<'_> {
             state.untracked_replies.0 -= 1;
             return self.forward_from_real(endpoint, Some(&[]), bytes);
         }
-        match found.and_then(|index| state.pending.remove(index)) {
-            Some(Pending { own_attempts: Some(_), request, .. }) => {
-                self.state.units[unit].status.is_unconfirmed = false;
-                let is_playing = is_real && !state.phase.is_handing_over();
-                self.adopt_reply(endpoint, &request, bytes, is_playing);
-            }
-            Some(pending) => {
-                self.forward_from_real(pending.via, Some(&pending.request), bytes);
-                self.compare_reply(&pending, bytes);
-                self.adopt_reply(endpoint, &pending.request, bytes, is_real);
-                if !protocol.is_refusal(bytes) {
-                    self.deliver_to_model(OutputRoute::Muted, pending.via, &pending.request);
-                }
-                self.state.reals[unit].settled = Some((pending.request, now, false));
-            }
-            None => self.receive_unsolicited(endpoint, port, bytes),
+        let recipient = match has_version1_rules {
+            true => state.version1_recipient(&**protocol, bytes, now),
+            false => state.recipient(real, &**protocol, bytes, now),
+        };
+        match recipient {
+            Recipient::Pending(index) => match state.pending.remove(index) {
+                Some(own) if own.is_own() => self.receive_own_reply(own, bytes),
+                Some(pending) => self.receive_flight_reply(pending, bytes),
+                None => {}
+            },
+            Recipient::Nobody => {}
+            Recipient::Unsolicited => self.receive_unsolicited(endpoint, port, bytes),
         }
         self.advance_real_side(unit);
+    }
+
+    fn receive_own_reply(&mut self, Pending { request, via, .. }: Pending, reply: &[u8]) {
+        let unit = via.unit;
+        if self.state.transient.has_version1_rules {
+            self.state.units[unit].status.is_unconfirmed = false;
+        } else {
+            self.take_evidence(unit, &request, reply);
+            self.state.reals[unit].add_straggler(request.clone(), Sender::BridgeAnswered, self.state.now);
+        }
+        let is_playing = self.mode(unit).is_real() && !self.state.reals[unit].phase.is_handing_over();
+        self.adopt_reply(via, &request, reply, is_playing);
+    }
+
+    fn receive_flight_reply(&mut self, pending: Pending, reply: &[u8]) {
+        let (via, is_real) = (pending.via, self.mode(pending.via.unit).is_real());
+        self.forward_from_real(via, Some(&pending.request), reply);
+        self.compare_reply(&pending, reply);
+        self.adopt_reply(via, &pending.request, reply, is_real);
+        if !self.layout.link(via).protocol.is_refusal(reply) {
+            self.deliver_to_model(OutputRoute::Muted, via, &pending.request);
+        }
+        self.state.reals[via.unit].settled = Some((pending.request, self.state.now, false));
     }
 
     fn receive_unsolicited(&mut self, endpoint: Endpoint, port: PortId, bytes: &[u8]) {
         let (unit, link, is_real) =
             (endpoint.unit, self.layout.link(endpoint), self.mode(endpoint.unit).is_real());
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
-        let is_for_us = |(request, until): &(TrackedFrame, Time)| {
-            self.state.now < *until && link.protocol.answers(request, bytes)
-        };
-        if self.state.reals[unit].overdue.iter().any(is_for_us) {
-            return;
-        }
         let settled = self.state.reals[unit].settled.as_ref();
         match settled.filter(|(request, at, _)| {
             self.state.now - *at < timeout && link.protocol.answers(request, bytes)
@@ -287,6 +141,7 @@ impl Pass<'_> {
             }
             self.compare_unsolicited(endpoint, bytes);
         }
+        self.overhear_evidence(unit, bytes);
         self.adopt_reply(endpoint, &[], bytes, is_real);
     }
 
@@ -339,22 +194,11 @@ impl Pass<'_> {
 
     /// Writes a real unit's field to its signal. A computed quantity is pinned, or the model's next step would overwrite it.
     fn adopt_field(&mut self, unit: UnitId, field: Field, is_playing: bool) {
-        let Some(signal) = self.layout.signal_of(unit, field.name) else { return };
+        let Some((signal, value)) = self.layout.signal_value(unit, field) else { return };
         let spec = &self.layout.signals[signal.0];
-        let value = match (field.value, &spec.kind) {
-            (Value::Real(value, _), SignalKind::Real) => Some(value),
-            (Value::Integer(value), SignalKind::Integer) => Some(value.into()),
-            (Value::Flag(value), SignalKind::Bool) => Some(value.into()),
-            (Value::Word(word), SignalKind::Choice(words)) => {
-                words.iter().position(|known| known == word).map(|index| index as f64)
-            }
-            (Value::Word(word), _) => spec.labels.iter().find(|label| label.0 == word).map(|label| label.1),
-            _ => None,
-        };
-        let is_possible = |value: &f64| {
-            value.is_finite() && spec.settable.as_ref().is_none_or(|range| range.contains(value))
-        };
-        let Some(value) = value.filter(is_possible) else { return };
+        if !value.is_finite() || spec.settable.as_ref().is_some_and(|range| !range.contains(&value)) {
+            return;
+        }
         self.state.observed[signal] = Some((value, self.state.now));
         match spec.kind == SignalKind::Real && spec.settable.is_none() {
             _ if !is_playing => {}
@@ -368,6 +212,7 @@ impl Pass<'_> {
         if !self.mode(unit).is_real() {
             return;
         }
+        let answer = answer.filter(|_| !self.is_real_unit_hung(unit));
         self.state.reals[unit].answers_polls = answer.is_some();
         let Some(answer) = answer else {
             self.state.reals[unit].report.unanswered += u64::from(self.mode(unit) == Mode::Shadow);
@@ -375,24 +220,11 @@ impl Pass<'_> {
             return self.advance_real_side(unit);
         };
         self.state.reals[unit].silences = 0;
+        (self.state.reals[unit].is_unheard, self.state.units[unit].status.is_silent) = (false, false);
         self.compare_poll(unit, answer);
-        // The models are taken out for the call, because `adopt_field` borrows the rest of the engine.
-        let models = std::mem::take(self.models);
-        models[unit].interpret(answer, &mut Fields(&mut |field| self.adopt_field(unit, field, true)));
-        *self.models = models;
+        self.with_model(unit, |pass, model| {
+            model.interpret(answer, &mut Fields(&mut |field| pass.adopt_field(unit, field, true)));
+        });
         self.call(unit, |model, cx| model.adopt(cx));
-    }
-}
-
-impl Pending {
-    fn due(&self, timeout: Duration) -> Option<Time> {
-        Some(
-            self.sent_at()?
-                + if self.own_attempts.is_some() { timeout.min(MAX_OWN_TIMEOUT) } else { timeout },
-        )
-    }
-
-    pub(super) fn sent_at(&self) -> Option<Time> {
-        if let Stage::Sent(time) = self.stage { Some(time) } else { None }
     }
 }

@@ -19,6 +19,8 @@ pub use upgrade::{Content, StoredSection, StoredState, Upgrade};
 /// The version of every section but the models'. Raise it when a field is removed or renamed or changes its
 /// meaning, and convert the old value in `upgrade.rs`. A new field needs neither.
 pub const ENGINE_VERSION: u32 = 1;
+/// The version of the rules for real units. A replay follows the rules that its recording was made by.
+const REAL_UNIT_VERSION: u32 = 2;
 
 #[derive(Clone)]
 pub struct Checkpoint {
@@ -97,7 +99,11 @@ pub enum CheckpointError {
 }
 
 fn version_of(section: Section, layout: &Layout) -> u32 {
-    if let Section::Model(unit) = section { layout.units[unit].model_version } else { ENGINE_VERSION }
+    match section {
+        Section::Model(unit) => layout.units[unit].model_version,
+        Section::Real(_) => REAL_UNIT_VERSION,
+        Section::Engine(_) | Section::Unit(_) | Section::Port(_) | Section::Framer(..) => ENGINE_VERSION,
+    }
 }
 
 pub(crate) fn memory_names(layout: &Layout) -> impl Iterator<Item = String> {
@@ -122,6 +128,12 @@ impl Checkpoint {
             memories: memory_names(layout).collect(),
         };
         Self { snapshot, faults, outline: outline::of(layout), index: Some(index) }
+    }
+
+    pub(crate) fn has_version1_real_units(&self, layout: &Layout) -> bool {
+        let name = layout.units.find(|unit| unit.real.is_some()).map(|unit| Section::Real(unit).name(layout));
+        let is_old = |section: &SectionInfo| Some(&section.name) == name.as_ref() && section.version == 1;
+        self.index.as_ref().is_none_or(|index| index.sections.iter().any(is_old))
     }
 
     /// Rewrites this checkpoint as this build would have saved it. `fresh` is a new engine of the same bench, from

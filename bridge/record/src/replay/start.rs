@@ -49,6 +49,9 @@ impl Bench {
         // A checkpoint of the very start would only undo what the other bench file changes about that start.
         let starts_afresh = options.bench.is_some()
             && load(&sources, None).is_ok_and(|(recorded, _)| is_initial_state(checkpoint.clone(), recorded));
+        if checkpoint.has_version1_real_units(engine.layout()) {
+            engine.use_version1_rules();
+        }
         let mut upgrade = checkpoint.upgrade(&mut engine)?;
         if starts_afresh {
             engine.load_memories(&checkpoint.snapshot);

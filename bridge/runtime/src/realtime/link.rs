@@ -56,7 +56,12 @@ pub enum Response {
     Observed(Box<Observation>),
     Timing(Box<Timing>),
     Shadow(Box<ShadowReport>),
-    Captured { capture: Box<SnapshotBuffer>, is_done: bool },
+    Captured {
+        capture: Box<SnapshotBuffer>,
+        is_done: bool,
+    },
+    /// Refused, since the loop is ending. An engine that was offered goes back.
+    Ending(Option<Box<Engine>>),
     Replaced(Box<Engine>),
 }
 

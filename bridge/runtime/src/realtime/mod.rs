@@ -9,16 +9,18 @@ mod lockstep_server;
 mod outputs;
 mod pace;
 pub mod probe;
+mod release;
 mod requests;
 mod stepped;
 
 mod timing;
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flatbridge_engine::{Command, Engine, HostPhase, PortId, UnitId, WhenQuiet};
+use flatbridge_engine::{Engine, HostPhase, PortId, WhenQuiet};
 use flatbridge_models::{BusKind, Time};
 use flatbridge_record::Tape;
 
@@ -68,6 +70,7 @@ impl Overrun {
 #[derive(Clone, Copy, Debug)]
 pub enum StopReason {
     Asked,
+    Panicked,
     TimeUp,
     Overrun { at: Time, lateness: Duration },
     HostQuiet { at: Time },
@@ -119,6 +122,9 @@ pub struct Loop {
     ticks_due: u64,
     /// Whether the recorder waits for more of a capture.
     is_capturing: bool,
+    has_panicked: bool,
+    /// Whether real units are being released, which no command may then undo.
+    is_ending: bool,
     heap_calls_at_start: u64,
 }
 
@@ -142,6 +148,8 @@ impl Loop {
             sleep: None,
             ticks_due: 0,
             is_capturing: false,
+            has_panicked: false,
+            is_ending: false,
             heap_calls_at_start: 0,
         })
     }
@@ -156,12 +164,21 @@ impl Loop {
         self.outputs.clock = Clock::start(self.engine.now());
         self.config.pace.anchor_at(self.engine.now());
         self.follow_pace();
-        loop {
-            let ready = self.wait();
-            if let Err(end) = self.pass(ready) {
-                self.release(Engine::may_be_live);
-                return end;
+        let passes = catch_unwind(AssertUnwindSafe(|| {
+            loop {
+                let ready = self.wait();
+                if let Err(end) = self.pass(ready) {
+                    break end;
+                }
             }
+        }));
+        if passes.is_err() {
+            self.recover_from_panic();
+        }
+        self.release(Engine::may_be_live);
+        match passes {
+            Ok(end) if !self.has_panicked => end,
+            _ => StopReason::Panicked,
         }
     }
 
@@ -180,23 +197,6 @@ impl Loop {
     /// The timing figures that the control thread has not fetched.
     pub fn into_timing(self) -> Box<Timing> {
         self.outputs.timing
-    }
-
-    /// Runs `on_release` for these units, one after another since they may share a bus. Each soon answers or is
-    /// given up on, so this goes by the wall clock whatever the pace was.
-    pub fn release(&mut self, is_chosen: impl Fn(&Engine, UnitId) -> bool) {
-        self.config = LoopConfig::default();
-        self.follow_pace();
-        for unit in self.engine.layout().units.ids() {
-            if is_chosen(&self.engine, unit) {
-                self.engine.execute(Command::Release { unit }, &mut self.outputs).ok();
-                while self.engine.is_commanding(unit) {
-                    let ready = self.wait();
-                    self.pass(ready).ok();
-                }
-            }
-        }
-        self.outputs.link.wake_if_needed();
     }
 
     /// Switches between the wall clock and stepping. A stepped loop may never sleep, so it gives up its priority.

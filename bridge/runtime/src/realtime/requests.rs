@@ -1,6 +1,6 @@
 //! What the loop does for the control thread.
 
-use flatbridge_engine::Engine;
+use flatbridge_engine::{Command, Engine};
 use flatbridge_record::Page;
 
 use super::link::{Notification, Request, Response};
@@ -13,6 +13,12 @@ impl Loop {
     #[deny(clippy::wildcard_enum_match_arm)]
     pub(super) fn serve(&mut self, request: Request) -> Response {
         match request {
+            Request::Command(Command::Swap { .. } | Command::AddFault(_)) | Request::Time(_)
+                if self.is_ending =>
+            {
+                Response::Ending(None)
+            }
+            Request::Restore(engine, _) if self.is_ending => Response::Ending(Some(engine)),
             Request::Command(command) => Response::Executed(self.engine.execute(command, &mut self.outputs)),
             Request::Time(command) => {
                 let (layout, ticks) = (self.engine.layout(), self.engine.ticks());
@@ -73,6 +79,7 @@ impl Loop {
         if let Some(tape) = &mut self.outputs.tape {
             tape.sink.begin_afresh(Some(serial));
         }
+        self.engine.inherit_real_units(engine, &mut self.outputs);
         self.outputs.rewound += before - now;
         self.outputs.clock.jump(before, now);
         self.ticks_due = 0;

@@ -88,7 +88,8 @@ fn header(Overview { status, timing, .. }: &Overview) -> [Line<'static>; 2] {
 fn alarms(status: &Status) -> impl Iterator<Item = Line<'static>> {
     let lists = [
         ("TWO RESPONDERS as", &status.conflicts),
-        ("NO ANSWER from the real", &status.unconfirmed),
+        ("UNCONFIRMED, may be running: the real", &status.unconfirmed),
+        ("NO ANSWER from the real", &status.silent),
         ("LOST port", &status.ports_lost),
     ];
     let named = lists

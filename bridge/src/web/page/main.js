@@ -40,7 +40,8 @@ function showStatus(status) {
   ]);
   const alarms = [
     ...status.conflicts.map((unit) => `Two responders have been heard as ${unit}`),
-    ...status.unconfirmed.map((unit) => `The real ${unit} did not answer the bridge, and may be running`),
+    ...status.unconfirmed.map((unit) => `The real ${unit} has not confirmed the bridge's command, and may be running`),
+    ...status.silent.map((unit) => `The real ${unit} is silent`),
     ...status.ports_lost.map((port) => `Port ${port} is lost`),
     ...(status.recording?.problem ? [`Not recording: ${status.recording.problem}`] : []),
   ];
