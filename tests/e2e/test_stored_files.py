@@ -20,7 +20,7 @@ pytestmark = pytest.mark.quick
 
 STORED = ROOT / "tests/data/format1"
 WITH_CHECKPOINT = ["cubesat", "devices", "faults", "host", "pci", "swaps"]
-WITH_RECORDING = [*WITH_CHECKPOINT, "i2c-target", "lockstep", "realtime"]
+WITH_RECORDING = [*WITH_CHECKPOINT, "handover", "i2c-target", "lockstep", "realtime"]
 RECORDINGS = [path for name in WITH_RECORDING for path in parts(STORED / name)]
 FORMAT_2 = ROOT / "tests/data/format2"
 RECORDINGS_2 = [FORMAT_2 / name / "run0001-002.mcap" for name in WITH_CHECKPOINT]

@@ -11,6 +11,7 @@ pub mod purity;
 mod swapping;
 mod timing;
 mod units;
+mod unruly_wheel;
 
 use std::time::Duration;
 
@@ -41,7 +42,11 @@ fn engine(bench: &str) -> Engine {
 
 /// An NSP request from 0x11 with the poll bit.
 fn nsp(address: u8, command: u8, data: &[u8]) -> Vec<u8> {
-    let mut message = [&[address, 0x11, 0x80 | command], data].concat();
+    nsp_between(address, 0x11, command, data)
+}
+
+fn nsp_between(to: u8, from: u8, command: u8, data: &[u8]) -> Vec<u8> {
+    let mut message = [&[to, from, 0x80 | command], data].concat();
     let shift = |crc: u16, _| (crc >> 1) ^ (0x8408 * (crc & 1));
     message.extend(
         message.iter().fold(0xFFFF, |crc, &byte| (0..8).fold(crc ^ u16::from(byte), shift)).to_le_bytes(),

@@ -278,3 +278,40 @@ fn late_replies_to_the_bridges_own_commands_stay_with_the_bridge() {
     bench.swap(Mode::Real, true).unwrap();
     assert_eq!((bench.wait(ms(2000)).heard.len(), bench.real.get("wheel.setpoint")), (0, 10.0));
 }
+
+#[test]
+fn a_stream_matches_only_if_it_is_whole() {
+    let real_side = "real_port = 'real'\nmode = 'shadow'\n[ports.real]\nkind = 'uart'\npacing = false";
+    for (faults, expected) in [
+        ("", &[][..]),
+        ("'imu dead'", &["silence", "missing"]),
+        ("'imu dead at=9s'", &["silence", "missing"]),
+        ("'imu drop rate=0.01'", &["missing"]),
+        ("'imu duplicate rate=0.01'", &["surplus"]),
+        ("'imu flip byte=3 bit=1 rate=0.002'", &["damaged"]),
+    ] {
+        let mut bridge = Rig::new(&format!("{IMU}sample_rate = 125\n{real_side}"));
+        let mut real = Rig::new(&format!("[bench]\nseed = 9\nfaults = [{faults}]\n{IMU}sample_rate = 125"));
+        let verdict = |bridge: &Rig| {
+            let report = crate::control::judge_shadow(
+                bridge.engine.layout(),
+                "imu",
+                bridge.engine.shadow_report(UnitId(0)),
+            );
+            report.ok().map(|report| serde_json::to_value(report).unwrap())
+        };
+        assert_eq!(verdict(&bridge), None, "nothing has been compared");
+        real.wait(ms(3));
+        for _ in 0..5000 {
+            bridge.wait(ms(2)).take(FLIGHT);
+            real.wait(ms(2)).take(0).iter().for_each(|datagram| _ = bridge.write(REAL, datagram));
+        }
+        let verdict = verdict(&bridge).unwrap();
+        assert_eq!(
+            verdict["departures"].as_object().unwrap().keys().collect::<Vec<_>>(),
+            expected,
+            "{faults}"
+        );
+        assert_eq!(verdict["matches"], expected.is_empty());
+    }
+}
