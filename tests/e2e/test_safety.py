@@ -30,31 +30,29 @@ def real(start):
 
 
 @pytest.mark.parametrize(
-    ("kind", "model", "setting", "safe", "sync"),
+    ("kind", "model", "name", "safe", "sync"),
     [
         ("uart", "nsp-wheel", None, "read_back", "read_back"),
-        ("can", "canopen-wheel", "mode velocity", "read_back", "read_back"),
-        ("can", "p31u", "out2 1", "no_command", "read_back"),
-        ("i2c", "p31u", "out2 1", "no_command", "read_back"),
+        ("can", "canopen-wheel", "setpoint", "read_back", "read_back"),
+        ("can", "p31u", "out2", "no_command", "read_back"),
+        ("i2c", "p31u", "out2", "no_command", "read_back"),
         ("i2c", "imtq", None, "read_back", "acknowledged"),
-        ("can", "propulsion-terminal", "armed 1", "read_back", "read_back"),
+        ("can", "propulsion-terminal", "armed", "read_back", "read_back"),
         ("uart", "stim300", None, "no_command", "no_command"),
         ("can", DEVICES / "antenna.toml", None, "read_back", "no_command"),
-        ("can", DEVICES / "heater.toml", "enabled 1", "sent", "sent"),
-        ("i2c", DEVICES / "gyro.toml", "enabled 1", "acknowledged", "acknowledged"),
+        ("can", DEVICES / "heater.toml", "enabled", "sent", "sent"),
     ],
 )
-def test_each_model_says_what_evidence_it_has(start, kind, model, setting, safe, sync):
+def test_each_model_says_what_evidence_it_has(start, kind, model, name, safe, sync):
     real, bench = pair(start, kind, model, "sample_rate = '125 Hz'" * (model == "stim300"))
     report = bench.json("swap", "u", "virtual")
     assert (report["outcome"], report["confirmed"]) == (safe, safe in ("read_back", "acknowledged"))
-    if setting:
-        name, value = setting.split()
-        bench.json("set", f"u.{name}", value)
+    if name:
+        bench.json("set", f"u.{name}", "1")
     report = bench.json("swap", "u", "real", "sync")
     assert (report["outcome"], report["confirmed"]) == (sync, sync in ("read_back", "acknowledged"))
-    if setting:
-        wait_until(lambda: real.get(f"u.{name}") == (value if value.isalpha() else True))
+    if name:
+        wait_until(lambda: real.get(f"u.{name}") == 1)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +69,16 @@ def test_a_unit_that_reports_another_state_is_not_confirmed(start, kind, model, 
     assert bench.json("swap", "u", "virtual")["outcome"] == "disobeyed"
     assert bench.stop() == 0
     assert "the bridge is ending, and the real u may still be running: it reports another state" in bench.errors()
+
+
+@pytest.mark.parametrize(("poll", "outcome"), [("output", "acknowledged"), ("control", "read_back")])
+def test_a_register_on_i2c_is_read_back_if_it_is_polled(start, tmp_path, poll, outcome):
+    (tmp_path / "gyro.toml").write_text(
+        (DEVICES / "gyro.toml").read_text().replace("sync =", f'poll = "{poll}"\nsync =')
+    )
+    real, bench = pair(start, "i2c", tmp_path / "gyro.toml")
+    real.json("set", "u.enabled", "1")
+    assert (bench.json("swap", "u", "virtual")["outcome"], real.get("u.enabled")) == (outcome, False)
 
 
 def test_modbus_registers_are_read_back(start, tmp_path):

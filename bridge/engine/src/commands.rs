@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::faults::Fault;
 use super::host::HostPhase;
-use super::real::{Outcome, Sender, TrackedFrame};
+use super::real::{Outcome, Straggler};
 use super::state::Mode;
 use super::{Pass, PortId, UnitId};
 
@@ -56,8 +56,7 @@ pub enum Command {
     /// After a restore: this real unit may yet answer this request.
     ExpectLateReply {
         unit: UnitId,
-        request: TrackedFrame,
-        sender: Sender,
+        straggler: Straggler,
     },
 }
 
@@ -162,9 +161,7 @@ impl Pass<'_> {
                 self.take_delivery(unit, delivery, answer.as_deref())
             }
             Command::Doubt { unit, outcome } => self.doubt(unit, outcome),
-            Command::ExpectLateReply { unit, request, sender } => {
-                self.expect_late_reply(unit, request, sender)
-            }
+            Command::ExpectLateReply { unit, straggler } => self.expect_late_reply(unit, straggler),
         }
         Ok(0)
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{BusState, Command, Engine, LinkFigures, Output, PortId, Truth};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box a command")]
 pub enum Input<'a> {
     Advance(Advance),
     Receive { port: PortId, wire: StoredWire<'a> },

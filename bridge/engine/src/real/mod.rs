@@ -26,8 +26,8 @@ use crate::{Pass, PortId, UnitId};
 use job::Job;
 pub use job::Outcome;
 pub use shadow::{Band, Reading, ShadowReport, Tolerances};
-pub use stragglers::Sender;
-use stragglers::{MAX_STRAGGLERS, Straggler};
+use stragglers::MAX_STRAGGLERS;
+pub use stragglers::Straggler;
 
 /// Requests that may be awaiting one real unit.
 const MAX_PENDING: usize = 32;
@@ -38,7 +38,7 @@ const MAX_OWN_ATTEMPTS: u8 = 3;
 const MAX_OWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A frame of a transaction that is followed. Longer ones are only forwarded.
-pub type TrackedFrame = heapless::Vec<u8, 320>;
+type TrackedFrame = heapless::Vec<u8, 320>;
 
 /// How a unit's real counterpart is wired and handled.
 #[derive(Clone, Debug)]
@@ -115,10 +115,6 @@ pub struct Pending {
 impl Pending {
     fn is_own(&self) -> bool {
         self.own_attempts.is_some()
-    }
-
-    fn sender(&self) -> Sender {
-        if self.is_own() { Sender::Bridge } else { Sender::Flight }
     }
 
     fn sent_at(&self) -> Option<Time> {

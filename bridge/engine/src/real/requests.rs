@@ -3,7 +3,8 @@
 use flatbridge_models::{Direction, Link, Time};
 
 use super::{
-    MAX_OWN_ATTEMPTS, MAX_PENDING, Outcome, Pending, Phase, RealSide, RealState, Stage, TrackedFrame,
+    MAX_OWN_ATTEMPTS, MAX_PENDING, Outcome, Pending, Phase, RealSide, RealState, Stage, Straggler,
+    TrackedFrame,
 };
 use crate::layout::Endpoint;
 use crate::{OutputRoute, Pass, UnitId};
@@ -108,7 +109,7 @@ impl Pass<'_> {
             let state = &mut self.state.reals[unit];
             let pending = state.pending[index].clone();
             if pending.sent_at().is_some() && !self.state.transient.has_version1_rules {
-                state.add_straggler(pending.request.clone(), pending.sender(), now);
+                state.add_straggler(Straggler::unanswered(&pending, now));
             }
             let next_attempt = pending.own_attempts.map(|made| made + 1).filter(|&it| it < MAX_OWN_ATTEMPTS);
             match next_attempt {

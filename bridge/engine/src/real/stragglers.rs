@@ -8,7 +8,7 @@ use std::time::Duration;
 use flatbridge_models::{Protocol, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_OWN_ATTEMPTS, Outcome, Pending, RealSide, RealState, TrackedFrame};
+use super::{MAX_OWN_ATTEMPTS, Outcome, Pending, RealSide, RealState, Stage, TrackedFrame};
 use crate::{Command, Engine, Output, Pass, UnitId};
 
 pub const MAX_STRAGGLERS: usize = 40;
@@ -17,21 +17,31 @@ const MAX_FLIGHT_STRAGGLERS: usize = 16;
 /// How long after its timeout a reply is still recognised.
 const MAX_LATENESS: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Sender {
-    Flight,
-    Bridge,
-    /// The bridge, and it has had its reply. A unit may send one twice.
-    BridgeAnswered,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Straggler {
     request: TrackedFrame,
-    sender: Sender,
+    is_own: bool,
     since: Time,
+    /// Whether it has had a reply. A unit may send one twice.
+    is_answered: bool,
     /// Whether a later request has been answered, so that this one was most likely lost.
     is_overtaken: bool,
+}
+
+impl Straggler {
+    pub(super) fn unanswered(pending: &Pending, since: Time) -> Self {
+        Self {
+            request: pending.request.clone(),
+            is_own: pending.is_own(),
+            since,
+            is_answered: false,
+            is_overtaken: false,
+        }
+    }
+
+    pub(super) fn answered(self, since: Time) -> Self {
+        Self { is_answered: true, since, ..self }
+    }
 }
 
 /// Whose a frame from a real unit is.
@@ -53,36 +63,38 @@ impl RealSide {
 
 impl RealState {
     /// When there is no room the oldest goes, but never one of ours for one of the flight computer's.
-    pub(super) fn add_straggler(&mut self, request: TrackedFrame, sender: Sender, since: Time) {
-        let is_flights = sender == Sender::Flight;
-        let is_alike = |other: &Straggler| (other.sender == Sender::Flight) == is_flights;
-        let share = if is_flights { MAX_FLIGHT_STRAGGLERS } else { MAX_STRAGGLERS - MAX_FLIGHT_STRAGGLERS };
+    pub(super) fn add_straggler(&mut self, straggler: Straggler) {
+        let is_alike = |other: &Straggler| other.is_own == straggler.is_own;
+        let share =
+            if straggler.is_own { MAX_STRAGGLERS - MAX_FLIGHT_STRAGGLERS } else { MAX_FLIGHT_STRAGGLERS };
         if self.stragglers.iter().filter(|other| is_alike(other)).count() >= share {
-            let answered =
-                self.stragglers.iter().position(|it| is_alike(it) && it.sender == Sender::BridgeAnswered);
-            if let Some(oldest) = answered.or_else(|| self.stragglers.iter().position(is_alike)) {
-                self.stragglers.remove(oldest);
+            let answered = self.stragglers.iter().position(|other| is_alike(other) && other.is_answered);
+            match answered
+                .or_else(|| self.stragglers.iter().position(is_alike).filter(|_| !straggler.is_answered))
+            {
+                Some(oldest) => drop(self.stragglers.remove(oldest)),
+                None => return,
             }
         }
-        self.stragglers.push_back(Straggler { request, sender, since, is_overtaken: false });
+        self.stragglers.push_back(straggler);
     }
 
     /// Until when a late reply to the bridge is likely.
     pub(crate) fn quiet_until(&self, real: &RealSide) -> Option<Time> {
-        let owed = self.stragglers.iter().filter(|it| it.sender == Sender::Bridge && !it.is_overtaken);
+        let owed = self.stragglers.iter().filter(|it| it.is_own && !it.is_answered && !it.is_overtaken);
         owed.map(|straggler| straggler.since + real.quiet_time()).max()
     }
 
     fn strike_off(&mut self, place: usize, now: Time) {
-        if let Some(Straggler { request, sender: Sender::Bridge, .. }) = self.stragglers.remove(place) {
-            self.add_straggler(request, Sender::BridgeAnswered, now);
+        if let Some(straggler) = self.stragglers.remove(place).filter(|it| !it.is_answered) {
+            self.add_straggler(straggler.answered(now));
         }
     }
 
     /// Finds whose `reply` is, and strikes off the straggler that it answers.
     ///
-    /// A request that it fits goes before one that its contents rule out. Between equals, a straggler goes before a
-    /// command of ours, so that no evidence is false, and after the flight computer, so that it loses no reply.
+    /// Where it could be either's, a straggler goes before a command of ours, so that no evidence is false, and after
+    /// the flight computer, so that it loses no reply.
     pub(super) fn recipient(
         &mut self,
         real: &RealSide,
@@ -92,59 +104,69 @@ impl RealState {
     ) -> Recipient {
         self.stragglers.retain(|straggler| now - straggler.since < MAX_LATENESS);
         let answers = |request: &[u8]| protocol.answers(request, reply);
-        let fits = |request: &[u8]| !protocol.rules_out(request, reply);
+        let fits = |request: &[u8]| answers(request) && !protocol.rules_out(request, reply);
         let pending = self.pending.iter().position(|it| it.sent_at().is_some() && answers(&it.request));
-        let late = self.stragglers.iter().enumerate().filter(|(_, it)| answers(&it.request));
-        let is_evidence = pending.is_some_and(|index| self.pending[index].is_own());
-        let first = if is_evidence { Sender::Flight } else { Sender::Bridge };
-        let rank =
-            |it: &Straggler| (!fits(&it.request), it.sender == Sender::BridgeAnswered, it.sender != first);
-        let late = late.min_by_key(|(_, it)| rank(it));
-        let late = late.map(|(place, it)| (place, it.sender, fits(&it.request)));
+        let (is_own, is_fitting) = pending.map_or((false, false), |index| {
+            (self.pending[index].is_own(), fits(&self.pending[index].request))
+        });
+        // A second reply to a request of ours is so unlikely that it yields to any request that is waiting.
+        let is_candidate = |it: &Straggler| fits(&it.request) && !(it.is_own && it.is_answered && is_fitting);
+        let candidates = self.stragglers.iter().enumerate().filter(|(_, it)| is_candidate(it));
+        let late =
+            candidates.min_by_key(|(_, it)| (it.is_own == is_own, it.is_answered)).map(|(place, _)| place);
 
-        let Some(index) = pending else {
-            return match late {
-                Some((place, sender, true)) => {
-                    self.strike_off(place, now);
-                    if sender == Sender::Flight { Recipient::Unsolicited } else { Recipient::Nobody }
-                }
-                Some((_, Sender::Bridge, false)) if self.quiet_until(real) > Some(now) => Recipient::Nobody,
-                _ => Recipient::Unsolicited,
-            };
-        };
-        let waiting = &mut self.pending[index];
-        if fits(&waiting.request) && !matches!(late, Some((_, Sender::Flight | Sender::Bridge, true))) {
-            for straggler in &mut self.stragglers {
-                straggler.is_overtaken = true;
-            }
-        }
-        match (late, waiting.is_own(), fits(&waiting.request)) {
-            (Some((_, Sender::BridgeAnswered, _)), _, true) => Recipient::Pending(index),
-            // The flight computer gets it. If it was the straggler's, then the reply still owed is this request's.
-            (Some((place, Sender::Flight, true)), false, _) => {
-                self.stragglers[place].request.clone_from(&waiting.request);
+        match (pending, late) {
+            (Some(index), Some(place)) if is_own => self.contest_evidence(index, place, is_fitting, now),
+            (Some(index), Some(place)) if !self.stragglers[place].is_own => {
+                // If the reply was the straggler's, then the one still owed is this request's.
+                self.stragglers[place].request.clone_from(&self.pending[index].request);
                 Recipient::Pending(index)
             }
-            (Some((_, _, true)), false, true) => Recipient::Pending(index),
-            // An earlier attempt at the same command is as good as the latest, whose reply is then still owed.
-            (Some((place, Sender::Bridge, true)), true, true)
-                if self.stragglers[place].since > self.job.began
-                    && self.stragglers[place].request == waiting.request =>
-            {
-                self.stragglers[place].since = now;
-                Recipient::Pending(index)
-            }
-            (Some((place, sender, true)), ..) => {
-                // It may have been ours after all, so this attempt does not count against the unit.
-                if sender != Sender::BridgeAnswered {
-                    waiting.own_attempts = waiting.own_attempts.map(|attempts| attempts.saturating_sub(1));
-                }
+            (Some(index), Some(_)) if is_fitting => Recipient::Pending(index),
+            (_, Some(place)) => {
+                let is_own = self.stragglers[place].is_own;
                 self.strike_off(place, now);
-                Recipient::Nobody
+                if is_own { Recipient::Nobody } else { Recipient::Unsolicited }
             }
-            (_, true, false) => Recipient::Nobody,
-            _ => Recipient::Pending(index),
+            (Some(_), None) if is_own && !is_fitting => Recipient::Nobody,
+            (Some(index), None) => {
+                for straggler in &mut self.stragglers {
+                    straggler.is_overtaken |= is_fitting;
+                }
+                Recipient::Pending(index)
+            }
+            (None, None) => {
+                let may_be_ours =
+                    self.stragglers.iter().any(|it| it.is_own && !it.is_answered && answers(&it.request));
+                if may_be_ours && self.quiet_until(real) > Some(now) {
+                    Recipient::Nobody
+                } else {
+                    Recipient::Unsolicited
+                }
+            }
         }
+    }
+
+    /// Decides between the request of ours at `index` and the straggler at `place`.
+    fn contest_evidence(&mut self, index: usize, place: usize, is_fitting: bool, now: Time) -> Recipient {
+        let (own, straggler) = (&self.pending[index], &mut self.stragglers[place]);
+        // An earlier attempt at the same command is as good as the latest, whose reply is then still owed.
+        if is_fitting
+            && straggler.is_own
+            && straggler.since > self.job.began
+            && straggler.request == own.request
+        {
+            straggler.since = now;
+            return Recipient::Pending(index);
+        }
+        let attempt = Straggler::unanswered(own, now);
+        self.strike_off(place, now);
+        // The reply may have been ours after all, so the request goes again, and that does not count as an attempt.
+        if is_fitting {
+            self.add_straggler(attempt);
+            self.pending[index].stage = Stage::Queued;
+        }
+        Recipient::Nobody
     }
 }
 
@@ -156,14 +178,13 @@ impl Pass<'_> {
             state.pending.iter().position(is_chosen).and_then(|it| state.pending.remove(it))
         {
             if pending.sent_at().is_some() && !self.state.transient.has_version1_rules {
-                let sender = pending.sender();
-                state.add_straggler(pending.request, sender, self.state.now);
+                state.add_straggler(Straggler::unanswered(&pending, self.state.now));
             }
         }
     }
 
-    pub(crate) fn expect_late_reply(&mut self, unit: UnitId, request: TrackedFrame, sender: Sender) {
-        self.state.reals[unit].add_straggler(request, sender, self.state.now);
+    pub(crate) fn expect_late_reply(&mut self, unit: UnitId, straggler: Straggler) {
+        self.state.reals[unit].add_straggler(Straggler { since: self.state.now, ..straggler });
     }
 
     pub(crate) fn doubt(&mut self, unit: UnitId, outcome: Outcome) {
@@ -184,12 +205,10 @@ impl Engine {
                 let outcome = status.outcome.filter(|_| !is_dropped).unwrap_or(Outcome::NotSent);
                 self.execute(Command::Doubt { unit, outcome }, out).ok();
             }
-            let recent = state.stragglers.iter().filter(|it| former.now() - it.since < MAX_LATENESS);
+            let recent = state.stragglers.iter().filter(|it| former.now() - it.since < MAX_LATENESS).cloned();
             let sent = state.pending.iter().filter(|pending| pending.sent_at().is_some());
-            let owed =
-                recent.map(|it| (&it.request, it.sender)).chain(sent.map(|it| (&it.request, it.sender())));
-            for (request, sender) in owed {
-                self.execute(Command::ExpectLateReply { unit, request: request.clone(), sender }, out).ok();
+            for straggler in recent.chain(sent.map(|pending| Straggler::unanswered(pending, former.now()))) {
+                self.execute(Command::ExpectLateReply { unit, straggler }, out).ok();
             }
         }
     }

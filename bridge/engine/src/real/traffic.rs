@@ -4,7 +4,7 @@ use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Address, Damage, Direction, Field, Fields, Frame, Link, SignalKind};
 
 use super::stragglers::Recipient;
-use super::{Pending, Phase, Sender};
+use super::{Pending, Phase, Straggler};
 use crate::layout::Endpoint;
 use crate::state::Mode;
 use crate::{Event, Monitored, OutputRoute, Pass, PortId, UnitId};
@@ -99,16 +99,16 @@ impl Pass<'_> {
         self.advance_real_side(unit);
     }
 
-    fn receive_own_reply(&mut self, Pending { request, via, .. }: Pending, reply: &[u8]) {
-        let unit = via.unit;
+    fn receive_own_reply(&mut self, own: Pending, reply: &[u8]) {
+        let (request, via, unit, now) = (&own.request, own.via, own.via.unit, self.state.now);
         if self.state.transient.has_version1_rules {
             self.state.units[unit].status.is_unconfirmed = false;
         } else {
-            self.take_evidence(unit, &request, reply);
-            self.state.reals[unit].add_straggler(request.clone(), Sender::BridgeAnswered, self.state.now);
+            self.take_evidence(unit, request, reply);
+            self.state.reals[unit].add_straggler(Straggler::unanswered(&own, now).answered(now));
         }
         let is_playing = self.mode(unit).is_real() && !self.state.reals[unit].phase.is_handing_over();
-        self.adopt_reply(via, &request, reply, is_playing);
+        self.adopt_reply(via, request, reply, is_playing);
     }
 
     fn receive_flight_reply(&mut self, pending: Pending, reply: &[u8]) {

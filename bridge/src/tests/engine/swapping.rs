@@ -301,7 +301,10 @@ fn a_stream_matches_only_if_it_is_whole() {
             report.ok().map(|report| serde_json::to_value(report).unwrap())
         };
         assert_eq!(verdict(&bridge), None, "nothing has been compared");
-        real.wait(ms(3));
+        // Past their start-up, and with their samples out of step.
+        bridge.wait(ms(1000));
+        real.wait(ms(1003)).take(0);
+        bridge.engine.execute(Command::RestartShadow { unit: UnitId(0) }, &mut ()).unwrap();
         for _ in 0..5000 {
             bridge.wait(ms(2)).take(FLIGHT);
             real.wait(ms(2)).take(0).iter().for_each(|datagram| _ = bridge.write(REAL, datagram));
