@@ -22,6 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// A recording keeps the schema of this type, so fields and variants may be added anywhere in it. A new field reads as
 /// zero from an old tape. None may be renamed or removed.
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box an input")]
 pub enum Entry<'a> {
     Input(Input<'a>),
     Effect(Time, Effect<'a>),

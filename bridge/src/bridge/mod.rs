@@ -86,14 +86,16 @@ impl Bridge {
             realtime.record_on(tape);
         }
         let ((grant, granted), (finish, end)) = (oneshot::channel(), oneshot::channel());
-        let last_writer = memory_files.clone();
+        let (last_writer, is_unplugged) = (memory_files.clone(), settings.is_unplugged);
         let thread = std::thread::Builder::new().name("realtime".into()).stack_size(REALTIME_STACK).spawn(
             move || {
                 let grants = scheduling.request();
                 let priority = grants.priority;
                 grant.send(grants).ok();
                 let end = realtime.run(priority);
-                warn_of_unconfirmed_units(realtime.engine());
+                if !is_unplugged {
+                    warn_of_unconfirmed_units(realtime.engine());
+                }
                 last_writer.close(realtime.engine());
                 finish.send((end, realtime.into_timing())).ok();
             },
