@@ -37,12 +37,19 @@ impl Budget {
             timing.overruns > self.overruns,
             format!("{} overruns, of {} allowed", timing.overruns, self.overruns),
         )];
-        for (what, worst, limit) in [("tick", lateness[1], self.lateness), ("reply", reply[1], self.reply)] {
+        let worst = [
+            ("tick", Some(lateness[1]), self.lateness),
+            ("reply", (!timing.reply.is_empty()).then_some(reply[1]), self.reply),
+        ];
+        for (what, worst, limit) in worst {
             let allowed = limit.map_or(String::new(), |limit| format!(", of {} allowed", duration(limit)));
-            findings.push((
-                limit.is_some_and(|limit| worst > limit),
-                format!("the latest {what} by {}{allowed}", duration(worst)),
-            ));
+            findings.push(match worst {
+                Some(worst) => (
+                    limit.is_some_and(|limit| worst > limit),
+                    format!("the latest {what} by {}{allowed}", duration(worst)),
+                ),
+                None => (false, format!("no {what} was timed")),
+            });
         }
         let is_missed = findings.iter().any(|finding| finding.0);
         let reasons: Vec<String> =

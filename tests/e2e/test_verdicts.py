@@ -5,7 +5,7 @@ import threading
 from functools import partial
 
 import pytest
-from harness import wait_until
+from harness import flatbridge, wait_until
 from hosts import Host, udp_socket
 from scenarios import FLIGHT, run_scenario
 from wire import WHEEL
@@ -175,3 +175,26 @@ def test_a_port_that_is_lost(run, tty, tmp_path, heading, status):
     result, _ = run(heading + "expect port.wheels.state = down within 20 s", bench=wired)
     unplugger.join()
     assert (result.returncode, "port `wheels` was lost" in result.stdout) == (status, True), result
+
+
+def test_a_real_unit_that_never_answered_fails_the_run(run):
+    bench = '[ports]\nbus = { kind = "uart", baud = 921600 }\nfar = { kind = "uart", baud = 921600 }\n'
+    bench += '[units.imu]\nmodel = "stim300"\nport = "bus"\nreal_port = "far"\nsample_rate = 125\n'
+    steps = "swap imu real\nnever |imu.rate| > 1 for 2 s"
+    result, _ = run(steps, bench=bench)
+    assert (result.returncode, "the real imu never answered" in result.stdout) == (1, True)
+    result, (case,) = run("allow silent-unit\n" + steps, bench=bench)
+    assert (result.returncode, notes(case)) == (0, ["the real imu never answered, which `silent-unit` allows"])
+
+
+def test_check_init_and_timing_claim_only_what_they_did(tmp_path):
+    device = '[device]\nsummary = "x"\n[frame]\nkind = "slip"\n[messages.m]\nrequest = "01"\n[[tests]]\n'
+    (tmp_path / "idle.toml").write_text(device + 'send = "01"')
+    assert "which show nothing: 1" in flatbridge("check", tmp_path / "idle.toml").stdout
+    (tmp_path / "nan.toml").write_text(device + 'holds = "sqrt(-1 - time)"')
+    assert "this does not hold" in flatbridge("check", tmp_path / "nan.toml").stderr
+
+    (tmp_path / "wheel-reset.scenario").write_text("mine")
+    assert "but no scenario" in flatbridge("init", tmp_path).stdout
+    (tmp_path / "bench.toml").write_text(UNTIMED + 'reply = "1 ms"')
+    assert "no reply was timed" in flatbridge("timing", tmp_path, "--for", "0.1s").stdout

@@ -63,6 +63,8 @@ pub struct UnitStatus {
     pub outcome: Option<Outcome>,
     /// Whether the real unit is in use, but has stopped answering.
     pub is_silent: bool,
+    /// Whether nothing has come from it since it became real.
+    pub is_unheard: bool,
     /// Frames and actions that found a queue full.
     pub overflows: u64,
 }
@@ -193,6 +195,7 @@ impl State {
                 is_unconfirmed: false,
                 outcome: None,
                 is_silent: false,
+                is_unheard: false,
                 overflows: 0,
             },
             rng: Rng::new(layout.seed, &unit.name),

@@ -22,7 +22,6 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// A recording keeps the schema of this type, so fields and variants may be added anywhere in it. A new field reads as
 /// zero from an old tape. None may be renamed or removed.
 #[derive(Debug, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box an input")]
 pub enum Entry<'a> {
     Input(Input<'a>),
     Effect(Time, Effect<'a>),
@@ -79,6 +78,7 @@ impl Effect<'_> {
 
 /// What the ring carries.
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box an entry")]
 pub enum Message<'a> {
     Entry(Entry<'a>),
     Sample(Time, Cow<'a, [f64]>),

@@ -31,12 +31,12 @@ pub fn init(folder: &Path) -> Result<(), Failure> {
     })?;
     let scenario = EXAMPLE_SCENARIO.replace("../cubesat.toml", Bench::FILE_NAME);
     // An existing scenario is the user's own, and is left alone.
-    File::create_new(folder.join("wheel-reset.scenario"))
-        .and_then(|mut file| file.write_all(scenario.as_bytes()))
-        .ok();
+    let written = File::create_new(folder.join("wheel-reset.scenario"))
+        .and_then(|mut file| file.write_all(scenario.as_bytes()));
+    let also = written.map_or_else(|error| format!("but no scenario: {error}"), |()| "and a scenario".into());
     let [bench, folder] = [&path, folder].map(|path| shell_word(&path.to_string_lossy()));
     say(&format!(
-        "wrote {}, and a scenario\nrun it with:  flatbridge run {bench}\ntest it with: flatbridge test {folder}",
+        "wrote {}, {also}\nrun it with:  flatbridge run {bench}\ntest it with: flatbridge test {folder}",
         path.display()
     ));
     Ok(())

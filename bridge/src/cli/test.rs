@@ -36,7 +36,7 @@ pub struct Options {
     /// Go by the wall clock, even on a desk
     #[arg(long)]
     real_time: bool,
-    /// Allow this in each scenario: lost-port, silent-host, silent-flight or flight-exit
+    /// Allow this in each scenario: lost-port, silent-host, silent-flight, flight-exit or silent-unit
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = Allowance::parse)]
     allow: Vec<Allowance>,
     /// Where each call gets a numbered folder of recordings and logs

@@ -180,7 +180,7 @@ pub const TOPICS: &[Topic] = &[
         "how `always`, `never` and the timing stand",
         "`end` ends them, and fails if one has failed or the timing budget was missed.\n\
          `final [flight] [allow=A,B]` also fails if a fault never fired, or for:\n\
-         lost-port silent-host flight-exit, and with `flight` silent-flight",
+         lost-port silent-host silent-unit flight-exit, and with `flight` silent-flight",
     ),
     topic(Verb::Events, "events", "", "recent swaps, faults and link changes", ""),
     topic(Verb::Help, "help", "[COMMAND]", "this list, or more about one command", ""),

@@ -24,14 +24,16 @@ pub enum Allowance {
     SilentHost,
     SilentFlight,
     FlightExit,
+    SilentUnit,
 }
 
 impl Allowance {
-    const NAMED: [(&str, Self); 4] = [
+    const NAMED: [(&str, Self); 5] = [
         ("lost-port", Self::LostPort),
         ("silent-host", Self::SilentHost),
         ("silent-flight", Self::SilentFlight),
         ("flight-exit", Self::FlightExit),
+        ("silent-unit", Self::SilentUnit),
     ];
 
     fn name(self) -> &'static str {
@@ -158,6 +160,7 @@ impl RunJudge {
             findings.add_absence(expected, Allowance::LostPort, &what);
         }
         self.examine_host(&seen, expected, &mut findings);
+        self.examine_real_units(&seen, expected, &mut findings);
         if let Some(time) = self.log.flight_left_at() {
             let what = format!("at {:.3} s the flight software left the lockstep", time.seconds());
             findings.add_absence(expected, Allowance::FlightExit, &what);
@@ -179,6 +182,26 @@ impl RunJudge {
             findings.add_absence(expected, Allowance::SilentHost, "the host simulator never answered");
         } else if is_in(HostPhase::Quiet) {
             findings.notes.push("the host simulator had gone quiet by the end".into());
+        }
+    }
+
+    /// A real unit's signals are its model's until it is heard, so checks on them say nothing of it.
+    fn examine_real_units(&self, seen: &Observation, expected: &Expectations, findings: &mut Findings) {
+        for (status, unit) in seen.view.units.iter().zip(&self.info.layout.units) {
+            let name = &unit.name;
+            match (status.is_unheard, status.is_silent) {
+                (true, true) => findings.add_absence(
+                    expected,
+                    Allowance::SilentUnit,
+                    &format!("the real {name} never answered"),
+                ),
+                (true, false) => findings.notes.push(format!("nothing was heard from the real {name}")),
+                (false, true) => findings.notes.push(format!("the real {name} had gone silent by the end")),
+                (false, false) => {}
+            }
+            if status.is_unconfirmed {
+                findings.notes.push(format!("the real {name} has not confirmed the bridge's command"));
+            }
         }
     }
 

@@ -70,7 +70,7 @@ impl<'a> Pass<'a> {
     /// Takes up a mode from before a restart, with no handover: whatever is on the wires is there already.
     pub(crate) fn resume(&mut self, unit: UnitId, mode: Mode) {
         self.state.units[unit].status.mode = mode;
-        self.state.reals[unit].is_unheard = mode.is_real();
+        self.state.units[unit].status.is_unheard = mode.is_real();
         self.apply_mode(unit);
         if mode == Mode::Shadow {
             self.restart_shadow(unit);
@@ -82,11 +82,11 @@ impl<'a> Pass<'a> {
         let status = &mut self.state.units[unit].status;
         let from = std::mem::replace(&mut status.mode, mode);
         status.is_silent &= mode.is_real();
+        status.is_unheard = mode.is_real() && (status.is_unheard || !from.is_real());
         if from != mode {
             self.out.on_event(self.state.now, Event::Swapped { unit, mode });
         }
         let real = &mut self.state.reals[unit];
-        real.is_unheard = mode.is_real() && (real.is_unheard || !from.is_real());
         (real.silences, real.last_heard) = (0, self.state.now);
         self.apply_mode(unit);
     }

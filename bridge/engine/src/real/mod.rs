@@ -142,8 +142,6 @@ pub struct RealState {
     overdue: heapless::Deque<(TrackedFrame, Time), 6>,
     silences: u32,
     last_heard: Time,
-    /// Whether nothing has come from it since it became real.
-    is_unheard: bool,
     released_at: Time,
     wake_at: Option<Time>,
     twin_reply: Option<TrackedFrame>,

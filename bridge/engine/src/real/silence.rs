@@ -39,9 +39,9 @@ impl Pass<'_> {
 
     pub(super) fn note_heard(&mut self, unit: UnitId) {
         if !self.is_real_unit_hung(unit) {
-            let state = &mut self.state.reals[unit];
-            (state.silences, state.last_heard, state.is_unheard) = (0, self.state.now, false);
-            self.state.units[unit].status.is_silent = false;
+            let (state, status) = (&mut self.state.reals[unit], &mut self.state.units[unit].status);
+            (state.silences, state.last_heard) = (0, self.state.now);
+            (status.is_silent, status.is_unheard) = (false, false);
         }
     }
 
@@ -79,7 +79,7 @@ impl Pass<'_> {
             self.fail_over(unit);
             return true;
         }
-        let limit = if self.state.reals[unit].is_unheard { 1 } else { SILENCES_TO_REPORT };
+        let limit = if self.state.units[unit].status.is_unheard { 1 } else { SILENCES_TO_REPORT };
         if silences >= limit
             && !self.state.transient.has_version1_rules
             && !std::mem::replace(&mut self.state.units[unit].status.is_silent, true)

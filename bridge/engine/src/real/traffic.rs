@@ -220,7 +220,8 @@ impl Pass<'_> {
             return self.advance_real_side(unit);
         };
         self.state.reals[unit].silences = 0;
-        (self.state.reals[unit].is_unheard, self.state.units[unit].status.is_silent) = (false, false);
+        let status = &mut self.state.units[unit].status;
+        (status.is_silent, status.is_unheard) = (false, false);
         self.compare_poll(unit, answer);
         self.with_model(unit, |pass, model| {
             model.interpret(answer, &mut Fields(&mut |field| pass.adopt_field(unit, field, true)));

@@ -89,8 +89,13 @@ pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Res
             0 => ("messages", device.messages.len()),
             count => ("registers", count),
         };
+        let checks_nothing = |test: &Test| test.expect.is_none() && test.holds.is_empty();
+        let verdict = match !tests.is_empty() && tests.iter().all(checks_nothing) {
+            true => "tests with no `expect` or `holds`, which show nothing",
+            false => "tests passed",
+        };
         Checked::Passed(format!(
-            "ok: device {} on {}, {things}: {count}, tests passed: {}",
+            "ok: device {} on {}, {things}: {count}, {verdict}: {}",
             device.name,
             buses.join(" or "),
             tests.len()
@@ -271,7 +276,10 @@ impl<'a> TestBench<'a> {
             Leaf::Time => self.engine.now().seconds(),
             _ => 0.0,
         };
-        for (condition, span) in test.holds.iter().filter(|(condition, _)| condition.evaluate(&read) == 0.0) {
+        let is_false = |value: f64| value == 0.0 || value.is_nan();
+        for (condition, span) in
+            test.holds.iter().filter(|(condition, _)| is_false(condition.evaluate(&read)))
+        {
             let shown = |leaf| {
                 let Leaf::Signal(signal) = leaf else { return None };
                 let (variable, value) = (&self.device.variables[signal], read(leaf));

@@ -26,6 +26,7 @@ pub const MAX_PROBES: usize = 128;
 const EVENT_SLOTS: usize = 1024;
 const TRAFFIC_SLOTS: usize = 1024;
 
+#[expect(clippy::large_enum_variant, reason = "the real-time thread could not free a boxed command")]
 pub enum Request {
     Command(Command),
     Time(TimeCommand),
