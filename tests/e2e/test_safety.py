@@ -1,9 +1,10 @@
 """Real units are called safe, in sync or alike only on evidence. A second flatbridge plays them."""
 
+import contextlib
 import signal
 
 import pytest
-from harness import ROOT, flatbridge, wait_until
+from harness import ROOT, Bench, flatbridge, wait_until
 from swapping import departures, pair
 from wire import INIT, PING, WHEEL, command_wheel, exchange
 
@@ -14,7 +15,8 @@ def wired(real, name="wheel", more=""):
     """A wheel whose real unit is at `real`. Its commands are tried for a second each."""
     return (
         f'[ports.{name}_b]\nkind = "uart"\ndevice = "{real}"\n[ports.{name}_a]\nkind = "uart"\n'
-        f'[units.{name}]\nmodel = "nsp-wheel"\nport = "{name}_a"\nreal_port = "{name}_b"\nreal_timeout = "1 s"\n{more}\n'
+        f'[units.{name}]\nmodel = "nsp-wheel"\nport = "{name}_a"\nreal_port = "{name}_b"\n'
+        f'real_timeout = "1 s"\n{more}\n'
     )
 
 
@@ -106,6 +108,52 @@ def test_a_restore_keeps_the_warning_and_the_last_try_and_replays(start, real):
     assert "no divergence" in flatbridge("replay", bench.folder).stdout
 
 
+def test_a_restart_remembers_an_unconfirmed_unit_until_it_is_at_rest(start, real):
+    bench = start(wired(real.path("wheels"), more='mode = "real"')).booted()
+    spin(bench)
+    bench.stop(signal.SIGKILL)
+    bench.file.write_text(wired(real.path("wheels")))
+    for unconfirmed in (["wheel"], []):
+        wait_until(lambda: real.counters("wheels")["clients"] == 0)
+        with contextlib.closing(Bench(bench.file, bench.folder)) as again:
+            assert again.json("status")["unconfirmed"] == unconfirmed
+            assert (again.stop(), real.get("wheel.mode")) == (0, "idle")
+
+
+def test_a_power_line_counts_only_while_it_is_off_and_stays_off(start, real):
+    more = 'mode = "real"\nreal_power = "line"\non_release = "power-off"\nallow_real_faults = true\n'
+    more += '[ports.line]\nkind = "gpio"\ndirection = "out"\nsafe = "active"'
+    bench = start(wired(real.path("wheels"), more=more)).booted()
+    assert bench.json("swap", "wheel", "virtual")["confirmed"] is True
+    bench.json("swap", "wheel", "real")
+    bench.json("fault", "add", "line", "stuck-high")
+    assert bench.json("swap", "wheel", "virtual")["confirmed"] is False
+    bench.json("swap", "wheel", "real")
+    spin(bench)
+    assert (bench.stop(), real.get("wheel.mode")) == (0, "idle")
+
+
+def test_a_checkpoint_from_the_middle_of_a_sync_does_not_command_real_hardware(start, real):
+    bench = start(wired(real.path("wheels"))).booted()
+    real.json("pause")
+    for command in ["pause --force", "swap wheel real sync", "save middle", "resume"]:
+        bench.json(*command.split())
+    real.json("resume")
+    assert "saved in mid-swap" in bench.ctl("restore", "middle", "--force").stderr
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("action", "status"), [("duty = 0", 0), ("defaults", 2)])
+def test_a_read_back_that_could_show_nothing_is_refused(tmp_path, action, status):
+    (tmp_path / "heater.toml").write_text(
+        '[device]\nsafe = "off"\nread_back = "get"\n[frame]\nkind = "line"\n[signals]\nduty = 0\n'
+        f'[messages.off]\nrequest = "\'OFF\'"\nreply = "\'OK\'"\ndo = "{action}"\n'
+        '[messages.get]\nrequest = "\'GET\'"\nreply = ["\'D \'", "duty: decimal"]\n'
+    )
+    result = flatbridge("check", tmp_path / "heater.toml")
+    assert (result.returncode, "show nothing" in result.stderr) == (status, status == 2), result.stderr
+
+
 def test_safe_does_all_that_it_can_and_lists_each_unit(start, real, tmp_path):
     dead, unplugged = start(WHEEL), tmp_path / "unplugged"
     unplugged.symlink_to(start(WHEEL).path("wheels"))
@@ -140,11 +188,12 @@ def test_safe_rests_a_unit_on_a_shared_bus_only_if_it_was_real(start, real):
     bench = start(
         WHEEL.replace('"uart"', f'"uart"\ndevice = "{real.path("wheels")}"') + 'real_timeout = "1 s"'
     ).booted()
-    assert "the real" not in flatbridge("safe", bench.file, "--dir", bench.folder).stdout
+    assert "wheel was sent nothing" in flatbridge("safe", bench.file, "--dir", bench.folder).stdout
     bench.json("swap", "wheel", "real")
     bench.stop(signal.SIGKILL)
-    result = flatbridge("safe", bench.file, "--dir", bench.folder)
-    assert (result.returncode, "the real wheel was read back" in result.stdout) == (0, True)
+    for folder in (bench.folder, bench.folder / "mistyped"):
+        result = flatbridge("safe", bench.file, "--dir", folder)
+        assert (result.returncode, "the real wheel was read back" in result.stdout) == (0, True)
 
 
 @pytest.mark.quick

@@ -345,7 +345,8 @@ impl Engine {
 
     /// Whether a real unit may be running: it is in use, or it has power and never confirmed its release.
     pub fn may_be_live(&self, unit: UnitId) -> bool {
-        let has_no_switch = self.layout.units[unit].real.as_ref().is_some_and(|real| real.power.is_none());
+        let has_no_switch =
+            self.layout.units[unit].real.as_ref().is_some_and(|real| !real.is_off_when_stopped);
         let is_in_doubt =
             self.state.units[unit].status.is_unconfirmed || self.state.reals[unit].has_own_commands();
         self.mode(unit).is_real() || (has_no_switch && is_in_doubt)
@@ -393,6 +394,10 @@ impl Engine {
             let (state, real) = (&self.state.reals[id], self.layout.units[id].real.as_ref());
             UnitStatus {
                 is_swapping: state.phase.is_handing_over() || state.has_own_commands(),
+                is_switched_off: self
+                    .layout
+                    .switch_of(id)
+                    .is_some_and(|line| self.driven(line) == Some(Drive::Inactive)),
                 is_commanded: state.has_own_commands(),
                 expects_late_reply: real.and_then(|real| state.quiet_until(real)) > Some(*now),
                 ..unit.status

@@ -55,6 +55,8 @@ pub struct UnitStatus {
     pub is_swapping: bool,
     /// Whether a safe command or a `sync` is under way.
     pub is_commanded: bool,
+    /// Whether the line that cuts its power is being driven off.
+    pub is_switched_off: bool,
     /// Whether a late reply to one of those is still likely.
     pub expects_late_reply: bool,
     /// Whether the real unit may not have obeyed the bridge's last command.
@@ -191,6 +193,7 @@ impl State {
                 conflicts: 0,
                 is_swapping: false,
                 is_commanded: false,
+                is_switched_off: false,
                 expects_late_reply: false,
                 is_unconfirmed: false,
                 outcome: None,

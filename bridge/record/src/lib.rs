@@ -40,5 +40,5 @@ pub use memory_files::{MemoryFileError, MemoryFiles, Page};
 pub use notes::{AddedFault, CommandNote, EventNote, Note, TimingReport, TimingVerdict};
 pub use recorder::{RecordConfig, Recorder, RecorderStatus};
 pub use segment::find_segments;
-pub use stored_modes::StoredModes;
+pub use stored_modes::{StoredModes, StoredUnit};
 pub use tape::Tape;

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use flatbridge_engine::{Engine, Outcome};
+use flatbridge_engine::{Engine, Outcome, PerUnit};
 use flatbridge_files::text::{duration, warn};
 use flatbridge_models::Time;
-use flatbridge_record::{Journal, MemoryFiles, Recorder, describe_outcome};
+use flatbridge_record::{Journal, MemoryFiles, Recorder, StoredUnit, describe_outcome};
 use flatbridge_runtime::realtime::{Disconnect, Loop, LoopConfig, Pace, Speed, StopReason, Timing, link};
 use flatbridge_runtime::run_folder::RunFolder;
 use tokio::net::UnixListener;
@@ -30,7 +30,7 @@ const REALTIME_STACK: usize = 512 << 10;
 pub struct Bridge {
     pub handle: Handle,
     thread: Option<JoinHandle<()>>,
-    end: oneshot::Receiver<(StopReason, Box<Timing>)>,
+    end: oneshot::Receiver<(StopReason, Box<Timing>, PerUnit<StoredUnit>)>,
     stop_signals: [Signal; 4],
     pub was_signalled: bool,
     /// The last field, so that the folder is released only after the ports have closed.
@@ -97,7 +97,8 @@ impl Bridge {
                     warn_of_unconfirmed_units(realtime.engine());
                 }
                 last_writer.close(realtime.engine());
-                finish.send((end, realtime.into_timing())).ok();
+                let units = units_as_left(realtime.engine());
+                finish.send((end, realtime.into_timing(), units)).ok();
             },
         )?;
         let grants = granted.await.unwrap_or_default();
@@ -142,9 +143,12 @@ impl Bridge {
             self.handle.link.request_stop();
             end = Some((&mut self.end).await);
         }
-        let (end, timing) = end.and_then(Result::ok).unzip();
-        self.handle.finish(&timing.unwrap_or_default()).await;
-        match end.unwrap_or(StopReason::Panicked) {
+        let (end, timing, units) = match end.and_then(Result::ok) {
+            Some((end, timing, units)) => (end, timing, Some(units)),
+            None => (StopReason::Panicked, Box::default(), None),
+        };
+        self.handle.finish(&timing, units).await;
+        match end {
             StopReason::Panicked => Err(Failure::failed("the real-time thread panicked")),
             StopReason::Asked | StopReason::TimeUp | StopReason::Lost { how: Disconnect::Left, .. } => Ok(()),
             StopReason::Lost { at, who, how } => {
@@ -161,6 +165,16 @@ impl Bridge {
             ))),
         }
     }
+}
+
+/// Every real unit has been released by now, so only an unconfirmed one is live.
+fn units_as_left(engine: &Engine) -> PerUnit<StoredUnit> {
+    let layout = engine.layout();
+    let mut units = StoredUnit::all(layout, layout.units.ids().map(|unit| engine.status(unit)));
+    for (unit, stored) in units.entries_mut() {
+        stored.is_live &= engine.status(unit).is_unconfirmed;
+    }
+    units
 }
 
 /// The last word on real units. It comes from the engine's state, since an event can be lost.

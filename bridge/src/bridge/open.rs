@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use flatbridge_engine::{Command, Engine, Layout};
+use flatbridge_engine::{Command, Engine, Layout, Outcome};
 use flatbridge_files::text::warn;
-use flatbridge_record::{MemoryFiles, StoredModes};
+use flatbridge_record::{MemoryFiles, StoredModes, StoredUnit};
 use flatbridge_runtime::mirror::Mirror;
 use flatbridge_runtime::ports::{self, Controller, Driver, Options, PortConfig};
 use flatbridge_runtime::realtime::{LockstepServer, LoopConfig};
@@ -101,8 +101,18 @@ fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure
             "cannot read {path}: {error}; check that no real unit is live, then remove the file"
         ))
     };
-    for (unit, mode) in stored.load(&layout).map_err(unreadable)? {
+    for (unit, &StoredUnit { mode, is_live }) in stored.load(&layout).map_err(unreadable)?.entries() {
         let name = &layout.units[unit].name;
+        if is_live && !mode.is_real() {
+            engine.execute(Command::Doubt { unit, outcome: Outcome::NotSent }, &mut ()).ok();
+            warn(&format!(
+                "warning: the real {name} was never confirmed at rest, and may still be running; `swap {name} {}` tells it again, and removing {path} forgets it",
+                mode.name()
+            ));
+        }
+        if mode == engine.mode(unit) {
+            continue;
+        }
         engine.execute(Command::Resume { unit, mode }, &mut ()).map_err(|error| {
             Failure::failed(format!(
                 "`{name}` was left {} in {path}, but {}",
@@ -116,8 +126,11 @@ fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure
         ));
     }
     // Rewrites the file, so that a stored mode which an edit of the bench has overridden cannot come back later.
-    if stored.path.exists() {
-        stored.store(&layout, layout.units.ids().map(|unit| engine.mode(unit)))?;
+    let units = StoredUnit::all(&layout, layout.units.ids().map(|unit| engine.status(unit)));
+    match stored.store(&layout, &units) {
+        Err(error) if stored.path.exists() => return Err(error.into()),
+        Err(error) => warn(&format!("warning: cannot store the modes in {path}: {error}")),
+        Ok(()) => {}
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! `flatbridge safe`: what a bridge would have done as it ended, for one that was killed.
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use flatbridge_engine::{Command, Engine, Event, Outcome, Output, PerUnit, PortId, TransferData, UnitId};
 use flatbridge_files::text::{say, warn};
@@ -22,12 +23,29 @@ enum Finding {
     Unreachable(String),
     /// Its `on_release` sends no command.
     Exempt,
+    /// It would be on the flight computer's bus, and was not in use.
+    NotInUse,
 }
 
 /// Rests every real unit and makes every port safe. One that fails does not stop the others from being tried.
 pub fn safe(Bench { settings, mut engine }: Bench, folder: Option<&Path>) -> Result<(), Failure> {
     let layout = engine.layout().clone();
-    let was_real = modes_as_left(&settings, &engine, folder);
+    let run_folder = folder.map(PathBuf::from).or_else(|| RunFolder::default_path(&settings.name).ok());
+    let stored = StoredModes::new(&RunFolder::state_of(&run_folder.unwrap_or_default()), &engine);
+    let loaded = match folder.filter(|folder| !folder.is_dir()) {
+        Some(folder) => Err(io::Error::other(format!("there is no folder {}", folder.display()))),
+        None => stored.load(&layout),
+    };
+    // If it is not known which units were real, any may have been.
+    let was_real: PerUnit<bool> = match &loaded {
+        Ok(units) => units.iter().map(|unit| unit.mode.is_real() || unit.is_live).collect(),
+        Err(error) => {
+            warn(&format!("warning: cannot read {}: {error}", stored.path.display()));
+            let is_wired = |port: PortId| settings.ports[port].backing.device().is_some();
+            layout.units.iter().map(|unit| unit.links.iter().any(|link| is_wired(link.port))).collect()
+        }
+    };
+    let mut units = loaded.ok();
     engine.execute(Command::ClearFault(None), &mut ()).ok();
     // The safe commands go first, since a unit cannot hear one once its power or its transceiver is off.
     let findings = rest_real_units(&settings, engine, &was_real);
@@ -44,10 +62,15 @@ pub fn safe(Bench { settings, mut engine }: Bench, folder: Option<&Path>) -> Res
     }
     let mut unconfirmed = 0;
     for (unit, finding) in findings {
-        let is_switched_off = layout.switch_of(unit).is_some_and(|line| made_safe.contains(&line));
+        let stays_off = layout.units[unit].real.as_ref().is_some_and(|real| real.is_off_when_stopped);
+        let is_switched_off =
+            stays_off && layout.switch_of(unit).is_some_and(|line| made_safe.contains(&line));
         let (is_settled, text) = match finding {
             Finding::Told(outcome) => (outcome <= Outcome::NoCommand, describe_outcome(outcome).into()),
             Finding::Unreachable(cause) => (false, format!("could not be told to rest: {cause}")),
+            Finding::NotInUse => {
+                (true, format!("was sent nothing, since {} does not have it as real", stored.path.display()))
+            }
             Finding::Exempt => (true, "was sent nothing, as its `on_release` says".into()),
         };
         let verdict = match (is_settled, is_switched_off) {
@@ -57,6 +80,14 @@ pub fn safe(Bench { settings, mut engine }: Bench, folder: Option<&Path>) -> Res
         };
         unconfirmed += usize::from(!is_settled && !is_switched_off);
         say(&format!("the real {} {text}{verdict}", layout.units[unit].name));
+        if let Some(units) = &mut units {
+            units[unit].is_live &= !is_settled;
+        }
+    }
+    if let Some(Err(error)) =
+        units.filter(|_| stored.path.exists()).map(|units| stored.store(&layout, &units))
+    {
+        warn(&format!("warning: cannot store the modes in {}: {error}", stored.path.display()));
     }
     say(&format!("ports made safe: {}", made_safe.len()));
     let counts =
@@ -64,24 +95,6 @@ pub fn safe(Bench { settings, mut engine }: Bench, folder: Option<&Path>) -> Res
     let failures: Vec<_> =
         counts.map(|(what, count)| format!("{what} that are NOT known to be safe: {count}")).collect();
     if failures.is_empty() { Ok(()) } else { Err(Failure::failed(failures.join("; "))) }
-}
-
-/// Which units were real when the bridge died. If the stored modes cannot be read, any may have been.
-fn modes_as_left(settings: &Settings, engine: &Engine, folder: Option<&Path>) -> PerUnit<bool> {
-    let layout = engine.layout();
-    let mut was_real: PerUnit<_> = layout.units.ids().map(|unit| engine.mode(unit).is_real()).collect();
-    let Some(folder) = folder.map(Into::into).or_else(|| RunFolder::default_path(&settings.name).ok()) else {
-        return was_real;
-    };
-    let stored = StoredModes::new(&RunFolder::state_of(&folder), engine);
-    match stored.load(layout) {
-        Ok(swaps) => swaps.into_iter().for_each(|(unit, mode)| was_real[unit] = mode.is_real()),
-        Err(error) => {
-            warn(&format!("warning: cannot read {}: {error}", stored.path.display()));
-            was_real.fill(true);
-        }
-    }
-    was_real
 }
 
 /// A unit with a real port of its own is told whatever its mode, since it may never have confirmed its release. On the
@@ -98,10 +111,13 @@ fn rest_real_units(
         let Some(real) = &plan.real else { continue };
         let port = real.port.unwrap_or(plan.links[0].port);
         let (config, is_device) = (&settings.ports[port], settings.ports[port].backing.device().is_some());
-        if !was_real[unit] && !(is_device && real.port.is_some()) {
+        let is_unused = !(was_real[unit] || (is_device && real.port.is_some()));
+        if is_unused && !(is_device && engine.has_safe_command(unit)) {
             continue;
         }
-        let finding = if !real.rests_on_release {
+        let finding = if is_unused {
+            Finding::NotInUse
+        } else if !real.rests_at_end {
             Finding::Exempt
         } else if !engine.has_safe_command(unit) {
             Finding::Told(Outcome::NoCommand)

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use flatbridge_engine::{BenchPlan, Command, Engine, Layout, PerPort, PerUnit, Place, UnitId, UnitPlan};
+use flatbridge_engine::{
+    BenchPlan, Command, Drive, Engine, Layout, PerPort, PerUnit, Place, UnitId, UnitPlan,
+};
 use flatbridge_files::text::warn;
 use flatbridge_files::{Diagnostics, FileError, Source, Span, Table, read_format};
 use flatbridge_models::{BusKind, Params, Period, Registry};
 use flatbridge_record::BenchSources;
-use flatbridge_runtime::ports::{Backing, PortConfig};
+use flatbridge_runtime::ports::{Backing, Options, PortConfig};
 use flatbridge_runtime::realtime::{MAX_PORTS, Overrun, Scheduling};
 
 use super::board::Board;
@@ -330,12 +332,17 @@ fn add_twins(
 ) -> PerUnit<UnitPlan> {
     let (first_twin, mut plans, mut twins) = (units.len(), Vec::new(), Vec::new());
     for (Unit { mut plan, twin, real_power }, table) in units.into_iter().zip(tables) {
-        if let Some(Err(error)) = real_power
-            .map(|line| harness::bind_line(ports, None, &line, format!("{}.{REAL_POWER}", plan.name)))
+        let signal = format!("{}.{REAL_POWER}", plan.name);
+        if let Some(Err(error)) =
+            real_power.map(|line| harness::bind_line(ports, None, &line, signal.clone()))
         {
             report.add(table.locate(REAL_POWER), error.to_string(), error.fix());
         }
         if let Some((real, twin)) = plan.real.as_mut().zip(twin) {
+            // Only a line that stays off without the bridge can stand in for the safe command at the end.
+            let stays_off = |port: &PortConfig| matches!(&port.options, Options::Gpio(line) if line.signal.as_ref() == Some(&signal) && line.safe == Drive::Inactive);
+            real.is_off_when_stopped = !real.is_line_a_transceiver && ports.iter().any(stays_off);
+            real.rests_at_end &= real.rests_on_release || !real.is_off_when_stopped;
             real.twin = UnitId(first_twin + twins.len());
             twins.push(UnitPlan { twin_of: Some(UnitId(plans.len())), ..twin });
         }

@@ -26,7 +26,7 @@ pub fn read_other_port(
     found
 }
 
-/// Reads the keys about the real unit. The caller fills in the power signal, the tolerances and the twin.
+/// Reads the keys about the real unit. The caller fills in what depends on its power line, the tolerances and the twin.
 pub fn read(
     params: &mut Params,
     own_port: Option<PortId>,
@@ -44,9 +44,9 @@ pub fn read(
     let releases = [("auto", None), ("safe", Some(true)), ("power-off", Some(false)), ("none", Some(false))];
     let rests = params.choice("on_release", &releases, "For a real unit that is swapped out");
     let (has_line, is_shared) = (params.has("real_power"), !params.has("real_port"));
-    if params.text("on_release", "").is_some_and(|typed| typed.to_lowercase().starts_with("power"))
-        && !has_line
-    {
+    let typed = params.text("on_release", "").unwrap_or_default().to_lowercase();
+    let has_on_release_none = typed.trim() == "none";
+    if typed.starts_with("power") && !has_line {
         params.reject(
             "on_release",
             "nothing can switch the real unit off",
@@ -61,6 +61,8 @@ pub fn read(
         is_line_a_transceiver: rests == Some(true),
         // On a shared bus the flight computer would hear the reply to a safe command, so switching off is preferred.
         rests_on_release: rests.unwrap_or(!(is_shared && has_line)),
+        is_off_when_stopped: false,
+        rests_at_end: !has_on_release_none,
         reply_timeout: span("real_timeout", &default_timeout, "How long the real unit may take to reply"),
         break_time: span(
             "break_time",

@@ -146,6 +146,12 @@ impl Checkpoints {
 
 /// Refuses a restore that would change which units are real: only a swap hands a bus over safely.
 fn check_real_units(View { units, .. }: &View, saved: &Engine) -> Result<(), ShellError> {
+    if let Some((_, unit)) = saved.layout().units.entries().find(|&(unit, _)| saved.is_commanding(unit)) {
+        let name = &unit.name;
+        return Err(ShellError::failed(format!(
+            "that was saved in mid-swap, and would command the real {name} again"
+        )));
+    }
     let differs =
         |&unit: &UnitId| units[unit].mode.is_real() != saved.mode(unit).is_real() || units[unit].is_swapping;
     let Some(unit) = units.ids().find(|unit| saved.layout().units[*unit].is_device() && differs(unit)) else {

@@ -61,7 +61,7 @@ impl HandoverNotes {
         } else if !was.mode.is_real() {
             notes.add_differences(layout, unit, before, is.mode);
         }
-        if !was.mode.is_real() && !(sync && notes.confirmed) {
+        if !(was.mode.is_real() || (sync && notes.confirmed)) {
             notes.add_attachment(layout, unit, after);
         }
         notes
@@ -69,7 +69,9 @@ impl HandoverNotes {
 
     fn add_release(&mut self, layout: &Layout, unit: UnitId, after: &Observation) {
         let (status, Some(real)) = (after.view.units[unit], &layout.units[unit].real) else { return };
-        let is_switched_off = layout.switch_of(unit).is_some_and(|line| !after.health[line].is_lost);
+        let switch = layout.switch_of(unit);
+        let is_switched_off =
+            status.is_switched_off && switch.is_some_and(|line| !after.health[line].is_lost);
         self.outcome = status.outcome.map(outcome_name);
         let (confirmed, line) = match status.outcome {
             Some(outcome) if outcome.is_confirmed() => {
@@ -80,6 +82,11 @@ impl HandoverNotes {
                 format!("WARNING: the real unit {}, and may still be running.", describe_outcome(outcome)),
             ),
             _ if is_switched_off => (true, "The real unit's power line is off.".into()),
+            _ if switch.is_some() => (
+                false,
+                "WARNING: the real unit's power line is not being driven off, so it may still be running."
+                    .into(),
+            ),
             _ => (
                 false,
                 "The real unit was sent no safe command, and is as the flight computer left it.".into(),

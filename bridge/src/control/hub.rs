@@ -7,8 +7,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use flatbridge_engine::Layout;
-use flatbridge_record::StoredModes;
+use flatbridge_engine::{Layout, PerUnit};
+use flatbridge_record::{StoredModes, StoredUnit};
 use flatbridge_runtime::realtime::link::ControlEnd;
 use flatbridge_runtime::realtime::{Grants, Timing};
 
@@ -76,8 +76,11 @@ impl Hub {
 
     /// Call this once the loop has ended, with its last timing figures. It waits until the loop's last events, such
     /// as a safe command for a unit on I2C, have been handled.
-    pub async fn finish(&self, last: &Timing) {
+    pub async fn finish(&self, last: &Timing, units: Option<PerUnit<StoredUnit>>) {
         self.relay.finish().await;
+        if let Some(units) = units {
+            self.swaps.store_final_modes(&units).await;
+        }
         self.timing.record_final(last, &self.log).await;
     }
 }

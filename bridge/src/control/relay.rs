@@ -149,8 +149,8 @@ impl Relay {
             shared.lost_events.fetch_add(is_lost.into(), Ordering::Relaxed);
             return;
         }
-        if let BenchEvent::Engine(Event::Swapped { .. }) = event {
-            self.swaps.on_swapped();
+        if let BenchEvent::Engine(Event::Swapped { unit, .. }) = event {
+            self.swaps.on_swapped(unit);
         }
         self.log.report(&self.info, time, &event);
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flatbridge_engine::{Command, Layout, Mode, RealSide, UnitId, UnitStatus, View};
+use flatbridge_engine::{Command, Layout, Mode, PerUnit, RealSide, UnitId, UnitStatus, View};
 use flatbridge_files::text::warn;
 use flatbridge_models::suggest::advice;
-use flatbridge_record::{StoredModes, describe_outcome};
+use flatbridge_record::{StoredModes, StoredUnit, describe_outcome};
 use flatbridge_runtime::realtime::link::Observation;
 use serde::Serialize;
 use tokio::sync::{Mutex, MutexGuard};
@@ -129,32 +129,45 @@ impl Swaps {
     }
 
     /// Stores the modes after a swap that no command waits for: a failover, or one begun while time stood still.
-    pub fn on_swapped(self: &Arc<Self>) {
+    pub fn on_swapped(self: &Arc<Self>, unit: UnitId) {
         if self.swapping.try_lock().is_err() {
             return;
         }
         let swaps = self.clone();
         tokio::spawn(async move {
             let _guard = swaps.lock().await;
-            if let Some(warning) = swaps.store_current_modes().await {
-                warn(&format!("warning: {warning}"));
+            let mut warning = swaps.store_current_modes().await;
+            // Whether a unit is still live is known only once its safe command is done.
+            if swaps.wait_while(unit, |status| status.is_swapping).await.is_ok() {
+                warning = swaps.store_current_modes().await;
             }
+            warning.inspect(|warning| warn(&format!("warning: {warning}")));
         });
+    }
+
+    /// Stores how the units stand once the loop has ended.
+    pub async fn store_final_modes(&self, units: &PerUnit<StoredUnit>) {
+        let _guard = self.lock().await;
+        if let Some(stored) = &self.stored_modes
+            && let Err(error) = stored.store(&self.layout, units)
+        {
+            warn(&format!("warning: cannot store the modes in {}: {error}", stored.path.display()));
+        }
     }
 
     /// Returns a warning if it fails. The caller must hold [`Self::lock`].
     pub async fn store_current_modes(&self) -> Option<String> {
-        let stored = self.link.observe().await.and_then(|seen| self.store_modes(&seen.view, None));
-        stored.err().map(unstored)
+        self.store_modes(&self.link.observe().await.ok()?.view, None).err().map(unstored)
     }
 
     /// Stores the modes in `view`, with one of them changed if `change` is given.
     fn store_modes(&self, view: &View, change: Option<(UnitId, Mode)>) -> Result<(), ShellError> {
         let Some(stored) = &self.stored_modes else { return Ok(()) };
-        let modes = view.units.entries().map(|(unit, status)| {
-            change.filter(|change| change.0 == unit).map_or(status.mode, |change| change.1)
-        });
-        stored.store(&self.layout, modes).map_err(|error| {
+        let mut statuses = view.units.clone();
+        if let Some((unit, mode)) = change {
+            statuses[unit].mode = mode;
+        }
+        stored.store(&self.layout, &StoredUnit::all(&self.layout, &statuses)).map_err(|error| {
             ShellError::failed(format!("cannot store the modes in {}: {error}", stored.path.display()))
         })
     }

@@ -173,6 +173,11 @@ impl Model for NspWheel {
         let Some(message) = Message::parse(frame) else { return };
         match (direction, message.command()) {
             (Direction::ToUnit, nsp::INIT) => fields.add("in_application", Value::Flag(true)),
+            (Direction::FromUnit, nsp::READ_FILE) => {
+                if let (&[file::CONTROL, code, ..], None) = (message.data, parse_control(message.data)) {
+                    fields.add("mode", Value::Code(code.into()));
+                }
+            }
             (Direction::FromUnit, nsp::PING)
                 if message.data.windows(10).any(|word| word == b"Bootloader") =>
             {

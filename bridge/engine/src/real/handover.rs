@@ -131,7 +131,11 @@ impl<'a> Pass<'a> {
 
     pub(crate) fn release_real(&mut self, unit: UnitId) {
         self.state.reals[unit].released_at = Time(self.state.now.0 + 1);
-        if self.real_side(unit).is_some_and(|real| real.rests_on_release) {
+        let is_ending = self.state.units[unit].is_released && !self.state.transient.has_version1_rules;
+        if self
+            .real_side(unit)
+            .is_some_and(|real| if is_ending { real.rests_at_end } else { real.rests_on_release })
+        {
             self.command_real(unit, Intent::Rest);
         } else if !self.state.reals[unit].has_own_commands() {
             self.state.units[unit].status.outcome = None;

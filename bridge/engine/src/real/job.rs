@@ -224,9 +224,13 @@ impl Pass<'_> {
     }
 
     fn compare_with_expected(&mut self, unit: UnitId, field: Field) {
-        let (Some((signal, value)), Some(real)) =
-            (self.layout.signal_value(unit, field), self.real_side(unit))
+        let (Some(signal), Some(real)) = (self.layout.signal_of(unit, field.name), self.real_side(unit))
         else {
+            return;
+        };
+        // A mode that the model has no word for is not the one that was commanded.
+        let unknown = matches!(self.layout.signals[signal.0].kind, SignalKind::Choice(_)).then_some(f64::NAN);
+        let Some(value) = self.layout.signal_value(unit, field).map(|found| found.1).or(unknown) else {
             return;
         };
         let place = signal.0 - self.layout.units[unit].wiring.first_signal.0;

@@ -20,7 +20,7 @@ use flatbridge_models::{Model, SignalId, Snapshot, Time};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Endpoint;
-use super::state::Mode;
+use super::state::{Mode, UnitStatus};
 use crate::{Pass, PortId, UnitId};
 
 use job::Job;
@@ -49,7 +49,11 @@ pub struct RealSide {
     pub power: Option<SignalId>,
     /// Whether that line may leave the unit running.
     pub is_line_a_transceiver: bool,
+    /// Whether that line cuts its power while no bridge is running.
+    pub is_off_when_stopped: bool,
+    /// Whether it gets its safe command when it is swapped out, and when the bridge ends.
     pub rests_on_release: bool,
+    pub rests_at_end: bool,
     pub reply_timeout: Duration,
     pub break_time: Duration,
     /// After this many silences in a row the model takes over.
@@ -62,6 +66,12 @@ pub struct RealSide {
 }
 
 impl RealSide {
+    /// Whether it may go on running after the bridge has ended, and a later bridge could put it to rest.
+    pub fn may_outlive_bridge(&self, status: &UnitStatus) -> bool {
+        let is_live = status.mode.is_real() || status.is_unconfirmed || status.is_commanded;
+        is_live && self.rests_at_end && !self.is_off_when_stopped
+    }
+
     fn own_timeout(&self) -> Duration {
         self.reply_timeout.min(MAX_OWN_TIMEOUT)
     }

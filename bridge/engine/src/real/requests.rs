@@ -111,7 +111,14 @@ impl Pass<'_> {
             if pending.sent_at().is_some() && !self.state.transient.has_version1_rules {
                 state.add_straggler(Straggler::unanswered(&pending, now));
             }
-            let next_attempt = pending.own_attempts.map(|made| made + 1).filter(|&it| it < MAX_OWN_ATTEMPTS);
+            // A unit whose power line has just come on has its boot time before an attempt counts.
+            let is_booting = matches!(state.phase, Phase::Finishing | Phase::Arriving { .. })
+                && real.power.is_some()
+                && !self.state.transient.has_version1_rules;
+            let next_attempt = pending
+                .own_attempts
+                .map(|made| made + u8::from(!is_booting))
+                .filter(|&it| it < MAX_OWN_ATTEMPTS);
             match next_attempt {
                 Some(_) => {
                     (state.pending[index].own_attempts, state.pending[index].stage) =

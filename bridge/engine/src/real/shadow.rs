@@ -66,6 +66,8 @@ pub struct Comparison {
     pub deviations: u64,
     pub worst: Option<Deviation>,
     peak: f64,
+    /// The unit of `peak`. A setpoint's changes with the mode.
+    peak_unit: heapless::String<16>,
     /// The twin's signal of the same name.
     follows: Option<SignalId>,
     pending_deviation: Option<PendingDeviation>,
@@ -342,6 +344,7 @@ impl Pass<'_> {
                     deviations: 0,
                     worst: None,
                     peak: 0.0,
+                    peak_unit: heapless::String::new(),
                     follows,
                     pending_deviation: None,
                 })
@@ -355,7 +358,7 @@ impl Pass<'_> {
 
         comparison.samples += 1;
         let deviation = Deviation { at: now, real: reading, model };
-        let (Value::Real(..), Reading::Number(_), &Reading::Number(modelled)) =
+        let (Value::Real(_, symbol), Reading::Number(_), &Reading::Number(modelled)) =
             (field.value, &deviation.real, &deviation.model)
         else {
             if deviation.real != deviation.model {
@@ -363,6 +366,17 @@ impl Pass<'_> {
             }
             return;
         };
+        let symbol = heapless::String::try_from(symbol).unwrap_or_default();
+        if comparison.peak_unit != symbol {
+            // An old checkpoint has a peak but no unit for it.
+            if !comparison.peak_unit.is_empty() {
+                comparison.peak = 0.0;
+            }
+            if comparison.worst.is_none() {
+                comparison.unit.clone_from(&symbol);
+            }
+            comparison.peak_unit = symbol;
+        }
         comparison.peak = comparison.peak.max(modelled.abs());
         let absolute = follows.map_or(0.0, |signal| real.tolerances.absolute[signal.0 - first_signal.0]);
         let rounding = field.stored.map_or(0.0, |stored| 1.5 * stored.resolution());

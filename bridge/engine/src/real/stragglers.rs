@@ -50,7 +50,8 @@ pub(super) enum Recipient {
     Pending(usize),
     /// It is, or may be, a reply to the bridge, and it proves nothing.
     Nobody,
-    /// It is unprompted, or a late reply to the flight computer.
+    /// It answers a request of the flight computer's that has timed out.
+    Late,
     Unsolicited,
 }
 
@@ -126,7 +127,7 @@ impl RealState {
             (_, Some(place)) => {
                 let is_own = self.stragglers[place].is_own;
                 self.strike_off(place, now);
-                if is_own { Recipient::Nobody } else { Recipient::Unsolicited }
+                if is_own { Recipient::Nobody } else { Recipient::Late }
             }
             (Some(_), None) if is_own && !is_fitting => Recipient::Nobody,
             (Some(index), None) => {

@@ -94,7 +94,8 @@ impl Pass<'_> {
                 None => {}
             },
             Recipient::Nobody => {}
-            Recipient::Unsolicited => self.receive_unsolicited(endpoint, port, bytes),
+            Recipient::Late => self.receive_unsolicited(endpoint, None, bytes),
+            Recipient::Unsolicited => self.receive_unsolicited(endpoint, Some(port), bytes),
         }
         self.advance_real_side(unit);
     }
@@ -122,7 +123,8 @@ impl Pass<'_> {
         self.state.reals[via.unit].settled = Some((pending.request, self.state.now, false));
     }
 
-    fn receive_unsolicited(&mut self, endpoint: Endpoint, port: PortId, bytes: &[u8]) {
+    /// `unexplained_on` is its port, unless it is known to be a late reply and so no sign of a second responder.
+    fn receive_unsolicited(&mut self, endpoint: Endpoint, unexplained_on: Option<PortId>, bytes: &[u8]) {
         let (unit, link, is_real) =
             (endpoint.unit, self.layout.link(endpoint), self.mode(endpoint.unit).is_real());
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
@@ -132,8 +134,12 @@ impl Pass<'_> {
         }) {
             // Too late: the model has answered in its place.
             Some((.., true)) => return,
-            Some(_) if link.address.is_some() => self.report_two_responders(unit, port),
-            _ => {}
+            Some(_) => {
+                if let (Some(_), Some(port)) = (link.address, unexplained_on) {
+                    self.report_two_responders(unit, port);
+                }
+            }
+            None => {}
         }
         if is_real {
             for link in (0..self.layout.units[unit].links.len()).map(Link) {

@@ -235,6 +235,18 @@ pub struct Message {
     pub span: Span,
 }
 
+impl Message {
+    /// Each signal that its `do` always sets to a constant, with that value.
+    pub fn constant_assignments(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.actions.iter().filter_map(|statement| match (&statement.guard, &statement.action) {
+            (None, Action::Set { targets, value, .. }) if targets.len() == 1 => {
+                Some((targets.start, value.constant()?))
+            }
+            _ => None,
+        })
+    }
+}
+
 /// What triggers a message, other than a request or a cycle. Each holds the cell of the previous state.
 #[derive(Clone, Copy)]
 pub enum Trigger {

@@ -144,6 +144,7 @@ fn cases() -> Vec<Case> {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a test has few of them")]
 enum Input {
     Wait(Duration),
     Bytes(Vec<u8>),

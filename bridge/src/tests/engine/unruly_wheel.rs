@@ -334,3 +334,29 @@ fn a_unit_that_stops_answering_is_reported_until_it_is_heard_again() {
         [false, false, true, false]
     );
 }
+
+#[test]
+fn a_mode_that_the_model_does_not_know_is_not_rest() {
+    let mut run = Run::spinning("");
+    (run.wheel.mood, run.wheel.control[1]) = (Mood::Ignoring, 5);
+    assert_eq!(run.swap(Mode::Virtual, false), Some(Outcome::Disobeyed));
+}
+
+#[test]
+fn a_sync_waits_for_a_unit_that_its_power_line_has_just_started() {
+    let mut run = Run::new("real_power = 'line'\n[ports.line]\nkind = 'gpio'\ndirection = 'out'");
+    run.wheel.mood = Mood::Deaf;
+    run.execute(Command::Swap { unit: UNIT, to: Mode::Real, sync: true }).wait(900).wheel.mood =
+        Mood::Healthy;
+    assert_eq!(run.settle(), Some(Outcome::ReadBack));
+}
+
+#[test]
+fn a_large_speed_does_not_widen_the_tolerance_of_a_torque() {
+    let mut run = Run::new("mode = 'shadow'");
+    run.send(&wheel_command(0x20, SPEED, 300.0)).wait(100).send(&wheel_command(0x20, TORQUE, 2e-3)).wait(100);
+    run.wheel.control[5] ^= 0x80;
+    let report = run.send(&nsp(0x20, READ, &[0])).wait(100).bridge.engine.shadow_report(UNIT);
+    let departing = report.fields.iter().filter(|field| field.deviations > 0);
+    assert_eq!(departing.map(|it| (&*it.name, &*it.unit)).collect::<Vec<_>>(), [("setpoint", "N m")]);
+}

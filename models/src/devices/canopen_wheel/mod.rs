@@ -394,10 +394,13 @@ impl Model for CanopenWheel {
 
     /// The state that is requested in one object is reported in another.
     fn infer_real(&self, frame: &[u8], _: Direction, fields: &mut Fields) {
-        if let Some((SDO_REQUEST, _, &[0x2F, 0x04, 0x40, 1, code, ..])) = parse(frame)
-            && let Some(state) = STATES.iter().find(|state| state.0 == code)
+        if let Some(
+            (SDO_REQUEST, _, &[0x2F, 0x04, 0x40, 1, code, ..])
+            | (SDO_REPLY, _, &[0x4F, 0x00, 0x40, 1, code, ..]),
+        ) = parse(frame)
         {
-            fields.add("mode", Value::Word(state.1));
+            let state = STATES.iter().find(|state| state.0 == code);
+            fields.add("mode", state.map_or(Value::Code(code.into()), |state| Value::Word(state.1)));
         }
     }
 

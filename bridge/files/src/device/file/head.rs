@@ -7,8 +7,9 @@ use super::Compiler;
 use super::keys::choose;
 use crate::Table;
 use crate::device::UNIT_KEYS;
-use crate::device::description::Variable;
+use crate::device::description::{Description, Message, Variable};
 use crate::device::frame::Framing;
+use crate::device::layout::Layout;
 use crate::device::registers::Access;
 use crate::device::scanner::{ParseError, parse_error};
 use crate::device::slot::Source;
@@ -194,12 +195,8 @@ impl Compiler<'_> {
     pub(super) fn read_real_commands(&mut self, table: &Table) {
         let [safe, sync, read_back, mut poll] = ["safe", "sync", "read_back", "poll"].map(|key| {
             let list = self.list(table, key).iter();
-            list.filter_map(|name| {
-                self.attempt(&name.span, |it| {
-                    it.find_command(name.text.trim(), !["safe", "sync"].contains(&key))
-                })
-            })
-            .collect::<Vec<_>>()
+            list.filter_map(|name| self.attempt(&name.span, |it| it.find_command(name.text.trim(), key)))
+                .collect::<Vec<_>>()
         });
         let device = &mut self.scope.description;
         let length = |item: usize| match device.registers.all.get(item) {
@@ -226,7 +223,11 @@ impl Compiler<'_> {
         let is_read_anyway =
             device.format.framing == Framing::Modbus || device.buses.iter().all(|bus| bus.is_clocked());
         (device.safe, device.sync, device.read_back, device.poll) = (safe, sync, read_back, poll);
-        if is_read_anyway && table.has("read_back") {
+        let is_blind = table.has("read_back") && !is_read_anyway && !reads_back_safe_command(device);
+        if is_blind {
+            let fix = "name a message whose reply has a signal that the safe command carries, or that its `do` always sets to a constant";
+            self.reject(table, "read_back", "these replies show nothing that `safe` sets", fix);
+        } else if is_read_anyway && table.has("read_back") {
             let cause = "on Modbus the written registers are read back, and on SPI and I2C the poll is used";
             self.reject(table, "read_back", cause, "remove `read_back`");
         }
@@ -237,15 +238,16 @@ impl Compiler<'_> {
         }
     }
 
-    fn find_command(&self, name: &str, is_read: bool) -> Result<usize, ParseError> {
-        let device = &self.scope.description;
+    fn find_command(&self, name: &str, key: &str) -> Result<usize, ParseError> {
+        let (device, is_read) = (&self.scope.description, key == "poll" || key == "read_back");
         let registers =
             device.registers.all.iter().map(|it| (&*it.name, is_read || it.access.takes_writes()));
         let messages = device.messages.iter().map(|it| {
             (
                 &*it.name,
                 it.request.is_some()
-                    && (!is_read || it.answer.as_ref().is_some_and(|it| it.length().is_some())),
+                    && (!is_read
+                        || it.answer.as_ref().is_some_and(|it| key != "poll" || it.length().is_some())),
             )
         });
         let usable = registers.chain(messages).enumerate().filter(|(_, (_, is_usable))| *is_usable);
@@ -257,4 +259,22 @@ impl Compiler<'_> {
             )
         })
     }
+}
+
+fn reads_back_safe_command(device: &Description) -> bool {
+    let signals = |layout: &Option<Layout>| -> Vec<usize> {
+        let slots = layout.iter().flat_map(|layout| &layout.slots);
+        slots
+            .filter_map(|slot| if let Source::Signal(signal) = slot.source { Some(signal) } else { None })
+            .collect()
+    };
+    let messages =
+        |list: &[usize]| -> Vec<_> { list.iter().filter_map(|&item| device.messages.get(item)).collect() };
+    let reported: Vec<_> =
+        messages(&device.read_back).iter().flat_map(|message| signals(&message.answer)).collect();
+    let is_seen = |message: &&Message| {
+        let assigned = message.constant_assignments().map(|assignment| assignment.0);
+        signals(&message.request).into_iter().chain(assigned).any(|signal| reported.contains(&signal))
+    };
+    device.safe.is_empty() || messages(&device.safe).iter().any(is_seen)
 }

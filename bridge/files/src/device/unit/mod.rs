@@ -16,7 +16,7 @@ use flatbridge_models::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::description::{Action, Description, Kind};
+use super::description::{Description, Kind};
 use super::expression::Leaf;
 use super::frame::Framing;
 use super::message_protocol::MessageProtocol;
@@ -237,12 +237,8 @@ impl Model for Unit {
             return;
         }
         let Some((message, _)) = plan.protocol.candidates(frame, direction).next() else { return };
-        for statement in &message.actions {
-            let Action::Set { targets, value, .. } = &statement.action else { continue };
-            let (Some(value), None, 1) = (value.constant(), &statement.guard, targets.len()) else {
-                continue;
-            };
-            let variable = &plan.device.variables[targets.start];
+        for (signal, value) in message.constant_assignments() {
+            let variable = &plan.device.variables[signal];
             let value = match &variable.kind {
                 Kind::Words(words) => words.get(value as usize).map(|word| Value::Word(&word.0)),
                 Kind::Flag => Some(Value::Flag(value != 0.0)),
