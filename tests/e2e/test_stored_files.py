@@ -24,6 +24,7 @@ WITH_RECORDING = [*WITH_CHECKPOINT, "handover", "i2c-target", "lockstep", "realt
 RECORDINGS = [path for name in WITH_RECORDING for path in parts(STORED / name)]
 FORMAT_2 = ROOT / "tests/data/format2"
 RECORDINGS_2 = [FORMAT_2 / name / "run0001-002.mcap" for name in WITH_CHECKPOINT]
+RECORDINGS_2.append(FORMAT_2 / "handover/run0001-001.mcap")
 
 MODELS = {
     "ads1115", "canopen-wheel", "coil", "cold-gas-tank", "cold-gas-thruster", "face", "imtq", "ina226", "nsp-wheel",
