@@ -11,6 +11,8 @@ use crate::rng::Rng;
 use crate::signal::{Scalar, Signal, SignalId, Signals};
 use crate::time::{Period, Time};
 
+const MAX_ACTIONS: usize = 128;
+
 /// Something that a model asks its host to do.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -33,6 +35,8 @@ pub enum Action {
     Draw(f64),
     /// Put these bytes of the outbox on a port that the unit controls.
     Command(Control, Range<usize>),
+    /// Tell users that the thing which these bytes of the outbox name, with this number, is not simulated.
+    Unmodelled(Range<usize>, Option<u32>),
 }
 
 /// The bounded list of actions that one call may take.
@@ -45,7 +49,7 @@ pub struct Outbox {
 
 impl Default for Outbox {
     fn default() -> Self {
-        Self { actions: Vec::with_capacity(64), bytes: Vec::with_capacity(16 * 1024), overflows: 0 }
+        Self { actions: Vec::with_capacity(MAX_ACTIONS), bytes: Vec::with_capacity(16 * 1024), overflows: 0 }
     }
 }
 
@@ -244,6 +248,15 @@ impl<'a> Context<'a> {
     /// Reboots once the replies made so far have crossed the wire.
     pub fn reboot_after_replying(&mut self) {
         self.outbox.push(Action::RebootAfterReplying);
+    }
+
+    /// Tells users that the unit has accepted something that it does not simulate, such as `("register", Some(0x31))`
+    /// or `("FSK mode", None)`. The host reports each thing once, and keeps 48 bytes of `what`.
+    pub fn report_unmodelled(&mut self, what: &str, code: Option<u32>) {
+        // A burst of writes repeats these, and must leave room for the actions that matter.
+        if self.outbox.actions.len() < MAX_ACTIONS / 2 {
+            self.outbox.push_frame(what.as_bytes(), |bytes| Action::Unmodelled(bytes, code));
+        }
     }
 
     /// Draws `watts` on top of the unit's idle power, until the next such call or a halt.

@@ -8,6 +8,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::buffer::BufferSpec;
 use crate::protocol::Protocol;
 use crate::signal::{Signal, SignalSpec};
 use crate::time::Period;
@@ -88,6 +89,8 @@ pub struct LinkSpec {
     pub protocol: Arc<dyn Protocol>,
     /// The unit's address. Without one it needs the port to itself.
     pub address: Option<u32>,
+    /// On I2C: the addresses that it answers at besides that one.
+    pub other_addresses: Vec<u32>,
     /// What it sends unprompted: the parameter that sets the rate, bytes on the wire, and how often.
     pub stream: Option<(String, usize, Period)>,
     /// The length of its image, if it has one.
@@ -155,6 +158,8 @@ pub struct Declaration {
     pub links: Vec<LinkSpec>,
     /// The ports behind it.
     pub controls: Vec<ControlSpec>,
+    /// What users can `send` to.
+    pub buffers: Vec<BufferSpec>,
     /// How many timers it has.
     pub timers: usize,
     /// None for pure physics, which is always running.

@@ -6,7 +6,7 @@
 //! | To | See |
 //! |---|---|
 //! | declare a device's parameters, signals and ports | [`Setup`] |
-//! | give it behaviour | [`Model`], [`Context`] |
+//! | give it behaviour | [`Model`], [`Context`], [`Target`] |
 //! | describe its bytes on the wire | [`Protocol`], [`Vocabulary`] |
 //! | make it available to bench files | [`Registry`] |
 //! | change its state, and still open old checkpoints | [`Model::migrate`], [`schema`] |
@@ -19,6 +19,7 @@
 extern crate alloc;
 
 mod bits;
+mod buffer;
 mod cards;
 mod context;
 mod declaration;
@@ -46,6 +47,7 @@ mod setup;
 mod signal;
 mod snapshot;
 pub mod suggest;
+mod target;
 #[cfg(test)]
 mod testing;
 mod time;
@@ -53,6 +55,7 @@ mod vocabulary;
 mod wire;
 
 pub use bits::{Bits, Encoding};
+pub use buffer::{Buffer, BufferSpec, Chunk, Refusal};
 pub use context::{Action, Context, Outbox, SpinWatch, Wiring};
 pub use declaration::{
     Control, ControlSpec, Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, PollStep,
@@ -70,6 +73,7 @@ pub use rng::Rng;
 pub use setup::Setup;
 pub use signal::{PerSignal, Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};
 pub use snapshot::{Snapshot, SnapshotError};
+pub use target::{Target, Transfer};
 pub use time::{Period, Time};
 pub use vocabulary::{FieldKind, Vocabulary};
 pub use wire::{Bus, BusKind, CanFrame, Frame, Parity, Wire};

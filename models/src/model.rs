@@ -1,5 +1,6 @@
 //! The behaviour of a device.
 
+use crate::buffer::{Buffer, Chunk, Refusal};
 use crate::context::Context;
 use crate::declaration::{Control, Input, Link, Timer};
 use crate::field::Fields;
@@ -7,6 +8,7 @@ use crate::memory::Memory;
 use crate::protocol::Direction;
 use crate::schema::OldState;
 use crate::snapshot::Snapshot;
+use crate::target::Target;
 use crate::wire::Wire;
 
 /// What the bridge wants of the real unit that a model stands for.
@@ -60,6 +62,19 @@ pub trait Model: Send {
 
     /// An intact frame for this unit has arrived.
     fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {}
+
+    /// A frame for this unit has arrived with a wrong checksum.
+    fn receive_damaged(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {}
+
+    /// Takes what a user sends to one of its [buffers](crate::Setup::buffer). This comes in every state, even off.
+    fn accept(&mut self, cx: &mut Context, buffer: Buffer, chunk: Chunk) -> Result<(), Refusal> {
+        Err(Refusal::Unable("takes no bytes"))
+    }
+
+    /// The model, if it is clocked byte by byte on SPI and I2C. Hosts then use this and not [`transact`](Self::transact).
+    fn target(&mut self) -> Option<&mut dyn Target> {
+        None
+    }
 
     /// A whole SPI or I2C transaction. On SPI, `read` is as long as `written` and is clocked out while that is
     /// clocked in. On I2C it follows the write, and either may be empty. It starts as all `FF`.

@@ -233,6 +233,7 @@ pub trait Host {
             Action::Send(..)
             | Action::Reply(..)
             | Action::Command(..)
+            | Action::Unmodelled(..)
             | Action::Reboot(_)
             | Action::RebootAfterReplying => {}
         }

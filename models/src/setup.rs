@@ -9,6 +9,7 @@ use core::marker::PhantomData;
 use core::ops::RangeInclusive;
 use core::time::Duration;
 
+use crate::buffer::{Buffer, BufferSpec};
 use crate::declaration::{
     Control, ControlSpec, Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, PollStep,
     Timer,
@@ -91,6 +92,7 @@ impl<'a> Setup<'a> {
             port,
             protocol,
             address,
+            other_addresses: Vec::new(),
             stream: None,
             image: None,
             image_lacks: String::new(),
@@ -99,6 +101,17 @@ impl<'a> Setup<'a> {
         };
         self.declaration.links.push(link);
         Link(self.declaration.links.len() - 1)
+    }
+
+    /// Declares one more I2C address of a [`Target`](crate::Target).
+    pub fn also_answers_at(&mut self, link: Link, address: u32) {
+        self.declaration.links[link.0].other_addresses.push(address);
+    }
+
+    /// Declares a buffer, to which users can `send` up to `capacity` bytes at once. [`Model::accept`](crate::Model::accept) gets them.
+    pub fn buffer(&mut self, name: &str, capacity: usize, doc: &str) -> Buffer {
+        self.declaration.buffers.push(BufferSpec { name: name.into(), capacity, doc: doc.into() });
+        Buffer(self.declaration.buffers.len() - 1)
     }
 
     /// Declares a port on which the unit stands in the flight computer's place, as a PCI card does for the units

@@ -1,13 +1,13 @@
 //! Commands to the engine, their errors, and the events that it reports.
 
-use flatbridge_models::SignalId;
+use flatbridge_models::{Refusal, SignalId};
 use serde::{Deserialize, Serialize};
 
 use super::faults::Fault;
 use super::host::HostPhase;
 use super::real::{Outcome, Straggler};
 use super::state::Mode;
-use super::{Pass, PortId, UnitId};
+use super::{Parcel, Pass, PortId, UnitId, Unmodelled};
 
 /// The longest write to a real unit on SPI or I2C, and the longest answer to a poll.
 pub type TransferData = heapless::Vec<u8, 160>;
@@ -58,6 +58,7 @@ pub enum Command {
         unit: UnitId,
         straggler: Straggler,
     },
+    Send(Parcel),
 }
 
 /// For [`Command::AddFault`] the new fault's id, and otherwise zero.
@@ -82,6 +83,11 @@ pub enum CommandError {
     },
     TooManyFaults,
     NoSuchFault,
+    /// This unit's buffer does not take what was sent.
+    Refused {
+        unit: UnitId,
+        refusal: Refusal,
+    },
 }
 
 /// Something that the engine did or noticed.
@@ -124,6 +130,8 @@ pub enum Event {
     Silent {
         unit: UnitId,
     },
+    /// A model has accepted something that it does not simulate.
+    Unmodelled(Unmodelled),
 }
 
 impl Pass<'_> {
@@ -162,6 +170,7 @@ impl Pass<'_> {
             }
             Command::Doubt { unit, outcome } => self.doubt(unit, outcome),
             Command::ExpectLateReply { unit, straggler } => self.expect_late_reply(unit, straggler),
+            Command::Send(parcel) => self.take_parcel(&parcel)?,
         }
         Ok(0)
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flatbridge_models::{
-    Bus, BusKind, Control, Direction, Electrical, Field, Input, Link, Period, PollStep, Protocol, SignalId,
-    SignalKind, SignalSpec, Time, Value, Wiring,
+    BufferSpec, Bus, BusKind, Control, Direction, Electrical, Field, Input, Link, Period, PollStep, Protocol,
+    SignalId, SignalKind, SignalSpec, Time, Value, Wiring,
 };
 
 use super::host::HostLayout;
@@ -66,6 +66,7 @@ pub struct UnitLayout {
     /// For a PCI card: the ports behind it, each with the protocol that encodes its frames there.
     pub(super) controls: Vec<(PortId, Option<Arc<dyn Protocol>>)>,
 
+    pub buffers: Vec<BufferSpec>,
     pub timers: usize,
     /// The things whose state its model keeps by position.
     pub positional: Vec<String>,

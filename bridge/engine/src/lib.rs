@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod assemble;
+mod buffers;
 mod cards;
 mod clocked;
 mod commands;
@@ -28,8 +29,8 @@ mod sections;
 mod select;
 mod snapshot;
 mod state;
-
 mod units;
+mod unmodelled;
 mod wire_queue;
 mod wires;
 
@@ -43,6 +44,7 @@ pub use assemble::{
     AssemblyError, BenchPlan, Candidates, Diagnostic, HostPlan, MAX_MIRRORED, Place, PortPlan, RolePlan,
     UnitPlan,
 };
+pub use buffers::Parcel;
 pub use commands::{Command, CommandError, CommandResult, Event, TransferData};
 pub use faults::{
     BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MAX_FAULTS, Obstacle, Pattern,
@@ -61,6 +63,7 @@ pub use select::{NoSuchSignal, select_names};
 pub use snapshot::{EngineSnapshot, PAGES_AT_ONCE, SnapshotBuffer};
 use state::State;
 pub use state::{Life, Mode, PortCounters, UnitStatus};
+pub use unmodelled::Unmodelled;
 
 /// Where the engine's results go.
 pub trait Output {

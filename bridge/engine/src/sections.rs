@@ -69,6 +69,7 @@ impl Engine {
             faults_added,
             has_deferred_lines,
             host,
+            unmodelled,
             transient: _,
         } = &mut self.state;
         let own: [(_, &mut dyn Snapshot); _] = [
@@ -84,6 +85,7 @@ impl Engine {
             ("faults_added", faults_added),
             ("has_deferred_lines", has_deferred_lines),
             ("host", host),
+            ("unmodelled", unmodelled),
         ];
         for (name, field) in own {
             visit(Section::Engine(name), field)?;

@@ -11,6 +11,7 @@ use super::layout::{Endpoint, Layout};
 use super::lines::{Drive, MAX_PENDING_EDGES};
 use super::queue::{Queue, Task};
 use super::real::{Band, Outcome, RealState};
+use super::unmodelled::{MAX_UNMODELLED, Unmodelled};
 use super::wire_queue::WireQueue;
 use crate::{PerPort, PerUnit};
 
@@ -179,6 +180,8 @@ pub struct State {
     /// Whether driving an output line was put off because the engine was behind.
     pub has_deferred_lines: bool,
     pub host: HostState,
+    /// What has been reported as not simulated.
+    pub unmodelled: Vec<Unmodelled>,
     pub transient: Transient,
 }
 
@@ -224,6 +227,7 @@ impl State {
             faults_added: 0,
             has_deferred_lines: false,
             host: HostState::new(layout.host.as_ref()),
+            unmodelled: Vec::new(),
             transient: Transient::default(),
         };
         state.prepare(layout);
@@ -234,6 +238,7 @@ impl State {
     pub fn fits(&self, layout: &Layout) -> bool {
         [self.signals.count(), self.observed.0.len(), self.bands.0.len()] == [layout.signals.len(); 3]
             && self.faults.len() <= MAX_FAULTS
+            && self.unmodelled.len() <= MAX_UNMODELLED
             && self.reals.iter().all(RealState::is_within_limits)
     }
 
@@ -245,6 +250,7 @@ impl State {
         }
         self.signals.reserve();
         self.faults.reserve(MAX_FAULTS - self.faults.len());
+        self.unmodelled.reserve(MAX_UNMODELLED - self.unmodelled.len());
 
         let (mut tasks, mut units_on_buses) = (1 + 3 * MAX_FAULTS, 0);
         for (unit, plan) in layout.units.entries() {

@@ -225,6 +225,9 @@ impl Pass<'_> {
                 Action::Command(control, ref bytes) => {
                     self.send_from_card(unit, control, outbox.frame(bytes.clone()))
                 }
+                Action::Unmodelled(ref what, code) => {
+                    self.report_unmodelled(unit, outbox.frame(what.clone()), code)
+                }
                 Action::Reboot(time) => return Some(time),
                 _ => self.apply(unit, action),
             }

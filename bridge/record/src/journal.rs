@@ -94,6 +94,11 @@ pub fn describe_event(layout: &Layout, event: &Event, fault_texts: &FaultTexts) 
             ("host", format!("the host has gone quiet; the policy is `{policy}`"))
         }
         Event::Host(_) => ("host", "the host is connected".into()),
+        Event::Unmodelled(thing) => {
+            let code = thing.code.map_or(String::new(), |code| format!(" {code:#04X}"));
+            let (unit, what) = (name(&thing.unit), &thing.what);
+            ("unmodelled", format!("{unit} accepts {what}{code}, but does not simulate it"))
+        }
         Event::WriteForReal { unit, .. } => ("write", format!("a write goes on to the real {}", name(unit))),
     };
     EventNote { kind: kind.into(), text }

@@ -1,6 +1,7 @@
 //! The words for the loop's events and the engine's errors.
 
 use flatbridge_engine::{CommandError, Layout};
+use flatbridge_models::Refusal;
 use flatbridge_record::{EventNote, Journal};
 use flatbridge_runtime::mirror::Rejection;
 use flatbridge_runtime::realtime::link::BenchEvent;
@@ -66,5 +67,13 @@ pub fn explain(layout: &Layout, error: CommandError) -> String {
             format!("there are {} faults already; clear some", flatbridge_engine::MAX_FAULTS)
         }
         CommandError::NoSuchFault => "there is no such fault; `fault list` shows them".into(),
+        CommandError::Refused { unit, refusal } => {
+            let reason = match refusal {
+                Refusal::Full { room } => format!("has room for only {room} bytes there"),
+                Refusal::Unable(reason) => reason.into(),
+                _ => "does not take that".into(),
+            };
+            format!("{} {reason}", layout.units[unit].name)
+        }
     }
 }

@@ -256,7 +256,7 @@ impl Host for Rig {
                 Action::Reboot(boot_time) => return self.reboot((), boot_time),
                 Action::RebootAfterReplying => self.schedule(reply_delay, Event::Reboot),
                 // A rig has no ports behind its unit.
-                Action::Command(..) => {}
+                Action::Command(..) | Action::Unmodelled(..) => {}
             }
         }
     }

@@ -209,6 +209,7 @@ impl<'a> Assembly<'a> {
             controls: Vec::new(),
             sums: Vec::new(),
             memory_file: plan.declaration.memory_file.clone(),
+            buffers: plan.declaration.buffers.clone(),
             timers: plan.declaration.timers,
             positional: plan.declaration.positional.clone(),
         });
