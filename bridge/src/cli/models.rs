@@ -91,10 +91,13 @@ pub fn show(options: &Options, registry: &Registry) -> Result<(), Failure> {
         let settable = if signal.settable.is_some() { "yes" } else { "" };
         [signal.name.clone(), type_of(signal), settable.into(), signal.doc.clone()]
     });
+    let buffers =
+        declaration.buffers.iter().map(|it| [it.name.clone(), it.capacity.to_string(), it.doc.clone()]);
     let sections = [
         options.table(["Port", "Virtual", "A real unit is", "On real wires"], ports.collect()),
         options.table(["Parameter", "Default", "Meaning"], params.collect()),
         options.table(["Signal", "Type", "Set", "Meaning"], signals.collect()),
+        options.table(["Buffer", "Bytes", "What `send` puts there"], buffers.collect()),
     ];
     let title = (!options.markdown).then(|| format!("{}: {}", model.name(), model.summary()));
     say(&title.into_iter().chain(sections.into_iter().flatten()).collect::<Vec<_>>().join("\n\n"));

@@ -13,6 +13,7 @@ use flatbridge_runtime::realtime::{Speed, TimeCommand};
 
 use super::ShellError;
 use super::help::Topic;
+use super::send::Content;
 use super::transfer::Transfer;
 use super::verdict::{Allowance, Expectations};
 use super::words::Words;
@@ -31,6 +32,7 @@ pub enum Verb {
     Watch,
     Dump,
     Transfer,
+    Send,
     Swap,
     Shadow,
     Fault,
@@ -96,6 +98,10 @@ pub enum ShellCommand {
         limit: Limit,
     },
     Transfer(Transfer),
+    Send {
+        buffer: String,
+        content: Content,
+    },
     Swap {
         unit: String,
         to: Mode,
@@ -216,7 +222,7 @@ impl ShellCommand {
             Timing { reset: true } => Access::ResetStatistics,
             Set { .. } | Transfer(_) | Swap { .. } | ShadowReset(_) | Time { .. } => Access::Write,
             FaultAdd(_) | FaultClear(_) | Check(..) | Checks { is_ending: true } => Access::Write,
-            ChecksFinal(_) | Save(_) | Restore { .. } => Access::Write,
+            ChecksFinal(_) | Save(_) | Restore { .. } | Send { .. } => Access::Write,
         }
     }
 
@@ -237,6 +243,7 @@ impl ShellCommand {
             | Get(_)
             | Set { .. }
             | Transfer(_)
+            | Send { .. }
             | Swap { .. }
             | ShadowReport(_)
             | ShadowReset(_)
@@ -361,6 +368,10 @@ impl ShellCommand {
                 let written = words.bytes()?;
                 port.map(|port| Self::Transfer(Transfer { port, address, written, to_read }))
             }
+            Verb::Send => words
+                .next()
+                .zip(Content::read(words)?)
+                .map(|(buffer, content)| Self::Send { buffer, content }),
             Verb::Help => Some(Self::Help(words.next())),
         })
     }
@@ -398,7 +409,7 @@ mod tests {
 
         #[test]
         fn any_line_is_a_command_or_a_printable_error(
-            line in "(watch|step|speed|dump|transfer|set|get|help|)( (for=|count=|--reported|'|-1e99|5|Hz|.{0,4})){0,6}",
+            line in "(watch|step|speed|dump|transfer|send|set|get|help|)( (@|for=|count=|--reported|'|-1e99|5|Hz|.{0,4})){0,6}",
         ) {
             if let Err(error) = ShellCommand::parse(&line) {
                 prop_assert!(error.is_usage() && !error.to_string().contains(|c: char| c.is_control()));

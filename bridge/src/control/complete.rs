@@ -4,6 +4,7 @@ use flatbridge_engine::{Layout, Mode};
 
 use super::fault_syntax::kinds_for;
 use super::help::TOPICS;
+use super::send::Destination;
 
 /// The words that could stand at the end of `line`. A name is offered up to its next dot.
 pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
@@ -11,6 +12,7 @@ pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
     let before: Vec<String> = before.split_whitespace().map(str::to_lowercase).collect();
     let signals = layout.signals.iter();
     let units = layout.units.iter().filter(|unit| unit.real.is_some()).map(|unit| unit.name.as_str());
+    let buffers: Vec<String> = Destination::all(layout).map(|buffer| buffer.name).collect();
     let names: Vec<&str> = match before.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] | ["help"] => TOPICS.iter().map(|topic| topic.name).collect(),
         ["expect" | "always" | "never", "frame"] => {
@@ -24,6 +26,7 @@ pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
             signals.filter(|signal| signal.settable.is_some()).map(|signal| signal.name.as_str()).collect()
         }
         ["dump" | "transfer"] => layout.ports.iter().map(|port| port.name.as_str()).collect(),
+        ["send"] => buffers.iter().map(String::as_str).collect(),
         ["dump", _] => vec!["raw"],
         ["swap"] | ["shadow", _] => units.collect(),
         ["swap", _] => Mode::NAMED.map(|mode| mode.0).into(),

@@ -87,6 +87,15 @@ pub const TOPICS: &[Topic] = &[
          for each one clocked. Example: transfer sensors 24 address=0x20 read=9",
     ),
     topic(
+        Verb::Send,
+        "send",
+        "UNIT.BUFFER HEX|@FILE",
+        "put bytes in a unit's buffer",
+        "`flatbridge models NAME` lists a model's buffers. A file can be sent only by a\n\
+         scenario, or by the bench's own user on the control socket.\n\
+         Example: send radio.uplink FF FF 00 00 50 49 4E 47",
+    ),
+    topic(
         Verb::Swap,
         "swap",
         "UNIT MODE [sync]",

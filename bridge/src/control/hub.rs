@@ -18,6 +18,7 @@ use super::events::EventLog;
 use super::faults::Faults;
 use super::link::Link;
 use super::relay::{Relay, RelayTask};
+use super::send::Sender;
 use super::swap::Swaps;
 use super::timing::TimingTotals;
 use super::verdict::RunJudge;
@@ -46,6 +47,7 @@ pub struct Hub {
     pub judge: RunJudge,
     pub(super) swaps: Arc<Swaps>,
     pub(super) checkpoints: Checkpoints,
+    pub(super) sender: Sender,
     relay: RelayTask,
 }
 
@@ -66,12 +68,25 @@ impl Hub {
         let swaps = Arc::new(Swaps::new(info.layout.clone(), link.clone(), stored_modes));
         let checkpoints =
             Checkpoints::new(info.clone(), link.clone(), log.clone(), swaps.clone(), faults.clone());
+        let sender = Sender::new(info.layout.clone(), link.clone());
         if log.recorder().is_some() {
             tokio::spawn(timing.clone().record_periodically(log.clone()));
         }
         let relay = Relay::new(info.clone(), link.clone(), log.clone(), checks.clone(), swaps.clone());
         let relay = relay.spawn(rings, link_end)?;
-        Ok(Arc::new(Self { info, link, log, timing, checks, faults, judge, swaps, checkpoints, relay }))
+        Ok(Arc::new(Self {
+            info,
+            link,
+            log,
+            timing,
+            checks,
+            faults,
+            judge,
+            swaps,
+            checkpoints,
+            sender,
+            relay,
+        }))
     }
 
     /// Call this once the loop has ended, with its last timing figures. It waits until the loop's last events, such

@@ -31,6 +31,7 @@ mod polled_unit;
 mod poller;
 mod relay;
 mod reply;
+mod send;
 mod serial;
 mod shadow;
 mod signals;
@@ -70,6 +71,7 @@ pub use reply::{ByName, Reply, Report};
 #[cfg(test)]
 pub use shadow::judge as judge_shadow;
 
+pub use send::FileAccess;
 pub use serial::SerialShell;
 pub use socket::serve_socket;
 pub use time::check_may_leave_wall_clock;
@@ -99,6 +101,7 @@ pub fn validate(settings: &Settings, layout: &Arc<Layout>, line: &str) -> Result
         Swap { unit, .. } | ShadowReport(unit) | ShadowReset(unit) => _ = swap::find_unit(layout, unit)?,
         FaultAdd(text) => _ = fault_check::read_fault(layout, &settings.ports, text)?,
         Check(kind, text) => _ = condition::compile(layout, *kind, text)?,
+        Send { buffer, content } => _ = send::Destination::find(layout, buffer, content)?,
         Save(name) => _ = checkpoints::check_name(name)?,
         Status | Units | Ports | Timing { .. } | Dump { .. } | Transfer(_) | FaultList | FaultKinds(_) => {}
         Signals(_) | Top(_) | FaultClear(_) | Time { .. } | Checks { .. } | Restore { .. } => {}
@@ -136,13 +139,13 @@ pub fn is_read_only(line: &str) -> bool {
 }
 
 /// Runs a command, and returns its first result.
-pub async fn run(bench: &Handle, line: &str) -> Result<Reply, ShellError> {
-    start(bench, line).results.recv().await.unwrap_or_else(|| Err(ShellError::Stopped))
+pub async fn run(bench: &Handle, line: &str, files: &FileAccess) -> Result<Reply, ShellError> {
+    start(bench, line, files).results.recv().await.unwrap_or_else(|| Err(ShellError::Stopped))
 }
 
-pub fn start(bench: &Handle, line: &str) -> Running {
+pub fn start(bench: &Handle, line: &str, files: &FileAccess) -> Running {
     let (sender, results) = mpsc::channel(16);
-    let (bench, command) = (bench.clone(), ShellCommand::parse(line));
+    let (bench, command, files) = (bench.clone(), ShellCommand::parse(line), files.clone());
     let kind = command.as_ref().map_or(CommandKind::Instant, ShellCommand::kind);
     let recorded = command
         .as_ref()
@@ -150,7 +153,7 @@ pub fn start(bench: &Handle, line: &str) -> Running {
         .then(|| (bench.link.now(), line.to_owned()));
     tokio::spawn(async move {
         let outcome = tokio::select! {
-            outcome = async { execute(&bench, command?, &sender).await } => outcome,
+            outcome = async { execute(&bench, command?, &files, &sender).await } => outcome,
             () = sender.closed(), if kind != CommandKind::Instant => Err(ShellError::failed("its client left")),
         };
         let Some(outcome) = outcome.transpose() else { return };
@@ -169,10 +172,11 @@ pub fn start(bench: &Handle, line: &str) -> Running {
 async fn execute(
     bench: &Handle,
     command: ShellCommand,
+    files: &FileAccess,
     results: &Results,
 ) -> Result<Option<Reply>, ShellError> {
     use ShellCommand::*;
-    let Hub { info, link, log, timing, checks, faults, judge, swaps, checkpoints, .. } = &**bench;
+    let Hub { info, link, log, timing, checks, faults, judge, swaps, checkpoints, sender, .. } = &**bench;
     let layout = &*info.layout;
     if matches!(command, FaultAdd(_) | FaultClear(_) | Restore { .. }) {
         judge.note_faults().await?;
@@ -184,6 +188,7 @@ async fn execute(
         Timing { reset } => timing.figures(info, reset).await?.reply(),
         Help(topic) => help::help(topic.as_deref())?.reply(),
         Transfer(transfer) => transfer::transfer(info, link, transfer).await?.reply(),
+        Send { buffer, content } => sender.send(&buffer, content, files).await?.reply(),
         Swap { unit, to, sync } => swaps.swap(&unit, to, sync).await?.reply(),
         ShadowReport(unit) => shadow::report(layout, link, &unit).await?.reply(),
         ShadowReset(unit) => shadow::reset(layout, link, &unit).await?.reply(),

@@ -9,8 +9,8 @@ use flatbridge_runtime::sys;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio_serial::{SerialPortBuilder, SerialPortBuilderExt, SerialStream};
 
-use super::Handle;
 use super::terminal::{CTRL_C, run_session};
+use super::{FileAccess, Handle};
 use crate::config::ShellPort;
 
 const REOPEN_INTERVAL: Duration = Duration::from_millis(500);
@@ -54,7 +54,7 @@ impl SerialShell {
 
 /// Starts a new session after each `exit`, since a serial line has nowhere to exit to. Returns when the port fails.
 async fn run_sessions(bench: &Handle, mut stream: impl AsyncRead + AsyncWrite + Unpin) {
-    while run_session(bench, &mut stream).await.is_ok() {}
+    while run_session(bench, FileAccess::Denied, &mut stream).await.is_ok() {}
 }
 
 /// Carries bytes between the pseudo-terminal and the session, which outlasts each client.

@@ -11,7 +11,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 
 use super::terminal::{run_one_command, run_session};
-use super::{Handle, MAX_LINE_LEN, Reply, ShellError, start};
+use super::{FileAccess, Handle, MAX_LINE_LEN, Reply, ShellError, start};
 
 const MAX_CLIENTS: usize = 64;
 /// The line that turns a connection into an interactive session.
@@ -51,7 +51,18 @@ pub async fn serve_socket(bench: Handle, listener: UnixListener) {
     }
 }
 
+/// The socket is open to the bench's group too, who may not be able to read all that its user can.
+fn file_access(bench: &Handle, stream: &UnixStream) -> FileAccess {
+    let owners = [0, rustix::process::geteuid().as_raw()];
+    let Some(client) = stream.peer_cred().ok().filter(|client| owners.contains(&client.uid())) else {
+        return FileAccess::Denied;
+    };
+    let working_folder = client.pid().and_then(|pid| std::fs::read_link(format!("/proc/{pid}/cwd")).ok());
+    FileAccess::From(working_folder.unwrap_or_else(|| bench.info.settings.folder.clone()))
+}
+
 async fn serve_client(bench: &Handle, stream: &mut BufReader<UnixStream>) -> io::Result<()> {
+    let files = file_access(bench, stream.get_ref());
     loop {
         let Some(line) = read_line(stream).await? else {
             return refuse(
@@ -62,11 +73,11 @@ async fn serve_client(bench: &Handle, stream: &mut BufReader<UnixStream>) -> io:
         };
         match String::from_utf8_lossy(&line).trim() {
             "" => {}
-            TERMINAL => return run_session(bench, stream).await,
+            TERMINAL => return run_session(bench, files, stream).await,
             line if let Some((TERMINAL, command)) = line.split_once(' ') => {
-                return run_one_command(bench, command, stream).await;
+                return run_one_command(bench, command, files, stream).await;
             }
-            command => run(bench, command, stream).await?,
+            command => run(bench, command, &files, stream).await?,
         }
     }
 }
@@ -86,8 +97,13 @@ async fn read_line(stream: &mut BufReader<UnixStream>) -> io::Result<Option<Vec<
     Ok(None)
 }
 
-async fn run(bench: &Handle, command: &str, stream: &mut BufReader<UnixStream>) -> io::Result<()> {
-    let mut running = start(bench, command);
+async fn run(
+    bench: &Handle,
+    command: &str,
+    files: &FileAccess,
+    stream: &mut BufReader<UnixStream>,
+) -> io::Result<()> {
+    let mut running = start(bench, command, files);
     loop {
         match tokio::time::timeout(Duration::from_secs(1), running.results.recv()).await {
             Ok(Some(Ok(reply))) => send(stream, &Message::Reply(reply)).await?,

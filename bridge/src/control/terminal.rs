@@ -9,13 +9,14 @@ use tokio::time::MissedTickBehavior;
 
 use super::editor::{Editor, Entered, PROMPT};
 use super::top::{self, Top};
-use super::{CommandKind, Handle, MAX_LINE_LEN, Overview, ShellCommand, complete, start};
+use super::{CommandKind, FileAccess, Handle, MAX_LINE_LEN, Overview, ShellCommand, complete, start};
 
 pub const CTRL_C: u8 = 0x03;
 const MAX_TYPED_AHEAD: usize = 64 * 1024;
 
 struct Session<'a, S> {
     bench: &'a Handle,
+    files: FileAccess,
     stream: S,
     typed: VecDeque<u8>,
     editor: Editor,
@@ -25,14 +26,19 @@ struct Session<'a, S> {
 pub async fn run_one_command(
     bench: &Handle,
     command: &str,
+    files: FileAccess,
     stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    Session { bench, stream, typed: VecDeque::new(), editor: Editor::default() }.run(command).await
+    Session { bench, files, stream, typed: VecDeque::new(), editor: Editor::default() }.run(command).await
 }
 
 /// Runs an interactive session. It returns when the user leaves, and fails when the stream ends.
-pub async fn run_session(bench: &Handle, stream: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
-    let mut session = Session { bench, stream, typed: VecDeque::new(), editor: Editor::default() };
+pub async fn run_session(
+    bench: &Handle,
+    files: FileAccess,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let mut session = Session { bench, files, stream, typed: VecDeque::new(), editor: Editor::default() };
     session
         .print(&format!("\nflatbridge shell on bench {}. Try `help`.", printable(&bench.info.settings.name)))
         .await?;
@@ -118,7 +124,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Session<'_, S> {
         if let Ok(ShellCommand::Top(options)) = ShellCommand::parse(command) {
             return self.show_top(options).await;
         }
-        let mut running = start(self.bench, command);
+        let mut running = start(self.bench, command, &self.files);
         while !self.is_interrupted(running.kind) {
             let listens = running.kind != CommandKind::Instant && self.typed.len() < MAX_TYPED_AHEAD;
             tokio::select! {

@@ -124,7 +124,8 @@ async fn execute(bench: &Handle, line: &str) -> (Outcome, String) {
     {
         return (Outcome::Malformed, "a command that streams or waits cannot come from the ground".into());
     }
-    match tokio::time::timeout(COMMAND_TIMEOUT, control::run(bench, line)).await {
+    match tokio::time::timeout(COMMAND_TIMEOUT, control::run(bench, line, &control::FileAccess::Denied)).await
+    {
         Ok(Ok(reply)) => (Outcome::Done, reply.text),
         Ok(Err(error)) => {
             (if error.is_usage() { Outcome::Malformed } else { Outcome::Failed }, error.to_string())

@@ -15,7 +15,7 @@ use super::process::{OwnBinary, Process};
 use crate::bridge::Bridge;
 use crate::cli::{Failure, on_control_thread};
 use crate::config::{Bench, Overrides};
-use crate::control::{self, Allowance, Expectations, Findings, Handle, ShellError};
+use crate::control::{self, Allowance, Expectations, FileAccess, Findings, Handle, ShellError};
 
 /// The least wall time that a run takes if it has a program outside the lockstep, so that a failure to start is seen.
 const STARTUP_GRACE: Duration = Duration::from_secs(1);
@@ -243,10 +243,11 @@ impl Trial<'_> {
         while bench.link.observe().await.is_ok_and(|seen| seen.pace.waiting_for == Some(Partner::Flight)) {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
+        let files = FileAccess::From(self.scenario.folder().into());
         for (index, Step { command, .. }) in self.scenario.steps.iter().enumerate() {
             reached.set(index);
             *transcript += &format!("{:9.3}  {command}\n", bench.link.now().seconds());
-            let reply = control::run(bench, command).await?;
+            let reply = control::run(bench, command, &files).await?;
             transcript.extend(reply.text.lines().map(|line| format!("{:11}  {line}\n", "")));
             if let Some(failure) = bench.checks.first_failure() {
                 return Err(failure);

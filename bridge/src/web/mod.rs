@@ -234,7 +234,7 @@ impl Server {
         {
             return reject(StatusCode::BAD_REQUEST, "a stream needs the WebSocket at /api/v1/socket");
         }
-        match control::run(&self.bench, line.trim()).await {
+        match control::run(&self.bench, line.trim(), &control::FileAccess::Denied).await {
             Ok(reply) => respond(
                 StatusCode::OK,
                 "application/json",

@@ -114,7 +114,8 @@ fn execute(
             ShellError::failed(format!("{MAX_COMMANDS} commands are running already"))
         }
         Ok(()) => {
-            running.insert(id, relay(id, control::start(&server.bench, &command)));
+            running
+                .insert(id, relay(id, control::start(&server.bench, &command, &control::FileAccess::Denied)));
             return None;
         }
     };

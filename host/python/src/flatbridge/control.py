@@ -1,6 +1,8 @@
 """The bench's commands, as the shell takes them."""
 
 import json
+import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,9 @@ from .errors import CheckError, CommandError
 Value = float | bool | str
 Span = float | str
 """Seconds, or text with a unit, as in "500 ms"."""
+
+_MAX_HEX_BYTES = 1900
+"""More would not fit in a command."""
 
 
 def _spans(**spans: Span | None) -> str:
@@ -60,6 +65,20 @@ class Control(Closing):
     def set(self, name: str, value: Value) -> None:
         """A number is in SI units; text may have its own, as in "5 deg/s"."""
         self.command(f"set {name} {value}")
+
+    def send(self, buffer: str, content: bytes | bytearray | os.PathLike[str]) -> int:
+        """Puts bytes, or the file at a `Path`, in a buffer such as "radio.uplink". Returns how many.
+
+        A file, and so more than 1,900 bytes, can be sent only by the user that the bench runs as.
+        """
+        if isinstance(content, os.PathLike):
+            return int(self.command(f'send {buffer} "@{Path(content).absolute()}"')["bytes"])
+        if len(content) <= _MAX_HEX_BYTES:
+            return int(self.command(f"send {buffer} {content.hex()}")["bytes"])
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(content)
+            file.flush()
+            return self.send(buffer, Path(file.name))
 
     def status(self) -> dict[str, Any]:
         return dict(self.command("status"))
