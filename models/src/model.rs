@@ -78,6 +78,9 @@ pub trait Model: Send {
 
     /// A whole SPI or I2C transaction. On SPI, `read` is as long as `written` and is clocked out while that is
     /// clocked in. On I2C it follows the write, and either may be empty. It starts as all `FF`.
+    ///
+    /// A controller that holds the bus needs bytes before the transaction is over. The bridge then calls this with the
+    /// part so far, and afterwards restores the [`state`](Self::state), which allocates if that has a `Vec`.
     fn transact(&mut self, cx: &mut Context, link: Link, written: &[u8], read: &mut [u8]) {}
 
     /// What a controller would read now, for ports that must hold the answer before the question comes: on

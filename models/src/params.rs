@@ -95,6 +95,11 @@ impl Params {
         self.given.iter().any(|entry| entry.0 == key)
     }
 
+    /// Whether this key has been asked for.
+    pub fn is_declared(&self, key: &str) -> bool {
+        self.specs.iter().any(|spec| spec.key == key)
+    }
+
     /// Notes a problem with `key`, unless it has one already.
     pub fn reject(&mut self, key: &str, cause: impl Into<String>, fix: impl Into<String>) {
         if !self.problems.iter().any(|problem| problem.key == key) {

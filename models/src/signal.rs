@@ -273,6 +273,13 @@ impl Signals {
         self.distortions[id] = Distortion { gain, offset };
     }
 
+    /// Gives a signal the values and the distortion that it has in `other`, with no event.
+    pub fn copy_from(&mut self, other: &Self, id: SignalId) {
+        self.values[id] = other.values[id].clone();
+        self.distortions[id] = other.distortions[id].clone();
+        self.flags[id].pinned = other.flags[id].pinned;
+    }
+
     /// Makes each change of this signal an event.
     pub fn watch(&mut self, id: SignalId) {
         self.flags[id].watched = true;

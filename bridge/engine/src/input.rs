@@ -7,23 +7,58 @@ use std::borrow::Cow;
 use flatbridge_models::{CanFrame, Time, Wire};
 use serde::{Deserialize, Serialize};
 
-use super::{BusState, Command, Engine, LinkFigures, Output, PortId, Truth};
+use super::{BusState, Command, Engine, Framing, LinkFigures, Output, Piece, PortId, StretchPolicy, Truth};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box a command")]
 pub enum Input<'a> {
     Advance(Advance),
-    Receive { port: PortId, wire: StoredWire<'a> },
-    HangUp { port: PortId },
-    Edge { port: PortId, level: bool, time: Time },
-    Transact { port: PortId, address: u32, written: Cow<'a, [u8]>, to_read: u16 },
-    Image { port: PortId, address: u32, length: u16 },
-    Armed { port: PortId, is_armed: bool },
-    Condition { port: PortId, state: BusState, errors: u64 },
-    Truth { time: Time, idle_until: Time, values: Cow<'a, [f64]> },
+    Receive {
+        port: PortId,
+        wire: StoredWire<'a>,
+    },
+    HangUp {
+        port: PortId,
+    },
+    Edge {
+        port: PortId,
+        level: bool,
+        time: Time,
+    },
+    Transact {
+        port: PortId,
+        address: u32,
+        written: Cow<'a, [u8]>,
+        to_read: u16,
+        framing: Framing,
+        stretch: StretchPolicy,
+    },
+    Image {
+        port: PortId,
+        address: u32,
+        length: u16,
+    },
+    Armed {
+        port: PortId,
+        is_armed: bool,
+    },
+    Condition {
+        port: PortId,
+        state: BusState,
+        errors: u64,
+    },
+    Truth {
+        time: Time,
+        idle_until: Time,
+        values: Cow<'a, [f64]>,
+    },
     HostSilent,
     Link(LinkFigures),
     Command(Cow<'a, Command>),
+    Recover {
+        port: PortId,
+        pulses: u16,
+    },
 }
 
 /// Bench time moves on.
@@ -85,9 +120,11 @@ impl Engine {
             Input::Receive { port, wire } => self.receive(port, wire.wire(), out),
             Input::HangUp { port } => self.hang_up(port, out),
             Input::Edge { port, level, time } => self.receive_edge(port, level, time, out),
-            Input::Transact { port, address, written, to_read } => {
-                self.transact(port, address, &written, &mut vec![0; to_read.into()], out);
+            Input::Transact { port, address, written, to_read, framing, stretch } => {
+                let piece = Piece { address, written: &written, framing, stretch };
+                self.transfer(port, piece, &mut vec![0; to_read.into()], out);
             }
+            Input::Recover { port, pulses } => _ = self.recover(port, pulses, out),
             Input::Image { port, address, length } => {
                 self.image(port, address, &mut vec![0; length.into()], out);
             }

@@ -8,6 +8,7 @@ use flatbridge_models::{
     SignalId, SignalKind, SignalSpec, Time, Value, Wiring,
 };
 
+use super::gates::{Gate, Level};
 use super::host::HostLayout;
 use super::real::RealSide;
 use super::sections::Sections;
@@ -55,6 +56,10 @@ pub struct UnitLayout {
     pub signal_count: usize,
 
     pub reply_delay: Duration,
+    pub(super) behind: Option<Gate>,
+    pub(super) reset: Option<Level>,
+    /// Whether its model is clocked byte by byte on SPI and I2C.
+    pub(super) has_target: bool,
     /// The model's own links, then any to a backup bus.
     pub links: Vec<LinkLayout>,
     /// Every unit that is on a bus can have a real counterpart.
@@ -86,6 +91,7 @@ pub struct LinkLayout {
     pub stream_period: Option<Duration>,
     pub poll: Vec<PollStep>,
     pub address: Option<u32>,
+    pub other_addresses: Vec<u32>,
     pub image: Option<usize>,
     pub protocol: Arc<dyn Protocol>,
 }
@@ -170,6 +176,10 @@ pub(super) enum Listener {
     Line {
         unit: UnitId,
         line: Input<bool>,
+    },
+    Reset {
+        unit: UnitId,
+        is_inverted: bool,
     },
     /// Something that decides whether a port is active.
     Activity {
@@ -273,6 +283,12 @@ impl UnitLayout {
     /// The signal that switches the unit on, unless it is always on.
     pub fn supply(&self) -> Option<SignalId> {
         self.wiring.source(self.electrical?.supply)
+    }
+}
+
+impl LinkLayout {
+    pub fn answers_at(&self, address: u32) -> bool {
+        self.address == Some(address) || self.other_addresses.contains(&address)
     }
 }
 

@@ -16,6 +16,7 @@ mod cards;
 mod clocked;
 mod commands;
 mod faults;
+mod gates;
 mod host;
 mod ids;
 mod input;
@@ -45,6 +46,7 @@ pub use assemble::{
     UnitPlan,
 };
 pub use buffers::Parcel;
+pub use clocked::{BusReply, BusStatus, Framing, MAX_HELD_LEN, Piece, StretchPolicy};
 pub use commands::{Command, CommandError, CommandResult, Event, TransferData};
 pub use faults::{
     BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MAX_FAULTS, Obstacle, Pattern,
@@ -276,9 +278,30 @@ impl Engine {
         read: &mut [u8],
         out: &mut dyn Output,
     ) -> bool {
-        let is_answered = self.pass(Time::ZERO, out).0.transact(port, address, written, read);
-        out.on_input(&Input::Transact { port, address, written: written.into(), to_read: read.len() as u16 });
-        is_answered
+        self.transfer(port, Piece { address, written, ..Piece::default() }, read, out).status
+            == BusStatus::Done
+    }
+
+    /// Serves a piece of an SPI or I2C transfer now: at most [`Frame::CAPACITY`](flatbridge_models::Frame::CAPACITY)
+    /// bytes each way. On SPI, `read` is clocked in while the piece is clocked out.
+    pub fn transfer(
+        &mut self,
+        port: PortId,
+        piece: Piece,
+        read: &mut [u8],
+        out: &mut dyn Output,
+    ) -> BusReply {
+        let reply = self.pass(Time::ZERO, out).0.transfer(port, piece, read);
+        let (Piece { address, written, framing, stretch }, to_read) = (piece, read.len() as u16);
+        out.on_input(&Input::Transact { port, address, written: written.into(), to_read, framing, stretch });
+        reply
+    }
+
+    /// Pulses an I2C port's clock and then sends a stop. Returns whether its data line is then free.
+    pub fn recover(&mut self, port: PortId, pulses: u16, out: &mut dyn Output) -> bool {
+        let is_free = self.pass(Time::ZERO, out).0.recover(port, pulses);
+        out.on_input(&Input::Recover { port, pulses });
+        is_free
     }
 
     /// Fills in the published image of the unit at `address`. Returns false if nobody answers there.
@@ -442,7 +465,7 @@ impl Pass<'_> {
         (self.state.now, self.is_late) = (time, false);
         match event {
             Task::Tick => self.tick(),
-            Task::Booted { unit } => self.boot(unit),
+            Task::Booted { unit } => self.boot_unless_held(unit),
             Task::Timer { unit, timer } => self.fire(unit, timer),
             Task::Release { slot, .. } => self.release(slot),
             Task::Arrive { port } => self.arrive(port, &mut framers[port]),

@@ -33,7 +33,9 @@ impl Pass<'_> {
                 && (from != to || self.is_awaited(endpoint, bytes))
         };
         let sender = endpoints.iter().copied().find(is_sender);
-        let receiver = endpoints.iter().copied().find(|&endpoint| self.is_addressed(endpoint, to));
+        let mut addressed = endpoints.iter().copied().filter(|&endpoint| self.is_addressed(endpoint, to));
+        let receiver =
+            addressed.clone().find(|endpoint| self.is_reachable(endpoint.unit)).or(addressed.next());
 
         let (direction, endpoint) =
             if sender.is_some() { (Direction::FromUnit, sender) } else { (Direction::ToUnit, receiver) };
@@ -47,9 +49,14 @@ impl Pass<'_> {
             self.state.ports[port].counters.damaged += 1;
             // A real unit gets the damaged frame, as it would with no bridge between.
             if let Some(endpoint) = receiver.filter(|endpoint| {
-                self.mode(endpoint.unit).is_real() && (damage == Damage::Checksum || to == Address::Everyone)
+                self.mode(endpoint.unit).is_real()
+                    && self.is_reachable(endpoint.unit)
+                    && (damage == Damage::Checksum || to == Address::Everyone)
             }) {
                 self.forward_to_real(endpoint.unit, bytes);
+            }
+            for &endpoint in endpoints.iter().filter(|_| damage == Damage::Checksum) {
+                self.deliver_damaged(endpoint, bytes);
             }
             return;
         }
@@ -83,7 +90,7 @@ impl Pass<'_> {
             Mode::Real | Mode::Shadow => !state.is_released,
             Mode::Off => false,
         };
-        is_played && !state.faults.is_hung && !state.faults.is_unpowered
+        is_played && !state.faults.is_hung && !state.faults.is_unpowered && self.is_reachable(unit)
     }
 
     fn deliver(&mut self, endpoint: Endpoint, request: &[u8]) {
@@ -106,6 +113,21 @@ impl Pass<'_> {
             self.deliver(endpoint, request);
         } else if self.mode(endpoint.unit).is_real() {
             self.forward_to_real(endpoint.unit, request);
+        } else if *repaired != *request {
+            self.deliver_damaged(endpoint, request);
+        }
+    }
+
+    /// A model may answer a wrong checksum, if the frame still has its address.
+    fn deliver_damaged(&mut self, endpoint: Endpoint, frame: &[u8]) {
+        let (unit, link) = (endpoint.unit, self.layout.link(endpoint));
+        if self.mode(unit) == Mode::Virtual
+            && self.is_listening(unit)
+            && self.is_addressed(endpoint, link.protocol.address(frame, Direction::ToUnit))
+        {
+            self.call_as(OutputRoute::Reply(endpoint), unit, |model, cx| {
+                model.receive_damaged(cx, link.model_link, frame)
+            });
         }
     }
 
@@ -153,7 +175,7 @@ impl Pass<'_> {
     /// A frame leaves a unit, real or virtual.
     pub(super) fn send_from_unit(&mut self, endpoint: Endpoint, frame: &[u8], is_reply: bool) {
         let faults = self.state.units[endpoint.unit].faults;
-        if !faults.is_hung && !faults.is_unpowered {
+        if !faults.is_hung && !faults.is_unpowered && self.is_reachable(endpoint.unit) {
             self.pass_frame(endpoint, Direction::FromUnit, frame, is_reply);
         }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use flatbridge_models::{BusKind, Direction, Frame, PerSignal, Rng, SignalId, Signals, Time};
 use serde::{Deserialize, Serialize};
 
+use super::clocked::{OpenTransfer, Rehearsal};
 use super::faults::{LiveFault, MAX_FAULTS, PortFaults, UnitFaults};
 use super::host::HostState;
 use super::layout::{Endpoint, Layout};
@@ -13,7 +14,7 @@ use super::queue::{Queue, Task};
 use super::real::{Band, Outcome, RealState};
 use super::unmodelled::{MAX_UNMODELLED, Unmodelled};
 use super::wire_queue::WireQueue;
-use crate::{PerPort, PerUnit};
+use crate::{PerPort, PerUnit, PortId};
 
 pub use flatbridge_models::scheduler::{Life, TimerState};
 
@@ -103,6 +104,8 @@ pub struct UnitState {
     pub faults: UnitFaults,
     /// Whether the bridge is ending, so that no more commands may reach the real unit.
     pub is_released: bool,
+    /// The SPI or I2C port whose open transfer it is taking part in.
+    pub selected_on: Option<PortId>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -119,6 +122,7 @@ pub struct PortState {
     pub pending_edges: usize,
     pub last_edge: Time,
     pub faults: PortFaults,
+    pub transfer: OpenTransfer,
 }
 
 /// How far a frame has got, and so where it goes next.
@@ -157,6 +161,8 @@ pub struct Transient {
     pub has_version1_rules: bool,
     /// Whether a panic has left the models unfit for anything but resting their real units.
     pub are_models_frozen: bool,
+    /// Only a bench with SPI or I2C has one.
+    pub rehearsal: Option<Rehearsal>,
 }
 
 pub struct State {
@@ -210,6 +216,7 @@ impl State {
             load: 0.0,
             faults: UnitFaults::default(),
             is_released: false,
+            selected_on: None,
         });
         let mut state = Self {
             now: Time::ZERO,
@@ -239,6 +246,7 @@ impl State {
         [self.signals.count(), self.observed.0.len(), self.bands.0.len()] == [layout.signals.len(); 3]
             && self.faults.len() <= MAX_FAULTS
             && self.unmodelled.len() <= MAX_UNMODELLED
+            && self.ports.entries().all(|(id, port)| port.transfer.fits(layout, id))
             && self.reals.iter().all(RealState::is_within_limits)
     }
 
@@ -266,6 +274,10 @@ impl State {
         self.delayed.resize_with(delayed, || None);
         for (port, plan) in self.ports.iter_mut().zip(&layout.ports) {
             tasks += if plan.bus.kind == BusKind::Gpio { MAX_PENDING_EDGES } else { 2 };
+            if plan.bus.kind.is_clocked() {
+                port.transfer.reserve(plan.endpoints().count());
+                self.transient.rehearsal.get_or_insert_with(|| Rehearsal::new(layout));
+            }
             if plan.paced {
                 port.inbound.reserve();
                 port.outbound.reserve();

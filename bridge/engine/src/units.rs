@@ -84,6 +84,7 @@ impl Pass<'_> {
                         self.call(unit, |model, cx| model.event(cx, line, level));
                     }
                     Listener::Line { .. } => {}
+                    Listener::Reset { unit, is_inverted } => self.follow_reset(unit, level != is_inverted),
                     Listener::Activity { port } => self.update_activity(port),
                     Listener::Request { port } => self.update_interrupt(port),
                     Listener::Source { port } => self.follow_source(port, level),
@@ -280,6 +281,7 @@ impl Host for Pass<'_> {
             | Task::Reboot { unit: owner, .. } => owner == unit,
             _ => false,
         });
+        self.state.units[unit].selected_on = None;
         self.discard_output(unit);
     }
 

@@ -73,7 +73,7 @@ pub fn fix(error: &AssemblyError) -> String {
         }
         RealPortIsTarget { .. } => "give that port role = \"controller\"".into(),
         CannotPoll => "remove `real_port`".into(),
-        AddressTaken { .. } => "give each unit on a port its own `address`".into(),
+        AddressTaken { .. } => "give each unit on a port its own `address`, or on a virtual port put them `behind` different signals".into(),
         PortTaken { unaddressed, .. } => {
             format!("`{unaddressed}` has no address, so it needs a port to itself")
         }

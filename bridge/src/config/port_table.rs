@@ -183,6 +183,12 @@ fn read_i2c(params: &mut Params) -> (Bus, Options) {
         bus,
         Options::I2cTarget {
             poll: read_span(params, "poll", "1 ms", "How often the registers are compared"),
+            timeout: read_span(
+                params,
+                "timeout",
+                "25 ms",
+                "How long a virtual controller bears a stretched clock",
+            ),
         },
     )
 }

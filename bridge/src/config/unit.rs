@@ -125,12 +125,18 @@ fn build(
             "Its physics runs once in so many ticks",
         ),
         backup_port: None,
+        behind: None,
+        reset: None,
         real: None,
         twin_of: None,
     };
+    if plan.declaration.electrical.is_some() {
+        plan.reset = common_line(params, "reset");
+    }
     let Some(own_port) = plan.declaration.links.first().map(|link| link.port.map(PortId)) else {
         return (plan, None);
     };
+    plan.behind = common_line(params, "behind");
     plan.mode = params.choice("mode", &Mode::NAMED, "Who plays it");
     plan.backup_port =
         real::read_other_port(params, "backup_port", "A second bus that it answers on", own_port, buses);
@@ -148,6 +154,12 @@ fn build(
     }
     plan.real = Some(real);
     (plan, real_power)
+}
+
+/// A line that every unit has, unless its model has a parameter of that name. The bench's manual describes these, so
+/// they get no text for each model's page.
+fn common_line(params: &mut Params, key: &str) -> Option<String> {
+    if params.is_declared(key) { None } else { params.text(key, "") }
 }
 
 /// What a model declares when it is given no settings: on `bus`, or else on its default bus.

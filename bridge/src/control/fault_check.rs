@@ -63,6 +63,7 @@ pub fn describe(obstacle: Obstacle) -> &'static str {
         Obstacle::Zero => "its size or chance makes no difference",
         Obstacle::OutOfReach => "the real unit is out of its reach",
         Obstacle::FramesTooShort => "every frame so far was too short for it",
+        Obstacle::StretchUnfelt => "off the wall clock only a stretch past the port's `timeout` is felt",
     }
 }
 

@@ -18,6 +18,8 @@ pub enum OnUnit {
     Reset,
     Brownout,
     Overcurrent,
+    StuckSda,
+    StuckMiso,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +36,8 @@ pub enum OnFrame {
     Set,
     Clear,
     BitErrors,
+    Stretch,
+    Nack,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,6 +81,8 @@ pub const KINDS: &[KindSpec] = {
         spec(Unit(OnUnit::Reset), "reset", "", "it reboots"),
         spec(Unit(OnUnit::Brownout), "brownout", "time?", "it loses power for a moment"),
         spec(Unit(OnUnit::Overcurrent), "overcurrent", "value?", "it draws more watts"),
+        spec(Unit(OnUnit::StuckSda), "stuck-sda", "clocks?", "it holds the I2C data line low"),
+        spec(Unit(OnUnit::StuckMiso), "stuck-miso", "level?", "it holds the SPI data line"),
         spec(Frame(OnFrame::Drop), "drop", "dir?", "frames are lost"),
         spec(Frame(OnFrame::Delay), "delay", "time dir?", "frames come late"),
         spec(Frame(OnFrame::Jitter), "jitter", "time dir?", "frames come up to that much later"),
@@ -89,6 +95,8 @@ pub const KINDS: &[KindSpec] = {
         spec(Frame(OnFrame::Set), "set", "byte bit crc? dir?", "a bit is set"),
         spec(Frame(OnFrame::Clear), "clear", "byte bit crc? dir?", "a bit is cleared"),
         spec(Frame(OnFrame::BitErrors), "ber", "rate crc? dir?", "each bit may be inverted"),
+        spec(Frame(OnFrame::Stretch), "stretch", "time", "it holds the I2C clock low for that long"),
+        spec(Frame(OnFrame::Nack), "nack", "byte?", "it refuses a byte of an I2C write"),
         spec(Signal(OnSignal::Stuck), "stuck", "value?", "the reading stays put"),
         spec(Signal(OnSignal::Bias), "bias", "value", "the reading is off by that much"),
         spec(Signal(OnSignal::Drift), "drift", "value", "the reading drifts that much in a second"),

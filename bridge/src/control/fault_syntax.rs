@@ -106,6 +106,7 @@ pub fn parse_fault(layout: &Layout, ports: &PerPort<PortConfig>, text: &str) -> 
         && !effect.is_per_message()
         && trigger.duration.is_none()
         && trigger.when.is_none()
+        && !matches!(effect, Effect::Unit(_, UnitFault::StuckSda { clocks: Some(_) }))
     {
         return Err(ShellError::usage(format!(
             "`{kind}` fires once each time that it starts, so `count` needs `for` or `when` to end it"
@@ -288,7 +289,52 @@ impl Reader<'_> {
                 let watts = self.value(POWER)?.or(Some(10.0)).filter(|&watts| watts > 0.0);
                 UnitFault::Overcurrent { watts: self.needed(watts, "a power above zero, like value=5W")? }
             }
+            OnUnit::StuckSda => {
+                self.require_virtual_bus(unit, BusKind::I2c)?;
+                let clocks = match self.words.option("clocks").map(|typed| typed.to_lowercase()).as_deref() {
+                    None => Some(9),
+                    Some("never") => None,
+                    Some(typed) => {
+                        let clocks = typed.parse().ok().filter(|clocks| (1..=1024).contains(clocks));
+                        Some(self.needed(clocks, "`clocks` from 1 to 1024, or clocks=never")?)
+                    }
+                };
+                UnitFault::StuckSda { clocks }
+            }
+            OnUnit::StuckMiso => {
+                self.require_virtual_bus(unit, BusKind::Spi)?;
+                match self.words.option("level").map(|typed| typed.to_lowercase()).as_deref() {
+                    None | Some("low") => UnitFault::StuckMiso { is_high: false },
+                    Some("high") => UnitFault::StuckMiso { is_high: true },
+                    Some(other) => {
+                        return Err(ShellError::usage(format!(
+                            "`level` cannot be `{other}`; use low or high"
+                        )));
+                    }
+                }
+            }
         })
+    }
+
+    fn require_virtual_bus(&self, unit: UnitId, bus: BusKind) -> Result<(), ShellError> {
+        let (name, kind) = (&self.layout.units[unit].name, self.kind);
+        let port = self.layout.units[unit].links.first().map(|link| &self.ports[link.port]);
+        match port.filter(|port| port.bus.kind == bus) {
+            None => Err(ShellError::failed(format!(
+                "`{kind}` is a fault of {}, which `{name}` is not on",
+                bus.name()
+            ))),
+            Some(port) if port.backing.device().is_some() => Err(ShellError::failed(format!(
+                "on real SPI and I2C the kernel drives the wires, so `{kind}` needs a virtual port"
+            ))),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// These two act on what the flight computer writes, whatever `dir` says.
+    fn handshake_fault(&mut self, unit: UnitId, fault: FrameFault) -> Result<FrameFault, ShellError> {
+        self.trigger.direction = Direction::ToUnit;
+        self.require_virtual_bus(unit, BusKind::I2c).map(|()| fault)
     }
 
     /// Returns `None` if the unit's model declares no failure mode of this name.
@@ -351,6 +397,15 @@ impl Reader<'_> {
             OnFrame::Babble => FrameFault::Babble(
                 self.time(Some(Duration::from_millis(10)))?.max(Duration::from_micros(100)),
             ),
+            OnFrame::Stretch => {
+                let time = self.time(None)?;
+                return self.handshake_fault(unit, FrameFault::Stretch(time));
+            }
+            OnFrame::Nack => {
+                let byte = self.words.integer("byte")?.or(Some(1)).filter(|&byte| byte < Frame::CAPACITY);
+                let byte = self.needed(byte, "a byte from 0 to 1023, like byte=2")?;
+                return self.handshake_fault(unit, FrameFault::Nack { byte });
+            }
             OnFrame::Flip => self.bit_fault(BitChange::Flip)?,
             OnFrame::Set => self.bit_fault(BitChange::Set)?,
             OnFrame::Clear => self.bit_fault(BitChange::Clear)?,

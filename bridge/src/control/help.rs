@@ -121,6 +121,7 @@ pub const TOPICS: &[Topic] = &[
          frame:   drop delay jitter duplicate reorder truncate garbage babble\n\
          \x20                                                   time= length= dir=in\n\
          bit:     flip set clear ber                                  byte= bit= crc=fix\n\
+         bus:     stuck-sda stretch nack stuck-miso                   clocks= level=\n\
          port:    cut stuck-high stuck-low glitch\n\
          when:    at=TIME after=TIME when=SIGNAL>VALUE nth=N match=WORD rate=CHANCE\n\
          until:   for=TIME count=N\n\

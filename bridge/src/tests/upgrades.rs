@@ -203,6 +203,10 @@ impl Model for Grown {
         }
     }
 
+    fn target(&mut self) -> Option<&mut dyn flatbridge_models::Target> {
+        self.inner.get_mut().target()
+    }
+
     fn image(&self, cx: &Context, link: Link, image: &mut [u8]) {
         self.inner.borrow().image(cx, link, image);
     }

@@ -11,7 +11,7 @@ use embedded_hal::{delay, digital, i2c, spi};
 
 use super::Device;
 use super::rig::Rig;
-use crate::{CanFrame, Wire};
+use crate::{CanFrame, Transfer, Wire};
 
 /// The simulated time that reading a pin or an empty queue takes, so that a polling loop makes progress.
 const POLL_TIME: Duration = Duration::from_micros(10);
@@ -26,11 +26,17 @@ pub enum Error {
     NoAnswer,
     /// Nothing came in ten simulated seconds.
     TimedOut,
+    /// A byte that was written on I2C was not acknowledged.
+    Nack,
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(if *self == Self::NoAnswer { "nobody answers at that address" } else { "nothing came" })
+        out.write_str(match self {
+            Self::NoAnswer => "nobody answers at that address",
+            Self::TimedOut => "nothing came",
+            Self::Nack => "a byte was not acknowledged",
+        })
     }
 }
 
@@ -38,7 +44,10 @@ impl core::error::Error for Error {}
 
 impl i2c::Error for Error {
     fn kind(&self) -> i2c::ErrorKind {
-        i2c::ErrorKind::NoAcknowledge(i2c::NoAcknowledgeSource::Address)
+        i2c::ErrorKind::NoAcknowledge(match self {
+            Self::Nack => i2c::NoAcknowledgeSource::Data,
+            Self::NoAnswer | Self::TimedOut => i2c::NoAcknowledgeSource::Address,
+        })
     }
 }
 
@@ -116,8 +125,35 @@ impl spi::ErrorType for Spi {
     type Error = Infallible;
 }
 
+/// Clocks a model's target operation by operation, so that time can pass under chip select.
+fn stream_spi(rig: &mut Rig, operations: &mut [spi::Operation<u8>]) {
+    rig.select(None, Transfer::Spi);
+    for operation in operations {
+        match operation {
+            spi::Operation::Read(into) => {
+                into.fill(0);
+                rig.exchange(into);
+            }
+            spi::Operation::Write(bytes) => rig.exchange(&mut bytes.to_vec()),
+            spi::Operation::Transfer(into, bytes) => {
+                let mut both = bytes.to_vec();
+                both.resize(bytes.len().max(into.len()), 0);
+                rig.exchange(&mut both);
+                into.copy_from_slice(&both[..into.len()]);
+            }
+            spi::Operation::TransferInPlace(both) => rig.exchange(both),
+            spi::Operation::DelayNs(nanoseconds) => rig.wait(Duration::from_nanos((*nanoseconds).into())),
+        }
+    }
+    rig.deselect();
+}
+
 impl spi::SpiDevice for Spi {
     fn transaction(&mut self, operations: &mut [spi::Operation<u8>]) -> Result<(), Infallible> {
+        if self.0.0.borrow_mut().has_target() {
+            stream_spi(&mut self.0.0.borrow_mut(), operations);
+            return Ok(());
+        }
         let (mut written, mut destinations) = (Vec::new(), Vec::new());
         for operation in operations {
             let start = written.len();
@@ -159,8 +195,32 @@ impl i2c::ErrorType for I2c {
     type Error = Error;
 }
 
+/// Clocks a model's target, with a start wherever the direction changes. The caller sends the stop.
+fn stream_i2c(rig: &mut Rig, address: u8, operations: &mut [i2c::Operation]) -> Result<(), Error> {
+    let mut direction = None;
+    for operation in operations {
+        let wanted =
+            if let i2c::Operation::Read(_) = operation { Transfer::I2cRead } else { Transfer::I2cWrite };
+        if direction.replace(wanted) != Some(wanted) && !rig.select(Some(address.into()), wanted) {
+            return Err(Error::NoAnswer);
+        }
+        match operation {
+            i2c::Operation::Read(into) => rig.read(into),
+            i2c::Operation::Write(bytes) if rig.write(bytes) => {}
+            i2c::Operation::Write(_) => return Err(Error::Nack),
+        }
+    }
+    Ok(())
+}
+
 impl i2c::I2c for I2c {
     fn transaction(&mut self, address: u8, operations: &mut [i2c::Operation]) -> Result<(), Error> {
+        if self.0.0.borrow_mut().has_target() {
+            let rig = &mut *self.0.0.borrow_mut();
+            let outcome = stream_i2c(rig, address, operations);
+            rig.deselect();
+            return outcome;
+        }
         // `Model::transact` takes writes followed by reads, so a write after a read starts another call.
         for exchange in operations
             .chunk_by_mut(|a, b| !matches!((a, b), (i2c::Operation::Read(_), i2c::Operation::Write(_))))

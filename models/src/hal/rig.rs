@@ -51,6 +51,8 @@ pub struct Rig {
     load: f64,
     queue: Queue<Event>,
     frames_sent: u64,
+    /// Whether the model's target is taking part in a transfer.
+    is_selected: bool,
 }
 
 fn setting(text: &str) -> Setting {
@@ -109,6 +111,7 @@ impl Rig {
             load: 0.0,
             queue: Queue::default(),
             frames_sent: 0,
+            is_selected: false,
         };
         rig.call((), |model, cx| model.start(cx));
         rig.schedule(TICK, Event::Tick);
@@ -191,21 +194,85 @@ impl Rig {
         let mut requests = Vec::new();
         framer.feed(wire, &mut |frame, damage| {
             let is_for_another = matches!((link.protocol.address(frame, Direction::ToUnit), link.address), (Address::Unit(to), Some(own)) if to != own);
-            if damage.is_none() && !is_for_another {
-                requests.push(frame.to_vec());
+            if matches!(damage, None | Some(Damage::Checksum)) && !is_for_another {
+                requests.push((frame.to_vec(), damage.is_some()));
             }
         });
-        for request in requests {
+        for (request, is_damaged) in requests {
             if self.is_running() {
-                self.call((), |model, cx| model.receive(cx, Link(0), &request));
+                self.call((), |model, cx| match is_damaged {
+                    true => model.receive_damaged(cx, Link(0), &request),
+                    false => model.receive(cx, Link(0), &request),
+                });
             }
         }
     }
 
-    /// Runs an SPI or I2C transaction, and returns whether the unit answered. SPI has no address.
+    /// Whether its model is clocked byte by byte.
+    pub fn has_target(&mut self) -> bool {
+        self.model.target().is_some()
+    }
+
+    fn wait_for_bytes(&mut self, count: usize) {
+        self.wait(self.bus.wire_time(Wire::Bytes(&[0])) * count as u32);
+    }
+
+    /// Calls the model's [`Target`], if that is taking part in a transfer.
+    fn call_target<T>(&mut self, method: impl FnOnce(&mut dyn Target, &mut Context) -> T) -> Option<T> {
+        let mut result = None;
+        if self.is_selected {
+            self.call((), |model, cx| result = model.target().map(|target| method(target, cx)));
+        }
+        result
+    }
+
+    /// A chip select, or a start for `address`. Returns whether the target answers.
+    pub fn select(&mut self, address: Option<u32>, transfer: Transfer) -> bool {
+        self.wait_for_bytes(address.iter().count());
+        let Some(link) = self.declaration.links.first() else { return false };
+        let is_its_own =
+            address.is_none_or(|it| link.address == Some(it) || link.other_addresses.contains(&it));
+        let address = address.or(link.address).unwrap_or(0);
+        self.is_selected = is_its_own && self.is_running();
+        self.call_target(|target, cx| target.select(cx, Link(0), address, transfer)) == Some(true)
+    }
+
+    /// Clocks `bytes` out on SPI, and replaces them with those that come in.
+    pub fn exchange(&mut self, bytes: &mut [u8]) {
+        self.wait_for_bytes(bytes.len());
+        let clock = |target: &mut dyn Target, cx: &mut Context| {
+            for byte in bytes.iter_mut() {
+                let written = core::mem::replace(byte, target.read(cx));
+                target.write(cx, written);
+            }
+        };
+        if self.call_target(clock).is_none() {
+            bytes.fill(0xFF);
+        }
+    }
+
+    /// Writes on I2C, and returns whether every byte was acknowledged.
+    pub fn write(&mut self, bytes: &[u8]) -> bool {
+        self.wait_for_bytes(bytes.len());
+        self.call_target(|target, cx| bytes.iter().all(|&byte| target.write(cx, byte))) == Some(true)
+    }
+
+    /// Reads on I2C.
+    pub fn read(&mut self, bytes: &mut [u8]) {
+        self.wait_for_bytes(bytes.len());
+        bytes.fill(0xFF);
+        self.call_target(|target, cx| bytes.fill_with(|| target.read(cx)));
+    }
+
+    pub fn deselect(&mut self) {
+        self.call_target(|target, cx| target.deselect(cx));
+        self.is_selected = false;
+    }
+
+    /// Runs a whole SPI or I2C transaction, and returns whether the unit answered. SPI has no address.
     pub fn transact(&mut self, address: Option<u32>, written: &[u8], read: &mut [u8]) -> bool {
         let clocked = if address.is_some() { 1 + written.len() + read.len() } else { written.len() };
-        self.wait(self.bus.wire_time(Wire::Bytes(&[0])) * clocked as u32);
+        self.wait_for_bytes(clocked);
         read.fill(0xFF);
         let is_selected =
             self.declaration.links.first().is_some_and(|link| address.is_none() || address == link.address);
@@ -274,6 +341,7 @@ impl Host for Rig {
     }
 
     fn cancel_pending(&mut self, _: ()) {
+        self.is_selected = false;
         self.queue.cancel(|event| !event.is_tick());
     }
 }

@@ -2,6 +2,7 @@
 
 mod cards;
 mod diagnostic;
+mod gates;
 mod host;
 mod ports;
 
@@ -47,6 +48,9 @@ pub struct UnitPlan {
     pub mode: Mode,
     pub step_every: u64,
     pub backup_port: Option<PortId>,
+    /// Boolean signals, each of which may have `not` before it.
+    pub behind: Option<String>,
+    pub reset: Option<String>,
     /// Its `power` counts from the unit's first signal.
     pub real: Option<RealSide>,
     pub twin_of: Option<UnitId>,
@@ -65,6 +69,9 @@ impl BenchPlan {
     pub fn assemble(mut self) -> Result<Engine, Vec<Diagnostic>> {
         let mut layout = Assembly::new(&self).finish()?;
         let mut models: PerUnit<_> = self.units.iter_mut().map(|unit| unit.model.place()).collect();
+        for (unit, model) in layout.units.iter_mut().zip(&mut models) {
+            unit.has_target = model.target().is_some();
+        }
         layout.memories = self.allocate_memories(&mut models)?;
 
         let modes: Vec<Mode> = self.units.iter().map(|unit| unit.mode).collect();
@@ -144,6 +151,9 @@ impl<'a> Assembly<'a> {
         if let Some(plan) = &bench.host {
             self.declare_host(plan.policy);
         }
+        for unit in bench.units.ids().filter(|&unit| bench.units[unit].twin_of.is_none()) {
+            self.connect_gates(unit);
+        }
         for (unit, plan) in bench.units.entries() {
             self.attach_links(unit);
             self.attach_card(unit);
@@ -205,6 +215,9 @@ impl<'a> Assembly<'a> {
             signal_count: plan.declaration.signals.len(),
             electrical: plan.declaration.electrical,
             reply_delay: electrical.map(|electrical| electrical.reply_delay).unwrap_or_default(),
+            behind: None,
+            reset: None,
+            has_target: false,
             links: Vec::new(),
             controls: Vec::new(),
             sums: Vec::new(),

@@ -172,7 +172,7 @@ impl Assembly<'_> {
             let link = Link(self.layout.units[unit].links.len());
             if plan.twin_of.is_none() {
                 let conflict = self
-                    .address_conflict(unit, spec, port)
+                    .address_conflict(unit, spec, port, |other| self.can_be_told_apart(unit, other))
                     .or_else(|| self.bandwidth_conflict(spec, port))
                     .or_else(|| self.unsupported(spec, port));
                 self.join(
@@ -187,6 +187,7 @@ impl Assembly<'_> {
                 port,
                 model_link,
                 address: spec.address,
+                other_addresses: spec.other_addresses.clone(),
                 protocol: spec.protocol.clone(),
                 image: spec.image,
                 stream_period: spec.stream.as_ref().map(|stream| stream.2.times(1)),
@@ -213,7 +214,7 @@ impl Assembly<'_> {
                 }
                 RolePlan::Controller if spec.poll.is_empty() => Some(AssemblyError::CannotPoll),
                 _ => self
-                    .address_conflict(unit, spec, port)
+                    .address_conflict(unit, spec, port, |_| false)
                     .or_else(|| self.bandwidth_conflict(spec, port))
                     .map(|(_, error)| error),
             };
@@ -233,25 +234,31 @@ impl Assembly<'_> {
         }
     }
 
-    fn address_conflict<'s>(&self, unit: UnitId, spec: &'s LinkSpec, port: PortId) -> Option<Conflict<'s>> {
+    /// `may_share` says whether another unit may have the same address.
+    fn address_conflict<'s>(
+        &self,
+        unit: UnitId,
+        spec: &'s LinkSpec,
+        port: PortId,
+        may_share: impl Fn(UnitId) -> bool,
+    ) -> Option<Conflict<'s>> {
         let layout = &self.layout;
         let port_name = &layout.ports[port].name;
-        layout.ports[port].endpoints().find_map(|endpoint| {
+        // A real target port has one image at each address.
+        let has_images = layout.ports[port].bus.kind.is_clocked() && !self.bench.ports[port].is_virtual;
+        let mut rivals = layout.ports[port].endpoints().filter(|other| has_images || !may_share(other.unit));
+        rivals.find_map(|endpoint| {
             let (other, name) = (layout.link(endpoint), &layout.units[endpoint.unit].name);
             match (spec.address, other.address) {
-                (Some(own), Some(theirs))
-                    if own == theirs && other.protocol.framing() == spec.protocol.framing() =>
-                {
-                    Some((
-                        "address",
-                        AssemblyError::AddressTaken {
-                            address: own,
-                            port: port_name.clone(),
-                            owner: name.clone(),
-                        },
-                    ))
+                (Some(own), Some(_)) => {
+                    // I2C's general call, at address 0, is for every unit that knows it.
+                    let others = spec.other_addresses.iter().copied().filter(|&address| address != 0);
+                    let address =
+                        [own].into_iter().chain(others).find(|&address| other.answers_at(address))?;
+                    let error =
+                        AssemblyError::AddressTaken { address, port: port_name.clone(), owner: name.clone() };
+                    (other.protocol.framing() == spec.protocol.framing()).then_some(("address", error))
                 }
-                (Some(_), Some(_)) => None,
                 (own, _) => {
                     let unaddressed = if own.is_none() { &layout.units[unit].name } else { name };
                     let error = AssemblyError::PortTaken {

@@ -30,6 +30,8 @@ pub enum Obstacle {
     OutOfReach,
     /// Every frame so far has ended before the place that it would change.
     FramesTooShort,
+    /// Every stretch so far was within the controller's timeout, and took no time since time stood still.
+    StretchUnfelt,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -41,6 +43,7 @@ pub struct Evidence {
     /// Whether it has changed a tachometer's frequency, which no frame counts.
     has_moved_tachometer: bool,
     pub(super) has_met_short_frame: bool,
+    pub(super) has_stretched_unfelt: bool,
 }
 
 impl Evidence {
@@ -67,7 +70,13 @@ impl Fault {
         match self.effect {
             Effect::Unit(unit, kind)
                 if layout.units[unit].electrical.is_none()
-                    && !matches!(kind, UnitFault::Own { .. } | UnitFault::Hang) =>
+                    && !matches!(
+                        kind,
+                        UnitFault::Own { .. }
+                            | UnitFault::Hang
+                            | UnitFault::StuckSda { .. }
+                            | UnitFault::StuckMiso { .. }
+                    ) =>
             {
                 Some(Obstacle::NoElectronics)
             }
@@ -119,6 +128,7 @@ impl LiveFault {
             .fault
             .obstacle_now(layout, mode_of)
             .or(is_too_far.then_some(Obstacle::FramesTooShort))
+            .or((self.evidence.has_stretched_unfelt && fired == 0).then_some(Obstacle::StretchUnfelt))
             .filter(|_| phase != FaultPhase::Done || fired == 0);
         let phase = if phase == FaultPhase::Active && obstacle.is_some() { FaultPhase::Armed } else { phase };
         FaultStatus { id, phase, fired, obstacle }
@@ -164,6 +174,8 @@ impl Pass<'_> {
                 let is_input = matches!(self.layout.ports[port].role, Role::Input { .. });
                 self.is_active(port) || (is_input && kind != PortFault::Cut)
             }
+            // These are noted when a controller meets them.
+            Effect::Unit(_, UnitFault::StuckSda { .. } | UnitFault::StuckMiso { .. }) => false,
             Effect::Signal(..) | Effect::Frame(..) => false,
         }
     }

@@ -20,13 +20,27 @@ pub struct FrameVerdict {
     delay: Duration,
 }
 
+impl FrameVerdict {
+    pub(super) fn of(bytes: &[u8]) -> Self {
+        Self { frame: bytes.into(), copies: 1, delay: Duration::ZERO }
+    }
+}
+
+/// Which faults look at a frame.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    All,
+    /// Only those that it may start, since it has crossed the wire already.
+    Triggers,
+}
+
 impl Pattern {
     pub fn matches(&self, protocol: &dyn Protocol, frame: &[u8], direction: Direction) -> bool {
         self.matches_after(None, protocol, frame, direction)
     }
 
     /// `request` is the one that `frame` answers. Some protocols need it to decode a reply.
-    fn matches_after(
+    pub(super) fn matches_after(
         &self,
         request: Option<&[u8]>,
         protocol: &dyn Protocol,
@@ -58,7 +72,7 @@ impl Pattern {
 }
 
 /// Returns false if the fault leaves this frame alone.
-fn corrupt(kind: FrameFault, verdict: &mut FrameVerdict, rng: &mut Rng) -> bool {
+pub(super) fn corrupt(kind: FrameFault, verdict: &mut FrameVerdict, rng: &mut Rng) -> bool {
     let frame = &mut verdict.frame;
     match kind {
         FrameFault::Drop => verdict.copies = 0,
@@ -79,6 +93,7 @@ fn corrupt(kind: FrameFault, verdict: &mut FrameVerdict, rng: &mut Rng) -> bool 
             return errors.map(|bit| frame[bit / 8] ^= 1 << (bit % 8)).count() > 0;
         }
         FrameFault::Reorder(_) | FrameFault::Babble(_) => {}
+        FrameFault::Stretch(_) | FrameFault::Nack { .. } => return false,
     }
     true
 }
@@ -91,6 +106,17 @@ impl Pass<'_> {
         direction: Direction,
         bytes: &[u8],
         is_reply: bool,
+    ) -> Option<FrameVerdict> {
+        self.show_frame_to_faults(endpoint, direction, bytes, is_reply, Scope::All)
+    }
+
+    pub(super) fn show_frame_to_faults(
+        &mut self,
+        endpoint: Endpoint,
+        direction: Direction,
+        bytes: &[u8],
+        is_reply: bool,
+        scope: Scope,
     ) -> Option<FrameVerdict> {
         let protocol = &*self.layout.link(endpoint).protocol;
         let mut verdict: Option<FrameVerdict> = None;
@@ -120,8 +146,10 @@ impl Pass<'_> {
                 _ => {}
             }
             let is_starter = live.waits_for_message() && live.status.phase == FaultPhase::Armed && holds;
-            let is_spoiler =
-                live.is_active() && effect.is_per_message() && matches!(effect, Effect::Frame(..));
+            let is_spoiler = live.is_active()
+                && scope == Scope::All
+                && effect.is_per_message()
+                && matches!(effect, Effect::Frame(_, kind) if !kind.is_on_handshake());
             if !(is_starter || is_spoiler)
                 || trigger.pattern.as_ref().is_some_and(|pattern| {
                     !pattern.matches_after(live.request.as_deref(), protocol, bytes, direction)
@@ -141,11 +169,7 @@ impl Pass<'_> {
                 self.state.queue.schedule(self.state.now, Task::FaultTriggered { id });
                 continue;
             };
-            let verdict = verdict.get_or_insert_with(|| FrameVerdict {
-                frame: bytes.into(),
-                copies: 1,
-                delay: Duration::ZERO,
-            });
+            let verdict = verdict.get_or_insert_with(|| FrameVerdict::of(bytes));
             if verdict.copies == 0 {
                 continue;
             }

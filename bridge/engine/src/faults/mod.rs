@@ -7,6 +7,7 @@
 //!              └──── it may fire again┘
 //! ```
 
+mod buses;
 mod evidence;
 mod frames;
 mod permission;
@@ -63,6 +64,9 @@ pub struct LiveFault {
     /// The latest request to its unit, if a word is to be matched in the reply.
     request: Option<Frame>,
     evidence: Evidence,
+    /// The clock pulses that a unit which holds SDA has had.
+    pulses: u16,
+    split_frame: Option<buses::SplitFrame>,
 }
 
 /// What the active faults add up to for one unit.
@@ -140,6 +144,8 @@ impl Pass<'_> {
             stored_frame: None,
             request: None,
             evidence: Evidence::default(),
+            pulses: 0,
+            split_frame: None,
         });
         if start > now {
             self.state.queue.schedule(start, Task::FaultPhase { id })
@@ -218,7 +224,7 @@ impl Pass<'_> {
         let Some(index) = self.state.faults.iter().position(|live| live.status.id == id) else { return };
         let live = &mut self.state.faults[index];
         let effect = live.fault.effect;
-        (live.status.phase, live.since) = (FaultPhase::Active, now);
+        (live.status.phase, live.since, live.pulses) = (FaultPhase::Active, now, 0);
         if !effect.is_per_message() {
             live.status.fired += 1;
             live.evidence.note_start();
@@ -268,15 +274,16 @@ impl Pass<'_> {
         }
     }
 
-    /// A power cycle or a reset ends a unit's hangs.
+    /// A power cycle or a reset ends a unit's hangs, and its hold on SDA.
     pub(super) fn end_hangs(&mut self, unit: UnitId) {
-        while let Some(id) = self.find_active(Effect::Unit(unit, UnitFault::Hang)) {
+        while let Some(id) = self.find_hang(unit) {
             self.end_fault(id, FaultPhase::Done);
         }
     }
 
-    fn find_active(&self, wanted: Effect) -> Option<u32> {
-        self.active_effects().find(|active| active.0 == wanted).map(|active| active.1.status.id)
+    fn find_hang(&self, unit: UnitId) -> Option<u32> {
+        let is_hang = |effect| matches!(effect, Effect::Unit(of, UnitFault::Hang | UnitFault::StuckSda { .. }) if of == unit);
+        self.active_effects().find(|active| is_hang(active.0)).map(|active| active.1.status.id)
     }
 
     fn refresh_faults(&mut self, effect: Effect) {
@@ -305,7 +312,13 @@ impl Pass<'_> {
                 Effect::Unit(_, UnitFault::Own { signal, value }) if is_virtual => {
                     self.state.signals.set(signal, value)
                 }
-                Effect::Unit(_, UnitFault::Own { .. } | UnitFault::Reset)
+                Effect::Unit(
+                    _,
+                    UnitFault::Own { .. }
+                    | UnitFault::Reset
+                    | UnitFault::StuckSda { .. }
+                    | UnitFault::StuckMiso { .. },
+                )
                 | Effect::Signal(..)
                 | Effect::Frame(..)
                 | Effect::Port(..) => {}

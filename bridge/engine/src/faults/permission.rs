@@ -84,9 +84,10 @@ impl Fault {
             Effect::Unit(_, UnitFault::Own { .. } | UnitFault::Reset) => false,
             Effect::Unit(_, UnitFault::Overcurrent { .. }) => true,
             Effect::Unit(_, UnitFault::Unpowered) => real.port.is_some() || real.power.is_some(),
-            Effect::Unit(_, UnitFault::Hang) | Effect::Signal(..) | Effect::Frame(..) | Effect::Port(..) => {
-                real.port.is_some()
-            }
+            Effect::Unit(_, UnitFault::Hang | UnitFault::StuckSda { .. } | UnitFault::StuckMiso { .. })
+            | Effect::Signal(..)
+            | Effect::Frame(..)
+            | Effect::Port(..) => real.port.is_some(),
         }
     }
 
@@ -100,7 +101,14 @@ impl Fault {
         }
         let alters_commands_or_power = |target: UnitId| match self.effect {
             Effect::Unit(of, UnitFault::Unpowered | UnitFault::Hang | UnitFault::Reset) => of == target,
-            Effect::Unit(_, UnitFault::Overcurrent { .. } | UnitFault::Own { .. }) => false,
+            Effect::Unit(
+                _,
+                UnitFault::Overcurrent { .. } | UnitFault::Own { .. } | UnitFault::StuckMiso { .. },
+            ) => false,
+            Effect::Unit(of, UnitFault::StuckSda { .. }) => {
+                let ports_of = |unit: UnitId| layout.units[unit].links.iter().map(|link| link.port);
+                ports_of(of).any(|port| ports_of(target).any(|its| its == port))
+            }
             Effect::Frame(of, _) => of == target && self.trigger.direction == Direction::ToUnit,
             Effect::Port(port, _) => layout.units[target].links.iter().any(|link| link.port == port),
             Effect::Signal(..) => false,
@@ -139,7 +147,9 @@ fn can_change_address(effect: Effect) -> bool {
             | FrameFault::Duplicate
             | FrameFault::Reorder(_)
             | FrameFault::Truncate(_)
-            | FrameFault::Babble(_) => false,
+            | FrameFault::Babble(_)
+            | FrameFault::Stretch(_)
+            | FrameFault::Nack { .. } => false,
         },
         Effect::Unit(..) | Effect::Signal(..) | Effect::Port(..) => false,
     }

@@ -36,6 +36,14 @@ pub enum UnitFault {
         signal: SignalId,
         value: f64,
     },
+    /// It holds I2C's data line low until it has had this many clock pulses, or else until it is reset or loses power.
+    StuckSda {
+        clocks: Option<u16>,
+    },
+    /// It drives MISO whether it is selected or not.
+    StuckMiso {
+        is_high: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +77,12 @@ pub enum FrameFault {
     BitErrors {
         rate: f64,
         repairs: bool,
+    },
+    /// On I2C: it holds the clock low for this long after its address.
+    Stretch(Duration),
+    /// On I2C: it neither acknowledges nor takes this byte of a write.
+    Nack {
+        byte: usize,
     },
 }
 
@@ -145,8 +159,19 @@ impl FrameFault {
             | Self::Babble(_)
             | Self::Bit { .. }
             | Self::BitErrors { .. } => true,
-            Self::Drop | Self::Delay(_) | Self::Jitter(_) | Self::Duplicate | Self::Reorder(_) => false,
+            Self::Drop
+            | Self::Delay(_)
+            | Self::Jitter(_)
+            | Self::Duplicate
+            | Self::Reorder(_)
+            | Self::Stretch(_)
+            | Self::Nack { .. } => false,
         }
+    }
+
+    /// Whether it acts on I2C's clock or acknowledgements, and not on the frame.
+    pub fn is_on_handshake(self) -> bool {
+        matches!(self, Self::Stretch(_) | Self::Nack { .. })
     }
 }
 

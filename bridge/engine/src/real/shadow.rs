@@ -10,6 +10,7 @@ use flatbridge_models::{Direction, Field, Fields, Link, SignalId, SignalKind, Ti
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_KINDS, Pending, TrackedFrame};
+use crate::clocked::transact_whole;
 use crate::layout::Endpoint;
 use crate::state::{Life, Mode};
 use crate::{OutputRoute, Pass, UnitId};
@@ -225,7 +226,11 @@ impl Pass<'_> {
 
     pub(crate) fn write_to_twin(&mut self, unit: UnitId, written: &[u8], read: &mut [u8]) {
         if let Some(twin) = self.twin_of(unit).filter(|&twin| self.is_running(twin)) {
-            self.call_as(OutputRoute::Muted, twin, |model, cx| model.transact(cx, Link(0), written, read));
+            let link = self.layout.link(Endpoint { unit, link: Link(0) });
+            let place = (self.layout.ports[link.port].bus.kind, Link(0), link.address.unwrap_or(0));
+            self.call_as(OutputRoute::Muted, twin, |model, cx| {
+                transact_whole(model, cx, place, written, read)
+            });
         }
     }
 

@@ -151,7 +151,7 @@ impl Pass<'_> {
         self.adopt_reply(endpoint, &[], bytes, is_real);
     }
 
-    fn report_two_responders(&mut self, unit: UnitId, port: PortId) {
+    pub(crate) fn report_two_responders(&mut self, unit: UnitId, port: PortId) {
         let conflicts = &mut self.state.units[unit].status.conflicts;
         *conflicts += 1;
         // Ever more rarely, so that a standing conflict does not bury everything else.

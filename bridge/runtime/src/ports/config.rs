@@ -33,7 +33,7 @@ pub enum Options {
     Can { max_age: Duration, adapter_baud: u32 },
     SpiTarget(SpiTarget),
     SpiController { mode: u8 },
-    I2cTarget { poll: Duration },
+    I2cTarget { poll: Duration, timeout: Duration },
     I2cController,
     Gpio(Line),
     Tachometer { speed: String, pulses_per_turn: f64 },

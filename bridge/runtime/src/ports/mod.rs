@@ -20,7 +20,7 @@ mod uart;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use flatbridge_engine::{BusState, Drive, Layout, PortId};
+use flatbridge_engine::{BusReply, BusState, BusStatus, Drive, Layout, Piece, PortId};
 use flatbridge_models::{CanFrame, Time, Wire};
 use rustix::io::Errno;
 
@@ -92,6 +92,17 @@ pub trait Units {
     fn report_armed(&mut self, is_armed: bool);
     /// Whether the bench follows the wall clock. If not, time may be standing still, so a reply must not wait for it.
     fn is_real_time(&self) -> bool;
+
+    /// A piece of a transfer. By default each is a whole transaction.
+    fn transfer(&mut self, piece: Piece, read: &mut [u8]) -> BusReply {
+        let is_answered = self.transact(piece.address, piece.written, read);
+        if is_answered { BusStatus::Done } else { BusStatus::NoAnswer }.into()
+    }
+
+    /// On I2C: pulses the clock, and returns whether the data line is then free.
+    fn recover(&mut self, _pulses: u16) -> bool {
+        true
+    }
 
     /// On PCI, a bit for each slot: those that assert their interrupt, and those that ask for DMA.
     fn requests(&self) -> [u16; 2] {
@@ -214,8 +225,10 @@ pub fn open(
                 Box::new(clocked::SpiTarget::open(node, bus, target, images[0], priority)?)
             }
         },
-        &Options::I2cTarget { poll } => match &config.backing {
-            &Backing::Virtual { paced } => Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?),
+        &Options::I2cTarget { poll, timeout } => match &config.backing {
+            &Backing::Virtual { paced } => {
+                Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?.with_timeout(timeout))
+            }
             Backing::Device(_) if images.is_empty() => null_driver(),
             Backing::Device(node) => Box::new(clocked::I2cTarget::open(node, images, poll, priority)?),
         },

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use flatbridge_engine::{BusState, Drive, Engine, Event, Input, Monitored, Output, PerPort, PortId};
+use flatbridge_engine::{
+    BusReply, BusState, Drive, Engine, Event, Input, Monitored, Output, PerPort, Piece, PortId,
+};
 use flatbridge_models::{Direction, Signals, Time, Wire};
 use flatbridge_record::Tape;
 
@@ -191,6 +193,14 @@ pub struct PortUnits<'a> {
 impl Units for PortUnits<'_> {
     fn transact(&mut self, address: u32, written: &[u8], read: &mut [u8]) -> bool {
         self.engine.transact(self.port, address, written, read, self.outputs)
+    }
+
+    fn transfer(&mut self, piece: Piece, read: &mut [u8]) -> BusReply {
+        self.engine.transfer(self.port, piece, read, self.outputs)
+    }
+
+    fn recover(&mut self, pulses: u16) -> bool {
+        self.engine.recover(self.port, pulses, self.outputs)
     }
 
     fn image(&mut self, address: u32, image: &mut [u8]) -> bool {

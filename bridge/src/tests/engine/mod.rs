@@ -1,5 +1,6 @@
 //! The engine in virtual time, built from bench files as users write them.
 
+mod buses;
 mod conformance;
 mod device_files;
 mod drivers;

@@ -11,7 +11,7 @@ use embedded_hal::spi::SpiDevice;
 use linux_embedded_hal::{I2cdev, SpidevDevice};
 
 use super::open_spidev;
-use super::virtual_target::{ANSWERED, encode_request};
+use super::virtual_target::{ANSWERED, describe_bus_error, encode_request};
 use crate::ports::{Options, PortConfig};
 use crate::run_folder;
 
@@ -71,6 +71,9 @@ impl Controller {
                 socket.read_exact(&mut head)?;
                 read.resize(u16::from_le_bytes([head[1], head[2]]).into(), 0);
                 socket.read_exact(&mut read)?;
+                if let Some(error) = describe_bus_error(head[0]) {
+                    return Err(io::Error::other(error));
+                }
                 return Ok((head[0] == ANSWERED).then_some(read));
             }
         }

@@ -1,6 +1,6 @@
 //! SPI and I2C ports.
 //!
-//! A virtual target serves whole transactions. A real one cannot, since Linux must hold the reply before the
+//! A virtual target serves bytes as they are clocked. A real one cannot, since Linux must hold the reply before the
 //! controller clocks it: the model publishes an image ahead, and learns of writes afterwards.
 
 mod controller;

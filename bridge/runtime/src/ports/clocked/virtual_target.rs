@@ -1,8 +1,10 @@
-//! A virtual SPI or I2C bus: a socket of transactions. docs/ports.md describes the protocol.
+//! A virtual SPI or I2C bus: a socket of transfers. docs/ports.md describes the protocol.
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
+use flatbridge_engine::{BusReply, BusStatus, Framing, Piece, StretchPolicy};
 use flatbridge_models::{Bus, BusKind, Time, Wire};
 use rustix::io::Errno;
 
@@ -12,47 +14,97 @@ use crate::ports::stream::Stream;
 use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units};
 
 const HEADER: usize = 6;
+
+const HOLD: u8 = 1;
+const CONTINUE: u8 = 2;
+const RECOVER: u8 = 4;
+
 pub const ANSWERED: u8 = 0;
 const NO_ANSWER: u8 = 1;
 const MALFORMED: u8 = 2;
+const NACK: u8 = 3;
+const STUCK: u8 = 4;
+const TIMED_OUT: u8 = 5;
+const TOO_LONG: u8 = 6;
 
-/// A request as a client sends it.
+/// A whole transaction as a client sends it.
 pub fn encode_request(address: u8, written: &[u8], to_read: usize) -> Vec<u8> {
     [&[address, 0], &(written.len() as u16).to_le_bytes(), &(to_read as u16).to_le_bytes(), written].concat()
+}
+
+/// What a status means, if it is an error of the bus and not only a missing unit.
+pub fn describe_bus_error(status: u8) -> Option<&'static str> {
+    match status {
+        NACK => Some("a byte was not acknowledged"),
+        STUCK => Some("the bus is stuck, with SDA held low"),
+        TIMED_OUT => Some("the clock was stretched past the port's timeout"),
+        _ => None,
+    }
+}
+
+fn status_code(status: BusStatus) -> u8 {
+    match status {
+        BusStatus::Done => ANSWERED,
+        BusStatus::NoAnswer => NO_ANSWER,
+        BusStatus::Nack => NACK,
+        BusStatus::Stuck => STUCK,
+        BusStatus::TimedOut => TIMED_OUT,
+        BusStatus::TooLong => TOO_LONG,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Header {
+    address: u8,
+    flags: u8,
+    to_write: usize,
+    /// With [`RECOVER`], the number of clock pulses.
+    to_read: usize,
+}
+
+impl Header {
+    fn is_valid(self, known_flags: u8) -> bool {
+        let is_valid_recovery = self.flags & RECOVER == 0 || (self.flags == RECOVER && self.to_write == 0);
+        self.flags & !known_flags == 0 && is_valid_recovery && self.to_write + self.to_read <= MAX_BYTES
+    }
+}
+
+type Reply = heapless::Vec<u8, { 3 + MAX_BYTES }>;
+
+fn encode_reply(status: u8, read: &[u8]) -> Reply {
+    [status].into_iter().chain((read.len() as u16).to_le_bytes()).chain(read.iter().copied()).collect()
 }
 
 #[derive(Default)]
 struct Client {
     request: heapless::Vec<u8, { HEADER + MAX_BYTES }>,
     /// The reply, while its transaction is still on the wire.
-    reply: Option<(Time, heapless::Vec<u8, { 3 + MAX_BYTES }>)>,
+    reply: Option<(Time, Reply)>,
+    holds_bus: bool,
 }
 
 impl Client {
-    /// The address and the two lengths, once the header is in.
-    fn header(&self) -> Option<(u8, usize, usize)> {
-        let &[address, _, a, b, c, d] = self.request.first_chunk()?;
-        Some((address, u16::from_le_bytes([a, b]).into(), u16::from_le_bytes([c, d]).into()))
+    fn header(&self) -> Option<Header> {
+        let &[address, flags, a, b, c, d] = self.request.first_chunk()?;
+        let (to_write, to_read) = (u16::from_le_bytes([a, b]).into(), u16::from_le_bytes([c, d]).into());
+        Some(Header { address, flags, to_write, to_read })
     }
 
     fn missing(&self) -> usize {
-        HEADER + self.header().map_or(0, |header| header.1) - self.request.len()
+        HEADER + self.header().map_or(0, |header| header.to_write) - self.request.len()
     }
 
     fn is_listening(&self, stream: &Stream) -> bool {
-        self.reply.is_none() && !stream.has_backlog()
+        self.reply.is_none() && !stream.has_backlog() && self.missing() > 0
     }
 
     /// Reads no further than the end of one request, so that the next one stays in the socket and wakes us.
-    fn read(&mut self, stream: &mut Stream, health: &mut Health) -> Result<(), Lost> {
+    fn read(&mut self, stream: &mut Stream, known_flags: u8, health: &mut Health) -> Result<(), Lost> {
         let mut buffer = [0; MAX_BYTES];
-        while self.is_listening(stream) && self.missing() > 0 {
+        while self.is_listening(stream) {
             let length = stream.read(&mut buffer[..self.missing()])?;
             self.request.extend(buffer[..length].iter().copied());
-            if self
-                .header()
-                .is_some_and(|(_, written, to_read)| self.request[1] != 0 || written + to_read > MAX_BYTES)
-            {
+            if self.header().is_some_and(|header| !header.is_valid(known_flags)) {
                 // Nothing marks where the next request starts, so the connection must be closed.
                 health.errors += 1;
                 stream.try_send(&[MALFORMED, 0, 0])?;
@@ -66,16 +118,92 @@ impl Client {
     }
 }
 
+/// The wires that the clients share.
+struct SharedBus {
+    bus: Bus,
+    /// How long a controller waits for a stretched clock.
+    timeout: Duration,
+    /// The address at which a client holds the bus. The others' requests wait meanwhile.
+    held_at: Option<u8>,
+}
+
+impl SharedBus {
+    fn wire_time(&self, bytes: usize) -> Duration {
+        self.bus.wire_time(Wire::Bytes(&[0; MAX_BYTES + 2][..bytes]))
+    }
+
+    /// Carries out the client's request. Returns the reply, its wire time, and how long the clock was stretched.
+    fn serve(
+        &mut self,
+        client: &mut Client,
+        header: Header,
+        units: &mut dyn Units,
+    ) -> (Reply, Duration, Duration) {
+        let Header { address, flags, to_write, to_read } = header;
+        if flags == RECOVER {
+            (client.holds_bus, self.held_at) = (false, None);
+            let status = if units.recover(to_read as u16) { ANSWERED } else { STUCK };
+            return (encode_reply(status, &[]), self.wire_time(to_read.div_ceil(9)), Duration::ZERO);
+        }
+        // SPI reads by clocking out zeros, and receives a byte for each one sent.
+        let is_spi = self.bus.kind == BusKind::Spi;
+        let (clocked, mut read) = (to_write + to_read, [0; MAX_BYTES]);
+        let read = &mut read[..if is_spi { clocked } else { to_read }];
+        client.request.resize(HEADER + if is_spi { clocked } else { to_write }, 0).ok();
+        let framing =
+            Framing { resumes: client.holds_bus, continues: flags & CONTINUE != 0, holds: flags & HOLD != 0 };
+        let stretch = StretchPolicy { timeout: self.timeout, is_delayed: units.is_real_time() };
+        let piece = Piece { address: address.into(), written: &client.request[HEADER..], framing, stretch };
+        let BusReply { status, stretch } = units.transfer(piece, read);
+
+        client.holds_bus =
+            framing.holds && (status == BusStatus::Done || (is_spi && status == BusStatus::NoAnswer));
+        self.held_at = client.holds_bus.then_some(address);
+        let addressing = match is_spi || framing.continues {
+            true => 0,
+            false => usize::from(to_write > 0 || to_read == 0) + usize::from(to_read > 0),
+        };
+        (encode_reply(status_code(status), read), self.wire_time(clocked + addressing), stretch)
+    }
+
+    /// Ends the transfer of a client that has gone.
+    fn release(&mut self, units: &mut dyn Units) {
+        if let Some(address) = self.held_at.take() {
+            let framing = Framing { resumes: true, continues: true, holds: false };
+            units.transfer(Piece { address: address.into(), framing, ..Piece::default() }, &mut []);
+        }
+    }
+}
+
 pub struct VirtualTarget {
     clients: Clients<Client>,
-    bus: Bus,
+    shared: SharedBus,
     paced: bool,
+    known_flags: u8,
     busy_until: Time,
 }
 
 impl VirtualTarget {
     pub fn create(path: &Path, bus: Bus, paced: bool) -> io::Result<Self> {
-        Ok(Self { clients: Clients::listen(path)?, bus, paced, busy_until: Time::ZERO })
+        let shared = SharedBus { bus, timeout: Duration::ZERO, held_at: None };
+        let known_flags = HOLD | CONTINUE | if bus.kind == BusKind::I2c { RECOVER } else { 0 };
+        Ok(Self { clients: Clients::listen(path)?, shared, paced, known_flags, busy_until: Time::ZERO })
+    }
+
+    /// Sets how long an I2C client waits for a stretched clock.
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.shared.timeout = timeout;
+        self
+    }
+
+    /// For a port whose units take only whole transactions, as the tunnel to PCI cards does.
+    pub fn refusing_holds(mut self) -> Self {
+        self.known_flags = 0;
+        self
+    }
+
+    fn has_holder(&self) -> bool {
+        self.clients.connected.iter().any(|(_, client)| client.holds_bus)
     }
 }
 
@@ -91,43 +219,35 @@ impl Driver for VirtualTarget {
     fn service(&mut self, _: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
         self.clients.accept();
         self.clients.visit(health, |stream, client, health| {
-            stream.flush().and_then(|()| client.read(stream, health))
+            stream.flush().and_then(|()| client.read(stream, self.known_flags, health))
         });
         Ok(())
     }
 
     fn serve(&mut self, units: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
-        let paced = self.paced && units.is_real_time();
-        self.clients.visit(health, |stream, client, _| {
-            if let Some((address, written, to_read)) = client.header().filter(|_| client.missing() == 0) {
-                // SPI reads by clocking out zeros, and receives a byte for each one sent.
-                let is_spi = self.bus.kind == BusKind::Spi;
-                let (clocked, mut read) = (written + to_read, [0; MAX_BYTES]);
-                let read = &mut read[..if is_spi { clocked } else { to_read }];
-                client.request.resize(HEADER + if is_spi { clocked } else { written }, 0).ok();
-                let status = if units.transact(address.into(), &client.request[HEADER..], read) {
-                    ANSWERED
-                } else {
-                    NO_ANSWER
-                };
-                client.request.clear();
-
-                let addressing = if is_spi {
-                    0
-                } else {
-                    usize::from(written > 0 || to_read == 0) + usize::from(to_read > 0)
-                };
-                let wire_time = self.bus.wire_time(Wire::Bytes(&[0; MAX_BYTES + 2][..clocked + addressing]));
-                self.busy_until = if paced { self.busy_until.max(now) + wire_time } else { now };
-                let reply =
-                    [status].into_iter().chain((read.len() as u16).to_le_bytes()).chain(read.iter().copied());
-                client.reply = Some((self.busy_until, reply.collect()));
+        let is_real_time = units.is_real_time();
+        // Nothing will wake us for a request that waited for the bus, so it is served as soon as that is free.
+        loop {
+            if !self.has_holder() {
+                self.shared.release(units);
             }
-            client
-                .reply
-                .take_if(|reply| reply.0 <= now || !paced)
-                .map_or(Ok(()), |reply| stream.enqueue(&reply.1))
-        });
+            let was_held = self.shared.held_at.is_some();
+            self.clients.visit(health, |stream, client, _| {
+                let may_go = client.missing() == 0 && (client.holds_bus || self.shared.held_at.is_none());
+                if let Some(header) = client.header().filter(|_| may_go) {
+                    let (reply, wire_time, stretch) = self.shared.serve(client, header, units);
+                    client.request.clear();
+                    let busy = if self.paced { wire_time + stretch } else { stretch };
+                    self.busy_until = if is_real_time { self.busy_until.max(now) + busy } else { now };
+                    client.reply = Some((self.busy_until, reply));
+                }
+                let reply = client.reply.take_if(|reply| reply.0 <= now || !is_real_time);
+                reply.map_or(Ok(()), |reply| stream.enqueue(&reply.1))
+            });
+            if self.has_holder() || !(was_held || self.shared.held_at.is_some()) {
+                break;
+            }
+        }
         units.report_armed(true);
         Ok(())
     }

@@ -28,7 +28,9 @@ pub fn open(
         Backing::Virtual { .. } if !pci.is_virtual_spi => {
             Box::new(shared_memory::SharedMemory::create(path)?)
         }
-        Backing::Virtual { paced } => Box::new(OverSpiTarget::new(VirtualTarget::create(path, bus, paced)?)),
+        Backing::Virtual { paced } => {
+            Box::new(OverSpiTarget::new(VirtualTarget::create(path, bus, paced)?.refusing_holds()))
+        }
         Backing::Device(ref node) if pci.is_controller => {
             Box::new(OverSpiController::open(node, &bus, &pci.spi, priority)?)
         }
