@@ -1,13 +1,23 @@
 """Clients for a running flatbridge bench. docs/python.md is the guide.
 
 The adapters are modules of their own, since each needs its simulator: `flatbridge.basilisk`, `flatbridge.fmi` and
-`flatbridge.nasa42`.
+`flatbridge.nasa42`. So is `flatbridge.circuitpython`, which runs such flight software.
 """
 
 from .bench import Bench
 from .clock import Clock
 from .control import Control
-from .errors import BenchStoppedError, CheckError, CommandError, FlatbridgeError, NoAnswerError
+from .errors import (
+    BenchStoppedError,
+    BusError,
+    BusStuckError,
+    BusTimeoutError,
+    CheckError,
+    CommandError,
+    FlatbridgeError,
+    NackError,
+    NoAnswerError,
+)
 from .host import Simulator, serve
 from .mirror import Frame, Link, Mirror
 from .ports import Edge, Gpio, I2c, Spi
@@ -15,6 +25,9 @@ from .ports import Edge, Gpio, I2c, Spi
 __all__ = [
     "Bench",
     "BenchStoppedError",
+    "BusError",
+    "BusStuckError",
+    "BusTimeoutError",
     "CheckError",
     "Clock",
     "CommandError",
@@ -26,6 +39,7 @@ __all__ = [
     "I2c",
     "Link",
     "Mirror",
+    "NackError",
     "NoAnswerError",
     "Simulator",
     "Spi",

@@ -1,7 +1,11 @@
 """A connection to one of the Unix sockets in a run folder."""
 
+import fcntl
 import os
+import select
 import socket
+import termios
+import time
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Self
@@ -38,6 +42,19 @@ class Connection:
             self._socket.sendall(data)
         except ConnectionError as error:
             raise BenchStoppedError("the bench has hung up") from error
+
+    def wait_until_taken(self) -> None:
+        """Returns once the bench has read all that was sent."""
+        timeout, began = self._socket.gettimeout(), time.monotonic()
+        while any(fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4))):
+            if timeout is not None and time.monotonic() - began > timeout:
+                raise TimeoutError("the bench does not read this port")
+            time.sleep(20e-6)
+
+    def has_input(self) -> bool:
+        poll = select.poll()
+        poll.register(self._socket, select.POLLIN)
+        return bool(self._received or poll.poll(0))
 
     def read(self, length: int) -> bytes:
         while len(self._received) < length:

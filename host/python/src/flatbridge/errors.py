@@ -21,5 +21,21 @@ class CheckError(CommandError, AssertionError):
     """An `expect`, `always` or `never` has failed, or the timing budget was missed."""
 
 
-class NoAnswerError(FlatbridgeError):
+class BusError(FlatbridgeError):
+    """An SPI or I2C transfer has failed, and the bus has been released."""
+
+
+class NoAnswerError(BusError):
     """No unit answers at that address."""
+
+
+class NackError(BusError):
+    """A byte that was written on I2C was not acknowledged."""
+
+
+class BusStuckError(BusError):
+    """A unit holds SDA low."""
+
+
+class BusTimeoutError(BusError):
+    """A unit stretched the I2C clock for longer than the port's `timeout`."""
