@@ -113,7 +113,7 @@ pub fn commands(input: &[u8]) {
     });
 }
 
-/// The mirror, the ground link, slcan and the head of an HTTP request.
+/// The mirror, the ground link, slcan, KISS and the head of an HTTP request.
 pub fn packets(input: &[u8]) {
     crate::web::check_as_request(input);
     if let Ok((header, values)) = flatbridge_runtime::mirror::Header::parse(input) {
@@ -129,6 +129,11 @@ pub fn packets(input: &[u8]) {
         command.line(crate::token::Token::new(&[7; 16]).as_ref()).ok();
     }
     flatbridge_runtime::ports::SlcanParser::default().feed(input, |_| {});
+    let (mut kiss, mut inbox, mut rest) = (ports::KissParser::default(), ports::Inbox::default(), input);
+    while !rest.is_empty() {
+        rest = &rest[kiss.feed(rest, &mut inbox, &mut Default::default())..];
+        inbox.drain(|_| {});
+    }
 }
 
 const SOCKET_BENCH: &str = "

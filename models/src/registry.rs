@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use crate::cards;
 use crate::devices::*;
 use crate::model::Model;
-use crate::plant::{face, spacecraft, thermal};
+use crate::plant::{face, ground_station, spacecraft, thermal};
 use crate::setup::Setup;
 
 type Build = dyn Fn(&mut Setup) -> UnplacedModel + Send + Sync;
@@ -96,6 +96,7 @@ impl Registry {
         all.add("cold-gas-tank", 1, "Tank of cold gas", cold_gas::build_tank);
         all.add("cold-gas-thruster", 1, "Thruster whose valve follows a line", cold_gas::build_thruster);
         all.add("face", 1, "Outside surface: sunlight, heat and solar cells", face::build);
+        all.add("ground-station", 1, "A place on the Earth, and the passes over it", ground_station::build);
         all.add("imtq", 1, "Three magnetorquers with the ISIS iMTQ command set", imtq::build);
         all.add("ina226", 1, "Power monitor with the registers of the TI INA226", ina226::build);
         all.add("nsp-wheel", 1, "Reaction wheel that speaks NSP, as the RW4-12 does", nsp_wheel::build);
@@ -115,8 +116,11 @@ impl Registry {
         all.add("st16", 1, "Star tracker that speaks NSP, as the ST-16 does", st16::build);
         all.add("stim300", 1, "Inertial measurement unit that streams STIM300 datagrams", stim300::build);
         all.add("sun-sensor", 1, "Coarse sun sensor: a photodiode's voltage", sun_sensor::build);
+        all.add("sx1262", 1, "LoRa radio with the commands of the Semtech SX1262", radio::sx1262::build);
+        all.add("sx1276", 1, "LoRa radio with the registers of the Semtech SX1276", radio::sx1276::build);
         all.add("thermal-mass", 1, "A lumped temperature", thermal::build);
         all.add("timing-source", 1, "A 64 Hz interrupt line and a pulse per second", timing_source::build);
+        all.add("trxvu", 1, "Transceiver with the ISIS TRXVU command set", radio::trxvu::build);
         all.add("ublox-gnss", 1, "GNSS receiver that speaks NMEA and UBX", ublox_gnss::build);
         all.add("w25q32", 1, "4 MiB NOR flash with the commands of the W25Q32", w25q32::build);
         all.mark_built_in();

@@ -23,6 +23,8 @@ pub enum BusKind {
     Pwm,
     /// Accesses to PCI cards, carried over SPI or shared memory.
     Pci,
+    /// Whole packets on the air, between a radio and the ground. The radio takes their air time.
+    Radio,
 }
 
 impl BusKind {
@@ -41,6 +43,7 @@ impl BusKind {
             Self::Gpio => "gpio",
             Self::Pwm => "pwm",
             Self::Pci => "pci",
+            Self::Radio => "radio",
         }
     }
 }
@@ -93,6 +96,7 @@ impl Bus {
         let time =
             |bits: u64, rate: u32| Duration::from_nanos((bits * 1_000_000_000).div_ceil(rate.max(1).into()));
         match wire {
+            _ if self.kind == BusKind::Radio => Duration::ZERO,
             Wire::Bytes(bytes) => time(bytes.len() as u64 * self.bits_per_byte(), self.bit_rate),
             Wire::Can(frame) => {
                 let data_bits = if frame.remote { 0 } else { 8 * frame.data.len() as u64 };

@@ -92,11 +92,20 @@ impl RunFolder {
         let ports = fs::read_dir(self.ports()).into_iter().flatten().flatten().map(|entry| entry.path());
         for path in ports.chain([SOCKET, LOCKSTEP_SOCKET].map(|name| self.path.join(name))) {
             let is_socket = path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
-            if is_socket || path.read_link().is_ok_and(|target| target.starts_with("/dev/pts")) {
+            if is_socket
+                || is_address_file(&path)
+                || path.read_link().is_ok_and(|target| target.starts_with("/dev/pts"))
+            {
                 fs::remove_file(path).ok();
             }
         }
     }
+}
+
+/// Whether `path` is the file in which a radio port tells its address.
+fn is_address_file(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() < 100)
+        && fs::read_to_string(path).is_ok_and(|text| text.starts_with("udp ") || text.starts_with("kiss "))
 }
 
 impl Drop for RunFolder {

@@ -156,6 +156,7 @@ impl Diagnosis<'_> {
             Options::Can { .. } if !port.is_slcan() => self.can(port, device),
             Options::Can { .. } | Options::Uart { .. } => self.tty(name, device),
             Options::Gpio(_) => self.line(name, device),
+            Options::Radio(_) => {}
             Options::Tachometer { .. } => {
                 let chip = device.split(':').next().unwrap_or_default();
                 self.device(name, &format!("/sys/class/pwm/{chip}/export"), "gpio");

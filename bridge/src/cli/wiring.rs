@@ -96,6 +96,7 @@ fn destination(port: &PortConfig, signal: &str) -> (&'static str, String) {
                 format!("{verb} {}", line.signal.clone().unwrap_or_else(|| format!("port.{}", port.name))),
             );
         }
+        (Options::Radio(_), _) => ("-", "nothing"),
         (Options::Tachometer { speed, .. }, _) => return ("out", format!("tachometer input for {speed}")),
         (
             options @ (Options::SpiTarget(_)
@@ -143,6 +144,7 @@ fn advice(port: &PortConfig) -> String {
             "one pull-up to 3.3 V on each of SDA and SCL, 2.2k to 4.7k, for the whole bus."
         }
         Options::Tachometer { .. } => "a 10k pull-down holds it low while nothing drives it.",
+        Options::Radio(_) => "it has no wires.",
         Options::Gpio(line) => line_advice(line),
     };
     let enable = port.enable.as_ref().map(|line| format!(" Wire `{line}` to the transceiver's enable pin."));

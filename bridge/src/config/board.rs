@@ -75,6 +75,7 @@ impl Variant {
             | Options::I2cController
             | Options::Gpio(_)
             | Options::Tachometer { .. }
+            | Options::Radio(_)
             | Options::Pci(Pci { is_controller: true, .. }) => Self::Plain,
         }
     }

@@ -23,6 +23,7 @@ pub fn bind_lines(ports: &mut [PortConfig], tables: &[Table], report: &mut Diagn
             | Options::I2cTarget { .. }
             | Options::I2cController
             | Options::Gpio(_)
+            | Options::Radio(_)
             | Options::Tachometer { .. } => (None, None),
         };
         let lines = [

@@ -6,6 +6,7 @@ mod board;
 mod harness;
 mod partners;
 mod port_table;
+mod radio_port;
 mod real;
 mod rebuild;
 mod settings;

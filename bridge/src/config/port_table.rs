@@ -16,7 +16,7 @@ use super::board::{Board, Variant};
 type ReadOptions = fn(&mut Params) -> (Bus, Options);
 
 /// The kinds of port that a bench can have. A kind that is not listed here is refused as unknown.
-const KINDS: [(BusKind, ReadOptions); 7] = [
+const KINDS: [(BusKind, ReadOptions); 8] = [
     (BusKind::Uart, read_uart),
     (BusKind::Can, read_can),
     (BusKind::Spi, read_spi),
@@ -24,6 +24,7 @@ const KINDS: [(BusKind, ReadOptions); 7] = [
     (BusKind::Gpio, |params| (Bus::new(BusKind::Gpio, 0), Options::Gpio(read_line(params)))),
     (BusKind::Pwm, |params| (Bus::new(BusKind::Pwm, 0), read_tachometer(params))),
     (BusKind::Pci, read_pci),
+    (BusKind::Radio, super::radio_port::read),
 ];
 
 pub fn read(table: &Table, board: &Board, report: &mut Diagnostics) -> Option<PortConfig> {
@@ -33,6 +34,12 @@ pub fn read(table: &Table, board: &Board, report: &mut Diagnostics) -> Option<Po
         return None;
     };
     let (bus, options) = read_options(&mut params);
+    if kind == BusKind::Radio {
+        // It has no wires on any board, and the radio takes the air time.
+        table.report(params.finish().1, report);
+        let (name, backing) = (table.name.clone(), Backing::Virtual { paced: false });
+        return Some(PortConfig { name, bus, connector: None, backing, enable: None, sense: None, options });
+    }
     let (connector, device) = read_place(&mut params, wires_of(kind), board);
     let paced = params.flag("pacing", true, "Whether a virtual port takes the wire time of its bit rate");
     let port = PortConfig {
@@ -272,6 +279,7 @@ fn check_capabilities(port: &PortConfig, board: &Board, params: &mut Params) {
         | Options::I2cController
         | Options::Gpio(_)
         | Options::Tachometer { .. }
+        | Options::Radio(_)
         | Options::Pci(_) => ("", ""),
     };
     if let Some(limit) = board.cannot.iter().find(|limit| limit.what == needed) {

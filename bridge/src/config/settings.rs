@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use flatbridge_engine::{Layout, PerPort};
-use flatbridge_models::{Bus, Registry};
+use flatbridge_models::{Bus, BusKind, Registry};
 use flatbridge_record::{BenchSources, FaultTexts, RecordConfig, RunInfo};
 use flatbridge_runtime::mirror::MirrorConfig;
-use flatbridge_runtime::ports::{Backing, PortConfig};
+use flatbridge_runtime::ports::{Backing, Options, PortConfig};
 use flatbridge_runtime::realtime::{Lockstep, Overrun, Scheduling};
 
 use super::board::Board;
@@ -64,7 +64,9 @@ impl Settings {
             .ports
             .iter()
             .zip(&layout.ports)
-            .filter(|port| !port.1.faces_real_units && port.1.card.is_none())
+            .filter(|port| {
+                !port.1.faces_real_units && port.1.card.is_none() && port.1.bus.kind != BusKind::Radio
+            })
             .peekable();
         ports.peek().is_some() && ports.all(|port| port.0.backing.device().is_some())
     }
@@ -73,6 +75,11 @@ impl Settings {
     pub fn unplug(&mut self) {
         for port in self.ports.iter_mut().filter(|port| port.backing.device().is_some()) {
             port.backing = Backing::Virtual { paced: false };
+        }
+        for port in &mut self.ports {
+            if let Options::Radio(radio) = &mut port.options {
+                radio.unplug();
+            }
         }
         (self.shell.device, self.mirror, self.lockstep, self.record, self.ground) = Default::default();
         self.scheduling = Scheduling { priority: 0, cpu: None, lock_memory: false, keep_awake: false };

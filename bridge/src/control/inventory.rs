@@ -2,6 +2,7 @@
 
 use flatbridge_engine::{BusState, Layout, Life, Mode, PortId, Role, UnitId, View};
 use flatbridge_files::text::headed_table;
+use flatbridge_models::BusKind;
 use flatbridge_runtime::ports::location;
 use flatbridge_runtime::realtime::link::Observation;
 use serde::{Serialize, Serializer};
@@ -98,6 +99,9 @@ pub struct PortEntry {
     pub kind: &'static str,
     bit_rate: Option<u32>,
     path: Option<String>,
+    /// For a radio port: its transport, and where it listens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    address: Option<String>,
     #[serde(rename = "virtual")]
     is_virtual: bool,
     pub state: PortState,
@@ -166,7 +170,10 @@ impl PortEntry {
     fn of(info: &BenchInfo, seen: &Observation, id: PortId) -> Self {
         let (config, port) = (&info.settings.ports[id], &info.layout.ports[id]);
         let (counters, health, truth) = (seen.view.ports[id], seen.health[id], &seen.view.truth);
+        let is_radio = config.bus.kind == BusKind::Radio;
+        let address = is_radio.then(|| std::fs::read_to_string(location(config, &info.ports_folder)).ok());
         Self {
+            address: address.flatten().map(|text| text.trim().into()),
             load: if let Role::Traffic { load, .. } = port.role { Some(truth[load.0]) } else { None },
             kind: config.bus.kind.name(),
             bit_rate: Some(config.bus.bit_rate).filter(|&rate| rate > 0),
@@ -226,7 +233,7 @@ impl Report for ByName<PortEntry> {
                 port.frames_out.to_string(),
                 port.total_bad().to_string(),
                 port.total_dropped().to_string(),
-                port.path.clone().or(behind).unwrap_or_default(),
+                port.address.clone().or(port.path.clone()).or(behind).unwrap_or_default(),
             ]
         });
         headed_table(["PORT", "BUS", "STATE", "IN", "OUT", "BAD", "DROPPED", "AT"], rows)

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use flatbridge_engine::HostPhase;
 use flatbridge_files::text::printable;
+use flatbridge_models::BusKind;
 use flatbridge_models::suggest::advice;
 use flatbridge_record::sync::lock;
 use flatbridge_runtime::realtime::link::Observation;
@@ -208,9 +209,11 @@ impl RunJudge {
     /// Outside lockstep, this is the only sign of flight software that has ended under a script that goes on. It is no
     /// proof, since some software opens a port for each transaction.
     fn are_ports_deserted(&self, seen: &Observation) -> bool {
+        let ports = || self.info.layout.ports.entries().filter(|(_, port)| port.bus.kind != BusKind::Radio);
+        let health = || ports().map(|(id, _)| seen.health[id]);
         !self.info.settings.lockstep.is_some_and(|lockstep| lockstep.with_flight)
-            && seen.health.iter().any(|health| health.departures > 0)
-            && seen.health.iter().all(|health| health.clients.unwrap_or(0) == 0)
+            && health().any(|health| health.departures > 0)
+            && health().all(|health| health.clients.unwrap_or(0) == 0)
     }
 
     /// In lockstep, time passes only once the flight software has joined. Otherwise the ports are the only evidence.
@@ -227,6 +230,7 @@ impl RunJudge {
             .filter(|&(id, port)| {
                 !port.faces_real_units
                     && port.card.is_none()
+                    && port.bus.kind != BusKind::Radio
                     && (seen.health[id].clients.is_some() || !port.channels.is_empty())
             })
             .peekable();

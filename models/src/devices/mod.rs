@@ -9,6 +9,7 @@ pub mod ina226;
 pub mod nsp_wheel;
 pub mod p31u;
 pub mod propulsion_terminal;
+pub mod radio;
 pub mod rm3100;
 mod rotor;
 pub mod st16;

@@ -5,6 +5,7 @@ pub mod calendar;
 pub mod earth;
 mod elements;
 pub mod face;
+pub mod ground_station;
 mod igrf;
 pub mod light;
 mod orbit;

@@ -1,5 +1,6 @@
 //! Link layers and frame layouts, apart from any device's behaviour.
 
+pub mod air;
 pub mod canopen;
 pub mod clocked;
 pub mod csp;

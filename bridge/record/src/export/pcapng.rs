@@ -20,13 +20,14 @@ use crate::topics::TrafficRecord;
 const INBOUND: u32 = 1;
 const OUTBOUND: u32 = 2;
 
-/// Serial bytes, SPI and lines have no link type at tcpdump.org, so they take those kept for private use.
+/// Serial bytes, SPI, lines and radio packets have no link type at tcpdump.org, so they take those kept for private use.
 fn link_type(kind: &str) -> DataLink {
     match kind {
         "can" => DataLink::CAN_SOCKETCAN,
         "i2c" => DataLink::from(209), // LINKTYPE_I2C_LINUX
         "uart" => DataLink::USER0,
         "spi" => DataLink::USER1,
+        "radio" => DataLink::USER3,
         _ => DataLink::USER2,
     }
 }

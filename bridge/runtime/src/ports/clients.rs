@@ -1,7 +1,7 @@
-//! A Unix socket in the run folder, and the few clients on it.
+//! A listening socket, and the few clients on it.
 
 use std::io;
-use std::os::unix::net::UnixListener;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -14,14 +14,14 @@ use crate::run_folder;
 const MAX_CLIENTS: usize = 4;
 
 pub struct Listener {
-    socket: Watched<UnixListener>,
+    socket: Watched<OwnedFd>,
     /// Whether `accept` failed. Out of descriptors the socket stays readable, and polling it would spin the loop.
     is_failing: bool,
 }
 
 impl Listener {
-    pub fn new(socket: UnixListener) -> Self {
-        Self { socket: Watched::new(socket), is_failing: false }
+    pub fn new(socket: impl Into<OwnedFd>) -> Self {
+        Self { socket: Watched::new(socket.into()), is_failing: false }
     }
 
     pub fn register(&self, has_room: bool, poll_set: &mut PollSet) {
@@ -45,7 +45,12 @@ pub struct Clients<T> {
 
 impl<T: Default> Clients<T> {
     pub fn listen(path: &Path) -> io::Result<Self> {
-        Ok(Self { listener: Listener::new(run_folder::listen(path)?), connected: heapless::Vec::new() })
+        run_folder::listen(path).map(Self::on)
+    }
+
+    /// `socket` must be listening, and must not block.
+    pub fn on(socket: impl Into<OwnedFd>) -> Self {
+        Self { listener: Listener::new(socket), connected: heapless::Vec::new() }
     }
 
     /// Registers the listener and each client. A client over the limit waits in the kernel until another leaves.

@@ -1,5 +1,6 @@
 //! A port's settings, resolved from the bench file and the board profile.
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -38,6 +39,34 @@ pub enum Options {
     Gpio(Line),
     Tachometer { speed: String, pulses_per_turn: f64 },
     Pci(Pci),
+    Radio(Radio),
+}
+
+#[derive(Clone, Debug)]
+pub struct Radio {
+    pub listen: SocketAddr,
+    pub transport: Transport,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Transport {
+    /// Without a `peer`, the downlink goes to whoever sent last.
+    Udp { peer: Option<SocketAddr> },
+    /// Over TCP.
+    Kiss,
+}
+
+impl Radio {
+    /// On loopback, with a port that the kernel chooses.
+    pub const ANY_LOCAL_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+    /// Gives up the addresses that the bench file chose, where a ground system may be at work.
+    pub fn unplug(&mut self) {
+        self.listen = Self::ANY_LOCAL_PORT;
+        if let Transport::Udp { peer } = &mut self.transport {
+            *peer = None;
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -102,7 +131,7 @@ impl PortConfig {
     #[deny(clippy::wildcard_enum_match_arm)]
     pub fn plan(&self) -> PortPlan {
         let role = match self.options.clone() {
-            Options::Uart { .. } | Options::Can { .. } => RolePlan::Traffic,
+            Options::Uart { .. } | Options::Can { .. } | Options::Radio(_) => RolePlan::Traffic,
             Options::SpiTarget(target) | Options::Pci(Pci { spi: target, .. }) => {
                 RolePlan::Target { ready_when: target.ready_when }
             }

@@ -12,6 +12,7 @@ mod loopback;
 mod pci;
 mod poll_set;
 mod pty;
+mod radio;
 mod stream;
 #[cfg(feature = "rpi")]
 pub mod tachometer;
@@ -35,10 +36,12 @@ pub use loopback::{Loopback, LoopbackError};
 pub use pci::seal_request as seal_pci_request;
 pub use poll_set::{Owners, PollSet, Watched};
 pub use pty::Pty;
+#[cfg(feature = "fuzzing")]
+pub use radio::KissParser;
 pub use stream::Stream;
 pub use uart::serial_builder;
 
-pub use config::{Backing, Bias, Line, Options, Pci, PortConfig, SpiTarget};
+pub use config::{Backing, Bias, Line, Options, Pci, PortConfig, Radio, SpiTarget, Transport};
 
 /// The most bytes that one pass reads from one port.
 const READ_BUDGET: usize = 256;
@@ -203,6 +206,7 @@ pub fn open(
         // Other threads serve these, since every call to them blocks.
         Options::SpiController { .. } | Options::I2cController | Options::Tachometer { .. } => null_driver(),
         Options::Pci(options) => pci::open(options, &config.backing, bus, &path, priority)?,
+        Options::Radio(options) => radio::open(options, &path)?,
         &Options::Uart { rs485, echo } => match &config.backing {
             Backing::Virtual { .. } => Box::new(uart::VirtualUart(Pty::create(&path)?)),
             Backing::Device(tty) => Box::new(uart::RealUart::open(tty, bus, rs485, echo)?),
@@ -253,6 +257,7 @@ pub fn make_safe(config: &PortConfig, layout: &Layout, port: PortId) -> io::Resu
         | Options::SpiTarget(_)
         | Options::SpiController { .. }
         | Options::I2cController
+        | Options::Radio(_)
         | Options::Pci(_) => return Ok(false),
     }
     Ok(true)

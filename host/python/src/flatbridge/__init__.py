@@ -21,6 +21,7 @@ from .errors import (
 from .host import Simulator, serve
 from .mirror import Frame, Link, Mirror
 from .ports import Edge, Gpio, I2c, Spi
+from .radio import Radio
 
 __all__ = [
     "Bench",
@@ -41,6 +42,7 @@ __all__ = [
     "Mirror",
     "NackError",
     "NoAnswerError",
+    "Radio",
     "Simulator",
     "Spi",
     "serve",

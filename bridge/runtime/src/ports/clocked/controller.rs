@@ -44,6 +44,7 @@ impl Controller {
             | Options::I2cTarget { .. }
             | Options::Gpio(_)
             | Options::Tachometer { .. }
+            | Options::Radio(_)
             | Options::Pci(_) => Err(io::Error::other("the flight computer is the controller there")),
         }
     }
