@@ -20,13 +20,14 @@ mod rig;
 
 use alloc::rc::Rc;
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::cell::RefCell;
 use core::time::Duration;
 
 pub use peripherals::{Can, Delay, Error, I2c, Pin, Serial, Spi};
 use rig::Rig;
 
-use crate::{Bus, BusKind, Registry, Time};
+use crate::{Bus, BusKind, Refusal, Registry, Time};
 
 /// One unit on a bus of its own, powered from time zero. Clones and peripherals all share it.
 ///
@@ -77,6 +78,19 @@ impl Device {
     /// Sets one of its signals, one that it reads, or a failure such as `fault.stall`.
     pub fn set(&self, signal: &str, value: f64) {
         self.0.borrow_mut().set(signal, value);
+    }
+
+    /// Puts bytes in one of its buffers, such as a radio's `uplink`.
+    ///
+    /// # Panics
+    /// If there is no such buffer.
+    pub fn send(&self, buffer: &str, bytes: &[u8]) -> Result<(), Refusal> {
+        self.0.borrow_mut().send(buffer, bytes)
+    }
+
+    /// The packets that a radio has sent since the last call. It needs the setting `("air", "air")`.
+    pub fn take_packets(&self) -> Vec<Vec<u8>> {
+        core::mem::take(&mut self.0.borrow_mut().packets)
     }
 
     /// A pin on a boolean signal: an output of the driver's such as `power`, or an input such as `data_ready`.

@@ -37,6 +37,8 @@ pub struct Rig {
     pub bus: Bus,
     pub bytes: VecDeque<u8>,
     pub frames: VecDeque<CanFrame>,
+    /// What a radio has put on the air.
+    pub packets: Vec<Vec<u8>>,
     model: Box<dyn Model>,
     declaration: Declaration,
     framer: Option<Box<dyn Framer>>,
@@ -74,7 +76,8 @@ impl Rig {
             || format!("unknown model `{name}`; {}", advice(name, registry.iter().map(ModelType::name)));
         let given =
             settings.iter().chain(&[("port", "this")]).map(|&(key, text)| (key.into(), setting(text)));
-        let (mut params, ports) = (Params::new(given.collect()), [("this".into(), bus)]);
+        let ports = [("this".into(), bus), ("air".into(), Bus::new(BusKind::Radio, 0))];
+        let mut params = Params::new(given.collect());
         let mut setup = Setup::new(&mut params, &ports);
         let mut model = registry.find(name).ok_or_else(unknown)?.build(&mut setup);
         let declaration = setup.finish();
@@ -99,6 +102,7 @@ impl Rig {
             bus,
             bytes: VecDeque::new(),
             frames: VecDeque::new(),
+            packets: Vec::new(),
             model,
             framer: declaration.links.first().map(|link| link.protocol.framer(Direction::ToUnit)),
             timers: vec![TimerState::Idle; declaration.timers],
@@ -149,6 +153,27 @@ impl Rig {
             }
             Some(_) => {}
         }
+    }
+
+    pub fn send(&mut self, name: &str, bytes: &[u8]) -> Result<(), Refusal> {
+        let buffers = &self.declaration.buffers;
+        let place = buffers.iter().position(|buffer| buffer.name == name).unwrap_or_else(|| {
+            panic!("no buffer `{name}`; {}", advice(name, buffers.iter().map(|buffer| buffer.name.as_str())))
+        });
+        if bytes.len() > buffers[place].capacity {
+            return Err(Refusal::Full { room: buffers[place].capacity });
+        }
+        let mut outcome = Ok(());
+        for (index, piece) in bytes.chunks(Chunk::MAX_LEN).enumerate() {
+            let chunk = Chunk { offset: index * Chunk::MAX_LEN, total: bytes.len(), bytes: piece };
+            self.call((), |model, cx| outcome = model.accept(cx, Buffer(place), chunk));
+            outcome?;
+        }
+        outcome
+    }
+
+    fn is_air(&self, link: Link) -> bool {
+        self.declaration.links[link.0].kinds == [BusKind::Radio]
     }
 
     fn schedule(&mut self, delay: Duration, event: Event) {
@@ -313,6 +338,10 @@ impl Host for Rig {
         let reply_delay = self.declaration.electrical.map(|own| own.reply_delay).unwrap_or_default();
         for action in outbox.actions() {
             match action.clone() {
+                Action::Send(link, bytes) if self.is_air(link) => {
+                    self.packets.push(outbox.frame(bytes).into());
+                    self.packets.truncate(MAX_UNREAD);
+                }
                 Action::Send(_, bytes) => self.emit(outbox.frame(bytes)),
                 Action::Reply(_, bytes, work) => {
                     self.schedule(reply_delay + work, Event::Send(outbox.frame(bytes).into()))

@@ -2,8 +2,10 @@
 
 mod flash;
 mod i2c_chips;
+mod lora;
 mod power;
 mod serial_and_can;
+mod trxvu;
 
 use std::time::Duration;
 
