@@ -216,7 +216,7 @@ def test_adafruits_rfm9x_from_first_call_to_last(start):
         ground.send(b"\x01\x02\x07\x00" + bytes(range(251)))
         interrupt = DigitalInOut(board.DIO0)
         time.sleep(0.6)
-        assert (interrupt.value, bench.get("eps.out3_current") > 0.01) == (False, True)
+        assert (interrupt.value, bench.get("eps.out3.current") > 0.01) == (False, True)
         time.sleep(0.2)
         assert interrupt.value
         assert radio.receive(with_ack=True) == bytes(range(251))
