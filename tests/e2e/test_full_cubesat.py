@@ -18,6 +18,7 @@ MODELS = [line.split()[0] for line in flatbridge("models").stdout.split("\n\n")[
 
 def test_it_has_every_model_but_those_of_a_larger_spacecraft():
     larger = {name for name in MODELS if name.startswith("pci-")} | {"propulsion-terminal"}
+    larger |= {"sx1262", "sx1276", "trxvu", "ground-station"}
     assert {unit["model"] for unit in tomllib.loads(FULL)["units"].values()} | {"spacecraft"} == set(MODELS) - larger
 
 

@@ -71,6 +71,7 @@ def test_in_lockstep_a_packet_takes_exactly_its_air_time_and_the_run_replays(sta
         # With their framing these are 120 bytes each, or 0.1 s.
         ground.send(b"A" * 100)
         ground.send(b"B" * 100)
+        wait_until(lambda: bench.counters("air")["frames_in"] == 2)
         bus.write(TX, b"\x10" + b"C" * 100)
         clock.sleep(0.0999)
         assert (take_frames(bus), ground.receive(0)) == ([], None)
@@ -133,18 +134,20 @@ def test_kiss_clients_exchange_ax25_frames(start, closing):
 
 
 @pytest.mark.quick
-def test_the_seed_decides_which_packets_are_lost(start):
+def test_the_seed_decides_which_packets_are_lost(start, closing):
     def heard(seed):
         bench = start(f"bench.seed = {seed}\n" + trxvu(unit='loss = "30 %"'), *LOCKSTEP)
         with Clock(bench.folder) as clock, I2c(bench.folder, "i2c") as bus, Radio(bench.folder, "air") as ground:
-            up, down = [], []
+            control, up = closing(Control(bench.folder)), []
+            wait_until(lambda: bench.counters("air")["clients"])
+            clock.sleep(0.02)
             for number in range(100):
+                control.send("radio.uplink", bytes([number]))
+                bus.write(TX, bytes([0x10, number]))
                 clock.sleep(0.02)
                 up += take_frames(bus)
-                down += iter(lambda: ground.receive(0), None)
-                ground.send(bytes([number]))
-                bus.write(TX, bytes([0x10, number]))
-            assert 198 - len(up) - len(down) - bench.get("radio.packets.lost") == 0
+            down = [ground.receive(TIMEOUT) for _ in range(bench.counters("air")["frames_out"])]
+            assert len(up) + len(down) + bench.get("radio.packets.lost") == 200
         assert bench.process.wait(TIMEOUT) == 0
         return up, down
 
@@ -163,10 +166,10 @@ def look_angles(utc, latitude, longitude, height):
 
 
 def test_packets_get_through_only_in_a_pass(start):
-    station = '[units.home]\nmodel = "ground-station"\nlatitude = "52 deg"\nlongitude = "4.4 deg"\naltitude = "90 m"\n'
+    station = '[units.home]\nmodel = "ground-station"\nlatitude = "52 deg"\nlongitude = "60 deg"\naltitude = "90 m"\n'
     text = f'bench.tick = "2 Hz"\nplant.tle = """{ISS}"""\nrecord.rate = "0.01 Hz"\n' + station
     bench = start(text + trxvu(unit='in_view = "home.visible"'), "--paused")
-    place = math.radians(52), math.radians(4.4), 90
+    place = math.radians(52), math.radians(60), 90
     with Control(bench.folder) as control, I2c(bench.folder, "i2c") as bus, Radio(bench.folder, "air") as ground:
         control.step()
         bus.write(TX, b"\x14\x3c\x00beacon")
@@ -214,6 +217,7 @@ def test_adafruits_rfm9x_from_first_call_to_last(start):
 
         assert radio.receive(timeout=0.05) is None
         ground.send(b"\x01\x02\x07\x00" + bytes(range(251)))
+        wait_until(lambda: bench.counters("air")["frames_in"] == 1)
         interrupt = DigitalInOut(board.DIO0)
         time.sleep(0.6)
         assert (interrupt.value, bench.get("eps.out3.current") > 0.01) == (False, True)
@@ -224,6 +228,7 @@ def test_adafruits_rfm9x_from_first_call_to_last(start):
 
         radio.sleep()
         ground.send(b"\x01\x02\x00\x00unheard")
+        wait_until(lambda: bench.counters("air")["frames_in"] == 2)
         time.sleep(0.2)
         assert (radio.receive(timeout=0.05), bench.get("radio.packets.missed")) == (None, 1)
         assert "simulate" not in bench.ctl("events").stdout

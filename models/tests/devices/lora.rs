@@ -105,7 +105,8 @@ struct Radio<K: RadioKind> {
 
 fn sx1276(settings: &[(&str, &str)]) -> Radio<impl RadioKind + use<>> {
     let chip = Device::new("sx1276", BusKind::Spi, settings).unwrap();
-    let pins = GenericSx127xInterfaceVariant::new(ActiveLow(chip.pin("reset")), Async(chip.pin("dio0")), None, None);
+    let pins =
+        GenericSx127xInterfaceVariant::new(ActiveLow(chip.pin("reset")), Async(chip.pin("dio0")), None, None);
     let config = sx127x::Config { chip: sx127x::Sx1276, tcxo_used: false, tx_boost: true, rx_boost: false };
     Radio::start(sx127x::Sx127x::new(Async(chip.spi()), pins.unwrap(), config), chip)
 }
@@ -195,10 +196,17 @@ impl<K: RadioKind> Radio<K> {
             (SpreadingFactor::_12, Bandwidth::_125KHz, CodingRate::_4_8),
         ] {
             for length in [1, 12, 51] {
-                let theirs = BaseBandModulationParams::new(factor, bandwidth, rate).time_on_air_us(Some(8), true, length);
+                let theirs = BaseBandModulationParams::new(factor, bandwidth, rate).time_on_air_us(
+                    Some(8),
+                    true,
+                    length,
+                );
                 let ours = self.send(modulation, FREQUENCY, &vec![0x55; length.into()]).as_micros() as u32;
                 // The driver's own transfers take the rest.
-                assert!((theirs..theirs + 300).contains(&ours), "{factor:?}, {length} bytes: {ours} and {theirs} us");
+                assert!(
+                    (theirs..theirs + 300).contains(&ours),
+                    "{factor:?}, {length} bytes: {ours} and {theirs} us"
+                );
             }
         }
     }

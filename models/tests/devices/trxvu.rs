@@ -66,9 +66,10 @@ fn a_beacon_repeats_until_a_frame_is_sent() {
 fn telemetry_converts_back_to_the_settings() {
     let radio = radio(&[("temperature", "35 degC")]);
     tell(&radio, TX, "24 01");
-    let ([_, forward, voltage, current, temperature, _], receiver) = (words(&radio, TX, "25"), words(&radio, RX, "1A"));
+    let ([_, forward, voltage, current, temperature, _], receiver) =
+        (words(&radio, TX, "25"), words(&radio, RX, "1A"));
     for (converted, expected, tolerance) in [
-        (forward * forward * 1e-2 * 5.887e-5, 500.0, 1.0),
+        (20.0 * (forward * 0.00767).log10(), 27.0, 0.05),
         (voltage * 0.00488, 8.0, 0.01),
         (current * 0.166_439_64, 497.5, 0.2),
         (temperature * -0.07669 + 195.6037, 35.0, 0.1),

@@ -174,7 +174,7 @@ pub fn build(unit: &mut Setup) -> Trxvu {
             "Drawn above idle while it transmits",
         ),
         idle_power: electrical.idle_power,
-        rf_power: p.quantity("rf_power", "0.5 W", POWER, 0.0..=9.0, "The forward power in its telemetry"),
+        rf_power: p.quantity("rf_power", "0.5 W", POWER, 0.0..=0.98, "The forward power in its telemetry"),
         voltage: p.quantity("voltage", "8 V", VOLTAGE, 1.0..=19.0, "The supply in its telemetry"),
         air: Air::declare(unit, demodulator.header_len + MAX_UPLINK_LEN),
         demodulator,
@@ -243,7 +243,7 @@ impl Trxvu {
 
     fn transmitter_telemetry(&self, cx: &Context) -> [u16; 6] {
         let [voltage, current, temperature] = self.housekeeping(cx);
-        let forward = if cx.get(self.transmitting) { code(libm::sqrt(self.rf_power / 5.887e-10)) } else { 0 };
+        let forward = if cx.get(self.transmitting) { code(libm::sqrt(self.rf_power / 5.887e-8)) } else { 0 };
         [0, forward, voltage, current, temperature, temperature]
     }
 
