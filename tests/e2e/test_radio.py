@@ -36,7 +36,8 @@ kind = "i2c"
 
 def trxvu(port="", unit=""):
     return (
-        f'[ports.i2c]\nkind = "i2c"\npacing = false\n[ports.air]\nkind = "radio"\n{port}\n[units.radio]\nmodel = "trxvu"\n'
+        f'[ports.i2c]\nkind = "i2c"\npacing = false\n[ports.air]\nkind = "radio"\n{port}\n'
+        '[units.radio]\nmodel = "trxvu"\n'
         f'port = "i2c"\nair = "air"\nboot_time = 0\nwatchdog = 0\nuplink_rate = 9600\ndownlink_rate = 9600\n{unit}\n'
     )
 
@@ -102,6 +103,39 @@ def test_with_a_peer_the_downlink_goes_there_and_a_replays_shell_stays_away(star
 
     result = flatbridge("replay", bench.folder, "--shell", input="wait 3 s\nexpect radio.packets.sent > 3\n")
     assert (result.returncode, has_datagram(telemetry)) == (0, False), result.stdout + result.stderr
+
+
+@pytest.mark.quick
+def test_a_checkpoint_keeps_the_packets_that_are_on_the_air(start):
+    bench = start(trxvu(), "--paused")
+    with Control(bench.folder) as control, I2c(bench.folder, "i2c") as bus:
+        control.step()
+        for packet in [b"one", b"two"]:
+            control.send("radio.uplink", packet)
+        bus.write(TX, b"\x10down")
+        control.wait("10 ms")
+        control.save("flying")
+        for _ in range(2):
+            assert control.expect("frame air out text = down", within="1 s") == pytest.approx(0.021, abs=1e-3)
+            control.wait("20 ms")
+            assert take_frames(bus) == [b"one", b"two"]
+            control.restore("flying")
+
+
+@pytest.mark.quick
+def test_a_radio_is_heard_again_after_every_other_mode(start):
+    bench = start(trxvu()).booted()
+    with Control(bench.folder) as control, I2c(bench.folder, "i2c") as bus, Radio(bench.folder, "air") as ground:
+        for sent, mode in enumerate(["real", "shadow", "off"], start=1):
+            control.swap("radio", mode)
+            ground.send(b"anyone there?")
+            wait_until(lambda: bench.counters("air")["frames_in"] == sent)  # noqa: B023
+            with pytest.raises(CommandError, match="radio is not virtual"):
+                control.send("radio.uplink", b"no")
+        control.swap("radio", "virtual")
+        bench.booted()
+        bus.write(TX, b"\x10back")
+        assert ground.receive(TIMEOUT) == b"back"
 
 
 def has_datagram(client):

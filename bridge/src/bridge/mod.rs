@@ -25,7 +25,8 @@ use crate::control::{BenchInfo, EventLog, Handle, Hub, Link, departure, serve_so
 use crate::ground::Ground;
 
 const PAGE_WRITE_INTERVAL: Duration = Duration::from_millis(100);
-const REALTIME_STACK: usize = 512 << 10;
+/// Unoptimized code makes many copies of a model's state as it hands that to a twin.
+const REALTIME_STACK: usize = if cfg!(debug_assertions) { 4 << 20 } else { 512 << 10 };
 
 pub struct Bridge {
     pub handle: Handle,

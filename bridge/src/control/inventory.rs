@@ -174,7 +174,10 @@ impl PortEntry {
         let address = is_radio.then(|| std::fs::read_to_string(location(config, &info.ports_folder)).ok());
         Self {
             address: address.flatten().map(|text| text.trim().into()),
-            load: if let Role::Traffic { load, .. } = port.role { Some(truth[load.0]) } else { None },
+            load: match port.role {
+                Role::Traffic { load, .. } if !is_radio => Some(truth[load.0]),
+                _ => None,
+            },
             kind: config.bus.kind.name(),
             bit_rate: Some(config.bus.bit_rate).filter(|&rate| rate > 0),
             path: port.card.is_none().then(|| location(config, &info.ports_folder).display().to_string()),

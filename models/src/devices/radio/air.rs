@@ -37,6 +37,7 @@ pub trait Receiver {
     fn air_time(&self, length: usize) -> AirTime;
 }
 
+#[expect(clippy::large_enum_variant, reason = "a model cannot box a packet")]
 pub enum Arrival {
     /// The radio has locked on to a packet.
     Locked,

@@ -76,6 +76,7 @@ pub fn milliwatts(dbm: f64) -> f64 {
 }
 
 /// Something for the chip to tell its driver.
+#[expect(clippy::large_enum_variant, reason = "a model cannot box a packet")]
 pub enum Outcome {
     Sent,
     Locked,
