@@ -18,6 +18,8 @@ pub struct BufferSpec {
     pub capacity: usize,
     /// What it is for.
     pub doc: String,
+    /// The file that fills it when the bench starts, as the bench file names it.
+    pub file: Option<String>,
 }
 
 /// A piece of what a user sends. The pieces come in order, and none follows one that was refused.

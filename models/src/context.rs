@@ -219,6 +219,11 @@ impl<'a> Context<'a> {
         self.outbox.push_frame(frame, |bytes| Action::Reply(link, bytes, work));
     }
 
+    /// Whether time stands still while the flight software runs.
+    pub fn is_in_lockstep(&self) -> bool {
+        self.wiring.is_in_lockstep
+    }
+
     /// How long something takes that a driver may block on: `usual`, or nothing if time stands still while the
     /// driver runs.
     pub fn blocking_time(&self, usual: Duration) -> Duration {

@@ -20,6 +20,8 @@ pub struct Memory {
     pub blank: u8,
     /// In bytes: a whole number of pages.
     pub size: usize,
+    /// Whether it outlasts the bench. If not, it has no file, and is kept only in checkpoints.
+    pub is_kept: bool,
     bytes: Vec<u8>,
     pages: Vec<Page>,
 }
@@ -30,7 +32,8 @@ impl Memory {
 
     /// A memory of this many pages.
     pub fn new(suffix: &'static str, header: &'static [u8], blank: u8, pages: usize) -> Self {
-        Self { suffix, header, blank, size: pages * Self::PAGE, bytes: Vec::new(), pages: Vec::new() }
+        let size = pages * Self::PAGE;
+        Self { suffix, header, blank, size, is_kept: true, bytes: Vec::new(), pages: Vec::new() }
     }
 
     /// For hosts: makes room, and fills it with `contents` and then with blanks.
@@ -63,6 +66,23 @@ impl Memory {
         let Some(page) = self.pages.get_mut(index) else { return &mut [] };
         *page = Page { revision: page.revision + 1, is_dirty: true };
         &mut self.bytes[index * Self::PAGE..][..Self::PAGE]
+    }
+
+    /// Writes one byte, if there is such a place.
+    pub fn write(&mut self, place: usize, byte: u8) {
+        if self.bytes.get(place).is_some_and(|&stored| stored != byte) {
+            self.page_mut(place / Self::PAGE)[place % Self::PAGE] = byte;
+        }
+    }
+
+    /// Makes every byte blank.
+    pub fn erase(&mut self) {
+        for index in 0..self.pages.len() {
+            if self.pages[index].revision > 0 {
+                let blank = self.blank;
+                self.page_mut(index).fill(blank);
+            }
+        }
     }
 
     /// For hosts: each page, with a number that goes up when it is written. One that is still zero is blank.

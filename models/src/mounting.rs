@@ -12,13 +12,17 @@ pub struct Mounting(DMat3);
 impl Mounting {
     /// Reads the `mounting` parameter.
     pub fn read(params: &mut Params) -> Self {
-        let doc = "The sensor's x, y and z axes, each in the body frame";
-        let rows = params.array("mounting", "[[1, 0, 0], [0, 1, 0], [0, 0, 1]]", RATIO, -1.0..=1.0, doc);
+        Self::read_rotation(params, "mounting", "The sensor's x, y and z axes, each in the body frame")
+    }
+
+    /// The same, from a parameter of any name.
+    pub fn read_rotation(params: &mut Params, key: &str, doc: &str) -> Self {
+        let rows = params.array(key, "[[1, 0, 0], [0, 1, 0], [0, 0, 1]]", RATIO, -1.0..=1.0, doc);
         let matrix = DMat3::from_cols_array(&rows).transpose();
         // Loose enough for cosines typed to two places, and for a misalignment given on purpose.
         if !(matrix * matrix.transpose()).abs_diff_eq(DMat3::IDENTITY, 0.05) || matrix.determinant() < 0.0 {
             let fix = "give three unit vectors at right angles that form a right-handed set";
-            params.reject("mounting", "`mounting` is not a rotation", fix);
+            params.reject(key, alloc::format!("`{key}` is not a rotation"), fix);
         }
         Self(matrix)
     }

@@ -143,8 +143,13 @@ impl Registry {
         summary: &str,
         build: impl Fn(&mut Setup) -> M + Send + Sync + 'static,
     ) {
-        self.0.retain(|model| model.name != name);
-        self.0.push(ModelType::new(name, version, summary, build));
+        self.insert(ModelType::new(name, version, summary, build));
+    }
+
+    /// The same, for a type that is already made.
+    pub fn insert(&mut self, model: ModelType) {
+        self.0.retain(|known| known.name != model.name);
+        self.0.push(model);
     }
 
     /// The model with this name, in any case.

@@ -110,8 +110,19 @@ impl<'a> Setup<'a> {
 
     /// Declares a buffer, to which users can `send` up to `capacity` bytes at once. [`Model::accept`](crate::Model::accept) gets them.
     pub fn buffer(&mut self, name: &str, capacity: usize, doc: &str) -> Buffer {
-        self.declaration.buffers.push(BufferSpec { name: name.into(), capacity, doc: doc.into() });
+        self.declaration.buffers.push(BufferSpec {
+            name: name.into(),
+            capacity,
+            doc: doc.into(),
+            file: None,
+        });
         Buffer(self.declaration.buffers.len() - 1)
+    }
+
+    /// Has a file's bytes sent to a buffer when the bench starts. Mistakes are reported at the parameter that is named
+    /// like the buffer.
+    pub fn fills_from(&mut self, buffer: Buffer, file: &str) {
+        self.declaration.buffers[buffer.0].file = Some(file.into());
     }
 
     /// Declares a port on which the unit stands in the flight computer's place, as a PCI card does for the units

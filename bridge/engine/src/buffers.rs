@@ -1,10 +1,10 @@
 //! Putting users' bytes in a unit's buffer.
 
 use flatbridge_models::scheduler::Host;
-use flatbridge_models::{Buffer, Chunk, Refusal};
+use flatbridge_models::{Buffer, Chunk, Refusal, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{CommandError, Mode, Pass, UnitId};
+use super::{CommandError, Engine, Mode, Pass, UnitId};
 
 /// A [`Chunk`], with where it goes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,16 +30,27 @@ impl Parcel {
     }
 }
 
+impl Engine {
+    /// Fills a buffer before the bench starts, whoever plays the unit. It is no input, so nothing records it.
+    pub fn fill(&mut self, parcel: &Parcel) -> Result<(), CommandError> {
+        self.pass(Time::ZERO, &mut ()).0.deliver_parcel(parcel)
+    }
+}
+
 impl Pass<'_> {
     pub(super) fn take_parcel(&mut self, parcel: &Parcel) -> Result<(), CommandError> {
+        match self.mode(parcel.unit) {
+            Mode::Virtual => self.deliver_parcel(parcel),
+            _ => Err(CommandError::Refused { unit: parcel.unit, refusal: Refusal::Unable("is not virtual") }),
+        }
+    }
+
+    fn deliver_parcel(&mut self, parcel: &Parcel) -> Result<(), CommandError> {
         let (unit, offset, total) = (parcel.unit, parcel.offset as usize, parcel.total as usize);
         let refused = |refusal| CommandError::Refused { unit, refusal };
         let buffers = &self.layout.units[unit].buffers;
         let place = buffers.iter().position(|buffer| buffer.name == *parcel.buffer);
         let place = place.ok_or(refused(Refusal::Unable("has no such buffer")))?;
-        if self.mode(unit) != Mode::Virtual {
-            return Err(refused(Refusal::Unable("is not virtual")));
-        }
         if total > buffers[place].capacity || offset + parcel.bytes.len() > total {
             return Err(refused(Refusal::Full { room: buffers[place].capacity }));
         }

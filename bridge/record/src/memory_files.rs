@@ -21,7 +21,7 @@ pub struct MemoryFileError {
 }
 
 pub struct Page {
-    /// Its memory's place in [`Engine::memories`].
+    /// Its memory's place among those that are [`kept`].
     memory: usize,
     index: usize,
     bytes: [u8; Memory::PAGE],
@@ -29,7 +29,7 @@ pub struct Page {
 
 impl Page {
     pub fn take_changed(engine: &mut Engine, pages: &mut Vec<Self>) {
-        for (place, (_, memory)) in engine.memories().enumerate() {
+        for (place, (_, memory)) in kept(engine).enumerate() {
             while pages.len() < pages.capacity()
                 && let Some((index, Ok(bytes))) =
                     memory.take_changed().map(|(index, bytes)| (index, bytes.try_into()))
@@ -38,6 +38,11 @@ impl Page {
             }
         }
     }
+}
+
+/// The memories that have a file.
+fn kept(engine: &mut Engine) -> impl Iterator<Item = (UnitId, &mut Memory)> {
+    engine.memories().filter(|(_, memory)| memory.is_kept)
 }
 
 struct MemoryFile {
@@ -95,7 +100,7 @@ impl MemoryFiles {
                 cause,
             })
         };
-        Ok(Self(Arc::new(Mutex::new(engine.memories().map(open).collect::<Result<_, _>>()?))))
+        Ok(Self(Arc::new(Mutex::new(kept(engine).map(open).collect::<Result<_, _>>()?))))
     }
 
     fn with<T>(&self, act: impl FnOnce(&mut Vec<MemoryFile>) -> T) -> T {
@@ -112,7 +117,7 @@ impl MemoryFiles {
 
     /// Once the loop has ended: writes whatever the files still lack.
     pub fn close(&self, engine: &mut Engine) {
-        for (mut backing, (_, memory)) in self.with(std::mem::take).into_iter().zip(engine.memories()) {
+        for (mut backing, (_, memory)) in self.with(std::mem::take).into_iter().zip(kept(engine)) {
             let (mut stored, mut outcome) = ([0; Memory::PAGE], Ok(()));
             for (index, page) in memory.bytes().chunks(Memory::PAGE).enumerate() {
                 if backing.file.read_exact_at(&mut stored, backing.offset(index)).is_err() || stored != page {
@@ -179,7 +184,10 @@ impl MemoryFile {
                 memory.size
             )));
         }
-        memory.load(contents);
+        // A new file starts with what the bench has put in the memory.
+        if !stored.is_empty() {
+            memory.load(contents);
+        }
         let missing_header = header.get(stored.len()..).unwrap_or_default();
         file.write_all_at(
             &[missing_header, &memory.bytes()[contents.len()..]].concat(),
