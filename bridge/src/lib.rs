@@ -21,6 +21,7 @@ mod web;
 mod xml;
 
 pub use cli::main;
+pub use flatbridge_files::device::parts::add_parts;
 pub use flatbridge_files::device::protocol;
 pub use flatbridge_models as models;
 

@@ -1,5 +1,6 @@
 //! `flatbridge models`: each model's manual, from its own declaration.
 
+use flatbridge_files::device::parts;
 use flatbridge_files::text::{headed_table, say};
 use flatbridge_files::{Source, device};
 use flatbridge_models::suggest::advice;
@@ -18,6 +19,9 @@ pub struct Options {
     /// Print its CANopen electronic data sheet
     #[arg(long, requires = "name", conflicts_with = "markdown")]
     eds: bool,
+    /// Print the device file of a built-in part, to copy and change
+    #[arg(long, requires = "name", conflicts_with_all = ["markdown", "eds"])]
+    source: bool,
 }
 
 /// What a model can be on one kind of port.
@@ -52,6 +56,12 @@ fn supported_buses(model: &ModelType) -> Vec<BusSupport> {
 }
 
 pub fn show(options: &Options, registry: &Registry) -> Result<(), Failure> {
+    let part = options.name.as_deref().filter(|name| registry.find(name).is_none()).and_then(parts::find);
+    let registry = &mut registry.clone();
+    match part {
+        Some(part) => registry.insert(part.model()),
+        None => parts::add_parts(registry),
+    }
     let Some(name) = &options.name else {
         let row = |model: &ModelType| {
             let supported_buses: Vec<_> = supported_buses(model)
@@ -74,6 +84,13 @@ pub fn show(options: &Options, registry: &Registry) -> Result<(), Failure> {
         true => device::load(&Source::read(name.as_ref())?)?,
         false => registry.find(name).ok_or_else(unknown)?.clone(),
     };
+    if options.source {
+        let names: Vec<_> = parts::ALL.iter().map(|part| part.name).collect();
+        let refusal =
+            || Failure::usage(format!("`{name}` is no built-in device file; those are {}", names.join(", ")));
+        say(part.ok_or_else(refusal)?.text.trim_end());
+        return Ok(());
+    }
     let (params, declaration) = describe_model(model, None);
     if options.eds {
         say(declaration

@@ -105,6 +105,10 @@ impl Bench {
         let plans = ports.iter().map(PortConfig::plan).collect();
         let plan = BenchPlan { tick, seed, ports: plans, units, host: host_plan, replies_at_once };
         let mut engine = assemble(plan, &unit_tables, &port_tables, &host, report)?;
+        // A bench that is built again takes its buffers from a checkpoint, and the files may be gone.
+        if profile.is_none() {
+            super::buffer_files::fill(&mut engine, &unit_tables, report);
+        }
         let are_added = add_faults(&mut engine, &ports, &faults, &head, report);
         // A recording must replay with the faults that its bench had.
         if are_added && profile.is_none() {

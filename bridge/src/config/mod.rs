@@ -3,6 +3,7 @@
 mod assembly_errors;
 mod bench;
 mod board;
+mod buffer_files;
 mod harness;
 mod partners;
 mod port_table;

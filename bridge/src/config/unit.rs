@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use flatbridge_engine::{Mode, PortId, UnitPlan};
+use flatbridge_files::device::parts;
 use flatbridge_files::{Diagnostics, Table, device};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{
@@ -28,11 +29,17 @@ impl<'a> Models<'a> {
 
     fn find(&mut self, name: &str, params: &mut Params, report: &mut Diagnostics) -> Option<ModelType> {
         if !device::is_path(name) {
-            let model = self.registry.find(name).cloned();
+            let part = || {
+                let part = parts::find(name)?;
+                self.files.entry(part.name.into()).or_insert_with(|| Some(part.model())).clone()
+            };
+            let model = self.registry.find(name).cloned().or_else(part);
             let cause =
                 if name.is_empty() { "`model` is missing".into() } else { format!("unknown model `{name}`") };
             if model.is_none() {
-                params.reject("model", cause, advice(name, self.registry.iter().map(ModelType::name)));
+                let known =
+                    self.registry.iter().map(ModelType::name).chain(parts::ALL.iter().map(|part| part.name));
+                params.reject("model", cause, advice(name, known));
             }
             return model;
         }

@@ -5,11 +5,14 @@ use std::ops::{Range, RangeInclusive};
 
 use flatbridge_models::{BusKind, SignalKind, SignalSpec};
 
+use super::buffer::BufferPlan;
 use super::expression::{Expression, Leaf};
 use super::frame::Format;
 use super::layout::Layout;
 use super::registers::RegisterMap;
 use super::scanner::{Parsed, parse_error};
+use super::slot::Source;
+use super::statement::{Action, Statement};
 use crate::Span;
 
 /// Every cycle starts its timer at boot, and a model can make only so many requests in one call.
@@ -27,14 +30,22 @@ pub struct Description {
     pub electrical: [String; 3],
     pub draw: Option<Expression>,
     pub address: Option<u32>,
+    /// On I2C: the addresses that it answers at besides that one, and the condition on which it answers at all.
+    pub other_addresses: Vec<u32>,
+    pub answers: Option<Expression>,
     pub broadcast: Option<u32>,
+    /// The seconds between steps, if it needs none on each tick.
+    pub step: Option<f64>,
 
     pub variables: Vec<Variable>,
     pub by_name: HashMap<String, usize>,
     pub arrays: Vec<(String, Range<usize>)>,
     /// The computed signals in evaluation order: each comes after those that it reads.
     pub order: Vec<usize>,
+    /// The signals that an expression reads with `reported`.
+    pub sampled: Vec<usize>,
     pub externals: Vec<External>,
+    pub buffers: Vec<BufferPlan>,
     /// The signal that says which of `modes` it is in.
     pub mode: Option<usize>,
     pub modes: Vec<Mode>,
@@ -202,17 +213,6 @@ impl External {
     }
 }
 
-pub struct Statement {
-    pub guard: Option<Expression>,
-    pub action: Action,
-}
-
-pub enum Action {
-    Set { targets: Range<usize>, index: Expression, value: Expression },
-    Defaults,
-    Reboot,
-}
-
 #[derive(Default)]
 pub struct Mode {
     pub on_entry: Vec<Statement>,
@@ -226,6 +226,10 @@ pub struct Message {
     pub request: Option<Layout>,
     /// The reply, or what it sends unprompted.
     pub answer: Option<Layout>,
+    /// In place of `request`: the frames with a wrong checksum that it takes.
+    pub damaged: Option<Layout>,
+    /// In place of `answer`: what it adds to this buffer.
+    pub entry: Option<(usize, Layout)>,
     pub guard: Option<Expression>,
     pub actions: Vec<Statement>,
     pub delay: Option<Expression>,
@@ -236,6 +240,18 @@ pub struct Message {
 }
 
 impl Message {
+    pub fn changes_the_unit(&self) -> bool {
+        let mut slots = self.request.iter().flat_map(|layout| &layout.slots);
+        !self.actions.is_empty()
+            || slots.any(|slot| matches!(slot.source, Source::Signal(_) | Source::Buffer(_)))
+    }
+
+    /// Whether it acts as soon as its request's fields have come, and not at the end of the transfer.
+    pub fn acts_at_once(&self, bus: BusKind) -> bool {
+        (bus == BusKind::Spi && self.answer.is_some())
+            || self.request.as_ref().is_some_and(|it| it.stream().is_some())
+    }
+
     /// Each signal that its `do` always sets to a constant, with that value.
     pub fn constant_assignments(&self) -> impl Iterator<Item = (usize, f64)> {
         self.actions.iter().filter_map(|statement| match (&statement.guard, &statement.action) {
@@ -275,6 +291,15 @@ impl Description {
 
     pub fn array(&self, name: &str) -> Option<Range<usize>> {
         self.arrays.iter().find(|array| array.0.eq_ignore_ascii_case(name)).map(|array| array.1.clone())
+    }
+
+    pub fn buffer(&self, name: &str) -> Option<usize> {
+        self.buffers.iter().position(|buffer| buffer.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether it may leave an address or a byte unacknowledged although it is running.
+    pub fn can_refuse(&self) -> bool {
+        self.answers.is_some() || self.format.is_smbus || !self.other_addresses.is_empty()
     }
 
     pub fn cell(&mut self) -> usize {
@@ -329,14 +354,16 @@ impl Description {
             let mut path = vec![first];
             while let Some(needs) = path.last().and_then(|&last| waiting[last].as_mut()) {
                 match needs.pop() {
-                    Some(Leaf::Signal(needed)) if path.contains(&needed) => {
+                    Some(Leaf::Signal(needed) | Leaf::Reported(needed)) if path.contains(&needed) => {
                         return Err(path
                             .into_iter()
                             .skip_while(|&step| step != needed)
                             .chain([needed])
                             .collect());
                     }
-                    Some(Leaf::Signal(needed)) if waiting[needed].is_some() => path.push(needed),
+                    Some(Leaf::Signal(needed) | Leaf::Reported(needed)) if waiting[needed].is_some() => {
+                        path.push(needed)
+                    }
                     Some(_) => {}
                     None => {
                         if let Some(done) = path.pop() {

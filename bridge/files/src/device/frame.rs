@@ -12,8 +12,10 @@ use flatbridge_models::protocols::csp::Version;
 use flatbridge_models::{Bits, CanFrame, Direction, Frame};
 
 use super::checksum::Checksum;
+use super::expression::Expression;
 use super::layout::Layout;
 use super::slot::{Form, Slot, Source};
+use super::stuffing::Stuffing;
 
 #[derive(Clone, Default, PartialEq)]
 pub enum Framing {
@@ -46,6 +48,11 @@ pub struct Format {
     pub trailer: Vec<u8>,
     /// The silence after which a partial frame is discarded.
     pub gap: Duration,
+    pub stuffing: Option<Arc<Stuffing>>,
+    /// On SPI: what it drives while it has nothing to say.
+    pub idle: Option<Expression>,
+    /// Whether a packet error code may end each transaction, and an unknown command is not acknowledged.
+    pub is_smbus: bool,
 }
 
 impl Format {

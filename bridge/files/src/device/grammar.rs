@@ -1,20 +1,14 @@
-//! Parses expressions and statements.
+//! Parses expressions.
 
-use std::ops::Range;
-
-use flatbridge_models::suggest::advice;
-
-use super::description::{Action, Description, External, Kind, Statement, Variable};
-use super::expression::{Expression, Leaf, is_near};
+use super::description::{Description, External, Kind, Variable};
+use super::expression::{Binary, Expression, Leaf, Unary, is_near, two};
+use super::functions;
 use super::scanner::{Measure, ParseError, Parsed, Scanner, lone_measure, parse_error};
 use super::slot::Slot;
 use crate::Span;
 
-const MAX_EXPRESSION_LEN: usize = 2000;
+pub const MAX_EXPRESSION_LEN: usize = 2000;
 const MAX_DEPTH: usize = 32;
-
-type Binary = fn(f64, f64) -> f64;
-type Unary = fn(f64) -> f64;
 
 /// Binary operators with their precedence. A longer operator comes before any that is its prefix.
 const OPERATORS: [(&str, u8, Binary); 21] = [
@@ -42,31 +36,6 @@ const OPERATORS: [(&str, u8, Binary); 21] = [
 ];
 const COMPARISON: u8 = 3;
 
-const UNARY_FUNCTIONS: [(&str, Unary); 16] = [
-    ("abs", f64::abs),
-    ("sign", |a| f64::from(a > 0.0) - f64::from(a < 0.0)),
-    ("round", libm::round),
-    ("floor", libm::floor),
-    ("ceil", libm::ceil),
-    ("trunc", libm::trunc),
-    ("sqrt", libm::sqrt),
-    ("exp", libm::exp),
-    ("ln", libm::log),
-    ("log10", libm::log10),
-    ("sin", libm::sin),
-    ("cos", libm::cos),
-    ("tan", libm::tan),
-    ("asin", libm::asin),
-    ("acos", libm::acos),
-    ("atan", libm::atan),
-];
-const BINARY_FUNCTIONS: [(&str, Binary); 5] = [
-    ("min", libm::fmin),
-    ("max", libm::fmax),
-    ("hypot", libm::hypot),
-    ("pow", libm::pow),
-    ("atan2", libm::atan2),
-];
 const BUILT_IN_NAMES: [(&str, Expression); 6] = [
     ("true", Expression::Number(1.0)),
     ("false", Expression::Number(0.0)),
@@ -81,8 +50,12 @@ const BUILT_IN_NAMES: [(&str, Expression); 6] = [
 pub struct Scope {
     pub description: Description,
     pub constants: Vec<(String, f64)>,
-    /// Parameters that stand for another unit, or for one of its signals.
+    /// Parameters that are lists of numbers.
+    pub lists: Vec<(String, Vec<f64>)>,
+    /// Parameters that stand for another unit, or for one of its signals. One that the bench has left out is empty.
     pub aliases: Vec<(String, String)>,
+    /// Whether an expression has read one that was left out.
+    pub has_read_nothing: bool,
     /// Units of measure that are not converted.
     pub own_units: Vec<String>,
     /// Whether other units' signals are declared as the device's own, so that it can be tested with no bench.
@@ -100,10 +73,6 @@ pub struct Scope {
     pub hint: Option<Kind>,
     pub depth: usize,
     pub is_in_arithmetic: bool,
-}
-
-fn two(function: Binary, a: Expression, b: Expression) -> Expression {
-    Expression::Two(function, Box::new([a, b])).folded()
 }
 
 impl Scope {
@@ -145,41 +114,7 @@ impl Scope {
         }
     }
 
-    /// `[if CONDITION:] NAME = VALUE`, or `reboot` or `defaults` in place of the assignment.
-    pub fn statement(&mut self, text: &str) -> Parsed<Statement> {
-        let (mut scanner, mut guard) = (Scanner::new(text), None);
-        if text.len() <= MAX_EXPRESSION_LEN && scanner.eat("if") {
-            guard = Some(self.conditional(&mut scanner)?);
-            scanner.expect(":")?;
-        }
-        let action = match scanner.name() {
-            Some(word) if scanner.rest().is_empty() && word.eq_ignore_ascii_case("reboot") => Action::Reboot,
-            Some(word) if scanner.rest().is_empty() && word.eq_ignore_ascii_case("defaults") => {
-                Action::Defaults
-            }
-            Some(name) if text.len() <= MAX_EXPRESSION_LEN => {
-                let (targets, index) = self.target(name, &mut scanner)?;
-                scanner.expect("=")?;
-                for target in targets.clone() {
-                    self.description.mark_written(target)?;
-                }
-                let kind = self.description.variables[targets.start].kind.clone();
-                Action::Set { targets, index, value: self.expression(scanner.rest(), Some(kind))? }
-            }
-            _ => return scanner.unexpected("write `SIGNAL = VALUE`, `reboot` or `defaults`"),
-        };
-        Ok(Statement { guard, action })
-    }
-
-    fn target(&mut self, name: &str, scanner: &mut Scanner) -> Parsed<(Range<usize>, Expression)> {
-        match (self.description.array(name), self.description.find(name)) {
-            (Some(parts), _) => Ok((parts.clone(), self.subscript(scanner, parts.len())?)),
-            (_, Some(signal)) => Ok((signal..signal + 1, Expression::Number(0.0))),
-            _ => Err(self.unknown(name)),
-        }
-    }
-
-    fn subscript(&mut self, scanner: &mut Scanner, count: usize) -> Parsed<Expression> {
+    pub fn subscript(&mut self, scanner: &mut Scanner, count: usize) -> Parsed<Expression> {
         scanner.expect("[")?;
         let index = self.conditional(scanner)?;
         if index.constant().is_some_and(|index| !(0.0..count as f64).contains(&index)) {
@@ -213,7 +148,7 @@ impl Scope {
         expression
     }
 
-    fn conditional(&mut self, scanner: &mut Scanner) -> Parsed<Expression> {
+    pub fn conditional(&mut self, scanner: &mut Scanner) -> Parsed<Expression> {
         self.nested(|scope| {
             let hint = scope.hint.clone();
             let condition = scope.binary(scanner, 0)?;
@@ -296,36 +231,18 @@ impl Scope {
             parts.push(self.conditional(scanner)?);
         }
         scanner.expect(")")?;
-        let (name, count) = (&*name.to_lowercase(), parts.len());
-        let unary = UNARY_FUNCTIONS.iter().find(|known| known.0 == name).map(|known| known.1);
-        let binary = BINARY_FUNCTIONS.iter().find(|known| known.0 == name).map(|known| known.1);
-        Ok(match (name, unary, binary, count) {
-            (_, Some(function), _, 1) => Expression::One(function, parts.remove(0).into()).folded(),
-            (_, _, Some(function), 2) | ("min" | "max" | "hypot", _, Some(function), 3..) => {
-                let first = parts.remove(0);
-                parts.into_iter().fold(first, |a, b| two(function, a, b))
-            }
-            ("clamp", .., 3) => {
-                let raised = two(libm::fmax, parts.remove(0), parts.remove(0));
-                two(libm::fmin, raised, parts.remove(0))
-            }
-            ("pick", .., 2..) => Expression::Pick(parts).folded(),
-            ("interpolate", .., 5..) if count % 2 == 1 => Expression::Interpolate(parts).folded(),
-            ("clamp" | "pick" | "interpolate", ..) | (_, Some(_), ..) | (_, _, Some(_), _) => {
-                return parse_error(
-                    format!("`{name}` cannot take {count} values"),
-                    "see the manual's list of functions",
-                );
-            }
-            _ => {
-                let known = UNARY_FUNCTIONS
-                    .iter()
-                    .map(|known| known.0)
-                    .chain(BINARY_FUNCTIONS.iter().map(|known| known.0));
-                let fix = advice(name, known.chain(["clamp", "pick", "interpolate"]));
-                return parse_error(format!("there is no function `{name}`"), fix);
-            }
-        })
+        let call = functions::call(name, parts)?;
+        if let Expression::Leaf(Leaf::Reported(signal)) = call {
+            self.description.sampled.push(signal);
+        }
+        Ok(call)
+    }
+
+    /// Whether a parameter or a buffer has this name.
+    pub fn is_taken(&self, name: &str) -> bool {
+        let constants = self.constants.iter().map(|it| &it.0).chain(self.lists.iter().map(|it| &it.0));
+        constants.chain(self.aliases.iter().map(|it| &it.0)).any(|it| it.eq_ignore_ascii_case(name))
+            || self.description.buffer(name).is_some()
     }
 
     pub fn field(&self, name: &str) -> Option<usize> {
@@ -350,6 +267,18 @@ impl Scope {
                 None => Expression::Pick(all),
             });
         }
+        if let Some(buffer) = self.description.buffer(name) {
+            let place = self.subscript(scanner, self.description.buffers[buffer].size)?;
+            return Ok(Expression::Byte(buffer, place.into()));
+        }
+        if let Some((_, list)) = self.lists.iter().find(|list| list.0.eq_ignore_ascii_case(name)).cloned() {
+            let chosen = self.subscript(scanner, list.len())?;
+            let parts = [chosen].into_iter().chain(list.into_iter().map(Expression::Number));
+            return Ok(Expression::Pick(parts.collect()).folded());
+        }
+        if name.eq_ignore_ascii_case("selected") && !self.description.other_addresses.is_empty() {
+            return Ok(Expression::Leaf(Leaf::Selected));
+        }
         let constants =
             self.constants.iter().map(|(name, value)| (name.as_str(), Expression::Number(*value)));
         let index = self.index.iter().map(|index| ("index", index.clone()));
@@ -362,7 +291,11 @@ impl Scope {
         if let Some((param, meant)) =
             self.aliases.iter().find(|alias| alias.0.eq_ignore_ascii_case(first)).cloned()
         {
-            return Ok(self.external(&(meant + rest), Some(param)));
+            self.has_read_nothing |= meant.is_empty();
+            return Ok(match meant.is_empty() {
+                true => Expression::Number(0.0),
+                false => self.external(&(meant + rest), Some(param)),
+            });
         }
         match name.split_once('.') {
             Some((owner, _)) if owner != "fault" && self.description.array(owner).is_none() => {
@@ -404,6 +337,7 @@ impl Scope {
         let signals = self.description.variables.iter().map(|variable| &*variable.name);
         let others =
             self.fields.iter().map(|slot| &*slot.name).chain(self.constants.iter().map(|known| &*known.0));
+        let others = others.chain(self.description.buffers.iter().map(|buffer| &*buffer.name));
         let words = self.hint.iter().flat_map(Kind::words).map(|word| &*word.0);
         let known: Vec<&str> = words.chain(signals).chain(others).filter(|name| !name.is_empty()).collect();
         let fix = flatbridge_models::suggest::nearest(name, known.iter().copied()).map_or_else(
@@ -437,6 +371,13 @@ mod tests {
             ("3 * 0.1 V <= 0.3 V", 1.0),
             ("7 % 4", 3.0),
             ("clamp(9, 1, 5) + max(1, 2, 3) + pick(1, 10, 20)", 28.0),
+            ("bcd(59) + from_bcd(0x1234)", 89.0 + 1234.0),
+            // As `date -u` gives them.
+            ("date(2024, 2, 29, 12, 0, 0)", 1_709_208_000.0),
+            ("date(2023, 13, 32) - date(2024, 2, 1)", 0.0),
+            ("year(951782400) * 10000 + month(951782400) * 100 + day(951782400)", 20_000_229.0),
+            ("hour(86399.9) * 10000 + minute(86399.9) * 100 + second(86399.9)", 235_959.0),
+            ("weekday(0)", 4.0),
             ("interpolate(15, 0, 0, 10, 1, 20, 3)", 2.0),
         ] {
             let value = Scope::default().constant(text, None).unwrap();

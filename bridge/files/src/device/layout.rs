@@ -6,7 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use flatbridge_models::{Bits, Fields, Frame, Vocabulary};
 
 use super::expression::{Leaf, Reader};
-use super::slot::{Count, Form, Slot, Source};
+use super::slot::{Count, Form, Slot, Source, Window};
 
 #[derive(Clone, Default)]
 pub struct Layout {
@@ -51,6 +51,17 @@ impl<'a> MatchedFrame<'a> {
         layout.walk(frame, look).ok();
     }
 
+    /// Calls `each` with every window on a buffer, and the frame's bytes there.
+    pub fn windows(self, mut each: impl FnMut(&Window, &[u8])) {
+        let Self(layout, frame) = self;
+        let look = |index: usize, bits: Range<usize>| {
+            if let Source::Buffer(window) = &layout.slots[index].source {
+                each(window, &frame[bits.start / 8..bits.end / 8]);
+            }
+        };
+        layout.walk(frame, look).ok();
+    }
+
     pub fn decode(self, fields: &mut Fields) {
         let Self(layout, frame) = self;
         if let Ok(length) = layout.walk(frame, |index, bits| layout.slots[index].decode(frame, bits, fields))
@@ -88,18 +99,15 @@ impl Layout {
 
     /// The signals that go into a frame of this layout.
     pub fn signals_read(&self) -> impl Iterator<Item = usize> {
-        let leaves = self.slots.iter().flat_map(|slot| {
-            let mut leaves = match &slot.source {
-                Source::Signal(signal) => vec![Leaf::Signal(*signal)],
-                Source::Formula(formula) => formula.leaves(),
-                _ => Vec::new(),
-            };
-            if let Form::Run { count: Count::Computed(count), .. } = &slot.form {
-                leaves.extend(count.leaves());
-            }
-            leaves
-        });
-        leaves.filter_map(|leaf| if let Leaf::Signal(signal) = leaf { Some(signal) } else { None })
+        self.slots.iter().flat_map(Slot::leaves).filter_map(Leaf::signal)
+    }
+
+    /// The window that follows its other fields for as long as the controller clocks.
+    pub fn stream(&self) -> Option<&Window> {
+        match &self.slots.last()?.source {
+            Source::Buffer(window) if window.is_streamed => Some(window),
+            _ => None,
+        }
     }
 
     /// The cells of the counters that this frame has.
@@ -119,6 +127,12 @@ impl Layout {
     pub fn length(&self) -> Option<usize> {
         let end = |end: usize, slot: &Slot| Some(end.max(slot.place? + slot.width()?));
         self.slots.iter().try_fold(0, end).map(|bits| bits.div_ceil(8).max(self.min_length))
+    }
+
+    /// Whether it has fields, and all of them lie in so many bytes.
+    pub fn ends_within(&self, bytes: usize) -> bool {
+        let end = |slot: &Slot| Some(slot.place? + slot.width()?);
+        !self.slots.is_empty() && self.slots.iter().all(|slot| end(slot).is_some_and(|end| end <= 8 * bytes))
     }
 
     fn width_in(&self, index: usize, frame: &[u8], start: usize) -> Result<usize, Mismatch> {
@@ -236,6 +250,9 @@ impl Layout {
                 nth(values, read(Leaf::Cell(*cell)) as u64) as f64 * slot.scale + slot.offset
             }
             Source::Address(address) => (*address).into(),
+            Source::Buffer(window) => {
+                read(Leaf::Byte(window.buffer, window.start(read).unwrap_or(0).saturating_add(item)))
+            }
             Source::Checksum(_) | Source::Length => slot.offset,
         };
         // An echo copies the raw bits, since a float would keep only 53 of them.
@@ -285,7 +302,11 @@ impl Layout {
     pub fn repair(&self, frame: &mut [u8]) -> bool {
         let mut was_right = true;
         for (index, slot) in self.slots.iter().enumerate() {
-            let (Source::Checksum(checksum), Some((bits, place))) = (&slot.source, slot.fixed()) else {
+            let (Source::Checksum(checksum), &Form::Number(bits)) = (&slot.source, &slot.form) else {
+                continue;
+            };
+            let Some(place) = slot.place.or_else(|| Some(MatchedFrame(self, frame).find(index)?.start))
+            else {
                 continue;
             };
             let (Some(stated), true) = (bits.get(frame, place), self.has(index, frame)) else { continue };

@@ -15,6 +15,7 @@ use super::frame::{Format, Framing, can};
 use super::layout::{Layout, MatchedFrame, Mismatch};
 use super::slot::{Form, Slot, Source};
 use super::splitters::{self, Found, Ruler, Splitter};
+use super::stuffing::{self, Unstuffed};
 
 pub const NO_UNIT: Address = Address::Unit(u32::MAX);
 const DIRECTIONS: [Direction; 2] = [Direction::ToUnit, Direction::FromUnit];
@@ -238,11 +239,12 @@ impl Protocol for MessageProtocol {
     }
 
     fn framer(&self, direction: Direction) -> Box<dyn Framer> {
-        let protocol = self.clone();
+        let (protocol, stuffing) = (self.clone(), self.format().stuffing.clone());
         let judge = move |frame: &[u8]| protocol.damage(frame, direction);
         match (&self.format().framing, self.csp()) {
             _ if self.bus.is_clocked() => Box::new(TransactionFramer),
             (_, Some(csp)) => csp.framer(direction),
+            (Framing::Delimited { .. }, _) if let Some(table) = stuffing => stuffing::delimited(table, judge),
             (Framing::Delimited { end, is_line }, _) => splitters::delimited(end.clone(), *is_line, judge),
             (Framing::Slip, _) => splitters::slip(judge),
             (Framing::Cobs, _) => splitters::cobs(judge),
@@ -258,13 +260,20 @@ impl Protocol for MessageProtocol {
                     is_own
                 }))
             }
-            _ => splitters::measured(self.clone(), direction, self.format().gap),
+            _ => {
+                let framer = splitters::measured(self.clone(), direction, self.format().gap);
+                match stuffing {
+                    Some(table) => Box::new(Unstuffed::new(table, framer)),
+                    None => framer,
+                }
+            }
         }
     }
 
     fn encode(&self, frame: &[u8], direction: Direction, sequence: u64, wire: &mut dyn FnMut(Wire)) {
         match (&self.format().framing, self.csp()) {
             (_, Some(csp)) => csp.encode(frame, direction, sequence, wire),
+            _ if let Some(stuffing) = &self.format().stuffing => stuffing.encode(frame, wire),
             (Framing::Delimited { end, .. }, _) => {
                 let line: heapless::Vec<u8, { 2 * Frame::CAPACITY }> =
                     frame.iter().chain(end).copied().collect();

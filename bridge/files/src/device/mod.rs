@@ -3,25 +3,30 @@
 //! ```text
 //! device file ─► file ─┐                 ┌─► unit: the model
 //!                      ├─► description ──┤
-//! DBC file ────► dbc ──┘                 └─► message_protocol, registers or modbus: its protocol
+//! DBC file ────► dbc ──┘                 └─► message_protocol, command_bus, registers or modbus: its protocol
 //! ```
 
+mod buffer;
 mod checksum;
+mod command_bus;
 mod dbc;
 mod description;
 mod expression;
 mod file;
 mod frame;
+mod functions;
 mod grammar;
 mod layout;
 mod message_protocol;
 mod modbus;
+pub mod parts;
 mod registers;
 mod scanner;
+mod self_test;
 mod slot;
 mod splitters;
-
-mod self_test;
+mod statement;
+mod stuffing;
 mod unit;
 
 use std::path::Path;
@@ -32,8 +37,14 @@ use flatbridge_models::{ModelType, Params, Protocol, Registry, Setup};
 
 use crate::{Diagnostics, FileError, Source, Table, has_extension};
 
-/// Goes up when the same file and inputs would give other bytes, or the layout of a unit's state changes.
+/// The version of a file's model. It goes up when the same file and inputs would give other bytes.
 const VERSION: u32 = 1;
+
+/// Version 2 applies a read's effects between the repeats of a register. That changes no other file.
+fn version_of(device: &description::Description) -> u32 {
+    let map = &device.registers;
+    VERSION + u32::from(!map.is_linear() && map.all.iter().any(registers::Register::is_changed_by_reading))
+}
 
 /// The keys of every unit with a port. A device file's parameters cannot have these names.
 pub const UNIT_KEYS: [&str; 20] = [
@@ -71,7 +82,11 @@ pub fn is_one(source: &Source) -> bool {
 }
 
 pub fn load(source: &Source) -> Result<ModelType, FileError> {
-    if has_extension(&source.path, "dbc") { dbc::load(source) } else { file::load(source) }
+    if has_extension(&source.path, "dbc") {
+        dbc::load(source)
+    } else {
+        file::load(source, &name_of(source), None)
+    }
 }
 
 /// The protocol that the text of a device file describes, on its first bus, for a model that is written in Rust.
@@ -80,8 +95,7 @@ pub fn load(source: &Source) -> Result<ModelType, FileError> {
 ///
 /// If `flatbridge check` would refuse the file.
 pub fn protocol(device_file: &str) -> Arc<dyn Protocol> {
-    let model =
-        file::load(&Source::new("device.toml", device_file)).unwrap_or_else(|error| panic!("{error}"));
+    let model = load(&Source::new("device.toml", device_file)).unwrap_or_else(|error| panic!("{error}"));
     let mut params = Params::default();
     let mut setup = Setup::new(&mut params, &[]);
     model.build(&mut setup);

@@ -189,12 +189,12 @@ impl Protocol for Modbus {
         fields.add("command", name_of(FUNCTION_NAMES, function & !REFUSED));
         match (Request::parse(frame), direction, data) {
             (Ok(Request::Read { at, length }), Direction::ToUnit, _) => {
-                fields.add("register", map.name_at(at));
+                fields.add("register", map.name_at(at, false));
                 fields.add("count", Value::Integer(length as u32 / 2));
             }
             (Ok(Request::Write { at, data }), Direction::ToUnit, _) => {
-                fields.add("register", map.name_at(at));
-                map.decode(at, data, fields);
+                fields.add("register", map.name_at(at, true));
+                map.decode(at, true, data, fields);
             }
             (.., &[code]) if self.is_refusal(frame) => fields.add("exception", Value::Integer(code.into())),
             _ => fields.rest(data),
@@ -205,7 +205,7 @@ impl Protocol for Modbus {
         match (Request::parse(request), reply) {
             (Ok(Request::Read { at, length }), [_, _, _, data @ .., _, _]) if data.len() == length => {
                 self.decode(&reply[..4], Direction::FromUnit, fields);
-                self.0.registers.decode(at, data, fields);
+                self.0.registers.decode(at, false, data, fields);
             }
             _ => self.decode(reply, Direction::FromUnit, fields),
         }

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flatbridge_engine::{Command, Engine, Monitored, Output, PortId, UnitId};
+use flatbridge_engine::{Command, Engine, Monitored, Output, Parcel, PortId, UnitId};
 use flatbridge_models::protocols::mil1553::{Burst, words};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, Direction, Frame, Params, Protocol, Registry, Setup, SignalId, Time, Wire};
 
+use super::buffer::Buffers;
 use super::description::{Description, Kind};
 use super::expression::{Expression, Leaf};
 use super::file::{self, Compiler};
 use super::frame::{Framing, can};
-use super::scanner::{ParseError, Parsed, byte_pattern, parse_error};
+use super::scanner::{ParseError, Parsed, byte_pattern, bytes, parse_error};
 use super::{Checked, LoadBench};
 use crate::text::{hex, number};
 use crate::{Diagnostics, FileError, Source, Span, Table};
@@ -26,12 +27,20 @@ const MAX_TESTS: usize = 1000;
 const MAX_TOTAL_SECONDS: f64 = 7200.0;
 
 struct Test {
-    set: Vec<(usize, f64, Span)>,
+    set: Vec<(Setting, Span)>,
+    /// On I2C: the address to use, if not the unit's own.
+    address: Option<u32>,
+    is_refused: bool,
     wait: Duration,
     send: Option<Pattern>,
     expect: Option<Pattern>,
     within: Duration,
     holds: Vec<(Expression, Span)>,
+}
+
+enum Setting {
+    Signal(usize, f64),
+    Buffer(usize, Vec<u8>),
 }
 
 struct Pattern {
@@ -89,7 +98,7 @@ pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Res
             0 => ("messages", device.messages.len()),
             count => ("registers", count),
         };
-        let checks_nothing = |test: &Test| test.expect.is_none() && test.holds.is_empty();
+        let checks_nothing = |test: &Test| test.expect.is_none() && test.holds.is_empty() && !test.is_refused;
         let verdict = match !tests.is_empty() && tests.iter().all(checks_nothing) {
             true => "tests with no `expect` or `holds`, which show nothing",
             false => "tests passed",
@@ -148,7 +157,8 @@ fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
         compiler.scope.description.variables.len(),
     );
     let read = |table: &Table| {
-        compiler.allow(table, &["set", "wait", "send", "expect", "within", "holds", "about"]);
+        compiler
+            .allow(table, &["set", "wait", "address", "nack", "send", "expect", "within", "holds", "about"]);
         let [wait, within] = [("wait", 0.0), ("within", 1.0)].map(|(key, default)| {
             let seconds = compiler.constant(table, key, &Kind::real("s")).unwrap_or(default);
             total += seconds.abs();
@@ -170,6 +180,9 @@ fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
                 let Some((name, value)) = line.text.split_once('=') else {
                     return parse_error("this sets nothing", "write `SIGNAL = VALUE`");
                 };
+                if let Some(buffer) = scope.description.buffer(name.trim()) {
+                    return Ok((Setting::Buffer(buffer, bytes(value)?), line.span.clone()));
+                }
                 let Expression::Leaf(Leaf::Signal(signal)) = scope.expression(name, None)? else {
                     return Err(scope.unknown(name.trim()));
                 };
@@ -180,7 +193,10 @@ fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
                         "set what it is computed from",
                     );
                 }
-                Ok((signal, scope.constant(value, Some(variable.kind.clone()))?, line.span.clone()))
+                Ok((
+                    Setting::Signal(signal, scope.constant(value, Some(variable.kind.clone()))?),
+                    line.span.clone(),
+                ))
             })
         });
         let set = set.collect();
@@ -190,7 +206,10 @@ fn read_tests(compiler: &mut Compiler) -> Vec<Test> {
                 line.span.clone(),
             ))
         });
-        Test { holds: holds.collect(), set, wait, send, expect, within }
+        let holds = holds.collect();
+        let address = compiler.integer(table, "address", 0..=0x7F).map(|address| address as u32);
+        let is_refused = compiler.flag(table, "nack").unwrap_or(false);
+        Test { holds, address, is_refused, set, wait, send, expect, within }
     };
     let tests = root.rows("tests").iter().map(read).collect();
     for unknown in &compiler.scope.description.variables[known..] {
@@ -251,9 +270,18 @@ impl<'a> TestBench<'a> {
     fn run(&mut self, test: &Test, diagnostics: &mut Diagnostics) {
         let mut frames = Frames::default();
         self.engine.advance(self.engine.now() + Duration::from_nanos(1), &mut frames);
-        for (signal, value, span) in &test.set {
-            if self.engine.execute(Command::Set(self.signal(*signal), *value), &mut frames).is_err() {
-                diagnostics.add(span.clone(), "the signal did not keep this value", "check its limits");
+        for (setting, span) in &test.set {
+            let (commands, cause) = match setting {
+                Setting::Signal(signal, value) => {
+                    (vec![Command::Set(self.signal(*signal), *value)], "the signal did not keep this value")
+                }
+                Setting::Buffer(buffer, bytes) => {
+                    let parcels = Parcel::split(UNIT, &self.device.buffers[*buffer].name, bytes);
+                    (parcels.map(Command::Send).collect(), "the buffer has no room for these bytes")
+                }
+            };
+            if commands.into_iter().any(|command| self.engine.execute(command, &mut frames).is_err()) {
+                diagnostics.add(span.clone(), cause, "check its limits");
             }
         }
         if !test.wait.is_zero() {
@@ -271,8 +299,17 @@ impl<'a> TestBench<'a> {
         {
             diagnostics.add(pattern.span.clone(), cause, fix);
         }
+        let mut buffers = Buffers::new(&self.device.buffers);
+        if !test.holds.is_empty() {
+            buffers
+                .memories
+                .iter_mut()
+                .zip(self.engine.memories())
+                .for_each(|(copy, (_, memory))| copy.load(memory.bytes()));
+        }
         let read = |leaf| match leaf {
-            Leaf::Signal(signal) => self.engine.get(self.signal(signal)),
+            Leaf::Signal(signal) | Leaf::Reported(signal) => self.engine.get(self.signal(signal)),
+            Leaf::Byte(buffer, place) => buffers.get(buffer, place).into(),
             Leaf::Time => self.engine.now().seconds(),
             _ => 0.0,
         };
@@ -287,7 +324,8 @@ impl<'a> TestBench<'a> {
                 Some(format!("{} is {}", variable.name, word.unwrap_or_else(|| number(value))))
             };
             let values: Vec<_> = condition.leaves().into_iter().filter_map(shown).collect();
-            diagnostics.add(span.clone(), format!("this does not hold: {}", values.join(", ")), FIX);
+            let cause = format!("this does not hold: {}", values.join(", "));
+            diagnostics.add(span.clone(), cause.trim_end_matches([':', ' ']), FIX);
         }
     }
 
@@ -308,8 +346,13 @@ impl<'a> TestBench<'a> {
         let mut read = vec![0; skipped + test.expect.as_ref().map_or(0, |expect| expect.bytes.len())];
         written.resize(if self.device.buses[0] == BusKind::Spi { read.len() } else { written.len() }, 0);
         if written.len() + read.len() > 0 {
-            let address = self.engine.layout().units[UNIT].links[0].address.unwrap_or(0);
-            self.engine.transact(PORT, address, &written, &mut read, &mut ());
+            let address = test.address.or(self.engine.layout().units[UNIT].links[0].address).unwrap_or(0);
+            let is_acknowledged = self.engine.transact(PORT, address, &written, &mut read, &mut ());
+            if !is_acknowledged && !test.is_refused && self.device.can_refuse() {
+                return parse_error("it did not acknowledge", "correct the device, or add `nack = true`");
+            } else if is_acknowledged && test.is_refused {
+                return parse_error("it acknowledged", FIX);
+            }
         }
         match &test.expect {
             Some(expect) if !expect.matches(&read[skipped..]) => {
@@ -333,6 +376,7 @@ impl<'a> TestBench<'a> {
                 self.device.format.framing,
                 Framing::Slip | Framing::Cobs | Framing::Delimited { .. } | Framing::Csp(_)
             );
+            let is_delimited = is_delimited || self.device.format.stuffing.is_some();
             let mut request = self.request(send, unwrapped.filter(|_| is_delimited));
             if self.device.format.framing == Framing::Terminal {
                 request = Burst::write(0, words(&request));

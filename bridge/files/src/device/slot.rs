@@ -7,7 +7,8 @@ use flatbridge_models::{Bits, Encoding, FieldKind, Fields, Stored, Value, Vocabu
 
 use super::checksum::Checksum;
 use super::description::Kind;
-use super::expression::{Expression, index, is_near};
+use super::expression::{Expression, Leaf, Reader, index, is_near};
+use super::functions::{from_bcd, to_bcd};
 
 #[derive(Clone)]
 pub struct Slot {
@@ -23,6 +24,8 @@ pub struct Slot {
     pub gate: Option<(usize, Vec<RangeInclusive<u64>>)>,
     /// Whether a value that does not fit wraps around, rather than saturating.
     pub wraps: bool,
+    /// Whether the number is in binary-coded decimal.
+    pub is_bcd: bool,
     pub is_shown: bool,
     pub is_incidental: bool,
 }
@@ -76,6 +79,24 @@ pub enum Source {
     Checksum(Arc<Checksum>),
     Length,
     Address(u32),
+    Buffer(Window),
+}
+
+/// The part of a buffer that a run of bytes comes from, or goes to.
+#[derive(Clone)]
+pub struct Window {
+    pub buffer: usize,
+    pub start: Option<Expression>,
+    /// Whether it is a queue's front, so that what is read is gone.
+    pub pops: bool,
+    /// Whether its bytes go on for as long as the controller clocks them, and so are no part of a frame.
+    pub is_streamed: bool,
+}
+
+impl Window {
+    pub fn start(&self, read: Reader) -> Option<usize> {
+        self.start.as_ref().map(|start| start.evaluate(read) as usize)
+    }
 }
 
 impl Slot {
@@ -90,6 +111,7 @@ impl Slot {
             source,
             gate: None,
             wraps: false,
+            is_bcd: false,
             is_shown: !name.is_empty() && !name.starts_with('_'),
             is_incidental: false,
         }
@@ -111,6 +133,25 @@ impl Slot {
         if let Form::Number(bits) = self.form { Some((bits, self.place?)) } else { None }
     }
 
+    pub fn formula(&self) -> Option<&Expression> {
+        if let Source::Formula(formula) = &self.source { Some(formula) } else { None }
+    }
+
+    /// What goes into the field when it is written.
+    pub fn leaves(&self) -> Vec<Leaf> {
+        let mut leaves = match &self.source {
+            Source::Signal(signal) => vec![Leaf::Signal(*signal)],
+            Source::Formula(formula) | Source::Buffer(Window { start: Some(formula), .. }) => {
+                formula.leaves()
+            }
+            _ => Vec::new(),
+        };
+        if let Form::Run { count: Count::Computed(count), .. } = &self.form {
+            leaves.extend(count.leaves());
+        }
+        leaves
+    }
+
     pub fn raw_in(&self, frame: &[u8]) -> Option<u64> {
         self.fixed().and_then(|(bits, place)| bits.get(frame, place))
     }
@@ -129,10 +170,18 @@ impl Slot {
     }
 
     pub fn raw(&self, bits: Bits, value: f64) -> u64 {
+        if self.is_bcd {
+            return to_bcd(libm::round(self.counts(value)) as u64) & bits.mask();
+        }
         match self.wraps && bits.encoding != Encoding::Float {
             true => libm::round(self.counts(value)) as i64 as u64 & bits.mask(),
             false => bits.raw(self.counts(value)),
         }
+    }
+
+    /// The number that these bits on the wire stand for, before the scale.
+    pub fn counts_in(&self, bits: Bits, raw: u64) -> f64 {
+        if self.is_bcd { from_bcd(raw) as f64 } else { bits.value(raw) }
     }
 
     /// Decodes the field from the bits `at`. Returns `None` if they are not a valid value.
@@ -142,7 +191,7 @@ impl Slot {
             Form::Literal(_) => return Some(0.0),
             Form::Run { item, .. } => return Some((at.len() / item.width) as f64),
             Form::Word => return self.kind.value_of(text()?),
-            Form::Number(bits) => bits.value(bits.get(frame, at.start)?),
+            Form::Number(bits) => self.counts_in(bits, bits.get(frame, at.start)?),
             Form::Decimal { .. } => text()?.trim_start().parse().ok()?,
             Form::Hex { .. } => u64::from_str_radix(text()?, 16).ok()? as f64,
         };
@@ -213,7 +262,7 @@ impl Slot {
         };
         match (self.is_incidental, &self.form, &self.kind) {
             (true, ..) => fields.incidental(&self.name, value),
-            (_, &Form::Number(bits), Kind::Real { .. } | Kind::Count | Kind::Flag) => {
+            (_, &Form::Number(bits), Kind::Real { .. } | Kind::Count | Kind::Flag) if !self.is_bcd => {
                 fields.located(&self.name, value, Stored::at(frame, at.start, bits, self.scale, self.offset));
             }
             _ => fields.add(&self.name, value),
@@ -222,6 +271,6 @@ impl Slot {
 
     pub fn is_like(&self, other: &Self) -> bool {
         matches!((&self.form, &other.form), (Form::Number(a), Form::Number(b)) if a == b)
-            && (self.scale, self.offset) == (other.scale, other.offset)
+            && (self.scale, self.offset, self.is_bcd) == (other.scale, other.offset, other.is_bcd)
     }
 }

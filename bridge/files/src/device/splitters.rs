@@ -37,7 +37,7 @@ where
     }
 }
 
-fn of_bytes<S>(feed: impl Fn(&mut S, &[u8], Found) + Send + 'static) -> Box<dyn Framer>
+pub fn of_bytes<S>(feed: impl Fn(&mut S, &[u8], Found) + Send + 'static) -> Box<dyn Framer>
 where
     S: Default + Serialize + DeserializeOwned + Send + 'static,
 {

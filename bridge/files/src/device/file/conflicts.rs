@@ -3,6 +3,7 @@
 use flatbridge_models::{Direction, Frame};
 
 use super::Compiler;
+use crate::device::description::Message;
 use crate::device::frame::Framing;
 use crate::device::layout::Layout;
 use crate::device::slot::{Form, Source};
@@ -35,8 +36,11 @@ impl Compiler<'_> {
         let is_unbounded = device.format.framing == Framing::Fixed
             && device.format.length_slot(Direction::ToUnit).is_none()
             && !device.buses.iter().all(|bus| bus.is_clocked());
-        let fits = |layout: &Layout, frame: &[u8]| {
-            if is_unbounded { layout.walk(frame, |_, _| {}).is_ok() } else { layout.fits(frame) }
+        let takes_prefix = |message: &Message| {
+            is_unbounded || device.buses.iter().any(|&bus| message.acts_at_once(bus) && !message.is_fallback)
+        };
+        let fits = |message: &Message, layout: &Layout, frame: &[u8]| {
+            if takes_prefix(message) { layout.walk(frame, |_, _| {}).is_ok() } else { layout.fits(frame) }
         };
         let requests =
             device.messages.iter().filter_map(|message| Some((message, message.request.as_ref()?)));
@@ -48,7 +52,8 @@ impl Compiler<'_> {
                 let is_intended = earlier.guard.is_some() || (later.is_fallback && !earlier.is_fallback);
                 let differ_in_length = is_unbounded && a.length() != b.length() && !later.is_fallback;
                 let frames = [of_a.clone(), of_b.clone(), overlay(of_a, (b, of_b)), overlay(of_b, (a, of_a))];
-                let common_frame = frames.into_iter().find(|frame| fits(a, frame) && fits(b, frame));
+                let common_frame =
+                    frames.into_iter().find(|frame| fits(earlier, a, frame) && fits(later, b, frame));
                 Some((earlier, common_frame.filter(|_| !is_intended || differ_in_length)?))
             });
             if let Some((earlier, common_frame)) = clash {

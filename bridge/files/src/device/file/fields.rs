@@ -8,11 +8,12 @@ use flatbridge_models::{Bits, Encoding, Frame};
 use super::Compiler;
 use super::keys::check_name;
 use super::layout_builder::{LayoutBuilder, Role};
+use crate::device::buffer::BufferKind;
 use crate::device::checksum::{Checksum, Method};
 use crate::device::description::{Kind, Variable};
 use crate::device::expression::{Expression, Leaf};
 use crate::device::scanner::{Measure, ParseError, Parsed, Scanner, bytes, parse_error};
-use crate::device::slot::{Count, Form, Slot, Source};
+use crate::device::slot::{Count, Form, Slot, Source, Window};
 
 const MAX_BITS: u64 = 8 * Frame::CAPACITY as u64;
 
@@ -26,7 +27,7 @@ struct Field<'t> {
     place: Option<usize>,
     default: Option<&'t str>,
     value: Option<&'t str>,
-    /// A counter or a checksum.
+    /// A counter, a checksum, or a window on a buffer.
     special: Option<Source>,
 }
 
@@ -60,12 +61,19 @@ impl Compiler<'_> {
             }
             _ => "",
         };
+        let is_bcd = scanner.rest().to_lowercase().starts_with("bcd");
         let slot = Slot::new(name, self.form(&mut scanner, builder)?, Source::Free(0.0));
-        let mut field = Field::plain(slot);
+        let mut field = Field::plain(Slot { is_bcd, ..slot });
         self.read_modifiers(&mut field, &mut scanner, builder)?;
 
-        let Some(parts) = self.scope.description.array(name).filter(|_| field.value.is_none()) else {
+        let Some(parts) = self
+            .scope
+            .description
+            .array(name)
+            .filter(|_| field.value.is_none() && !matches!(field.special, Some(Source::Buffer(_))))
+        else {
             self.find_source(&mut field, builder)?;
+            builder.names.push((name.into(), builder.layout.slots.len()));
             return builder.add(field.slot, field.place);
         };
         field.slot.form = match field.slot.form {
@@ -118,18 +126,20 @@ impl Compiler<'_> {
                 }
                 (None, _) => {
                     let fix = format!(
-                        "{fix}; the types are u1 to u64, i2 to i64, f16, f32, f64, bytes, text, decimal, hex and word"
+                        "{fix}; the types are u1 to u64, i2 to i64, f16, f32, f64, bcd1 to bcd48, bytes, text, decimal, hex and word"
                     );
                     return parse_error(format!("there is no type `{word}`"), fix);
                 }
             },
         };
         let counter = inside.and_then(|name| {
-            builder
-                .layout
-                .slots
-                .iter()
-                .position(|slot| slot.name.eq_ignore_ascii_case(name) && slot.fixed().is_some())
+            let slots = &builder.layout.slots;
+            let own = slots.iter().map(|slot| &slot.name).zip(0..);
+            let mut names = own.chain(builder.names.iter().map(|(name, slot)| (name, *slot)));
+            let is_fixed = |slot: usize| slots.get(slot).is_some_and(|slot| slot.fixed().is_some());
+            names
+                .find(|&(known, slot)| known.eq_ignore_ascii_case(name) && is_fixed(slot))
+                .map(|found| found.1)
         });
         let count = match (inside.filter(|text| !text.is_empty()), counter) {
             (None, _) => Count::Rest,
@@ -170,6 +180,8 @@ impl Compiler<'_> {
                 field.slot.wraps = true;
             } else if scanner.eat("at") {
                 field.place = Some(builder.place_at(scanner, &field.slot)?);
+            } else if scanner.eat("in") {
+                field.special = Some(Source::Buffer(self.read_window(&field.slot, scanner, builder)?));
             } else if scanner.eat("counter") {
                 let Form::Number(bits) = field.slot.form else {
                     return parse_error("this cannot count", "use a type such as u8");
@@ -192,10 +204,36 @@ impl Compiler<'_> {
                 }
                 field.special = Some(Source::Checksum(Arc::new(checksum)));
             } else {
-                return scanner.unexpected("after the type come `* SCALE`, `+ OFFSET`, `at`, `wrap`, `counter`, `checksum`, `default` or `=`");
+                return scanner.unexpected("after the type come `* SCALE`, `+ OFFSET`, `at`, `in`, `wrap`, `counter`, `checksum`, `default` or `=`");
             }
         }
         check_scale(&field.slot)
+    }
+
+    /// Parses what follows `in`: `BUFFER` or `BUFFER[START]`.
+    fn read_window(&mut self, slot: &Slot, scanner: &mut Scanner, builder: &LayoutBuilder) -> Parsed<Window> {
+        let is_bytes =
+            matches!(slot.form, Form::Run { item: Bits { width: 8, encoding: Encoding::Unsigned, .. }, .. });
+        if !is_bytes || slot.is_bcd || builder.is_header {
+            return parse_error(
+                "only bytes in a message or a register can be in a buffer",
+                "write it like \"bytes[1] in fifo\", or use `buffer[place]` in an expression",
+            );
+        }
+        let is_written = matches!(builder.role, Role::Request | Role::Register { is_written: true, .. });
+        let buffer = self.scope.buffer(scanner.name().unwrap_or_default(), is_written)?;
+        let (kind, size) =
+            (self.scope.description.buffers[buffer].kind, self.scope.description.buffers[buffer].size);
+        // In a request, the start may use the fields before it.
+        let outer = (builder.role == Role::Request)
+            .then(|| std::mem::replace(&mut self.scope.fields, builder.layout.slots.clone()));
+        let start = scanner.rest().starts_with('[').then(|| self.scope.subscript(scanner, size)).transpose();
+        if let Some(outer) = outer {
+            self.scope.fields = outer;
+        }
+        let pops = kind == BufferKind::Queue && matches!(start, Ok(None));
+        self.scope.description.buffers[buffer].is_written |= pops;
+        Ok(Window { buffer, start: start?, pops, is_streamed: false })
     }
 
     fn read_scale(&mut self, field: &mut Field, sign: &str, scanner: &mut Scanner) -> Parsed<()> {
@@ -256,11 +294,12 @@ impl Compiler<'_> {
     fn find_source(&mut self, field: &mut Field, builder: &LayoutBuilder) -> Parsed<()> {
         let (name, role) = (field.slot.name.clone(), builder.role);
         let signal = self.scope.description.find(&name).filter(|_| !builder.is_header);
-        let is_echo = role == Role::Answer && self.scope.field(&name).is_some();
+        let is_echo = role == Role::Answer && !name.is_empty() && self.scope.field(&name).is_some();
         match (field.special.take(), field.value, field.default, signal) {
             (Some(_), Some(_), ..) | (Some(_), _, Some(_), _) => {
                 return parse_error("it has its value already", "remove the last part");
             }
+            (Some(window @ Source::Buffer(_)), ..) => field.slot.source = window,
             (Some(_), ..) if matches!(role, Role::Register { .. }) => {
                 return parse_error("a register cannot have this", "use a signal, and `on_read`");
             }
@@ -279,7 +318,7 @@ impl Compiler<'_> {
             (_, Some(value), ..) => self.give_value(field, value, role)?,
             (.., Some(signal)) => self.carry(field, signal, role)?,
             _ if builder.is_header && name.eq_ignore_ascii_case("length") => {
-                if !matches!(field.slot.form, Form::Number(_)) {
+                if !matches!(field.slot.form, Form::Number(_)) || field.slot.is_bcd {
                     return parse_error("a length must be a binary number", "use a type such as u8");
                 }
                 (field.slot.source, field.slot.is_shown) = (Source::Length, false);
@@ -431,7 +470,7 @@ fn check_scale(slot: &Slot) -> Parsed<()> {
 fn fits(slot: &Slot, value: f64) -> Parsed<()> {
     match slot.form {
         Form::Number(bits) if bits.encoding != Encoding::Float && !slot.wraps => {
-            let is_kept = (bits.value(slot.raw(bits, value)) - slot.counts(value)).abs() <= 0.5;
+            let is_kept = (slot.counts_in(bits, slot.raw(bits, value)) - slot.counts(value)).abs() <= 0.5;
             if is_kept {
                 Ok(())
             } else {
@@ -448,9 +487,9 @@ fn number(word: &str, is_big_endian: bool) -> Option<Bits> {
         .into_iter()
         .find_map(|(end, order)| Some((word.strip_suffix(end)?, order)));
     let (word, is_big_endian) = ordered.unwrap_or((word, is_big_endian));
-    let (letter, width) = word.split_at_checked(1)?;
+    let (letter, width) = word.split_at_checked(if word.starts_with("bcd") { 3 } else { 1 })?;
     let (encoding, width) = match (letter, width.parse().ok()?) {
-        ("u", width @ 1..=64) => (Encoding::Unsigned, width),
+        ("u", width @ 1..=64) | ("bcd", width @ 1..=48) => (Encoding::Unsigned, width),
         ("i", width @ 2..=64) => (Encoding::Signed, width),
         ("f", width @ (16 | 32 | 64)) => (Encoding::Float, width),
         _ => return None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crc::Algorithm;
 use flatbridge_models::protocols::csp::Version;
-use flatbridge_models::{Direction, Params};
+use flatbridge_models::{BusKind, Direction, Params};
 
 use super::Compiler;
 use super::head::BYTE_ORDERS;
@@ -14,8 +14,10 @@ use crate::device::checksum::{Checksum, Method};
 use crate::device::description::Kind;
 use crate::device::frame::{Framing, can};
 use crate::device::layout::Layout;
-use crate::device::registers::RegisterMap;
+use crate::device::scanner::bytes;
 use crate::device::slot::{Form, Slot, Source};
+use crate::device::stuffing::Stuffing;
+use crate::text::hex;
 use crate::{SpannedText, Table};
 
 const COMMON_KEYS: [&str; 6] = ["kind", "sync", "header", "reply_header", "checksum", "trailer"];
@@ -47,6 +49,7 @@ impl Compiler<'_> {
         let line = |end: &[u8]| Framing::Delimited { end: end.into(), is_line: true };
         let kinds = [
             ("fixed", Framing::Fixed),
+            ("smbus", Framing::Fixed),
             ("length", Framing::Length),
             ("delimiter", Framing::Delimited { end: Vec::new(), is_line: false }),
             ("line", line(b"\r\n")),
@@ -68,9 +71,11 @@ impl Compiler<'_> {
             self.reject(table, "kind", "the file does not say how its frames are made", fix);
         }
         let mut framing = self.choice(table, "kind", &kinds).unwrap_or(Framing::Registers);
+        self.scope.description.format.is_smbus = self.kind_is("smbus");
         let (has_common_keys, own_keys): (bool, &[&str]) = match &mut framing {
-            Framing::Fixed => (true, &["size", "reply_size", "gap"]),
-            Framing::Delimited { end, .. } => {
+            Framing::Fixed if self.kind_is("smbus") => (false, &["kind"]),
+            Framing::Fixed => (true, &["size", "reply_size", "gap", "stuffing", "idle"]),
+            Framing::Delimited { end, is_line } => {
                 *end = self.bytes(table, "end").unwrap_or(end.clone());
                 if end.is_empty() {
                     self.reject(
@@ -80,7 +85,7 @@ impl Compiler<'_> {
                         "add the bytes that do, like end = \"03\"",
                     );
                 }
-                (true, &["end"])
+                (true, if *is_line { &["end"] } else { &["end", "stuffing"] })
             }
             Framing::Csp(version) => {
                 let default = self.integer(table, "version", 1..=2).unwrap_or(1).to_string();
@@ -90,10 +95,21 @@ impl Compiler<'_> {
             }
             Framing::Can | Framing::Terminal => (false, &["kind"]),
             Framing::Modbus => (false, &["kind", "gap"]),
-            Framing::Registers => {
-                (false, &["kind", "width", "pointer", "increment", "read_bit", "write_bit", "ignored_bits"])
-            }
-            Framing::Length => (true, &["gap"]),
+            Framing::Registers => (
+                false,
+                &[
+                    "kind",
+                    "width",
+                    "pointer",
+                    "increment",
+                    "read_bit",
+                    "write_bit",
+                    "ignored_bits",
+                    "undeclared",
+                    "idle",
+                ],
+            ),
+            Framing::Length => (true, &["gap", "stuffing"]),
             Framing::Slip | Framing::Cobs => (true, &[]),
         };
         if self.diagnostics.first().is_none() {
@@ -129,6 +145,7 @@ impl Compiler<'_> {
             self.bytes(table, "sync").unwrap_or(if self.kind_is("kiss") { vec![0] } else { Vec::new() });
         self.scope.description.format.trailer = self.bytes(table, "trailer").unwrap_or_default();
         self.scope.description.format.checksum = self.read_checksum(table, sync.len()).map(Arc::new);
+        self.scope.description.format.stuffing = self.read_stuffing(table, &sync).map(Arc::new);
 
         for direction in [Direction::ToUnit, Direction::FromUnit] {
             let is_reply = direction == Direction::FromUnit;
@@ -262,14 +279,39 @@ impl Compiler<'_> {
         Some(Method::crc(Algorithm { width, poly: poly?, init, refin, refout, xorout, check: 0, residue: 0 }))
     }
 
-    fn read_register_format(&mut self, table: &Table, is_modbus: bool) {
-        let keys = [("width", 1..=8, 1 + u64::from(is_modbus)), ("pointer", 1..=3, 1 + u64::from(is_modbus))];
-        let [width, pointer] =
-            keys.map(|(key, range, default)| self.integer(table, key, range).unwrap_or(default) as usize);
-        let [read_bit, write_bit, ignored_bits] = [("read_bit", 0x80), ("write_bit", 0), ("ignored_bits", 0)]
-            .map(|(key, default)| self.integer(table, key, 0..=0xFF).unwrap_or(default) as u8);
-        let increments = self.flag(table, "increment").unwrap_or(true);
-        self.scope.description.registers =
-            RegisterMap { all: Vec::new(), width, pointer, increments, read_bit, write_bit, ignored_bits };
+    fn read_stuffing(&mut self, frame: &Table, sync: &[u8]) -> Option<Stuffing> {
+        let example = "write it like stuffing = { 7E = \"7D 5E\", 7D = \"7D 5D\" }";
+        let (table, mut escapes) = (frame.section("stuffing"), Vec::new());
+        for key in table.keys() {
+            match (bytes(key).as_deref(), self.bytes(table, key)?) {
+                (Ok(&[byte]), escape) if escape.len() >= 2 => escapes.push((byte, escape)),
+                _ => self.reject(table, key, "one byte must be replaced by two or more", example),
+            }
+        }
+        let end = match &self.scope.description.format.framing {
+            Framing::Delimited { end, .. } => end.clone(),
+            _ => Vec::new(),
+        };
+        let sequences =
+            || escapes.iter().map(|escape| &escape.1).chain(Some(&end).filter(|end| !end.is_empty()));
+        let is_plain = |sequence: &&Vec<u8>| escapes.iter().all(|escape| escape.0 != sequence[0]);
+        let is_prefix = |one: &&Vec<u8>| sequences().filter(|other| other.starts_with(one)).count() > 1;
+        let (cause, fix) = match (sequences().find(is_plain), sequences().find(is_prefix)) {
+            _ if !frame.has("stuffing") => return None,
+            _ if escapes.is_empty() => ("`stuffing` replaces no byte".into(), example.into()),
+            _ if self.scope.description.buses != [BusKind::Uart] => {
+                ("only frames on a UART are stuffed".into(), "remove `stuffing`".into())
+            }
+            (Some(plain), _) => (
+                format!("data could be mistaken for {}", hex(plain)),
+                format!("add what {:02X} is replaced by", plain[0]),
+            ),
+            (_, Some(prefix)) => {
+                (format!("{} has two meanings", hex(prefix)), "give each byte an escape of its own".into())
+            }
+            (None, None) => return Some(Stuffing { escapes, sync: sync.into(), end }),
+        };
+        self.reject(frame, "stuffing", cause, fix);
+        None
     }
 }

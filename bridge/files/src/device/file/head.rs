@@ -1,4 +1,4 @@
-//! Compiles `[device]`, `[params]` and `[failures]`.
+//! Compiles `[device]` and `[failures]`.
 
 use flatbridge_models::quantity::{POWER, TIME};
 use flatbridge_models::{BusKind, Params};
@@ -6,20 +6,22 @@ use flatbridge_models::{BusKind, Params};
 use super::Compiler;
 use super::keys::choose;
 use crate::Table;
-use crate::device::UNIT_KEYS;
-use crate::device::description::{Description, Message, Variable};
+use crate::device::description::{Description, Kind, Message, Variable};
 use crate::device::frame::Framing;
 use crate::device::layout::Layout;
 use crate::device::registers::Access;
 use crate::device::scanner::{ParseError, parse_error};
 use crate::device::slot::Source;
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 17] = [
     "format",
     "summary",
     "bus",
     "address",
+    "also_at",
+    "answers",
     "broadcast",
+    "step",
     "byte_order",
     "boot_time",
     "reply_delay",
@@ -41,7 +43,12 @@ impl Compiler<'_> {
         self.allow(table, &KEYS);
         self.integer(table, "format", 1..=1);
         self.scope.description.summary = self.text(table, "summary").unwrap_or_default();
-        self.is_big_endian = self.choice(table, "byte_order", &BYTE_ORDERS).unwrap_or(true);
+        self.is_big_endian =
+            self.choice(table, "byte_order", &BYTE_ORDERS).unwrap_or(!self.scope.description.format.is_smbus);
+        self.scope.description.step = self.constant(table, "step", &Kind::real("s"));
+        if self.scope.description.step.is_some_and(|step| !(1e-6..=60.0).contains(&step)) {
+            self.reject(table, "step", "a step cannot be that long, or that short", "use from 1 us to 60 s");
+        }
         let keys = [
             ("boot_time", "0 s", TIME, 86_400.0),
             ("reply_delay", "0 s", TIME, 86_400.0),
@@ -64,7 +71,8 @@ impl Compiler<'_> {
 
     fn read_buses(&mut self, table: &Table) {
         let possible: &[BusKind] = match self.scope.description.format.framing {
-            Framing::Fixed => &[BusKind::Uart, BusKind::I2c],
+            Framing::Fixed if self.scope.description.format.is_smbus => &[BusKind::I2c],
+            Framing::Fixed => &[BusKind::Uart, BusKind::I2c, BusKind::Spi],
             Framing::Csp(_) | Framing::Terminal => &[BusKind::Can, BusKind::Uart],
             Framing::Can => &[BusKind::Can],
             Framing::Registers => &[BusKind::I2c, BusKind::Spi],
@@ -81,7 +89,7 @@ impl Compiler<'_> {
                     ),
                     BusKind::Spi => parse_error(
                         "this kind of frame does not go on SPI",
-                        "write kind = \"registers\" under [frame]",
+                        "write kind = \"fixed\" or \"registers\" under [frame]",
                     ),
                     bus => parse_error(
                         format!("this kind of frame does not go on {}", bus.name()),
@@ -123,59 +131,29 @@ impl Compiler<'_> {
             self.integer(table, "broadcast", 0..=u32::MAX.into()).map(|it| it as u32);
     }
 
-    pub(super) fn read_params(&mut self, all: &Table, params: &mut Params) {
-        for name in self.names(all, 256) {
-            let (key, table) = (name.to_lowercase(), all.section(name));
-            if UNIT_KEYS.contains(&key.as_str()) {
-                self.reject(
-                    all,
-                    name,
-                    format!("every unit has a key `{key}` already"),
-                    "choose another name",
-                );
-                continue;
-            }
-            self.allow(table, &["default", "unit", "min", "max", "source", "about"]);
-            let about = self.text(table, "about").unwrap_or_else(|| "From its device file".into());
-            if let Some(source) = self.text(table, "source") {
-                self.scope.aliases.push((key.clone(), params.text_or(&key, &source, &about)));
-                continue;
-            }
-            let default =
-                if all.has_section(name) { self.one(table, "default") } else { self.one(all, name) };
-            let Some(default) = default else {
-                self.reject(
-                    all,
-                    name,
-                    format!("`{name}` has no default"),
-                    format!("write it like {name} = \"5 V\""),
-                );
-                continue;
-            };
-            let kind = self.quantity_kind(table, Some(default));
-            let [min, max] = ["min", "max"].map(|limit| self.constant(table, limit, &kind));
-            let (min, max) = (min.unwrap_or(f64::MIN), max.unwrap_or(f64::MAX));
-            let read =
-                |compiler: &mut Self, text: &str| match compiler.scope.constant(text, Some(kind.clone()))? {
-                    value if value < min => parse_error(
-                        format!("`{key}` cannot be `{text}`"),
-                        format!("the least is {min} {}", kind.unit()),
-                    ),
-                    value if value > max => parse_error(
-                        format!("`{key}` cannot be `{text}`"),
-                        format!("the most is {max} {}", kind.unit()),
-                    ),
-                    value => Ok(value),
-                };
-            let fallback = self.attempt(&default.span, |compiler| read(compiler, &default.text));
-            let given = read(self, &params.written(&key, &default.text, &about));
-            let value =
-                given.map_err(|ParseError { cause, fix }| params.reject(&key, cause, fix)).ok().or(fallback);
-            if kind.unit() == "Hz" {
-                self.rates.push(key.clone());
-            }
-            self.scope.constants.push((key, value.unwrap_or(1.0)));
+    pub(super) fn read_other_addresses(&mut self, table: &Table) {
+        for written in self.list(table, "also_at") {
+            let address =
+                self.attempt(&written.span, |compiler| compiler.integer_in(&written.text, 0..=0x7F));
+            self.scope.description.other_addresses.extend(address.map(|address| address as u32));
         }
+    }
+
+    /// Reads the keys that are for one bus alone, once the signals that they may use are declared.
+    pub(super) fn read_bus_behaviour(&mut self, device: &Table, frame: &Table) {
+        let keys = [
+            (device, "also_at", BusKind::I2c),
+            (device, "answers", BusKind::I2c),
+            (frame, "idle", BusKind::Spi),
+        ];
+        for (table, key, bus) in keys {
+            if table.has(key) && !self.scope.description.buses.contains(&bus) {
+                let cause = format!("`{key}` is only for a device on {}", bus.name());
+                self.reject(table, key, cause, "remove it, or set `bus` under [device]");
+            }
+        }
+        self.scope.description.answers = self.expression(device, "answers", "");
+        self.scope.description.format.idle = self.expression(frame, "idle", "");
     }
 
     pub(super) fn declare_failures(&mut self, all: &Table) {
@@ -202,8 +180,10 @@ impl Compiler<'_> {
         let length = |item: usize| match device.registers.all.get(item) {
             Some(register) => register.bytes.len() + device.registers.pointer,
             None => {
-                device.messages[item].answer.as_ref().and_then(|it| it.length()).unwrap_or(0)
-                    + device.format.tail_length()
+                let Message { request, answer, .. } = &device.messages[item];
+                let length = |layout: &Layout| layout.length().unwrap_or(0) + device.format.tail_length();
+                let clocked = request.iter().filter(|_| device.buses.contains(&BusKind::Spi));
+                answer.iter().chain(clocked).map(length).sum()
             }
         };
         if !table.has("poll") && device.format.framing == Framing::Registers {
@@ -211,7 +191,9 @@ impl Compiler<'_> {
             for (place, register) in device.registers.all.iter().enumerate() {
                 let has_signal =
                     register.layout.slots.iter().any(|slot| matches!(slot.source, Source::Signal(_)));
-                let is_harmless = register.access == Access::ReadOnly && register.on_read.is_empty();
+                let is_harmless = register.access == Access::ReadOnly
+                    && !register.is_changed_by_reading()
+                    && register.guard.is_none();
                 let fits = poll.iter().chain([&place]).map(|&item| length(item)).sum::<usize>() <= MAX_POLLED;
                 if has_signal && is_harmless && fits {
                     poll.push(place);
@@ -240,8 +222,11 @@ impl Compiler<'_> {
 
     fn find_command(&self, name: &str, key: &str) -> Result<usize, ParseError> {
         let (device, is_read) = (&self.scope.description, key == "poll" || key == "read_back");
-        let registers =
-            device.registers.all.iter().map(|it| (&*it.name, is_read || it.access.takes_writes()));
+        let registers = device
+            .registers
+            .all
+            .iter()
+            .map(|it| (&*it.name, it.memory.is_none() && (is_read || it.access.takes_writes())));
         let messages = device.messages.iter().map(|it| {
             (
                 &*it.name,

@@ -5,9 +5,10 @@ use std::ops::RangeInclusive;
 use flatbridge_models::suggest::advice;
 
 use super::Compiler;
-use crate::device::description::{Kind, Statement};
+use crate::device::description::Kind;
 use crate::device::expression::Expression;
 use crate::device::scanner::{ParseError, Parsed, Scanner, bytes, parse_error};
+use crate::device::statement::Statement;
 use crate::{Span, SpannedText, Table};
 
 const MAX_NAME_LEN: usize = 48;
@@ -107,7 +108,7 @@ impl Compiler<'_> {
         self.read(table, key, |compiler, text| compiler.scope.constant(text, Some(kind.clone())))
     }
 
-    pub(super) fn integer(&mut self, table: &Table, key: &str, range: RangeInclusive<u64>) -> Option<u64> {
+    pub fn integer(&mut self, table: &Table, key: &str, range: RangeInclusive<u64>) -> Option<u64> {
         self.read(table, key, |compiler, text| compiler.integer_in(text, range))
     }
 
@@ -126,7 +127,7 @@ impl Compiler<'_> {
             .ok_or_else(|| ParseError::new(format!("`{text}` is out of range"), fix))
     }
 
-    pub(super) fn flag(&mut self, table: &Table, key: &str) -> Option<bool> {
+    pub fn flag(&mut self, table: &Table, key: &str) -> Option<bool> {
         self.choice(table, key, &[("true", true), ("false", false)])
     }
 

@@ -22,6 +22,8 @@ pub struct LayoutBuilder {
     /// How many slots the header has, and the first bit after it.
     pub header: usize,
     pub body: usize,
+    /// Each field's name as it was written, with its slot. One that equals a signal takes that signal's name.
+    pub names: Vec<(String, usize)>,
     /// The next field's first bit, or after a field of variable length `Err` with its offset within a byte.
     cursor: Result<usize, usize>,
     /// The slot that occupies each bit of the frame. Bits are numbered from the bottom of each byte.
@@ -32,7 +34,16 @@ impl LayoutBuilder {
     pub fn new(header: &Layout, role: Role) -> Self {
         let body = 8 * header.length().unwrap_or(0);
         let (layout, header) = (header.clone(), header.slots.len());
-        Self { layout, role, is_header: false, header, body, cursor: Ok(body), owners: Vec::new() }
+        Self {
+            layout,
+            role,
+            is_header: false,
+            header,
+            body,
+            names: Vec::new(),
+            cursor: Ok(body),
+            owners: Vec::new(),
+        }
     }
 
     pub fn in_header(&self, name: &str) -> Option<usize> {
@@ -68,7 +79,9 @@ impl LayoutBuilder {
         let odd_bits = start.unwrap_or_else(|odd_bits| odd_bits) % 8;
         let is_unbounded =
             |slot: &Slot| matches!(slot.form, Form::Run { count: Count::Rest | Count::Computed(_), .. });
-        let is_fixed_only = self.is_header || matches!(self.role, Role::Register { .. });
+        // A register may be a whole memory.
+        let is_lone_window = slots.is_empty() && matches!(slot.source, Source::Buffer(_));
+        let is_fixed_only = self.is_header || (matches!(self.role, Role::Register { .. }) && !is_lone_window);
         let is_whole_bytes = !matches!(slot.form, Form::Run { item, count: Count::Rest | Count::Slot(_) | Count::Computed(_), .. } if item.width % 8 != 0);
         if slots.len() >= MAX_FIELDS {
             return parse_error(
@@ -98,11 +111,9 @@ impl LayoutBuilder {
             && slots.iter().any(|it| is_unbounded(it) && !matches!(it.form, Form::Run { is_text: true, .. }))
         {
             return parse_error("this follows a field whose end cannot be found", "give that one a count");
-        } else if matches!(slot.source, Source::Checksum(_))
-            && (start.is_err() || !matches!(slot.form, Form::Number(_)))
-        {
+        } else if matches!(slot.source, Source::Checksum(_)) && !matches!(slot.form, Form::Number(_)) {
             return parse_error(
-                "a checksum among the fields must be a number in a fixed place",
+                "a checksum among the fields must be a number",
                 "use `checksum` under [frame]",
             );
         }

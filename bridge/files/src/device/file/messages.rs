@@ -1,21 +1,27 @@
 //! Compiles `[messages.NAME]`.
 
-use flatbridge_models::{Direction, Frame};
+use flatbridge_models::{BusKind, Direction, Frame};
 
 use super::Compiler;
 use super::layout_builder::{LayoutBuilder, Role};
 use crate::device::description::{Kind, Message, Trigger};
-use crate::device::expression::Expression;
+use crate::device::expression::{Expression, Leaf, two};
 use crate::device::frame::{Framing, can};
 use crate::device::layout::Layout;
 use crate::device::scanner::{ParseError, Parsed, parse_error};
 use crate::device::slot::{Count, Form, Slot, Source};
 use crate::{Span, Table};
 
-const KEYS: [&str; 10] =
-    ["request", "reply", "send", "every", "when", "do", "delay", "fallback", "refusal", "about"];
+const KEYS: [&str; 12] = [
+    "request", "reply", "send", "into", "every", "when", "do", "delay", "fallback", "refusal", "damaged",
+    "about",
+];
 /// Pairs of keys: with `true` the first requires the second, and with `false` it excludes it.
-const RULES: [(&str, &str, bool); 7] = [
+const RULES: [(&str, &str, bool); 11] = [
+    ("into", "send", true),
+    ("damaged", "send", false),
+    ("damaged", "every", false),
+    ("damaged", "fallback", false),
     ("reply", "request", true),
     ("delay", "reply", true),
     ("refusal", "reply", true),
@@ -32,7 +38,10 @@ impl Compiler<'_> {
             device.buses.iter().any(|bus| bus.is_clocked()) || device.format.framing == Framing::Terminal;
         if matches!(device.format.framing, Framing::Registers | Framing::Modbus) {
             // A device with registers may still have messages that only `do` something.
-            let speaks = |name: &&str| ["request", "send"].iter().any(|key| all.section(name).has(key));
+            let speaks = |name: &&str| {
+                let table = all.section(name);
+                table.has("request") || table.has("damaged") || (table.has("send") && !table.has("into"))
+            };
             if let Some(name) = all.keys().find(speaks) {
                 return self.reject(
                     all,
@@ -47,10 +56,9 @@ impl Compiler<'_> {
         for name in self.names(all, 512) {
             let table = self.section(all, name);
             self.allow(table, &KEYS);
-            match RULES
-                .iter()
-                .find(|(key, other, is_needed)| table.has(key) && table.has(other) != *is_needed)
-            {
+            // Any damaged frame stands in for a request.
+            let has = |key: &str| table.has(key) || (key == "request" && table.has("damaged"));
+            match RULES.iter().find(|(key, other, is_needed)| table.has(key) && has(other) != *is_needed) {
                 Some((key, other, true)) => self.reject(
                     table,
                     key,
@@ -63,10 +71,13 @@ impl Compiler<'_> {
                     format!("`{key}` cannot go with `{other}`"),
                     "a `request` has a `reply`; a `send` goes out by itself",
                 ),
-                None if table.has("send") && is_asked => {
-                    self.reject(table, "send", "nothing is sent unprompted on this bus", "make it a `reply`")
-                }
-                None if !["request", "send", "do"].iter().any(|key| table.has(key)) => {
+                None if table.has("send") && !table.has("into") && is_asked => self.reject(
+                    table,
+                    "send",
+                    "nothing is sent unprompted on this bus",
+                    "make it a `reply`, or put it `into` a buffer",
+                ),
+                None if !["request", "send", "do"].into_iter().any(has) => {
                     self.reject(all, name, "this message is empty", "give it a `request`, a `send` or a `do`")
                 }
                 None => self.read_message(table),
@@ -77,10 +88,15 @@ impl Compiler<'_> {
     fn read_message(&mut self, table: &Table) {
         let errors = self.diagnostics.count();
         let is_fallback = self.flag(table, "fallback").unwrap_or(false);
-        let (mut request, spans) =
-            table.has("request").then(|| self.read_layout(table, "request", None)).unzip();
+        let is_damaged = self.choice(table, "damaged", &[("true", ())]).is_some();
+        let (mut request, spans) = match table.has("request") {
+            true => Some(self.read_layout(table, "request", None)).unzip(),
+            false => {
+                (is_damaged.then(|| self.scope.description.format.header(Direction::ToUnit).clone()), None)
+            }
+        };
         if let Some(layout) = &mut request {
-            layout.is_open |= is_fallback;
+            layout.is_open |= is_fallback || is_damaged;
         }
         if let Some(layout) =
             request.as_mut().filter(|_| self.scope.description.format.framing == Framing::Terminal)
@@ -94,13 +110,26 @@ impl Compiler<'_> {
         (self.scope.used, self.scope.prefers_fields) = (Vec::new(), true);
         let guard = self.expression(table, "when", "");
         self.scope.prefers_fields = false;
-        let key = ["reply", "send"].into_iter().find(|key| table.has(key));
+        if table.has("reply") && request.as_ref().is_some_and(|layout| layout.stream().is_some()) {
+            let cause = "nothing says where this request ends and its reply begins";
+            self.reject(table, "reply", cause, "give the request's last field a count");
+        } else if table.has("delay") && self.scope.description.buses == [BusKind::Spi] {
+            self.reject(
+                table,
+                "delay",
+                "a reply on SPI cannot wait",
+                "use a mode, and a `when` or a busy flag",
+            );
+        }
+        let key = ["reply", "send"].into_iter().find(|key| table.has(key) && !table.has("into"));
         let mut message = Message {
             name: table.name.clone(),
             actions: self.statements(table, "do"),
             delay: self.expression(table, "delay", "s"),
             answer: key.map(|key| self.read_layout(table, key, request.as_ref()).0),
-            is_refusal: self.flag(table, "refusal").unwrap_or(false),
+            entry: self.read_entry(table),
+            damaged: request.take_if(|_| is_damaged),
+            is_refusal: self.flag(table, "refusal").unwrap_or(is_damaged),
             span: table.locate("request"),
             trigger: None,
             is_fallback,
@@ -113,14 +142,25 @@ impl Compiler<'_> {
         self.scope.fields.clear();
 
         let device = &mut self.scope.description;
-        message.trigger =
-            (!table.has("request") && !table.has("every")).then(|| Trigger::GuardRises(device.cell()));
+        message.trigger = (!table.has("request") && !is_damaged && !table.has("every"))
+            .then(|| Trigger::GuardRises(device.cell()));
         device.messages.push(message);
         let place = device.messages.len() - 1;
         self.read(table, "every", |compiler, text| {
             let seconds = compiler.period(text)?;
             compiler.scope.description.repeat(place, seconds)
         });
+    }
+
+    /// Compiles a `send` that goes `into` a buffer. It has no header and no tail.
+    fn read_entry(&mut self, table: &Table) -> Option<(usize, Layout)> {
+        let buffer = self.read(table, "into", |compiler, name| compiler.scope.buffer(name, true))?;
+        let mut builder = LayoutBuilder::new(&Layout::default(), Role::Answer);
+        for field in self.list(table, "send") {
+            self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, &field.text));
+        }
+        bound_windows(&mut builder.layout, Frame::CAPACITY);
+        Some((buffer, builder.layout))
     }
 
     /// Parses a period in seconds. An expression in hertz is inverted.
@@ -222,6 +262,19 @@ impl Compiler<'_> {
         } else if length == Some(0) && tail == 0 && format.framing == Framing::Fixed {
             return parse_error("this frame has no bytes", "add a field");
         }
+        if let Some(Slot {
+            form: Form::Run { count: Count::Rest, .. }, source: Source::Buffer(window), ..
+        }) = layout.slots.last_mut()
+        {
+            window.is_streamed = is_timed
+                && tail == 0
+                && size == 0
+                && !format.is_smbus
+                && format.length_slot(direction).is_none();
+        }
+        if direction == Direction::FromUnit {
+            bound_windows(layout, max + format.header_length(direction));
+        }
         layout.min_length = size;
         match format.framing {
             Framing::Can => finish_can(layout),
@@ -262,7 +315,10 @@ impl Compiler<'_> {
         for (place, span) in spans {
             let slot = &fields[*place];
             let counts = |other: &Slot| matches!(other.form, Form::Run { count: Count::Slot(counter), .. } if counter == *place);
-            let is_used = self.scope.used.contains(place) || fields.iter().any(counts) || slot.is_incidental;
+            let locates = |other: &Slot| other.leaves().contains(&Leaf::Field(*place));
+            let is_used = self.scope.used.contains(place)
+                || fields.iter().any(|other| counts(other) || locates(other))
+                || slot.is_incidental;
             if slot.is_shown
                 && matches!(slot.source, Source::Free(_))
                 && !matches!(slot.form, Form::Literal(_))
@@ -276,6 +332,22 @@ impl Compiler<'_> {
                     format!("{fix} Or call it `_{}` to pass over it", slot.name).replace("] Or", "]. Or"),
                 );
             }
+        }
+    }
+}
+
+/// Gives a window with no count all that its buffer has, as far as that fits in a frame of `max` bytes.
+fn bound_windows(layout: &mut Layout, max: usize) {
+    let room = max.saturating_sub(layout.slots.iter().filter_map(Slot::width).sum::<usize>().div_ceil(8));
+    for slot in &mut layout.slots {
+        if let (Form::Run { count: count @ Count::Rest, .. }, Source::Buffer(window)) =
+            (&mut slot.form, &slot.source)
+            && !window.is_streamed
+        {
+            let start = window.start.clone().unwrap_or(Expression::Number(0.0));
+            let left =
+                two(|length, start| length - start, Expression::Leaf(Leaf::Length(window.buffer)), start);
+            *count = Count::Computed(two(libm::fmin, left, Expression::Number(room as f64)));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Compiles a device file to a description, once for each unit and with that unit's parameters.
 
+mod buffers;
 mod conflicts;
 mod fields;
 mod frame;
@@ -7,6 +8,7 @@ mod head;
 mod keys;
 mod layout_builder;
 mod messages;
+mod params;
 mod registers;
 mod signals;
 
@@ -17,8 +19,8 @@ use super::grammar::Scope;
 use super::unit::Unit;
 use crate::{Diagnostics, FileError, Source, Table};
 
-const SECTIONS: [&str; 8] =
-    ["device", "frame", "params", "signals", "failures", "modes", "messages", "registers"];
+const SECTIONS: [&str; 9] =
+    ["device", "frame", "params", "buffers", "signals", "failures", "modes", "messages", "registers"];
 
 pub struct Compiler<'a> {
     pub scope: Scope,
@@ -31,11 +33,11 @@ pub struct Compiler<'a> {
     sizes: [usize; 2],
 }
 
-pub fn load(source: &Source) -> Result<ModelType, FileError> {
+pub fn load(source: &Source, name: &str, version: Option<u32>) -> Result<ModelType, FileError> {
     let root = Table::parse(&mut Diagnostics::new(source))?;
-    let summary = Compiler::run(source, &root, false)?.scope.description.summary;
-    let (name, build) = (super::name_of(source), builder(source, root, false));
-    Ok(ModelType::new(&name, super::VERSION, &summary, build))
+    let device = Compiler::run(source, &root, false)?.scope.description;
+    let version = version.unwrap_or_else(|| super::version_of(&device));
+    Ok(ModelType::new(name, version, &device.summary, builder(source, root, false)))
 }
 
 /// Returns the function that builds a unit. The file must already compile with its default parameters.
@@ -84,11 +86,13 @@ impl<'a> Compiler<'a> {
     /// Compiles in stages, and stops after one that has errors, since later stages would only repeat them.
     fn compile(&mut self, params: &mut Params) {
         self.allow(self.root, &[&SECTIONS[..], &["tests"]].concat());
-        let [device, frame, own_params, signals, failures, modes, messages, registers] =
+        let [device, frame, own_params, buffers, signals, failures, modes, messages, registers] =
             SECTIONS.map(|name| self.section(self.root, name));
         self.choose_framing(frame, registers, params);
         self.read_head(device, params);
         self.read_params(own_params, params);
+        self.read_other_addresses(device);
+        self.declare_buffers(buffers, params);
         self.declare_failures(failures);
         self.declare_modes(modes);
         self.declare_signals(signals);
@@ -113,7 +117,8 @@ impl<'a> Compiler<'a> {
         self.read_dynamics(signals);
         self.read_modes(modes);
         self.scope.description.draw = self.expression(device, "draw", "W");
-        self.read_register_actions(registers);
+        self.read_bus_behaviour(device, frame);
+        self.read_register_actions(frame, registers);
         self.read_messages(messages);
         if self.diagnostics.first().is_none() {
             self.read_real_commands(device);

@@ -1,12 +1,16 @@
-//! Compiles `[registers.NAME]`.
+//! Compiles `[registers.NAME]`, and what `[frame]` says of them all.
+
+use flatbridge_models::BusKind;
 
 use super::Compiler;
 use super::layout_builder::{LayoutBuilder, Role};
 use crate::Table;
+use crate::device::buffer::{BufferKind, BufferPlan, MAX_SIZE};
 use crate::device::frame::Framing;
 use crate::device::layout::Layout;
 use crate::device::modbus;
-use crate::device::registers::{Access, Register};
+use crate::device::registers::{Access, MAX_REGISTER_LEN, Register, RegisterMap};
+use crate::device::slot::{Count, Form, Slot, Source, Window};
 
 const ACCESSES: [(&str, Access); 5] = [
     ("ro", Access::ReadOnly),
@@ -17,6 +21,32 @@ const ACCESSES: [(&str, Access); 5] = [
 ];
 
 impl Compiler<'_> {
+    pub(super) fn read_register_format(&mut self, table: &Table, is_modbus: bool) {
+        let shortest = u64::from(self.scope.description.buses != [BusKind::I2c]);
+        let [width, pointer] = [("width", 1..=8), ("pointer", shortest..=3)]
+            .map(|(key, range)| self.integer(table, key, range).unwrap_or(1 + u64::from(is_modbus)) as usize);
+        let [read_bit, write_bit, ignored_bits] = [("read_bit", 0x80), ("write_bit", 0), ("ignored_bits", 0)]
+            .map(|(key, default)| self.integer(table, key, 0..=0xFF).unwrap_or(default) as u8);
+        let mut map =
+            RegisterMap { width, pointer, read_bit, write_bit, ignored_bits, ..RegisterMap::default() };
+        match self.choice(table, "undeclared", &[("zero", false), ("keep", true)]) {
+            Some(true) if width << (8 * pointer) > MAX_SIZE => self.reject(
+                table,
+                "undeclared",
+                "there are too many addresses to keep",
+                "remove `undeclared`",
+            ),
+            Some(true) => {
+                let (name, size) = ("undeclared-registers".into(), width << (8 * pointer));
+                let buffers = &mut self.scope.description.buffers;
+                map.undeclared = Some(buffers.len());
+                buffers.push(BufferPlan { name, size, is_written: true, ..BufferPlan::default() });
+            }
+            _ => {}
+        }
+        self.scope.description.registers = map;
+    }
+
     pub(super) fn declare_registers<'t>(&mut self, all: &'t Table) -> Vec<(Register, &'t Table)> {
         let framing = self.scope.description.format.framing.clone();
         match (matches!(framing, Framing::Registers | Framing::Modbus), all.keys().next()) {
@@ -45,37 +75,62 @@ impl Compiler<'_> {
         registers
     }
 
-    pub(super) fn read_register_actions(&mut self, registers: Vec<(Register, &Table)>) {
+    pub(super) fn read_register_actions(&mut self, frame: &Table, registers: Vec<(Register, &Table)>) {
+        self.scope.description.registers.increment = self.expression(frame, "increment", "");
         for (mut register, table) in registers {
+            [register.guard, register.increment, register.next] =
+                ["when", "increment", "next"].map(|key| self.expression(table, key, ""));
             register.on_read = self.statements(table, "on_read");
             self.scope.fields.clone_from(&register.layout.slots);
             register.on_write = self.statements(table, "do");
             self.scope.fields.clear();
-            match self
-                .scope
-                .description
-                .registers
-                .all
-                .last()
-                .filter(|before| before.bytes.end > register.bytes.start)
-            {
-                Some(before) => {
+            let map = &self.scope.description.registers;
+            let clashes = |other: &Register| {
+                other.guard.is_none()
+                    && [false, true]
+                        .into_iter()
+                        .any(|way| other.access.serves(way) && register.access.serves(way))
+            };
+            let unconditional = map.overlapping(register.bytes.start).find(|other| clashes(other.1));
+            match unconditional.filter(|_| register.guard.is_none()) {
+                Some((_, before)) => {
                     let cause = format!("`{}` overlaps the register `{}`", register.name, before.name);
-                    self.reject(
-                        table,
-                        "at",
-                        cause,
-                        "check their addresses, their fields and the `width` under [frame]",
-                    );
+                    let fix = "check their addresses, their fields and the `width` under [frame]; or give one a `when`";
+                    self.reject(table, "at", cause, fix);
                 }
-                None => self.scope.description.registers.all.push(register),
+                None => self.scope.description.registers.add(register),
             }
         }
     }
 
+    /// The memory that a register is, and its length, if its only field is like `bytes in memory`.
+    fn whole_memory(&mut self, table: &Table, layout: &Layout, access: Access) -> Option<(usize, usize)> {
+        let plans = &self.scope.description.buffers;
+        let is_plain = matches!(access, Access::ReadOnly | Access::ReadWrite)
+            && !table.has("do")
+            && !table.has("on_read");
+        match &layout.slots[..] {
+            &[Slot { form: Form::Run { count: Count::Rest, .. }, source: Source::Buffer(Window { buffer, start: None, .. }), .. }]
+                if plans[buffer].kind != BufferKind::Queue && is_plain =>
+            {
+                return Some((buffer, plans[buffer].size));
+            }
+            _ => self.reject(
+                table,
+                "fields",
+                "bytes with no count must be a whole memory or file, alone in an `ro` or `rw` register with no statements",
+                "give them a count, as in \"bytes[1] in fifo\"",
+            ),
+        }
+        None
+    }
+
     fn read_register(&mut self, table: &Table, is_modbus: bool) -> Option<Register> {
-        let keys = ["at", "access", "fields", "do", "on_read", "about", "input"];
-        self.allow(table, &keys[..keys.len() - usize::from(!is_modbus)]);
+        let own_keys: &[&str] = if is_modbus { &["input"] } else { &["increment", "next"] };
+        self.allow(
+            table,
+            &[&["at", "access", "fields", "when", "do", "on_read", "about"], own_keys].concat(),
+        );
         if let Some(key) = ["at", "fields"].into_iter().find(|key| table.list(key).is_empty()) {
             self.reject(
                 table,
@@ -106,9 +161,20 @@ impl Compiler<'_> {
         for field in self.list(table, "fields") {
             self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, &field.text));
         }
-        let length = builder.layout.length().filter(|&length| length > 0)?.next_multiple_of(width);
-        if length > 128 {
-            self.reject(table, "fields", "this register is longer than 128 bytes", "split it");
+        let (memory, length) = match builder.layout.length() {
+            Some(length) => (None, Some(length).filter(|&length| length > 0)?),
+            None => self
+                .whole_memory(table, &builder.layout, access)
+                .map(|(memory, size)| (Some(memory), size))?,
+        };
+        let length = length.next_multiple_of(width);
+        if memory.is_none() && length > MAX_REGISTER_LEN {
+            self.reject(
+                table,
+                "fields",
+                format!("this register is longer than {MAX_REGISTER_LEN} bytes"),
+                "split it",
+            );
         }
         let at = self.integer(table, "at", 0..=(1 << (8 * pointer)) - 1)? as usize
             + if is_input { modbus::INPUTS } else { 0 };
@@ -116,7 +182,15 @@ impl Compiler<'_> {
             name: table.name.clone(),
             bytes: at * width..at * width + length,
             access,
-            layout: Layout { min_length: length, ..builder.layout },
+            layout: if memory.is_some() {
+                Layout::default()
+            } else {
+                Layout { min_length: length, ..builder.layout }
+            },
+            memory,
+            guard: None,
+            increment: None,
+            next: None,
             on_write: Vec::new(),
             on_read: Vec::new(),
         })

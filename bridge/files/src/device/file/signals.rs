@@ -135,15 +135,8 @@ impl Compiler<'_> {
                 _ => self.quantity_kind(table, example),
             };
             let (parts, first) = (self.parts(table), self.scope.description.variables.len());
-            let is_param = self
-                .scope
-                .constants
-                .iter()
-                .map(|it| &it.0)
-                .chain(self.scope.aliases.iter().map(|it| &it.0))
-                .any(|it| it.eq_ignore_ascii_case(name));
             if RESERVED.contains(&name.to_lowercase().as_str())
-                || is_param
+                || self.scope.is_taken(name)
                 || self.scope.description.find(name).is_some()
             {
                 self.reject(all, name, format!("the name `{name}` is taken"), "choose another");
@@ -247,7 +240,11 @@ impl Compiler<'_> {
         let mut hints = hints.into_iter();
         let [value, lag, slew, rate] = [value, lag, slew, rate].map(|written| {
             let (hint, written) = (hints.next(), written?);
-            self.attempt(&written.span, |compiler| compiler.scope.expression(&written.text, hint))
+            self.scope.has_read_nothing = false;
+            let expression =
+                self.attempt(&written.span, |compiler| compiler.scope.expression(&written.text, hint));
+            // With no source to follow, the signal is the user's to set.
+            expression.filter(|_| !self.scope.has_read_nothing)
         });
 
         let misuse = match ["lag", "slew", "rate", "noise"].into_iter().find(|key| table.has(key)) {

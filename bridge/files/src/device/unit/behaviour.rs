@@ -5,9 +5,10 @@ use std::time::Duration;
 use flatbridge_models::Period;
 
 use super::{Call, NO_REQUEST, Request, Values};
-use crate::device::description::{Action, Dynamics, PERIODS, Statement, Trigger};
+use crate::device::description::{Dynamics, PERIODS, Trigger};
 use crate::device::expression::{Expression, index};
 use crate::device::slot::Source;
+use crate::device::statement::{Action, Statement};
 
 /// The most mode changes in one call. A longer chain continues at the next tick.
 const MAX_MODES_AT_ONCE: usize = 4;
@@ -25,16 +26,26 @@ pub fn span(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds.min(*PERIODS.end())).unwrap_or_default()
 }
 
+/// Adds a value to a hash.
+pub fn mix(digest: u64, value: f64) -> u64 {
+    (digest.rotate_left(29) ^ value.to_bits()).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}
+
 impl Call<'_, '_> {
     pub fn evaluate(&self, expression: &Expression, request: Request) -> f64 {
         expression.evaluate(&|leaf| self.plan.read(self.state, self.cx, Values::True, request, leaf))
+    }
+
+    /// The low eight bits of a value.
+    pub fn byte(&self, expression: &Expression, request: Request) -> u8 {
+        libm::round(self.evaluate(expression, request)) as i64 as u8
     }
 
     pub fn holds(&self, guard: &Option<Expression>, request: Request) -> bool {
         guard.as_ref().is_none_or(|guard| self.evaluate(guard, request) != 0.0)
     }
 
-    fn get(&self, signal: usize) -> f64 {
+    pub fn get(&self, signal: usize) -> f64 {
         self.cx.get(self.plan.signals[signal])
     }
 
@@ -77,6 +88,12 @@ impl Call<'_, '_> {
                 self.set(signal, variable.at_rest());
             }
         }
+        // A chip's reset does not wipe its non-volatile memory, so that takes a `clear`.
+        for (buffer, plan) in self.device.buffers.iter().enumerate() {
+            if plan.is_written && !plan.is_retained {
+                self.state.buffers.clear(buffer);
+            }
+        }
     }
 
     pub fn integrate(&mut self, dt: f64) {
@@ -115,6 +132,20 @@ impl Call<'_, '_> {
                     let Some(place) = index(self.evaluate(place, request), targets.len()) else { continue };
                     self.set(targets.start + place, self.evaluate(value, request));
                 }
+                Action::Store { buffer, place, value } => {
+                    let (place, byte) = (self.evaluate(place, request), self.byte(value, request));
+                    self.state.buffers.set(*buffer, place as usize, byte);
+                }
+                Action::Push { buffer, value } => {
+                    let byte = self.byte(value, request);
+                    self.state.buffers.write(*buffer, None, &[byte]);
+                }
+                Action::Pop { buffer, count } => {
+                    let count = self.evaluate(count, request);
+                    self.state.buffers.pop(*buffer, count as usize);
+                }
+                Action::Clear(buffer) => self.state.buffers.clear(*buffer),
+                Action::Unmodelled(what) => self.cx.report_unmodelled(what, None),
                 Action::Defaults => self.restore_defaults(true),
                 Action::Reboot => self.state.progress.is_rebooting = true,
             }
@@ -184,6 +215,10 @@ impl Call<'_, '_> {
         };
         if std::mem::replace(&mut self.state.cells[cell], now) != now {
             self.send_unsolicited(place);
+            // A rule that undoes its own condition is ready again at once.
+            if matches!(message.trigger, Some(Trigger::GuardRises(_))) && now == 1 {
+                self.state.cells[cell] = self.holds(&message.guard, NO_REQUEST).into();
+            }
         }
     }
 
@@ -191,9 +226,7 @@ impl Call<'_, '_> {
     fn digest(&self, message: usize) -> u64 {
         let slots = self.device.messages[message].answer.iter().flat_map(|layout| &layout.slots);
         slots.fold(0, |digest: u64, slot| match slot.source {
-            Source::Signal(signal) => {
-                (digest.rotate_left(29) ^ self.get(signal).to_bits()).wrapping_mul(0x9E37_79B9_7F4A_7C15)
-            }
+            Source::Signal(signal) => mix(digest, self.get(signal)),
             _ => digest,
         })
     }

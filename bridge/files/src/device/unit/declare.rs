@@ -6,9 +6,12 @@ use flatbridge_models::protocols::mil1553::Terminal;
 use flatbridge_models::{Bus, BusKind, Direction, Fields, Frame, Link, Protocol, Setup};
 
 use super::behaviour::{period, span};
+use super::spinning::Waits;
 use super::{Plan, Progress, State, Unit, terminal};
+use crate::device::buffer::Buffers;
+use crate::device::command_bus::CommandBus;
 use crate::device::description::{Description, Dynamics, Message};
-use crate::device::expression::Reader;
+use crate::device::expression::{Expression, Leaf, Reader};
 use crate::device::frame::{Framing, can};
 use crate::device::layout::Layout;
 use crate::device::message_protocol::MessageProtocol;
@@ -19,6 +22,7 @@ use crate::device::splitters::Ruler;
 impl Unit {
     pub fn build(device: Description, setup: &mut Setup) -> Self {
         let (device, mut protocol) = (Arc::new(device), None);
+        let mut link_protocol: Option<Arc<dyn Protocol>> = None;
         let (terminal, link) = if device.format.framing == Framing::Terminal {
             let messages = protocol.insert(MessageProtocol::new(&device, BusKind::Uart));
             let (decoder, known) = (terminal::decoder(messages.clone()), terminal::vocabulary(messages));
@@ -40,11 +44,16 @@ impl Unit {
                     bus.kind == BusKind::Spi && device.buses.len() > 1 && !params.has("address");
                 let address = if is_selected { Some(0) } else { device.address };
                 let messages = protocol.insert(MessageProtocol::new(&device, bus.kind));
-                match device.format.framing {
+                let (chosen, address): (Arc<dyn Protocol>, _) = match device.format.framing {
                     Framing::Registers => (Arc::new(RegisterBus(device.clone(), bus.kind)), address),
                     Framing::Modbus => (Arc::new(Modbus(device.clone())), address),
+                    _ if bus.kind == BusKind::Spi || device.format.is_smbus => {
+                        let (description, messages) = (device.clone(), messages.clone());
+                        (Arc::new(CommandBus { description, messages, bus: bus.kind }), address.or(Some(0)))
+                    }
                     _ => (Arc::new(messages.clone()), messages.address),
-                }
+                };
+                (link_protocol.insert(chosen).clone(), address)
             });
             (None, link)
         };
@@ -64,8 +73,15 @@ impl Unit {
             Some(dynamics) => !matches!(dynamics, Dynamics::Equals(_)),
         };
         setup.keeps_by_position(stateful_messages(&device));
+        declare_buffers(&device, setup);
+        if let Some(step) = device.step {
+            setup.steps_every(span(step));
+        }
+        let protocol: MessageProtocol = protocol.expect("declaring the link chose its protocol");
         let plan = Plan {
-            protocol: protocol.expect("declaring the link chose its protocol"),
+            link_protocol: link_protocol.unwrap_or_else(|| Arc::new(protocol.clone())),
+            protocol,
+            waits: Waits::new(&device),
             bus: setup.bus(link).map_or(device.buses[0], |bus| bus.kind),
             link,
             terminal,
@@ -87,15 +103,34 @@ impl Unit {
             Some(bus) => plan.declare_traffic(setup, link, bus),
             None => {}
         }
-        Self { state: State { progress: Progress::default(), cells: vec![0; plan.device.cells] }, plan }
+        let (cells, buffers) = (vec![0; plan.device.cells], Buffers::new(&plan.device.buffers));
+        Self { state: State { progress: Progress::default(), cells, buffers }, plan }
+    }
+}
+
+/// The memory for undeclared registers comes last, and is not the users' to fill.
+fn declare_buffers(device: &Description, setup: &mut Setup) {
+    for plan in &device.buffers[..device.registers.undeclared.unwrap_or(device.buffers.len())] {
+        let buffer = setup.buffer(&plan.name, plan.size, &plan.about);
+        if let Some(file) = &plan.file {
+            setup.fills_from(buffer, file);
+        }
+    }
+    if device.buffers.iter().any(|plan| plan.is_retained) {
+        setup.memory_file();
     }
 }
 
 /// The signals that go into a reply, an unsolicited message or a register that can be read.
 fn reported_signals(device: &Description) -> Vec<&str> {
     let readable = device.registers.all.iter().filter(|register| register.access != Access::WriteOnly);
-    let answers = device.messages.iter().filter_map(|message| message.answer.as_ref());
+    let answers = device
+        .messages
+        .iter()
+        .filter_map(|it| it.answer.as_ref().or(it.entry.as_ref().map(|entry| &entry.1)));
     let signals = answers.chain(readable.map(|register| &register.layout)).flat_map(Layout::signals_read);
+    let idle = device.format.idle.iter().flat_map(Expression::leaves).filter_map(Leaf::signal);
+    let signals = signals.chain(idle).chain(device.sampled.iter().copied());
     let mut names: Vec<_> = signals.map(|signal| device.variables[signal].name.as_str()).collect();
     if device.format.framing == Framing::Terminal {
         names.extend(["vector", "service_request"]);
@@ -107,7 +142,7 @@ fn reported_signals(device: &Description) -> Vec<&str> {
 fn stateful_messages(device: &Description) -> Vec<String> {
     let is_periodic = |index| device.cycles.iter().any(|cycle| cycle.messages.contains(&index));
     let counts = |message: &Message| {
-        [&message.request, &message.answer].into_iter().flatten().any(Layout::has_counter)
+        [&message.request, &message.answer, &message.damaged].into_iter().flatten().any(Layout::has_counter)
     };
     let messages = device.messages.iter().enumerate();
     let stateful = messages
@@ -153,12 +188,15 @@ impl Plan {
 
     fn declare_clocked(&self, setup: &mut Setup, link: Link) {
         let (device, map) = (&self.device, &self.device.registers);
+        for &address in device.other_addresses.iter().filter(|_| self.bus == BusKind::I2c) {
+            setup.also_answers_at(link, address);
+        }
         for &item in &device.poll {
             let (request, length) = self.poll(item);
             let delay = device
                 .messages
                 .get(item)
-                .filter(|_| !self.has_registers())
+                .filter(|_| !self.has_registers() && self.bus == BusKind::I2c)
                 .and_then(|it| it.delay.as_ref()?.constant());
             match delay {
                 Some(delay) => {
@@ -174,16 +212,18 @@ impl Plan {
             }
         }
         let polled = || device.poll.iter().map(|&register| &map.all[register]);
-        match (self.bus, map.all.last()) {
-            _ if !self.has_registers() || !map.increments => {}
-            (BusKind::I2c, Some(last)) if (map.width, map.pointer, map.ignored_bits) == (1, 1, 0) => {
-                setup.publishes(
-                    link,
-                    last.bytes.end,
-                    "reading a register has no effect, and a write acts a moment late",
-                );
+        match self.bus {
+            _ if !self.has_registers() || !map.is_linear() => {}
+            BusKind::I2c if (map.width, map.pointer, map.ignored_bits) == (1, 1, 0) => {
+                if device.other_addresses.is_empty() && device.answers.is_none() {
+                    setup.publishes(
+                        link,
+                        map.end(),
+                        "reading a register has no effect, and a write acts a moment late",
+                    );
+                }
             }
-            (BusKind::Spi, _) if let Some(first) = polled().next() => {
+            BusKind::Spi if let Some(first) = polled().next() => {
                 let end = polled().map(|register| register.bytes.end).fold(first.bytes.end, usize::max);
                 let lacks = format!("every transfer is answered as a read from `{}`", first.name);
                 setup.publishes(link, (map.pointer + end - first.bytes.start).min(Frame::CAPACITY), &lacks);
@@ -219,7 +259,9 @@ impl Plan {
         let (device, map) = (&self.device, &self.device.registers);
         if !self.has_registers() {
             let length = device.messages[item].answer.as_ref().and_then(|layout| layout.length());
-            return (self.command(item, &|_| 0.0), length.unwrap_or(0) + device.format.tail_length());
+            let request = self.command(item, &|_| 0.0);
+            let skipped = if self.bus == BusKind::Spi { request.len() } else { 0 };
+            return (request, skipped + length.unwrap_or(0) + device.format.tail_length());
         }
         let request = map.select(self.bus, &map.all[item], true);
         let length = map.all[item].bytes.len() + if self.bus == BusKind::Spi { request.len() } else { 0 };
@@ -227,10 +269,9 @@ impl Plan {
     }
 
     pub fn interpret(&self, request: &[u8], reply: &[u8], fields: &mut Fields) {
-        if self.has_registers() {
-            RegisterBus(self.device.clone(), self.bus).decode_reply(request, reply, fields);
-        } else if self.protocol.damage(reply, Direction::FromUnit).is_none() {
-            self.protocol.decode_reply(request, reply, fields);
+        let frame = reply.get(if self.bus == BusKind::Spi { request.len() } else { 0 }..).unwrap_or_default();
+        if self.has_registers() || self.protocol.damage(frame, Direction::FromUnit).is_none() {
+            self.link_protocol.decode_reply(request, reply, fields);
         }
     }
 }

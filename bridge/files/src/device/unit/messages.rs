@@ -2,39 +2,87 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Address, BusKind, Direction, Frame, Protocol};
+use flatbridge_models::{Address, Direction, Frame, Protocol};
 
 use super::behaviour::span;
+use super::spinning::Polled;
 use super::{Call, NO_REQUEST, Values};
 use crate::device::description::Message;
-use crate::device::layout::MatchedFrame;
+use crate::device::layout::{Layout, MatchedFrame};
 use crate::device::message_protocol::{CspAction, serve_csp};
-use crate::device::splitters::Ruler;
 
-impl Call<'_, '_> {
-    /// Executes a request. Returns `None` if no message accepts it, and otherwise any reply with its delay.
-    pub fn execute(&mut self, frame: &[u8]) -> Option<Option<(Frame, Duration)>> {
-        let mut candidates = self.plan.protocol.candidates(frame, Direction::ToUnit);
-        let (message, matched) =
-            candidates.find(|(it, matched)| self.holds(&it.guard, &|field| matched.value(field)))?;
+/// A reply, and how long it takes to make.
+pub type Reply = Option<(Frame, Duration)>;
+
+impl<'a> Call<'a, '_> {
+    /// The first message that takes `frame`, and its place. `layout` gives the requests to consider.
+    pub fn choose<'f>(
+        &self,
+        frame: &'f [u8],
+        layout: impl Fn(&'a Message) -> Option<&'a Layout>,
+    ) -> Option<(usize, MatchedFrame<'f>)>
+    where
+        'a: 'f,
+    {
+        let content = self.plan.protocol.content(frame);
+        self.device.messages.iter().enumerate().find_map(|(place, message)| {
+            let matched = MatchedFrame(layout(message).filter(|layout| layout.fits(content))?, content);
+            self.holds(&message.guard, &|field| matched.value(field)).then_some((place, matched))
+        })
+    }
+
+    /// Executes a request. Returns `None` if no message accepts it.
+    pub fn execute(&mut self, frame: &[u8]) -> Option<Reply> {
+        let (place, matched) = self.choose_request(frame)?;
+        Some(self.serve(place, matched))
+    }
+
+    pub fn choose_request<'f>(&mut self, frame: &'f [u8]) -> Option<(usize, MatchedFrame<'f>)>
+    where
+        'a: 'f,
+    {
+        let (place, matched) = self.choose(frame, |message| message.request.as_ref())?;
+        match self.end_spinning(Polled::Message(place)) {
+            // Another message may answer now that the work is done.
+            true => self.choose(frame, |message| message.request.as_ref()),
+            false => Some((place, matched)),
+        }
+    }
+
+    pub fn serve(&mut self, place: usize, matched: MatchedFrame) -> Reply {
+        let (message, field) = (&self.device.messages[place], |field| matched.value(field));
         matched.signals(|signal, value| self.set(signal, value));
-        self.run(&message.actions, &|field| matched.value(field));
-        let work =
-            message.delay.as_ref().map_or(0.0, |delay| self.evaluate(delay, &|field| matched.value(field)));
-        Some(self.compose(message, Some(matched)).map(|reply| (reply, span(work))))
+        self.store(matched);
+        self.run(&message.actions, &field);
+        let work = message.delay.as_ref().map_or(0.0, |delay| self.evaluate(delay, &field));
+        self.compose(message, Some(matched)).map(|reply| (reply, span(work)))
+    }
+
+    fn is_for_everyone(&self, frame: &[u8]) -> bool {
+        self.device.broadcast.is_some()
+            && self.plan.protocol.address(frame, Direction::ToUnit) == Address::Everyone
     }
 
     pub fn take_request(&mut self, frame: &[u8]) {
-        let is_broadcast = self.device.broadcast.is_some()
-            && self.plan.protocol.address(frame, Direction::ToUnit) == Address::Everyone;
         match self.execute(frame) {
             None => self.serve_csp_services(frame),
-            Some(Some((reply, work))) if self.plan.bus == BusKind::I2c => {
-                self.state.progress.reply_from = self.cx.now() + self.cx.blocking_time(work);
-                self.state.progress.reply = reply;
-            }
-            Some(Some((reply, work))) if !is_broadcast => self.cx.reply_later(self.plan.link, &reply, work),
-            Some(_) => {}
+            Some(reply) => self.reply(frame, reply),
+        }
+    }
+
+    /// Returns false if no message takes damaged frames like this one.
+    pub fn take_damaged(&mut self, frame: &[u8]) -> bool {
+        let Some((place, matched)) = self.choose(frame, |message| message.damaged.as_ref()) else {
+            return false;
+        };
+        let reply = self.serve(place, matched);
+        self.reply(frame, reply);
+        true
+    }
+
+    fn reply(&mut self, request: &[u8], reply: Reply) {
+        if let Some((reply, work)) = reply.filter(|_| !self.is_for_everyone(request)) {
+            self.cx.reply_later(self.plan.link, &reply, work);
         }
     }
 
@@ -48,41 +96,41 @@ impl Call<'_, '_> {
         }
     }
 
-    /// On I2C a write is a request, and each read until the next one gets its reply.
-    pub fn serve_command(&mut self, written: &[u8], read: &mut [u8]) {
-        if !written.is_empty() {
-            self.state.progress.reply.clear();
-            if self.plan.protocol.damage(written, Direction::ToUnit).is_none() {
-                self.take_request(written);
-            }
-        }
-        if self.cx.now() >= self.state.progress.reply_from {
-            for (byte, &replied) in read.iter_mut().zip(self.state.progress.reply.iter()) {
-                *byte = replied;
-            }
-        }
-    }
-
     pub fn send_unsolicited(&mut self, message: usize) {
         let message = &self.device.messages[message];
-        if self.holds(&message.guard, NO_REQUEST) {
-            if let Some(frame) = self.compose(message, None) {
-                self.cx.send(self.plan.link, &frame);
-            }
-            if !message.actions.is_empty() {
-                self.run(&message.actions, NO_REQUEST);
-            }
+        if !self.holds(&message.guard, NO_REQUEST) {
+            return;
+        }
+        if let Some(frame) = self.compose(message, None) {
+            self.cx.send(self.plan.link, &frame);
+        }
+        if let Some((buffer, layout)) = &message.entry {
+            let mut entry = self.fill_in(layout, None);
+            layout.repair(&mut entry);
+            self.consume(MatchedFrame(layout, &entry));
+            self.state.buffers.write(*buffer, None, &entry);
+        }
+        if !message.actions.is_empty() || message.entry.is_some() {
+            self.run(&message.actions, NO_REQUEST);
         }
     }
 
-    fn compose(&mut self, message: &Message, request: Option<MatchedFrame>) -> Option<Frame> {
-        let (layout, field) =
-            (message.answer.as_ref()?, |field| request.map_or(0.0, |matched| matched.value(field)));
+    fn fill_in(&mut self, layout: &Layout, request: Option<MatchedFrame>) -> Frame {
+        let field = |field| request.map_or(0.0, |matched| matched.value(field));
         let content = layout
             .write(&|leaf| self.plan.read(self.state, self.cx, Values::Reported, &field, leaf), request);
         for cell in layout.counters(&content) {
             self.state.cells[cell] = self.state.cells[cell].wrapping_add(1);
         }
-        Some(self.plan.protocol.seal(content, Direction::FromUnit))
+        content
+    }
+
+    fn compose(&mut self, message: &Message, request: Option<MatchedFrame>) -> Option<Frame> {
+        let layout = message.answer.as_ref()?;
+        let frame = self.plan.protocol.seal(self.fill_in(layout, request), Direction::FromUnit);
+        if !self.device.buffers.is_empty() {
+            self.consume(MatchedFrame(layout, self.plan.protocol.content(&frame)));
+        }
+        Some(frame)
     }
 }

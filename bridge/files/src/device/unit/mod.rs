@@ -1,9 +1,14 @@
 //! The model that plays a description.
 
 mod behaviour;
+mod buffers;
+mod command_transfer;
 mod declare;
 mod messages;
+mod register_transfer;
 mod registers;
+mod spinning;
+mod target;
 mod terminal;
 
 use std::sync::Arc;
@@ -11,11 +16,14 @@ use std::sync::Arc;
 use flatbridge_models::protocols::mil1553::{Terminal, TerminalState};
 use flatbridge_models::schema::Schema;
 use flatbridge_models::{
-    BusKind, Context, Direction, Fields, Frame, Input, Intent, Link, Model, Signal, Snapshot, SnapshotError,
-    Time, Timer, Value,
+    Buffer, BusKind, Chunk, Context, Direction, Fields, Frame, Input, Intent, Link, Memory, Model, Protocol,
+    Refusal, Signal, Snapshot, SnapshotError, Target, Time, Timer, Value,
 };
 use serde::{Deserialize, Serialize};
 
+use self::spinning::{Polls, Waits};
+use self::target::Exchange;
+use super::buffer::Buffers;
 use super::description::{Description, Kind};
 use super::expression::Leaf;
 use super::frame::Framing;
@@ -32,6 +40,8 @@ pub struct Unit {
 struct Plan {
     device: Arc<Description>,
     protocol: MessageProtocol,
+    /// The protocol of its link, which on SPI and I2C knows where in a transaction the frames lie.
+    link_protocol: Arc<dyn Protocol>,
     bus: BusKind,
     link: Link,
     terminal: Option<Terminal>,
@@ -42,6 +52,7 @@ struct Plan {
     /// The signals that change with time by themselves, and the messages with a trigger.
     moving: Vec<usize>,
     triggered: Vec<usize>,
+    waits: Waits,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -57,11 +68,15 @@ struct Progress {
     reply: Frame,
     reply_from: Time,
     terminal: TerminalState,
+    exchange: Exchange,
+    polls: Polls,
 }
 
 struct State {
     progress: Progress,
     cells: Vec<u64>,
+    /// They are saved as the model's memories.
+    buffers: Buffers,
 }
 
 /// The cells are restored in place, since a twin is restored on the real-time thread.
@@ -102,15 +117,21 @@ enum Values {
 
 impl Plan {
     fn read(&self, state: &State, cx: &Context, values: Values, request: Request, leaf: Leaf) -> f64 {
+        let now = || cx.now().max(state.progress.polls.skipped_to);
         match (leaf, values) {
             (Leaf::Signal(signal), Values::True) => cx.get(self.signals[signal]),
-            (Leaf::Signal(signal), Values::Reported) => cx.reported(self.signals[signal]),
+            (Leaf::Signal(signal), Values::Reported) | (Leaf::Reported(signal), _) => {
+                cx.reported(self.signals[signal])
+            }
             (Leaf::Signal(signal), Values::AtRest) => self.device.variables[signal].at_rest(),
             (Leaf::External(input), _) => cx.read(self.inputs[input]),
             (Leaf::Field(field), _) => request(field),
             (Leaf::Cell(cell), _) => state.cells[cell] as f64,
-            (Leaf::Time, _) => cx.now().seconds(),
-            (Leaf::Uptime, _) if cx.is_running() => (cx.now() - state.progress.booted_at).as_secs_f64(),
+            (Leaf::Byte(buffer, place), _) => state.buffers.get(buffer, place).into(),
+            (Leaf::Length(buffer), _) => state.buffers.length(buffer) as f64,
+            (Leaf::Selected, _) => state.progress.exchange.address.into(),
+            (Leaf::Time, _) => now().seconds(),
+            (Leaf::Uptime, _) if cx.is_running() => (now() - state.progress.booted_at).as_secs_f64(),
             (Leaf::Running, _) => cx.is_running().into(),
             (Leaf::Uptime | Leaf::Index, _) => 0.0,
         }
@@ -173,14 +194,32 @@ impl Model for Unit {
         call.review();
     }
 
-    fn transact(&mut self, cx: &mut Context, _: Link, written: &[u8], read: &mut [u8]) {
+    fn receive_damaged(&mut self, cx: &mut Context, _: Link, frame: &[u8]) {
         let mut call = self.call(cx);
-        if call.plan.has_registers() {
-            call.serve_registers(written, read)
-        } else {
-            call.serve_command(written, read)
+        if call.take_damaged(frame) {
+            call.review();
         }
-        call.review();
+    }
+
+    fn target(&mut self) -> Option<&mut dyn Target> {
+        if self.plan.bus.is_clocked() { Some(self) } else { None }
+    }
+
+    fn transact(&mut self, cx: &mut Context, link: Link, written: &[u8], read: &mut [u8]) {
+        let (address, is_spi) = (self.plan.device.address.unwrap_or(0), self.plan.bus == BusKind::Spi);
+        let target: &mut dyn Target = self;
+        match is_spi {
+            true => target.transact_spi(cx, link, address, written, read),
+            false => _ = target.transact_i2c(cx, link, address, written, read),
+        }
+    }
+
+    fn memories(&mut self) -> &mut [Memory] {
+        &mut self.state.buffers.memories
+    }
+
+    fn accept(&mut self, cx: &mut Context, buffer: Buffer, chunk: Chunk) -> Result<(), Refusal> {
+        self.call(cx).accept(buffer.0, chunk)
     }
 
     fn image(&self, cx: &Context, _: Link, image: &mut [u8]) {
@@ -223,7 +262,7 @@ impl Model for Unit {
         // A register that was written is read back, unless reading would change something.
         let written = if intent == Intent::Match { &device.sync } else { &device.safe };
         for register in written.iter().map(|&item| &device.registers.all[item]) {
-            if register.access == Access::ReadWrite && register.on_read.is_empty() {
+            if register.access == Access::ReadWrite && !register.is_changed_by_reading() {
                 let (at, count) = (register.bytes.start / 2, register.bytes.len() / 2);
                 cx.send(link, &modbus::read_request(device.address.unwrap_or(0) as u8, at, count));
             }
