@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flatbridge_engine::PortId;
+use flatbridge_engine::{PortId, UnitId};
 use flatbridge_files::Source;
 use flatbridge_models::{CanFrame, Registry, Time, Wire};
 use flatbridge_runtime::sys::heap_calls;
@@ -10,7 +10,13 @@ use proptest::prelude::*;
 
 use crate::config::Bench;
 
-const FILES: [(&str, &str, &str); 9] = [
+const FILES: [(&str, &str, &str); 15] = [
+    ("toml", "uart", include_str!("../../../config/devices/camera.toml")),
+    ("toml", "spi", include_str!("../../../models/parts/mb85rs64v.toml")),
+    ("toml", "spi", include_str!("../../../tests/data/devices/fifo.toml")),
+    ("toml", "i2c", include_str!("../../../tests/data/devices/smart-battery.toml")),
+    ("toml", "spi", include_str!("../../../tests/data/devices/spi-commands.toml")),
+    ("toml", "uart", include_str!("../../../tests/data/devices/xbee.toml")),
     ("toml", "can", include_str!("../../../config/devices/antenna.toml")),
     ("toml", "spi", include_str!("../../../config/devices/gyro.toml")),
     ("toml", "can", include_str!("../../../config/devices/heater.toml")),
@@ -21,10 +27,10 @@ const FILES: [(&str, &str, &str); 9] = [
     ("toml", "uart", include_str!("../../../tests/data/devices/nsp-wheel.toml")),
     ("dbc", "can", include_str!("../../../config/devices/battery.dbc")),
 ];
-const PIECES: [&str; 30] = [
-    "", "0", "1", "-1", "64", "1e308", "1023", "65535", "u1", "i64", "f16", "bytes", "text", "word",
-    "decimal", "[", "]", "(", "é", " at 1000", " at 0.7", " counter", " / 0", "[1000]", " = index", "mode",
-    "length", "can", "fixed", "m1M",
+const PIECES: [&str; 35] = [
+    "bcd8", "queue", "memory", " in data", "file", "", "0", "1", "-1", "64", "1e308", "1023", "65535", "u1",
+    "i64", "f16", "bytes", "text", "word", "decimal", "[", "]", "(", "é", " at 1000", " at 0.7", " counter",
+    " / 0", "[1000]", " = index", "mode", "length", "can", "fixed", "m1M",
 ];
 
 proptest! {
@@ -54,7 +60,10 @@ proptest! {
                 let before = heap_calls();
                 engine.advance(Time::ZERO + Duration::from_millis(600), &mut ());
                 match bus {
-                    "spi" => _ = engine.transact(PortId(0), 0x6A, &noise, &mut [0; 100][..noise.len()], &mut ()),
+                    "spi" | "i2c" => {
+                        let address = engine.layout().units[UnitId(0)].links[0].address.unwrap_or(0);
+                        engine.transact(PortId(0), address, &noise, &mut [0; 100][..noise.len()], &mut ());
+                    }
                     "can" => engine.receive(PortId(0), Wire::Can(&frame), &mut ()),
                     _ => engine.receive(PortId(0), Wire::Bytes(&noise), &mut ()),
                 }

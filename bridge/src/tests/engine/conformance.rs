@@ -16,7 +16,8 @@ const CSP_REQUESTS: &str =
     "82206000 01020304, 82222000 00, 82226000 0F, 82222001 02 00000000, 8222A000 01 01 0001, 82252000";
 const ANTENNA_REQUESTS: &str = "82706000 0102, 8272A000 41524D, 8272E000 01, 82732000, 82712000 80078007";
 /// One for each way of framing.
-const DEVICE_FILES: [&str; 9] = [
+const DEVICE_FILES: [&str; 15] = [
+    "config/devices/camera.toml",
     "config/devices/antenna.toml",
     "config/devices/gyro.toml",
     "config/devices/pressure-sensor.toml",
@@ -24,8 +25,13 @@ const DEVICE_FILES: [&str; 9] = [
     "config/devices/sun-sensor.toml",
     "config/devices/thermometer.toml",
     "tests/data/devices/cobs.toml",
+    "tests/data/devices/cubeadcs.toml",
+    "tests/data/devices/fifo.toml",
     "tests/data/devices/ina226.toml",
     "tests/data/devices/nsp-wheel.toml",
+    "tests/data/devices/smart-battery.toml",
+    "tests/data/devices/spi-commands.toml",
+    "tests/data/devices/xbee.toml",
 ];
 
 /// Frames that each model understands, with their checksums left to the protocol. The first is always answered alike.
@@ -88,6 +94,32 @@ fn requests(model: &str, bus: BusKind) -> Vec<Vec<u8>> {
         }
         ("radio.toml", _) => "AA55 0100 0000, AA55 0205 20A70600C8 0000, AA55 0302 C0DB 0000, AA55 0400 0000",
         ("thermometer.toml", _) => "58, 54454D503F",
+        ("camera.toml", _) => "AA0D00000000, AA0608000200, AA0401000000, AA0E00000100, AA0E0000F0F0",
+        ("cubeadcs.toml", _) => "1F7F 9C, 1F7F 11 000000000000",
+        ("fifo.toml", BusKind::Spi) => "B0 00, 02 0102, 81 000000, 80 0000, 40 55",
+        ("fifo.toml", _) => "30, 02 0102, 01, 00, 40 55",
+        ("smart-battery.toml", _) => "09, 01 2C01, 24 02 0102, 23",
+        ("spi-commands.toml", _) => "1E 10 00 0000, 0E FE 010203, 7F 0000, 55 00",
+        ("xbee.toml", _) => "7E 0002 23 11 00, 7E 0004 23 7E7D13 00",
+        ("drv2605", _) => "00, 01 05, 02 7F, 0C 01, 1D 80, 01 80, 30 01",
+        ("ds3231", _) => "07, 00 595923, 02 71, 0E 25, 0F 00, 11, 04 311299",
+        ("fm24cl64b", _) => "1F00, 0000 0102, 0001",
+        ("ina219", _) => "00, 05 1000, 00 399B, 02, 03, 00 8000",
+        ("isis-ants", _) => "B0, AD, A5 02, BA 01, C3, C7, B4, A9, AC, AA",
+        ("lis2mdl", _) => "45, 60 0C, 63 E3, 65 0100, 64, E7, 60 01, 60 20",
+        ("lsm6dso", BusKind::Spi) => {
+            "8F 00, 10 60 60, 09 66 06, BA 0000, F8 0000000000000000, A0 0000, 01 80, 01 00, 12 01"
+        }
+        ("lsm6dso", _) => "0F, 10 60 60, 09 66 06, 3A, 78, 20, 01 80, 01 00, 12 01",
+        ("max7310", _) => "02, 01 55, 03 0F, 00",
+        ("mb85rs64v", _) => "9F 00000000, 06, 02 1FFF 0102, 03 1FFF 0000, 05 00, 01 04, 04",
+        ("mcp23017", _) => "00, 00 00FF, 12 A5, 04 00FF, 0C 00FF, 0E, 0A 20",
+        ("mcp9808", _) => "06, 05, 02 0100, 01 0049, 08 01",
+        ("rv3028", _) => "28, 00 595923, 0A 0100, 0F 85, 0E 00, 10 3A, 25 0155 21, 27 12",
+        ("tca9548a", _) => "01, 80, 00",
+        ("tmp112", _) => "02, 00, 01 61B0, 01 E3B0, 03 0100",
+        ("veml6031", _) => "14, 00 02 00, 00 1C, 04 1000 2000, 10, 17",
+        ("veml7700", _) => "07, 00 0203, 01 1000, 04, 06, 03 0100",
         ("cobs.toml", _) => "01 0000, 02 03 000100 0000, 03 0000",
         _ => panic!("list some requests for {model}"),
     };
@@ -146,7 +178,8 @@ fn cases() -> Vec<Case> {
         let path = format!("{}/../{name}", env!("CARGO_MANIFEST_DIR"));
         (flatbridge_files::device::load(&Source::read(path.as_ref()).unwrap()).unwrap(), path)
     };
-    let registry = Registry::built_in();
+    let mut registry = Registry::built_in();
+    crate::add_parts(&mut registry);
     let built_in = registry.iter().map(|model| (model.clone(), model.name().into()));
     built_in.chain(DEVICE_FILES.map(from_file)).flat_map(of_model).collect()
 }

@@ -7,6 +7,7 @@ mod drivers;
 mod environment;
 mod faults;
 mod lines;
+mod parts;
 mod physics;
 pub mod purity;
 mod swapping;
