@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use flatbridge_engine::{Command, Engine, EngineSnapshot, Truth};
+use flatbridge_engine::{Command, Engine, EngineSnapshot, Framing, Piece, Truth};
 use flatbridge_files::Source;
 use flatbridge_models::{BusKind, CanFrame, Direction, Fields, Frame, Registry, Rng, Time, Wire};
 use flatbridge_record::export::{Export, Format};
@@ -73,7 +73,15 @@ fn play(engine: &mut Engine, mut steps: &[u8]) {
         match (kind % 4, bytes.split_first_chunk()) {
             _ if bus.is_clocked() => {
                 let read = &mut [0; 256][..if bus == BusKind::Spi { bytes.len() } else { kind.into() }];
-                engine.transact(link.port, link.address.unwrap_or(0), bytes, read, &mut ());
+                let [resumes, continues, holds] =
+                    [0, 1, 2].map(|bit| bus != BusKind::Pci && kind >> bit & 1 != 0);
+                let (address, framing) = (link.address.unwrap_or(0), Framing { resumes, continues, holds });
+                engine.transfer(
+                    link.port,
+                    Piece { address, written: bytes, framing, ..Piece::default() },
+                    read,
+                    &mut (),
+                );
             }
             (0, Some((&id, data))) if bus == BusKind::Can => {
                 let (id, data) = (u32::from_le_bytes(id) >> 3, data.iter().copied().take(8).collect());

@@ -112,6 +112,7 @@ impl Registry {
             propulsion_terminal::build,
         );
         all.add("rm3100", 1, "Magnetometer with the registers of the PNI RM3100", rm3100::build);
+        all.add("sd-card", 1, "SD card on SPI, from an image file", sd_card::build);
         all.add("spacecraft", 1, "The built-in plant: a rigid body in orbit", spacecraft::build);
         all.add("st16", 1, "Star tracker that speaks NSP, as the ST-16 does", st16::build);
         all.add("stim300", 1, "Inertial measurement unit that streams STIM300 datagrams", stim300::build);

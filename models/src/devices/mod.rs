@@ -12,6 +12,7 @@ pub mod propulsion_terminal;
 pub mod radio;
 pub mod rm3100;
 mod rotor;
+pub mod sd_card;
 pub mod st16;
 pub mod stim300;
 pub mod sun_sensor;

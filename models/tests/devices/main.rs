@@ -4,6 +4,7 @@ mod flash;
 mod i2c_chips;
 mod lora;
 mod power;
+mod sd_card;
 mod serial_and_can;
 mod trxvu;
 
