@@ -168,6 +168,14 @@ def test_mistakes_are_refused_in_words(board):
         board.SPI().write(b"1")
 
 
+def test_the_clock_shows_the_time_that_the_test_lets_pass(desk, board):
+    import time
+
+    began = time.monotonic()
+    desk.wait(2)
+    assert time.monotonic() - began == pytest.approx(2, abs=0.002)
+
+
 def test_the_host_gets_its_modules_back(desk):
     with attach(desk):
         import time

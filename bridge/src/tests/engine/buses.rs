@@ -293,6 +293,17 @@ fn units_on_a_uart_can_be_behind_a_switch() {
 }
 
 #[test]
+fn a_model_keeps_its_own_parameter_called_reset() {
+    let mut registry = Registry::built_in();
+    registry.add("latch", 1, "", |unit| {
+        assert_eq!(unit.params.integer("reset", "0", 0..=9, ""), 7);
+        Latch::build(unit)
+    });
+    let text = bench_text("i2c", &["one: model = 'latch', reset = 7"]);
+    assert!(Bench::parse(&Source::new("test.toml", &text), &Default::default(), &registry).is_ok());
+}
+
+#[test]
 fn wiring_that_cannot_work_is_refused() {
     let refusal = |units: &[&str]| parse(&bench_text("i2c", units)).err().unwrap();
     let same = ["one: model = 'latch', behind = 'port.a'", "two: model = 'latch', behind = 'port.a'"];

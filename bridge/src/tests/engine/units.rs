@@ -1,5 +1,7 @@
 //! Power, addresses, links between units, and the IMU's statistics.
 
+use flatbridge_models::{Context, Link, Model, Signal, Snapshot};
+
 use super::*;
 
 const BUS: usize = 0;
@@ -135,4 +137,37 @@ fn a_reset_is_acknowledged_however_slow_and_busy_the_wire() {
     rig.wait(ms(200)).write(0, &[wheel_init(0x20), PING.into(), nsp(0x20, 0x01, &[])].concat());
     assert_eq!(rig.wait(ms(3000)).take(0).concat().len(), 11 + 72 + 7);
     assert_eq!(rig.get("wheel.in_application"), 0.0);
+}
+
+/// A wheel's protocol, with a model that only counts wrong checksums.
+struct DamageCounter(Signal<u32>, ());
+
+impl Model for DamageCounter {
+    fn state(&mut self) -> &mut dyn Snapshot {
+        &mut self.1
+    }
+
+    fn receive_damaged(&mut self, cx: &mut Context, _: Link, _: &[u8]) {
+        cx.set(self.0, cx.get(self.0) + 1);
+    }
+}
+
+#[test]
+fn a_model_hears_of_a_wrong_checksum_only_at_its_own_address() {
+    let mut registry = Registry::built_in();
+    let wheel = registry.find("nsp-wheel").unwrap().clone();
+    registry.add("counter", 1, "", move |unit| {
+        wheel.build(unit);
+        DamageCounter(unit.count("damaged", ""), ())
+    });
+    let source = Source::new("test.toml", &WHEEL.replace("nsp-wheel", "counter"));
+    let Bench { engine, settings } = Bench::parse(&source, &Default::default(), &registry).unwrap();
+    let fault =
+        crate::control::parse_fault(engine.layout(), &settings.ports, "wheel flip byte=3 bit=0 dir=in");
+    let mut rig = Rig { engine, sent: Sent::default() };
+    rig.wait(ms(200)).write(0, PING).write(0, &[0xC0, 0x21, 0x11, 0x80, 0, 0, 0xC0]).wait(ms(10));
+    assert_eq!(rig.get("wheel.damaged"), 0.0);
+    assert_eq!(rig.write(0, &[0xC0, 0x20, 0x11, 0x80, 0, 0, 0xC0]).wait(ms(10)).get("wheel.damaged"), 1.0);
+    rig.engine.execute(Command::AddFault(fault.unwrap()), &mut ()).unwrap();
+    assert_eq!(rig.write(0, PING).wait(ms(10)).get("wheel.damaged"), 2.0);
 }

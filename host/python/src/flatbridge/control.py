@@ -28,6 +28,7 @@ class Control(Closing):
     def __init__(self, folder: Folder, timeout: float | None = None) -> None:
         self._path, self._timeout = Path(folder) / "control.sock", timeout
         self._connection: Connection | None = Connection(self._path, timeout)
+        self.commands_sent = 0
 
     def command(self, line: str) -> Any:
         """Runs a command to its end, and returns its last result."""
@@ -40,6 +41,7 @@ class Control(Closing):
             raise CommandError(f"a command is one line of text, and {line!r} is not", is_usage=True)
         connection, self._connection = self._connection or Connection(self._path, self._timeout), None
         message: dict[str, Any] = {}
+        self.commands_sent += 1
         try:
             connection.send(line.encode() + b"\n")
             while "data" in (message := json.loads(connection.read_line())):

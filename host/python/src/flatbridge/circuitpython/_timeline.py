@@ -21,8 +21,8 @@ class Timeline:
         self._source = source
         self.is_lockstep = isinstance(source, Clock) and source.is_lockstep
         self._is_wall_clock = isinstance(source, Clock) and not source.is_lockstep
-        self._bench_ns = round(1e9 * (source.now if isinstance(source, Clock) else source.status()["time"]))
-        self._own_ns = self._bench_ns
+        self._own_ns = self._bench_ns = round(1e9 * source.now) if isinstance(source, Clock) else 0
+        self._commands_seen = -1
         self.exits_with_bench = False
         """Whether the bench's end raises `SystemExit`, which a program's `except Exception` does not catch."""
 
@@ -30,6 +30,11 @@ class Timeline:
         self.spend(CALL_TIME)
         if self._is_wall_clock and isinstance(self._source, Clock):
             return round(self._source.now * 1e9)
+        if isinstance(self._source, Bench) and self._source.commands_sent != self._commands_seen:
+            # The test may have let time pass itself. Learning of that later would make a driver's timeout run out.
+            passed = round(self._source.status()["time"] * 1e9) - self._bench_ns
+            self._bench_ns, self._own_ns = self._bench_ns + passed, self._own_ns + passed
+            self._commands_seen = self._source.commands_sent
         return self._own_ns
 
     def spend(self, seconds: float) -> None:
@@ -60,6 +65,7 @@ class Timeline:
                 now = self._source.now
             else:
                 now = self._source.wait(f"{(self._own_ns - self._bench_ns) / 1e9:.9f} s")
+                self._commands_seen = self._source.commands_sent
         self._bench_ns = self._own_ns = round(now * 1e9)
 
     @contextlib.contextmanager
