@@ -86,7 +86,11 @@ WAITS = {
     "a long mode": (BY_MODE | {"more": MODES.format("60 s")}, 32),
     "a deadline": ({"signals": "busy = { type = 'flag', value = 'time < until' }", "start": "until = time + 0.3"}, 4),
     "a period": (
-        {"signals": "busy = false", "start": "busy = true", "more": "[messages.end]\nevery = '1 s'\ndo = 'busy = false'"},
+        {
+            "signals": "busy = false",
+            "start": "busy = true",
+            "more": "[messages.end]\nevery = '1 s'\ndo = 'busy = false'",
+        },
         4,
     ),
     "a rule after a mode": (
@@ -108,7 +112,8 @@ WAITS = {
 def test_polling_a_busy_flag_ends_in_lockstep(start, closing, tmp_path, parts, expected):
     text = REGISTERS.replace('"{start}"', '["{start}"]').format(**{"device": "", "more": ""} | parts)
     (tmp_path / "chip.toml").write_text(text)
-    bench = start("[ports.p]\nkind = 'i2c'\n[units.u]\nport = 'p'\nmodel = '../chip.toml'", "--lockstep", "flight")
+    wiring = "[ports.p]\nkind = 'i2c'\n[units.u]\nport = 'p'\nmodel = '../chip.toml'"
+    bench = start(wiring, "--lockstep", "flight", "--outlive-flight")
     clock, port = closing(Clock(bench.folder)), closing(I2c(bench.folder, "p"))
     clock.sleep(0.01)
 

@@ -1,7 +1,6 @@
 """The built-in device files, under drivers that others wrote."""
 
 import struct
-import time
 
 import pytest
 from harness import ROOT, flatbridge
@@ -20,7 +19,7 @@ def fly(start):
 
     def fly(units, kind="i2c", plant=""):
         text = f"[bench]\ntick = 100\n[plant]\n{plant}\n[ports.bus]\nkind = '{kind}'\n[units]\n{units}"
-        bench = start(text, "--lockstep", "flight", "--speed", "max")
+        bench = start(text, "--lockstep", "flight", "--outlive-flight", "--speed", "max")
         return bench, attach(bench.folder)
 
     return fly
@@ -52,6 +51,8 @@ def test_adafruits_multiplexer_and_thermometer(fly):
     sensors = (unit("mcp9808", f"behind = 'mux.ch{n}', noise = 0", f"t{n}") for n in (0, 7))
     bench, flight = fly(unit("tca9548a", name="mux") + "".join(sensors))
     with flight as board:
+        import time
+
         from adafruit_mcp9808 import MCP9808
         from adafruit_tca9548a import TCA9548A
 
@@ -71,6 +72,8 @@ def test_adafruits_multiplexer_and_thermometer(fly):
 def test_adafruits_expander_switches_a_unit_and_takes_an_interrupt(fly):
     bench, flight = fly(unit("mcp23017", "in_b2 = 'load.powered'") + unit("tmp112", "power = 'u.gpa3'", "load"))
     with flight as board:
+        import time
+
         import digitalio
         from adafruit_mcp230xx.mcp23017 import MCP23017
 
@@ -90,6 +93,8 @@ def test_adafruits_expander_switches_a_unit_and_takes_an_interrupt(fly):
 def test_adafruits_light_sensor_finds_its_own_range(fly):
     bench, flight = fly(unit("veml7700", "noise = 0"))
     with flight as board:
+        import time
+
         from adafruit_veml7700 import VEML7700
 
         time.sleep(0.01)
@@ -108,6 +113,8 @@ def test_adafruits_light_sensor_finds_its_own_range(fly):
 def test_adafruits_power_monitor(fly):
     bench, flight = fly(unit("ina219", "noise = 0"))
     with flight as board:
+        import time
+
         from adafruit_ina219 import INA219, Mode
 
         time.sleep(0.01)
@@ -131,6 +138,8 @@ def test_adafruits_imu_and_magnetometer_see_the_plant(fly):
     plant = "altitude = '500 km'\nrate = [0.02, 0, 0]\ninertia = [0.01, 0.01, 0.01]"
     bench, flight = fly(unit("lsm6dso", turned) + unit("lis2mdl", turned + ", noise = 0", "mag"), plant=plant)
     with flight as board:
+        import time
+
         from adafruit_lis2mdl import LIS2MDL
         from adafruit_lsm6ds import GyroRange
         from adafruit_lsm6ds.lsm6dsox import LSM6DSOX
@@ -156,6 +165,8 @@ def test_adafruits_imu_and_magnetometer_see_the_plant(fly):
 def test_adafruits_haptic_driver_makes_a_dipole(fly):
     bench, flight = fly(unit("drv2605", "axis = [0, -1, 0], area = '2 m^2', resistance = '30 ohm'"))
     with flight as board:
+        import time
+
         from adafruit_drv2605 import DRV2605, MODE_INTTRIG, MODE_REALTIME
 
         time.sleep(0.01)
@@ -174,6 +185,8 @@ def test_adafruits_haptic_driver_makes_a_dipole(fly):
 def test_adafruits_clock_rings_and_runs_on_without_power(fly):
     bench, flight = fly(unit("ds3231"), plant="epoch = '2027-03-04T05:06:07'")
     with flight as board:
+        import time
+
         from adafruit_ds3231 import DS3231
 
         time.sleep(0.01)
@@ -198,6 +211,8 @@ def test_adafruits_clock_rings_and_runs_on_without_power(fly):
 def test_adafruits_fram(fly):
     _, flight = fly(unit("mb85rs64v"), "spi")
     with flight as board:
+        import time
+
         import digitalio
         from adafruit_fram import FRAM_SPI
 
@@ -264,11 +279,11 @@ def test_oresats_fram_and_expander(start, closing, monkeypatch, tmp_path):
 def test_the_antennas_come_out_by_the_second_controller(start, closing):
     bench = start("[ports.bus]\nkind = 'i2c'\n[units]\n" + unit("isis-ants"), "--paused", "--speed", "max")
     port = closing(I2c(bench.folder, "bus"))
-    bench.json("step", "200 ms")
+    bench.json("step", 200)
     for command in ("AD", "A2 0A"):
         port.write(0x32, h(command))
-    bench.json("step", "1 s")
+    bench.json("step", 1000)
     assert bench.get("u.power_draw") == pytest.approx(2.04)
-    bench.json("step", "3 s")
+    bench.json("step", 3000)
     statuses = [struct.unpack("<H", port.write_read(address, h("C3"), 2))[0] for address in (0x31, 0x32)]
     assert statuses == [0x8088, 0x8089]

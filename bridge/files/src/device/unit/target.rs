@@ -34,6 +34,10 @@ impl Target for Unit {
         let mut call = self.call(cx);
         call.end_transfer();
         call.state.progress.exchange.address = address;
+        // Signals may be computed from `selected`.
+        if !call.device.other_addresses.is_empty() {
+            call.settle();
+        }
         if transfer != Transfer::Spi && !call.holds(&call.device.answers, NO_REQUEST) {
             call.end_spinning(Polled::Address);
             if !call.holds(&call.device.answers, NO_REQUEST) {
