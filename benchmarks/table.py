@@ -20,6 +20,7 @@ MEASURES = {
     "tick": ticking.tick,
     "engine": throughput.engine,
     "plant": throughput.plant,
+    "proves": throughput.proves,
     "scale": throughput.scale,
     "memory": memory.resident,
 }

@@ -4,12 +4,13 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import rig
 from Basilisk.simulation import GravityGradientEffector, reactionWheelStateEffector, spacecraft
 from Basilisk.utilities import SimulationBaseClass, simIncludeGravBody, simIncludeRW
-from rows import Row, compare
+from rows import Row, compare, judge
 
 RELAYS = 100
 AXES = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
@@ -83,6 +84,13 @@ def plant(rounds: int) -> Iterator[Row]:
     speeds = rig.alternate(rounds, {"ours": own_speed, "Basilisk": basilisk_speed})
     measure = "simulated seconds a second"
     yield compare(measure, speeds["ours"], "Basilisk", speeds["Basilisk"], lambda speed: f"{speed:,.0f}", at_least=10)
+
+
+def proves(rounds: int, seconds: int = 3000) -> Iterator[Row]:
+    text = (Path(__file__).parents[1] / "config/proves.toml").read_text()
+    speeds = [seconds / rig.time_at_full_speed(text, seconds) for _ in range(rounds)]
+    speed, spread = median(speeds), f"{min(speeds):,.0f} to {max(speeds):,.0f}"
+    yield Row("the PROVES bench, times real time", f"{speed:,.0f} ({spread})", "", "", "≥ 100", judge(speed >= 100))
 
 
 def scale(rounds: int) -> Iterator[Row]:

@@ -69,6 +69,8 @@ pub struct P31u {
     solar_power: Signal,
     solar_current: Signal,
     system_current: Signal,
+    /// Of the panels' and the loads' side of the battery, so that a power monitor can have either as its rail.
+    side_voltages: [Signal; 2],
     temperature: Thermometer,
     boot_count: Signal<u32>,
     fade: Signal,
@@ -183,6 +185,8 @@ pub fn build(unit: &mut Setup) -> P31u {
         solar_power: unit.real("solar.power", POWER, "Power from the panels"),
         solar_current: unit.real("solar.current", CURRENT, "Current from the panels, at battery voltage"),
         system_current: unit.real("system.current", CURRENT, "Current to all loads, at battery voltage"),
+        side_voltages: ["solar.voltage", "system.voltage"]
+            .map(|name| unit.real(name, VOLTAGE, "The battery's, for a monitor of that current")),
         temperature: Thermometer::declare(unit, &electrical, "20 degC", -100.0..=200.0),
         boot_count: unit.count("boot_count", "Boots since the counters were reset"),
         fade: unit.failure(
@@ -312,6 +316,9 @@ impl Model for P31u {
         let voltage = cx.get(self.battery_voltage);
         cx.set(self.solar_current, gained / voltage);
         cx.set(self.system_current, used / voltage);
+        for side in self.side_voltages {
+            cx.set(side, voltage);
+        }
         let surplus = if cx.get(self.charge) < 1.0 { gained - used } else { 0.0 };
         cx.set(self.battery_current, surplus / voltage);
         if cx.is_running() {
