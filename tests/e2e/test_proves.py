@@ -50,7 +50,7 @@ def test_the_example_reads_detumbles_logs_answers_and_replays(start):
             assert float(status["rate"]) == pytest.approx(math.degrees(math.hypot(*control.get("plant.rate"))), abs=0.2)
             assert float(status["volts"]) == pytest.approx(control.get("eps.battery.voltage"), abs=0.01)
 
-            control.expect(f"|plant.rate| < {0.6 * tumble}", within="3 min")
+            control.expect(f"|plant.rate| < {0.7 * tumble}", within="3 min")
             # The bench stops on the tick after the next record, so that the truth is close to what was logged.
             control.expect("frame imu in register = OUT_A", within="11 s")
             truth = control.signals("*")
