@@ -61,7 +61,7 @@ def test_the_example_reads_detumbles_logs_answers_and_replays(start):
             assert bench.stop() == 0
         assert computer.wait(TIMEOUT) == 0
 
-    image = (bench.folder / "state/card.bin").read_bytes()
+    image = (bench.folder / "card.bin").read_bytes()
     records = [json.loads(image[512 * block :][:512]) for block in range(1, 1 + int(image[4:512]))]
     assert len(records) > int(status["records"]) > 0
     assert [round(record["time"] - records[0]["time"]) for record in records] == list(range(0, 10 * len(records), 10))

@@ -1,6 +1,7 @@
 """`send`: bytes for a unit's buffer, and who may send a file."""
 
 import json
+import random
 import urllib.error
 import urllib.request
 
@@ -8,6 +9,7 @@ import pytest
 from harness import TIMEOUT, flatbridge, read_until
 from recordings import assert_replays
 from scenarios import run_scenario
+from test_device_buffers import CAMERA, download
 
 from flatbridge import CommandError, Control, I2c
 
@@ -102,3 +104,12 @@ def test_a_scenario_sends_files_from_its_folder_and_is_checked_ahead(tmp_path):
 
     result, _ = run_scenario(tmp_path, "send radio.downlink 00\n", bench=RADIO)
     assert (result.returncode, "a.scenario:2" in result.stderr, "no buffer" in result.stderr) == (2, True, True)
+
+
+def test_a_large_send_arrives_whole_and_replays(start):
+    bench, picture = start(CAMERA), random.Random(1).randbytes(50_000)
+    with Control(bench.folder) as control:
+        assert control.send("cam.picture", picture) == len(picture)
+    assert download(bench.serial("cam")) == picture
+    assert bench.stop() == 0
+    assert_replays(bench.folder)
