@@ -16,10 +16,11 @@ FULL = (ROOT / "config/full.toml").read_text()
 MODELS = [line.split()[0] for line in flatbridge("models").stdout.split("\n\n")[0].splitlines()[1:]]
 
 
-def test_it_has_every_model_but_those_of_a_larger_spacecraft():
+def test_it_has_every_model_but_the_parts_the_radios_and_those_of_a_larger_spacecraft():
     larger = {name for name in MODELS if name.startswith("pci-")} | {"propulsion-terminal"}
-    larger |= {"sx1262", "sx1276", "trxvu", "ground-station"}
-    assert {unit["model"] for unit in tomllib.loads(FULL)["units"].values()} | {"spacecraft"} == set(MODELS) - larger
+    parts = {path.stem for path in (ROOT / "models/parts").glob("*.toml")}
+    wanted = set(MODELS) - larger - parts - {"sd-card", "sx1262", "sx1276", "trxvu", "ground-station"}
+    assert {unit["model"] for unit in tomllib.loads(FULL)["units"].values()} | {"spacecraft"} == wanted
 
 
 def test_the_example_flies_from_a_tumble_to_the_sun(start):
