@@ -182,7 +182,8 @@ impl Card {
         let (command, argument) = (first & 0x3F, u32::from_be_bytes([a, b, c, d]));
         let is_intact = crc == crc7(&[first, a, b, c, d]);
         // In SD mode it answers on another pin.
-        if !self.state.is_in_spi_mode && !(command == GO_IDLE_STATE && is_intact) {
+        let enters_spi_mode = command == GO_IDLE_STATE && is_intact;
+        if !self.state.is_in_spi_mode && !enters_spi_mode {
             return;
         }
         self.state.clear_output();
