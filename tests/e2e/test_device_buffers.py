@@ -9,7 +9,13 @@ from wire import h
 from flatbridge import Clock, I2c, NoAnswerError
 
 pytestmark = pytest.mark.quick
-CAMERA = f"[ports.cam]\nkind = 'uart'\npacing = false\n[units.cam]\nport = 'cam'\nmodel = '{ROOT}/config/devices/camera.toml'\n"
+CAMERA = f"""[ports.cam]
+kind = "uart"
+pacing = false
+[units.cam]
+port = "cam"
+model = "{ROOT}/config/devices/camera.toml"
+"""
 
 
 def download(port):
@@ -36,13 +42,14 @@ def test_a_picture_goes_out_in_chunks_and_outlasts_its_file(start, tmp_path):
     assert download(port) == second
     bench.json("restore", "first")
     assert download(port) == first
-    assert bench.json("status")["heap_calls"] == 0 and bench.stop() == 0
+    assert bench.json("status")["heap_calls"] == 0
+    assert bench.stop() == 0
     assert not list(bench.folder.rglob("cam.bin*"))
     result = flatbridge("replay", bench.folder)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("size, cause", [(None, "No such file"), (2**20 + 1, "too large")])
+@pytest.mark.parametrize(("size", "cause"), [(None, "No such file"), (2**20 + 1, "too large")])
 def test_a_file_that_cannot_fill_a_buffer_is_refused_at_its_line(tmp_path, size, cause):
     if size:
         (tmp_path / "earth.jpg").write_bytes(bytes(size))
@@ -108,7 +115,7 @@ WAITS = {
 }
 
 
-@pytest.mark.parametrize("parts, expected", WAITS.values(), ids=WAITS)
+@pytest.mark.parametrize(("parts", "expected"), WAITS.values(), ids=WAITS)
 def test_polling_a_busy_flag_ends_in_lockstep(start, closing, tmp_path, parts, expected):
     text = REGISTERS.replace('"{start}"', '["{start}"]').format(**{"device": "", "more": ""} | parts)
     (tmp_path / "chip.toml").write_text(text)

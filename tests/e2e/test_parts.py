@@ -44,7 +44,8 @@ def test_a_part_can_be_copied_out_and_passes_its_own_tests(path, tmp_path):
 
 def test_a_model_in_rust_has_no_source():
     result = flatbridge("models", "nsp-wheel", "--source")
-    assert result.returncode == 2 and "tca9548a" in result.stderr
+    assert result.returncode == 2
+    assert "tca9548a" in result.stderr
 
 
 def test_adafruits_multiplexer_and_thermometer(fly):
@@ -199,9 +200,9 @@ def test_adafruits_clock_rings_and_runs_on_without_power(fly):
         assert not clock.alarm1_status
         time.sleep(1)
         assert clock.alarm1_status
-        bench.json("fault", "add", "u", "power-loss")
+        bench.json("fault", "add", "u", "dead")
         time.sleep(100)
-        with pytest.raises(OSError):
+        with pytest.raises(OSError, match="nobody answers"):
             _ = clock.datetime
         bench.json("fault", "clear", "all")
         time.sleep(0.02)
@@ -264,7 +265,8 @@ def test_oresats_fram_and_expander(start, closing, monkeypatch, tmp_path):
             fram.clear()
             fram.write(5000, data)
         assert fram.read(5000, len(data)) == data
-        assert expander.is_valid and not max7310.Max7310(2, 0x19).is_valid
+        assert expander.is_valid
+        assert not max7310.Max7310(2, 0x19).is_valid
         assert (expander.output_port, expander.polarity_inversion, expander.configuration) == (0, 0xF0, 0xFF)
         expander.configure(0, 0, 0x06)
         expander.output_set(3, 5)
@@ -272,7 +274,8 @@ def test_oresats_fram_and_expander(start, closing, monkeypatch, tmp_path):
         assert (bench.get("opd.io3"), bench.get("opd.io5"), expander.input_port) == (True, False, 0x0A)
         expander.reset()
         assert not bench.get("opd.io3")
-        assert bench.json("status")["heap_calls"] == 0 and bench.stop() == 0
+        assert bench.json("status")["heap_calls"] == 0
+        assert bench.stop() == 0
     assert (tmp_path / "fram.bin").read_bytes() == bytes(5000) + data + bytes(120)
 
 

@@ -54,6 +54,8 @@ pub struct Scope {
     pub lists: Vec<(String, Vec<f64>)>,
     /// Parameters that stand for another unit, or for one of its signals. One that the bench has left out is empty.
     pub aliases: Vec<(String, String)>,
+    /// Those of them that may be one tick old, and so may close a loop between units.
+    pub delayed: Vec<String>,
     /// Whether an expression has read one that was left out.
     pub has_read_nothing: bool,
     /// Units of measure that are not converted.
@@ -306,12 +308,13 @@ impl Scope {
     }
 
     fn external(&mut self, name: &str, param: Option<String>) -> Expression {
+        let is_delayed = param.as_ref().is_some_and(|param| self.delayed.contains(param));
         let all = &mut self.description.externals;
         let place = all.iter().position(|known| known.name.eq_ignore_ascii_case(name)).unwrap_or_else(|| {
             all.push(External { name: name.into(), is_ordered: false, param, span: self.span.clone() });
             all.len() - 1
         });
-        all[place].is_ordered |= self.is_ordered;
+        all[place].is_ordered |= self.is_ordered && !is_delayed;
         Expression::Leaf(match self.is_standalone {
             true => Leaf::Signal(self.description.find(name).unwrap_or_else(|| {
                 self.description.add(Variable::new(name, Kind::default(), self.span.clone()))

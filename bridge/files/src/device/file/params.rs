@@ -20,9 +20,15 @@ impl Compiler<'_> {
                 );
                 continue;
             }
-            self.allow(table, &["default", "unit", "min", "max", "source", "type", "about"]);
+            self.allow(table, &["default", "unit", "min", "max", "source", "delayed", "type", "about"]);
             let about = self.text(table, "about").unwrap_or_else(|| "From its device file".into());
+            if table.has("delayed") && !table.has("source") {
+                self.reject(table, "delayed", "only a `source` can be delayed", "remove it");
+            }
             if let Some(source) = self.text(table, "source") {
+                if self.flag(table, "delayed") == Some(true) {
+                    self.scope.delayed.push(key.clone());
+                }
                 self.scope.aliases.push((key.clone(), params.text_or(&key, &source, &about)));
                 continue;
             }
