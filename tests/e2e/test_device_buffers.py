@@ -55,7 +55,9 @@ def test_a_file_that_cannot_fill_a_buffer_is_refused_at_its_line(tmp_path, size,
         (tmp_path / "earth.jpg").write_bytes(bytes(size))
     (tmp_path / "bench.toml").write_text(CAMERA + "picture = 'earth.jpg'")
     result = flatbridge("check", tmp_path / "bench.toml")
-    assert result.returncode == 2 and "bench.toml:7" in result.stderr and cause in result.stderr, result.stderr
+    assert result.returncode == 2
+    assert "bench.toml:7" in result.stderr
+    assert cause in result.stderr
 
 
 def test_cubeadcs_frames_are_stuffed_on_the_wire(start):

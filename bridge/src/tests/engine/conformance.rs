@@ -154,7 +154,9 @@ fn cases() -> Vec<Case> {
             .map(|line| format!("{} = '{}'\n", line.key, if line.key == "power" { "rail" } else { "line" }))
             .collect();
         let behind = declaration.controls.iter().map(|control| format!("{} = 'behind'\n", control.key));
-        let wiring = wiring + &behind.collect::<String>();
+        // A clock with a battery would not start afresh.
+        let battery = if ["ds3231", "rv3028"].contains(&model) { "battery = false\n" } else { "" };
+        let wiring = wiring + &behind.collect::<String>() + battery;
         let bench = format!(
             "[bench]\ntick = 100\n[plant]\naltitude = '500 km'\nrate = [0.01, 0, 0.02]\n[ports]\np = {{ {port}, pacing = false }}\n\
              behind = {{ kind = 'uart' }}\nrail = {{ kind = 'gpio', direction = 'in' }}\nline = {{ kind = 'gpio', direction = 'in' }}\n\
