@@ -85,8 +85,9 @@ def test_adafruits_expander_switches_a_unit_and_takes_an_interrupt(fly):
         chip.interrupt_enable = 1 << 10
         assert (sense.value, spare.value, chip.int_flag) == (False, True, [])
         switch.switch_to_output(True)
-        time.sleep(0.02)
+        time.sleep(0.03)
         assert (bench.get("load.powered"), bench.get("u.intb"), chip.int_flag) == (True, False, [10])
+        assert bench.get("u.power_draw") == pytest.approx(1e-5 + bench.get("load.power_draw"))
         chip.clear_ints()
         assert (bench.get("u.intb"), chip.gpio) == (True, 0x8408)
 

@@ -118,6 +118,8 @@ pub struct Variable {
     pub is_converted: bool,
     pub failure: Option<f64>,
     pub adds_to: Option<String>,
+    /// Whether it is the sum of what the units draw that a flag powers.
+    pub is_load: bool,
     pub span: Span,
 }
 
@@ -149,12 +151,13 @@ impl Variable {
             is_converted: false,
             failure: None,
             adds_to: None,
+            is_load: false,
             span,
         }
     }
 
     pub fn is_computed(&self) -> bool {
-        matches!(self.dynamics, Some(Dynamics::Equals(_))) || self.failure.is_some()
+        matches!(self.dynamics, Some(Dynamics::Equals(_))) || self.failure.is_some() || self.is_load
     }
 
     /// Rounds and limits `value` to one that the signal can have.
@@ -193,6 +196,7 @@ impl Variable {
         }
         spec.settable = (!self.is_computed()).then(|| self.limits.clone());
         (spec.failure, spec.tolerance) = (self.failure, 8.0 * self.noise);
+        (spec.is_sum, spec.delayed) = (self.is_load, self.is_load);
         spec
     }
 }

@@ -116,7 +116,7 @@ impl<'a> Compiler<'a> {
         }
         self.read_dynamics(signals);
         self.read_modes(modes);
-        self.scope.description.draw = self.expression(device, "draw", "W");
+        self.scope.description.draw = self.read_draw(device);
         self.read_bus_behaviour(device, frame);
         self.read_register_actions(frame, registers);
         self.read_messages(messages);

@@ -5,14 +5,15 @@ use flatbridge_models::quantity::ALL as DIMENSIONS;
 use super::Compiler;
 use super::keys::{check_name, choose};
 use crate::device::description::{Dynamics, Kind, Mode, Variable};
-use crate::device::expression::Expression;
+use crate::device::expression::{Expression, Leaf, two};
 use crate::device::scanner::{Measure, Parsed, after_number, lone_measure, parse_error};
 use crate::{SpannedText, Table};
 
 const MAX_SIGNALS: usize = 4096;
-const KEYS: [&str; 15] = [
+const MAX_SUPPLIES: usize = 64;
+const KEYS: [&str; 16] = [
     "unit", "type", "words", "parts", "initial", "value", "lag", "slew", "rate", "noise", "min", "max",
-    "retained", "adds_to", "about",
+    "retained", "adds_to", "supplies", "about",
 ];
 const RESERVED: [&str; 5] = ["powered", "power_draw", "real_power", "fault", "model"];
 
@@ -153,9 +154,35 @@ impl Compiler<'_> {
             let is_converted = measure.is_some_and(|measure| (measure.size, measure.zero) != (1.0, 0.0));
             let variable =
                 |name: &str| Variable { is_converted, ..Variable::new(name, kind.clone(), all.locate(name)) };
+            let supplies = self.flag(table, "supplies") == Some(true);
+            if supplies
+                && self.scope.description.variables.iter().filter(|it| it.is_load).count() >= MAX_SUPPLIES
+            {
+                self.reject(
+                    table,
+                    "supplies",
+                    format!("more than {MAX_SUPPLIES} flags power other units"),
+                    "split the device",
+                );
+            } else if supplies && (kind != Kind::Flag || !parts.is_empty()) {
+                self.reject(
+                    table,
+                    "supplies",
+                    "only a single flag can power other units",
+                    "remove `supplies`",
+                );
+            }
             let device = &mut self.scope.description;
             if parts.is_empty() {
                 device.add(variable(name));
+                if supplies {
+                    let load = Variable::new(&format!("{name}.load"), Kind::real("W"), all.locate(name));
+                    device.add(Variable {
+                        is_load: true,
+                        about: "Drawn by the units that it powers".into(),
+                        ..load
+                    });
+                }
                 continue;
             }
             device.arrays.push((name.into(), first..first + parts.len()));
@@ -295,6 +322,14 @@ impl Compiler<'_> {
                 "change it, or `min` and `max`",
             );
         }
+    }
+
+    /// The device's own `draw`, and the loads of the flags that it `supplies`.
+    pub(super) fn read_draw(&mut self, device: &Table) -> Option<Expression> {
+        let own = self.expression(device, "draw", "W");
+        let loads = self.scope.description.variables.iter().enumerate().filter(|(_, it)| it.is_load);
+        let loads = loads.map(|(signal, _)| Expression::Leaf(Leaf::Signal(signal)));
+        own.into_iter().chain(loads).reduce(|sum, load| two(|a, b| a + b, sum, load))
     }
 
     pub(super) fn declare_modes(&mut self, all: &Table) {

@@ -212,16 +212,17 @@ impl Plan {
             }
         }
         let polled = || device.poll.iter().map(|&register| &map.all[register]);
+        let always_answers_alike = device.other_addresses.is_empty() && device.answers.is_none();
         match self.bus {
             _ if !self.has_registers() || !map.is_linear() => {}
-            BusKind::I2c if (map.width, map.pointer, map.ignored_bits) == (1, 1, 0) => {
-                if device.other_addresses.is_empty() && device.answers.is_none() {
-                    setup.publishes(
-                        link,
-                        map.end(),
-                        "reading a register has no effect, and a write acts a moment late",
-                    );
-                }
+            BusKind::I2c
+                if (map.width, map.pointer, map.ignored_bits) == (1, 1, 0) && always_answers_alike =>
+            {
+                setup.publishes(
+                    link,
+                    map.end(),
+                    "reading a register has no effect, and a write acts a moment late",
+                );
             }
             BusKind::Spi if let Some(first) = polled().next() => {
                 let end = polled().map(|register| register.bytes.end).fold(first.bytes.end, usize::max);
