@@ -158,6 +158,11 @@ impl<'a> Context<'a> {
         T::from_raw(self.signals.reported(id))
     }
 
+    /// Whether a real unit or a host simulator gives this signal's value, so that setting it does nothing.
+    pub fn is_pinned<T>(&self, signal: Signal<T>) -> bool {
+        self.signals.is_pinned(signal.id(self.wiring.first_signal))
+    }
+
     /// Publishes a value.
     pub fn set<T: Scalar>(&mut self, signal: Signal<T>, value: T) {
         self.signals.set(signal.id(self.wiring.first_signal), value.to_raw());

@@ -107,6 +107,8 @@ pub struct SignalSpec {
     pub doc: String,
     /// The values that a user may set it to, if any.
     pub settable: Option<RangeInclusive<f64>>,
+    /// Whether the model rewrites it by itself, as a conversion does. A real unit's value is then held against that.
+    pub is_result: bool,
     /// Whether it is the sum of what other units feed into it.
     pub is_sum: bool,
     /// For a sum: whether it holds the previous tick's total, and so may close a cycle.
@@ -135,6 +137,7 @@ impl SignalSpec {
             unit,
             doc,
             settable: None,
+            is_result: false,
             is_sum: false,
             delayed: false,
             failure: None,
@@ -246,6 +249,11 @@ impl Signals {
             self.set(id, value);
             self.flags[id].pinned = true;
         }
+    }
+
+    /// Whether a host holds its value, so that setting it does nothing.
+    pub fn is_pinned(&self, id: SignalId) -> bool {
+        self.flags[id].pinned
     }
 
     /// Sets a value that is measured without error.

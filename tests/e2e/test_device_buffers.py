@@ -1,9 +1,10 @@
 """Device files with buffers and stuffing, and drivers that poll them in lockstep."""
 
 import random
+import re
 
 import pytest
-from harness import ROOT, flatbridge
+from harness import ROOT, flatbridge, wait_until
 from wire import h
 
 from flatbridge import Clock, I2c, NoAnswerError
@@ -135,3 +136,43 @@ def test_polling_a_busy_flag_ends_in_lockstep(start, closing, tmp_path, parts, e
     for _ in range(3):
         port.write(0x10, b"\x00\x01")
         assert next(polls for polls in range(1, 100) if not is_busy()) == expected
+
+
+LOG = "[frame]\nkind = 'line'\n[buffers.log]\nkind = 'file'\nretained = true\nsize = {}\n[messages.a]\nrequest = '41'"
+
+
+def test_a_retained_file_outlasts_the_run_but_is_not_read_at_another_size(start, tmp_path):
+    (tmp_path / "log.toml").write_text(LOG.format(8000))
+    text = "[ports.p]\nkind = 'uart'\n[units.u]\nport = 'p'\nmodel = '../log.toml'\nfile = '../log.bin'"
+    first = start(text)
+    first.json("send", "u.log", "010203")
+    assert first.stop() == 0
+    second = start(text)
+    wait_until(lambda: second.get("u.log.length") == 3)
+    assert second.stop() == 0
+    (tmp_path / "log.toml").write_text(LOG.format(8100))
+    assert "another size" in flatbridge("run", second.file, "--dir", tmp_path / "run").stderr
+
+
+MAP = "[device]\nbus = 'i2c'\naddress = 1\n[buffers.m]\nsize = 4\n[registers.r]\nat = 0\nfields = '00'\n"
+LINES = "[buffers.m]\nsize = 4\n[messages.a]\nrequest = '41'\n[frame]\nkind = 'delimiter'\nend = '7E'\n"
+MISTAKES = {
+    "no such address": MAP + "next = 999",
+    "never moves on": MAP + "next = 1\nincrement = false",
+    "same condition": MAP + "when = 'time > 1'\n[registers.s]\nat = 0\nfields = '01'\nwhen = 'time>1'",
+    "no end to add to": MAP + "[messages.a]\nsend = '01'\ninto = 'm'",
+    "no end to push at": MAP + "on_read = 'push(m, 1)'",
+    "only bytes": MAP + "[registers.s]\nat = 1\nfields = 'u16 in m'",
+    "there is no file": MAP + "[buffers.n]\nsize = 4\nfile = 'gone.bin'",
+    "cannot have this size": MAP + "[buffers.n]\nsize = '17 MiB'",
+    "request is damaged": LINES + "[messages.nak]\ndamaged = true\nreply = '15'",
+    "mistaken for 7D 5E": LINES + "stuffing = { 7E = '7D 5E' }",
+}
+
+
+@pytest.mark.parametrize("cause", MISTAKES)
+def test_a_mistake_is_refused_at_its_line(tmp_path, cause):
+    (tmp_path / "chip.toml").write_text(MISTAKES[cause])
+    result = flatbridge("check", tmp_path / "chip.toml")
+    assert result.returncode == 2
+    assert re.search(f"chip.toml:\\d+:\\d+: error: .*{cause}", result.stderr), result.stderr

@@ -3,7 +3,7 @@
 import struct
 
 import pytest
-from harness import ROOT, flatbridge
+from harness import ROOT, flatbridge, wait_until
 from wire import h
 
 from flatbridge import I2c, NoAnswerError
@@ -291,3 +291,36 @@ def test_the_antennas_come_out_by_the_second_controller(start, closing):
     bench.json("step", 3000)
     statuses = [struct.unpack("<H", port.write_read(address, h("C3"), 2))[0] for address in (0x31, 0x32)]
     assert statuses == [0x8088, 0x8089]
+
+
+def test_polling_the_magnetometer_ends_in_lockstep(fly):
+    _, flight = fly(unit("lis2mdl"))
+    with flight as board:
+        import time
+
+        time.sleep(0.05)
+        bus, status = board.I2C(), bytearray(7)
+        assert bus.try_lock()
+        for configuration in (0x01, 0x00, 0x00):
+            bus.writeto(0x1E, bytes([0x60, configuration]))
+            for _ in range(4):
+                bus.writeto_then_readfrom(0x1E, b"\x67", status, in_end=1)
+            assert status[0] & 0x08
+            bus.writeto_then_readfrom(0x1E, b"\x67", status)
+
+
+def test_the_flight_computer_gets_only_what_the_real_parts_report(start, closing):
+    addresses = range(0x40, 0x46)
+    units = "".join(unit("ina219", f"address = {at}, noise = 0 SETTINGS", f"u{at}") for at in addresses)
+    real = start(f"[ports.bus]\nkind = 'i2c'\n[units]\n{units.replace('SETTINGS', '')}")
+    for at in addresses:
+        real.json("set", f"u{at}.voltage", "5 V")
+    real.let_pass(0.05)
+    ports = f"[ports.bus]\nkind = 'i2c'\n[ports.real]\nkind = 'i2c'\nrole = 'controller'\ndevice = '{real.path('bus')}'"
+    settings = ", real_port = 'real', mode = 'real', real_poll = '100 ms'"
+    bench = start(f"{ports}\n[units]\n{units.replace('SETTINGS', settings)}")
+    wait_until(lambda: all(bench.get(f"u{at}.bus_reading") == 5 for at in addresses))
+    port = closing(I2c(bench.folder, "bus"))
+    for _ in range(10):
+        bench.let_pass(0.02)
+        assert {int.from_bytes(port.write_read(at, b"\x02", 2)) >> 3 for at in addresses} == {1250}

@@ -176,7 +176,7 @@ impl MemoryFile {
         (&file).take((header.len() + memory.size + 1) as u64).read_to_end(&mut stored)?;
         let contents = stored.strip_prefix(header).or(stored.is_empty().then_some(&[]));
         let contents = contents.ok_or_else(|| {
-            io::Error::other("it is in another format; move it away, or upgrade flatbridge")
+            io::Error::other("it is in another format, or for a buffer of another size; move it away, or upgrade flatbridge")
         })?;
         if contents.len() > memory.size {
             return Err(io::Error::other(format!(

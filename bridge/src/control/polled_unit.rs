@@ -40,6 +40,11 @@ impl PolledUnit {
         Ok(read)
     }
 
+    /// Gives up a virtual bus's socket between cycles, since it takes only a few clients at once.
+    pub fn end_cycle(&mut self) {
+        self.controller.take_if(|controller| matches!(controller, Controller::Socket(_)));
+    }
+
     /// Returns the worst that became of any write.
     pub fn write(&mut self, writes: &[TransferData]) -> Outcome {
         let pause = self.poll.iter().map(|step| step.pause).min_by_key(|pause| (pause.is_zero(), *pause));

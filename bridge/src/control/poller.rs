@@ -33,6 +33,7 @@ pub async fn poll_real_unit(
         if is_active && (polls || has_writes) {
             let cycle = move || (bus.write(&pending), polls.then(|| bus.poll()).flatten(), bus);
             (delivery, answer, bus) = spawn_blocking(cycle).await.ok()?;
+            bus.end_cycle();
         }
         if has_writes {
             if delivery == Outcome::Unanswered && last_delivery != delivery && !status.is_commanded {

@@ -206,7 +206,7 @@ impl Pass<'_> {
             return;
         }
         self.state.observed[signal] = Some((value, self.state.now));
-        match spec.kind == SignalKind::Real && spec.settable.is_none() {
+        match spec.is_result || (spec.kind == SignalKind::Real && spec.settable.is_none()) {
             _ if !is_playing => {}
             true => self.state.signals.pin(signal, Some(value)),
             false => self.state.signals.set(signal, value),

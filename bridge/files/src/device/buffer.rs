@@ -30,6 +30,8 @@ pub struct BufferPlan {
     pub kind: BufferKind,
     pub size: usize,
     pub blank: u8,
+    /// For a memory: the bytes within which one request's write wraps around.
+    pub page: Option<usize>,
     pub about: String,
     /// The file that fills it at the start.
     pub file: Option<String>,
@@ -50,7 +52,7 @@ pub struct Buffers {
     pub memories: Vec<Memory>,
 }
 
-/// A memory's suffix must live for ever, and a bench is built many times, so each is leaked only once.
+/// A memory's suffix and header must live for ever, and a bench is built many times, so each is leaked only once.
 fn intern(text: String) -> &'static str {
     static ALL: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
     let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner);
@@ -64,11 +66,12 @@ impl Buffers {
         let is_alone = plans.iter().filter(|plan| plan.is_retained).count() == 1;
         let memory = |plan: &BufferPlan| {
             let suffix = if plan.is_retained && is_alone { "" } else { intern(format!(".{}", plan.name)) };
-            let (blank, size) = match plan.kind {
-                BufferKind::Memory => (plan.blank, plan.size),
-                _ => (0, plan.size + EXTENT_LEN),
+            // A ring would be misread at any other size, so its file names that.
+            let (header, blank, size) = match plan.kind {
+                BufferKind::Memory => ("", plan.blank, plan.size),
+                _ => (intern(format!("flatbridge ring 1 of {}\n", plan.size)), 0, plan.size + EXTENT_LEN),
             };
-            let mut memory = Memory::new(suffix, b"", blank, size.div_ceil(Memory::PAGE));
+            let mut memory = Memory::new(suffix, header.as_bytes(), blank, size.div_ceil(Memory::PAGE));
             memory.is_kept = plan.is_retained;
             memory
         };

@@ -300,6 +300,12 @@ impl Scope {
             });
         }
         match name.split_once('.') {
+            Some(_) if scanner.rest().starts_with('[') && self.description.find(first).is_none() => {
+                parse_error(
+                    "another unit's signal has no parts to count through",
+                    format!("name each, like `{name}.x`, in a list with a value for each part"),
+                )
+            }
             Some((owner, _)) if owner != "fault" && self.description.array(owner).is_none() => {
                 Ok(self.external(name, None))
             }

@@ -83,6 +83,17 @@ pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Res
     check_plant_names(Compiler::run(source, &root, false)?, registry)?;
     let mut compiler = Compiler::run(source, &root, true)?;
     let tests = read_tests(&mut compiler);
+    for buffer in compiler.scope.description.buffers.clone() {
+        if let Some(file) = buffer.file.filter(|file| !std::path::Path::new(file).is_file()) {
+            let table = root.section("buffers").section(&buffer.name);
+            compiler.reject(
+                table,
+                "file",
+                format!("there is no file {file}"),
+                "a path begins at this file's folder",
+            );
+        }
+    }
     let Compiler { scope, mut diagnostics, .. } = compiler;
     diagnostics.checkpoint()?;
 

@@ -18,7 +18,7 @@ impl Compiler<'_> {
     pub(super) fn declare_buffers(&mut self, all: &Table, params: &mut Params) {
         for name in self.names(all, MAX_BUFFERS) {
             let (key, table) = (name.to_lowercase(), self.section(all, name));
-            self.allow(table, &["kind", "size", "blank", "retained", "file", "about"]);
+            self.allow(table, &["kind", "size", "blank", "page", "retained", "file", "about"]);
             if self.scope.is_taken(name) || UNIT_KEYS.iter().chain(&OTHER_KEYS).any(|taken| *taken == key) {
                 self.reject(all, name, format!("the name `{name}` is taken"), "choose another");
             } else if !table.has("size") {
@@ -39,12 +39,16 @@ impl Compiler<'_> {
                 kind: self.choice(table, "kind", &KINDS).unwrap_or_default(),
                 size: size as usize,
                 blank: self.integer(table, "blank", 0..=0xFF).unwrap_or(0) as u8,
+                page: self.integer(table, "page", 1..=size as u64).map(|page| page as usize),
                 about: self.text(table, "about").unwrap_or_default(),
                 file: self.find_file(table, &key, params),
                 name: key,
                 is_retained,
                 is_written: false,
             };
+            if plan.page.is_some() && plan.kind != BufferKind::Memory {
+                self.reject(table, "page", "only a memory has pages", "remove `page`");
+            }
             let device = &mut self.scope.description;
             if plan.kind != BufferKind::Memory {
                 device.add(Variable {

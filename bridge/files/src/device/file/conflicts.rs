@@ -49,7 +49,11 @@ impl Compiler<'_> {
 
         for (place, (later, b, of_b)) in requests.iter().enumerate() {
             let clash = requests[..place].iter().find_map(|(earlier, a, of_a)| {
-                let is_intended = earlier.guard.is_some() || (later.is_fallback && !earlier.is_fallback);
+                // With no data it is the earlier one, as when an EEPROM is given an address to read from.
+                let only_adds_data =
+                    b.stream().is_some() && !takes_prefix(earlier) && a.length() == Some(of_b.len());
+                let is_intended =
+                    earlier.guard.is_some() || (later.is_fallback && !earlier.is_fallback) || only_adds_data;
                 let differ_in_length = is_unbounded && a.length() != b.length() && !later.is_fallback;
                 let frames = [of_a.clone(), of_b.clone(), overlay(of_a, (b, of_b)), overlay(of_b, (a, of_a))];
                 let common_frame =

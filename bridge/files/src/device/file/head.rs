@@ -132,6 +132,9 @@ impl Compiler<'_> {
     }
 
     pub(super) fn read_other_addresses(&mut self, table: &Table) {
+        if !self.scope.description.buses.contains(&BusKind::I2c) {
+            return;
+        }
         for written in self.list(table, "also_at") {
             let address =
                 self.attempt(&written.span, |compiler| compiler.integer_in(&written.text, 0..=0x7F));

@@ -4,6 +4,7 @@ use flatbridge_models::{BusKind, Direction, Frame};
 
 use super::Compiler;
 use super::layout_builder::{LayoutBuilder, Role};
+use crate::device::buffer::BufferKind;
 use crate::device::description::{Kind, Message, Trigger};
 use crate::device::expression::{Expression, Leaf, two};
 use crate::device::frame::{Framing, can};
@@ -83,6 +84,19 @@ impl Compiler<'_> {
                 None => self.read_message(table),
             }
         }
+        let device = &self.scope.description;
+        let requests = device.messages.iter().flat_map(|message| &message.request).flat_map(|it| &it.slots);
+        let is_checked = device.format.checksum.is_some() || { requests }
+            .any(|it| matches!(it.source, Source::Checksum(_)));
+        if let Some(name) = all.keys().find(|name| !is_checked && all.section(name).has("damaged")) {
+            let fix = "give its requests a `checksum`, or remove this message";
+            self.reject(
+                all.section(name),
+                "damaged",
+                "nothing shows this device that a request is damaged",
+                fix,
+            );
+        }
     }
 
     fn read_message(&mut self, table: &Table) {
@@ -155,6 +169,9 @@ impl Compiler<'_> {
     /// Compiles a `send` that goes `into` a buffer. It has no header and no tail.
     fn read_entry(&mut self, table: &Table) -> Option<(usize, Layout)> {
         let buffer = self.read(table, "into", |compiler, name| compiler.scope.buffer(name, true))?;
+        if self.scope.description.buffers[buffer].kind == BufferKind::Memory {
+            self.reject(table, "into", "a memory has no end to add to", "use a queue or a file");
+        }
         let mut builder = LayoutBuilder::new(&Layout::default(), Role::Answer);
         for field in self.list(table, "send") {
             self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, &field.text));

@@ -77,9 +77,22 @@ impl Compiler<'_> {
 
     pub(super) fn read_register_actions(&mut self, frame: &Table, registers: Vec<(Register, &Table)>) {
         self.scope.description.registers.increment = self.expression(frame, "increment", "");
+        let mut banked = std::collections::HashSet::new();
         for (mut register, table) in registers {
+            let condition = table.list("when").first().map(|when| when.text.replace(' ', ""));
+            if condition.is_some_and(|condition| {
+                !banked.insert((register.bytes.start, register.access.takes_writes(), condition))
+            }) {
+                self.reject(
+                    table,
+                    "when",
+                    "another register is at this address on the same condition",
+                    "change one",
+                );
+            }
             [register.guard, register.increment, register.next] =
                 ["when", "increment", "next"].map(|key| self.expression(table, key, ""));
+            self.check_next(table, &register);
             register.on_read = self.statements(table, "on_read");
             self.scope.fields.clone_from(&register.layout.slots);
             register.on_write = self.statements(table, "do");
@@ -100,6 +113,22 @@ impl Compiler<'_> {
                 }
                 None => self.scope.description.registers.add(register),
             }
+        }
+    }
+
+    fn check_next(&mut self, table: &Table, register: &Register) {
+        let (map, Some(next)) = (&self.scope.description.registers, &register.next) else { return };
+        let (increment, end) =
+            (register.increment.as_ref().or(map.increment.as_ref()), 1 << (8 * map.pointer));
+        if increment.is_some_and(|increment| increment.constant() == Some(0.0)) {
+            self.reject(
+                table,
+                "next",
+                "a burst never moves on from this register",
+                "remove `next`, or set `increment`",
+            );
+        } else if next.constant().is_some_and(|next| !(0.0..f64::from(end)).contains(&next)) {
+            self.reject(table, "next", "there is no such address", format!("use one below {end:#X}"));
         }
     }
 

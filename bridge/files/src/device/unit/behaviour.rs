@@ -130,7 +130,14 @@ impl Call<'_, '_> {
                 _ if !self.holds(&statement.guard, request) => continue,
                 Action::Set { targets, index: place, value } => {
                     let Some(place) = index(self.evaluate(place, request), targets.len()) else { continue };
-                    self.set(targets.start + place, self.evaluate(value, request));
+                    let signal = targets.start + place;
+                    // Evaluating it would count a fault on what it reads as fired, though the result goes nowhere.
+                    let value = if self.cx.is_pinned(self.plan.signals[signal]) {
+                        0.0
+                    } else {
+                        self.evaluate(value, request)
+                    };
+                    self.set(signal, value);
                 }
                 Action::Store { buffer, place, value } => {
                     let (place, byte) = (self.evaluate(place, request), self.byte(value, request));

@@ -1,6 +1,6 @@
 //! Moves bytes between a unit's buffers and its frames, its bus and its users.
 
-use flatbridge_models::{Chunk, Refusal};
+use flatbridge_models::{Chunk, Refusal, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Request, Values};
@@ -33,7 +33,11 @@ impl Call<'_, '_> {
     pub fn store(&mut self, matched: MatchedFrame) {
         matched.windows(|window, bytes| {
             let start = self.start_of(window, &|field| matched.value(field));
-            self.state.buffers.write(window.buffer, start, bytes);
+            if self.device.buffers[window.buffer].page.is_none() {
+                return self.state.buffers.write(window.buffer, start, bytes);
+            }
+            let mut stream = Stream { buffer: window.buffer, place: start.or(Some(0)), count: 0 };
+            bytes.iter().for_each(|&byte| self.write_stream(&mut stream, byte));
         });
     }
 
@@ -76,15 +80,28 @@ impl Call<'_, '_> {
 
     pub fn write_stream(&mut self, stream: &mut Stream, byte: u8) {
         if self.is_valid(stream) {
-            self.state.buffers.write(stream.buffer, stream.place, &[byte]);
+            let (place, page) = (stream.place, self.device.buffers[stream.buffer].page);
+            self.state.buffers.write(stream.buffer, place, &[byte]);
             stream.advance();
+            if let Some((place, page)) = place.zip(page) {
+                stream.place = Some(place - place % page + (place % page + 1) % page);
+            }
         }
     }
 
     /// What a user sends is added to a queue, replaces a file, and overwrites the start of a memory.
     pub fn accept(&mut self, buffer: usize, Chunk { offset, total, bytes }: Chunk) -> Result<(), Refusal> {
         let (kind, buffers) = (self.device.buffers[buffer].kind, &mut self.state.buffers);
+        let plan = &self.device.buffers[buffer];
         match kind {
+            // At the very start nothing has booted yet, and files are put in.
+            _ if plan.is_written
+                && !plan.is_retained
+                && !self.cx.is_running()
+                && self.cx.now() > Time::ZERO =>
+            {
+                return Err(Refusal::Unable("is not running, and that buffer is empty when it starts"));
+            }
             BufferKind::Queue if total - offset > buffers.room(buffer) => {
                 return Err(Refusal::Full { room: offset + buffers.room(buffer) });
             }

@@ -156,7 +156,12 @@ impl Call<'_, '_> {
         match matched.0.stream() {
             Some(window) => {
                 matched.signals(|signal, value| self.set(signal, value));
-                self.transfer().phase = Phase::Data(place, self.open_stream(window, &field, false));
+                // A shorter request may have been ahead of it until the first byte of data came.
+                let mut stream = self.open_stream(window, &field, false);
+                for &byte in &request[request.len() - field(matched.0.slots.len() - 1) as usize..] {
+                    self.write_stream(&mut stream, byte);
+                }
+                self.transfer().phase = Phase::Data(place, stream);
             }
             None => {
                 let Some((reply, work)) = self.serve(place, matched) else { return };

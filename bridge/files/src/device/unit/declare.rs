@@ -8,9 +8,9 @@ use flatbridge_models::{Bus, BusKind, Direction, Fields, Frame, Link, Protocol, 
 use super::behaviour::{period, span};
 use super::spinning::Waits;
 use super::{Plan, Progress, State, Unit, terminal};
-use crate::device::buffer::Buffers;
+use crate::device::buffer::{BufferKind, Buffers};
 use crate::device::command_bus::CommandBus;
-use crate::device::description::{Description, Dynamics, Message};
+use crate::device::description::{Description, Dynamics, Message, Variable};
 use crate::device::expression::{Expression, Leaf, Reader};
 use crate::device::frame::{Framing, can};
 use crate::device::layout::Layout;
@@ -18,6 +18,7 @@ use crate::device::message_protocol::MessageProtocol;
 use crate::device::modbus::{self, Modbus};
 use crate::device::registers::{Access, RegisterBus};
 use crate::device::splitters::Ruler;
+use crate::device::statement::Action;
 
 impl Unit {
     pub fn build(device: Description, setup: &mut Setup) -> Self {
@@ -60,8 +61,14 @@ impl Unit {
         let [boot_time, reply_delay, idle_power] = &device.electrical;
         setup.electrical(boot_time, reply_delay, idle_power);
 
-        let signals: Vec<_> =
-            device.variables.iter().map(|variable| setup.declare(variable.spec())).collect();
+        // On SPI and I2C the model answers for a real unit, so it must not overwrite what that has reported.
+        let is_polled = setup.bus(link).is_some_and(|bus| bus.kind.is_clocked());
+        let declare = |(variable, is_result): (&Variable, bool)| {
+            let mut spec = variable.spec();
+            spec.is_result = is_result && is_polled;
+            setup.declare(spec)
+        };
+        let signals: Vec<_> = device.variables.iter().zip(results(&device)).map(declare).collect();
         for (variable, &signal) in device.variables.iter().zip(&signals) {
             if let Some(sum) = &variable.adds_to {
                 setup.feed_alike(signal, sum);
@@ -72,7 +79,7 @@ impl Unit {
             None => device.variables[signal].noise > 0.0,
             Some(dynamics) => !matches!(dynamics, Dynamics::Equals(_)),
         };
-        setup.keeps_by_position(stateful_messages(&device));
+        setup.keeps_by_position(stateful_messages(&device).into_iter().chain(rings(&device)).collect());
         declare_buffers(&device, setup);
         if let Some(step) = device.step {
             setup.steps_every(span(step));
@@ -108,6 +115,19 @@ impl Unit {
     }
 }
 
+/// For each signal: whether the device rewrites it by itself, with no request.
+fn results(device: &Description) -> Vec<bool> {
+    let mut results: Vec<_> = device.variables.iter().map(Variable::is_computed).collect();
+    let rules = device.messages.iter().filter(|it| it.request.is_none() && it.damaged.is_none());
+    let of_modes = device.modes.iter().flat_map(|mode| &mode.on_entry);
+    for statement in rules.flat_map(|rule| &rule.actions).chain(of_modes) {
+        if let Action::Set { targets, .. } = &statement.action {
+            results[targets.clone()].fill(true);
+        }
+    }
+    results
+}
+
 /// The memory for undeclared registers comes last, and is not the users' to fill.
 fn declare_buffers(device: &Description, setup: &mut Setup) {
     for plan in &device.buffers[..device.registers.undeclared.unwrap_or(device.buffers.len())] {
@@ -136,6 +156,12 @@ fn reported_signals(device: &Description) -> Vec<&str> {
         names.extend(["vector", "service_request"]);
     }
     names
+}
+
+/// A queue or a file would be misread at any other size.
+fn rings(device: &Description) -> impl Iterator<Item = String> {
+    let rings = device.buffers.iter().filter(|buffer| buffer.kind != BufferKind::Memory);
+    rings.map(|buffer| format!("{} of {} bytes", buffer.name, buffer.size))
 }
 
 /// The messages that own a cell or a timer, which are handed out in the file's order.

@@ -127,7 +127,12 @@ impl<'a> Call<'a, '_> {
 
     fn compose(&mut self, message: &Message, request: Option<MatchedFrame>) -> Option<Frame> {
         let layout = message.answer.as_ref()?;
-        let frame = self.plan.protocol.seal(self.fill_in(layout, request), Direction::FromUnit);
+        let content = self.fill_in(layout, request);
+        let (length, is_full) = (content.len(), content.room() == 0 && layout.length().is_none());
+        let frame = self.plan.protocol.seal(content, Direction::FromUnit);
+        if is_full || self.plan.protocol.content(&frame).len() < length {
+            self.cx.report_unmodelled("a message too long for its frame, which is cut", None);
+        }
         if !self.device.buffers.is_empty() {
             self.consume(MatchedFrame(layout, self.plan.protocol.content(&frame)));
         }

@@ -35,6 +35,8 @@ pub enum Polled {
     Message(usize),
     /// An I2C address that is not acknowledged.
     Address,
+    /// The byte that goes out on SPI with a command.
+    Idle,
 }
 
 /// What one answer waits for, and the signals in it that would show the change.
@@ -49,6 +51,7 @@ pub struct Waits {
     registers: Vec<Wait>,
     messages: Vec<Wait>,
     address: Wait,
+    idle: Wait,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -86,11 +89,14 @@ impl Analysis<'_> {
         matches!(self.device.variables[signal].kind, Kind::Flag | Kind::Words(_))
     }
 
-    /// Numbers are left out, since a driver that reads a measurement several times is not waiting for the next.
+    /// Quantities are left out, since a driver that reads a measurement several times is not waiting for the next. So
+    /// is a count that a period changes, which may be a clock.
     fn spread(&mut self, statements: &[Statement], causes: Causes) {
+        let device = self.device;
+        let is_count = |signal: usize| causes & MODE != 0 && device.variables[signal].kind == Kind::Count;
         for statement in statements {
             match &statement.action {
-                Action::Set { targets, .. } if self.is_state(targets.start) => {
+                Action::Set { targets, .. } if self.is_state(targets.start) || is_count(targets.start) => {
                     self.signals[targets.clone()].iter_mut().for_each(|known| *known |= causes)
                 }
                 Action::Push { buffer, .. } | Action::Pop { buffer, .. } | Action::Clear(buffer) => {
@@ -115,6 +121,10 @@ impl Analysis<'_> {
             if let Some(Dynamics::Equals(value)) = &device.variables[signal].dynamics {
                 self.signals[signal] |= self.of_leaves(value.leaves(), self.is_state(signal));
             }
+        }
+        if let Some(mode) = device.mode {
+            let causes = self.signals[mode];
+            device.modes.iter().for_each(|mode| self.spread(&mode.on_entry, causes));
         }
         // A rule cannot be undone, so time is never skipped to fire one: that would ring a clock's alarm early.
         for rule in device.messages.iter().filter(|message| message.trigger.is_some()) {
@@ -146,7 +156,6 @@ impl Waits {
         let mut analysis = Analysis { device, signals, lengths };
         if let Some(mode) = device.mode.filter(|_| device.modes.iter().any(|mode| mode.next.is_some())) {
             analysis.signals[mode] = MODE;
-            device.modes.iter().for_each(|mode| analysis.spread(&mode.on_entry, MODE));
         }
         for (place, cycle) in device.cycles.iter().enumerate() {
             cycle
@@ -172,6 +181,7 @@ impl Waits {
                 .map(|it| if it.answer.is_some() { of_message(it) } else { Wait::default() })
                 .collect(),
             address: analysis.wait(&[], &[&device.answers]),
+            idle: analysis.wait(&[], &[&device.format.idle]),
         }
     }
 }
@@ -188,6 +198,7 @@ impl Call<'_, '_> {
             Polled::Register(register) => &self.plan.waits.registers[register],
             Polled::Message(message) => &self.plan.waits.messages[message],
             Polled::Address => &self.plan.waits.address,
+            Polled::Idle => &self.plan.waits.idle,
         };
         if wait.causes == 0 || !self.cx.is_in_lockstep() {
             return false;
@@ -210,13 +221,7 @@ impl Call<'_, '_> {
 
     /// Tries one cause after another until the answer changes. Timers of more than `longest` seconds are left alone.
     fn finish_work(&mut self, wait: &Wait, digest: u64, longest: f64) {
-        let next = self.state.progress.mode.and_then(|mode| self.device.modes.get(mode)?.next.as_ref());
-        if wait.causes & MODE != 0
-            && next.is_some_and(|(after, _)| self.evaluate(after, NO_REQUEST) <= longest)
-        {
-            self.leave_mode();
-            self.review();
-        }
+        self.finish_mode(wait, digest, longest);
         for (place, cycle) in self.device.cycles.iter().enumerate() {
             let seconds = f64::from_bits(self.state.cells[cycle.cell]);
             if wait.causes & 1 << place != 0
@@ -226,10 +231,20 @@ impl Call<'_, '_> {
             {
                 cycle.messages.iter().for_each(|&message| self.send_unsolicited(message));
                 self.review();
+                self.finish_mode(wait, digest, longest);
             }
         }
         if wait.causes & DEADLINE != 0 && self.digest_of(wait) == digest {
             self.skip_to_deadline(wait, digest, longest);
+        }
+    }
+
+    fn finish_mode(&mut self, wait: &Wait, digest: u64, longest: f64) {
+        let next = self.state.progress.mode.and_then(|mode| self.device.modes.get(mode)?.next.as_ref());
+        let is_short = next.is_some_and(|(after, _)| self.evaluate(after, NO_REQUEST) <= longest);
+        if wait.causes & MODE != 0 && is_short && self.digest_of(wait) == digest {
+            self.leave_mode();
+            self.review();
         }
     }
 

@@ -38,7 +38,9 @@ impl Target for Unit {
         if !call.device.other_addresses.is_empty() {
             call.settle();
         }
-        if transfer != Transfer::Spi && !call.holds(&call.device.answers, NO_REQUEST) {
+        if transfer == Transfer::Spi {
+            call.end_spinning(Polled::Idle);
+        } else if !call.holds(&call.device.answers, NO_REQUEST) {
             call.end_spinning(Polled::Address);
             if !call.holds(&call.device.answers, NO_REQUEST) {
                 return false;
