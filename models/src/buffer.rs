@@ -20,6 +20,8 @@ pub struct BufferSpec {
     pub doc: String,
     /// The file that fills it when the bench starts, as the bench file names it.
     pub file: Option<String>,
+    /// Whether it [stands for the air](crate::Setup::air_buffer).
+    pub is_air: bool,
 }
 
 /// A piece of what a user sends. The pieces come in order, and none follows one that was refused.

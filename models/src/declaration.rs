@@ -41,6 +41,19 @@ impl<T> Input<T> {
     }
 }
 
+/// A line, or its inverse.
+#[derive(Clone, Copy)]
+pub(crate) struct Level {
+    pub line: Input<bool>,
+    pub is_inverted: bool,
+}
+
+impl Level {
+    pub fn holds(self, cx: &crate::Context) -> bool {
+        cx.read(self.line) != self.is_inverted
+    }
+}
+
 /// A declared input.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

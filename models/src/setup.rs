@@ -11,8 +11,8 @@ use core::time::Duration;
 
 use crate::buffer::{Buffer, BufferSpec};
 use crate::declaration::{
-    Control, ControlSpec, Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, PollStep,
-    Timer,
+    Control, ControlSpec, Declaration, Electrical, FeedSpec, Input, InputSpec, Level, Link, LinkSpec,
+    PollStep, Timer,
 };
 use crate::params::Params;
 use crate::protocol::Protocol;
@@ -115,8 +115,18 @@ impl<'a> Setup<'a> {
             capacity,
             doc: doc.into(),
             file: None,
+            is_air: false,
         });
         Buffer(self.declaration.buffers.len() - 1)
+    }
+
+    /// Declares a buffer for packets from the ground, of up to [`Chunk::MAX_LEN`](crate::Chunk::MAX_LEN) bytes. If the
+    /// unit has a radio port, [`Model::accept`](crate::Model::accept) may refuse a packet but must not keep it: it then
+    /// crosses that port and its faults, and comes to [`Model::receive`](crate::Model::receive).
+    pub fn air_buffer(&mut self, name: &str, capacity: usize, doc: &str) -> Buffer {
+        let buffer = self.buffer(name, capacity.min(crate::Chunk::MAX_LEN), doc);
+        self.declaration.buffers[buffer.0].is_air = true;
+        buffer
     }
 
     /// Has a file's bytes sent to a buffer when the bench starts. Mistakes are reported at the parameter that is named
@@ -410,5 +420,15 @@ impl<'a> Setup<'a> {
     pub fn line(&mut self, key: &str, doc: &str) -> Input<bool> {
         let source = self.params.text(key, doc);
         self.connect(key, source, None)
+    }
+
+    /// Like [`line`](Self::line), but the user may write `not` before the signal.
+    pub(crate) fn level(&mut self, key: &str, doc: &str) -> Level {
+        let text = self.params.text(key, doc);
+        let inverted = text.as_deref().and_then(|text| text.split_once(' '));
+        let inverted = inverted.filter(|(word, _)| word.eq_ignore_ascii_case("not"));
+        let name = inverted.map(|(_, name)| String::from(name.trim()));
+        let is_inverted = name.is_some();
+        Level { line: self.connect(key, name.or(text), None), is_inverted }
     }
 }

@@ -445,4 +445,4 @@ def test_checks_count_a_broken_frame_as_damaged_output_and_bad_luck_excuses_no_f
     bench.json("expect frame imu out damaged within 20 ms")
     bench.json("never frame imu rate.x for 100 ms")
     bench.json("never frame p damaged for 100 ms")
-    assert "`imu flip byte=400 bit=0 rate=0.9` never fired; if" in bench.ctl("checks final").stderr
+    assert "`imu flip byte=400 bit=0 rate=0.9` never fired (" in bench.ctl("checks final").stderr

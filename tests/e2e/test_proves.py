@@ -7,10 +7,10 @@ import sys
 import tomllib
 
 import pytest
-from harness import ROOT, TIMEOUT, flatbridge, wait_until
+from harness import BINARY, ROOT, TIMEOUT, flatbridge, wait_until
 from recordings import assert_replays
 
-from flatbridge import Control
+from flatbridge import BenchStoppedError, Control, wait_for_bench
 
 PROVES = (ROOT / "config/proves.toml").read_text()
 EXAMPLE = ROOT / "host/examples/proves"
@@ -88,3 +88,25 @@ def test_its_scenario_passes(tmp_path):
     flight = f"{sys.executable} -m flatbridge.circuitpython main.py"
     result = flatbridge("test", EXAMPLE / "first-pass.scenario", "--flight", flight, cwd=tmp_path, timeout=4 * TIMEOUT)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_quick_starts_clients_may_start_before_the_bench(tmp_path):
+    folder = tmp_path / "run"
+    with pytest.raises(BenchStoppedError, match="no bench answered"):
+        wait_for_bench(folder, 0.1)
+    commands = [
+        [sys.executable, EXAMPLE / "ground.py", folder, "PING", "--wait", "0.5", "--tries", "600"],
+        [sys.executable, "-m", "flatbridge.circuitpython", "--dir", folder, EXAMPLE / "main.py"],
+        [BINARY, "run", ROOT / "config/proves.toml", "--dir", folder, "--lockstep", "flight", "--speed", "10"],
+    ]
+    processes = []
+    try:
+        for command in commands:
+            processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+            with pytest.raises(subprocess.TimeoutExpired):
+                processes[-1].wait(1)
+        assert processes[0].communicate(timeout=300)[0] == "PONG\n"
+    finally:
+        for process in processes:
+            process.terminate()
+            process.communicate()

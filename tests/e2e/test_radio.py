@@ -138,6 +138,92 @@ def test_a_radio_is_heard_again_after_every_other_mode(start):
         assert ground.receive(TIMEOUT) == b"back"
 
 
+@pytest.mark.quick
+def test_send_meets_the_faults_on_the_uplink_and_replays(start):
+    bench = start(trxvu(), "--paused")
+    with Control(bench.folder) as control, I2c(bench.folder, "i2c") as bus:
+        control.step()
+        for fault, said, arriving in [
+            ("air cut", "air port is cut", []),
+            ("radio hang", "is hung", []),
+            ("radio drop dir=in", "has dropped", []),
+            ("radio delay dir=in time=50ms", "holds it back", [b"up"] * 2),
+            ("radio flip dir=in byte=0 bit=0", "sent 2 bytes", [b"tp"] * 2),
+        ]:
+            control.command(f"fault add {fault}")
+            control.step()
+            assert said in bench.ctl("send radio.uplink 75 70").stdout
+            assert control.send("radio.uplink", b"up") == (2 if "flip" in fault else 0)
+            control.wait("200 ms")
+            control.command("fault clear all")
+            control.wait("10 ms")
+            assert take_frames(bus) == arriving, fault
+        assert control.status()["heap_calls"] == 0
+    assert bench.stop() == 0
+    assert_replays(bench.folder)
+
+
+@pytest.mark.quick
+def test_checks_see_what_send_puts_on_the_air(tmp_path):
+    for text, status in [("TM", 1), ("other", 0)]:
+        steps = f"wait 10 ms\nnever frame air in text = {text}\nsend radio.uplink 00 54 4D\nwait 100 ms\n"
+        result, _ = run_scenario(tmp_path, steps, bench=trxvu())
+        assert result.returncode == status, result.stdout + result.stderr
+
+
+@pytest.mark.quick
+def test_a_hung_radio_with_no_air_port_refuses_a_packet(tmp_path):
+    steps = "wait 10 ms\nfault add radio hang\nwait 10 ms\nsend radio.uplink 01\n"
+    result, _ = run_scenario(tmp_path, steps, bench=trxvu().replace('air = "air"\n', ""))
+    assert (result.returncode, "radio is hung" in result.stdout) == (1, True), result.stdout + result.stderr
+
+
+@pytest.mark.quick
+def test_a_closed_multiplexer_does_not_keep_a_radio_off_the_air(tmp_path):
+    bench = 'ports.gate = { kind = "gpio", direction = "in" }\n' + trxvu(unit='behind = "gate"')
+    steps = "wait 10 ms\nsend radio.uplink 01\nexpect radio.frames_waiting = 1 within 1 s\n"
+    result, _ = run_scenario(tmp_path, steps, bench=bench)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("model", ["trxvu", "sx1276", "sx1262"])
+@pytest.mark.parametrize("switch", ["radio.loss", "port.hidden"])
+def test_a_packet_needs_the_link_for_its_whole_air_time(tmp_path, model, switch):
+    setup, transmit = {
+        "trxvu": ([], "10 01 02 address=0x61"),
+        "sx1276": (["81 80", "81 81"], "81 83"),
+        "sx1262": (["8A 01"], "83 00 00 00"),
+    }[model]
+    bench = f"""
+ports.bus = {{ kind = "{"i2c" if model == "trxvu" else "spi"}", pacing = false }}
+ports.air.kind = "radio"
+ports.hidden = {{ kind = "gpio", direction = "in" }}
+units.radio = {{ model = "{model}", port = "bus", air = "air", in_view = "not hidden", boot_time = 0 }}
+"""
+    down, up, pause = f"transfer bus {transmit}", "send radio.uplink 01 02", "wait 2 ms"
+    off, on = f"set {switch} 1", f"set {switch} 0"
+    steps = ["wait 10 ms", *(f"transfer bus {command}" for command in setup)]
+    for lost, case in enumerate([[up, down], [off, down, pause, on], [down, pause, off, pause, on]]):
+        steps += [*case, "wait 1 s", f"expect radio.packets.lost = {lost}"]
+    steps += [up, pause, off, pause, on, "wait 1 s", "expect radio.packets.lost = 3 and radio.packets.sent = 3"]
+    result, _ = run_scenario(tmp_path, "\n".join(steps) + "\n", bench=bench)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("model", "request_", "answer"), [("sx1276", "4200", 0x12), ("sx1262", "1D074000FF", 0x14)])
+def test_reset_takes_not(start, model, request_, answer):
+    ports = 'ports.spi.kind = "spi"\nports.pin = { kind = "gpio", direction = "in" }\n'
+    bench = start(ports + f'units.radio = {{ model = "{model}", port = "spi", reset = "not pin" }}', "--paused")
+    with Control(bench.folder) as control, Spi(bench.folder, "spi") as spi:
+        control.wait("20 ms")
+        for level, expected in [(0, 0xFF), (1, answer), (0, 0xFF)]:
+            control.set("port.pin", level)
+            control.wait("20 ms")
+            assert spi.transfer(bytes.fromhex(request_))[-1] == expected
+
+
 def has_datagram(client):
     try:
         return bool(client.recv(300))
@@ -152,10 +238,11 @@ def test_kiss_clients_exchange_ax25_frames(start, closing):
     header = bytes(ax253.Frame.ui("SAT", "GROUND", info=b""))
     # A setting of the TNC, two packets in one write, and one that is too long.
     stream = [b"\x01\x32", b"\0" + header + b"\xdb\xdc\xdb\xdd", b"\0" + header + b"two", bytes(300)]
+    stream.insert(1, b"\x10" + header + b"for port 1")
     clients[0].sendall(b"".join(b"\xc0" + frame + b"\xc0" for frame in stream))
     with I2c(bench.folder, "i2c") as bus:
         bench.json("expect", "radio.frames_waiting = 2 within 20 s")
-        assert (take_frames(bus), bench.counters("air")["errors"]) == ([b"\xc0\xdb", b"two"], 1)
+        assert (take_frames(bus), bench.counters("air")["errors"]) == ([b"\xc0\xdb", b"two"], 2)
         bus.write(TX, b"\x22GROUND\x00")
         bus.write(TX, b"\x23SAT1  \x07")
         bus.write(TX, b"\x10\xc0hello")
@@ -298,6 +385,14 @@ def test_checks_match_what_went_out(tmp_path):
     for condition, status in [("01 ?? 50", 0), ("text = PONG and length = 6", 0), ("text = PING", 1), ("txet = A", 2)]:
         result, _ = run_scenario(tmp_path, steps.format(condition), bench=trxvu())
         assert result.returncode == status, result.stdout + result.stderr
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("end", ["0D 0A", "0A", "20 00 00"])
+def test_a_line_end_does_not_hide_a_packets_text(tmp_path, end):
+    steps = f"never frame air out text = ERR\nwait 10 ms\ntransfer i2c 10 45 52 52 {end} address=0x61\nwait 1 s\n"
+    result, _ = run_scenario(tmp_path, steps, bench=trxvu())
+    assert (result.returncode, "text = ERR" in result.stdout) == (1, True), result.stdout + result.stderr
 
 
 @pytest.mark.quick

@@ -198,3 +198,24 @@ def test_check_init_and_timing_claim_only_what_they_did(tmp_path):
     assert "but no scenario" in flatbridge("init", tmp_path).stdout
     (tmp_path / "bench.toml").write_text(UNTIMED + 'reply = "1 ms"')
     assert "no reply was timed" in flatbridge("timing", tmp_path, "--for", "0.1s").stdout
+
+
+def test_two_responders_leave_a_note_that_outlasts_a_restore(tmp_path):
+    bench = """
+ports.i2c.kind = "i2c"
+ports.gate = { kind = "gpio", direction = "in" }
+units.one = { model = "ina226", port = "i2c", address = 0x40 }
+units.two = { model = "ina226", port = "i2c", address = 0x40, behind = "not gate" }
+"""
+    steps = "wait 100 ms\nsave early\ntransfer i2c 00 read=2 address=0x40\nrestore early\nexpect one.powered\n"
+    result, _ = run_scenario(tmp_path, steps, bench=bench)
+    note = "two responders answered at one address on port `i2c`, as one, two"
+    assert (result.returncode, note in result.stdout) == (0, True), result.stdout + result.stderr
+    assert note in (tmp_path / "junit.xml").read_text()
+
+
+def test_a_fault_that_never_fired_says_why(tmp_path):
+    bench = 'ports.i2c.kind = "i2c"\nunits.one = { model = "ina226", port = "i2c", address = 0x40 }\n'
+    steps = "wait 100 ms\nfault add one stretch time=5ms\ntransfer i2c 00 read=2 address=0x40\nexpect one.powered\n"
+    result, _ = run_scenario(tmp_path, steps, bench=bench)
+    assert (result.returncode, "never fired (off the wall clock" in result.stdout) == (1, True), result.stdout

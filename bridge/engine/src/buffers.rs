@@ -1,10 +1,10 @@
 //! Putting users' bytes in a unit's buffer.
 
 use flatbridge_models::scheduler::Host;
-use flatbridge_models::{Buffer, Chunk, Refusal, Time};
+use flatbridge_models::{Buffer, BusKind, Chunk, Refusal, Time, Wire};
 use serde::{Deserialize, Serialize};
 
-use super::{CommandError, Engine, Mode, Pass, UnitId};
+use super::{CommandError, Engine, Framers, Mode, Pass, PortId, UnitId};
 
 /// A [`Chunk`], with where it goes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,6 +30,22 @@ impl Parcel {
     }
 }
 
+/// What kept a packet that was sent on the air from its radio.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stopped {
+    Cut = 1,
+    Hung,
+    /// A frame fault has dropped it, or holds it back.
+    FrameFault,
+}
+
+impl Stopped {
+    /// Reads the result of [`Command::Send`](crate::Command::Send).
+    pub fn from_result(code: u32) -> Option<Self> {
+        [Self::Cut, Self::Hung, Self::FrameFault].into_iter().find(|&it| it as u32 == code)
+    }
+}
+
 impl Engine {
     /// Fills a buffer before the bench starts, whoever plays the unit. It is no input, so nothing records it.
     pub fn fill(&mut self, parcel: &Parcel) -> Result<(), CommandError> {
@@ -38,10 +54,37 @@ impl Engine {
 }
 
 impl Pass<'_> {
-    pub(super) fn take_parcel(&mut self, parcel: &Parcel) -> Result<(), CommandError> {
-        match self.mode(parcel.unit) {
-            Mode::Virtual => self.deliver_parcel(parcel),
-            _ => Err(CommandError::Refused { unit: parcel.unit, refusal: Refusal::Unable("is not virtual") }),
+    pub(super) fn take_parcel(
+        &mut self,
+        parcel: &Parcel,
+        framers: &mut Framers,
+    ) -> Result<Option<Stopped>, CommandError> {
+        let (layout, unit) = (self.layout, parcel.unit);
+        let refuse = |reason| Err(CommandError::Refused { unit, refusal: Refusal::Unable(reason) });
+        if self.mode(unit) != Mode::Virtual {
+            return refuse("is not virtual");
+        }
+        let is_air = layout.units[unit].buffers.iter().any(|it| it.is_air && it.name == *parcel.buffer);
+        let mut ports = layout.units[unit].links.iter().map(|link| link.port);
+        let air = ports.find(|&port| is_air && layout.ports[port].bus.kind == BusKind::Radio);
+        if is_air && air.is_none() && self.state.units[unit].faults.is_hung {
+            return refuse("is hung, so it would not hear that");
+        }
+        self.deliver_parcel(parcel)?;
+        Ok(air.and_then(|port| self.send_on_air(port, parcel, framers)))
+    }
+
+    /// The packet takes the way of one from the ground, so faults, checks and monitors all see it.
+    fn send_on_air(&mut self, port: PortId, parcel: &Parcel, framers: &mut Framers) -> Option<Stopped> {
+        let heard_before = self.state.units[parcel.unit].status.frames_in;
+        self.receive(port, Wire::Bytes(&parcel.bytes), &mut framers[port]);
+        let radio = &self.state.units[parcel.unit];
+        if radio.status.frames_in != heard_before {
+            None
+        } else if self.state.ports[port].faults.is_cut {
+            Some(Stopped::Cut)
+        } else {
+            Some(if radio.faults.is_hung { Stopped::Hung } else { Stopped::FrameFault })
         }
     }
 

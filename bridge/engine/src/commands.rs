@@ -61,7 +61,7 @@ pub enum Command {
     Send(Parcel),
 }
 
-/// For [`Command::AddFault`] the new fault's id, and otherwise zero.
+/// For [`Command::AddFault`] the new fault's id, for [`Command::Send`] any [`Stopped`](crate::Stopped), and otherwise zero.
 pub type CommandResult = Result<u32, CommandError>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -135,7 +135,7 @@ pub enum Event {
 }
 
 impl Pass<'_> {
-    pub(super) fn execute(&mut self, command: Command) -> CommandResult {
+    pub(super) fn execute(&mut self, command: Command, framers: &mut super::Framers) -> CommandResult {
         match command {
             Command::Set(signal, _) if self.is_set_by_host(signal) => return Err(CommandError::SetByHost),
             Command::Set(signal, value) => {
@@ -170,7 +170,9 @@ impl Pass<'_> {
             }
             Command::Doubt { unit, outcome } => self.doubt(unit, outcome),
             Command::ExpectLateReply { unit, straggler } => self.expect_late_reply(unit, straggler),
-            Command::Send(parcel) => self.take_parcel(&parcel)?,
+            Command::Send(parcel) => {
+                return Ok(self.take_parcel(&parcel, framers)?.map_or(0, |why| why as u32));
+            }
         }
         Ok(0)
     }

@@ -45,7 +45,7 @@ pub use assemble::{
     AssemblyError, BenchPlan, Candidates, Diagnostic, HostPlan, MAX_MIRRORED, Place, PortPlan, RolePlan,
     UnitPlan,
 };
-pub use buffers::Parcel;
+pub use buffers::{Parcel, Stopped};
 pub use clocked::{BusReply, BusStatus, Framing, MAX_HELD_LEN, Piece, StretchPolicy};
 pub use commands::{Command, CommandError, CommandResult, Event, TransferData};
 pub use faults::{
@@ -358,8 +358,8 @@ impl Engine {
 
     /// Executes a user's command now.
     pub fn execute(&mut self, command: Command, out: &mut dyn Output) -> CommandResult {
-        let (mut pass, _) = self.pass(Time::ZERO, out);
-        let outcome = pass.execute(command.clone());
+        let (mut pass, framers) = self.pass(Time::ZERO, out);
+        let outcome = pass.execute(command.clone(), framers);
         pass.deliver_events();
         out.on_input(&Input::Command(Cow::Borrowed(&command)));
         outcome

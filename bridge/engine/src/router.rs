@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Address, Damage, Direction, Frame, Link};
+use flatbridge_models::{Address, BusKind, Damage, Direction, Frame, Link};
 
 use super::layout::Endpoint;
 use super::queue::Task;
@@ -69,7 +69,7 @@ impl Pass<'_> {
             if Some(endpoint) == sender || !self.is_addressed(endpoint, to) {
                 continue;
             }
-            if self.is_listening(endpoint.unit) {
+            if self.hears(endpoint) {
                 is_taken = true;
                 self.pass_frame(endpoint, Direction::ToUnit, bytes, false);
             } else if self.is_real_unit_hung(endpoint.unit) {
@@ -84,17 +84,31 @@ impl Pass<'_> {
 
     /// Whether the model or the real unit would receive a request now.
     pub(super) fn is_listening(&self, unit: UnitId) -> bool {
+        self.is_awake(unit) && self.is_reachable(unit)
+    }
+
+    fn hears(&self, endpoint: Endpoint) -> bool {
+        self.is_awake(endpoint.unit) && self.is_on_its_port(endpoint)
+    }
+
+    /// No multiplexer stands between a radio and the air.
+    fn is_on_its_port(&self, endpoint: Endpoint) -> bool {
+        self.is_reachable(endpoint.unit)
+            || self.layout.ports[self.layout.link(endpoint).port].bus.kind == BusKind::Radio
+    }
+
+    fn is_awake(&self, unit: UnitId) -> bool {
         let state = &self.state.units[unit];
         let is_played = match state.status.mode {
             Mode::Virtual => self.is_running(unit),
             Mode::Real | Mode::Shadow => !state.is_released,
             Mode::Off => false,
         };
-        is_played && !state.faults.is_hung && !state.faults.is_unpowered && self.is_reachable(unit)
+        is_played && !state.faults.is_hung && !state.faults.is_unpowered
     }
 
     fn deliver(&mut self, endpoint: Endpoint, request: &[u8]) {
-        if !self.is_listening(endpoint.unit) {
+        if !self.hears(endpoint) {
             return;
         }
         self.state.units[endpoint.unit].status.frames_in += 1;
@@ -175,7 +189,7 @@ impl Pass<'_> {
     /// A frame leaves a unit, real or virtual.
     pub(super) fn send_from_unit(&mut self, endpoint: Endpoint, frame: &[u8], is_reply: bool) {
         let faults = self.state.units[endpoint.unit].faults;
-        if !faults.is_hung && !faults.is_unpowered && self.is_reachable(endpoint.unit) {
+        if !faults.is_hung && !faults.is_unpowered && self.is_on_its_port(endpoint) {
             self.pass_frame(endpoint, Direction::FromUnit, frame, is_reply);
         }
     }

@@ -1,11 +1,12 @@
 //! The log of what has happened on the bench, and `events`.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use flatbridge_engine::{Event, HostPhase};
+use flatbridge_engine::{Event, HostPhase, PortId, UnitId};
 use flatbridge_files::text::{table, warn};
 use flatbridge_models::Time;
+use flatbridge_record::sync::lock;
 use flatbridge_record::{EventNote, Journal, Note, Recorder};
 use flatbridge_runtime::realtime::link::BenchEvent;
 use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
@@ -21,6 +22,7 @@ pub struct EventLog {
     flight_loss: OnceLock<String>,
     flight_left_at: OnceLock<Time>,
     has_host_connected: AtomicBool,
+    two_responders: Mutex<Vec<(PortId, UnitId)>>,
 }
 
 #[derive(Serialize)]
@@ -47,6 +49,7 @@ impl EventLog {
             flight_loss: OnceLock::new(),
             flight_left_at: OnceLock::new(),
             has_host_connected: false.into(),
+            two_responders: Mutex::default(),
         }
     }
 
@@ -72,6 +75,11 @@ impl EventLog {
         self.has_host_connected.load(Ordering::Relaxed)
     }
 
+    /// Each unit that was ever not alone in answering at its address. Unlike its counter, this outlasts a `restore`.
+    pub(super) fn two_responders(&self) -> Vec<(PortId, UnitId)> {
+        lock(&self.two_responders).clone()
+    }
+
     /// Logs an event from the loop, and prints a warning if an operator must know of it.
     pub(super) fn report(&self, info: &BenchInfo, time: Time, event: &BenchEvent) {
         let note = describe(&self.journal, &info.layout, event);
@@ -88,6 +96,12 @@ impl EventLog {
             }
             BenchEvent::Engine(Event::Host(HostPhase::Connected)) => {
                 self.has_host_connected.store(true, Ordering::Relaxed)
+            }
+            &BenchEvent::Engine(Event::TwoResponders { unit, port, .. }) => {
+                let mut known = lock(&self.two_responders);
+                if !known.contains(&(port, unit)) {
+                    known.push((port, unit));
+                }
             }
             _ => {}
         }

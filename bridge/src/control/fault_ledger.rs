@@ -12,6 +12,8 @@ pub struct FaultRecord {
     /// As the user wrote it.
     pub text: String,
     pub is_optional: bool,
+    /// Why it changes nothing, if that is known.
+    pub obstacle: Option<&'static str>,
     is_by_chance: bool,
     has_begun: bool,
     has_fired: bool,
@@ -44,6 +46,7 @@ impl FaultLedger {
                 id: entry.id,
                 text: entry.fault.clone(),
                 is_optional: entry.optional,
+                obstacle: entry.obstacle,
                 is_by_chance: entry.by_chance,
                 has_begun: entry.phase != FaultPhase::Waiting
                     || known.as_ref().is_some_and(|it| it.has_begun),

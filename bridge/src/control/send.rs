@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use flatbridge_engine::{Command, Layout, Parcel, UnitId};
+use flatbridge_engine::{Command, Layout, Parcel, Stopped, UnitId};
 use flatbridge_models::BufferSpec;
 use flatbridge_models::suggest::advice;
 use serde::Serialize;
@@ -125,11 +125,26 @@ fn read_start(path: &Path, length: u64) -> io::Result<(Vec<u8>, u64)> {
 pub struct SendReport {
     buffer: String,
     bytes: usize,
+    /// What kept a packet from the radio.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stopped: Option<&'static str>,
+}
+
+fn describe(stopped: Stopped) -> &'static str {
+    match stopped {
+        Stopped::Cut => "the radio's air port is cut",
+        Stopped::Hung => "the radio is hung",
+        Stopped::FrameFault => "a fault has dropped the packet or holds it back",
+    }
 }
 
 impl Report for SendReport {
     fn text(&self) -> String {
-        format!("sent {} byte{} to {}", self.bytes, if self.bytes == 1 { "" } else { "s" }, self.buffer)
+        let bytes = format!("{} byte{}", self.bytes, if self.bytes == 1 { "" } else { "s" });
+        match self.stopped {
+            None => format!("sent {bytes} to {}", self.buffer),
+            Some(why) => format!("{bytes} did not reach {}: {why}", self.buffer),
+        }
     }
 }
 
@@ -157,15 +172,17 @@ impl Sender {
             Content::File(path) => destination.read_file(&path, access).await?,
         };
         let _turn = self.turn.lock().await;
+        let mut stopped = None;
         for parcel in Parcel::split(destination.unit, &destination.spec.name, &bytes) {
             let taken = parcel.offset;
-            self.link.execute(Command::Send(parcel)).await.map_err(|error| match taken {
+            let result = self.link.execute(Command::Send(parcel)).await.map_err(|error| match taken {
                 0 => error,
                 _ => {
                     ShellError::failed(format!("{error}; it took the first {taken} of {} bytes", bytes.len()))
                 }
             })?;
+            stopped = Stopped::from_result(result).map(describe);
         }
-        Ok(SendReport { buffer: destination.name, bytes: bytes.len() })
+        Ok(SendReport { buffer: destination.name, bytes: bytes.len(), stopped })
     }
 }

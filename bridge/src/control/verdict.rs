@@ -14,7 +14,7 @@ use flatbridge_runtime::realtime::link::Observation;
 use serde::Serialize;
 
 use super::checks::{CheckList, Checks};
-use super::fault_ledger::FaultLedger;
+use super::fault_ledger::{FaultLedger, FaultRecord};
 use super::faults::Faults;
 use super::{BenchInfo, EventLog, Link, Report, ShellError};
 
@@ -68,8 +68,8 @@ pub struct Expectations {
 pub struct Findings {
     /// The partners and ports that were missing, and not allowed to be.
     pub absences: Vec<String>,
-    /// The faults that had to fire and did not, as they were written.
-    pub unfired: Vec<String>,
+    /// The faults that had to fire and did not.
+    pub unfired: Vec<FaultRecord>,
     /// What a pass must be read with.
     pub notes: Vec<String>,
 }
@@ -84,8 +84,9 @@ impl Findings {
         }
     }
 
-    pub fn describe_unfired(fault: &str) -> String {
-        format!("the fault `{fault}` never fired; if it need not, add `optional` to it")
+    pub fn describe_unfired(fault: &FaultRecord) -> String {
+        let why = fault.obstacle.map(|why| format!(" ({why})")).unwrap_or_default();
+        format!("the fault `{}` never fired{why}; if it need not, add `optional` to it", fault.text)
     }
 }
 
@@ -133,7 +134,7 @@ impl RunJudge {
     pub(super) async fn conclude(&self, expected: &Expectations) -> Result<RunReport, ShellError> {
         let checks = self.checks.end().await?;
         let Findings { absences, unfired, notes } = self.examine(expected).await?;
-        let unfired = unfired.iter().map(|fault| Findings::describe_unfired(fault));
+        let unfired = unfired.iter().map(Findings::describe_unfired);
         let loss = self.log.flight_loss().map(String::from);
         let causes: Vec<String> = loss.into_iter().chain(absences).chain(unfired).collect();
         if causes.is_empty() {
@@ -153,13 +154,14 @@ impl RunJudge {
                 (_, true) => findings
                     .notes
                     .push(format!("the fault `{}`, which is left to chance, never fired", fault.text)),
-                _ => findings.unfired.push(fault.text.clone()),
+                _ => findings.unfired.push(fault.clone()),
             }
         }
         for (port, _) in seen.health.entries().filter(|(_, health)| health.losses > 0) {
             let what = format!("port `{}` was lost", self.info.layout.ports[port].name);
             findings.add_absence(expected, Allowance::LostPort, &what);
         }
+        self.examine_responders(&mut findings);
         self.examine_host(&seen, expected, &mut findings);
         self.examine_real_units(&seen, expected, &mut findings);
         if let Some(time) = self.log.flight_left_at() {
@@ -172,6 +174,20 @@ impl RunJudge {
             findings.notes.push("the flight software had closed every virtual port by the end".into());
         }
         Ok(findings)
+    }
+
+    fn examine_responders(&self, findings: &mut Findings) {
+        let (layout, known) = (&self.info.layout, self.log.two_responders());
+        for (id, port) in layout.ports.entries() {
+            let units = known.iter().filter(|it| it.0 == id).map(|it| layout.units[it.1].name.as_str());
+            let names = units.collect::<Vec<_>>().join(", ");
+            if !names.is_empty() {
+                let port = &port.name;
+                findings
+                    .notes
+                    .push(format!("two responders answered at one address on port `{port}`, as {names}"));
+            }
+        }
     }
 
     fn examine_host(&self, seen: &Observation, expected: &Expectations, findings: &mut Findings) {

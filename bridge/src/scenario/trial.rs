@@ -223,7 +223,8 @@ impl Trial<'_> {
         };
         // A run that was cut short gave its faults no time, so they count only when nothing else is wrong.
         if let (true, Some(first)) = (causes.is_empty(), findings.unfired.first()) {
-            let adds_it = |step: &&Step| normalize(&step.command) == normalize(&format!("fault add {first}"));
+            let adds_it =
+                |step: &&Step| normalize(&step.command) == normalize(&format!("fault add {}", first.text));
             line = self.scenario.steps.iter().find(adds_it).map(|step| step.line);
             causes.extend(findings.unfired.iter().map(|fault| printable(&Findings::describe_unfired(fault))));
         }

@@ -11,6 +11,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::declaration::Level;
 use crate::protocols::stim300::*;
 use crate::quantity::*;
 use crate::{Bus, BusKind, Context, Frame, Input, Link, Model, Mounting, Params, Parity, Period};
@@ -67,7 +68,7 @@ pub struct Stim300 {
     body_rate: [Input; 3],
     body_acceleration: [Input; 3],
     aux: Input,
-    reset: Input<bool>,
+    reset: Level,
     trigger: Input<bool>,
     pps: Input<bool>,
 
@@ -163,7 +164,7 @@ pub fn build(unit: &mut Setup) -> Stim300 {
             "Likewise",
         ),
         aux: unit.input("aux_from", "", VOLTAGE, "Signal on the AUX input"),
-        reset: unit.line("reset", "Boolean signal that resets it on going true"),
+        reset: unit.level("reset", "Boolean signal that resets it on going true"),
         trigger: unit
             .line("trigger", "Boolean signal that asks for each datagram, in place of `sample_rate`"),
         pps: unit.line("pps", "Boolean signal on the PPS input"),
@@ -457,9 +458,10 @@ impl Model for Stim300 {
     }
 
     fn event(&mut self, cx: &mut Context, line: Input<bool>, level: bool) {
+        let is_inverted = line == self.reset.line && self.reset.is_inverted;
         match line {
-            _ if !level => {}
-            _ if line == self.reset => cx.reboot(Some(RESET_TIME)),
+            _ if level == is_inverted => {}
+            _ if line == self.reset.line => cx.reboot(Some(RESET_TIME)),
             _ if line == self.trigger => self.sample(cx),
             _ if line == self.pps => self.state.pps_at = cx.now(),
             _ => {}

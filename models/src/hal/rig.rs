@@ -167,6 +167,10 @@ impl Rig {
         for (index, piece) in bytes.chunks(Chunk::MAX_LEN).enumerate() {
             let chunk = Chunk { offset: index * Chunk::MAX_LEN, total: bytes.len(), bytes: piece };
             self.call((), |model, cx| outcome = model.accept(cx, Buffer(place), chunk));
+            let air = (0..self.declaration.links.len()).map(Link).find(|&link| self.is_air(link));
+            if let Some(link) = air.filter(|_| outcome.is_ok() && self.declaration.buffers[place].is_air) {
+                self.call((), |model, cx| model.receive(cx, link, chunk.bytes));
+            }
             outcome?;
         }
         outcome

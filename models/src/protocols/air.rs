@@ -20,7 +20,12 @@ impl Transactions for Packets {
     fn describe(&self, packet: &[u8], _: Direction, fields: &mut Fields) {
         fields.add("length", Value::Integer(packet.len() as u32));
         // Text often follows a binary header, such as RadioHead's or that of AX.25.
-        let text = packet.rsplit(|byte| !(b' '..=b'~').contains(byte)).next().unwrap_or_default();
+        // A line's end, padding or a C string's NUL is no part of it.
+        let end = packet.iter().rposition(|&byte| byte != 0 && !byte.is_ascii_whitespace());
+        let text = packet[..end.map_or(0, |last| last + 1)]
+            .rsplit(|byte| !(b' '..=b'~').contains(byte))
+            .next()
+            .unwrap_or_default();
         if !text.is_empty() {
             fields.add("text", Value::Text(text));
         }

@@ -6,7 +6,7 @@ The adapters are modules of their own, since each needs its simulator: `flatbrid
 
 from .bench import Bench
 from .clock import Clock
-from .control import Control
+from .control import Control, wait_for_bench
 from .errors import (
     BenchStoppedError,
     BusError,
@@ -46,4 +46,5 @@ __all__ = [
     "Simulator",
     "Spi",
     "serve",
+    "wait_for_bench",
 ]

@@ -3,12 +3,13 @@
 import json
 import os
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ._connection import Closing, Connection, Folder
-from .errors import CheckError, CommandError
+from .errors import BenchStoppedError, CheckError, CommandError
 
 Value = float | bool | str
 Span = float | str
@@ -20,6 +21,24 @@ _MAX_HEX_BYTES = 1900
 
 def _spans(**spans: Span | None) -> str:
     return "".join(f" {word.rstrip('_')} {span}" for word, span in spans.items() if span is not None)
+
+
+def _count_sent(report: dict[str, Any]) -> int:
+    return 0 if "stopped" in report else int(report["bytes"])
+
+
+def wait_for_bench(folder: Folder, timeout: float = 10) -> None:
+    """Returns once a bench answers in `folder`, for a client that was started at the same time as the bench."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            with Control(folder, timeout) as control:
+                control.command("ports")
+            return
+        except (BenchStoppedError, TimeoutError) as error:
+            if time.monotonic() >= deadline:
+                raise BenchStoppedError(f"no bench answered in {folder} within {timeout:g} s; is it running?") from error
+            time.sleep(0.05)
 
 
 class Control(Closing):
@@ -69,14 +88,15 @@ class Control(Closing):
         self.command(f"set {name} {value}")
 
     def send(self, buffer: str, content: bytes | bytearray | os.PathLike[str]) -> int:
-        """Puts bytes, or the file at a `Path`, in a buffer such as "radio.uplink". Returns how many.
+        """Puts bytes, or the file at a `Path`, in a buffer such as "radio.uplink". Returns how many, which is 0 if a
+        fault has kept a packet from its radio.
 
         A file, and so more than 1,900 bytes, can be sent only by the user that the bench runs as.
         """
         if isinstance(content, os.PathLike):
-            return int(self.command(f'send {buffer} "@{Path(content).absolute()}"')["bytes"])
+            return _count_sent(self.command(f'send {buffer} "@{Path(content).absolute()}"'))
         if len(content) <= _MAX_HEX_BYTES:
-            return int(self.command(f"send {buffer} {content.hex()}")["bytes"])
+            return _count_sent(self.command(f"send {buffer} {content.hex()}"))
         with tempfile.NamedTemporaryFile() as file:
             file.write(content)
             file.flush()

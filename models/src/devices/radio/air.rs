@@ -1,12 +1,11 @@
 //! The path between a radio and the ground: air time, loss and passes.
 //!
 //! ```text
-//! radio port ─┬─► queue ─► preamble ─► body ─► the radio, if it was listening from the preamble on
-//! send ───────┘
+//! send ─► radio port ─► queue ─► preamble ─► body ─► the radio, if it was listening from the preamble on
 //! radio port ◄── the radio, once its packet's air time is over
 //! ```
 //!
-//! The ground sends one packet after another, whatever the radio is doing.
+//! The ground sends one packet after another, whatever the radio is doing. A packet needs the link for its whole air time.
 
 use alloc::sync::Arc;
 use core::time::Duration;
@@ -14,12 +13,14 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::count;
+use crate::declaration::Level;
 use crate::protocols::air::{MAX_PACKET_LEN, Packets};
 use crate::quantity::RATIO;
-use crate::{BusKind, Context, Input, Link, Refusal, Setup, Signal, Timer};
+use crate::{BusKind, Context, Link, Refusal, Setup, Signal, Timer};
 
 /// Packets that may wait for the ground's transmitter, with the one on the air.
 const MAX_WAITING: usize = 32;
+const TOO_MANY: Refusal = Refusal::Unable("has too many packets waiting to go up");
 
 pub type Packet = heapless::Vec<u8, MAX_PACKET_LEN>;
 
@@ -52,6 +53,14 @@ pub struct Uplink {
     /// Whether the packet on the air gets to the spacecraft.
     is_reaching: bool,
     is_locked: bool,
+    /// The packet on the air is lost once the chance of loss is above this.
+    margin: f64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Downlink {
+    /// The highest chance of loss since the packet on the air began.
+    worst_loss: f64,
 }
 
 impl Uplink {
@@ -78,7 +87,7 @@ impl Uplink {
 pub struct Air {
     pub timer: Timer,
     port: Option<Link>,
-    in_view: Option<Input<bool>>,
+    in_view: Option<Level>,
     longest: usize,
     initial: [f64; 2],
 
@@ -101,11 +110,11 @@ impl Air {
         if port.is_none() {
             unit.params.text("air", "The radio port on which the ground sends and receives");
         }
-        let in_view = unit.line(
+        let in_view = unit.level(
             "in_view",
             "Boolean signal without which no packet gets through, such as `station.visible`",
         );
-        unit.buffer("uplink", longest, "A packet from the ground");
+        unit.air_buffer("uplink", longest, "A packet from the ground");
         let air = Self {
             timer: unit.timer(),
             port,
@@ -141,19 +150,31 @@ impl Air {
     }
 
     fn is_in_view(&self, cx: &Context) -> bool {
-        self.in_view.is_none_or(|line| cx.read(line))
+        self.in_view.is_none_or(|level| level.holds(cx))
     }
 
-    fn gets_through(&self, cx: &mut Context) -> bool {
-        // The draw is made in any case, so that a pass does not change which packets are lost after it.
-        let is_lost = cx.rng().uniform() < cx.get(self.loss);
-        !is_lost && self.is_in_view(cx)
+    fn chance_of_loss(&self, cx: &Context) -> f64 {
+        if self.is_in_view(cx) { cx.get(self.loss) } else { 1.0 }
+    }
+
+    /// Call this when a line changes or a signal is set, since either may break the link under a packet.
+    pub fn follow_link(&self, cx: &Context, uplink: &mut Uplink, downlink: &mut Downlink) {
+        let loss = self.chance_of_loss(cx);
+        uplink.is_reaching &= loss <= uplink.margin;
+        downlink.worst_loss = downlink.worst_loss.max(loss);
+    }
+
+    /// The radio begins to send a packet.
+    pub fn begin_downlink(&self, cx: &Context) -> Downlink {
+        Downlink { worst_loss: self.chance_of_loss(cx) }
     }
 
     /// The radio has finished sending `packet`. The ground hears it only if both are set up alike.
-    pub fn transmit(&self, cx: &mut Context, packet: &[u8], is_tuned: bool) {
+    pub fn transmit(&self, cx: &mut Context, downlink: &Downlink, packet: &[u8], is_tuned: bool) {
         count(cx, self.sent);
-        match (self.gets_through(cx) && is_tuned, self.port) {
+        let loss = downlink.worst_loss.max(self.chance_of_loss(cx));
+        // The draw is made in any case, so that a pass does not change which packets are lost after it.
+        match (loss <= cx.rng().uniform() && is_tuned, self.port) {
             (false, _) => count(cx, self.lost),
             (true, Some(port)) => cx.send(port, packet),
             (true, None) => {}
@@ -167,7 +188,8 @@ impl Air {
         }
     }
 
-    /// A packet from `send`, whose user can be told if it has no chance.
+    /// A packet from `send`, whose user can be told if it has no chance. If there is a port, the packet then comes
+    /// through that.
     pub fn accept(
         &self,
         cx: &mut Context,
@@ -181,7 +203,10 @@ impl Air {
         if !self.is_in_view(cx) {
             return Err(Refusal::Unable("is out of view, so it would not hear that"));
         }
-        self.enqueue(cx, uplink, radio, packet)
+        if self.port.is_none() {
+            return self.enqueue(cx, uplink, radio, packet);
+        }
+        if uplink.waiting.is_full() { Err(TOO_MANY) } else { Ok(()) }
     }
 
     fn enqueue(
@@ -193,7 +218,7 @@ impl Air {
     ) -> Result<(), Refusal> {
         let packet = Packet::from_slice(packet).ok().filter(|packet| packet.len() <= self.longest);
         let packet = packet.ok_or(Refusal::Full { room: self.longest })?;
-        uplink.waiting.push(packet).map_err(|_| Refusal::Unable("has too many packets waiting to go up"))?;
+        uplink.waiting.push(packet).map_err(|_| TOO_MANY)?;
         if uplink.waiting.len() == 1 {
             self.begin(cx, uplink, radio);
         }
@@ -203,8 +228,9 @@ impl Air {
     fn begin(&self, cx: &mut Context, uplink: &mut Uplink, radio: &impl Receiver) {
         let Some(packet) = uplink.waiting.first() else { return };
         cx.after(self.timer, radio.air_time(packet.len()).preamble);
+        uplink.margin = cx.rng().uniform();
         (uplink.is_reaching, uplink.is_past_preamble, uplink.is_locked) =
-            (self.gets_through(cx), false, false);
+            (self.chance_of_loss(cx) <= uplink.margin, false, false);
     }
 
     /// Call this when [`timer`](Self::timer) is due. After a whole packet, call [`take`](Self::take) or [`miss`](Self::miss).

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::air::{Air, AirTime, Arrival, Packet, Receiver, Uplink};
+use super::air::{Air, AirTime, Arrival, Downlink, Packet, Receiver, Uplink};
 use crate::quantity::{FREQUENCY, RATIO};
 use crate::{Context, Refusal, Setup, Signal, SpinWatch, Time, Timer};
 
@@ -93,6 +93,7 @@ pub struct ModemState {
     /// Whether the receiver's timeout is past, and waits only for the packet on the air.
     is_overdue: bool,
     uplink: Uplink,
+    downlink: Downlink,
     spin: SpinWatch,
     spun_at: Time,
     spins: u8,
@@ -189,6 +190,10 @@ impl Modem {
         cx.set(self.mode, Mode::Sleep as u32);
     }
 
+    pub fn follow_link(&self, cx: &Context, state: &mut ModemState) {
+        self.air.follow_link(cx, &mut state.uplink, &mut state.downlink);
+    }
+
     /// A packet's strength in dBm, and its signal-to-noise ratio in dB.
     pub fn quality(&self, cx: &Context) -> (f64, f64) {
         (cx.reported(self.air.rssi), cx.reported(self.snr))
@@ -252,6 +257,7 @@ impl Modem {
         let time = settings.air_time(packet.len()).whole;
         let timeout = timeout.filter(|&timeout| timeout < time);
         self.enter(cx, state, settings, Mode::Transmit, timeout.or(Some(time)));
+        state.downlink = self.air.begin_downlink(cx);
         state.outgoing = timeout.is_none().then_some((packet, self.is_tuned(settings)));
     }
 
@@ -288,7 +294,7 @@ impl Modem {
 
     fn finish_sending(&self, cx: &mut Context, state: &mut ModemState) -> Outcome {
         let Some((packet, is_tuned)) = state.outgoing.take() else { return Outcome::TimedOut };
-        self.air.transmit(cx, &packet, is_tuned);
+        self.air.transmit(cx, &state.downlink, &packet, is_tuned);
         Outcome::Sent
     }
 

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lora::{Mode, Modem, ModemState, Outcome, PacketMemory, Settings, milliwatts};
+use crate::declaration::Level;
 use crate::protocols::clocked::{Clocked, Layout, name_of};
 use crate::{
     Buffer, BusKind, Chunk, Context, Direction, Fields, Input, Link, Model, Refusal, Setup, Signal, Snapshot,
@@ -74,7 +75,7 @@ const CAD_SYMBOLS: f64 = 2.0;
 
 pub struct Sx1276 {
     modem: Modem,
-    reset: Input<bool>,
+    reset: Level,
     dio: [Signal<bool>; 4],
     state: State,
 }
@@ -96,7 +97,7 @@ pub fn build(unit: &mut Setup) -> Sx1276 {
     let layout = Layout::Commands { changes: |first| first & WRITE != 0, decode, declare };
     unit.link("port", &[BusKind::Spi], |params, bus| Clocked::read(params, bus.kind, layout, ""));
     Sx1276 {
-        reset: unit.line("reset", "The line that holds it in reset while it is true. The pin is active low"),
+        reset: unit.level("reset", "The line that holds it in reset while it is true. The pin is active low"),
         modem: Modem::declare(unit),
         dio: ["dio0", "dio1", "dio2", "dio3"].map(|name| unit.flag(name, "An interrupt pin")),
         state: State {
@@ -394,7 +395,7 @@ impl Model for Sx1276 {
     }
 
     fn boot(&mut self, cx: &mut Context) {
-        self.state.is_in_reset = cx.read(self.reset);
+        self.state.is_in_reset = self.reset.holds(cx);
         self.restart(cx);
     }
 
@@ -403,9 +404,14 @@ impl Model for Sx1276 {
         self.modem.halt(cx, &mut self.state.modem);
     }
 
+    fn adopt(&mut self, cx: &mut Context) {
+        self.modem.follow_link(cx, &mut self.state.modem);
+    }
+
     fn event(&mut self, cx: &mut Context, line: Input<bool>, level: bool) {
-        if line == self.reset {
-            self.state.is_in_reset = level;
+        self.adopt(cx);
+        if line == self.reset.line {
+            self.state.is_in_reset = level != self.reset.is_inverted;
             self.restart(cx);
         }
     }

@@ -6,12 +6,12 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::air::{Air, AirTime, Arrival, Packet, Receiver, Uplink};
+use super::air::{Air, AirTime, Arrival, Downlink, Packet, Receiver, Uplink};
 use super::count;
 use crate::protocols::clocked::{Clocked, Layout, name_of};
 use crate::quantity::*;
 use crate::{
-    Buffer, BusKind, Chunk, Context, Direction, Fields, Link, Model, Period, Refusal, Setup, Signal,
+    Buffer, BusKind, Chunk, Context, Direction, Fields, Input, Link, Model, Period, Refusal, Setup, Signal,
     Snapshot, Target, Thermometer, Time, Timer, Transfer, Value, Vocabulary,
 };
 
@@ -100,6 +100,7 @@ struct State {
     receiver: ReceiverState,
     transmitter: TransmitterState,
     uplink: Uplink,
+    downlink: Downlink,
     /// The transfer under way: with which half, what has been written, and how much has been read.
     is_for_receiver: bool,
     request: heapless::Vec<u8, 256>,
@@ -308,6 +309,7 @@ impl Trxvu {
         let transmitter = &self.state.transmitter;
         if let Some(frame) = transmitter.frames.first() {
             cx.after(self.frame_sent, self.demodulator.air_time_at(transmitter.bit_rate, frame.len()));
+            self.state.downlink = self.air.begin_downlink(cx);
             self.publish(cx);
             self.state.transmitter.last_telemetry = self.transmitter_telemetry(cx);
         }
@@ -503,6 +505,14 @@ impl Model for Trxvu {
         self.publish(cx);
     }
 
+    fn adopt(&mut self, cx: &mut Context) {
+        self.air.follow_link(cx, &mut self.state.uplink, &mut self.state.downlink);
+    }
+
+    fn event(&mut self, cx: &mut Context, _: Input<bool>, _: bool) {
+        self.adopt(cx);
+    }
+
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
         if timer == self.watchdog {
             count(cx, self.watchdog_resets);
@@ -516,7 +526,7 @@ impl Model for Trxvu {
                 self.store(cx, &packet);
             }
         } else if !self.state.transmitter.frames.is_empty() {
-            self.air.transmit(cx, &self.state.transmitter.frames.remove(0), true);
+            self.air.transmit(cx, &self.state.downlink, &self.state.transmitter.frames.remove(0), true);
             self.begin_frame(cx);
         }
         self.publish(cx);

@@ -12,7 +12,8 @@ use rustix::net::{RecvFlags, recv, sockopt};
 use crate::ports::clients::Clients;
 use crate::ports::{Driver, Health, Inbox, Lost, PollSet, READ_BUDGET};
 
-/// The low half of a frame's first byte. The other commands set a TNC's timing.
+/// The low half of a frame's first byte. The other commands set a TNC's timing. The high half is the TNC's port,
+/// of which there is only number 0.
 const DATA_FRAME: u8 = 0x00;
 
 #[derive(Default)]
@@ -24,7 +25,7 @@ impl Parser {
         for (place, &byte) in bytes.iter().enumerate() {
             self.0.feed(&[byte], |frame, damage| match (frame, damage) {
                 ([command, ..], None) if command & 0x0F != DATA_FRAME => {}
-                ([_, packet @ ..], None) if packet.len() <= MAX_PACKET_LEN => {
+                ([DATA_FRAME, packet @ ..], None) if packet.len() <= MAX_PACKET_LEN => {
                     inbox.bytes.extend_from_slice(packet).ok();
                 }
                 _ => health.errors += 1,

@@ -7,6 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+from ..control import wait_for_bench
 from ..errors import BenchStoppedError, FlatbridgeError
 from . import _session, attach
 
@@ -66,6 +67,7 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     is_running = False
     try:
+        wait_for_bench(options.dir)
         with attach(options.dir, options.pins | dict(options.pin)):
             _session.current().timeline.exits_with_bench = is_running = True
             _run_until_it_ends(options.program)
