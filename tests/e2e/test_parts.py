@@ -6,7 +6,7 @@ import pytest
 from harness import ROOT, flatbridge, wait_until
 from wire import h
 
-from flatbridge import I2c, NoAnswerError
+from flatbridge import Clock, I2c, NoAnswerError
 from flatbridge.circuitpython import attach
 
 pytestmark = pytest.mark.quick
@@ -293,20 +293,14 @@ def test_the_antennas_come_out_by_the_second_controller(start, closing):
     assert statuses == [0x8088, 0x8089]
 
 
-def test_polling_the_magnetometer_ends_in_lockstep(fly):
-    _, flight = fly(unit("lis2mdl"))
-    with flight as board:
-        import time
-
-        time.sleep(0.05)
-        bus, status = board.I2C(), bytearray(7)
-        assert bus.try_lock()
-        for configuration in (0x01, 0x00, 0x00):
-            bus.writeto(0x1E, bytes([0x60, configuration]))
-            for _ in range(4):
-                bus.writeto_then_readfrom(0x1E, b"\x67", status, in_end=1)
-            assert status[0] & 0x08
-            bus.writeto_then_readfrom(0x1E, b"\x67", status)
+def test_polling_the_magnetometer_ends_while_time_stands_still(fly, closing):
+    bench, _ = fly(unit("lis2mdl"))
+    clock, port = closing(Clock(bench.folder)), closing(I2c(bench.folder, "bus"))
+    clock.sleep(0.05)
+    for configuration in (0x01, 0x00, 0x00):
+        port.write(0x1E, bytes([0x60, configuration]))
+        assert [port.write_read(0x1E, b"\x67", 1)[0] & 0x08 for _ in range(4)] == [0, 0, 0, 8]
+        port.write_read(0x1E, b"\x67", 7)
 
 
 def test_the_flight_computer_gets_only_what_the_real_parts_report(start, closing):

@@ -37,7 +37,9 @@ def wait_for_bench(folder: Folder, timeout: float = 10) -> None:
             return
         except (BenchStoppedError, TimeoutError) as error:
             if time.monotonic() >= deadline:
-                raise BenchStoppedError(f"no bench answered in {folder} within {timeout:g} s; is it running?") from error
+                raise BenchStoppedError(
+                    f"no bench answered in {folder} within {timeout:g} s; is it running?"
+                ) from error
             time.sleep(0.05)
 
 
