@@ -77,7 +77,10 @@ def test_the_example_reads_detumbles_logs_answers_and_replays(start):
     assert last["cells"] == pytest.approx(of("battery.temperature") * 4, abs=0.2)
     assert last["lux"] == pytest.approx(of(*(f"light{face}.illuminance" for face in [*FACES, 7])), abs=10_000)
     assert last["volts"] == pytest.approx(of("eps.battery.voltage") * 2, abs=0.01)
-    assert last["amperes"] == pytest.approx(of("eps.system.current", "eps.solar.current"), abs=0.03)
+    # The coils' pause reaches the bus only after the monitor is read, so the load is that of the second before.
+    loads = flatbridge("export", bench.folder, "--to", "csv", "--signals", "eps.system.current").stdout.split()
+    load = dict(row.split(",") for row in loads)[str(int(last["time"]))]
+    assert last["amperes"] == pytest.approx([float(load), truth["eps.solar.current"]], abs=0.03)
     # Parts at one address must not have answered for each other.
     assert (max(last["faces"]) - min(last["faces"]) > 2, max(last["lux"]) - min(last["lux"]) > 50_000) == (True, True)
     assert len({record["clock"] for record in records}) == len(records)

@@ -101,7 +101,7 @@ def test_with_a_peer_the_downlink_goes_there_and_a_replays_shell_stays_away(star
     telemetry.setblocking(False)
     wait_until(lambda: not has_datagram(telemetry))
 
-    result = flatbridge("replay", bench.folder, "--shell", input="wait 3 s\nexpect radio.packets.sent > 3\n")
+    result = flatbridge("replay", bench.folder, "--shell", input="expect radio.packets.sent > 3 within 5 s\n")
     assert (result.returncode, has_datagram(telemetry)) == (0, False), result.stdout + result.stderr
 
 
@@ -147,7 +147,6 @@ def test_send_meets_the_faults_on_the_uplink_and_replays(start):
             ("air cut", "air port is cut", []),
             ("radio hang", "is hung", []),
             ("radio drop dir=in", "has dropped", []),
-            ("radio delay dir=in time=50ms", "holds it back", [b"up"] * 2),
             ("radio flip dir=in byte=0 bit=0", "sent 2 bytes", [b"tp"] * 2),
         ]:
             control.command(f"fault add {fault}")

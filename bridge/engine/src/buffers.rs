@@ -35,7 +35,7 @@ impl Parcel {
 pub enum Stopped {
     Cut = 1,
     Hung,
-    /// A frame fault has dropped it, or holds it back.
+    /// A frame fault has dropped it.
     FrameFault,
 }
 

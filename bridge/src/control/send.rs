@@ -134,7 +134,7 @@ fn describe(stopped: Stopped) -> &'static str {
     match stopped {
         Stopped::Cut => "the radio's air port is cut",
         Stopped::Hung => "the radio is hung",
-        Stopped::FrameFault => "a fault has dropped the packet or holds it back",
+        Stopped::FrameFault => "a fault has dropped the packet",
     }
 }
 
