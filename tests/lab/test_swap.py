@@ -41,9 +41,11 @@ def test_a_thousand_swaps_on_a_split_bus(start, vcan, vxcan):
 
 def test_a_thousand_swaps_on_a_shared_bus(start, vcan):
     rail = '[ports.rail]\nkind = "gpio"\ndirection = "{}"\ndevice = "jumper:{}"\n'
-    real = start(LAB + can_port("bus", vcan) + rail.format("in", 1) + EPS + 'power = "rail"')
+    # Hardware loses its power at once. So that the stand-in does too, it preempts the bridge on the bridge's own core.
+    pinned = LAB + "[realtime]\ncpu = 1\npriority = {}\n"
+    real = start(pinned.format(70) + can_port("bus", vcan) + rail.format("in", 1) + EPS + 'power = "rail"')
     # A real unit that is slower than this is answered for as well, and a busy host can stall the emulator for 150 ms.
     settings = 'real_power = "rail"\nreal_timeout = "400 ms"\nmode = "real"'
-    bench = start(LAB + can_port("bus", vcan) + rail.format("out", 0) + EPS + settings)
+    bench = start(pinned.format(60) + can_port("bus", vcan) + rail.format("out", 0) + EPS + settings)
     wait_until(lambda: real.json("units")["eps"]["state"] == "running")
     swap_under_polling(bench, real, vcan)
