@@ -298,7 +298,13 @@ impl Params {
         range: &RangeInclusive<f64>,
     ) -> Option<f64> {
         match dimension.parse(typed) {
-            Ok(value) if range.contains(&value) => return Some(value),
+            // A unit's factor can round a value that was typed at a limit to just beyond it.
+            Ok(value)
+                if (value.clamp(*range.start(), *range.end()) - value).abs()
+                    <= 1e-12 * value.abs().min(f64::MAX) =>
+            {
+                return Some(value.clamp(*range.start(), *range.end()));
+            }
             Ok(_) => {
                 let fix = format!("use a value from {} to {} {}", range.start(), range.end(), dimension.si());
                 self.reject(key, format!("`{key}` cannot be `{typed}`"), fix.trim_end());
