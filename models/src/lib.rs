@@ -18,6 +18,9 @@
 
 extern crate alloc;
 
+/// For the built-in models and device files. It is no stable interface.
+#[doc(hidden)]
+pub mod answer_plan;
 mod bits;
 mod buffer;
 mod cards;
@@ -63,7 +66,7 @@ pub use declaration::{
 };
 pub use field::{Field, Fields, Number, Stored, Value};
 pub use memory::Memory;
-pub use model::{Intent, Model};
+pub use model::{Intent, Model, Pulse};
 pub use mounting::Mounting;
 pub use params::{ParamSpec, Params, Problem, Setting};
 pub use plant::thermal::Thermometer;
@@ -73,7 +76,7 @@ pub use rng::Rng;
 pub use setup::Setup;
 pub use signal::{PerSignal, Scalar, Signal, SignalId, SignalKind, SignalSpec, Signals};
 pub use snapshot::{Snapshot, SnapshotError};
-pub use target::{Target, Transfer};
+pub use target::{Nacks, Target, Transfer};
 pub use time::{Period, Time};
 pub use vocabulary::{FieldKind, Vocabulary};
 pub use wire::{Bus, BusKind, CanFrame, Frame, Parity, Wire};

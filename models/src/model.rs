@@ -1,5 +1,8 @@
 //! The behaviour of a device.
 
+use core::time::Duration;
+
+use crate::answer_plan::AnswerPlan;
 use crate::buffer::{Buffer, Chunk, Refusal};
 use crate::context::Context;
 use crate::declaration::{Control, Input, Link, Timer};
@@ -7,6 +10,7 @@ use crate::field::Fields;
 use crate::memory::Memory;
 use crate::protocol::Direction;
 use crate::schema::OldState;
+use crate::signal::Signal;
 use crate::snapshot::Snapshot;
 use crate::target::Target;
 use crate::wire::Wire;
@@ -19,6 +23,17 @@ pub enum Intent {
     Rest,
     /// Do what the model is doing.
     Match,
+}
+
+/// A signal that will go true when a timer next fires.
+#[derive(Clone, Copy)]
+pub struct Pulse {
+    /// The signal.
+    pub signal: Signal<bool>,
+    /// The timer.
+    pub timer: Timer,
+    /// How long the signal then stays true.
+    pub width: Duration,
 }
 
 /// One device. No method may allocate, block or panic.
@@ -88,11 +103,24 @@ pub trait Model: Send {
     /// through [`transact`](Self::transact). See [`Setup::publishes`](crate::Setup::publishes).
     fn image(&self, cx: &Context, link: Link, image: &mut [u8]) {}
 
+    /// How a front end answers for it on SPI. This is called as a bench is loaded, and may allocate.
+    #[doc(hidden)]
+    fn answer_plan(&self) -> Option<AnswerPlan> {
+        None
+    }
+
+    /// Brings those of the plan's bytes up to date that no rehearsal gives.
+    #[doc(hidden)]
+    fn fill_plan(&self, cx: &Context, bytes: &mut [u8]) {}
+
     /// Traffic from the units on a port that it [controls](crate::Setup::controls).
     fn overhear(&mut self, cx: &mut Context, control: Control, wire: Wire) {}
 
     /// A timer is due.
     fn timer(&mut self, cx: &mut Context, timer: Timer) {}
+
+    /// Lists the pulses that it can foresee. A front end gets their edges ahead, and times them by its own clock.
+    fn pulses(&self, cx: &Context, list: &mut dyn FnMut(Pulse)) {}
 
     /// A line that the unit listens to has changed. Changes come in the order they were made.
     fn event(&mut self, cx: &mut Context, line: Input<bool>, level: bool) {}

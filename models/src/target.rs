@@ -14,6 +14,17 @@ pub enum Transfer {
     I2cRead,
 }
 
+/// What a running unit may leave unacknowledged on I2C.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Nacks {
+    /// Nothing.
+    Never,
+    /// Its address.
+    Address,
+    /// Its address, or any byte.
+    Bytes,
+}
+
 /// A model that is clocked byte by byte, and so cannot know how long a read will be. See [`Model::target`](crate::Model::target).
 ///
 /// Time may pass between calls. A unit that stops running is not deselected, so it must forget its transfer in
@@ -32,6 +43,11 @@ pub trait Target {
 
     /// Chip select has gone inactive, or I2C has had a stop or a start for another unit.
     fn deselect(&mut self, cx: &mut Context);
+
+    /// A front end holds the clock and asks the model about these. It acknowledges all else at once.
+    fn nacks(&self) -> Nacks {
+        Nacks::Never
+    }
 }
 
 impl dyn Target + '_ {

@@ -9,6 +9,7 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::torquers::Torquers;
+use crate::answer_plan::{AnswerPlan, Check, Op, REPLIES};
 use crate::protocols::clocked::{Clocked, Layout, READ};
 use crate::quantity::{MAGNETIC_FIELD, RATIO};
 use crate::{
@@ -229,6 +230,20 @@ impl Model for Rm3100 {
 
     fn halt(&mut self, cx: &mut Context) {
         cx.set(self.data_ready, false);
+    }
+
+    fn answer_plan(&self) -> Option<AnswerPlan> {
+        let (mut plan, status) = (AnswerPlan::of_registers(0, 128, READ..=0xFF), REPLIES + u32::from(STATUS));
+        // Reading the results clears data ready, so STATUS is read apart from them.
+        plan.rehearse(&[READ], REPLIES, 128);
+        plan.rehearse(&[READ | STATUS], status, 1);
+        plan.first_reply = status;
+        plan.on([READ | STATUS], plan.register_read().checked(Check::Polled));
+        plan.on([READ | MX], plan.register_read().checked(Check::Exact).setting(status, STATUS_DRDY, 0));
+        let write = plan.register_write(Op::Write).setting(status, STATUS_DRDY, 0);
+        plan.on([POLL, CMM, TMRC, HSHAKE].into_iter().chain(0x04..=0x09), write);
+        plan.inexact.push("data ready, if HSHAKE says not to clear it".into());
+        Some(plan)
     }
 
     fn transact(&mut self, cx: &mut Context, _: Link, written: &[u8], read: &mut [u8]) {

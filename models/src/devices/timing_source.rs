@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use crate::{Context, Model, Period, Setup, Signal, Snapshot, Timer};
+use crate::{Context, Model, Period, Pulse, Setup, Signal, Snapshot, Timer};
 
 pub struct TimingSource {
     pulses: [PulseTrain; 2],
@@ -51,6 +51,12 @@ impl Model for TimingSource {
     fn boot(&mut self, cx: &mut Context) {
         for train in &self.pulses {
             cx.every(train.rise, train.period);
+        }
+    }
+
+    fn pulses(&self, _: &Context, list: &mut dyn FnMut(Pulse)) {
+        for train in &self.pulses {
+            list(Pulse { signal: train.line, timer: train.rise, width: train.width });
         }
     }
 

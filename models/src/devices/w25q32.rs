@@ -8,6 +8,7 @@ use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::answer_plan::{AnswerPlan, Check, Op, REPLIES, Step};
 use crate::protocols::clocked::{Clocked, Layout, Names, name_of};
 use crate::quantity::RATIO;
 use crate::{
@@ -293,6 +294,37 @@ impl Model for Flash {
     fn halt(&mut self, cx: &mut Context) {
         self.interrupt(cx);
         self.state.is_reset_enabled = false;
+    }
+
+    fn answer_plan(&self) -> Option<AnswerPlan> {
+        const BUSY: u8 = 0x01;
+        const WRITE_ENABLED: u8 = 0x02;
+        let (mut plan, status) = (AnswerPlan::new(0xFF), REPLIES + u32::from(READ_STATUS_1));
+        plan.rehearse(&[READ_STATUS_1], status, 1);
+        plan.on([READ_STATUS_1], Step::new(Op::Fixed).replying(status).checked(Check::Polled));
+        let changing = |mask, bits| Step::new(Op::Fixed).changing().setting(status, mask, bits);
+        plan.on([WRITE_ENABLE], changing(WRITE_ENABLED, WRITE_ENABLED));
+        plan.on([WRITE_DISABLE, WRITE_STATUS], changing(WRITE_ENABLED, 0));
+        // It stays busy until the front end has the new contents.
+        let operations =
+            [PAGE_PROGRAM, SECTOR_ERASE, BLOCK_ERASE_32K, BLOCK_ERASE_64K, CHIP_ERASE, CHIP_ERASE_ALT];
+        plan.on(operations, changing(BUSY, BUSY));
+        for (command, length) in [
+            (READ_STATUS_2, 2),
+            (READ_STATUS_3, 2),
+            (JEDEC_ID, 4),
+            (MANUFACTURER_DEVICE_ID, 9),
+            (READ_UNIQUE_ID, 13),
+        ] {
+            plan.on_request(&[command], length, Check::Exact);
+        }
+        let wake = plan.on_request(&[RELEASE_POWER_DOWN], 4, Check::Exact);
+        plan.steps[usize::from(wake)].node.changes = true;
+        for (command, dummy_len) in [(READ_DATA, 0), (FAST_READ, 1)] {
+            plan.on_address(command, (3, dummy_len), Step::new(Op::Read).in_memory(ARRAY, SIZE));
+        }
+        plan.inexact.push("stuck bits, and reads while it is busy or powered down".into());
+        Some(plan)
     }
 
     fn transact(&mut self, cx: &mut Context, _: Link, written: &[u8], read: &mut [u8]) {

@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lora::{Mode, Modem, ModemState, Outcome, PacketMemory, Settings, milliwatts};
+use crate::answer_plan::{AnswerPlan, Check, IDLE, Op, REPLIES, Step};
 use crate::declaration::Level;
 use crate::protocols::clocked::{Clocked, Layout, name_of};
 use crate::{
@@ -388,6 +389,30 @@ impl Model for Sx1276 {
 
     fn target(&mut self) -> Option<&mut dyn Target> {
         Some(self)
+    }
+
+    fn answer_plan(&self) -> Option<AnswerPlan> {
+        let mut plan = AnswerPlan::of_registers(0, 128, 0..WRITE);
+        let (fifo, pointer) = (plan.reserve(&[0; 256]), REPLIES + u32::from(FIFO_ADDR_PTR));
+        plan.rehearse(&[], IDLE, 1);
+        plan.rehearse(&[FIFO + 1], REPLIES + 1, 127);
+        plan.rehearse(&[FIFO], fifo, 256).transfers.insert(0, [WRITE | FIFO_ADDR_PTR, 0].into());
+        plan.prefetch = Some([fifo, pointer, REPLIES]);
+
+        let is_read_only = |it: &u8| {
+            matches!(*it, FIFO_RX_CURRENT_ADDR | RX_NB_BYTES..=HOP_CHANNEL | FIFO_RX_BYTE_ADDR | VERSION)
+        };
+        plan.on(
+            (0..WRITE).filter(|it| !is_read_only(it)).map(|it| it | WRITE),
+            plan.register_write(Op::Write),
+        );
+        plan.on([WRITE | IRQ_FLAGS], plan.register_write(Op::Clear));
+        plan.on([IRQ_FLAGS], plan.register_read().checked(Check::Polled));
+        plan.on([RSSI_WIDEBAND], plan.register_read().checked(Check::Ignored));
+        let in_fifo = |step: Step| step.within(fifo, 256).at_cursor(pointer);
+        plan.on([FIFO], in_fifo(plan.register_read().checked(Check::Exact)));
+        plan.on([WRITE | FIFO], in_fifo(plan.register_write(Op::Write)));
+        Some(plan)
     }
 
     fn start(&mut self, cx: &mut Context) {

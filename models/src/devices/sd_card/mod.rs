@@ -9,6 +9,7 @@
 //!
 //! It keeps its place while it is deselected, since some drivers release chip select between a command and its response.
 
+mod plan;
 mod protocol;
 
 use core::ops::Range;
@@ -17,6 +18,7 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use self::protocol::*;
+use crate::answer_plan::AnswerPlan;
 use crate::protocols::clocked::{Clocked, Layout};
 use crate::quantity::{DATA_SIZE, RATIO};
 use crate::{
@@ -36,6 +38,7 @@ pub struct Card {
     init_time: Duration,
     write_time: Duration,
     timer: Timer,
+    places: plan::Places,
 
     ready: Signal<bool>,
     busy: Signal<bool>,
@@ -114,6 +117,7 @@ pub fn build(unit: &mut Setup) -> Card {
         init_time: p.duration("init_time", "20 ms", "From the first ACMD41 until it is ready"),
         write_time: p.duration("write_time", "1 ms", "How long it is busy with a block"),
         timer: unit.timer(),
+        places: plan::build().1,
 
         ready: unit.flag("ready", "Whether it has been initialised"),
         busy: unit.flag("busy", "Whether it is programming or erasing"),
@@ -140,6 +144,22 @@ impl State {
             self.put(part);
         }
     }
+
+    fn put_block_or_error(&mut self, read: Result<&[u8], (u8, u8)>) {
+        match read {
+            Ok(block) => self.put_block(block),
+            Err((token, error)) => {
+                self.errors |= error;
+                self.put(&[IDLE_BYTE, token]);
+            }
+        }
+    }
+}
+
+/// A block, or else an error token and the error's bit in R2.
+fn read_block(image: &Memory, block: usize, is_failing: bool) -> Result<&[u8], (u8, u8)> {
+    let bytes = image.bytes().chunks(BLOCK_LEN).nth(block).ok_or((token::OUT_OF_RANGE, 0))?;
+    if is_failing { Err((token::ECC_FAILED, r2::CARD_ECC_FAILED)) } else { Ok(bytes) }
 }
 
 impl Card {
@@ -154,17 +174,9 @@ impl Card {
 
     /// Queues a block, or an error token. Returns whether it was the block.
     fn send_block(&mut self, cx: &Context, block: usize) -> bool {
-        let (token, error) = match self.image[0].bytes().chunks(BLOCK_LEN).nth(block) {
-            None => (token::OUT_OF_RANGE, 0),
-            Some(_) if cx.get(self.read_error) != 0.0 => (token::ECC_FAILED, r2::CARD_ECC_FAILED),
-            Some(bytes) => {
-                self.state.put_block(bytes);
-                return true;
-            }
-        };
-        self.state.errors |= error;
-        self.state.put(&[IDLE_BYTE, token]);
-        false
+        let read = read_block(&self.image[0], block, cx.get(self.read_error) != 0.0);
+        self.state.put_block_or_error(read);
+        read.is_ok()
     }
 
     fn respond(&mut self, cx: &Context, errors: u8, rest: &[u8]) {
@@ -378,6 +390,14 @@ impl Model for Card {
 
     fn target(&mut self) -> Option<&mut dyn Target> {
         Some(self)
+    }
+
+    fn answer_plan(&self) -> Option<AnswerPlan> {
+        Some(plan::build().0)
+    }
+
+    fn fill_plan(&self, cx: &Context, bytes: &mut [u8]) {
+        self.fill(cx, bytes);
     }
 }
 

@@ -23,7 +23,9 @@ use crate::protocols::nmea;
 use crate::protocols::ubx::*;
 use crate::quantity::*;
 use crate::suggest::advice;
-use crate::{BusKind, Context, Frame, Input, Link, Model, Params, Setup, Signal, Snapshot, Time, Timer};
+use crate::{
+    BusKind, Context, Frame, Input, Link, Model, Params, Pulse, Setup, Signal, Snapshot, Time, Timer,
+};
 
 const DEFAULT_MESSAGES: [&str; 6] = ["RMC", "VTG", "GGA", "GSA", "GSV", "GLL"];
 /// Software, hardware and one extension, each in a field of this width.
@@ -388,6 +390,12 @@ impl Model for Gnss {
             self.arm_aligned(cx, timer, 1.0);
         } else {
             cx.set(self.pps, false);
+        }
+    }
+
+    fn pulses(&self, cx: &Context, list: &mut dyn FnMut(Pulse)) {
+        if cx.get(self.has_fix) {
+            list(Pulse { signal: self.pps, timer: self.second_timer, width: PULSE_WIDTH });
         }
     }
 

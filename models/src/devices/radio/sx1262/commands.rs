@@ -3,6 +3,7 @@
 use core::time::Duration;
 
 use super::{CALIBRATION, LORA, MODE_CHANGE, NO_NEWS, PROCESSING_ERROR, Sx1262, timeout};
+use crate::answer_plan::{AnswerPlan, Check, FIRST, IDLE, Op, REST, Step};
 use crate::devices::radio::count;
 use crate::devices::radio::lora::Mode;
 use crate::protocols::clocked::{Layout, name_of};
@@ -41,6 +42,43 @@ fn declare(direction: Direction, known: &mut Vocabulary) {
 }
 
 impl Sx1262 {
+    /// The front end holds BUSY after each command until it has the result, so it need foresee nothing.
+    pub(super) fn plan_answers(&self) -> AnswerPlan {
+        const FIRST_REGISTER: u16 = 0x0280;
+        const REGISTERS_END: u16 = 0x0980;
+        let mut plan = AnswerPlan { busy: Some(self.busy), ..AnswerPlan::new(0) };
+        plan.steps[usize::from(FIRST)].node.op = Op::Fixed;
+        plan.rehearse(&[], IDLE, 1);
+        plan.on([GET_STATUS], plan.steps[usize::from(REST)]);
+        for (command, length) in [
+            (GET_IRQ_STATUS, 2),
+            (GET_PACKET_TYPE, 1),
+            (GET_RX_BUFFER_STATUS, 2),
+            (GET_PACKET_STATUS, 3),
+            (GET_RSSI_INST, 1),
+            (GET_STATS, 6),
+            (GET_DEVICE_ERRORS, 2),
+        ] {
+            plan.on_request(&[command], length + 2, Check::Ageing);
+        }
+        let (buffer, registers) = (plan.reserve(&[0; 256]), plan.reserve(&[0; 0x1000]));
+        plan.rehearse(&[READ_BUFFER, 0, 0], buffer, 256);
+        plan.on_address(READ_BUFFER, (1, 1), Step::new(Op::Read).within(buffer, 256));
+        let ([high, low], length) =
+            (FIRST_REGISTER.to_be_bytes(), usize::from(REGISTERS_END - FIRST_REGISTER));
+        plan.rehearse(&[READ_REGISTER, high, low, 0], registers + u32::from(FIRST_REGISTER), length)
+            .is_slow = true;
+        plan.on_address(READ_REGISTER, (2, 1), Step::new(Op::Read).within(registers, 0x1000));
+        // Most bytes are the status, which changes by itself.
+        for step in &mut plan.steps {
+            step.check = Check::Ageing;
+        }
+        plan.inexact.push(
+            "its random numbers, and any command that does not wait for BUSY on the same front end".into(),
+        );
+        plan
+    }
+
     /// The byte at `place` in a transfer, where that is not the status.
     fn answer(&mut self, cx: &mut Context, place: u16) -> Option<u8> {
         let state = &mut self.state;

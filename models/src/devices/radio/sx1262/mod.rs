@@ -11,6 +11,7 @@ use core::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::lora::{Mode, Modem, ModemState, Outcome, PacketMemory, Settings, milliwatts};
+use crate::answer_plan::AnswerPlan;
 use crate::declaration::Level;
 use crate::protocols::clocked::Clocked;
 use crate::{
@@ -315,6 +316,10 @@ impl Model for Sx1262 {
 
     fn target(&mut self) -> Option<&mut dyn Target> {
         Some(self)
+    }
+
+    fn answer_plan(&self) -> Option<AnswerPlan> {
+        Some(self.plan_answers())
     }
 
     fn start(&mut self, cx: &mut Context) {
