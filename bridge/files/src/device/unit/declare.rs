@@ -89,6 +89,7 @@ impl Unit {
             link_protocol: link_protocol.unwrap_or_else(|| Arc::new(protocol.clone())),
             protocol,
             waits: Waits::new(&device),
+            linear_size: Default::default(),
             bus: setup.bus(link).map_or(device.buses[0], |bus| bus.kind),
             link,
             terminal,

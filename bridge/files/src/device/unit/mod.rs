@@ -1,5 +1,6 @@
 //! The model that plays a description.
 
+mod answer_plan;
 mod behaviour;
 mod buffers;
 mod command_transfer;
@@ -11,8 +12,9 @@ mod spinning;
 mod target;
 mod terminal;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use flatbridge_models::answer_plan::AnswerPlan;
 use flatbridge_models::protocols::mil1553::{Terminal, TerminalState};
 use flatbridge_models::schema::Schema;
 use flatbridge_models::{
@@ -53,6 +55,7 @@ struct Plan {
     moving: Vec<usize>,
     triggered: Vec<usize>,
     waits: Waits,
+    linear_size: OnceLock<Option<usize>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -224,6 +227,14 @@ impl Model for Unit {
 
     fn image(&self, cx: &Context, _: Link, image: &mut [u8]) {
         self.plan.image(&|leaf| self.plan.read(&self.state, cx, Values::Reported, NO_REQUEST, leaf), image);
+    }
+
+    fn answer_plan(&self) -> Option<AnswerPlan> {
+        self.plan_answers()
+    }
+
+    fn fill_plan(&self, cx: &Context, bytes: &mut [u8]) {
+        self.fill_registers(cx, bytes);
     }
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {

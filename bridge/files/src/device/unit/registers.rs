@@ -31,7 +31,7 @@ impl Plan {
         piece.register.map_or(self.device.registers.undeclared, |register| register.memory)
     }
 
-    fn peek(&self, piece: &Piece, read: Reader, data: &mut [u8]) {
+    pub fn peek(&self, piece: &Piece, read: Reader, data: &mut [u8]) {
         let data = &mut data[piece.data.clone()];
         match (self.memory_of(piece), piece.register.filter(|register| register.access != Access::WriteOnly))
         {

@@ -1,6 +1,6 @@
 //! A device file as a target on SPI and I2C.
 
-use flatbridge_models::{BusKind, Context, Link, Target, Transfer};
+use flatbridge_models::{BusKind, Context, Link, Nacks, Target, Transfer};
 use serde::{Deserialize, Serialize};
 
 use super::command_transfer::CommandTransfer;
@@ -73,5 +73,13 @@ impl Target for Unit {
         call.end_transfer();
         call.state.progress.exchange.command.stop();
         call.review();
+    }
+
+    fn nacks(&self) -> Nacks {
+        match &*self.plan.device {
+            device if device.format.is_smbus => Nacks::Bytes,
+            device if device.answers.is_some() => Nacks::Address,
+            _ => Nacks::Never,
+        }
     }
 }
