@@ -7,7 +7,9 @@ use std::borrow::Cow;
 use flatbridge_models::{CanFrame, Time, Wire};
 use serde::{Deserialize, Serialize};
 
-use super::{BusState, Command, Engine, Framing, LinkFigures, Output, Piece, PortId, StretchPolicy, Truth};
+use super::{
+    BusState, Command, Engine, Framing, LinkFigures, Output, Piece, PortId, Served, StretchPolicy, Truth,
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box a command")]
@@ -58,6 +60,19 @@ pub enum Input<'a> {
     Recover {
         port: PortId,
         pulses: u16,
+    },
+    Latch {
+        port: PortId,
+        address: u32,
+    },
+    Served {
+        port: PortId,
+        served: Served<'a>,
+    },
+    PastEdge {
+        port: PortId,
+        level: bool,
+        time: Time,
     },
 }
 
@@ -121,10 +136,16 @@ impl Engine {
             Input::HangUp { port } => self.hang_up(port, out),
             Input::Edge { port, level, time } => self.receive_edge(port, level, time, out),
             Input::Transact { port, address, written, to_read, framing, stretch } => {
-                let piece = Piece { address, written: &written, framing, stretch };
+                let piece = Piece { address, written: &written, framing, stretch, served: None };
                 self.transfer(port, piece, &mut vec![0; to_read.into()], out);
             }
             Input::Recover { port, pulses } => _ = self.recover(port, pulses, out),
+            Input::Latch { port, address } => self.latch(port, address, out),
+            Input::Served { port, served } => {
+                let own = &mut vec![0; served.read.len()];
+                self.follow(port, served, own, out);
+            }
+            Input::PastEdge { port, level, time } => self.receive_past_edge(port, level, time, out),
             Input::Image { port, address, length } => {
                 self.image(port, address, &mut vec![0; length.into()], out);
             }

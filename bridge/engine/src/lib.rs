@@ -16,6 +16,7 @@ mod cards;
 mod clocked;
 mod commands;
 mod faults;
+mod front_end;
 mod gates;
 mod host;
 mod ids;
@@ -38,7 +39,6 @@ mod wires;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Damage, Direction, Framer, Model, Outbox, SignalId, Signals, Time, Wire};
 
 pub use assemble::{
@@ -46,7 +46,9 @@ pub use assemble::{
     UnitPlan,
 };
 pub use buffers::{Parcel, Stopped};
-pub use clocked::{BusReply, BusStatus, Framing, MAX_HELD_LEN, Piece, StretchPolicy};
+pub use clocked::{
+    AddressMap, BusReply, BusStatus, Framing, MAX_HELD_LEN, Noise, Piece, Served, StretchPolicy, StuckSda,
+};
 pub use commands::{Command, CommandError, CommandResult, Event, TransferData};
 pub use faults::{
     BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MAX_FAULTS, Obstacle, Pattern,
@@ -292,7 +294,7 @@ impl Engine {
         out: &mut dyn Output,
     ) -> BusReply {
         let reply = self.pass(Time::ZERO, out).0.transfer(port, piece, read);
-        let (Piece { address, written, framing, stretch }, to_read) = (piece, read.len() as u16);
+        let (Piece { address, written, framing, stretch, .. }, to_read) = (piece, read.len() as u16);
         out.on_input(&Input::Transact { port, address, written: written.into(), to_read, framing, stretch });
         reply
     }
@@ -466,7 +468,7 @@ impl Pass<'_> {
         match event {
             Task::Tick => self.tick(),
             Task::Booted { unit } => self.boot_unless_held(unit),
-            Task::Timer { unit, timer } => self.fire(unit, timer),
+            Task::Timer { unit, timer } => self.fire_or_defer(unit, timer),
             Task::Release { slot, .. } => self.release(slot),
             Task::Arrive { port } => self.arrive(port, &mut framers[port]),
             Task::Depart { port } => self.depart(port),

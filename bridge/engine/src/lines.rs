@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{SignalId, Time};
+use flatbridge_models::scheduler::TimerState;
+use flatbridge_models::{Context, SignalId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::layout::{Endpoint, Role};
 use super::queue::Task;
-use super::state::Life;
+use super::state::{Life, Mode};
 use super::{Pass, PortId};
 
 const LOAD_WINDOW: Duration = Duration::from_millis(250);
@@ -101,6 +102,46 @@ impl Pass<'_> {
                 self.overwrite(follower, value.into());
             }
         }
+    }
+
+    /// Takes an edge now, though it came at `time`.
+    pub(super) fn take_past_edge(&mut self, port: PortId, sensed: bool, time: Time) {
+        let Role::Input { level, changed_at, .. } = self.layout.ports[port].role else { return };
+        let before = self.is_true(level);
+        self.take_edge(port, sensed);
+        if self.is_true(level) != before {
+            self.state.signals.set(changed_at, time.min(self.state.now).seconds());
+        }
+        self.deliver_events();
+    }
+
+    /// When an output line will next go active and for how long, if its unit can foresee that and no fault is on the line.
+    pub(super) fn next_pulse(&mut self, port: PortId) -> Option<(Time, Duration)> {
+        let Role::Output { source: Some(source), pulse, .. } = self.layout.ports[port].role else {
+            return None;
+        };
+        let unit = self.layout.owner(source).filter(|&unit| self.mode(unit) == Mode::Virtual)?;
+        let faults = self.state.ports[port].faults;
+        let is_sound = !faults.is_cut && faults.apply(true) && !faults.apply(false);
+        if !is_sound
+            || !self.is_active(port)
+            || self.state.signals.is_pinned(source)
+            || self.state.transient.are_models_frozen
+        {
+            return None;
+        }
+        let (state, wiring, mut found) = (&mut *self.state, &self.layout.units[unit].wiring, None);
+        let rng = &mut state.units[unit].rng;
+        let cx = Context::new(state.now, true, wiring, &mut state.signals, rng, self.outbox.as_mut()?);
+        self.models[unit].pulses(&cx, &mut |own| {
+            found = found.or((own.signal.id(wiring.first_signal) == source).then_some(own));
+        });
+        let due = match *state.units[unit].timers.get(found?.timer.0)? {
+            TimerState::Idle => return None,
+            TimerState::Once(due) => due,
+            TimerState::Repeating { period, since, cycle } => since + period.times(cycle),
+        };
+        Some((due, pulse.unwrap_or(found?.width)))
     }
 
     pub(super) fn follow_source(&mut self, port: PortId, value: bool) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use flatbridge_models::{BusKind, Direction, Frame, PerSignal, Rng, SignalId, Signals, Time};
 use serde::{Deserialize, Serialize};
 
-use super::clocked::{OpenTransfer, Rehearsal};
+use super::clocked::{Deferred, OpenTransfer, Rehearsal};
 use super::faults::{LiveFault, MAX_FAULTS, PortFaults, UnitFaults};
 use super::host::HostState;
 use super::layout::{Endpoint, Layout};
@@ -106,6 +106,8 @@ pub struct UnitState {
     pub is_released: bool,
     /// The SPI or I2C port whose open transfer it is taking part in.
     pub selected_on: Option<PortId>,
+    /// While a front end sends its bytes.
+    pub deferred: Option<Deferred>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -123,6 +125,7 @@ pub struct PortState {
     pub last_edge: Time,
     pub faults: PortFaults,
     pub transfer: OpenTransfer,
+    pub latched_until: Option<Time>,
 }
 
 /// How far a frame has got, and so where it goes next.
@@ -217,6 +220,7 @@ impl State {
             faults: UnitFaults::default(),
             is_released: false,
             selected_on: None,
+            deferred: None,
         });
         let mut state = Self {
             now: Time::ZERO,

@@ -35,13 +35,13 @@ impl Pass<'_> {
         self.is_late = self.is_overtaken(next);
 
         self.follow_host();
-        let tick_seconds = self.layout.tick.seconds();
+        let (tick_seconds, has_latches) = (self.layout.tick.seconds(), self.expire_latches());
         for &Step { unit, every, twin_of } in &self.layout.steps {
             if twin_of.is_none_or(|original| self.mode(original) == Mode::Shadow)
                 && self.state.ticks.is_multiple_of(every)
+                && !(has_latches && self.defer_step(unit, every))
             {
-                self.add_up_sums(unit);
-                self.call(unit, |model, cx| model.step(cx, tick_seconds * every as f64));
+                self.step(unit, tick_seconds * every as f64);
                 if let Some(original) = twin_of {
                     self.track_twin(original);
                 }
@@ -49,6 +49,12 @@ impl Pass<'_> {
         }
         self.update_faults();
         self.update_port_signals();
+    }
+
+    #[inline]
+    pub(super) fn step(&mut self, unit: UnitId, seconds: f64) {
+        self.add_up_sums(unit);
+        self.call(unit, |model, cx| model.step(cx, seconds));
     }
 
     fn add_up_sums(&mut self, unit: UnitId) {
@@ -272,6 +278,7 @@ impl Host for Pass<'_> {
 
     fn cancel_timer(&mut self, unit: UnitId, timer: usize) {
         self.state.queue.cancel(|&task| task == Task::Timer { unit, timer });
+        self.take_deferred_timer(unit, timer);
     }
 
     fn cancel_pending(&mut self, unit: UnitId) {
@@ -282,6 +289,9 @@ impl Host for Pass<'_> {
             _ => false,
         });
         self.state.units[unit].selected_on = None;
+        for timer in 0..self.state.units[unit].timers.len() {
+            self.take_deferred_timer(unit, timer);
+        }
         self.discard_output(unit);
     }
 

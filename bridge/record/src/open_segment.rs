@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use flatbridge_engine::{Advance, Drive, Input, Layout, PortId};
+use flatbridge_engine::{Advance, Drive, Input, Layout, PortId, Served};
 use flatbridge_models::{BusKind, Direction, Time};
 
 use super::Note;
@@ -102,7 +102,7 @@ impl OpenSegment {
             self.write_traffic(time, &effect, &input);
             self.append(&Entry::Effect(time, effect));
         }
-        if let Input::Edge { port, level, time } = input {
+        if let Input::Edge { port, level, time } | Input::PastEdge { port, level, time } = input {
             let drive = if level { Drive::Active } else { Drive::Inactive };
             self.write_traffic_record(
                 port,
@@ -119,7 +119,11 @@ impl OpenSegment {
     fn write_traffic(&mut self, time: Time, effect: &Effect, cause: &Input) {
         match *effect {
             Effect::Traffic { port, direction, ref wire } => {
-                let address = if let Input::Transact { address, .. } = *cause { Some(address) } else { None };
+                let address = match *cause {
+                    Input::Transact { address, .. }
+                    | Input::Served { served: Served { address, .. }, .. } => Some(address),
+                    _ => None,
+                };
                 let address = address.filter(|_| self.layout.ports[port].bus.kind == BusKind::I2c);
                 self.write_traffic_record(
                     port,

@@ -196,7 +196,11 @@ impl<'a> Assembly<'a> {
 
     fn declare_unit(&mut self, plan: &UnitPlan) {
         let first = self.layout.signals.len();
-        let electrical = plan.declaration.electrical.filter(|_| !self.bench.replies_at_once);
+        // Behind a front end time never stands still, whoever drives the lockstep.
+        let mut ports =
+            plan.declaration.links.iter().filter_map(|link| Some(&self.bench.ports[PortId(link.port?)]));
+        let is_in_lockstep = self.bench.replies_at_once && !ports.any(PortPlan::is_on_front_end);
+        let electrical = plan.declaration.electrical.filter(|_| !is_in_lockstep);
         self.layout.units.push(UnitLayout {
             name: plan.name.clone(),
             model: plan.model_name.clone(),
@@ -207,11 +211,7 @@ impl<'a> Assembly<'a> {
                 .clone()
                 .map(|real| RealSide { power: real.power.map(|power| SignalId(first + power.0)), ..real }),
             twin_of: plan.twin_of,
-            wiring: Wiring {
-                first_signal: SignalId(first),
-                inputs: Vec::new(),
-                is_in_lockstep: self.bench.replies_at_once,
-            },
+            wiring: Wiring { first_signal: SignalId(first), inputs: Vec::new(), is_in_lockstep },
             signal_count: plan.declaration.signals.len(),
             electrical: plan.declaration.electrical,
             reply_delay: electrical.map(|electrical| electrical.reply_delay).unwrap_or_default(),

@@ -18,9 +18,17 @@ pub struct PortPlan {
     pub bus: Bus,
     pub paced: bool,
     pub is_virtual: bool,
+    /// Whether Linux is the SPI or I2C target, and so can serve only a published image at each address.
+    pub serves_images: bool,
     /// The boolean signal that is true while the flight computer has power.
     pub sense: Option<String>,
     pub role: RolePlan,
+}
+
+impl PortPlan {
+    pub(super) fn is_on_front_end(&self) -> bool {
+        !self.is_virtual && !self.serves_images
+    }
 }
 
 /// A port's [`Role`], with the signals that it follows still as names.
@@ -244,8 +252,7 @@ impl Assembly<'_> {
     ) -> Option<Conflict<'s>> {
         let layout = &self.layout;
         let port_name = &layout.ports[port].name;
-        // A real target port has one image at each address.
-        let has_images = layout.ports[port].bus.kind.is_clocked() && !self.bench.ports[port].is_virtual;
+        let has_images = layout.ports[port].bus.kind.is_clocked() && self.bench.ports[port].serves_images;
         let mut rivals = layout.ports[port].endpoints().filter(|other| has_images || !may_share(other.unit));
         rivals.find_map(|endpoint| {
             let (other, name) = (layout.link(endpoint), &layout.units[endpoint.unit].name);
@@ -289,7 +296,7 @@ impl Assembly<'_> {
         let largest_image = if plan.bus.kind == BusKind::I2c { MAX_I2C_IMAGE_LEN } else { usize::MAX };
         let error = match plan.role {
             RolePlan::Controller => AssemblyError::ModelOnController { port: name.clone() },
-            RolePlan::Target { .. } if plan.is_virtual || plan.bus.kind == BusKind::Pci => return None,
+            RolePlan::Target { .. } if !plan.serves_images || plan.bus.kind == BusKind::Pci => return None,
             RolePlan::Target { .. } if spec.image.is_none_or(|length| length > largest_image) => {
                 AssemblyError::NoImage
             }

@@ -8,7 +8,7 @@ use flatbridge_models::{BusKind, Context, Direction, Frame, Link, Model, Target,
 
 use super::{MAX_HELD_LEN, OpenTransfer};
 use crate::layout::Endpoint;
-use crate::{Pass, PortId, UnitId};
+use crate::{Noise, Pass, PortId, UnitId};
 
 /// Where a piece stands in its exchange.
 #[derive(Clone, Copy)]
@@ -73,7 +73,7 @@ fn clock_spi(
 }
 
 /// `nack_at` is the byte that a fault keeps from the unit.
-fn clock_i2c(
+pub(super) fn clock_i2c(
     target: &mut dyn Target,
     cx: &mut Context,
     (link, turn): (Link, Turn),
@@ -150,7 +150,9 @@ impl Pass<'_> {
             let whole = &mut whole[..(open.read_len + read.len()).min(MAX_HELD_LEN)];
             if is_last {
                 self.call(unit, |model, cx| model.transact(cx, link, heard, whole));
-            } else if !self.rehearse(unit, link, heard, whole) {
+            } else if !self
+                .rehearse(unit, false, Noise::Next, |model, cx| model.transact(cx, link, heard, whole))
+            {
                 answer = Answer::Unrepeatable;
             }
             for (byte, &driven) in read.iter_mut().zip(whole.iter().skip(open.read_len)) {

@@ -8,10 +8,15 @@
 //!
 //! A recording gets each piece. Monitors and checks get each exchange as frames, once it has ended.
 
+mod addresses;
+mod latch;
 mod members;
+mod planning;
+mod preview;
 mod rehearsal;
 mod transfer;
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use flatbridge_models::scheduler::Host;
@@ -20,8 +25,10 @@ use serde::{Deserialize, Serialize};
 use super::layout::{Endpoint, Role};
 use super::{Event, Pass, PortId, UnitId};
 
+pub use addresses::{AddressMap, StuckSda};
+pub use latch::Deferred;
 pub use members::transact_whole;
-pub use rehearsal::Rehearsal;
+pub use rehearsal::{Noise, Rehearsal};
 pub use transfer::{MAX_HELD_LEN, OpenTransfer};
 
 /// How a piece fits into its transfer. The default is a whole transaction.
@@ -44,6 +51,11 @@ pub struct StretchPolicy {
     pub is_delayed: bool,
 }
 
+impl StretchPolicy {
+    /// On real wires the controller has its own timeout, which shows in what it does next.
+    const WIRED: Self = Self { timeout: Duration::MAX, is_delayed: true };
+}
+
 /// Bytes for the bus: `written`, and on I2C a read after a repeated start.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Piece<'a> {
@@ -52,6 +64,21 @@ pub struct Piece<'a> {
     pub written: &'a [u8],
     pub framing: Framing,
     pub stretch: StretchPolicy,
+    /// If it has crossed real wires already: the bytes that were read there. Monitors get these, and not the models'.
+    pub served: Option<&'a [u8]>,
+}
+
+/// A piece that a front end has served on real wires, as it went there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Served<'a> {
+    pub address: u32,
+    pub written: Cow<'a, [u8]>,
+    pub read: Cow<'a, [u8]>,
+    pub framing: Framing,
+    /// Whether the address and each written byte were acknowledged. On SPI, whether the front end drove MISO.
+    pub is_acknowledged: bool,
+    /// How long a fault stretched the clock.
+    pub stretch: Duration,
 }
 
 /// How a piece went. After any error on I2C the controller has sent a stop.
@@ -84,7 +111,7 @@ impl From<BusStatus> for BusReply {
 }
 
 impl Pass<'_> {
-    fn is_connected(&self, port: PortId) -> bool {
+    pub(super) fn is_connected(&self, port: PortId) -> bool {
         self.is_active(port) && !self.state.ports[port].faults.is_cut
     }
 
@@ -97,6 +124,15 @@ impl Pass<'_> {
             && self.is_connected(port)
             && self.is_running(unit)
             && self.is_listening(unit)
+    }
+
+    pub(super) fn follow(&mut self, port: PortId, served: &Served, own: &mut [u8]) -> bool {
+        let Served { address, ref written, ref read, framing, is_acknowledged, stretch } = *served;
+        let piece = Piece { address, written, framing, stretch: StretchPolicy::WIRED, served: Some(read) };
+        let reply = self.transfer(port, piece, own);
+        self.unlatch(port);
+        self.deliver_events();
+        (reply.status == BusStatus::Done, reply.stretch) == (is_acknowledged, stretch)
     }
 
     /// Pulses SCL and sends a stop. Returns whether SDA is then free.

@@ -19,9 +19,9 @@ const GENERAL_CALL: u32 = 0;
 #[derive(Default, Serialize, Deserialize)]
 pub struct OpenTransfer {
     /// `None` while the bus is idle.
-    address: Option<u32>,
-    is_reading: bool,
-    /// Whether it is an SPI transfer in several pieces.
+    pub(super) address: Option<u32>,
+    pub(super) is_reading: bool,
+    /// Whether faults must act before the frames are whole: on SPI in several pieces, and on a front end's wires.
     pub(super) is_split: bool,
     /// The units that were addressed. Those still taking part have this port as their `selected_on`.
     members: Vec<Member>,
@@ -114,7 +114,7 @@ impl Pass<'_> {
             );
         }
         self.state.ports[port].counters.bytes_in += written.len() as u64;
-        open.is_split |= !is_i2c && framing.holds;
+        open.is_split |= (!is_i2c && framing.holds) || piece.served.is_some();
         open.is_reading = !read.is_empty();
         self.update_members(port, open, address, !joins);
 
@@ -153,7 +153,7 @@ impl Pass<'_> {
         read: &mut [u8],
     ) -> BusReply {
         let (is_i2c, written) = (self.is_i2c(port), piece.written);
-        if is_i2c && self.is_connected(port) && self.meets_stuck_sda(port, 0) {
+        if is_i2c && piece.served.is_none() && self.is_connected(port) && self.meets_stuck_sda(port, 0) {
             return BusStatus::Stuck.into();
         }
         let is_first = starts && !open.members.iter().any(|member| member.is_shown);
@@ -176,7 +176,7 @@ impl Pass<'_> {
             self.apply_stuck_miso(port, read);
         }
         if !read.is_empty() && (answer == Answer::Done || was_dropped) {
-            let counters = &mut self.state.ports[port].counters;
+            let (read, counters) = (piece.served.unwrap_or(read), &mut self.state.ports[port].counters);
             counters.frames_out += u64::from(open.answer.is_empty());
             counters.bytes_out += read.len() as u64;
             self.out.on_traffic(

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use flatbridge_models::{Direction, Frame};
+use flatbridge_models::{Direction, Frame, Rng};
 use serde::{Deserialize, Serialize};
 
+use super::evidence::Evidence;
 use super::frames::{FrameVerdict, Scope, corrupt};
-use super::{Effect, FaultPhase, FrameFault, LiveFault, UnitFault};
-use crate::clocked::StretchPolicy;
+use super::{Effect, FaultPhase, FrameFault, LiveFault, MAX_FAULTS, UnitFault};
+use crate::clocked::{StretchPolicy, StuckSda};
 use crate::layout::Endpoint;
 use crate::state::Life;
 use crate::{Pass, PortId, UnitId};
@@ -27,6 +28,9 @@ pub struct PlannedNack {
     fault: usize,
 }
 
+/// All that picking and spoiling a frame changes in each fault.
+pub struct Draws(heapless::Vec<(u64, Rng, Option<SplitFrame>, Evidence), MAX_FAULTS>);
+
 impl LiveFault {
     /// Counts a frame that matches, and returns whether `nth` and `rate` pick it.
     fn picks_frame(&mut self) -> bool {
@@ -36,6 +40,38 @@ impl LiveFault {
 }
 
 impl Pass<'_> {
+    pub(crate) fn save_draws(&self) -> Draws {
+        let draw = |live: &LiveFault| (live.matched, live.rng.clone(), live.split_frame, live.evidence);
+        Draws(self.state.faults.iter().map(draw).collect())
+    }
+
+    pub(crate) fn restore_draws(&mut self, draws: &Draws) {
+        for (live, draw) in self.state.faults.iter_mut().zip(&draws.0) {
+            (live.matched, live.rng, live.split_frame, live.evidence) = draw.clone();
+        }
+    }
+
+    /// Whether a fault may keep the unit from acknowledging, or have it stretch the clock.
+    pub(crate) fn has_handshake_fault(&self, unit: UnitId) -> bool {
+        let acts = |live: &LiveFault| match live.fault.effect {
+            Effect::Frame(own, FrameFault::Drop) => {
+                own == unit && live.fault.trigger.direction == Direction::ToUnit
+            }
+            Effect::Frame(own, kind) => own == unit && kind.is_on_handshake(),
+            _ => false,
+        };
+        self.state.faults.iter().any(|live| live.status.phase != FaultPhase::Done && acts(live))
+    }
+
+    /// Of the faults that hold SDA low, the one that takes the most pulses to free.
+    pub(crate) fn stuck_sda(&self, port: PortId) -> Option<StuckSda> {
+        let holding = self.state.faults.iter().enumerate().filter_map(|(index, live)| {
+            let UnitFault::StuckSda { clocks } = self.wire_fault(index, port)? else { return None };
+            Some(StuckSda { occasion: (live.status.id, live.status.fired), pulses: clocks })
+        });
+        holding.max_by_key(|stuck| stuck.pulses.map_or(u32::MAX, u32::from))
+    }
+
     /// Whether the unit's pins are on the port's wires, with power behind them.
     fn can_drive(&self, unit: UnitId, port: PortId) -> bool {
         self.layout.units[unit].links.iter().any(|link| link.port == port)
@@ -67,6 +103,13 @@ impl Pass<'_> {
             }
         }
         is_stuck
+    }
+
+    pub(crate) fn stuck_miso(&self, port: PortId) -> Option<bool> {
+        (0..self.state.faults.len()).rev().find_map(|index| match self.wire_fault(index, port)? {
+            UnitFault::StuckMiso { is_high } => Some(is_high),
+            _ => None,
+        })
     }
 
     pub(crate) fn apply_stuck_miso(&mut self, port: PortId, read: &mut [u8]) {
@@ -113,6 +156,16 @@ impl Pass<'_> {
             }
         }
         longest
+    }
+
+    /// The same, but the faults are not counted as having acted.
+    pub(crate) fn pick_stretch(&mut self, endpoint: Endpoint, written: &[u8]) -> Duration {
+        let picked =
+            (0..self.state.faults.len()).filter_map(|index| match self.frame_fault(index, endpoint)? {
+                FrameFault::Stretch(time) => self.picks_write(index, endpoint, written).then_some(time),
+                _ => None,
+            });
+        picked.max().unwrap_or_default()
     }
 
     pub(crate) fn find_nack(&mut self, endpoint: Endpoint, written: &[u8]) -> Option<PlannedNack> {

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::layout::Endpoint;
 use super::state::{Mode, UnitStatus};
-use crate::{Pass, PortId, UnitId};
+use crate::{Pass, PortId, TransferData, UnitId};
 
 use job::Job;
 pub use job::Outcome;
@@ -159,6 +159,8 @@ pub struct RealState {
     twin_streamed: Vec<TrackedFrame>,
     /// On SPI and I2C: whether it answered the last poll.
     pub answers_polls: bool,
+    /// An answer that came while a front end was sending the unit's bytes.
+    pub deferred_poll: Option<TransferData>,
     pub report: Box<ShadowReport>,
 }
 

@@ -218,6 +218,10 @@ impl Pass<'_> {
         if !self.mode(unit).is_real() {
             return;
         }
+        if let (Some(answer), Some(_)) = (answer, self.state.units[unit].deferred) {
+            self.state.reals[unit].deferred_poll = answer.try_into().ok();
+            return;
+        }
         let answer = answer.filter(|_| !self.is_real_unit_hung(unit));
         self.state.reals[unit].answers_polls = answer.is_some();
         let Some(answer) = answer else {

@@ -156,7 +156,7 @@ impl Controller {
             holds: flags.contains("hold"),
         };
         let (piece, mut read) =
-            (Piece { address, written, framing, stretch: self.stretch }, vec![0; to_read]);
+            (Piece { address, written, framing, stretch: self.stretch, served: None }, vec![0; to_read]);
         let status = self.bench.engine.transfer(BUS, piece, &mut read, &mut self.seen).status;
         self.holds = framing.holds;
         if status == BusStatus::Done { Ok(read) } else { Err(status) }
@@ -465,7 +465,7 @@ fn any_traffic_replays_from_the_middle_of_a_transfer() {
                 let (input, engine) = (serde_json::from_slice(input).unwrap(), &mut silent.bench.engine);
                 let before = heap_calls();
                 if let Input::Transact { port, address, ref written, to_read, framing, stretch } = input {
-                    let piece = Piece { address, written, framing, stretch };
+                    let piece = Piece { address, written, framing, stretch, served: None };
                     engine.transfer(port, piece, &mut [0; 4][..to_read.into()], &mut ());
                 } else {
                     engine.feed(input, &mut ());
