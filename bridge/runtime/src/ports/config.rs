@@ -7,6 +7,8 @@ use std::time::Duration;
 use flatbridge_engine::{Drive, PortPlan, RolePlan};
 use flatbridge_models::{Bus, BusKind};
 
+use crate::front_end::Connector;
+
 #[derive(Clone, Debug)]
 pub struct PortConfig {
     pub name: String,
@@ -26,6 +28,8 @@ pub enum Backing {
     Virtual { paced: bool },
     /// A device file, a network interface or a line.
     Device(String),
+    /// A connector of the bench's front end at this index, which is at `device`.
+    FrontEnd { front_end: usize, connector: Connector, device: String },
 }
 
 #[derive(Clone, Debug)]
@@ -34,7 +38,7 @@ pub enum Options {
     Can { max_age: Duration, adapter_baud: u32 },
     SpiTarget(SpiTarget),
     SpiController { mode: u8 },
-    I2cTarget { poll: Duration, timeout: Duration },
+    I2cTarget { poll: Duration, timeout: Duration, may_stretch: bool },
     I2cController,
     Gpio(Line),
     Tachometer { speed: String, pulses_per_turn: f64 },
@@ -111,14 +115,19 @@ pub enum Bias {
 impl Backing {
     pub fn device(&self) -> Option<&str> {
         match self {
-            Self::Device(device) => Some(device),
+            Self::Device(device) | Self::FrontEnd { device, .. } => Some(device),
             Self::Virtual { .. } => None,
         }
     }
 
-    /// The device's canonical path, which is equal for two names of one device.
+    /// The device, if Linux drives the port's wires itself.
+    pub fn own_device(&self) -> Option<&str> {
+        self.device().filter(|_| matches!(self, Self::Device(_)))
+    }
+
+    /// The canonical path of that device, which is equal for two names of it.
     pub fn identity(&self) -> Option<PathBuf> {
-        self.device().map(|device| std::fs::canonicalize(device).unwrap_or_else(|_| device.into()))
+        self.own_device().map(|device| std::fs::canonicalize(device).unwrap_or_else(|_| device.into()))
     }
 }
 
@@ -126,6 +135,11 @@ impl PortConfig {
     /// Whether it is a CAN port behind an adapter on a serial line.
     pub fn is_slcan(&self) -> bool {
         self.bus.kind == BusKind::Can && self.backing.device().is_some_and(|device| device.contains('/'))
+    }
+
+    /// Whether it is an I2C port whose controller cannot bear a stretched clock.
+    pub fn forbids_stretching(&self) -> bool {
+        matches!(self.options, Options::I2cTarget { may_stretch: false, .. })
     }
 
     #[deny(clippy::wildcard_enum_match_arm)]
@@ -148,6 +162,7 @@ impl PortConfig {
             bus: self.bus,
             paced: matches!(role, RolePlan::Traffic) && self.backing == Backing::Virtual { paced: true },
             is_virtual: self.backing.device().is_none(),
+            serves_images: self.backing.own_device().is_some(),
             sense: self.sense.clone(),
             role,
         }

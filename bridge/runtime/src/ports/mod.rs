@@ -39,7 +39,7 @@ pub use pty::Pty;
 #[cfg(feature = "fuzzing")]
 pub use radio::KissParser;
 pub use stream::Stream;
-pub use uart::serial_builder;
+pub use uart::{open_tty, serial_builder};
 
 pub use config::{Backing, Bias, Line, Options, Pci, PortConfig, Radio, SpiTarget, Transport};
 
@@ -177,6 +177,8 @@ pub struct Health {
     pub errors: u64,
     pub queue_full: u64,
     pub stale: u64,
+    pub aged: u64,
+    pub merged: u64,
     pub bus_offs: u64,
     pub link_downs: u64,
     pub reloads: u64,
@@ -198,51 +200,49 @@ pub fn open(
 ) -> io::Result<Box<dyn Driver>> {
     let (bus, path) = (&config.bus, folder.join(&config.name));
     let images = clocked::images(layout, port);
-    if layout.ports[port].card.is_some() {
-        // A PCI card takes the flight computer's place on this port, inside the engine.
-        return Ok(null_driver());
-    }
-    Ok(match &config.options {
+    // A PCI card takes the flight computer's place on its ports, inside the engine. A front end serves all of its own.
+    let (device, paced) = match &config.backing {
+        _ if layout.ports[port].card.is_some() => return Ok(null_driver()),
+        Backing::FrontEnd { .. } => return Ok(null_driver()),
+        Backing::Device(device) => (Some(device.as_str()), false),
+        &Backing::Virtual { paced } => (None, paced),
+    };
+    Ok(match (&config.options, device) {
         // Other threads serve these, since every call to them blocks.
-        Options::SpiController { .. } | Options::I2cController | Options::Tachometer { .. } => null_driver(),
-        Options::Pci(options) => pci::open(options, &config.backing, bus, &path, priority)?,
-        Options::Radio(options) => radio::open(options, &path)?,
-        &Options::Uart { rs485, echo } => match &config.backing {
-            Backing::Virtual { .. } => Box::new(uart::VirtualUart(Pty::create(&path)?)),
-            Backing::Device(tty) => Box::new(uart::RealUart::open(tty, bus, rs485, echo)?),
-        },
-        &Options::Can { max_age, adapter_baud } => match &config.backing {
-            Backing::Virtual { .. } => Box::new(can::VirtualAdapter::new(Pty::create(&path)?)),
-            Backing::Device(tty) if config.is_slcan() => {
-                Box::new(can::Queued::new(can::Adapter::open(tty, adapter_baud, bus)?, max_age))
-            }
-            Backing::Device(name) => Box::new(can::Queued::new(can::Interface::open(name, bus)?, max_age)),
-        },
-        Options::Gpio(line) => match &config.backing {
-            Backing::Virtual { .. } => Box::new(gpio::VirtualLine::create(&path, line)?),
-            Backing::Device(name) => Box::new(gpio::RealLine::open(name, line)?),
-        },
-        Options::SpiTarget(target) => match &config.backing {
-            &Backing::Virtual { paced } => Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?),
-            Backing::Device(_) if images.is_empty() => null_driver(),
-            Backing::Device(node) => {
-                Box::new(clocked::SpiTarget::open(node, bus, target, images[0], priority)?)
-            }
-        },
-        &Options::I2cTarget { poll, timeout } => match &config.backing {
-            &Backing::Virtual { paced } => {
-                Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?.with_timeout(timeout))
-            }
-            Backing::Device(_) if images.is_empty() => null_driver(),
-            Backing::Device(node) => Box::new(clocked::I2cTarget::open(node, images, poll, priority)?),
-        },
+        (Options::SpiController { .. } | Options::I2cController | Options::Tachometer { .. }, _) => {
+            null_driver()
+        }
+        (Options::Pci(options), _) => pci::open(options, (device, paced), bus, &path, priority)?,
+        (Options::Radio(options), _) => radio::open(options, &path)?,
+        (Options::Uart { .. }, None) => Box::new(uart::VirtualUart(Pty::create(&path)?)),
+        (&Options::Uart { rs485, echo }, Some(tty)) => Box::new(uart::RealUart::open(tty, bus, rs485, echo)?),
+        (Options::Can { .. }, None) => Box::new(can::VirtualAdapter::new(Pty::create(&path)?)),
+        (&Options::Can { max_age, adapter_baud }, Some(tty)) if config.is_slcan() => {
+            Box::new(can::Queued::new(can::Adapter::open(tty, adapter_baud, bus)?, max_age))
+        }
+        (&Options::Can { max_age, .. }, Some(name)) => {
+            Box::new(can::Queued::new(can::Interface::open(name, bus)?, max_age))
+        }
+        (Options::Gpio(line), None) => Box::new(gpio::VirtualLine::create(&path, line)?),
+        (Options::Gpio(line), Some(name)) => Box::new(gpio::RealLine::open(name, line)?),
+        (Options::SpiTarget(_) | Options::I2cTarget { .. }, Some(_)) if images.is_empty() => null_driver(),
+        (Options::SpiTarget(_), None) => Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?),
+        (Options::SpiTarget(target), Some(node)) => {
+            Box::new(clocked::SpiTarget::open(node, bus, target, images[0], priority)?)
+        }
+        (&Options::I2cTarget { timeout, .. }, None) => {
+            Box::new(clocked::VirtualTarget::create(&path, *bus, paced)?.with_timeout(timeout))
+        }
+        (&Options::I2cTarget { poll, .. }, Some(node)) => {
+            Box::new(clocked::I2cTarget::open(node, images, poll, priority)?)
+        }
     })
 }
 
 /// Puts a real port into the state that it should have while no bridge runs. Returns whether it has one.
 #[deny(clippy::wildcard_enum_match_arm)]
 pub fn make_safe(config: &PortConfig, layout: &Layout, port: PortId) -> io::Result<bool> {
-    let Some(device) = config.backing.device() else { return Ok(false) };
+    let Some(device) = config.backing.own_device() else { return Ok(false) };
     match &config.options {
         // Closing each of these leaves it safe.
         Options::Gpio(line) if line.is_output => drop(gpio::RealLine::open(device, line)?),

@@ -19,7 +19,8 @@ use rtrb::{Consumer, Producer, RingBuffer};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::{LoopEvent, MAX_PORTS, PaceStatus, Probe, Speed, TimeCommand, Timing};
-use crate::ports::{Driver, Health, Lost, Watched};
+use crate::front_end::MAX_FRONT_ENDS;
+use crate::ports::{Driver, Health, Lost, Stream, Watched};
 
 pub const MAX_IN_FLIGHT: usize = 32;
 pub const MAX_PROBES: usize = 128;
@@ -36,6 +37,7 @@ pub enum Request {
     /// Fills this with changed pages, as far as it has room.
     Pages(Vec<Page>),
     Attach(PortId, Box<dyn Driver>),
+    AttachFrontEnd(usize, Box<Stream>),
     /// Fills this in with a unit's report.
     Shadow(UnitId, Box<ShadowReport>),
     /// Captures the next part of a snapshot into this buffer.
@@ -69,6 +71,7 @@ pub enum Response {
 pub enum Notification {
     Response(Response),
     PortLost { port: PortId, cause: Lost, driver: Box<dyn Driver> },
+    FrontEndLost { index: usize, stream: Box<Stream> },
     Decided(Box<Probe>),
 }
 
@@ -198,7 +201,7 @@ pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
         control_waker: Waker::new()?,
     });
     let requests = RingBuffer::new(MAX_IN_FLIGHT);
-    let notifications = RingBuffer::new(MAX_IN_FLIGHT + MAX_PORTS + MAX_PROBES);
+    let notifications = RingBuffer::new(MAX_IN_FLIGHT + MAX_PORTS + MAX_FRONT_ENDS + MAX_PROBES);
     let traffic = RingBuffer::new(TRAFFIC_SLOTS);
     let events = RingBuffer::new(EVENT_SLOTS);
     Ok((

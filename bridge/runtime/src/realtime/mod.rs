@@ -3,6 +3,7 @@
 //! It waits on the ports and on the next absolute deadline together. It never allocates, locks, formats
 //! text or touches a file, and it meets other threads only through [`link`].
 
+mod front_ends;
 mod grants;
 pub mod link;
 mod lockstep_server;
@@ -24,6 +25,7 @@ use flatbridge_engine::{Engine, HostPhase, PortId, WhenQuiet};
 use flatbridge_models::{BusKind, Time};
 use flatbridge_record::Tape;
 
+use crate::front_end::{FrontEnd, FrontEndEvent, Staleness};
 use crate::mirror::{Mirror, Rejection};
 use crate::ports::{Driver, Inbox, Owners, PollSet};
 use crate::sys;
@@ -42,6 +44,7 @@ pub const MAX_PORTS: usize = 64;
 const WAKER: usize = MAX_PORTS;
 const MIRROR: usize = WAKER + 1;
 const LOCKSTEP: usize = WAKER + 2;
+const FIRST_FRONT_END: usize = WAKER + 3;
 /// While it catches up, the loop looks at its ports and requests after this many events.
 const EVENTS_PER_PASS: usize = 256;
 const REQUESTS_PER_PASS: usize = 2;
@@ -83,6 +86,8 @@ pub enum LoopEvent {
     Joined,
     Departed(Partner, Disconnect),
     HostRejected(Rejection),
+    FrontEnd(usize, FrontEndEvent),
+    Stale(PortId, Staleness),
 }
 
 /// How the loop paces bench time, and when it ends. The default follows the wall clock for ever.
@@ -94,6 +99,7 @@ pub struct LoopConfig {
     pub lockstep: Option<Lockstep>,
     pub mirror: Option<Mirror>,
     pub lockstep_server: Option<LockstepServer>,
+    pub front_ends: Vec<FrontEnd>,
 }
 
 /// The owners that a wait found ready.
@@ -106,7 +112,7 @@ impl Ready {
     }
 
     fn has_any_port(self) -> bool {
-        self.0.trailing_zeros() < MAX_PORTS as u32
+        self.0.trailing_zeros() < MAX_PORTS as u32 || self.0 >> FIRST_FRONT_END != 0
     }
 }
 
@@ -138,6 +144,10 @@ impl Loop {
         let (mut outputs, inbox) = (Outputs::new(drivers.len(), PollSet::new()?, link), Box::default());
         for (port, driver) in drivers.into_iter().enumerate() {
             outputs.attach(PortId(port), driver);
+        }
+        for &port in config.front_ends.iter().flat_map(|front_end| front_end.session.ports()) {
+            // Until its front end has answered.
+            (outputs.ports[port].is_on_front_end, outputs.ports[port].health.is_lost) = (true, true);
         }
         Ok(Self {
             engine,
@@ -225,6 +235,7 @@ impl Loop {
             .ids()
             .filter_map(|port| self.outputs.deadline(port))
             .chain(partners)
+            .chain(self.config.front_ends.iter().filter_map(FrontEnd::deadline))
             .chain(self.config.until)
     }
 
@@ -238,6 +249,9 @@ impl Loop {
         }
         if let Some(server) = &self.config.lockstep_server {
             server.register(poll_set.for_owner(LOCKSTEP));
+        }
+        for front_end in &self.config.front_ends {
+            front_end.register(poll_set.for_owner(FIRST_FRONT_END + front_end.session.index()));
         }
         for (port, slot) in ports.entries() {
             if let Some(driver) = &slot.driver {
@@ -276,6 +290,7 @@ impl Loop {
             self.outputs.link.notify(Notification::Response(answer));
             // The request may have made work that the sleep did not allow for.
             self.sleep = self.sleep.and(Some(Duration::ZERO));
+            self.serve_front_ends(Ready(0));
         }
         self.is_capturing = self.outputs.tape.as_mut().is_some_and(|tape| tape.sink.attend(&mut self.engine));
         let now = self.engine.now();
@@ -313,6 +328,7 @@ impl Loop {
                 self.service_port(port, ready.has(port.0), woke);
             }
         }
+        self.serve_front_ends(ready);
         self.receive_from_host(ready);
         if let Some(mirror) = &mut self.config.mirror {
             mirror.send_if_due(&self.engine);

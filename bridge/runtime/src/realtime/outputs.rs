@@ -11,6 +11,7 @@ use flatbridge_record::Tape;
 use super::link::{BenchEvent, EngineEnd, MAX_PROBES, Notification};
 use super::probe::Probe;
 use super::timing::{Clock, Timing};
+use crate::front_end::{Host, Staleness};
 use crate::ports::{Driver, Health, Lost, PollSet, Pty, Units};
 
 #[derive(Default)]
@@ -22,6 +23,8 @@ pub struct Slot {
     pub is_new: bool,
     /// The state and the error count that the engine was last told.
     pub reported: Option<(BusState, u64)>,
+    pub is_on_front_end: bool,
+    pub stale_announced_at: Option<Time>,
 }
 
 pub struct Outputs {
@@ -34,6 +37,8 @@ pub struct Outputs {
     pub probes: heapless::Vec<Box<Probe>, MAX_PROBES>,
     /// How far restores have put bench time back. Drivers get it added, so that their time never goes back.
     pub rewound: Duration,
+    /// For front ends, which take them later in the pass.
+    pub line_changes: heapless::Vec<(PortId, Drive, Time), 256>,
 }
 
 impl Outputs {
@@ -47,6 +52,7 @@ impl Outputs {
             tape: None,
             probes: heapless::Vec::new(),
             rewound: Duration::ZERO,
+            line_changes: heapless::Vec::new(),
         }
     }
 
@@ -126,6 +132,9 @@ impl Output for Outputs {
 
     fn drive(&mut self, port: PortId, drive: Drive, time: Time) {
         self.call(port, |driver, health, _| driver.drive(drive, time, health));
+        if self.ports[port].is_on_front_end && self.line_changes.push((port, drive, time)).is_err() {
+            self.count_stale(port, 1, Staleness::Overflow, time);
+        }
         if let Some(tape) = &mut self.tape {
             tape.drive(port, drive, time);
         }

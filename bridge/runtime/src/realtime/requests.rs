@@ -51,6 +51,14 @@ impl Loop {
                 self.outputs.attach(port, driver);
                 Response::Done
             }
+            Request::AttachFrontEnd(index, stream) => {
+                if let Some(front_end) =
+                    self.config.front_ends.iter_mut().find(|it| it.session.index() == index)
+                {
+                    front_end.stream = Some(stream);
+                }
+                Response::Done
+            }
             Request::Capture(mut capture) => {
                 Response::Captured { is_done: self.engine.capture(&mut capture), capture }
             }
@@ -92,6 +100,9 @@ impl Loop {
         }
         if let Some(mirror) = &mut self.config.mirror {
             mirror.restart(now);
+        }
+        for front_end in &mut self.config.front_ends {
+            front_end.session.jump(now);
         }
         for slot in &mut self.outputs.ports {
             (slot.is_new, slot.reported) = (true, None);

@@ -76,6 +76,7 @@ impl Loop {
             self.service_port(port, ready.has(port.0), now);
         }
         self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outputs);
+        self.serve_front_ends(ready);
         if is_flights_turn {
             self.outputs.end_batches();
         }

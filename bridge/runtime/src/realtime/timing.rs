@@ -69,6 +69,8 @@ pub struct Timing {
     pub reply: Histogram<u64>,
     /// Ticks that had not begun when the next was due.
     pub overruns: u64,
+    /// How often a front end's wires differed from the bench.
+    pub stale: u64,
 }
 
 impl Default for Timing {
@@ -76,7 +78,7 @@ impl Default for Timing {
         let empty = || {
             Histogram::new_with_max(MAX_RECORDED_TIME.as_nanos() as u64, 2).expect("these bounds are valid")
         };
-        Self { lateness: empty(), cycle: empty(), reply: empty(), overruns: 0 }
+        Self { lateness: empty(), cycle: empty(), reply: empty(), overruns: 0, stale: 0 }
     }
 }
 
@@ -98,5 +100,6 @@ impl Timing {
         self.cycle += &other.cycle;
         self.reply += &other.reply;
         self.overruns += other.overruns;
+        self.stale += other.stale;
     }
 }

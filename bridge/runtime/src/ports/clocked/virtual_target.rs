@@ -153,7 +153,13 @@ impl SharedBus {
         let framing =
             Framing { resumes: client.holds_bus, continues: flags & CONTINUE != 0, holds: flags & HOLD != 0 };
         let stretch = StretchPolicy { timeout: self.timeout, is_delayed: units.is_real_time() };
-        let piece = Piece { address: address.into(), written: &client.request[HEADER..], framing, stretch };
+        let piece = Piece {
+            address: address.into(),
+            written: &client.request[HEADER..],
+            framing,
+            stretch,
+            served: None,
+        };
         let BusReply { status, stretch } = units.transfer(piece, read);
 
         client.holds_bus =

@@ -12,31 +12,23 @@ use flatbridge_models::{Bus, BusKind};
 use self::spi::{OverSpiController, OverSpiTarget};
 use super::Driver;
 use super::clocked::{Image, SpiTarget, VirtualTarget};
-use crate::ports::{Backing, Pci};
+use crate::ports::Pci;
 
-#[deny(clippy::wildcard_enum_match_arm)]
+/// `paced` applies if there is no `device`.
 pub fn open(
     pci: &Pci,
-    backing: &Backing,
+    (device, paced): (Option<&str>, bool),
     bus: &Bus,
     path: &Path,
     priority: u8,
 ) -> io::Result<Box<dyn Driver>> {
     let bus = Bus::new(BusKind::Spi, bus.bit_rate);
     let image = Image { address: 0, length: tunnel::FRAME };
-    Ok(match *backing {
-        Backing::Virtual { .. } if !pci.is_virtual_spi => {
-            Box::new(shared_memory::SharedMemory::create(path)?)
-        }
-        Backing::Virtual { paced } => {
-            Box::new(OverSpiTarget::new(VirtualTarget::create(path, bus, paced)?.refusing_holds()))
-        }
-        Backing::Device(ref node) if pci.is_controller => {
-            Box::new(OverSpiController::open(node, &bus, &pci.spi, priority)?)
-        }
-        Backing::Device(ref node) => {
-            Box::new(OverSpiTarget::new(SpiTarget::open(node, &bus, &pci.spi, image, priority)?))
-        }
+    Ok(match device {
+        None if !pci.is_virtual_spi => Box::new(shared_memory::SharedMemory::create(path)?),
+        None => Box::new(OverSpiTarget::new(VirtualTarget::create(path, bus, paced)?.refusing_holds())),
+        Some(node) if pci.is_controller => Box::new(OverSpiController::open(node, &bus, &pci.spi, priority)?),
+        Some(node) => Box::new(OverSpiTarget::new(SpiTarget::open(node, &bus, &pci.spi, image, priority)?)),
     })
 }
 
