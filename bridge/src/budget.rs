@@ -12,6 +12,7 @@ use hdrhistogram::Histogram;
 #[derive(Clone, Copy)]
 pub struct Budget {
     overruns: u64,
+    stale: u64,
     lateness: Option<Duration>,
     reply: Option<Duration>,
 }
@@ -19,10 +20,17 @@ pub struct Budget {
 impl Budget {
     pub fn read(params: &mut Params) -> Self {
         let overruns = params.integer("overruns", "0", 0..=u64::MAX, "How many overruns a run may have");
+        let stale = params.integer(
+            "stale",
+            "0",
+            0..=u64::MAX,
+            "How often a front end's wires may differ from the bench",
+        );
         let mut limit =
             |key, doc| params.optional_quantity(key, TIME, 1e-9..=3600.0, doc).map(Duration::from_secs_f64);
         Self {
             overruns,
+            stale,
             lateness: limit("lateness", "How late any tick may be"),
             reply: limit("reply", "How late any reply may be"),
         }
@@ -37,6 +45,13 @@ impl Budget {
             timing.overruns > self.overruns,
             format!("{} overruns, of {} allowed", timing.overruns, self.overruns),
         )];
+        let is_too_stale = timing.stale > self.stale;
+        if timing.stale > 0 {
+            findings.push((
+                is_too_stale,
+                format!("{} stale on a front end, of {} allowed", timing.stale, self.stale),
+            ));
+        }
         let worst = [
             ("tick", Some(lateness[1]), self.lateness),
             ("reply", (!timing.reply.is_empty()).then_some(reply[1]), self.reply),
@@ -55,7 +70,7 @@ impl Budget {
         let reasons: Vec<String> =
             findings.into_iter().filter(|finding| finding.0 == is_missed).map(|finding| finding.1).collect();
         let (verdict, text) = match is_missed {
-            _ if timing.lateness.is_empty() => {
+            _ if timing.lateness.is_empty() && !is_too_stale => {
                 (TimingVerdict::Untimed, "no tick went by the wall clock".into())
             }
             true => (TimingVerdict::Missed, reasons.join("; ")),

@@ -63,7 +63,7 @@ impl Bridge {
         let plan = LoopConfig {
             until: limit.map(|limit| Time::ZERO + limit),
             pace,
-            ..open::loop_config(&settings, &layout, &folder)?
+            ..open::loop_config(&settings, &engine, &folder)?
         };
         let ground = settings.ground.as_ref().map(Ground::open).transpose().map_err(Failure::failed)?;
 

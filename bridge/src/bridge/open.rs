@@ -5,13 +5,14 @@ use std::path::Path;
 use flatbridge_engine::{Command, Engine, Layout, Outcome};
 use flatbridge_files::text::warn;
 use flatbridge_record::{MemoryFiles, StoredModes, StoredUnit};
+use flatbridge_runtime::front_end::{self, FrontEnd, Session};
 use flatbridge_runtime::mirror::Mirror;
 use flatbridge_runtime::ports::{self, Controller, Driver, Options, PortConfig};
-use flatbridge_runtime::realtime::{LockstepServer, LoopConfig};
+use flatbridge_runtime::realtime::{LockstepServer, LoopConfig, monotonic};
 use flatbridge_runtime::run_folder::{self, LOCKSTEP_SOCKET, RunFolder};
 
 use crate::cli::Failure;
-use crate::config::Settings;
+use crate::config::{Settings, plan_refusal};
 use crate::control::{SerialShell, explain};
 
 pub fn folder(settings: &Settings, folder: Option<&Path>) -> Result<RunFolder, Failure> {
@@ -74,8 +75,9 @@ pub fn shell(settings: &Settings, folder: &RunFolder) -> Result<SerialShell, Fai
     })
 }
 
-/// The loop's configuration, with the sockets of the host and of lockstep open.
-pub fn loop_config(settings: &Settings, layout: &Layout, folder: &RunFolder) -> Result<LoopConfig, Failure> {
+/// The loop's configuration, with the front ends and the sockets of the host and of lockstep open.
+pub fn loop_config(settings: &Settings, engine: &Engine, folder: &RunFolder) -> Result<LoopConfig, Failure> {
+    let layout = engine.layout();
     let mut plan =
         LoopConfig { overrun: settings.overrun, lockstep: settings.lockstep, ..LoopConfig::default() };
     if let Some(config) = &settings.mirror {
@@ -90,6 +92,15 @@ pub fn loop_config(settings: &Settings, layout: &Layout, folder: &RunFolder) -> 
             run_folder::listen(&folder.path.join(LOCKSTEP_SOCKET))?,
             lockstep.slice,
         ));
+    }
+    for (index, config) in settings.front_ends_in_use() {
+        let stream = front_end::open(&config.device).map_err(|error| {
+            let cause = ports::explain(&error);
+            Failure::failed(format!("cannot open front end `{}` at {}: {cause}", config.name, config.device))
+        })?;
+        let session = Session::new(index, &settings.ports, engine, (monotonic().0 >> 10) as u16)
+            .map_err(|(unit, error)| Failure::failed(plan_refusal(&layout.units[unit].name, error).0))?;
+        plan.front_ends.push(FrontEnd { stream: Some(stream), session });
     }
     Ok(plan)
 }

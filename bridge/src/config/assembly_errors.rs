@@ -79,8 +79,8 @@ pub fn fix(error: &AssemblyError) -> String {
         }
         BaudTooLow { rate_key, .. } => format!("raise the port's `baud`, or lower `{rate_key}`"),
         ModelOnController { .. } => "put the unit on a port with role = \"target\"".into(),
-        NoImage => "keep the port virtual, or put a microcontroller in front".into(),
-        OneChipSelect { .. } => "use another port".into(),
+        NoImage => "use a front end (a Raspberry Pi Pico; see docs/front-end.md), or keep the port virtual".into(),
+        OneChipSelect { .. } => "use another port, or a front end, which has four".into(),
         BehindOtherCard { .. } => "give each a port of its own".into(),
         RealPortBehindCard { .. } => {
             "give it connector = \"virtual\"; a real unit goes on a `real_port` of its own".into()

@@ -9,6 +9,7 @@ use flatbridge_files::text::warn;
 use flatbridge_files::{Diagnostics, FileError, Source, Span, Table, read_format};
 use flatbridge_models::{BusKind, Params, Period, Registry};
 use flatbridge_record::BenchSources;
+use flatbridge_runtime::front_end::FrontEndConfig;
 use flatbridge_runtime::ports::{Backing, Options, PortConfig};
 use flatbridge_runtime::realtime::{MAX_PORTS, Overrun, Scheduling};
 
@@ -19,9 +20,20 @@ use crate::budget::Budget;
 use crate::control::{ShellError, check_effect, check_match, explain, parse_fault};
 
 const MAX_UNITS: usize = 4096;
-const SECTIONS: [&str; 12] = [
-    "bench", "realtime", "shell", "ports", "units", "plant", "host", "lockstep", "budget", "record",
-    "ground", "web",
+const SECTIONS: [&str; 13] = [
+    "bench",
+    "realtime",
+    "shell",
+    "ports",
+    "units",
+    "plant",
+    "host",
+    "lockstep",
+    "budget",
+    "record",
+    "ground",
+    "web",
+    "front_ends",
 ];
 
 /// A bench that is ready to run.
@@ -64,6 +76,7 @@ impl Bench {
             record,
             ground,
             web,
+            front_ends,
         ] = Table::parse(report)?.sections(SECTIONS, report);
         head.check_format(report)?;
         let Header { name, tick, seed, overrun, board_name, faults } =
@@ -87,7 +100,8 @@ impl Bench {
         let replies_at_once = lockstep.is_some_and(|lockstep| lockstep.with_flight);
 
         let port_tables = ports.named_children(MAX_PORTS, &["shell"], report);
-        let mut ports = read_ports(&port_tables, &board, replies_at_once, report)?;
+        let front_ends = super::front_ends::read(front_ends, report);
+        let mut ports = read_ports(&port_tables, (&board, &front_ends), replies_at_once, report)?;
         harness::check_conflicts(&board, &ports, &port_tables, (&shell_port, &shell), report);
 
         let mut unit_tables = units.named_children(MAX_UNITS, &["plant", "port", "host"], report);
@@ -105,6 +119,7 @@ impl Bench {
         let plans = ports.iter().map(PortConfig::plan).collect();
         let plan = BenchPlan { tick, seed, ports: plans, units, host: host_plan, replies_at_once };
         let mut engine = assemble(plan, &unit_tables, &port_tables, &host, report)?;
+        super::front_ends::check_plans(front_ends.len(), &engine, &ports, &unit_tables, report);
         // A bench that is built again takes its buffers from a checkpoint, and the files may be gone.
         if profile.is_none() {
             super::buffer_files::fill(&mut engine, &unit_tables, report);
@@ -137,6 +152,7 @@ impl Bench {
             name,
             board,
             ports,
+            front_ends,
             shell: shell_port,
             overrun,
             scheduling,
@@ -193,12 +209,12 @@ fn read_shell(params: &mut Params, board: &Board) -> ShellPort {
 
 fn read_ports(
     tables: &[Table],
-    board: &Board,
+    (board, front_ends): (&Board, &[FrontEndConfig]),
     replies_at_once: bool,
     report: &mut Diagnostics,
 ) -> Result<PerPort<PortConfig>, FileError> {
     let mut ports: PerPort<_> =
-        tables.iter().filter_map(|table| port_table::read(table, board, report)).collect();
+        tables.iter().filter_map(|table| port_table::read(table, board, front_ends, report)).collect();
     if ports.len() < tables.len() {
         return Err(report.error());
     }

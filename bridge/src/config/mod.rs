@@ -4,6 +4,7 @@ mod assembly_errors;
 mod bench;
 mod board;
 mod buffer_files;
+mod front_ends;
 mod harness;
 mod partners;
 mod port_table;
@@ -18,8 +19,9 @@ mod unit;
 
 pub use bench::Bench;
 pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board, Variant};
+pub use front_ends::plan_refusal;
 pub use partners::{parse_address, parse_partner};
 pub use settings::{Settings, ShellPort};
 
 pub use rebuild::{Overrides, replay};
-pub use unit::describe_model;
+pub use unit::{answer_plan, describe_model};

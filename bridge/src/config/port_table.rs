@@ -8,6 +8,7 @@ use flatbridge_files::{Diagnostics, Table};
 use flatbridge_models::quantity::{BIT_RATE, Dimension, FREQUENCY, RATIO, TIME};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Bus, BusKind, Params, Parity};
+use flatbridge_runtime::front_end::FrontEndConfig;
 use flatbridge_runtime::ports::{Backing, Bias, Line, Options, Pci, PortConfig, SpiTarget, slcan_setup};
 
 use super::board::{Board, Variant};
@@ -27,7 +28,12 @@ const KINDS: [(BusKind, ReadOptions); 8] = [
     (BusKind::Radio, super::radio_port::read),
 ];
 
-pub fn read(table: &Table, board: &Board, report: &mut Diagnostics) -> Option<PortConfig> {
+pub fn read(
+    table: &Table,
+    board: &Board,
+    front_ends: &[FrontEndConfig],
+    report: &mut Diagnostics,
+) -> Option<PortConfig> {
     let mut params = table.params();
     let Some((kind, read_options)) = read_kind(&mut params) else {
         table.report(params.abandon(), report);
@@ -40,18 +46,41 @@ pub fn read(table: &Table, board: &Board, report: &mut Diagnostics) -> Option<Po
         let (name, backing) = (table.name.clone(), Backing::Virtual { paced: false });
         return Some(PortConfig { name, bus, connector: None, backing, enable: None, sense: None, options });
     }
-    let (connector, device) = read_place(&mut params, wires_of(kind), board);
+    // The virtual board takes any name for a connector.
+    let may_have_front_end = !board.is_virtual || !front_ends.is_empty();
+    let on_front_end = may_have_front_end
+        .then(|| super::front_ends::find_connector(&mut params, kind, front_ends))
+        .flatten();
+    let is_on_front_end = on_front_end.is_some();
+    let (connector, backing) = match on_front_end {
+        Some((connector, backing)) => (Some(connector), backing.filter(|_| !board.is_virtual)),
+        None => {
+            let (connector, device) = read_place(&mut params, wires_of(kind), board);
+            (connector, device.map(Backing::Device))
+        }
+    };
     let paced = params.flag("pacing", true, "Whether a virtual port takes the wire time of its bit rate");
-    let port = PortConfig {
+    let mut port = PortConfig {
         name: table.name.clone(),
         bus,
         connector,
-        backing: device.map_or(Backing::Virtual { paced }, Backing::Device),
+        backing: backing.unwrap_or(Backing::Virtual { paced }),
         enable: params.text("enable", "The output line that turns its transceiver on"),
         sense: params.text("sense", "The line or signal that tells whether the flight computer has power"),
         options,
     };
-    check_capabilities(&port, board, &mut params);
+    if is_on_front_end {
+        super::front_ends::check_port(&mut port, &mut params);
+    } else {
+        if port.forbids_stretching() && port.backing.device().is_some() {
+            params.reject(
+                "stretch",
+                "only a front end has this setting",
+                "remove `stretch`, or use a front end's connector",
+            );
+        }
+        check_capabilities(&port, board, &mut params);
+    }
     let bare = |name: &String| name.trim_start_matches("port.").to_lowercase();
     if port.sense.as_ref().is_some_and(|sense| {
         [Some(bare(&port.name)), port.enable.as_ref().map(bare)].contains(&Some(bare(sense)))
@@ -195,6 +224,11 @@ fn read_i2c(params: &mut Params) -> (Bus, Options) {
                 "timeout",
                 "25 ms",
                 "How long a virtual controller bears a stretched clock",
+            ),
+            may_stretch: params.flag(
+                "stretch",
+                true,
+                "Whether a front end may hold the clock until it has an answer",
             ),
         },
     )

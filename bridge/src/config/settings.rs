@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use flatbridge_engine::{Layout, PerPort};
 use flatbridge_models::{Bus, BusKind, Registry};
 use flatbridge_record::{BenchSources, FaultTexts, RecordConfig, RunInfo};
+use flatbridge_runtime::front_end::FrontEndConfig;
 use flatbridge_runtime::mirror::MirrorConfig;
 use flatbridge_runtime::ports::{Backing, Options, PortConfig};
 use flatbridge_runtime::realtime::{Lockstep, Overrun, Scheduling};
@@ -18,6 +19,7 @@ pub struct Settings {
     pub name: String,
     pub board: Board,
     pub ports: PerPort<PortConfig>,
+    pub front_ends: Vec<FrontEndConfig>,
     pub shell: ShellPort,
     pub overrun: Overrun,
     pub scheduling: Scheduling,
@@ -47,6 +49,15 @@ impl Settings {
         let real = self.ports.iter().filter(|port| port.backing.device().is_some());
         Some(real.map(|port| port.name.as_str()).collect::<Vec<_>>().join(", "))
             .filter(|names| !names.is_empty())
+    }
+
+    /// Each front end that carries a port, with its index.
+    pub fn front_ends_in_use(&self) -> impl Iterator<Item = (usize, &FrontEndConfig)> {
+        self.front_ends.iter().enumerate().filter(|&(index, _)| {
+            self.ports
+                .iter()
+                .any(|port| matches!(port.backing, Backing::FrontEnd { front_end, .. } if front_end == index))
+        })
     }
 
     pub fn run_info(&self) -> RunInfo {

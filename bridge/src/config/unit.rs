@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use flatbridge_engine::{Mode, PortId, UnitPlan};
 use flatbridge_files::device::parts;
 use flatbridge_files::{Diagnostics, Table, device};
+use flatbridge_models::answer_plan::AnswerPlan;
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{
     Bus, BusKind, Declaration, ModelType, ParamSpec, Params, Period, Registry, Setting, Setup, SignalId,
@@ -171,11 +172,21 @@ fn common_line(params: &mut Params, key: &str) -> Option<String> {
 
 /// What a model declares when it is given no settings: on `bus`, or else on its default bus.
 pub fn describe_model(model_type: &ModelType, bus: Option<BusKind>) -> (Vec<ParamSpec>, Declaration) {
+    let (params, plan) = build_alone(model_type, bus);
+    let mut specs = params.finish().0;
+    specs.retain(|spec| !spec.doc.is_empty());
+    (specs, plan.declaration)
+}
+
+/// Its plan for a front end's SPI, with the default parameters.
+pub fn answer_plan(model_type: &ModelType) -> Option<AnswerPlan> {
+    build_alone(model_type, Some(BusKind::Spi)).1.model.place().answer_plan()
+}
+
+fn build_alone(model_type: &ModelType, bus: Option<BusKind>) -> (Params, UnitPlan) {
     let mut params = Params::new(bus.iter().map(|_| ("port".into(), Setting::Text("p".into()))).collect());
     let buses: Vec<_> = bus.iter().map(|&kind| ("p".into(), Bus::new(kind, 1_000_000))).collect();
     let (plan, _) =
         build("", model_type, &mut params, UnitContext { buses: &buses, tick: Period::from_hertz(1000.0) });
-    let mut specs = params.finish().0;
-    specs.retain(|spec| !spec.doc.is_empty());
-    (specs, plan.declaration)
+    (params, plan)
 }

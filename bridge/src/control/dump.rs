@@ -59,6 +59,8 @@ enum Payload<'a> {
 impl Report for TrafficEntry<'_> {
     fn text(&self) -> String {
         let payload = match &self.payload {
+            // On I2C it is an address, or a read that nobody answered.
+            Payload::Bytes { bytes } if bytes.is_empty() => "(no bytes)".into(),
             Payload::Bytes { bytes } => bytes.clone(),
             Payload::Can { frame, .. } => candump_form(frame),
             Payload::Damaged { damage, bytes } => format!("! {damage}  [{bytes}]"),

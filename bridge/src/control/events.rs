@@ -8,6 +8,7 @@ use flatbridge_files::text::{table, warn};
 use flatbridge_models::Time;
 use flatbridge_record::sync::lock;
 use flatbridge_record::{EventNote, Journal, Note, Recorder};
+use flatbridge_runtime::front_end::FrontEndEvent;
 use flatbridge_runtime::realtime::link::BenchEvent;
 use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
 use serde::Serialize;
@@ -82,7 +83,7 @@ impl EventLog {
 
     /// Logs an event from the loop, and prints a warning if an operator must know of it.
     pub(super) fn report(&self, info: &BenchInfo, time: Time, event: &BenchEvent) {
-        let note = describe(&self.journal, &info.layout, event);
+        let note = describe(&self.journal, info, event);
         // A replay's copy has no real unit and no partner, so their silence is no cause for alarm.
         if info.settings.is_unplugged {
             return self.add(time, note);
@@ -113,7 +114,13 @@ impl EventLog {
             | Event::Silent { .. }
             | Event::Host(HostPhase::Quiet),
         )
-        | BenchEvent::Loop(LoopEvent::Departed(..) | LoopEvent::HostRejected(_)) = event
+        | BenchEvent::Loop(
+            LoopEvent::Departed(..)
+            | LoopEvent::HostRejected(_)
+            | LoopEvent::FrontEnd(..)
+            | LoopEvent::Stale(..),
+        ) = event
+            && !matches!(event, BenchEvent::Loop(LoopEvent::FrontEnd(_, FrontEndEvent::Joined)))
         {
             warn(&format!("warning: {}", note.text));
         }

@@ -1,20 +1,77 @@
 //! The words for the loop's events and the engine's errors.
 
 use flatbridge_engine::{CommandError, Layout};
+use flatbridge_link::{Closure, VERSION};
 use flatbridge_models::Refusal;
 use flatbridge_record::{EventNote, Journal};
+use flatbridge_runtime::front_end::{FrontEndEvent, Staleness, WrongByte};
 use flatbridge_runtime::mirror::Rejection;
 use flatbridge_runtime::realtime::link::BenchEvent;
 use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
 
-pub fn describe(journal: &Journal, layout: &Layout, event: &BenchEvent) -> EventNote {
+use super::BenchInfo;
+
+pub fn describe(journal: &Journal, info: &BenchInfo, event: &BenchEvent) -> EventNote {
+    let layout = &*info.layout;
     let (kind, text) = match event {
         BenchEvent::Engine(event) => return journal.describe(layout, event),
         BenchEvent::Loop(LoopEvent::Joined) => ("lockstep", "the flight software has joined".into()),
         BenchEvent::Loop(LoopEvent::Departed(who, how)) => ("lockstep", departure(*who, *how)),
         BenchEvent::Loop(LoopEvent::HostRejected(why)) => ("host", rejection(layout, *why)),
+        &BenchEvent::Loop(LoopEvent::FrontEnd(index, event)) => (
+            "front_end",
+            format!("front end `{}` {}", info.settings.front_ends[index].name, front_end_news(event)),
+        ),
+        &BenchEvent::Loop(LoopEvent::Stale(port, cause)) => {
+            ("stale", format!("port `{}` was stale: {}", layout.ports[port].name, staleness(cause)))
+        }
     };
     EventNote { kind: kind.into(), text }
+}
+
+/// What follows a front end's name.
+pub fn front_end_news(event: FrontEndEvent) -> String {
+    let news = match event {
+        FrontEndEvent::Joined => "has joined",
+        FrontEndEvent::Unplugged => "is unplugged; it will be opened again when it is back",
+        FrontEndEvent::Silent => "does not answer; `flatbridge front-end flash` gives a Pico the firmware",
+        FrontEndEvent::Overflowed => "lost SPI transfers, which came faster than its link could carry them",
+        FrontEndEvent::Closed(Closure::PowerUp) => "was reset",
+        FrontEndEvent::Closed(Closure::Watchdog) => "was reset by its watchdog",
+        FrontEndEvent::Closed(Closure::Crash) => "crashed, and was reset",
+        FrontEndEvent::Closed(Closure::LinkTimeout) => {
+            "released its pins, since the bridge was silent for too long"
+        }
+        FrontEndEvent::Closed(Closure::Asked) => "was closed by another program",
+        FrontEndEvent::OtherVersion(version) => {
+            return format!(
+                "speaks version {version} of the link, and this flatbridge version {VERSION}; run `flatbridge front-end flash`"
+            );
+        }
+    };
+    news.into()
+}
+
+fn staleness(cause: Staleness) -> String {
+    let cause = match cause {
+        Staleness::Differed { address, byte: Some(WrongByte { place, wire, model }) } => {
+            let number = place + 1;
+            return format!(
+                "byte {number} from address {address:#04X} was {wire:02X} on the wire, and {model:02X} in the model"
+            );
+        }
+        Staleness::Differed { address, byte: None } => {
+            return format!("the front end did not answer at address {address:#04X} as the model then did");
+        }
+        Staleness::GaveUp => {
+            "the front end let go of the bus, since an answer was late or the controller stopped clocking"
+        }
+        Staleness::Broken => "a transfer ended in mid-byte, or its chip select came too soon",
+        Staleness::Overflow => "a queue was full",
+        Staleness::LateEdge => "a timed edge could not be sent, or cancelled, before its time",
+        Staleness::Interrupted => "the link broke, so the last transactions may be lost",
+    };
+    cause.into()
 }
 
 pub fn departure(who: Partner, how: Disconnect) -> String {

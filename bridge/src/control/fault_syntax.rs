@@ -12,7 +12,7 @@ use flatbridge_engine::{
 use flatbridge_models::quantity::{Dimension, POWER, RATIO};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, Direction, Frame, SignalId, SignalKind, Time};
-use flatbridge_runtime::ports::{Options, PortConfig};
+use flatbridge_runtime::ports::{Backing, Options, PortConfig};
 
 use super::ShellError;
 use super::condition::{IS_EQUAL, split_comparison};
@@ -324,8 +324,8 @@ impl Reader<'_> {
                 "`{kind}` is a fault of {}, which `{name}` is not on",
                 bus.name()
             ))),
-            Some(port) if port.backing.device().is_some() => Err(ShellError::failed(format!(
-                "on real SPI and I2C the kernel drives the wires, so `{kind}` needs a virtual port"
+            Some(port) if port.backing.own_device().is_some() => Err(ShellError::failed(format!(
+                "on real SPI and I2C the kernel drives the wires, so `{kind}` needs a virtual port or a front end"
             ))),
             Some(_) => Ok(()),
         }
@@ -386,6 +386,11 @@ impl Reader<'_> {
             .first()
             .ok_or_else(|| ShellError::failed("that unit is on no bus, so it has no frames"))?;
         let port = &self.ports[link.port];
+        if port.forbids_stretching() && port.backing.device().is_some() {
+            return Err(ShellError::failed(
+                "with stretch = false a front end answers before the bridge sees the frame; use `stuck-sda`, or a fault on a signal or on the unit",
+            ));
+        }
         let fault = match kind {
             OnFrame::Drop => FrameFault::Drop,
             OnFrame::Delay => FrameFault::Delay(self.time(None)?),
@@ -422,9 +427,14 @@ impl Reader<'_> {
             FrameFault::Drop | FrameFault::Garbage | FrameFault::Bit { .. } | FrameFault::BitErrors { .. }
         );
         match port.bus.kind.is_clocked() {
-            true if port.backing.device().is_some() && port.bus.kind != BusKind::Pci => {
+            true if port.backing.own_device().is_some() && port.bus.kind != BusKind::Pci => {
                 Err(ShellError::failed(
                     "on real SPI and I2C the kernel answers, and no frame passes the bridge; use a fault on a signal or on the unit",
+                ))
+            }
+            true if matches!(port.backing, Backing::FrontEnd { .. }) && port.bus.kind == BusKind::Spi => {
+                Err(ShellError::failed(
+                    "on SPI a front end answers before the bridge sees the frame; use `stuck-miso`, or a fault on a signal or on the unit",
                 ))
             }
             true if !is_in_place => Err(ShellError::failed(format!(

@@ -3,7 +3,8 @@
 use flatbridge_engine::{BusState, Layout, Life, Mode, PortId, Role, UnitId, View};
 use flatbridge_files::text::headed_table;
 use flatbridge_models::BusKind;
-use flatbridge_runtime::ports::location;
+use flatbridge_runtime::front_end::FRONT_END_LIMITS;
+use flatbridge_runtime::ports::{Backing, PortConfig, location};
 use flatbridge_runtime::realtime::link::Observation;
 use serde::{Serialize, Serializer};
 
@@ -102,6 +103,8 @@ pub struct PortEntry {
     /// For a radio port: its transport, and where it listens.
     #[serde(skip_serializing_if = "Option::is_none")]
     address: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    front_end: Option<FrontEndPlace>,
     #[serde(rename = "virtual")]
     is_virtual: bool,
     pub state: PortState,
@@ -123,12 +126,31 @@ pub struct PortEntry {
     severed: u64,
     queue_full: u64,
     pub stale: u64,
+    aged: u64,
+    merged: u64,
     bus_offs: u64,
     link_downs: u64,
     reloads: u64,
     /// The PCI card that it is behind. It has either that or a `path`.
     #[serde(skip)]
     card: Option<String>,
+}
+
+#[derive(Serialize)]
+struct FrontEndPlace {
+    connector: String,
+    /// Such as `SDA GP0, SCL GP1`.
+    pins: String,
+    limits: &'static str,
+}
+
+impl FrontEndPlace {
+    fn of(port: &PortConfig) -> Option<Self> {
+        let Backing::FrontEnd { connector, .. } = port.backing else { return None };
+        let pins: Vec<_> =
+            connector.pins().into_iter().map(|(signal, gpio)| format!("{signal} GP{gpio}")).collect();
+        Some(Self { connector: port.connector.clone()?, pins: pins.join(", "), limits: FRONT_END_LIMITS })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -174,6 +196,7 @@ impl PortEntry {
         let address = is_radio.then(|| std::fs::read_to_string(location(config, &info.ports_folder)).ok());
         Self {
             address: address.flatten().map(|text| text.trim().into()),
+            front_end: FrontEndPlace::of(config),
             load: match port.role {
                 Role::Traffic { load, .. } if !is_radio => Some(truth[load.0]),
                 _ => None,
@@ -207,6 +230,8 @@ impl PortEntry {
             unheard: health.unheard,
             queue_full: health.queue_full,
             stale: health.stale,
+            aged: health.aged,
+            merged: health.merged,
             bus_offs: health.bus_offs,
             link_downs: health.link_downs,
             reloads: health.reloads,
@@ -227,6 +252,7 @@ impl PortEntry {
 impl Report for ByName<PortEntry> {
     fn text(&self) -> String {
         let rows = self.iter().map(|(name, port)| {
+            let pins = port.front_end.as_ref().map(|place| format!("{}: {}", place.connector, place.pins));
             let behind = port.card.as_ref().map(|card| format!("behind {card}"));
             [
                 name.into(),
@@ -236,7 +262,7 @@ impl Report for ByName<PortEntry> {
                 port.frames_out.to_string(),
                 port.total_bad().to_string(),
                 port.total_dropped().to_string(),
-                port.address.clone().or(port.path.clone()).or(behind).unwrap_or_default(),
+                pins.or(port.address.clone()).or(port.path.clone()).or(behind).unwrap_or_default(),
             ]
         });
         headed_table(["PORT", "BUS", "STATE", "IN", "OUT", "BAD", "DROPPED", "AT"], rows)

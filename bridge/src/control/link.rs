@@ -8,7 +8,7 @@ use flatbridge_engine::{
 };
 use flatbridge_models::Time;
 use flatbridge_record::Page;
-use flatbridge_runtime::ports::Driver;
+use flatbridge_runtime::ports::{Driver, Stream};
 use flatbridge_runtime::realtime::link::{MAX_IN_FLIGHT, Observation, Request, Response, Shared, Traffic};
 use flatbridge_runtime::realtime::probe::Probe;
 use flatbridge_runtime::realtime::{TimeCommand, Timing};
@@ -134,6 +134,10 @@ impl Link {
 
     pub(super) async fn attach(&self, port: PortId, driver: Box<dyn Driver>) -> Result<(), ShellError> {
         self.call(Request::Attach(port, driver)).await.map(drop)
+    }
+
+    pub(super) async fn attach_front_end(&self, index: usize, stream: Box<Stream>) -> Result<(), ShellError> {
+        self.call(Request::AttachFrontEnd(index, stream)).await.map(drop)
     }
 
     pub(super) async fn arm(&self, probe: Box<Probe>, is_hurried: bool) -> Result<(), ShellError> {

@@ -59,7 +59,7 @@ pub use command::CommandKind;
 use command::{Access, ShellCommand};
 pub use error::ShellError;
 pub use events::EventLog;
-pub use explain::{departure, explain};
+pub use explain::{departure, explain, front_end_news};
 pub use fault_check::{check_effect, check_match};
 pub use fault_syntax::parse_fault;
 pub use hub::{BenchInfo, Handle, Hub};

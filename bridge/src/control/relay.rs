@@ -11,11 +11,11 @@ use std::time::Duration;
 use flatbridge_engine::{Event, PortId, TransferData, UnitId};
 use flatbridge_files::text::warn;
 use flatbridge_models::Time;
-use flatbridge_runtime::ports::{self, Driver, Lost};
+use flatbridge_runtime::ports::{self, Driver, Lost, Stream};
 use flatbridge_runtime::realtime::link::{
     BenchEvent, ControlEnd, MAX_IN_FLIGHT, Notification, Response, Shared,
 };
-use flatbridge_runtime::sys;
+use flatbridge_runtime::{front_end, sys};
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::{JoinHandle, JoinSet};
@@ -133,6 +133,9 @@ impl Relay {
                 Notification::PortLost { port, cause, driver } => {
                     tokio::spawn(reopen(self.info.clone(), self.link.clone(), port, cause, driver));
                 }
+                Notification::FrontEndLost { index, stream } => {
+                    tokio::spawn(reopen_front_end(self.info.clone(), self.link.clone(), index, stream));
+                }
                 Notification::Decided(probe) => self.checks.settle(&probe, &self.log),
             }
         }
@@ -156,22 +159,34 @@ impl Relay {
     }
 }
 
-/// Tries to open a lost port again until that succeeds.
-async fn reopen(info: Arc<BenchInfo>, link: Link, port: PortId, cause: Lost, dead: Box<dyn Driver>) {
-    let name = &info.settings.ports[port].name;
-    warn(&format!("warning: port `{name}` is lost: {cause}; it will be opened again when it is back"));
+/// Closes what is `dead`, and tries to open it again until that succeeds.
+async fn open_again<T: Send + 'static>(
+    dead: T,
+    info: &Arc<BenchInfo>,
+    open: impl Fn(&BenchInfo) -> io::Result<T> + Copy + Send + 'static,
+) -> T {
     // Closing or opening a device can take long, and the shell must not wait for that.
     tokio::task::spawn_blocking(move || drop(dead)).await.ok();
     loop {
         tokio::time::sleep(REOPEN_INTERVAL).await;
         let info = info.clone();
-        let opened = tokio::task::spawn_blocking(move || {
-            let BenchInfo { settings, layout, ports_folder, .. } = &*info;
-            ports::open(&settings.ports[port], layout, port, ports_folder, settings.scheduling.priority)
-        });
-        if let Ok(Ok(driver)) = opened.await {
-            link.attach(port, driver).await.ok();
-            return warn(&format!("note: port `{name}` is back"));
+        if let Ok(Ok(opened)) = tokio::task::spawn_blocking(move || open(&info)).await {
+            return opened;
         }
     }
+}
+
+async fn reopen(info: Arc<BenchInfo>, link: Link, port: PortId, cause: Lost, dead: Box<dyn Driver>) {
+    let name = &info.settings.ports[port].name;
+    warn(&format!("warning: port `{name}` is lost: {cause}; it will be opened again when it is back"));
+    let open = move |BenchInfo { settings, layout, ports_folder, .. }: &BenchInfo| {
+        ports::open(&settings.ports[port], layout, port, ports_folder, settings.scheduling.priority)
+    };
+    link.attach(port, open_again(dead, &info, open).await).await.ok();
+    warn(&format!("note: port `{name}` is back"));
+}
+
+async fn reopen_front_end(info: Arc<BenchInfo>, link: Link, index: usize, dead: Box<Stream>) {
+    let open = move |info: &BenchInfo| front_end::open(&info.settings.front_ends[index].device);
+    link.attach_front_end(index, open_again(dead, &info, open).await).await.ok();
 }

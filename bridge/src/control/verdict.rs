@@ -157,7 +157,7 @@ impl RunJudge {
                 _ => findings.unfired.push(fault.clone()),
             }
         }
-        for (port, _) in seen.health.entries().filter(|(_, health)| health.losses > 0) {
+        for (port, _) in seen.health.entries().filter(|(_, health)| health.losses > 0 || health.is_lost) {
             let what = format!("port `{}` was lost", self.info.layout.ports[port].name);
             findings.add_absence(expected, Allowance::LostPort, &what);
         }

@@ -56,8 +56,10 @@ export function showDiagram(latestUnits, ports, faults) {
     element.className = `bus ${element.isApart ? "apart" : ""} ${kinds.length || !isHealthy ? "bad cut" : ""}`;
     if (!port) continue;
     const bad = port.damaged + port.errors;
-    const trouble = [!isHealthy && port.state, ...kinds, bad && `${bad} bad`].filter(Boolean).join(" · ");
+    const trouble = [!isHealthy && port.state, ...kinds, bad && `${bad} bad`, port.stale && `${port.stale} stale`].filter(Boolean).join(" · ");
     const facts = [`${port.kind} ${bitRate(port.bit_rate)}`, port.load !== null && `${number(100 * port.load, 2)} %`];
+    if (port.front_end) facts.push(`${port.front_end.connector}: ${port.front_end.pins}`, "3.3 V");
+    element.querySelector("small").title = port.front_end?.limits ?? "";
     const troubleNote = trouble && make("span", { className: "bad" }, `${trouble} · `);
     element.querySelector("small").replaceChildren(troubleNote, facts.filter(Boolean).join(" · "));
   }
