@@ -31,7 +31,7 @@ def test_target_mode_on_a_stock_pi_is_refused_with_the_way_round(on_board, board
     result = on_board("check", SENSOR.format(kind), board)
     assert result.returncode == 2
     assert re.search(
-        rf"bench.toml:2:1: error: board `{board}` cannot do this: \w.*fix: keep the port virtual",
+        rf"bench.toml:2:1: error: board `{board}` cannot do this: \w.*fix: use a front end",
         result.stderr,
         re.DOTALL,
     )

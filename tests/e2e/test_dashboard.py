@@ -1,5 +1,6 @@
 """The page, in headless Chromium."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -74,6 +75,21 @@ def test_an_orbit_has_a_ground_track(page, start):
     page.goto(start((ROOT / "config/orbit.toml").read_text(), "--web-listen", "0").ready.split()[-1])
     expect(page.locator("#place")).to_contain_text(" km")
     assert is_drawn_on(page.locator("#track"))
+
+
+def test_a_port_on_a_front_end_shows_its_pins_and_that_it_does_not_answer(page, start):
+    silent, device = os.openpty()
+    text = f"""bench.board = "linux"
+        front_ends.pico.device = "{os.ttyname(device)}"
+        ports.sensors = {{ kind = "i2c", connector = "pico.i2c_b" }}
+        units.monitor = {{ model = "ina226", port = "sensors" }}"""
+    page.goto(start(text, "--web-listen", "0").ready.split()[-1])
+    facts = page.locator(".bus.bad small").first
+    expect(facts).to_contain_text("pico.i2c_b: SDA GP2, SCL GP3 · 3.3 V")
+    expect(facts).to_have_attribute("title", re.compile("no pull-ups"))
+    expect(page.locator("#events")).to_contain_text("front end `pico` does not answer")
+    os.close(silent)
+    os.close(device)
 
 
 def test_time_the_console_the_monitor_and_plots(page, start):

@@ -32,6 +32,9 @@ pub fn doctor(settings: &Settings) -> Result<(), Failure> {
     for port in &settings.ports {
         diagnosis.port(port);
     }
+    for (_, front_end) in settings.front_ends_in_use() {
+        diagnosis.front_end(&front_end.name, &front_end.device);
+    }
     if let Some(device) = &settings.shell.device {
         diagnosis.tty("shell", device);
     }
@@ -117,7 +120,8 @@ impl Diagnosis<'_> {
         }
 
         let is_output = |port: &PortConfig| {
-            matches!(&port.options, Options::Gpio(line) if line.is_output) && port.backing.device().is_some()
+            matches!(&port.options, Options::Gpio(line) if line.is_output)
+                && port.backing.own_device().is_some()
         };
         if settings.ports.iter().any(is_output) {
             let persists = |module: &PathBuf| {
@@ -150,7 +154,7 @@ impl Diagnosis<'_> {
 
     #[deny(clippy::wildcard_enum_match_arm)]
     fn port(&mut self, port: &PortConfig) {
-        let Some(device) = port.backing.device() else { return };
+        let Some(device) = port.backing.own_device() else { return };
         let name = &port.name;
         match port.options {
             Options::Can { .. } if !port.is_slcan() => self.can(port, device),
@@ -168,6 +172,23 @@ impl Diagnosis<'_> {
             Options::I2cController => _ = self.device(name, device, "i2c"),
             Options::SpiTarget(_) | Options::SpiController { .. } | Options::Pci(_) => {
                 _ = self.device(name, device, "spi")
+            }
+        }
+    }
+
+    fn front_end(&mut self, name: &str, device: &str) {
+        if !Path::new(device).exists() {
+            let fix = "plug it in; a new Pico needs `flatbridge front-end flash` first";
+            return self.find(Verdict::Fail, format!("{name}: there is no {device}"), fix);
+        }
+        if self.device(name, device, "dialout") {
+            match super::front_end::probe(device) {
+                Ok(()) => self.pass(format!("{name}: its firmware answers")),
+                Err(error) => self.find(
+                    Verdict::Fail,
+                    format!("{name}: {error}"),
+                    "stop any bridge that has it, or flash it again",
+                ),
             }
         }
     }

@@ -68,7 +68,7 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
         say(&format!("ok: board {}, connectors: {}", board.name, board.connectors.len()));
         return Ok(());
     }
-    let Bench { settings, engine } = Bench::parse(&source, &file.overrides(), registry)?;
+    let Bench { settings, mut engine } = Bench::parse(&source, &file.overrides(), registry)?;
     let layout = engine.layout();
     if wants_json {
         let facts = json!({
@@ -93,6 +93,7 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
         layout.tick.hertz()
     ));
     say(&format!("ports: {}\nunits, in their order of evaluation: {}", ports.join(", "), order.join(", ")));
+    super::front_end::describe_units(&settings, &mut engine);
     Ok(())
 }
 

@@ -5,6 +5,7 @@ mod ctl;
 mod demo;
 mod doctor;
 mod files;
+mod front_end;
 mod models;
 mod recordings;
 mod run;
@@ -73,6 +74,9 @@ enum Cli {
     Wiring(BenchFile),
     /// Check this machine for a bench, and say how to fix what is wrong
     Doctor(BenchFile),
+    /// Flash or test a Raspberry Pi Pico that puts I2C, SPI and lines on wires
+    #[command(subcommand)]
+    FrontEnd(front_end::Command),
     /// Run a bench for a while, and judge how well this machine keeps its time
     Timing(timing::Options),
     /// Put a bench's outputs into their safe states, after a bridge was killed
@@ -199,6 +203,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Boards { name } => boards::boards(name.as_deref()),
         Cli::Wiring(file) => wiring::wiring(&file.load(registry)?.settings),
         Cli::Doctor(file) => doctor::doctor(&file.load(registry)?.settings),
+        Cli::FrontEnd(command) => front_end::run(&command),
         Cli::Safe { bench, dir } => {
             let bench = match dir.as_deref().and_then(RunFolder::kept_bench) {
                 Some(text) => Bench::parse(&Source::new(bench.path(), &text), &bench.overrides(), registry)?,

@@ -7,7 +7,7 @@ use flatbridge_models::suggest::advice;
 use flatbridge_models::{BusKind, ModelType, Registry, SignalKind, SignalSpec};
 
 use super::Failure;
-use crate::config::describe_model;
+use crate::config::{answer_plan, describe_model};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,6 +32,20 @@ struct BusSupport {
     real_unit: &'static str,
 }
 
+/// How well it runs there, if it does.
+fn on_front_end(model: &ModelType, bus: BusKind) -> Option<String> {
+    if bus == BusKind::I2c {
+        return Some("complete".into());
+    }
+    let inexact = answer_plan(model)?.inexact;
+    let exceptions = if inexact.is_empty() {
+        String::new()
+    } else {
+        format!(", which is not exact for {}", inexact.join("; "))
+    };
+    Some(format!("an answer plan{exceptions}"))
+}
+
 fn supported_buses(model: &ModelType) -> Vec<BusSupport> {
     let first_link = |bus| describe_model(model, bus).1.links.into_iter().next();
     let support = |bus: BusKind| {
@@ -39,11 +53,15 @@ fn supported_buses(model: &ModelType) -> Vec<BusSupport> {
         let verdict = match link.image {
             _ if !bus.is_clocked() => ("complete", "complete".into()),
             _ if bus == BusKind::Pci => ("over spi", "a stand-in, over SPI".into()),
-            Some(_) => ("image", format!("an image: {}", link.image_lacks)),
-            None if bus == BusKind::Spi => {
-                ("cannot run", "cannot run: it must answer within the transfer".into())
-            }
-            None => ("cannot run", "cannot run: Linux serves neither commands nor 16-bit registers".into()),
+            _ => match (on_front_end(model, bus), link.image) {
+                (Some(how), None) => ("front end", format!("on a front end, {how}")),
+                (Some(how), Some(_)) => (
+                    "front end or image",
+                    format!("on a front end, {how}. From Linux alone, an image: {}", link.image_lacks),
+                ),
+                (None, Some(_)) => ("image", format!("an image: {}", link.image_lacks)),
+                (None, None) => ("cannot run", "cannot run: it has no answer plan for a front end".into()),
+            },
         };
         let real_unit = match bus.is_clocked() {
             true if link.poll.is_empty() => "not shadowed",

@@ -2,6 +2,8 @@
 
 use flatbridge_engine::Drive;
 use flatbridge_files::text::{headed_table, say, wrap};
+use flatbridge_link::pins::header_pin;
+use flatbridge_runtime::front_end::FRONT_END_LIMITS;
 use flatbridge_runtime::ports::{Backing, Bias, Line, Options, PortConfig};
 
 use super::Failure;
@@ -26,8 +28,12 @@ pub fn wiring(settings: &Settings) -> Result<(), Failure> {
     }
 
     let mut rows: Vec<_> = ports.iter().flat_map(|port| harness(port, board)).collect();
-    let ground =
+    let mut ground =
         Some(board.ground_pins.join(", ")).filter(|pins| !pins.is_empty()).unwrap_or("each adapter's".into());
+    let has_front_end = settings.front_ends_in_use().next().is_some();
+    if has_front_end {
+        ground += "; on a Pico 3, 8, 13, 18, 23 and 28";
+    }
     rows.push([
         "all".into(),
         "GND".into(),
@@ -48,6 +54,9 @@ pub fn wiring(settings: &Settings) -> Result<(), Failure> {
             "levels: header pins are 3.3 V and do not tolerate 5 V. Anything higher needs a level shifter or a transceiver.",
         ));
     }
+    if has_front_end {
+        say(&wrap(&format!("front ends: {FRONT_END_LIMITS}")));
+    }
     if let Some(file) = &board.boot_file {
         say(&format!("\nAdd to {file}, then reboot:\n{}", boot_lines(&ports, board).join("\n")));
     }
@@ -55,6 +64,16 @@ pub fn wiring(settings: &Settings) -> Result<(), Failure> {
 }
 
 fn harness(port: &PortConfig, board: &Board) -> Vec<[String; 5]> {
+    let row = |signal: &str, place: String| {
+        let (direction, goes_to) = destination(port, signal);
+        [port.name.clone(), signal.into(), place, direction.into(), goes_to]
+    };
+    if let (Backing::FrontEnd { connector, .. }, Some((front_end, _))) =
+        (&port.backing, port.connector.as_ref().and_then(|name| name.split_once('.')))
+    {
+        let place = |gpio| format!("{front_end} {} GP{gpio}", header_pin(gpio));
+        return connector.pins().into_iter().map(|(signal, gpio)| row(signal, place(gpio))).collect();
+    }
     let pins = board
         .connector(port.connector.as_ref())
         .map_or(&[][..], |connector| &connector.pinout(Variant::of(&port.options)).pins);
@@ -68,16 +87,12 @@ fn harness(port: &PortConfig, board: &Board) -> Vec<[String; 5]> {
             format!("the terminals of {device}"),
         ]];
     }
-    let row = |signal: &str, place: String| {
-        let (direction, goes_to) = destination(port, signal);
-        [port.name.clone(), signal.into(), place, direction.into(), goes_to]
-    };
     pins.iter().map(|pin| row(&pin.signal, format!("{} {}", pin.header, pin.label))).collect()
 }
 
 /// The direction as the bridge sees it, and the other end of the wire.
 fn destination(port: &PortConfig, signal: &str) -> (&'static str, String) {
-    let is_from_controller = matches!(signal, "CS" | "SCLK" | "MOSI" | "SCL");
+    let is_from_controller = signal.starts_with("CS") || matches!(signal, "SCLK" | "MOSI" | "SCL");
     let (direction, goes_to) = match (&port.options, signal) {
         (Options::Uart { .. }, "TX") => ("out", "transceiver DI, or the other side's RX"),
         (Options::Uart { .. }, "RX") => ("in", "transceiver RO, or the other side's TX"),
@@ -108,7 +123,8 @@ fn destination(port: &PortConfig, signal: &str) -> (&'static str, String) {
         ) => {
             let faces_a_unit = matches!(options, Options::SpiController { .. } | Options::I2cController);
             let is_controller = faces_a_unit || matches!(options, Options::Pci(pci) if pci.is_controller);
-            let direction = if signal == "SDA" {
+            let stretches = signal == "SCL" && matches!(port.backing, Backing::FrontEnd { .. });
+            let direction = if signal == "SDA" || stretches {
                 "both"
             } else if is_from_controller == is_controller {
                 "out"
