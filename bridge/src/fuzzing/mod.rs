@@ -1,5 +1,7 @@
 //! What the targets in fuzz/ do with their input. Each must return, whatever it is given.
 
+mod links;
+
 use std::cell::RefCell;
 use std::io::Write;
 use std::path::PathBuf;
@@ -14,6 +16,7 @@ use flatbridge_runtime::realtime::{LockstepServer, Loop, LoopConfig, link};
 use flatbridge_runtime::sys::heap_calls;
 use flatbridge_runtime::{ports, run_folder};
 
+pub use self::links::links;
 use crate::config::{Bench, Settings};
 use crate::scenario::Scenario;
 
@@ -286,7 +289,7 @@ fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
     assert!(inputs.len() > 15);
     for input in &inputs {
         wires(&input[..input.len().min(4096)]);
-        [commands, packets, sockets, devices, benches, recordings, states]
+        [commands, packets, sockets, devices, benches, recordings, states, links]
             .iter()
             .for_each(|target| target(input));
     }
