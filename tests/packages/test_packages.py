@@ -51,6 +51,8 @@ def test_each_holds_its_binary_and_nothing_of_the_lab(tmp_path, architecture, ma
     output("dpkg-deb", "-x", package(architecture), tmp_path)
     assert f" {machine}\n" in output("readelf", "-h", tmp_path / "usr/bin/flatbridge")
     assert (tmp_path / "lib/udev/rules.d/60-flatbridge.rules").exists()
+    firmware = (tmp_path / "usr/share/flatbridge/front-end.uf2").read_bytes()
+    assert firmware == Path(os.environ["FLATBRIDGE_FIRMWARE"]).read_bytes(), "it is not the image that the rig ran"
     assert not list(tmp_path.rglob("lab_wires*"))
 
 
