@@ -239,6 +239,7 @@ def test_a_crash_shows_on_the_bench_and_a_bad_pin_is_refused_before_joining(star
     assert (fly(bench, "1 / 0").returncode, bench.process.wait(TIMEOUT)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run(start, tmp_path):
     blocks = re.findall(r"```(?:toml|python)\n(.*?)```", (ROOT / "docs/circuitpython.md").read_text(), re.DOTALL)
     text, program, pins, test = blocks

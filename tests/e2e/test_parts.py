@@ -251,6 +251,7 @@ class SmBus:
             raise OSError(error) from error
 
 
+@pytest.mark.slow
 def test_oresats_fram_and_expander(start, closing, monkeypatch, tmp_path):
     from oresat_c3.drivers import fm24cl64b, max7310
 

@@ -196,6 +196,7 @@ def test_init_writes_a_scenario_that_passes(tmp_path):
 
 
 @pytest.mark.quick
+@pytest.mark.slow
 def test_a_sweep_gives_back_what_each_run_took(run, tty):
     def limit_descriptors():
         resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96))

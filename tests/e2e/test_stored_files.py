@@ -96,6 +96,7 @@ def test_can_frames_and_1553_messages_export(tmp_path):
 
 @pytest.mark.parametrize("name", WITH_CHECKPOINT)
 @pytest.mark.parametrize("stored_in", [STORED, FORMAT_2], ids=short)
+@pytest.mark.slow
 def test_a_checkpoint_restores_and_runs_on_to_the_same_bytes(stored_in, name, tmp_path, closing):
     """The build that wrote format 1 also restored it and played the transcript, which made the second recording."""
     folder = shutil.copytree(STORED / name, tmp_path / name)

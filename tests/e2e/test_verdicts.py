@@ -126,6 +126,7 @@ def test_flight_software_that_leaves_the_lockstep_early(run):
     assert_fails_unless_allowed(run, steps, "flight-exit", "at 0.500 s the flight software left")
 
 
+@pytest.mark.slow
 def test_flight_software_that_never_opens_a_port(run):
     steps = "pace real-time\nflight sleep 999\nwait 50 ms"
     assert_fails_unless_allowed(run, steps, "silent-flight", "never opened a virtual port")
@@ -136,6 +137,7 @@ def test_a_flight_computer_on_wires_that_says_nothing(run, tty):
     assert_fails_unless_allowed(run, FLIGHT + "wait 50 ms", "silent-flight", "nor sent anything", bench=wired)
 
 
+@pytest.mark.slow
 def test_flight_software_that_ends_early_unless_it_runs_on_in_the_background(run):
     # The helper tells the scenario when the flight software's shell has ended.
     steps = """pace real-time
