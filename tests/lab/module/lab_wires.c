@@ -12,7 +12,6 @@
 #include <linux/i2c.h>
 #include <linux/interrupt.h>
 #include <linux/irq.h>
-#include <linux/irq_sim.h>
 #include <linux/module.h>
 #include <linux/platform_device.h>
 #include <linux/pwm.h>
@@ -154,8 +153,32 @@ static const struct i2c_algorithm as_target = {
 static struct i2c_adapter i2c_controller = { .name = "lab controller", .nr = CONTROLLER_BUS, .algo = &as_controller };
 static struct i2c_adapter i2c_target = { .name = "lab target", .nr = TARGET_BUS, .algo = &as_target };
 
-static struct irq_domain *jumper_interrupts;
+static int jumper_first_irq;
 static int jumper_levels[JUMPERS];
+static unsigned long jumpers_unmasked;
+
+static void jumper_mask(struct irq_data *data)
+{
+	clear_bit(data->irq - jumper_first_irq, &jumpers_unmasked);
+}
+
+static void jumper_unmask(struct irq_data *data)
+{
+	set_bit(data->irq - jumper_first_irq, &jumpers_unmasked);
+}
+
+static int jumper_set_type(struct irq_data *data, unsigned int type)
+{
+	return type & ~IRQ_TYPE_EDGE_BOTH ? -EINVAL : IRQ_SET_MASK_OK;
+}
+
+/* Linux's irq_sim will not do: it follows a null pointer when two CPUs raise its interrupts at once. */
+static const struct irq_chip jumper_interrupts = {
+	.name = "jumper",
+	.irq_mask = jumper_mask,
+	.irq_unmask = jumper_unmask,
+	.irq_set_type = jumper_set_type,
+};
 
 static int jumper_get(struct gpio_chip *chip, unsigned int line)
 {
@@ -164,11 +187,11 @@ static int jumper_get(struct gpio_chip *chip, unsigned int line)
 
 static void jumper_set(struct gpio_chip *chip, unsigned int line, int level)
 {
-	unsigned int irq = irq_find_mapping(jumper_interrupts, line / 2);
+	unsigned int irq = jumper_first_irq + line / 2;
 
-	if (xchg(&jumper_levels[line / 2], level) != level && irq &&
+	if (xchg(&jumper_levels[line / 2], level) != level && test_bit(line / 2, &jumpers_unmasked) &&
 	    irq_get_trigger_type(irq) & (level ? IRQ_TYPE_EDGE_RISING : IRQ_TYPE_EDGE_FALLING))
-		irq_set_irqchip_state(irq, IRQCHIP_STATE_PENDING, true);
+		generic_handle_irq_safe(irq);
 }
 
 static int jumper_output(struct gpio_chip *chip, unsigned int line, int level)
@@ -184,7 +207,7 @@ static int jumper_input(struct gpio_chip *chip, unsigned int line)
 
 static int jumper_irq(struct gpio_chip *chip, unsigned int line)
 {
-	return irq_create_mapping(jumper_interrupts, line / 2);
+	return jumper_first_irq + line / 2;
 }
 
 static struct gpio_chip jumper = {
@@ -218,9 +241,13 @@ static int __init lab_wires_init(void)
 	controller = spi_alloc_host(&parent->dev, 0);
 	spi_target = spi_alloc_target(&parent->dev, 0);
 	pwm = pwmchip_alloc(&parent->dev, 1, 0);
-	jumper_interrupts = irq_domain_create_sim(NULL, JUMPERS);
-	if (!controller || !spi_target || IS_ERR(pwm) || IS_ERR(jumper_interrupts))
+	jumper_first_irq = irq_alloc_descs(-1, 1, JUMPERS, NUMA_NO_NODE);
+	if (!controller || !spi_target || IS_ERR(pwm) || jumper_first_irq < 0)
 		return -ENOMEM;
+	for (int irq = jumper_first_irq; irq < jumper_first_irq + JUMPERS; irq++) {
+		irq_set_chip_and_handler(irq, &jumper_interrupts, handle_simple_irq);
+		irq_modify_status(irq, IRQ_NOREQUEST | IRQ_NOAUTOEN, IRQ_NOPROBE);
+	}
 
 	controller->transfer_one = controller_transfer;
 	spi_target->transfer_one = target_transfer;
