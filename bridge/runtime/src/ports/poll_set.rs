@@ -20,7 +20,7 @@ use rustix::time::{
 use crate::realtime::monotonic;
 
 /// Enough for every port to have all of its clients.
-const MAX_EVENTS: usize = 512;
+const MAX_EVENTS: usize = 2048;
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A descriptor, and the events for which it is registered with epoll.
@@ -60,10 +60,32 @@ impl<T: AsFd> AsFd for Watched<T> {
     }
 }
 
-/// A bit for each owner of descriptors, such as a port.
-pub type Owners = u128;
-/// The owner number that is reserved for the deadline timer.
-const TIMER_OWNER: u64 = Owners::BITS as u64 - 1;
+/// A set of owners of descriptors, such as ports.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Owners([u64; 5]);
+
+impl Owners {
+    pub const NONE: Self = Self([0; _]);
+
+    pub fn has(&self, owner: usize) -> bool {
+        self.0[owner / 64] >> (owner % 64) & 1 == 1
+    }
+
+    pub fn insert(&mut self, owner: usize) {
+        self.0[owner / 64] |= 1 << (owner % 64);
+    }
+
+    /// In rising order.
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        self.0.into_iter().enumerate().flat_map(|(index, word)| {
+            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|&rest| rest != 0).map(move |rest| 64 * index + rest.trailing_zeros() as usize)
+        })
+    }
+}
+
+/// What the deadline timer's events carry in place of an owner.
+const TIMER_OWNER: u64 = u64::MAX;
 
 pub struct PollSet {
     set: Arc<OwnedFd>,
@@ -99,8 +121,8 @@ impl PollSet {
             set: set.into(),
             deadline_timer,
             owner: 0,
-            ready: 0,
-            retrying: 0,
+            ready: Owners::NONE,
+            retrying: Owners::NONE,
             retry_at: Time::ZERO,
             is_unregistering: false,
             is_exhaustive: false,
@@ -130,14 +152,15 @@ impl PollSet {
         self.watch(fd, EventFlags::IN | EventFlags::ET | flag(EventFlags::OUT, writable));
         if readable && !self.is_unregistering && (has_unread || self.is_exhaustive) {
             // An exhaustive wait counts only a terminal that really has input, or the ports would never be drained.
-            let has_input = !self.is_exhaustive || is_readable(fd.as_fd(), Duration::ZERO);
-            self.ready |= Owners::from(has_input) << self.owner;
+            if !self.is_exhaustive || is_readable(fd.as_fd(), Duration::ZERO) {
+                self.ready.insert(self.owner);
+            }
         }
     }
 
     /// Makes the owner ready after the retry interval, whatever its descriptors do.
     pub fn retry(&mut self) {
-        self.retrying |= 1 << self.owner;
+        self.retrying.insert(self.owner);
     }
 
     /// Unregisters the descriptors that `list` adds, which will be dropped later or by another thread.
@@ -166,11 +189,14 @@ impl PollSet {
     pub fn sleep_until(&mut self, mut deadline: Time) -> Owners {
         let (now, mut ready) = (monotonic(), std::mem::take(&mut self.ready));
         match std::mem::take(&mut self.retrying) {
-            0 => {}
+            Owners::NONE => {}
             _ if now < self.retry_at => deadline = deadline.min(self.retry_at),
-            retrying => (ready, self.retry_at) = (ready | retrying, now + RETRY_INTERVAL),
+            retrying => {
+                retrying.iter().for_each(|owner| ready.insert(owner));
+                self.retry_at = now + RETRY_INTERVAL;
+            }
         }
-        let left = if ready == 0 { deadline - now } else { Duration::ZERO };
+        let left = if ready == Owners::NONE { deadline - now } else { Duration::ZERO };
         let is_timer_set = !left.is_zero() && self.set_timer(deadline);
         // epoll's own timeout is in milliseconds before Linux 5.11.
         if is_timer_set || left.is_zero() || is_readable(self.set.as_fd(), left) {
@@ -178,14 +204,14 @@ impl PollSet {
             // SIGSTOP interrupts the call. Retry, so that input that came meanwhile is seen before a partner times out.
             retry_on_intr(|| {
                 let (events, _) = epoll::wait(&self.set, &mut room, (!is_timer_set).then_some(&timeout))?;
-                for event in events.iter() {
-                    ready |= 1 << event.data.u64();
+                for owner in events.iter().map(|event| event.data.u64()).filter(|&it| it != TIMER_OWNER) {
+                    ready.insert(owner as usize);
                 }
                 Ok(())
             })
             .ok();
         }
-        ready & !(1 << TIMER_OWNER)
+        ready
     }
 
     fn set_timer(&mut self, deadline: Time) -> bool {
@@ -220,6 +246,10 @@ mod tests {
 
     const NEVER: Time = Time(u64::MAX);
 
+    fn woken(poll_set: &mut PollSet, deadline: Time) -> Vec<usize> {
+        poll_set.sleep_until(deadline).iter().collect()
+    }
+
     fn both_kinds() -> [PollSet; 2] {
         [true, false].map(|has_timer| PollSet::with_timer(has_timer).unwrap())
     }
@@ -235,7 +265,7 @@ mod tests {
         for mut poll_set in both_kinds() {
             for _ in 0..3 {
                 let deadline = monotonic() + Duration::from_millis(2);
-                assert_eq!(poll_set.sleep_until(deadline), 0);
+                assert_eq!(woken(&mut poll_set, deadline), []);
                 assert!(monotonic() >= deadline);
             }
         }
@@ -245,19 +275,18 @@ mod tests {
     fn an_owner_is_ready_only_while_it_wants_what_is_there() {
         for mut poll_set in both_kinds() {
             let (socket, peer) = socket_with_input();
-            poll_set.for_owner(70).add(&socket, true, false);
-            assert_eq!(poll_set.sleep_until(NEVER), 1 << 70);
+            poll_set.for_owner(270).add(&socket, true, false);
+            assert_eq!(woken(&mut poll_set, NEVER), [270]);
             drop(peer);
-            poll_set.for_owner(70).add(&socket, false, false);
+            poll_set.for_owner(270).add(&socket, false, false);
             assert_eq!(
-                poll_set.sleep_until(Time::ZERO),
-                0,
+                woken(&mut poll_set, Time::ZERO), [],
                 "a hang-up that it cannot read must not spin the loop"
             );
-            poll_set.for_owner(70).add(&socket, true, false);
-            assert_eq!(poll_set.sleep_until(NEVER), 1 << 70);
+            poll_set.for_owner(270).add(&socket, true, false);
+            assert_eq!(woken(&mut poll_set, NEVER), [270]);
             poll_set.unregister(|poll_set| poll_set.add(&socket, true, false));
-            assert_eq!(poll_set.sleep_until(Time::ZERO), 0);
+            assert_eq!(woken(&mut poll_set, Time::ZERO), []);
         }
     }
 
@@ -268,7 +297,7 @@ mod tests {
             let _copy = socket.try_clone().unwrap();
             poll_set.add(&socket, true, false);
             drop(socket);
-            assert_eq!(poll_set.sleep_until(Time::ZERO), 0);
+            assert_eq!(woken(&mut poll_set, Time::ZERO), []);
         }
     }
 
@@ -279,7 +308,7 @@ mod tests {
         let (began, mut turns) = (monotonic(), 0);
         while turns < 3 {
             poll_set.for_owner(3).add(&file, true, false);
-            turns += poll_set.sleep_until(NEVER) >> 3;
+            turns += u32::from(poll_set.sleep_until(NEVER).has(3));
         }
         assert!(monotonic() - began >= 2 * RETRY_INTERVAL);
     }
@@ -294,13 +323,13 @@ mod tests {
             // This makes the kernel deliver the input, and consumes its one event while no input is wanted.
             assert!(is_readable(pty.descriptors()[0], Duration::from_secs(60)));
             pty.register(false, poll_set.for_owner(0));
-            assert_eq!(poll_set.sleep_until(NEVER), 1);
+            assert_eq!(woken(&mut poll_set, NEVER), [0]);
             pty.exchange(&mut [], health).unwrap();
 
             let mut read = 0;
             for _ in 0..4 {
                 pty.register(true, poll_set.for_owner(0));
-                assert_eq!(poll_set.sleep_until(Time::ZERO), 1);
+                assert_eq!(woken(&mut poll_set, Time::ZERO), [0]);
                 read += pty.exchange(&mut [0; 32], health).unwrap();
             }
             assert_eq!(read, 100);

@@ -39,12 +39,13 @@ use probe::{Probe, ProbeVerdict};
 pub use stepped::{Lockstep, Partner, WhenLost};
 pub use timing::{Clock, Timing, monotonic};
 
-pub const MAX_PORTS: usize = 64;
+pub const MAX_PORTS: usize = 256;
 /// The poll set's other owners. The ports have the numbers below these.
 const WAKER: usize = MAX_PORTS;
 const MIRROR: usize = WAKER + 1;
 const LOCKSTEP: usize = WAKER + 2;
-const FIRST_FRONT_END: usize = WAKER + 3;
+const EXEC: usize = WAKER + 3;
+const FIRST_FRONT_END: usize = WAKER + 4;
 /// While it catches up, the loop looks at its ports and requests after this many events.
 const EVENTS_PER_PASS: usize = 256;
 const REQUESTS_PER_PASS: usize = 2;
@@ -108,11 +109,11 @@ struct Ready(Owners);
 
 impl Ready {
     fn has(self, owner: usize) -> bool {
-        self.0 >> owner & 1 == 1
+        self.0.has(owner)
     }
 
     fn has_any_port(self) -> bool {
-        self.0.trailing_zeros() < MAX_PORTS as u32 || self.0 >> FIRST_FRONT_END != 0
+        self.0.iter().any(|owner| !(MAX_PORTS..FIRST_FRONT_END).contains(&owner))
     }
 }
 
@@ -290,7 +291,7 @@ impl Loop {
             self.outputs.link.notify(Notification::Response(answer));
             // The request may have made work that the sleep did not allow for.
             self.sleep = self.sleep.and(Some(Duration::ZERO));
-            self.serve_front_ends(Ready(0));
+            self.serve_front_ends(Ready(Owners::NONE));
         }
         self.is_capturing = self.outputs.tape.as_mut().is_some_and(|tape| tape.sink.attend(&mut self.engine));
         let now = self.engine.now();
