@@ -108,7 +108,7 @@ pub struct PortLayout {
     /// The PCI card that takes the flight computer's place on this port.
     pub card: Option<(UnitId, Control)>,
     /// On PCI: each card's slot, with its interrupt and its request for DMA.
-    pub(super) cards: Vec<(u32, [SignalId; 2])>,
+    pub cards: Vec<(u32, [SignalId; 2])>,
     /// The signal that says whether the bridge drives this port.
     pub active: SignalId,
     /// The port is active only while this signal is true.

@@ -95,6 +95,11 @@ pub trait Output {
 
     fn on_tick(&mut self, _time: Time, _ticks: u64, _signals: &Signals) {}
 
+    /// Asked after each event of a run. With true, the run ends once the present instant is over.
+    fn wants_to_stop(&mut self, _signals: &Signals) -> bool {
+        false
+    }
+
     /// The engine has taken this input, and has already reported everything that it caused.
     fn on_input(&mut self, _input: &Input) {}
 }
@@ -227,10 +232,16 @@ impl Engine {
         self.run(wall, wall, budget, out);
     }
 
-    fn run(&mut self, until: Time, horizon: Time, budget: usize, out: &mut dyn Output) {
+    fn run(&mut self, mut until: Time, horizon: Time, budget: usize, out: &mut dyn Output) {
         let began = self.now();
         let (mut pass, framers) = self.pass(horizon, out);
-        let events = (0..budget).take_while(|_| pass.run_next(until, framers)).count();
+        let mut events = 0;
+        while events < budget && pass.run_next(until, framers) {
+            events += 1;
+            if pass.out.wants_to_stop(&pass.state.signals) {
+                until = pass.state.now;
+            }
+        }
         if events < budget {
             pass.state.now = pass.state.now.max(until);
             pass.drive_deferred_lines();

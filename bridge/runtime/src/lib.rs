@@ -1,5 +1,6 @@
 //! What runs an engine on Linux: its ports, the real-time loop, lockstep and the link to a host simulator.
 
+pub mod exec;
 pub mod front_end;
 pub mod mirror;
 pub mod ports;

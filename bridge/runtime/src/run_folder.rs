@@ -12,8 +12,9 @@ use flatbridge_files::text::shell_word;
 const LOCK: &str = "flatbridge.lock";
 const SOCKET: &str = "control.sock";
 pub const LOCKSTEP_SOCKET: &str = "lockstep.sock";
+pub const EXEC_SOCKET: &str = "exec.sock";
 const BENCH_COPY: &str = "flatbridge.running";
-const PORTS: &str = "ports";
+pub const PORTS: &str = "ports";
 /// Where the systemd units keep their run folders.
 const SERVICE_ROOT: &str = "/run/flatbridge";
 
@@ -90,7 +91,7 @@ impl RunFolder {
     /// Removes the sockets and pseudo-terminal links that a run leaves, and nothing that a user put there.
     fn sweep(&self) {
         let ports = fs::read_dir(self.ports()).into_iter().flatten().flatten().map(|entry| entry.path());
-        for path in ports.chain([SOCKET, LOCKSTEP_SOCKET].map(|name| self.path.join(name))) {
+        for path in ports.chain([SOCKET, LOCKSTEP_SOCKET, EXEC_SOCKET].map(|name| self.path.join(name))) {
             let is_socket = path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
             if is_socket
                 || is_address_file(&path)
@@ -160,14 +161,16 @@ fn dir_options(folders: &[PathBuf]) -> String {
     folders.iter().map(|folder| format!("\n  --dir {}", shell_word(&folder.to_string_lossy()))).collect()
 }
 
-/// Connects to the bench in `folder`, or else to the only one that is running.
-pub fn connect(folder: Option<&Path>) -> Result<UnixStream, ConnectError> {
+/// Connects to the bench in `folder`, or else to the only one that is running. Returns its folder too.
+pub fn connect(folder: Option<&Path>) -> Result<(UnixStream, PathBuf), ConnectError> {
     if let Some(folder) = folder {
-        return connect_to(folder).map_err(|cause| match cause.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                ConnectError::NotRunningIn(folder.into())
+        return connect_to(folder).map(|stream| (stream, folder.into())).map_err(|cause| {
+            match cause.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                    ConnectError::NotRunningIn(folder.into())
+                }
+                _ => ConnectError::Unreachable { folder: folder.into(), cause },
             }
-            _ => ConnectError::Unreachable { folder: folder.into(), cause },
         });
     }
     let roots = user_root().into_iter().chain([SERVICE_ROOT.into()]);
@@ -180,7 +183,7 @@ pub fn connect(folder: Option<&Path>) -> Result<UnixStream, ConnectError> {
     if live.len() > 1 {
         return Err(ConnectError::SeveralRunning(live.into_iter().map(|(_, folder)| folder).collect()));
     }
-    live.pop().map(|(stream, _)| stream).ok_or(ConnectError::NoneRunning)
+    live.pop().ok_or(ConnectError::NoneRunning)
 }
 
 /// This user's own folder for run folders, and for links to those elsewhere.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use flatbridge_engine::{Drive, PortPlan, RolePlan};
 use flatbridge_models::{Bus, BusKind};
 
+use crate::exec::Appearance;
 use crate::front_end::Connector;
 
 #[derive(Clone, Debug)]
@@ -19,6 +20,8 @@ pub struct PortConfig {
     pub enable: Option<String>,
     pub sense: Option<String>,
     pub options: Options,
+    /// What it is to a program under `exec`.
+    pub appearance: Option<Appearance>,
 }
 
 /// What carries a port.

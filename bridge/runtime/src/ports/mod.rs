@@ -29,7 +29,7 @@ use rustix::io::Errno;
 pub use can::slcan::Parser as SlcanParser;
 pub use can::{SlcanRateError, inspect_interface, slcan_setup};
 pub use clients::Listener;
-pub use clocked::{Controller, MAX_BYTES as MAX_TRANSFER_BYTES};
+pub use clocked::{Controller, MAX_BYTES as MAX_TRANSFER_BYTES, protocol as transfer_protocol};
 pub use gpio::find_line;
 pub use loopback::{Loopback, LoopbackError};
 #[cfg(feature = "fuzzing")]

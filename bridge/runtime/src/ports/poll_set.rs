@@ -75,6 +75,10 @@ impl Owners {
         self.0[owner / 64] |= 1 << (owner % 64);
     }
 
+    pub fn remove(&mut self, owner: usize) {
+        self.0[owner / 64] &= !(1 << (owner % 64));
+    }
+
     /// In rising order.
     pub fn iter(self) -> impl Iterator<Item = usize> {
         self.0.into_iter().enumerate().flat_map(|(index, word)| {
@@ -245,6 +249,7 @@ mod tests {
     use crate::ports::{Health, Pty};
 
     const NEVER: Time = Time(u64::MAX);
+    const NOBODY: [usize; 0] = [];
 
     fn woken(poll_set: &mut PollSet, deadline: Time) -> Vec<usize> {
         poll_set.sleep_until(deadline).iter().collect()
@@ -265,7 +270,7 @@ mod tests {
         for mut poll_set in both_kinds() {
             for _ in 0..3 {
                 let deadline = monotonic() + Duration::from_millis(2);
-                assert_eq!(woken(&mut poll_set, deadline), []);
+                assert_eq!(woken(&mut poll_set, deadline), NOBODY);
                 assert!(monotonic() >= deadline);
             }
         }
@@ -280,13 +285,14 @@ mod tests {
             drop(peer);
             poll_set.for_owner(270).add(&socket, false, false);
             assert_eq!(
-                woken(&mut poll_set, Time::ZERO), [],
+                woken(&mut poll_set, Time::ZERO),
+                NOBODY,
                 "a hang-up that it cannot read must not spin the loop"
             );
             poll_set.for_owner(270).add(&socket, true, false);
             assert_eq!(woken(&mut poll_set, NEVER), [270]);
             poll_set.unregister(|poll_set| poll_set.add(&socket, true, false));
-            assert_eq!(woken(&mut poll_set, Time::ZERO), []);
+            assert_eq!(woken(&mut poll_set, Time::ZERO), NOBODY);
         }
     }
 
@@ -297,7 +303,7 @@ mod tests {
             let _copy = socket.try_clone().unwrap();
             poll_set.add(&socket, true, false);
             drop(socket);
-            assert_eq!(woken(&mut poll_set, Time::ZERO), []);
+            assert_eq!(woken(&mut poll_set, Time::ZERO), NOBODY);
         }
     }
 

@@ -73,6 +73,11 @@ impl Stream {
         Ok(length)
     }
 
+    /// Writes as much as the kernel takes, for an owner that keeps the rest itself.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<usize, Lost> {
+        zero_if_would_block(write(&self.fd, bytes))
+    }
+
     /// Sends all of `message`, or returns false and sends none.
     pub fn try_send(&mut self, message: &[u8]) -> Result<bool, Lost> {
         let written = if self.has_backlog() { 0 } else { zero_if_would_block(write(&self.fd, message))? };

@@ -3,6 +3,7 @@
 //! It waits on the ports and on the next absolute deadline together. It never allocates, locks, formats
 //! text or touches a file, and it meets other threads only through [`link`].
 
+mod exec_requests;
 mod front_ends;
 mod grants;
 pub mod link;
@@ -22,9 +23,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use flatbridge_engine::{Engine, HostPhase, PortId, WhenQuiet};
-use flatbridge_models::{BusKind, Time};
+use flatbridge_models::{BusKind, Time, Wire};
 use flatbridge_record::Tape;
 
+use crate::exec::ExecServer;
 use crate::front_end::{FrontEnd, FrontEndEvent, Staleness};
 use crate::mirror::{Mirror, Rejection};
 use crate::ports::{Driver, Inbox, Owners, PollSet};
@@ -169,6 +171,10 @@ impl Loop {
         self.outputs.tape = Some(tape);
     }
 
+    pub fn serve_exec_on(&mut self, server: ExecServer) {
+        self.outputs.exec = Some(Box::new(server));
+    }
+
     /// Runs until something stops the loop. `priority` is the SCHED_FIFO priority that this thread was granted.
     pub fn run(&mut self, priority: Option<u8>) -> StopReason {
         (self.priority, self.heap_calls_at_start) = (priority, sys::heap_calls());
@@ -242,7 +248,7 @@ impl Loop {
 
     /// Sleeps until a port, a partner or a request is ready, or a deadline comes.
     fn wait(&mut self) -> Ready {
-        let Outputs { poll_set, ports, link, .. } = &mut self.outputs;
+        let Outputs { poll_set, ports, link, exec, .. } = &mut self.outputs;
         poll_set.is_exhaustive = self.sleep.is_some();
         poll_set.for_owner(WAKER).add(&link.shared.engine_waker.0, true, false);
         if let Some(mirror) = &self.config.mirror {
@@ -250,6 +256,11 @@ impl Loop {
         }
         if let Some(server) = &self.config.lockstep_server {
             server.register(poll_set.for_owner(LOCKSTEP));
+        }
+        if let Some(exec) = exec {
+            exec.watch_power(self.engine.signals());
+            exec.flush();
+            exec.register(poll_set.for_owner(EXEC));
         }
         for front_end in &self.config.front_ends {
             front_end.register(poll_set.for_owner(FIRST_FRONT_END + front_end.session.index()));
@@ -329,6 +340,7 @@ impl Loop {
                 self.service_port(port, ready.has(port.0), woke);
             }
         }
+        self.serve_exec(ready, self.engine.now());
         self.serve_front_ends(ready);
         self.receive_from_host(ready);
         if let Some(mirror) = &mut self.config.mirror {
@@ -391,7 +403,12 @@ impl Loop {
             engine.hang_up(port, outputs);
         }
         let is_from_departed_client = inbox.has_traffic() && health.clients == Some(0);
-        inbox.drain(|wire| engine.receive(port, wire, outputs));
+        inbox.drain(|wire| {
+            if let (Wire::Can(_), Some(exec)) = (wire, &mut outputs.exec) {
+                outputs.ports[port].health.dropped += exec.transmit(port, wire, None);
+            }
+            engine.receive(port, wire, outputs);
+        });
         if is_from_departed_client {
             engine.hang_up(port, outputs);
         }

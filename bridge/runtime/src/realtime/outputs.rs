@@ -11,6 +11,7 @@ use flatbridge_record::Tape;
 use super::link::{BenchEvent, EngineEnd, MAX_PROBES, Notification};
 use super::probe::Probe;
 use super::timing::{Clock, Timing};
+use crate::exec::ExecServer;
 use crate::front_end::{Host, Staleness};
 use crate::ports::{Driver, Health, Lost, PollSet, Pty, Units};
 
@@ -34,6 +35,9 @@ pub struct Outputs {
     pub clock: Clock,
     pub timing: Box<Timing>,
     pub tape: Option<Tape>,
+    pub exec: Option<Box<ExecServer>>,
+    /// Whether the engine is to stop at the instant when it has something for `exec`.
+    pub stops_for_exec: bool,
     pub probes: heapless::Vec<Box<Probe>, MAX_PROBES>,
     /// How far restores have put bench time back. Drivers get it added, so that their time never goes back.
     pub rewound: Duration,
@@ -50,6 +54,8 @@ impl Outputs {
             clock: Clock::start(Time::ZERO),
             timing: Box::default(),
             tape: None,
+            exec: None,
+            stops_for_exec: false,
             probes: heapless::Vec::new(),
             rewound: Duration::ZERO,
             line_changes: heapless::Vec::new(),
@@ -99,6 +105,31 @@ impl Outputs {
         self.ports.iter_mut().filter_map(|slot| slot.driver.as_mut()?.pty())
     }
 
+    /// A port's health, with `exec` among its clients.
+    pub fn health_of(&self, port: PortId) -> Health {
+        let (health, exec) = (self.ports[port].health, self.exec.as_ref());
+        let listeners = exec.map_or(0, |exec| exec.listeners(port));
+        Health { clients: health.clients.map(|clients| clients + listeners), ..health }
+    }
+
+    /// Gives a CAN frame from one client of `exec` to the others on its bus.
+    pub fn share(&mut self, port: PortId, wire: Wire, sender: usize) {
+        if let Some(exec) = &mut self.exec {
+            self.ports[port].health.dropped += exec.transmit(port, wire, Some(sender));
+        }
+        if self.ports[port].health.clients > Some(0) {
+            self.transmit_to_driver(port, wire);
+        }
+    }
+
+    fn transmit_to_driver(&mut self, port: PortId, wire: Wire) {
+        self.call(port, |driver, health, outputs| {
+            driver.transmit(wire, outputs.clock.now() + outputs.rewound, health)
+        });
+        let health = &mut self.ports[port].health;
+        health.dropped += u64::from(health.is_lost);
+    }
+
     /// Calls a port's driver, if it has one. The driver leaves its slot meanwhile, so that the call may lead the
     /// engine to use the others.
     pub fn call(
@@ -123,17 +154,30 @@ impl Outputs {
 
 impl Output for Outputs {
     fn transmit(&mut self, port: PortId, wire: Wire) {
-        self.call(port, |driver, health, outputs| {
-            driver.transmit(wire, outputs.clock.now() + outputs.rewound, health)
-        });
-        let health = &mut self.ports[port].health;
-        health.dropped += u64::from(health.is_lost);
+        if let Some(exec) = self.exec.as_mut().filter(|exec| exec.listeners(port) > 0) {
+            let health = &mut self.ports[port].health;
+            health.dropped += exec.transmit(port, wire, None);
+            if health.clients.unwrap_or(0) == 0 {
+                return;
+            }
+        }
+        self.transmit_to_driver(port, wire);
+    }
+
+    fn wants_to_stop(&mut self, signals: &Signals) -> bool {
+        self.exec.as_mut().is_some_and(|exec| {
+            exec.watch_power(signals);
+            self.stops_for_exec && exec.has_news()
+        })
     }
 
     fn drive(&mut self, port: PortId, drive: Drive, time: Time) {
         self.call(port, |driver, health, _| driver.drive(drive, time, health));
         if self.ports[port].is_on_front_end && self.line_changes.push((port, drive, time)).is_err() {
             self.count_stale(port, 1, Staleness::Overflow, time);
+        }
+        if let Some(exec) = &mut self.exec {
+            exec.drive(port, drive);
         }
         if let Some(tape) = &mut self.tape {
             tape.drive(port, drive, time);

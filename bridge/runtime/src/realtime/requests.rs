@@ -31,7 +31,7 @@ impl Loop {
             Request::Observe(mut observation) => {
                 observation.pace = self.pace_status();
                 self.engine.observe(&mut observation.view);
-                observation.health.extend(self.outputs.ports.iter().map(|slot| slot.health));
+                observation.health.extend(self.outputs.ports.ids().map(|port| self.outputs.health_of(port)));
                 observation.heap_calls = sys::heap_calls() - self.heap_calls_at_start;
                 Response::Observed(observation)
             }

@@ -76,6 +76,7 @@ impl Loop {
             self.service_port(port, ready.has(port.0), now);
         }
         self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outputs);
+        self.serve_exec(ready, now);
         self.serve_front_ends(ready);
         if is_flights_turn {
             self.outputs.end_batches();
@@ -102,7 +103,8 @@ impl Loop {
         }
         let wakes_on_interrupt =
             self.config.lockstep_server.as_ref().is_some_and(LockstepServer::awaits_interrupt);
-        let is_woken = wakes_on_interrupt && self.engine.is_interrupting();
+        let has_news = self.outputs.exec.as_ref().is_some_and(|exec| exec.has_news());
+        let is_woken = wakes_on_interrupt && (has_news || self.engine.is_interrupting());
         if let Some(server) =
             self.config.lockstep_server.as_mut().filter(|server| is_woken || server.due() <= now)
         {
@@ -115,10 +117,17 @@ impl Loop {
         }
         // A probe that drives the bench may stop it on any tick.
         let tick = self.outputs.probes.iter().any(|probe| probe.drives).then(|| self.engine.next_tick());
-        let event = wakes_on_interrupt.then(|| self.engine.next_deadline());
+        let has_cards = || self.engine.layout().ports.iter().any(|port| !port.cards.is_empty());
+        let event = (wakes_on_interrupt && has_cards()).then(|| self.engine.next_deadline());
         let barrier = self.outside_deadlines().chain(tick).chain(event).fold(stop, Time::min).max(now);
         let allowed = self.config.pace.allowance(self.engine.next_deadline().min(barrier));
+        self.outputs.stops_for_exec = wakes_on_interrupt;
         self.engine.advance_within(barrier.min(allowed), EVENTS_PER_PASS, &mut self.outputs);
+        if std::mem::take(&mut self.outputs.stops_for_exec)
+            && self.outputs.exec.as_ref().is_some_and(|exec| exec.has_news())
+        {
+            return Ok(Duration::ZERO);
+        }
         Ok(self.config.pace.sleep_before(self.engine.next_deadline().min(barrier)))
     }
 
@@ -180,6 +189,9 @@ impl Loop {
             }
             Turn::Ready => {
                 self.outputs.track_delivery(true);
+                if let Some(exec) = &mut self.outputs.exec {
+                    exec.begin_turn();
+                }
                 server.go(self.engine.now());
                 Some(turn_timeout)
             }

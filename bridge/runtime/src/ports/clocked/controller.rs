@@ -11,7 +11,7 @@ use embedded_hal::spi::SpiDevice;
 use linux_embedded_hal::{I2cdev, SpidevDevice};
 
 use super::open_spidev;
-use super::virtual_target::{ANSWERED, describe_bus_error, encode_request};
+use super::protocol::{ANSWERED, describe_bus_error, encode_request};
 use crate::ports::{Options, PortConfig};
 use crate::run_folder;
 
@@ -68,7 +68,7 @@ impl Controller {
             }
             Self::Socket(socket) => {
                 let mut head = [0; 3];
-                socket.write_all(&encode_request(address, written, to_read))?;
+                socket.write_all(&encode_request(address, 0, written, to_read))?;
                 socket.read_exact(&mut head)?;
                 read.resize(u16::from_le_bytes([head[1], head[2]]).into(), 0);
                 socket.read_exact(&mut read)?;

@@ -5,6 +5,7 @@
 
 mod controller;
 mod i2c_target;
+pub mod protocol;
 mod spi_target;
 mod virtual_target;
 mod worker;
@@ -17,10 +18,10 @@ use spidev::{SpiModeFlags, Spidev, SpidevOptions};
 
 pub use controller::Controller;
 pub use i2c_target::{I2cTarget, remove_backends};
+#[cfg(feature = "fuzzing")]
+pub use protocol::encode_request;
 pub use spi_target::SpiTarget;
 pub use virtual_target::VirtualTarget;
-#[cfg(feature = "fuzzing")]
-pub use virtual_target::encode_request;
 pub use worker::{Worker, WorkerEndpoint};
 
 /// The most bytes that one transaction writes and reads together.

@@ -1,4 +1,4 @@
-//! A virtual SPI or I2C bus: a socket of transfers. docs/ports.md describes the protocol.
+//! A virtual SPI or I2C bus: a socket of transfers.
 
 use std::io;
 use std::path::Path;
@@ -9,49 +9,10 @@ use flatbridge_models::{Bus, BusKind, Time, Wire};
 use rustix::io::Errno;
 
 use super::MAX_BYTES;
+use super::protocol::{ANSWERED, CONTINUE, HEADER, HOLD, MALFORMED, RECOVER, STUCK, status_code};
 use crate::ports::clients::Clients;
 use crate::ports::stream::Stream;
 use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units};
-
-const HEADER: usize = 6;
-
-const HOLD: u8 = 1;
-const CONTINUE: u8 = 2;
-const RECOVER: u8 = 4;
-
-pub const ANSWERED: u8 = 0;
-const NO_ANSWER: u8 = 1;
-const MALFORMED: u8 = 2;
-const NACK: u8 = 3;
-const STUCK: u8 = 4;
-const TIMED_OUT: u8 = 5;
-const TOO_LONG: u8 = 6;
-
-/// A whole transaction as a client sends it.
-pub fn encode_request(address: u8, written: &[u8], to_read: usize) -> Vec<u8> {
-    [&[address, 0], &(written.len() as u16).to_le_bytes(), &(to_read as u16).to_le_bytes(), written].concat()
-}
-
-/// What a status means, if it is an error of the bus and not only a missing unit.
-pub fn describe_bus_error(status: u8) -> Option<&'static str> {
-    match status {
-        NACK => Some("a byte was not acknowledged"),
-        STUCK => Some("the bus is stuck, with SDA held low"),
-        TIMED_OUT => Some("the clock was stretched past the port's timeout"),
-        _ => None,
-    }
-}
-
-fn status_code(status: BusStatus) -> u8 {
-    match status {
-        BusStatus::Done => ANSWERED,
-        BusStatus::NoAnswer => NO_ANSWER,
-        BusStatus::Nack => NACK,
-        BusStatus::Stuck => STUCK,
-        BusStatus::TimedOut => TIMED_OUT,
-        BusStatus::TooLong => TOO_LONG,
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Header {

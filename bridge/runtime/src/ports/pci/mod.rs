@@ -38,5 +38,5 @@ pub fn seal_request(start: &[u8]) -> Vec<u8> {
     let mut frame = start.to_vec();
     frame.resize(tunnel::FRAME - 4, 0);
     frame.extend(crc32fast::hash(&frame).to_le_bytes());
-    super::clocked::encode_request(0, &frame, 0)
+    super::clocked::encode_request(0, 0, &frame, 0)
 }
