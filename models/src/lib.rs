@@ -64,6 +64,7 @@ pub use declaration::{
     Control, ControlSpec, Declaration, Electrical, FeedSpec, Input, InputSpec, Link, LinkSpec, PollStep,
     Timer,
 };
+pub use devices::flight_computer::NAME as FLIGHT_COMPUTER;
 pub use field::{Field, Fields, Number, Stored, Value};
 pub use memory::Memory;
 pub use model::{Intent, Model, Pulse};

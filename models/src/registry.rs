@@ -96,6 +96,12 @@ impl Registry {
         all.add("cold-gas-tank", 1, "Tank of cold gas", cold_gas::build_tank);
         all.add("cold-gas-thruster", 1, "Thruster whose valve follows a line", cold_gas::build_thruster);
         all.add("face", 1, "Outside surface: sunlight, heat and solar cells", face::build);
+        all.add(
+            flight_computer::NAME,
+            1,
+            "The computer that `exec` runs software on",
+            flight_computer::build,
+        );
         all.add("ground-station", 1, "A place on the Earth, and the passes over it", ground_station::build);
         all.add("imtq", 1, "Three magnetorquers with the ISIS iMTQ command set", imtq::build);
         all.add("ina226", 1, "Power monitor with the registers of the TI INA226", ina226::build);

@@ -65,6 +65,7 @@ impl Bridge {
             pace,
             ..open::loop_config(&settings, &engine, &folder)?
         };
+        let exec_server = open::exec_server(&settings, &folder)?;
         let ground = settings.ground.as_ref().map(Ground::open).transpose().map_err(Failure::failed)?;
 
         // The recorder starts last, so that a start which fails leaves no recording.
@@ -83,6 +84,7 @@ impl Bridge {
         };
         let (recorder, tape) = settings.record.as_ref().map(record).transpose()?.unzip();
         let mut realtime = Loop::new(engine, drivers, engine_end, plan)?;
+        realtime.serve_exec_on(exec_server);
         if let Some(tape) = tape {
             realtime.record_on(tape);
         }

@@ -5,11 +5,12 @@ use std::path::Path;
 use flatbridge_engine::{Command, Engine, Layout, Outcome};
 use flatbridge_files::text::warn;
 use flatbridge_record::{MemoryFiles, StoredModes, StoredUnit};
+use flatbridge_runtime::exec::{ExecServer, Manifest};
 use flatbridge_runtime::front_end::{self, FrontEnd, Session};
 use flatbridge_runtime::mirror::Mirror;
 use flatbridge_runtime::ports::{self, Controller, Driver, Options, PortConfig};
 use flatbridge_runtime::realtime::{LockstepServer, LoopConfig, monotonic};
-use flatbridge_runtime::run_folder::{self, LOCKSTEP_SOCKET, RunFolder};
+use flatbridge_runtime::run_folder::{self, EXEC_SOCKET, LOCKSTEP_SOCKET, RunFolder};
 
 use crate::cli::Failure;
 use crate::config::{Settings, plan_refusal};
@@ -103,6 +104,12 @@ pub fn loop_config(settings: &Settings, engine: &Engine, folder: &RunFolder) -> 
         plan.front_ends.push(FrontEnd { stream: Some(stream), session });
     }
     Ok(plan)
+}
+
+pub fn exec_server(settings: &Settings, folder: &RunFolder) -> std::io::Result<ExecServer> {
+    let is_in_lockstep = settings.lockstep.is_some_and(|lockstep| lockstep.with_flight);
+    let manifest = Manifest { is_in_lockstep, ..settings.manifest.clone() };
+    ExecServer::new(run_folder::listen(&folder.path.join(EXEC_SOCKET))?, manifest, settings.flight_power)
 }
 
 fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure> {

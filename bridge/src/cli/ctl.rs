@@ -24,7 +24,7 @@ pub struct Options {
 }
 
 fn connect(folder: Option<&Path>) -> Result<Client, Failure> {
-    run_folder::connect(folder).map(Client::new).map_err(Failure::failed)
+    run_folder::connect(folder).map(|(stream, _)| Client::new(stream)).map_err(Failure::failed)
 }
 
 pub fn ctl(Options { mut dir, mut json, command }: Options) -> Result<(), Failure> {

@@ -73,7 +73,7 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
     if wants_json {
         let facts = json!({
             "bench": settings.name, "seed": layout.seed, "needs_real_time": settings.needs_real_time(),
-            "flight_is_wired": settings.is_flight_wired(layout),
+            "flight_is_wired": settings.is_flight_wired(layout), "needs_exec": settings.needs_exec(),
         });
         say(&facts.to_string());
         return Ok(());

@@ -19,6 +19,7 @@ pub fn wiring(settings: &Settings) -> Result<(), Failure> {
         enable: None,
         sense: None,
         options: Options::Uart { rs485: false, echo: false },
+        appearance: None,
     });
     let ports: Vec<&PortConfig> =
         settings.ports.iter().chain(&shell).filter(|port| port.backing.device().is_some()).collect();

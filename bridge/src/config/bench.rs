@@ -15,12 +15,12 @@ use flatbridge_runtime::realtime::{MAX_PORTS, Overrun, Scheduling};
 
 use super::board::Board;
 use super::unit::{self, Models, REAL_POWER, Unit, UnitContext};
-use super::{Overrides, Settings, ShellPort, harness, partners, port_table, telemetry};
+use super::{Overrides, Settings, ShellPort, appearances, harness, partners, port_table, telemetry};
 use crate::budget::Budget;
 use crate::control::{ShellError, check_effect, check_match, explain, parse_fault};
 
 const MAX_UNITS: usize = 4096;
-const SECTIONS: [&str; 13] = [
+const SECTIONS: [&str; 14] = [
     "bench",
     "realtime",
     "shell",
@@ -34,6 +34,7 @@ const SECTIONS: [&str; 13] = [
     "ground",
     "web",
     "front_ends",
+    "files",
 ];
 
 /// A bench that is ready to run.
@@ -77,6 +78,7 @@ impl Bench {
             ground,
             web,
             front_ends,
+            files,
         ] = Table::parse(report)?.sections(SECTIONS, report);
         head.check_format(report)?;
         let Header { name, tick, seed, overrun, board_name, faults } =
@@ -130,6 +132,9 @@ impl Bench {
             check_faults(engine.layout(), &ports, &faults, &head, report);
         }
         let layout = engine.layout();
+        let file_tables = files.named_children(appearances::MAX_FILES, &[], report);
+        let manifest = appearances::read_manifest(layout, (&ports, &port_tables), &file_tables, report);
+        let flight_power = appearances::find_power(layout, &unit_tables, report);
         let budget = budget.read(report, Budget::read);
         let record = record.read(report, |params| telemetry::read_record(params, layout));
         let ground = (!ground.name.is_empty())
@@ -158,6 +163,8 @@ impl Bench {
             scheduling,
             mirror,
             lockstep,
+            manifest,
+            flight_power,
         };
         Ok(Self { settings, engine })
     }

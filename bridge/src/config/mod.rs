@@ -1,5 +1,6 @@
 //! Reading bench and board files. Every mistake is reported with its file, line, cause and fix.
 
+mod appearances;
 mod assembly_errors;
 mod bench;
 mod board;

@@ -44,7 +44,8 @@ pub fn read(
         // It has no wires on any board, and the radio takes the air time.
         table.report(params.finish().1, report);
         let (name, backing) = (table.name.clone(), Backing::Virtual { paced: false });
-        return Some(PortConfig { name, bus, connector: None, backing, enable: None, sense: None, options });
+        let (connector, enable, sense, appearance) = Default::default();
+        return Some(PortConfig { name, bus, connector, backing, enable, sense, options, appearance });
     }
     // The virtual board takes any name for a connector.
     let may_have_front_end = !board.is_virtual || !front_ends.is_empty();
@@ -68,7 +69,9 @@ pub fn read(
         enable: params.text("enable", "The output line that turns its transceiver on"),
         sense: params.text("sense", "The line or signal that tells whether the flight computer has power"),
         options,
+        appearance: None,
     };
+    port.appearance = super::appearances::read_port(&port, &mut params);
     if is_on_front_end {
         super::front_ends::check_port(&mut port, &mut params);
     } else {

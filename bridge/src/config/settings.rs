@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use flatbridge_engine::{Layout, PerPort};
 use flatbridge_models::{Bus, BusKind, Registry};
 use flatbridge_record::{BenchSources, FaultTexts, RecordConfig, RunInfo};
+use flatbridge_runtime::exec::{Manifest, PowerSignals};
 use flatbridge_runtime::front_end::FrontEndConfig;
 use flatbridge_runtime::mirror::MirrorConfig;
 use flatbridge_runtime::ports::{Backing, Options, PortConfig};
@@ -25,6 +26,9 @@ pub struct Settings {
     pub scheduling: Scheduling,
     pub mirror: Option<MirrorConfig>,
     pub lockstep: Option<Lockstep>,
+    /// What `exec` shows to a program.
+    pub manifest: Manifest,
+    pub flight_power: Option<PowerSignals>,
     /// The bench file's folder, where relative paths begin.
     pub folder: PathBuf,
     /// The faults that it starts with, as written, under their ids.
@@ -58,6 +62,11 @@ impl Settings {
                 .iter()
                 .any(|port| matches!(port.backing, Backing::FrontEnd { front_end, .. } if front_end == index))
         })
+    }
+
+    /// Whether flight software on this machine is to run under `exec`.
+    pub fn needs_exec(&self) -> bool {
+        !self.manifest.devices.is_empty() || !self.manifest.files.is_empty() || self.flight_power.is_some()
     }
 
     pub fn run_info(&self) -> RunInfo {

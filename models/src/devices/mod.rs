@@ -4,6 +4,7 @@ pub mod ads1115;
 pub mod canopen_wheel;
 pub mod coil;
 pub mod cold_gas;
+pub mod flight_computer;
 pub mod imtq;
 pub mod ina226;
 pub mod nsp_wheel;
