@@ -4,6 +4,7 @@ mod boards;
 mod ctl;
 mod demo;
 mod doctor;
+mod exec;
 mod files;
 mod front_end;
 mod models;
@@ -48,6 +49,8 @@ enum Cli {
     },
     /// Run a bench
     Run(run::Options),
+    /// Run a Linux program with a running bench's devices and clock
+    Exec(exec::Options),
     /// Send one command to a running bench; `ctl help` lists them
     Ctl(ctl::Options),
     /// Open a shell on a running bench
@@ -131,6 +134,9 @@ pub enum Failure {
     /// A device file is valid, but fails the tests that it holds.
     #[error("{0}")]
     DeviceTests(FileError),
+    /// `exec` itself has failed, which must not look like a status of its program's.
+    #[error("error: {0}")]
+    Exec(String),
 }
 
 impl Failure {
@@ -152,6 +158,7 @@ impl Failure {
         match self {
             Self::Failed(_) | Self::DeviceTests(_) => 1,
             Self::Usage(_) | Self::InvalidFile(_) => 2,
+            Self::Exec(_) => flatbridge_exec::OWN_FAILURE,
         }
     }
 }
@@ -196,6 +203,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Xtce(file) => files::xtce(&file.load(registry)?),
         Cli::Run(options) => on_control_thread(run::run(options, registry)),
         Cli::Timing(options) => on_control_thread(timing::timing(options, registry)),
+        Cli::Exec(options) => exec::exec(options),
         Cli::Ctl(options) => ctl::ctl(options),
         Cli::Top(options) => ctl::top(options),
         Cli::Shell { dir } => ctl::shell(dir.as_deref()),

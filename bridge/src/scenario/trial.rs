@@ -105,6 +105,9 @@ impl Trial<'_> {
     async fn execute(&self, outcome: &mut Outcome, registry: &Registry) -> Result<(), Failure> {
         let (bench, pace, flight) = self.prepare(registry)?;
         outcome.seed = bench.engine.layout().seed;
+        let under_exec =
+            |command| format!("exec flatbridge exec --dir \"$DIR\" -- sh -c {}", shell_word(command));
+        let flight = flight.map(|it| if bench.settings.needs_exec() { under_exec(it) } else { it.into() });
         let mut bridge = Bridge::start(bench, Some(&outcome.folder), None, pace).await?;
         let own_binary = OwnBinary::link(&bridge.folder.path)?;
         let (bench, start) = (bridge.handle.clone(), |title: &str, name: &str, command| {
@@ -114,11 +117,12 @@ impl Trial<'_> {
             .zip(&self.scenario.helpers)
             .map(|(number, command)| start(&format!("`{command}`"), &format!("start{number}"), command));
         let processes: Vec<Process> = helpers
-            .chain(flight.map(|command| start("the flight software", "flight", command)))
+            .chain(flight.as_ref().map(|command| start("the flight software", "flight", command)))
             .collect::<Result<_, _>>()?;
 
         let (ended, ()) = tokio::join!(bridge.ended(), async {
-            outcome.verdict = self.judge(&bench, &processes, flight.and(processes.last()), outcome).await;
+            outcome.verdict =
+                self.judge(&bench, &processes, flight.as_ref().and(processes.last()), outcome).await;
             bench.link.request_stop();
         });
         outcome.was_interrupted = bridge.was_signalled;

@@ -87,7 +87,8 @@ class Bench(Control):
             super().__init__(self.folder)
             undo.callback(super().close)
             if flight:
-                self._start_flight(flight, cwd, undo)
+                under_exec = [self._program, "exec", "--dir", str(self.folder), "--"] if facts.get("needs_exec") else []
+                self._start_flight([*under_exec, "sh", "-c", flight], cwd, undo)
             self._undo = undo.pop_all()
 
     def _start_bridge(self, arguments: list[str], undo: contextlib.ExitStack) -> None:
@@ -99,7 +100,7 @@ class Bench(Control):
         if bridge.stdout is None or not bridge.stdout.readline().startswith(b"ready"):
             raise FlatbridgeError(f"the bench did not start{_last_lines(self.folder / 'bridge.log')}")
 
-    def _start_flight(self, command: str, cwd: Folder | None, undo: contextlib.ExitStack) -> None:
+    def _start_flight(self, command: list[str], cwd: Folder | None, undo: contextlib.ExitStack) -> None:
         # Makes `flatbridge` in the command the same program as the bench, and changes no other lookup.
         link = self.folder / "bin" / "flatbridge"
         if ":" in str(link):  # PATH has no way to hold a colon.
@@ -110,7 +111,7 @@ class Bench(Control):
         environment = os.environ | {"DIR": str(self.folder), "PATH": f"{link.parent}:{os.environ.get('PATH', '')}"}
         with (self.folder / "flight.log").open("w") as log:
             self._flight = subprocess.Popen(
-                ["sh", "-c", command],
+                command,
                 cwd=cwd,
                 env=environment,
                 stdin=subprocess.DEVNULL,

@@ -1,0 +1,204 @@
+//! The program's threads, and what each is waiting for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rustix::io::Result;
+use rustix::process::Pid;
+
+use crate::call::{Call, Change, Watch};
+use crate::procfs::{self, Activity, Rest};
+use crate::sys::signals::SignalInfo;
+use crate::time::Deadline;
+
+/// The looks at a clock or a device that cost a thread no time, at one instant.
+const FREE_POLLS: u32 = 256;
+/// Each further one costs this share of the time that it has spun, within the limits.
+const SPIN_SHARE: u32 = 64;
+const SPIN_STEP: [Duration; 2] = [Duration::from_micros(1), Duration::from_millis(1)];
+
+#[derive(Default)]
+pub enum State {
+    /// It runs, or waits in a call that is no concern of ours.
+    #[default]
+    Free,
+    /// Its call came out of turn, or has to pay for spinning until this time.
+    Held(Call, Option<Duration>),
+    /// Its call ends like this, at this time.
+    Delayed(Call, Duration, Result<usize>),
+    Watched {
+        call: Call,
+        watch: Watch,
+        has_timed_out: bool,
+    },
+    Suspended,
+}
+
+pub struct Thread {
+    pub id: Pid,
+    pub process: Pid,
+    pub state: State,
+    /// The wait that a signal has cut short. If the same call comes again, it keeps its deadline.
+    pub interrupted: Option<([usize; 6], Deadline)>,
+    /// Signals that came just before a call was handed to us, and are held back until it has been.
+    pub deferred: Vec<SignalInfo>,
+    /// Those that have been sent again since.
+    pub resent: Vec<SignalInfo>,
+    pub is_let_go: bool,
+    activity: Activity,
+    polls: u32,
+    spun: Duration,
+    /// Its CPU time when it was first seen to be busy, in this spell.
+    busy_since: Option<usize>,
+}
+
+impl Thread {
+    fn deadline(&self) -> Option<Duration> {
+        match &self.state {
+            State::Held(_, until) => *until,
+            State::Delayed(_, until, _) => Some(*until),
+            State::Watched { watch, has_timed_out: false, .. } => watch.deadline.map(|deadline| deadline.at),
+            _ => None,
+        }
+    }
+
+    /// Counts one look at a clock or a device, and returns the time that it costs.
+    pub fn poll(&mut self) -> Option<Duration> {
+        self.polls = self.polls.saturating_add(1);
+        let cost =
+            (self.polls > FREE_POLLS).then(|| (self.spun / SPIN_SHARE).clamp(SPIN_STEP[0], SPIN_STEP[1]))?;
+        self.spun += cost;
+        Some(cost)
+    }
+}
+
+#[derive(Default)]
+pub struct Threads {
+    /// By age, which is the order in which they wake at one instant.
+    all: BTreeMap<u64, Thread>,
+    ages: BTreeMap<i32, u64>,
+    born: u64,
+    is_settling: bool,
+}
+
+impl Threads {
+    pub fn of(first: Pid) -> Self {
+        let mut threads = Self::default();
+        threads.get(first);
+        threads
+    }
+
+    /// A new thread may report before its parent does, so this adds one that is not known.
+    pub fn get(&mut self, id: Pid) -> &mut Thread {
+        let age = *self.ages.entry(id.as_raw_pid()).or_insert_with(|| {
+            self.born += 1;
+            self.born
+        });
+        self.all.entry(age).or_insert_with(|| Thread {
+            id,
+            process: procfs::process_of(id),
+            state: State::Free,
+            interrupted: None,
+            deferred: Vec::new(),
+            resent: Vec::new(),
+            is_let_go: true,
+            activity: Activity::of(id),
+            polls: 0,
+            spun: Duration::ZERO,
+            busy_since: None,
+        })
+    }
+
+    pub fn remove(&mut self, id: Pid) {
+        self.ages.remove(&id.as_raw_pid()).map(|age| self.all.remove(&age));
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = Pid> {
+        self.all.values().map(|thread| thread.process)
+    }
+
+    /// Bench time has moved. A thread that was not spinning meanwhile has really waited.
+    pub fn pass_time(&mut self, span: Duration) {
+        for thread in self.all.values_mut().filter(|_| !span.is_zero()) {
+            if !matches!(thread.state, State::Held(_, Some(_))) {
+                (thread.polls, thread.spun) = (0, Duration::ZERO);
+            }
+        }
+    }
+
+    pub fn follow_calendar(&mut self, step: i128) {
+        for thread in self.all.values_mut() {
+            if let State::Watched { watch: Watch { deadline: Some(deadline), .. }, .. } = &mut thread.state {
+                deadline.follow_calendar(step);
+            }
+        }
+    }
+
+    pub fn out_of_turn(&self) -> Option<Pid> {
+        self.all.values().find(|thread| matches!(thread.state, State::Held(_, None))).map(|thread| thread.id)
+    }
+
+    /// The thread with the earliest deadline.
+    pub fn next_due(&self) -> Option<(Duration, Pid)> {
+        self.all.values().filter_map(|thread| Some((thread.deadline()?, thread.id))).min_by_key(|due| due.0)
+    }
+
+    pub fn has_waiter(&self) -> bool {
+        self.all.values().any(|thread| matches!(thread.state, State::Watched { .. }))
+    }
+
+    /// Whether we have let a thread go since the last look, and it has not come back.
+    pub fn has_runner(&self) -> bool {
+        self.all.values().any(|thread| match thread.state {
+            State::Free => thread.is_let_go,
+            State::Watched { has_timed_out, .. } => has_timed_out,
+            _ => false,
+        })
+    }
+
+    /// Whether the last look found only a watched thread awake, which may be on its way to sleep.
+    pub fn is_settling(&self) -> bool {
+        self.is_settling
+    }
+
+    /// Whether there was an instant at which every thread waited. The caller must then look for calls and stops again.
+    pub fn are_idle(&mut self) -> bool {
+        self.is_settling = false;
+        // A free thread can wake another and go back to sleep, so only a pass in which none has run proves anything.
+        for _ in 0..3 {
+            let mut has_changed = false;
+            for thread in self.all.values_mut().filter(|thread| matches!(thread.state, State::Free)) {
+                match thread.activity.rest() {
+                    Rest::Awake => return false,
+                    Rest::Newly => has_changed = true,
+                    Rest::Still => {}
+                }
+                thread.is_let_go = false;
+            }
+            if !has_changed {
+                // A watched thread cannot leave its call without us, so one look at each will do.
+                let is_idle = self.all.values_mut().all(|thread| match &thread.state {
+                    State::Watched { has_timed_out: true, .. } => false,
+                    State::Watched { watch, .. } => {
+                        let is_plain_sleep = matches!(watch.change, Change::Pause);
+                        (is_plain_sleep || thread.activity.is_off_cpu()) && thread.activity.is_marked_asleep()
+                    }
+                    _ => true,
+                });
+                self.all.values_mut().filter(|_| is_idle).for_each(|thread| thread.busy_since = None);
+                self.is_settling = !is_idle;
+                return is_idle;
+            }
+        }
+        false
+    }
+
+    /// The most CPU time that a thread has used since all last waited, leaving out what it used before the first look.
+    pub fn longest_spell(&mut self) -> Duration {
+        let spells = self.all.values_mut().map(|thread| {
+            let ticks = thread.activity.cpu_ticks();
+            ticks.saturating_sub(*thread.busy_since.get_or_insert(ticks))
+        });
+        Duration::from_millis(10 * spells.max().unwrap_or(0) as u64)
+    }
+}
