@@ -77,6 +77,16 @@ pub trait Protocol: Send + Sync {
     /// The unit's end of the conversation.
     fn address(&self, frame: &[u8], direction: Direction) -> Address;
 
+    /// Whether a frame is this unit's although its [address](Self::address) does not say so, as a CANopen PDO may be.
+    fn claims(&self, _frame: &[u8], _direction: Direction) -> bool {
+        false
+    }
+
+    /// Whether the model must get a frame that is not known to be its own, since only its state can tell.
+    fn overhears(&self, _frame: &[u8]) -> bool {
+        false
+    }
+
     /// Whether a unit that understands `request` replies to it.
     fn expects_reply(&self, request: &[u8]) -> bool;
 

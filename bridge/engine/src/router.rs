@@ -15,8 +15,15 @@ use super::state::{DelayedFrame, FrameStage, MAX_DELAYED_PER_UNIT, Mode};
 use super::{Monitored, OutputRoute, Pass, PortId, UnitId};
 
 impl Pass<'_> {
-    fn is_addressed(&self, endpoint: Endpoint, to: Address) -> bool {
-        !matches!((to, self.layout.link(endpoint).address), (Address::Unit(to), Some(own)) if to != own)
+    /// `to` is the address in `frame`.
+    fn is_addressed(&self, endpoint: Endpoint, to: Address, frame: &[u8]) -> bool {
+        let link = self.layout.link(endpoint);
+        !matches!((to, link.address), (Address::Unit(to), Some(own)) if to != own)
+            || link.protocol.claims(frame, Direction::ToUnit)
+    }
+
+    fn is_recipient(&self, endpoint: Endpoint, to: Address, frame: &[u8]) -> bool {
+        self.is_addressed(endpoint, to, frame) || self.layout.link(endpoint).protocol.overhears(frame)
     }
 
     /// A frame, or damage, on a port that faces the flight computer.
@@ -28,12 +35,15 @@ impl Pass<'_> {
             (protocol.address(bytes, Direction::ToUnit), protocol.address(bytes, Direction::FromUnit));
         // Where requests and replies carry the same address, only an open request tells them apart.
         let is_sender = |&endpoint: &Endpoint| {
+            let link = layout.link(endpoint);
+            let has_address = link.address.map(Address::Unit) == Some(from);
             damage.is_none()
-                && layout.link(endpoint).address.map(Address::Unit) == Some(from)
-                && (from != to || self.is_awaited(endpoint, bytes))
+                && (has_address && (from != to || self.is_awaited(endpoint, bytes))
+                    || link.protocol.claims(bytes, Direction::FromUnit))
         };
         let sender = endpoints.iter().copied().find(is_sender);
-        let mut addressed = endpoints.iter().copied().filter(|&endpoint| self.is_addressed(endpoint, to));
+        let mut addressed =
+            endpoints.iter().copied().filter(|&endpoint| self.is_addressed(endpoint, to, bytes));
         let receiver =
             addressed.clone().find(|endpoint| self.is_reachable(endpoint.unit)).or(addressed.next());
 
@@ -66,7 +76,7 @@ impl Pass<'_> {
             self.receive_from_real(sender, port, bytes);
         }
         for &endpoint in endpoints {
-            if Some(endpoint) == sender || !self.is_addressed(endpoint, to) {
+            if Some(endpoint) == sender || !self.is_recipient(endpoint, to, bytes) {
                 continue;
             }
             if self.hears(endpoint) {
@@ -122,7 +132,8 @@ impl Pass<'_> {
     fn deliver_corrupted(&mut self, endpoint: Endpoint, request: &[u8]) {
         let (protocol, mut repaired) = (&self.layout.link(endpoint).protocol, Frame::from(request));
         protocol.repair(&mut repaired, Direction::ToUnit);
-        if *repaired == *request && self.is_addressed(endpoint, protocol.address(request, Direction::ToUnit))
+        if *repaired == *request
+            && self.is_recipient(endpoint, protocol.address(request, Direction::ToUnit), request)
         {
             self.deliver(endpoint, request);
         } else if self.mode(endpoint.unit).is_real() {
@@ -137,7 +148,7 @@ impl Pass<'_> {
         let (unit, link) = (endpoint.unit, self.layout.link(endpoint));
         if self.mode(unit) == Mode::Virtual
             && self.is_listening(unit)
-            && self.is_addressed(endpoint, link.protocol.address(frame, Direction::ToUnit))
+            && self.is_addressed(endpoint, link.protocol.address(frame, Direction::ToUnit), frame)
         {
             self.call_as(OutputRoute::Reply(endpoint), unit, |model, cx| {
                 model.receive_damaged(cx, link.model_link, frame)

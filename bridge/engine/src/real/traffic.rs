@@ -22,7 +22,9 @@ impl Pass<'_> {
         let speakers = &layout.ports[port].channels[channel];
         let from = speakers.protocol.address(bytes, Direction::FromUnit);
         let is_sender = |&endpoint: &Endpoint| {
-            layout.link(endpoint).address.map_or(Address::Everyone, Address::Unit) == from
+            let link = layout.link(endpoint);
+            link.address.map_or(Address::Everyone, Address::Unit) == from
+                || link.protocol.claims(bytes, Direction::FromUnit)
         };
         let endpoint = speakers.endpoints.iter().copied().find(is_sender);
         self.out.on_traffic(

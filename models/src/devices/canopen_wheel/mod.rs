@@ -14,10 +14,11 @@ use core::f64::consts::TAU;
 use core::time::Duration;
 
 use dictionary::{Entry, Object, STATES};
-use sdo::Abort;
 use serde::{Deserialize, Serialize};
 
 use super::rotor::{Demand, Rotor, RotorState};
+use crate::protocols::canopen::nmt::*;
+use crate::protocols::canopen::sdo::Abort;
 use crate::protocols::canopen::*;
 use crate::quantity::{ANGULAR_RATE, RATIO, VOLTAGE};
 use crate::{
@@ -34,16 +35,6 @@ const CLEAR_ERRORS: u32 = 13;
 const OVER_VOLTAGE: u32 = 1 << 5;
 const UNDER_VOLTAGE: u32 = 1 << 6;
 const ENCODER_FAILURE: u32 = 1 << 15;
-
-/// Each state's name, its code in the heartbeat, and the command that leads to it.
-const NETWORK_STATES: [(&str, u8, u8); 3] =
-    [("pre-operational", 0x7F, 0x80), ("operational", 0x05, 0x01), ("stopped", 0x04, 0x02)];
-const OPERATIONAL: u32 = 1;
-const STOPPED: u32 = 2;
-const RESET_NODE: u8 = 0x81;
-const RESET_COMMUNICATION: u8 = 0x82;
-const PDO_INVALID: u32 = 1 << 31;
-const NO_REMOTE_REQUESTS: u32 = 1 << 30;
 
 pub struct CanopenWheel {
     link: Link,
@@ -89,12 +80,7 @@ pub fn build(unit: &mut Setup) -> CanopenWheel {
     let mut node = 0;
     let link = unit.link("port", &[BusKind::Can], |params, _| {
         node = params.integer("address", "0x3C", 1..=127, "Node id") as u8;
-        let protocol = Canopen {
-            decode_object: dictionary::decode_object,
-            decode_pdo: dictionary::decode_pdo,
-            declare: dictionary::declare,
-        };
-        (Arc::new(protocol), Some(node.into()))
+        (Arc::new(Canopen(dictionary::Decoder)), Some(node.into()))
     });
     let (electrical, entries) = (unit.electrical("200 ms", "300 us", "0.3 W"), dictionary::entries());
     unit.reports(&["network", "mode", "setpoint", "errors", "speed", "current", "voltage", "temperature"]);
@@ -330,8 +316,7 @@ impl Model for CanopenWheel {
             Some((NMT, 0, [RESET_NODE, _])) => cx.reboot(None),
             Some((NMT, 0, [RESET_COMMUNICATION, _])) => self.boot(cx),
             Some((NMT, 0, &[command, _])) => {
-                let state = NETWORK_STATES.iter().position(|state| state.2 == command);
-                cx.set(self.network, state.map_or(cx.get(self.network), |state| state as u32));
+                cx.set(self.network, state_after(command).unwrap_or(cx.get(self.network)));
             }
             Some((SYNC_OR_EMERGENCY, 0, _)) => self.synchronize(cx),
             Some((SDO_REQUEST, _, data)) if cx.get(self.network) != STOPPED => {
@@ -354,7 +339,7 @@ impl Model for CanopenWheel {
             }
             Some(_) => {}
             None => {
-                let code = NETWORK_STATES.get(cx.reported(self.network) as usize).map_or(0, |state| state.1);
+                let code = heartbeat_code(cx.reported(self.network));
                 cx.send(self.link, &frame(HEARTBEAT, self.node, &[code]));
             }
         }

@@ -4,33 +4,15 @@ use serde::{Deserialize, Serialize};
 
 use super::dictionary::Entry;
 use crate::protocols::canopen::SDO_ABORT;
+use crate::protocols::canopen::sdo::*;
 
 pub type Bytes = heapless::Vec<u8, 32>;
-
-#[derive(Clone, Copy)]
-pub enum Abort {
-    Toggle = 0x0503_0000,
-    UnknownCommand = 0x0504_0001,
-    ReadOnly = 0x0601_0002,
-    NoObject = 0x0602_0000,
-    WrongLength = 0x0607_0010,
-    NoSubindex = 0x0609_0011,
-    OutOfRange = 0x0609_0030,
-    WrongDeviceState = 0x0800_0022,
-}
 
 pub trait Objects {
     fn entries(&self) -> &[Entry];
     fn read(&self, entry: &Entry) -> Bytes;
     fn write(&mut self, entry: &Entry, value: u32) -> Result<(), Abort>;
 }
-
-const DOWNLOAD: u8 = 1;
-const UPLOAD: u8 = 2;
-const UPLOAD_SEGMENT: u8 = 3;
-const EXPEDITED: u8 = 0x02;
-const SIZE_GIVEN: u8 = 0x01;
-const TOGGLE: u8 = 0x10;
 
 /// The state of a segmented upload.
 #[derive(Default, Serialize, Deserialize)]
@@ -39,14 +21,6 @@ pub struct Server {
     multiplexer: [u8; 3],
     remaining: Bytes,
     toggle: u8,
-}
-
-fn message(command: u8, body: impl IntoIterator<Item = u8>) -> [u8; 8] {
-    let mut bytes = [command, 0, 0, 0, 0, 0, 0, 0];
-    for (slot, byte) in bytes[1..].iter_mut().zip(body) {
-        *slot = byte;
-    }
-    bytes
 }
 
 impl Server {

@@ -1,5 +1,8 @@
 //! CANopen's predefined connection set. A frame is the 11-bit identifier, big endian, and then the data.
 
+pub mod nmt;
+pub mod sdo;
+
 use alloc::boxed::Box;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +17,10 @@ pub const SDO_REPLY: u16 = 0x580;
 pub const SDO_REQUEST: u16 = 0x600;
 pub const HEARTBEAT: u16 = 0x700;
 pub const SDO_ABORT: u8 = 0x80;
+
+/// Flags in a PDO's COB-ID.
+pub const PDO_INVALID: u32 = 1 << 31;
+pub const NO_REMOTE_REQUESTS: u32 = 1 << 30;
 
 const TPDO_NAMES: [&str; 4] = ["TPDO1", "TPDO2", "TPDO3", "TPDO4"];
 const NO_UNIT: Address = Address::Unit(u32::MAX);
@@ -43,15 +50,36 @@ impl Framer for StandardIdFramer {
     }
 }
 
-/// CANopen, with one product's objects and PDOs.
-pub struct Canopen {
+/// One product's objects and PDOs.
+pub trait Product: Send + Sync {
     /// Decodes an object from its index, subindex and value. Returns false if the product does not know it.
-    pub decode_object: fn(u16, u8, &[u8], &mut Fields) -> bool,
-    pub decode_pdo: fn(usize, &[u8], &mut Fields),
-    pub declare: super::Declare,
+    fn decode_object(&self, index: u16, sub: u8, value: &[u8], fields: &mut Fields) -> bool;
+
+    /// The PDO that has this identifier, and its name. By default those are the four predefined TPDOs.
+    fn find_pdo(&self, id: u16) -> Option<(usize, &str)> {
+        TPDOS.iter().position(|&function| function == id & !0x7F).map(|pdo| (pdo, TPDO_NAMES[pdo]))
+    }
+
+    fn decode_pdo(&self, pdo: usize, data: &[u8], fields: &mut Fields);
+
+    /// Adds what those can give.
+    fn declare(&self, direction: Direction, known: &mut Vocabulary);
+
+    /// Whether the node uses this identifier besides its predefined ones.
+    fn claims(&self, _id: u16, _direction: Direction) -> bool {
+        false
+    }
+
+    /// Whether a client may have given it this identifier.
+    fn overhears(&self, _id: u16) -> bool {
+        false
+    }
 }
 
-impl Protocol for Canopen {
+/// CANopen, as one product speaks it.
+pub struct Canopen<P>(pub P);
+
+impl<P: Product> Protocol for Canopen<P> {
     fn framing(&self) -> &str {
         "canopen"
     }
@@ -82,6 +110,14 @@ impl Protocol for Canopen {
             }
             _ => NO_UNIT,
         }
+    }
+
+    fn claims(&self, frame: &[u8], direction: Direction) -> bool {
+        frame.first_chunk().is_some_and(|&id| self.0.claims(u16::from_be_bytes(id), direction))
+    }
+
+    fn overhears(&self, frame: &[u8]) -> bool {
+        frame.first_chunk().is_some_and(|&id| self.0.overhears(u16::from_be_bytes(id)))
     }
 
     fn expects_reply(&self, request: &[u8]) -> bool {
@@ -117,7 +153,7 @@ impl Protocol for Canopen {
 
     fn decode(&self, frame: &[u8], _: Direction, fields: &mut Fields) {
         let Some((function, node, data)) = parse(frame) else { return fields.rest(frame) };
-        let pdo = TPDOS.iter().position(|&known| known == function);
+        let pdo = self.0.find_pdo(function + u16::from(node));
         let name = match function {
             NMT => "NMT",
             SYNC_OR_EMERGENCY if node == 0 => "SYNC",
@@ -125,11 +161,11 @@ impl Protocol for Canopen {
             SDO_REQUEST | SDO_REPLY if data.first() == Some(&SDO_ABORT) => "SDO_ABORT",
             SDO_REQUEST | SDO_REPLY => "SDO",
             HEARTBEAT => "HEARTBEAT",
-            _ => pdo.map_or("UNKNOWN", |pdo| TPDO_NAMES[pdo]),
+            _ => pdo.map_or("UNKNOWN", |pdo| pdo.1),
         };
         fields.add("command", Value::Word(name));
         match (function, data, pdo) {
-            (.., Some(pdo)) => (self.decode_pdo)(pdo, data, fields),
+            (.., Some((pdo, _))) => self.0.decode_pdo(pdo, data, fields),
             (
                 SDO_REQUEST | SDO_REPLY,
                 &[command @ (0x20..0x60 | SDO_ABORT), low, high, sub, ref value @ ..],
@@ -138,7 +174,7 @@ impl Protocol for Canopen {
                 let index = u16::from_le_bytes([low, high]);
                 fields.add("object", Value::Code(u32::from(index) << 8 | u32::from(sub)));
                 let is_expedited = command & 0x02 != 0;
-                if command == SDO_ABORT || (is_expedited && !(self.decode_object)(index, sub, value, fields))
+                if command == SDO_ABORT || (is_expedited && !self.0.decode_object(index, sub, value, fields))
                 {
                     fields.rest(value);
                 }
@@ -151,7 +187,7 @@ impl Protocol for Canopen {
         let mut known = Vocabulary::default();
         known.words("command", ["NMT", "SYNC", "EMERGENCY", "SDO_ABORT", "SDO", "HEARTBEAT", "UNKNOWN"]);
         known.words("command", TPDO_NAMES).integers(&["object"]);
-        (self.declare)(direction, &mut known);
+        self.0.declare(direction, &mut known);
         Some(known)
     }
 }
