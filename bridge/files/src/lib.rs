@@ -1,5 +1,5 @@
-//! The text files that users write: their source, diagnostics that point into it, and TOML tables. Device and DBC
-//! files are compiled and played here too.
+//! The text files that users write: their source, diagnostics that point into it, and TOML tables. Device, DBC
+//! and EDS files are compiled and played here too.
 
 #![forbid(unsafe_code)]
 

@@ -39,7 +39,7 @@ enum Cli {
         /// The folder to put it in
         dir: PathBuf,
     },
-    /// Check a bench, board, device, DBC or scenario file
+    /// Check a bench, board, device, DBC, EDS or scenario file
     Check {
         #[command(flatten)]
         file: BenchFile,

@@ -4,6 +4,8 @@
 //! device file ─► file ─┐                 ┌─► unit: the model
 //!                      ├─► description ──┤
 //! DBC file ────► dbc ──┘                 └─► message_protocol, command_bus, registers or modbus: its protocol
+//!
+//! EDS or DCF ──► eds: a model and a protocol of its own
 //! ```
 
 mod buffer;
@@ -11,6 +13,7 @@ mod checksum;
 mod command_bus;
 mod dbc;
 mod description;
+mod eds;
 mod expression;
 mod file;
 mod frame;
@@ -72,18 +75,22 @@ pub const UNIT_KEYS: [&str; 20] = [
 
 /// Whether the name of a model is that of a file.
 pub fn is_path(model: &str) -> bool {
-    ["toml", "dbc"].iter().any(|extension| has_extension(Path::new(model), extension))
+    ["toml", "dbc", "eds", "dcf"].iter().any(|extension| has_extension(Path::new(model), extension))
 }
 
 pub fn is_one(source: &Source) -> bool {
     let is_device =
         |root: Table| ["device", "messages", "registers"].iter().any(|name| root.has_section(name));
-    has_extension(&source.path, "dbc") || Table::parse(&mut Diagnostics::new(source)).is_ok_and(is_device)
+    has_extension(&source.path, "dbc")
+        || eds::is_one(source)
+        || Table::parse(&mut Diagnostics::new(source)).is_ok_and(is_device)
 }
 
 pub fn load(source: &Source) -> Result<ModelType, FileError> {
     if has_extension(&source.path, "dbc") {
         dbc::load(source)
+    } else if eds::is_one(source) {
+        eds::load(source)
     } else {
         file::load(source, &name_of(source), None)
     }
@@ -114,9 +121,12 @@ pub type LoadBench = fn(&Source, &Registry) -> Result<Engine, FileError>;
 
 /// Checks a device file, and runs its tests on a bench that `load_bench` builds.
 pub fn check(source: &Source, registry: &Registry, load_bench: LoadBench) -> Result<Checked, FileError> {
-    match has_extension(&source.path, "dbc") {
-        true => dbc::list(source).map(Checked::Passed),
-        false => self_test::check(source, registry, load_bench),
+    if has_extension(&source.path, "dbc") {
+        dbc::list(source).map(Checked::Passed)
+    } else if eds::is_one(source) {
+        eds::list(source).map(Checked::Passed)
+    } else {
+        self_test::check(source, registry, load_bench)
     }
 }
 
