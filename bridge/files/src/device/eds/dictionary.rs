@@ -149,7 +149,7 @@ pub struct Entry {
     pub sub: u8,
     /// Empty if the bench cannot name it.
     pub name: String,
-    /// The file's `Description`, `Unit` and `Factor`.
+    /// The file's `Description`, `Factor` and `Unit`, each after a comma.
     pub about: String,
     pub data_type: DataType,
     pub is_readable: bool,

@@ -11,7 +11,7 @@ use super::mapping::{ACYCLIC, FIRST_ON_EVENT, LAST_SYNCHRONOUS, Mapped, Mapping,
 use super::store::{Reading, Store, little_endian};
 
 /// TPDOs that one call sends, so that they fit in the outbox. The rest follow at once.
-const MAX_BURST: usize = 64;
+const MAX_BURST: usize = 48;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Tpdo {

@@ -127,8 +127,8 @@ pub fn little_endian(bytes: &[u8]) -> u64 {
 impl Objects for Store<'_, '_> {
     fn read(&self, index: u16, sub: u8, into: &mut [u8]) -> Result<usize, Abort> {
         let id = self.plan.dictionary.find(index, sub)?;
-        let (entry, word);
-        entry = &self.plan.dictionary[id];
+        let entry = &self.plan.dictionary[id];
+        let word;
         let bytes = match entry.data_type.bits() {
             _ if !entry.is_readable => return Err(Abort::WriteOnly),
             Some(bits) => {

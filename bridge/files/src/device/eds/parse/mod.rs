@@ -313,7 +313,7 @@ fn parameter_name<'a>(section: &Section<'a>) -> &'a str {
 }
 
 fn about(section: &Section) -> String {
-    let parts = [("Description", ", "), ("Unit", ", in "), ("Factor", ", factor ")];
+    let parts = [("Description", ", "), ("Factor", ", times "), ("Unit", ", in ")];
     let parts = parts.iter().filter_map(|(key, lead)| Some([*lead, section.get(key)?.text]));
     crate::text::printable(&parts.flatten().flat_map(str::chars).take(200).collect::<String>())
 }
