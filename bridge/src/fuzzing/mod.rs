@@ -226,6 +226,22 @@ pub fn devices(input: &[u8]) {
     }
 }
 
+/// An EDS or DCF file. Whatever follows a zero byte is traffic for its node.
+pub fn data_sheets(input: &[u8]) {
+    let mut parts = input.splitn(2, |&byte| byte == 0);
+    let text = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+    flatbridge_files::device::check(&Source::new("a.eds", &text), &Registry::default(), Bench::load_engine)
+        .ok();
+    let bench = "bench.tick = 10\nports.p.kind = 'can'\n\
+                 units.u = { port = 'p', model = 'a.eds', address = 1, autostart = true }";
+    if let Some(mut bench) =
+        parse(&Source::new("bench.toml", bench).with_files([("a.eds".into(), text)].into()))
+    {
+        bench.engine.advance(Time::ZERO + Duration::from_millis(100), &mut ());
+        play(&mut bench.engine, parts.next().unwrap_or(&noise(200)));
+    }
+}
+
 /// A bench file, or a scenario.
 pub fn benches(input: &[u8]) {
     let source = Source::new(format!("{CONFIG}/a.toml"), &String::from_utf8_lossy(input));
@@ -289,7 +305,7 @@ fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
     assert!(inputs.len() > 15);
     for input in &inputs {
         wires(&input[..input.len().min(4096)]);
-        [commands, packets, sockets, devices, benches, recordings, states, links]
+        [commands, packets, sockets, devices, data_sheets, benches, recordings, states, links]
             .iter()
             .for_each(|target| target(input));
     }
