@@ -10,7 +10,7 @@ use proptest::prelude::*;
 
 use crate::config::Bench;
 
-const FILES: [(&str, &str, &str); 15] = [
+const FILES: [(&str, &str, &str); 16] = [
     ("toml", "uart", include_str!("../../../config/devices/camera.toml")),
     ("toml", "spi", include_str!("../../../models/parts/mb85rs64v.toml")),
     ("toml", "spi", include_str!("../../../tests/data/devices/fifo.toml")),
@@ -26,6 +26,7 @@ const FILES: [(&str, &str, &str); 15] = [
     ("toml", "uart", include_str!("../../../tests/data/devices/cobs.toml")),
     ("toml", "uart", include_str!("../../../tests/data/devices/nsp-wheel.toml")),
     ("dbc", "can", include_str!("../../../config/devices/battery.dbc")),
+    ("eds", "can", include_str!("../../../config/devices/charger.eds")),
 ];
 const PIECES: [&str; 35] = [
     "bcd8", "queue", "memory", " in data", "file", "", "0", "1", "-1", "64", "1e308", "1023", "65535", "u1",
@@ -50,7 +51,7 @@ proptest! {
             let end = word.trim_end_matches(|c: char| !c.is_alphanumeric()).len();
             word.replace_range(if replaces { 0 } else { end }..end, PIECES[piece]);
         }
-        let (name, node) = (format!("device.{extension}"), if extension == "dbc" { "node = 'Battery'" } else { "" });
+        let (name, node) = (format!("device.{extension}"), match extension { "dbc" => "node = 'Battery'", "eds" => "autostart = true", _ => "" });
         let bench = format!("[ports.p]\nkind = '{bus}'\n[units.u]\nport = 'p'\nmodel = '{name}'\n{node}\n[bench]\ntick = 10");
         let source = Source::new("bench.toml", &bench).with_files([(name, words.concat())].into());
         match Bench::parse(&source, &Default::default(), &Registry::built_in()) {

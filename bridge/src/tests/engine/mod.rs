@@ -1,6 +1,7 @@
 //! The engine in virtual time, built from bench files as users write them.
 
 mod buses;
+mod canopen_node;
 mod conformance;
 mod device_files;
 mod drivers;
