@@ -49,7 +49,8 @@ fn value() -> impl Strategy<Value = Vec<u8>> {
 
 #[test]
 fn a_broken_transfer_gets_its_abort_code_and_writes_nothing() {
-    let cases: [(&[(u8, &[u8])], u32); 9] = [
+    type Request = (u8, &'static [u8]);
+    let cases: [(&[Request], u32); 9] = [
         (&[(0xE0, &[])], 0x0504_0001),
         (&[(0x60, &[])], 0x0504_0001),
         (&[(0x20, &[]), (0x10, &[])], 0x0503_0000),
