@@ -5,6 +5,7 @@ import tempfile
 
 import pytest
 from harness import Bench
+from ordinary_user import programs, user  # noqa: F401
 
 
 def pytest_addoption(parser):

@@ -52,3 +52,20 @@ need_packages() {
     as_root apt-get -qq update
     as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
+
+# Sets FLATBRIDGE_FLIGHT_TOOLS to the programs of an environment that any user can run, since root's tests drop to `nobody`.
+use_flight_python() {
+    local venv home=$CACHE
+    if [ "$(id -u)" = 0 ]; then home=/var/cache/flatbridge-tests; fi
+    venv=$home/flight-$(digest tests/flight-requirements.txt host/examples/oresat/requirements.txt)
+    export FLATBRIDGE_FLIGHT_TOOLS=$venv/bin
+    [ ! -e "$venv/complete" ] || return 0
+    need_packages gcc python3-dev python3-venv
+    step "setting up Python in $venv"
+    (
+        umask 022
+        /usr/bin/python3 -m venv --clear "$venv"
+        "$venv/bin/pip" install --quiet -r tests/flight-requirements.txt
+        touch "$venv/complete"
+    )
+}

@@ -105,6 +105,7 @@ impl Registry {
         all.add("ground-station", 1, "A place on the Earth, and the passes over it", ground_station::build);
         all.add("imtq", 1, "Three magnetorquers with the ISIS iMTQ command set", imtq::build);
         all.add("ina226", 1, "Power monitor with the registers of the TI INA226", ina226::build);
+        all.add("load-switch", 1, "Power switch with a latching circuit breaker", load_switch::build);
         all.add("nsp-wheel", 1, "Reaction wheel that speaks NSP, as the RW4-12 does", nsp_wheel::build);
         all.add("p31u", 1, "Power system with the P31u command set", p31u::build);
         all.add("pci-1553", 1, "PCI board: a 1553 bus controller", cards::bus_controller::build);

@@ -108,10 +108,11 @@ impl Activity {
         Self { thread, stat: None, status: None, syscall: None, switches: None }
     }
 
-    /// A thread marks itself as asleep before it looks whether it need sleep. This file is not fooled by that.
-    pub fn is_off_cpu(&mut self) -> bool {
-        reread(&mut self.syscall, self.thread, "syscall", |call| Some(call.starts_with("running")))
-            != Some(true)
+    /// A thread marks itself as asleep before it looks whether it need sleep, so `syscall` must then find it off the
+    /// CPU. That alone would not do, since it says so too of one that is just being woken.
+    pub fn is_asleep(&mut self) -> bool {
+        let is_running = |call: &str| Some(call.starts_with("running"));
+        self.is_marked_asleep() && reread(&mut self.syscall, self.thread, "syscall", is_running) != Some(true)
     }
 
     pub fn is_marked_asleep(&mut self) -> bool {
@@ -125,7 +126,7 @@ impl Activity {
     }
 
     pub fn rest(&mut self) -> Rest {
-        let switches = self.is_off_cpu().then(|| {
+        let switches = self.is_asleep().then(|| {
             reread(&mut self.status, self.thread, "status", |status| {
                 field(status, "State").filter(|state| is_at_rest(state))?;
                 field(status, "voluntary_ctxt_switches")?.parse().ok()

@@ -7,6 +7,7 @@ pub mod cold_gas;
 pub mod flight_computer;
 pub mod imtq;
 pub mod ina226;
+pub mod load_switch;
 pub mod nsp_wheel;
 pub mod p31u;
 pub mod propulsion_terminal;

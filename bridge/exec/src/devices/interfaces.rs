@@ -102,7 +102,10 @@ impl Interfaces {
         let Some(interface) = interface else { return Ok(Outcome::Pass) };
         let value = match request {
             libc::SIOCGIFNAME => {
-                return call.memory.write(place, &fixed_text::<NAME_LEN>(interface.name.as_bytes())).and(DONE);
+                return call
+                    .memory
+                    .write(place, &fixed_text::<NAME_LEN>(interface.name.as_bytes()))
+                    .and(DONE);
             }
             libc::SIOCGIFINDEX => interface.index,
             libc::SIOCGIFFLAGS => FLAGS,

@@ -179,10 +179,10 @@ impl Threads {
                 // A watched thread cannot leave its call without us, so one look at each will do.
                 let is_idle = self.all.values_mut().all(|thread| match &thread.state {
                     State::Watched { has_timed_out: true, .. } => false,
-                    State::Watched { watch, .. } => {
-                        let is_plain_sleep = matches!(watch.change, Change::Pause);
-                        (is_plain_sleep || thread.activity.is_off_cpu()) && thread.activity.is_marked_asleep()
+                    State::Watched { watch: Watch { change: Change::Pause, .. }, .. } => {
+                        thread.activity.is_marked_asleep()
                     }
+                    State::Watched { .. } => thread.activity.is_asleep(),
                     _ => true,
                 });
                 self.all.values_mut().filter(|_| is_idle).for_each(|thread| thread.busy_since = None);
