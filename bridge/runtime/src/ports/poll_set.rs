@@ -21,6 +21,7 @@ use crate::realtime::monotonic;
 
 /// Enough for every port to have all of its clients.
 const MAX_EVENTS: usize = 2048;
+const EARLY_WAKE: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A descriptor, and the events for which it is registered with epoll.
@@ -162,6 +163,13 @@ impl PollSet {
         }
     }
 
+    /// Makes the owner ready at once.
+    pub fn mark_ready(&mut self) {
+        if !self.is_unregistering {
+            self.ready.insert(self.owner);
+        }
+    }
+
     /// Makes the owner ready after the retry interval, whatever its descriptors do.
     pub fn retry(&mut self) {
         self.retrying.insert(self.owner);
@@ -201,7 +209,7 @@ impl PollSet {
             }
         }
         let left = if ready == Owners::NONE { deadline - now } else { Duration::ZERO };
-        let is_timer_set = !left.is_zero() && self.set_timer(deadline);
+        let is_timer_set = !left.is_zero() && self.set_timer(deadline, now);
         // epoll's own timeout is in milliseconds before Linux 5.11.
         if is_timer_set || left.is_zero() || is_readable(self.set.as_fd(), left) {
             let (mut room, timeout) = ([MaybeUninit::uninit(); MAX_EVENTS], Timespec::default());
@@ -218,8 +226,12 @@ impl PollSet {
         ready
     }
 
-    fn set_timer(&mut self, deadline: Time) -> bool {
+    fn set_timer(&mut self, deadline: Time, now: Time) -> bool {
         let Some((timer, set_for)) = &mut self.deadline_timer else { return false };
+        // A partner's timeout moves on with each turn. Waking early now and then costs less than following it.
+        if self.is_exhaustive && (now + EARLY_WAKE..deadline).contains(set_for) {
+            return true;
+        }
         let once = Itimerspec { it_interval: Timespec::default(), it_value: timespec(deadline - Time::ZERO) };
         if *set_for != deadline && timerfd_settime(timer, TimerfdTimerFlags::ABSTIME, &once).is_ok() {
             *set_for = deadline;

@@ -140,8 +140,9 @@ impl LockstepServer {
         }
     }
 
-    pub fn read(&mut self, now: Time) -> Result<(), Disconnect> {
-        let (Some(client), mut buffer) = (&mut self.client, [0; MAX_LINE_LEN]) else { return Ok(()) };
+    /// Returns whether anything came.
+    pub fn read(&mut self, now: Time) -> Result<bool, Disconnect> {
+        let (Some(client), mut buffer) = (&mut self.client, [0; MAX_LINE_LEN]) else { return Ok(false) };
         let length = client.read(&mut buffer).map_err(|_| Disconnect::Died)?;
         for &byte in &buffer[..length] {
             if byte == b'\n' {
@@ -151,7 +152,7 @@ impl LockstepServer {
                 self.line.push(byte).map_err(|_| Disconnect::Garbled)?;
             }
         }
-        Ok(())
+        Ok(length > 0)
     }
 
     fn execute(&mut self, line: &[u8], now: Time) -> Result<(), Disconnect> {

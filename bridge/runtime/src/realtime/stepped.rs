@@ -7,6 +7,7 @@
 //! the engine's own events ─► a pause ─► the host's turn ─► the flight software's turn ─► time moves on
 //! ```
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use flatbridge_engine::WhenQuiet;
@@ -16,6 +17,7 @@ use super::lockstep_server::{Disconnect, LockstepServer, Turn};
 use super::pace::{NEVER, PaceStatus};
 use super::{EVENTS_PER_PASS, LOCKSTEP, Loop, LoopEvent, Ready, StopReason};
 use crate::mirror::Mirror;
+use crate::ports::Owners;
 
 /// The kernel hands a pseudo-terminal's bytes on a moment later, and both ends of a turn wait for that.
 const DELIVERY_POLL: Duration = Duration::from_micros(20);
@@ -63,6 +65,17 @@ pub struct Lockstep {
 impl Loop {
     /// One pass off the wall clock. Returns how long to sleep if no input comes.
     pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, StopReason> {
+        let (before, sleep) = (self.engine.now(), self.serve_and_advance(ready)?);
+        // If that has brought time to the flight software's turn, the turn begins with no wait between.
+        let (server, now) = (self.config.lockstep_server.as_ref(), self.engine.now());
+        let has_time_left = self.config.until.is_none_or(|until| now < until);
+        if now > before && has_time_left && server.is_some_and(|server| server.due() <= now) {
+            return self.serve_and_advance(Ready(Owners::NONE));
+        }
+        Ok(sleep)
+    }
+
+    fn serve_and_advance(&mut self, ready: Ready) -> Result<Duration, StopReason> {
         let now = self.engine.now();
         self.outputs.clock.hold(now);
         // Flight software runs on as soon as it has one reply. Any other frame that its request caused must be there
@@ -192,6 +205,7 @@ impl Loop {
                 if let Some(exec) = &mut self.outputs.exec {
                     exec.begin_turn();
                 }
+                self.outputs.link.shared.now.store(self.engine.now().0, Ordering::Relaxed);
                 server.go(self.engine.now());
                 Some(turn_timeout)
             }
@@ -219,11 +233,11 @@ impl Loop {
             self.outputs.track_delivery(false);
         }
         if ready.has(LOCKSTEP) {
-            if let Err(departure) = server.read(now) {
-                return self.lose_flight(departure);
-            }
-            if server.accept(now) {
-                self.raise(LoopEvent::Joined);
+            match server.read(now) {
+                Err(departure) => return self.lose_flight(departure),
+                // A new client keeps the socket ready, so it can wait for a pass in which the turn does not end.
+                Ok(false) if server.accept(now) => self.raise(LoopEvent::Joined),
+                Ok(_) => {}
             }
         }
         Ok(())

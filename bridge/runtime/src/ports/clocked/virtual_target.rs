@@ -14,6 +14,8 @@ use crate::ports::clients::Clients;
 use crate::ports::stream::Stream;
 use crate::ports::{Driver, Health, Inbox, Lost, PollSet, Units};
 
+const PASSES_PER_ACCEPT: u8 = 32;
+
 #[derive(Clone, Copy)]
 struct Header {
     address: u8,
@@ -38,7 +40,8 @@ fn encode_reply(status: u8, read: &[u8]) -> Reply {
 
 #[derive(Default)]
 struct Client {
-    request: heapless::Vec<u8, { HEADER + MAX_BYTES }>,
+    /// A request, and perhaps the start of those after it.
+    input: heapless::Vec<u8, { HEADER + MAX_BYTES }>,
     /// The reply, while its transaction is still on the wire.
     reply: Option<(Time, Reply)>,
     holds_bus: bool,
@@ -46,36 +49,29 @@ struct Client {
 
 impl Client {
     fn header(&self) -> Option<Header> {
-        let &[address, flags, a, b, c, d] = self.request.first_chunk()?;
+        let &[address, flags, a, b, c, d] = self.input.first_chunk()?;
         let (to_write, to_read) = (u16::from_le_bytes([a, b]).into(), u16::from_le_bytes([c, d]).into());
         Some(Header { address, flags, to_write, to_read })
     }
 
-    fn missing(&self) -> usize {
-        HEADER + self.header().map_or(0, |header| header.to_write) - self.request.len()
+    /// The header of its next request, once all of that has come.
+    fn whole_request(&self) -> Option<Header> {
+        self.header().filter(|header| self.input.len() >= HEADER + header.to_write)
     }
 
-    fn is_listening(&self, stream: &Stream) -> bool {
-        self.reply.is_none() && !stream.has_backlog() && self.missing() > 0
+    fn is_free(&self, stream: &Stream) -> bool {
+        self.reply.is_none() && !stream.has_backlog()
     }
 
-    /// Reads no further than the end of one request, so that the next one stays in the socket and wakes us.
-    fn read(&mut self, stream: &mut Stream, known_flags: u8, health: &mut Health) -> Result<(), Lost> {
-        let mut buffer = [0; MAX_BYTES];
-        while self.is_listening(stream) {
-            let length = stream.read(&mut buffer[..self.missing()])?;
-            self.request.extend(buffer[..length].iter().copied());
-            if self.header().is_some_and(|header| !header.is_valid(known_flags)) {
-                // Nothing marks where the next request starts, so the connection must be closed.
-                health.errors += 1;
-                stream.try_send(&[MALFORMED, 0, 0])?;
-                return Err(Errno::PROTO);
-            }
-            if length == 0 {
-                break;
-            }
+    /// Returns whether anything came.
+    fn read(&mut self, stream: &mut Stream) -> Result<bool, Lost> {
+        if !self.is_free(stream) || self.whole_request().is_some() {
+            return Ok(false);
         }
-        Ok(())
+        let mut buffer = [0; HEADER + MAX_BYTES];
+        let length = stream.read(&mut buffer[self.input.len()..])?;
+        self.input.extend(buffer[self.input.len()..][..length].iter().copied());
+        Ok(length > 0)
     }
 }
 
@@ -89,6 +85,10 @@ struct SharedBus {
 }
 
 impl SharedBus {
+    fn is_open_to(&self, client: &Client) -> bool {
+        client.holds_bus || self.held_at.is_none()
+    }
+
     fn wire_time(&self, bytes: usize) -> Duration {
         self.bus.wire_time(Wire::Bytes(&[0; MAX_BYTES + 2][..bytes]))
     }
@@ -110,13 +110,14 @@ impl SharedBus {
         let is_spi = self.bus.kind == BusKind::Spi;
         let (clocked, mut read) = (to_write + to_read, [0; MAX_BYTES]);
         let read = &mut read[..if is_spi { clocked } else { to_read }];
-        client.request.resize(HEADER + if is_spi { clocked } else { to_write }, 0).ok();
+        let mut written = [0; MAX_BYTES];
+        written[..to_write].copy_from_slice(&client.input[HEADER..][..to_write]);
         let framing =
             Framing { resumes: client.holds_bus, continues: flags & CONTINUE != 0, holds: flags & HOLD != 0 };
         let stretch = StretchPolicy { timeout: self.timeout, is_delayed: units.is_real_time() };
         let piece = Piece {
             address: address.into(),
-            written: &client.request[HEADER..],
+            written: &written[..if is_spi { clocked } else { to_write }],
             framing,
             stretch,
             served: None,
@@ -148,13 +149,21 @@ pub struct VirtualTarget {
     paced: bool,
     known_flags: u8,
     busy_until: Time,
+    passes: u8,
 }
 
 impl VirtualTarget {
     pub fn create(path: &Path, bus: Bus, paced: bool) -> io::Result<Self> {
         let shared = SharedBus { bus, timeout: Duration::ZERO, held_at: None };
         let known_flags = HOLD | CONTINUE | if bus.kind == BusKind::I2c { RECOVER } else { 0 };
-        Ok(Self { clients: Clients::listen(path)?, shared, paced, known_flags, busy_until: Time::ZERO })
+        Ok(Self {
+            clients: Clients::listen(path)?,
+            shared,
+            paced,
+            known_flags,
+            busy_until: Time::ZERO,
+            passes: 0,
+        })
     }
 
     /// Sets how long an I2C client waits for a stretched clock.
@@ -176,7 +185,16 @@ impl VirtualTarget {
 
 impl Driver for VirtualTarget {
     fn register(&self, _: bool, poll_set: &mut PollSet) {
-        self.clients.register(|stream, client| client.is_listening(stream), poll_set);
+        self.clients
+            .register(|stream, client| client.is_free(stream) && client.whole_request().is_none(), poll_set);
+        // Its socket will not announce a request that came in one read with the one before.
+        let is_due = |client: &Client| {
+            let is_malformed = client.header().is_some_and(|header| !header.is_valid(self.known_flags));
+            is_malformed || (client.whole_request().is_some() && self.shared.is_open_to(client))
+        };
+        if self.clients.connected.iter().any(|(stream, client)| client.is_free(stream) && is_due(client)) {
+            poll_set.mark_ready();
+        }
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -184,10 +202,18 @@ impl Driver for VirtualTarget {
     }
 
     fn service(&mut self, _: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
-        self.clients.accept();
-        self.clients.visit(health, |stream, client, health| {
-            stream.flush().and_then(|()| client.read(stream, self.known_flags, health))
+        let mut has_input = false;
+        self.clients.visit(health, |stream, client, _| {
+            stream.flush()?;
+            has_input |= client.read(stream)?;
+            Ok(())
         });
+        // Asking for a new client costs as much as a request does. One that waits keeps the port ready.
+        self.passes = self.passes.wrapping_add(1);
+        if !has_input || self.passes.is_multiple_of(PASSES_PER_ACCEPT) {
+            self.clients.accept();
+            health.clients = Some(self.clients.connected.len() as u32);
+        }
         Ok(())
     }
 
@@ -199,11 +225,18 @@ impl Driver for VirtualTarget {
                 self.shared.release(units);
             }
             let was_held = self.shared.held_at.is_some();
-            self.clients.visit(health, |stream, client, _| {
-                let may_go = client.missing() == 0 && (client.holds_bus || self.shared.held_at.is_none());
-                if let Some(header) = client.header().filter(|_| may_go) {
+            self.clients.visit(health, |stream, client, health| {
+                let is_free = client.is_free(stream);
+                if client.header().is_some_and(|header| is_free && !header.is_valid(self.known_flags)) {
+                    // Nothing marks where the next request starts, so the connection must be closed.
+                    health.errors += 1;
+                    return stream.try_send(&[MALFORMED, 0, 0]).and(Err(Errno::PROTO));
+                }
+                if let Some(header) =
+                    client.whole_request().filter(|_| is_free && self.shared.is_open_to(client))
+                {
                     let (reply, wire_time, stretch) = self.shared.serve(client, header, units);
-                    client.request.clear();
+                    client.input.drain(..HEADER + header.to_write);
                     let busy = if self.paced { wire_time + stretch } else { stretch };
                     self.busy_until = if is_real_time { self.busy_until.max(now) + busy } else { now };
                     client.reply = Some((self.busy_until, reply));
