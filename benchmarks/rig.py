@@ -101,8 +101,11 @@ def written(text: str) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def bench(text: str) -> Iterator[Bench]:
-    with written(text) as folder, running(BRIDGE, "run", folder, "--dir", folder, stdout=subprocess.PIPE) as bridge:
+def bench(text: str, *arguments: str) -> Iterator[Bench]:
+    with (
+        written(text) as folder,
+        running(BRIDGE, "run", folder, "--dir", folder, *arguments, stdout=subprocess.PIPE) as bridge,
+    ):
         if not bridge.stdout or not bridge.stdout.readline().startswith(b"ready"):
             raise SystemExit("the bench did not start")
         with Control(folder) as control:

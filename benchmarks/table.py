@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+import desk
 import memory
 import replies
 import rig
@@ -17,6 +18,8 @@ from rows import Row
 MEASURES = {
     "reply": replies.reply,
     "forwarding": replies.forwarding,
+    "sockets": desk.sockets,
+    "exec": desk.under_exec,
     "tick": ticking.tick,
     "engine": throughput.engine,
     "plant": throughput.plant,

@@ -1,9 +1,10 @@
 //! What flatbridge is measured beside, and the client that measures them all.
 //!
-//! Terminals come ready to use, as standard input and output.
+//! Terminals and sockets come ready to use, as standard input and output.
 
 mod bare;
 mod simulated;
+mod sockets;
 
 use std::fs::File;
 use std::io;
@@ -26,6 +27,8 @@ fn main() -> Outcome {
         ["ask", count] => bare::ask(line, count.parse()?),
         ["respond"] => bare::respond(line),
         ["copy"] => bare::copy([line, unbuffered(io::stdout())?]),
+        ["echo"] => sockets::echo(line),
+        ["ask-socket", whom, count] => sockets::ask(line, whom, count.parse()?),
         ["nexosim-respond"] => simulated::respond(line),
         ["nexosim-relay", models, steps, threads] => {
             simulated::relay(models.parse()?, steps.parse()?, threads.parse()?)
