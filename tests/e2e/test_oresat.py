@@ -55,7 +55,7 @@ def test_it_powers_each_card_on_command_and_its_beacon_tells_the_batterys_voltag
     ground.bind(("127.0.0.1", 10015))
     ground.settimeout(LONG)
     text = (oresat.home / "bench.toml").read_text()
-    bench = oresat.start(re.sub("downlink = .*", "", text).replace("vbatt = 7200", "vbatt = 7123"), *LOCKSTEP)
+    bench = oresat.start(text.replace(", listen = 10015", "").replace("vbatt = 7200", "vbatt = 7123"), *LOCKSTEP)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     oresat.spawn(bench, "sh", "-c", f"./fly --port {port} >flight.log 2>&1")

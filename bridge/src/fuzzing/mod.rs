@@ -12,6 +12,7 @@ use flatbridge_files::Source;
 use flatbridge_models::{BusKind, CanFrame, Direction, Fields, Frame, Registry, Rng, Time, Wire};
 use flatbridge_record::export::{Export, Format};
 use flatbridge_record::{Checkpoint, convert, replay};
+use flatbridge_runtime::exec::ExecServer;
 use flatbridge_runtime::realtime::{LockstepServer, Loop, LoopConfig, link};
 use flatbridge_runtime::sys::heap_calls;
 use flatbridge_runtime::{ports, run_folder};
@@ -152,12 +153,16 @@ const SOCKET_BENCH: &str = "
     [ports]
     spi.kind = 'spi'
     i2c.kind = 'i2c'
-    line = { kind = 'gpio', direction = 'in' }
+    line = { kind = 'gpio', direction = 'in', appears_as = 'gpiochip0:0' }
+    can = { kind = 'can', appears_as = 'can0' }
+    uart = { kind = 'uart', appears_as = '/dev/ttyS0' }
     pci = { kind = 'pci', desk = 'spi' }
     bell.kind = 'pci'
     [units]
     mag = { model = 'rm3100', port = 'spi' }
     adc = { model = 'ads1115', port = 'i2c' }
+    node = { model = 'canopen-wheel', port = 'can', boot_time = 0 }
+    wheel = { model = 'nsp-wheel', port = 'uart', boot_time = 0 }
     timer = { model = 'pci-timer', port = 'pci', address = 0 }
     memory = { model = 'pci-memory', port = 'pci', address = 1 }";
 
@@ -175,8 +180,10 @@ pub fn sockets(mut steps: &[u8]) {
     let lockstep_server = settings.lockstep.map(|lockstep| LockstepServer::new(listener, lockstep.slice));
     let plan = LoopConfig { lockstep: settings.lockstep, lockstep_server, ..LoopConfig::default() };
     let mut bench = link::pair().and_then(|link| Loop::new(engine, drivers, link.1, plan)).expect("it opens");
+    let listener = run_folder::listen(&folder.join("exec")).expect("the folder is ours");
+    bench.serve_exec_on(ExecServer::new(listener, settings.manifest, None).expect("the manifest is small"));
 
-    let names = ["pci", "spi", "i2c", "line", "bell", "lockstep"];
+    let names = ["pci", "spi", "i2c", "line", "bell", "lockstep", "exec"];
     let connect = |name| {
         let client = run_folder::connect_socket(&folder.join(name)).expect("it listens");
         client.set_nonblocking(true).map(|()| client).expect("it is open")
@@ -191,6 +198,10 @@ pub fn sockets(mut steps: &[u8]) {
         match bytes {
             [] => clients[which] = connect(names[which]),
             _ if choice == 0 => _ = clients[which].write(&ports::seal_pci_request(bytes)),
+            // Chance alone would seldom get a message's length right.
+            _ if names[which] == "exec" && choice < 128 => {
+                _ = clients[which].write(&[&(bytes.len() as u32).to_le_bytes(), bytes].concat());
+            }
             _ => _ = clients[which].write(bytes),
         }
         let before = heap_calls();

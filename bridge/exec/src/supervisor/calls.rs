@@ -87,7 +87,7 @@ impl Program {
 
     fn admit(&mut self, call: Call, bench: &mut Bench) {
         let (thread, clock) = (self.threads.get(call.thread), &self.machine.clock);
-        match (!clock.is_wall() && call.is_poll()).then(|| thread.poll()).flatten() {
+        match (!clock.is_wall()).then(|| thread.cost_of(&call)).flatten() {
             Some(cost) => thread.state = State::Held(call, Some(clock.now() + cost)),
             None => self.dispatch(call, bench),
         }

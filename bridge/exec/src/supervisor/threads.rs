@@ -9,13 +9,15 @@ use rustix::process::Pid;
 use crate::call::{Call, Change, Watch};
 use crate::procfs::{self, Activity, Rest};
 use crate::sys::signals::SignalInfo;
+use crate::syscalls::{PathCall, Syscall};
 use crate::time::Deadline;
 
 /// The looks at a clock or a device that cost a thread no time, at one instant.
 const FREE_POLLS: u32 = 256;
-/// Each further one costs this share of the time that it has spun, within the limits.
-const SPIN_SHARE: u32 = 64;
-const SPIN_STEP: [Duration; 2] = [Duration::from_micros(1), Duration::from_millis(1)];
+/// After those, one in so many costs a share of the time that it has spun, within the limits.
+const POLLS_PER_STEP: u32 = 16;
+const SPIN_SHARE: u32 = 16;
+const SPIN_STEP: [Duration; 2] = [Duration::from_micros(10), Duration::from_millis(1)];
 
 #[derive(Default)]
 pub enum State {
@@ -62,12 +64,18 @@ impl Thread {
         }
     }
 
-    /// Counts one look at a clock or a device, and returns the time that it costs.
-    pub fn poll(&mut self) -> Option<Duration> {
-        self.polls = self.polls.saturating_add(1);
-        let cost =
-            (self.polls > FREE_POLLS).then(|| (self.spun / SPIN_SHARE).clamp(SPIN_STEP[0], SPIN_STEP[1]))?;
-        self.spun += cost;
+    /// The time that a call costs, if the thread is spinning.
+    pub fn cost_of(&mut self, call: &Call) -> Option<Duration> {
+        // One that opens files is more likely loading than waiting, so its steps stay small.
+        if call.syscall == Syscall::Path(PathCall::Open) {
+            self.spun /= 2;
+        }
+        self.polls += u32::from(call.is_poll());
+        if self.polls < FREE_POLLS + POLLS_PER_STEP {
+            return None;
+        }
+        let cost = (self.spun / SPIN_SHARE).clamp(SPIN_STEP[0], SPIN_STEP[1]);
+        (self.polls, self.spun) = (FREE_POLLS, self.spun + cost);
         Some(cost)
     }
 }

@@ -13,7 +13,7 @@ use rustix::net::sockopt::set_socket_send_buffer_size;
 use super::{Receipt, Socket, frame};
 use crate::call::{Call, DONE, Outcome};
 use crate::devices::give_option;
-use crate::notes::{note, unsupported};
+use crate::notes::unsupported;
 use crate::time::Format;
 
 /// Each of these asks for a time stamp, which comes in a control message of the same number.
@@ -27,6 +27,7 @@ pub struct Options {
     /// Each is an identifier and a mask.
     filters: Vec<[u32; 2]>,
     joins_filters: bool,
+    /// It is only kept, since a virtual bus has no errors.
     error_mask: i32,
     pub loops_back: bool,
     pub hears_itself: bool,
@@ -137,9 +138,6 @@ impl Socket {
                 }
             },
             _ => return Err(Errno::INVAL),
-        }
-        if self.options.error_mask != 0 {
-            note("a CAN socket asks for error frames, but a virtual bus has none");
         }
         DONE
     }
