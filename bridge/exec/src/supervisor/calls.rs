@@ -61,7 +61,7 @@ impl Program {
         route: Route,
     ) -> Option<Call> {
         let (thread, rule) = (self.threads.get(id), rules.find(number));
-        thread.is_let_go = true;
+        thread.was_awake = true;
         // No signal can withdraw the call now.
         for info in thread.deferred.drain(..) {
             signals::send_to_thread(thread.process, id, info.signal);

@@ -65,17 +65,18 @@ impl Supervisor<'_> {
             return true;
         };
         let pacing = &mut self.pacing;
-        if std::mem::take(&mut pacing.has_seen_call) {
+        let has_seen_call = std::mem::take(&mut pacing.has_seen_call);
+        if has_seen_call {
             pacing.looks = 0;
         }
         if program.has_stops {
             return false;
         }
         // A thread that has just been let go is sure to be awake.
-        let may_be_idle = has_rung || !program.threads.has_runner();
+        let may_be_idle = (has_rung && !has_seen_call) || !program.threads.has_runner();
         if !(may_be_idle && program.threads.are_idle()) {
             pacing.looks += u32::from(may_be_idle);
-            if may_be_idle && pacing.looks <= QUICK_LOOKS && program.threads.is_settling() {
+            if may_be_idle && pacing.looks <= QUICK_LOOKS && !program.threads.has_runner() {
                 std::thread::yield_now();
                 return false;
             }

@@ -12,6 +12,7 @@ use crate::sys::signals::SignalInfo;
 use crate::syscalls::{PathCall, Syscall};
 use crate::time::Deadline;
 
+const MAX_PASSES: usize = 3;
 /// The looks at a clock or a device that cost a thread no time, at one instant.
 const FREE_POLLS: u32 = 256;
 /// After those, one in so many costs a share of the time that it has spun, within the limits.
@@ -46,7 +47,7 @@ pub struct Thread {
     pub deferred: Vec<SignalInfo>,
     /// Those that have been sent again since.
     pub resent: Vec<SignalInfo>,
-    pub is_let_go: bool,
+    pub was_awake: bool,
     activity: Activity,
     polls: u32,
     spun: Duration,
@@ -62,6 +63,23 @@ impl Thread {
             State::Watched { watch, has_timed_out: false, .. } => watch.deadline.map(|deadline| deadline.at),
             _ => None,
         }
+    }
+
+    fn rest(&mut self) -> Rest {
+        let rest = match &self.state {
+            State::Free => self.activity.rest(),
+            State::Watched { has_timed_out: true, .. } => Rest::Awake,
+            // Only a signal ends a plain sleep, so its mark can be trusted.
+            State::Watched { watch: Watch { change: Change::Pause, .. }, .. }
+                if self.activity.is_marked_asleep() =>
+            {
+                Rest::Still
+            }
+            State::Watched { .. } if !self.activity.is_asleep() => Rest::Awake,
+            _ => Rest::Still,
+        };
+        self.was_awake = rest == Rest::Awake;
+        rest
     }
 
     /// The time that a call costs, if the thread is spinning.
@@ -86,7 +104,6 @@ pub struct Threads {
     all: BTreeMap<u64, Thread>,
     ages: BTreeMap<i32, u64>,
     born: u64,
-    is_settling: bool,
 }
 
 impl Threads {
@@ -109,7 +126,7 @@ impl Threads {
             interrupted: None,
             deferred: Vec::new(),
             resent: Vec::new(),
-            is_let_go: true,
+            was_awake: true,
             activity: Activity::of(id),
             polls: 0,
             spun: Duration::ZERO,
@@ -155,46 +172,35 @@ impl Threads {
         self.all.values().any(|thread| matches!(thread.state, State::Watched { .. }))
     }
 
-    /// Whether we have let a thread go since the last look, and it has not come back.
+    /// Whether a thread was last seen awake, or has been let go since.
     pub fn has_runner(&self) -> bool {
         self.all.values().any(|thread| match thread.state {
-            State::Free => thread.is_let_go,
+            State::Free => thread.was_awake,
             State::Watched { has_timed_out, .. } => has_timed_out,
             _ => false,
         })
     }
 
-    /// Whether the last look found only a watched thread awake, which may be on its way to sleep.
-    pub fn is_settling(&self) -> bool {
-        self.is_settling
-    }
-
     /// Whether there was an instant at which every thread waited. The caller must then look for calls and stops again.
     pub fn are_idle(&mut self) -> bool {
-        self.is_settling = false;
+        // The likely ones go first, which saves reading the files of all the others in vain.
+        if self.all.values_mut().any(|thread| thread.was_awake && thread.rest() == Rest::Awake) {
+            return false;
+        }
         // A free thread can wake another and go back to sleep, so only a pass in which none has run proves anything.
-        for _ in 0..3 {
+        for _ in 0..MAX_PASSES {
             let mut has_changed = false;
             for thread in self.all.values_mut().filter(|thread| matches!(thread.state, State::Free)) {
-                match thread.activity.rest() {
+                match thread.rest() {
                     Rest::Awake => return false,
-                    Rest::Newly => has_changed = true,
-                    Rest::Still => {}
+                    rest => has_changed |= rest == Rest::Newly,
                 }
-                thread.is_let_go = false;
             }
             if !has_changed {
                 // A watched thread cannot leave its call without us, so one look at each will do.
-                let is_idle = self.all.values_mut().all(|thread| match &thread.state {
-                    State::Watched { has_timed_out: true, .. } => false,
-                    State::Watched { watch: Watch { change: Change::Pause, .. }, .. } => {
-                        thread.activity.is_marked_asleep()
-                    }
-                    State::Watched { .. } => thread.activity.is_asleep(),
-                    _ => true,
-                });
+                let mut others = self.all.values_mut().filter(|thread| !matches!(thread.state, State::Free));
+                let is_idle = others.all(|thread| thread.rest() != Rest::Awake);
                 self.all.values_mut().filter(|_| is_idle).for_each(|thread| thread.busy_since = None);
-                self.is_settling = !is_idle;
                 return is_idle;
             }
         }

@@ -145,7 +145,8 @@ impl Socket {
     pub(super) fn get_option(&mut self, call: &Call) -> Result<Outcome> {
         let value = match (call.integer(1), call.integer(2)) {
             (SOL_SOCKET, libc::SO_DOMAIN) => libc::AF_CAN,
-            (SOL_SOCKET, libc::SO_PROTOCOL) => self.protocol,
+            // Linux does not record it for CAN.
+            (SOL_SOCKET, libc::SO_PROTOCOL) => 0,
             (SOL_SOCKET, libc::SO_TYPE) if self.protocol == libc::CAN_RAW => libc::SOCK_RAW,
             (SOL_SOCKET, libc::SO_TYPE) => libc::SOCK_DGRAM,
             (SOL_SOCKET, option) if is_report(option) => {
