@@ -11,6 +11,7 @@ use std::time::Duration;
 use flatbridge_engine::{Drive, PortId};
 use flatbridge_models::{CanFrame, SignalId};
 use flatbridge_runtime::exec::{Manifest, Notice, Request, VERSION, encode, split_message};
+use flatbridge_runtime::linger::linger;
 use flatbridge_runtime::run_folder::{EXEC_SOCKET, LOCKSTEP_SOCKET, connect_socket};
 use rustix::io::{Errno, Result};
 use rustix::net::{RecvFlags, recv};
@@ -23,6 +24,14 @@ pub enum Arrival {
     Bytes(PortId, Vec<u8>),
     Can(PortId, CanFrame),
     Line(PortId, Drive),
+}
+
+/// A blocking read that [lingers](linger) first.
+pub fn receive_soon(socket: &UnixStream, buffer: &mut [u8]) -> Result<usize> {
+    let look = || {
+        Some(recv(socket, &mut *buffer, RecvFlags::DONTWAIT)).filter(|result| *result != Err(Errno::AGAIN))
+    };
+    linger(look).unwrap_or_else(|| recv(socket, buffer, RecvFlags::empty())).map(|(length, _)| length)
 }
 
 pub struct Bench {
@@ -77,10 +86,13 @@ impl Bench {
                 self.input.drain(..used);
                 return Some(message);
             }
-            let (mut buffer, flags) =
-                ([0; 4096], if may_block { RecvFlags::empty() } else { RecvFlags::DONTWAIT });
-            match recv(&self.socket, &mut buffer, flags) {
-                Ok((length @ 1.., _)) => self.input.extend(&buffer[..length]),
+            let mut buffer = [0; 4096];
+            let result = match may_block {
+                true => receive_soon(&self.socket, &mut buffer),
+                false => recv(&self.socket, &mut buffer, RecvFlags::DONTWAIT).map(|(length, _)| length),
+            };
+            match result {
+                Ok(length @ 1..) => self.input.extend(&buffer[..length]),
                 Err(Errno::INTR) => {}
                 Err(Errno::AGAIN) => return None,
                 _ => {

@@ -4,8 +4,10 @@
 //! our end hangs up when the last copy is closed.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use rustix::event::Timespec;
@@ -13,7 +15,9 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::fs::{Mode, OFlags, fcntl_setfl};
 use rustix::io::Result;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use rustix::path::DecInt;
 use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::Pid;
 
 use crate::call::Call;
 
@@ -80,11 +84,12 @@ pub fn reopen(fd: BorrowedFd, flags: OFlags) -> Result<OwnedFd> {
 pub struct Descriptors {
     open: HashMap<Inode, (Kind, Option<PathBuf>)>,
     hang_ups: OwnedFd,
+    last_table: Option<(Pid, OwnedFd)>,
 }
 
 impl Descriptors {
     pub fn new() -> Result<Self> {
-        Ok(Self { open: HashMap::new(), hang_ups: epoll::create(CreateFlags::CLOEXEC)? })
+        Ok(Self { open: HashMap::new(), hang_ups: epoll::create(CreateFlags::CLOEXEC)?, last_table: None })
     }
 
     /// Gives the caller a new descriptor, and returns our end and its number. `path` is what it was opened by.
@@ -113,8 +118,27 @@ impl Descriptors {
         Ok((End { inode, fd: ours }, number))
     }
 
-    pub fn identify(&self, call: &Call, fd: i32) -> Target {
-        let Ok(link) = std::fs::read_link(call.path_of(fd)) else { return Target::Other };
+    /// What /proc says that one of the caller's descriptors is. Most calls come from the same thread as the last.
+    fn link(&mut self, thread: Pid, fd: i32) -> Result<PathBuf> {
+        let read = |folder: &OwnedFd| rustix::fs::readlinkat(folder, DecInt::new(fd), Vec::new());
+        let known =
+            self.last_table.as_ref().filter(|table| table.0 == thread).and_then(|table| read(&table.1).ok());
+        let link = known.map_or_else(
+            || {
+                let folder = rustix::fs::open(
+                    format!("/proc/{thread}/fd"),
+                    OFlags::PATH | OFlags::CLOEXEC,
+                    Mode::empty(),
+                )?;
+                read(&self.last_table.insert((thread, folder)).1)
+            },
+            Ok,
+        );
+        Ok(OsString::from_vec(link?.into_bytes()).into())
+    }
+
+    pub fn identify(&mut self, call: &Call, fd: i32) -> Target {
+        let Ok(link) = self.link(call.thread, fd) else { return Target::Other };
         let text = link.to_str().unwrap_or_default();
         let inode = |prefix| text.strip_prefix(prefix)?.strip_suffix(']')?.parse().ok();
         let (socket, pipe) = (inode("socket:["), inode("pipe:["));

@@ -60,7 +60,7 @@ impl Machine {
         [self.descriptors.as_fd()].into_iter().chain(self.serial.descriptors())
     }
 
-    pub fn identify(&self, call: &Call) -> Target {
+    pub fn identify(&mut self, call: &Call) -> Target {
         if !call.syscall.takes_descriptor() || call.integer(0) < 0 {
             return Target::Other;
         }

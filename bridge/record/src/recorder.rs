@@ -15,7 +15,7 @@ use crate::sync::lock;
 use crate::{Checkpoint, Journal, Note, RunInfo, Tape, tape, writer};
 
 /// The thread's stack is small, since all of it is locked into memory.
-const STACK: usize = 512 << 10;
+const STACK: usize = 192 << 10;
 const NOTE_BACKLOG: usize = 4096;
 /// A disk that takes longer than this does not keep the bridge from ending.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(10);

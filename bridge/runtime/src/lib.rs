@@ -2,6 +2,7 @@
 
 pub mod exec;
 pub mod front_end;
+pub mod linger;
 pub mod mirror;
 pub mod ports;
 pub mod realtime;

@@ -1,22 +1,25 @@
 //! The controller's end of a virtual SPI or I2C port.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use flatbridge_runtime::ports::MAX_TRANSFER_BYTES;
 use flatbridge_runtime::ports::transfer_protocol::encode_request;
 use flatbridge_runtime::run_folder::{PORTS, connect_socket};
 use rustix::io::{Errno, Result};
 
-use crate::bench::Bench;
+use crate::bench::{Bench, receive_soon};
 use crate::notes::note;
 
 /// Another client of the port may hold the bus, and all of the program waits meanwhile.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+const REPLY_HEADER: usize = 3;
+
 pub struct BusSocket {
     pub port_name: String,
-    stream: Option<BufReader<UnixStream>>,
+    stream: Option<UnixStream>,
 }
 
 impl BusSocket {
@@ -36,17 +39,14 @@ impl BusSocket {
         bench.may_be_behind = true;
         self.exchange(bench, &encode_request(address, flags, written, to_read)).map_err(|error| {
             self.stream = None;
-            if error.kind() == io::ErrorKind::WouldBlock {
-                note(&format!(
-                    "port `{}` did not answer; another of its clients may be holding the bus",
-                    self.port_name
-                ));
-                return Errno::TIMEDOUT;
+            if error.kind() != io::ErrorKind::WouldBlock {
+                return Errno::NODEV;
             }
-            if bench.ask(&flatbridge_runtime::exec::Request::Sync).is_ok() {
-                note(&format!("port `{}` has hung up; it serves four clients at most", self.port_name));
-            }
-            Errno::BUSY
+            note(&format!(
+                "port `{}` did not answer; another client holds its bus, or it has four",
+                self.port_name
+            ));
+            Errno::TIMEDOUT
         })
     }
 
@@ -56,13 +56,18 @@ impl BusSocket {
             unconnected => {
                 let stream = connect_socket(&bench.folder.join(PORTS).join(&self.port_name))?;
                 stream.set_read_timeout(Some(PATIENCE))?;
-                unconnected.insert(BufReader::new(stream))
+                unconnected.insert(stream)
             }
         };
-        stream.get_mut().write_all(request)?;
-        let mut header = [0; 3];
-        stream.read_exact(&mut header)?;
-        let mut read = vec![0; u16::from_le_bytes([header[1], header[2]]).into()];
-        stream.read_exact(&mut read).map(|()| (header[0], read))
+        stream.write_all(request)?;
+        let (mut reply, mut length) = ([0; REPLY_HEADER + MAX_TRANSFER_BYTES], 0);
+        while length < REPLY_HEADER + usize::from(u16::from_le_bytes([reply[1], reply[2]])) {
+            length += match receive_soon(stream, &mut reply[length..]) {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Err(Errno::INTR) => 0,
+                result => result?,
+            };
+        }
+        Ok((reply[0], reply[REPLY_HEADER..length].into()))
     }
 }

@@ -12,6 +12,7 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use flatbridge_runtime::linger::linger;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit};
 use rustix::time::{
@@ -156,7 +157,7 @@ impl<'a> Supervisor<'a> {
             }
             let is_behind = self.followed_power != Some(self.bench.power_changes) && self.has_turn();
             let may_wait = !is_behind && self.keep_time(ready.alarm);
-            ready = self.wait(may_wait);
+            ready = self.wait(may_wait, ready.call);
         }
     }
 
@@ -165,7 +166,7 @@ impl<'a> Supervisor<'a> {
         self.turns.as_ref().is_none_or(|turns| turns.is_ours)
     }
 
-    fn wait(&mut self, may_block: bool) -> Ready {
+    fn wait(&mut self, may_block: bool, has_answered: bool) -> Ready {
         // In lockstep the bench's notices are read only with a turn or an answer, so that they come in a fixed order.
         let bench = self.turns.as_ref().map_or(self.bench.as_fd(), Turns::as_fd);
         let program = self.program.as_ref();
@@ -176,7 +177,13 @@ impl<'a> Supervisor<'a> {
         let mut fds: Vec<_> = all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let has_work = self.has_turn() && (self.bench.has_unread() || !self.bench.arrivals.is_empty());
         let may_block = may_block && !has_work && !program.is_some_and(|program| program.has_stops);
-        poll(&mut fds, (!may_block).then_some(&Timespec::default())).ok();
+        // After a notification the kernel has the thread run on this core, which is quicker still.
+        let lingers = may_block && self.turns.is_some() && !has_answered;
+        if !lingers
+            || linger(|| poll(&mut fds, Some(&Timespec::default())).ok().filter(|&count| count > 0)).is_none()
+        {
+            poll(&mut fds, (!may_block).then_some(&Timespec::default())).ok();
+        }
         let is_ready = |index: usize| fds.get(index).is_some_and(|fd| !fd.revents().is_empty());
         let ready = Ready {
             signal: is_ready(0),

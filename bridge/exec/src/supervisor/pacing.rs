@@ -22,6 +22,8 @@ pub struct Pacing {
     pub has_seen_call: bool,
     /// The looks that have found a thread awake since the last call.
     looks: u32,
+    /// How many times in a row the program has come to rest in an intercepted call, and so needed no looking.
+    announced_rests: u32,
     /// When the program was last idle, or its CPU time was last looked at.
     since: Option<Instant>,
     /// While time goes at the wall clock's rate: how far it has gone.
@@ -73,7 +75,8 @@ impl Supervisor<'_> {
             return false;
         }
         // A thread that has just been let go is sure to be awake.
-        let may_be_idle = (has_rung && !has_seen_call) || !program.threads.has_runner();
+        let had_runner = program.threads.has_runner();
+        let may_be_idle = (has_rung && !has_seen_call) || !had_runner;
         if !(may_be_idle && program.threads.are_idle()) {
             pacing.looks += u32::from(may_be_idle);
             if may_be_idle && pacing.looks <= QUICK_LOOKS && !program.threads.has_runner() {
@@ -85,13 +88,15 @@ impl Supervisor<'_> {
                 let left = program.next_deadline().map(|at| at.saturating_sub(program.machine.clock.now()));
                 turns.end(Some(left.map_or(span, |left| left.min(span))));
             }
-            let backoff = LOOK_AGAIN[0] * (1 << pacing.looks.saturating_sub(1).min(5));
+            let doublings = pacing.looks.saturating_sub(1).max(pacing.announced_rests);
+            let backoff = LOOK_AGAIN[0] * (1 << doublings.min(5));
             self.alarm.ring_within(backoff.min(LOOK_AGAIN[1]));
             return true;
         }
         if program.has_caller() {
             return false;
         }
+        pacing.announced_rests = if has_rung && had_runner { 0 } else { pacing.announced_rests.min(4) + 1 };
         (pacing.looks, pacing.since, pacing.stalled) = (0, None, None);
         let has_news = program.machine.settle(&mut self.bench);
         if has_news

@@ -10,9 +10,9 @@ use super::{Appearance, Manifest, Notice, Request, VERSION, encode, split_messag
 use crate::ports::{Listener, Owners, PollSet, Stream};
 
 const MAX_CLIENTS: usize = 4;
-/// The room for each client's notices, beside the manifest.
-const OUTPUT_ROOM: usize = 32 << 10;
-/// Traffic leaves this much of it free, so that an answer or a loss of power always fits.
+/// The room for each client's CAN frames and serial bytes.
+const TRAFFIC_ROOM: usize = 24 << 10;
+/// Traffic leaves this much more free, so that an answer, an edge or a loss of power always fits.
 const RESERVE: usize = 8 << 10;
 
 /// The signals of a `flight-computer` unit.
@@ -71,8 +71,9 @@ impl ExecServer {
         let mut greeting = Vec::with_capacity(size + 16);
         encode(&VERSION, &mut greeting);
         encode(&manifest, &mut greeting);
-        let client =
-            |_| Client { output: Vec::with_capacity(greeting.len() + OUTPUT_ROOM), ..Client::default() };
+        // All of it is locked into memory, and most benches show nothing.
+        let room = greeting.len() + if manifest.devices.is_empty() { 64 } else { TRAFFIC_ROOM + RESERVE };
+        let client = |_| Client { output: Vec::with_capacity(room), ..Client::default() };
         Ok(Self {
             listener: Listener::new(listener),
             clients: std::array::from_fn(client),
@@ -205,6 +206,10 @@ impl ExecServer {
         for client in &mut self.clients {
             client.tell(notice);
         }
+    }
+
+    pub fn is_in_lockstep(&self) -> bool {
+        self.clients.iter().any(|client| client.takes_turns && client.stream.is_some())
     }
 
     /// Whether the client in lockstep has something to attend to.

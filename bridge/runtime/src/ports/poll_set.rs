@@ -17,6 +17,7 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
+use crate::linger::linger;
 use crate::realtime::monotonic;
 
 /// Enough for every port to have all of its clients.
@@ -108,6 +109,8 @@ pub struct PollSet {
     is_unregistering: bool,
     /// Whether to find even the input that is still on its way through the kernel, however long that takes.
     pub is_exhaustive: bool,
+    /// Whether the next wait is to [linger](crate::linger) before it sleeps.
+    pub expects_more: bool,
 }
 
 impl PollSet {
@@ -131,6 +134,7 @@ impl PollSet {
             retry_at: Time::ZERO,
             is_unregistering: false,
             is_exhaustive: false,
+            expects_more: false,
         })
     }
 
@@ -208,22 +212,35 @@ impl PollSet {
                 self.retry_at = now + RETRY_INTERVAL;
             }
         }
+        if std::mem::take(&mut self.expects_more) && ready == Owners::NONE {
+            let mut look = || self.gather(Some(Timespec::default()), &mut ready).then_some(());
+            if linger(|| look().or((monotonic() >= deadline).then_some(()))).is_some() {
+                return ready;
+            }
+        }
+        let now = monotonic();
         let left = if ready == Owners::NONE { deadline - now } else { Duration::ZERO };
         let is_timer_set = !left.is_zero() && self.set_timer(deadline, now);
         // epoll's own timeout is in milliseconds before Linux 5.11.
         if is_timer_set || left.is_zero() || is_readable(self.set.as_fd(), left) {
-            let (mut room, timeout) = ([MaybeUninit::uninit(); MAX_EVENTS], Timespec::default());
-            // SIGSTOP interrupts the call. Retry, so that input that came meanwhile is seen before a partner times out.
-            retry_on_intr(|| {
-                let (events, _) = epoll::wait(&self.set, &mut room, (!is_timer_set).then_some(&timeout))?;
-                for owner in events.iter().map(|event| event.data.u64()).filter(|&it| it != TIMER_OWNER) {
-                    ready.insert(owner as usize);
-                }
-                Ok(())
-            })
-            .ok();
+            self.gather((!is_timer_set).then_some(Timespec::default()), &mut ready);
         }
         ready
+    }
+
+    /// Adds the owners that epoll names, and returns whether there were any.
+    fn gather(&self, timeout: Option<Timespec>, ready: &mut Owners) -> bool {
+        let mut room = [MaybeUninit::uninit(); MAX_EVENTS];
+        // SIGSTOP interrupts the call. Retry, so that input that came meanwhile is seen before a partner times out.
+        retry_on_intr(|| {
+            let (events, _) = epoll::wait(&self.set, &mut room, timeout.as_ref())?;
+            for owner in events.iter().map(|event| event.data.u64()).filter(|&it| it != TIMER_OWNER) {
+                ready.insert(owner as usize);
+            }
+            Ok(())
+        })
+        .ok();
+        *ready != Owners::NONE
     }
 
     fn set_timer(&mut self, deadline: Time, now: Time) -> bool {

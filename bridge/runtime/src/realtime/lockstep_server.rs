@@ -108,6 +108,10 @@ impl LockstepServer {
         self.wakes_on_interrupt && matches!(self.turn, Turn::Idle { .. })
     }
 
+    pub fn is_in_turn(&self) -> bool {
+        matches!(self.turn, Turn::Running | Turn::Finishing { .. })
+    }
+
     pub fn is_holding(&self) -> bool {
         !matches!(self.turn, Turn::Idle { .. } | Turn::Abandoned)
     }

@@ -282,6 +282,12 @@ impl Loop {
         if ready.has(WAKER) {
             self.outputs.link.shared.engine_waker.clear();
         }
+        // With a real-time priority, lingering would keep the partner off this core.
+        let is_ordinary = self.sleep.is_some() || self.priority.is_none();
+        let is_partner =
+            |owner| owner == EXEC || (owner < MAX_PORTS && self.kind_of(PortId(owner)).is_clocked());
+        let has_turn = self.config.lockstep_server.as_ref().is_some_and(LockstepServer::is_in_turn);
+        self.outputs.poll_set.expects_more = is_ordinary && (has_turn || ready.0.iter().any(is_partner));
         ready
     }
 

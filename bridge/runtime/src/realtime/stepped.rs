@@ -116,8 +116,10 @@ impl Loop {
         }
         let wakes_on_interrupt =
             self.config.lockstep_server.as_ref().is_some_and(LockstepServer::awaits_interrupt);
-        let has_news = self.outputs.exec.as_ref().is_some_and(|exec| exec.has_news());
-        let is_woken = wakes_on_interrupt && (has_news || self.engine.is_interrupting());
+        // `exec` serves no PCI card, so one that asks for service would give it turns at this instant for ever.
+        let exec = self.outputs.exec.as_ref().filter(|exec| exec.is_in_lockstep());
+        let is_woken =
+            wakes_on_interrupt && exec.map_or_else(|| self.engine.is_interrupting(), |exec| exec.has_news());
         if let Some(server) =
             self.config.lockstep_server.as_mut().filter(|server| is_woken || server.due() <= now)
         {
