@@ -50,7 +50,8 @@ def test_i2c_tools(user, bench):
     # The data sheet gives 0x1400 for 20 degrees, and 0x5000 as the upper limit after a reset.
     assert user.shell(bench, "sleep 0.1; i2cget -y 1 0x48 0 w; i2ctransfer -y 1 w1@0x48 3 r2") == "0x0014\n0x50 0x00\n"
     user.shell(bench, "i2cset -y 1 0x18 1 0x08; i2cset -y 1 0x18 3 0xF7; sleep 0.1")
-    assert bench.get("expander.io3") and replays(bench)
+    assert bench.get("expander.io3")
+    assert replays(bench)
 
 
 def test_spi_tools_and_flashrom(user):
@@ -62,18 +63,21 @@ def test_spi_tools_and_flashrom(user):
         image = random.Random(seed).randbytes(20_000).ljust(4 << 20, b"\xff")
         user.write("image.bin", image)
         log = user.shell(bench, "flashrom -p linux_spi:dev=/dev/spidev0.1 -w image.bin", timeout=120)
-        assert 'Found Winbond flash chip "W25Q32.V"' in log and "VERIFIED" in log
-    assert bench.stop() == 0 and (bench.folder / "flash.bin").read_bytes() == image
+        assert 'Found Winbond flash chip "W25Q32.V"' in log
+        assert "VERIFIED" in log
+    assert bench.stop() == 0
+    assert (bench.folder / "flash.bin").read_bytes() == image
 
 
 def test_gpiod_tools(user, bench):
     chips = user.shell(bench, "gpiodetect").splitlines()
     assert chips == ["gpiochip0 [flatbridge] (32 lines)", "gpiochip2 [flatbridge] (64 lines)"]
     assert user.shell(bench, "gpiofind HEATER_EN; gpioget 2 40; gpioset 2 5=1; gpioget 2 40") == "gpiochip2 5\n0\n1\n"
-    assert not user.shell(bench, "sleep 0.1") and not bench.get("heater.out"), "an ended program drives nothing"
+    assert not bench.get("heater.out"), "an ended program drives nothing"
     wait = "until gpioinfo 2 | grep -q gpiomon; do sleep 0.1; done"
     watch = f"gpiomon -n 2 -F '%o %e' 2 40 & {wait}; gpioset 2 5=1; gpioset 2 5=0; wait"
-    assert user.shell(bench, watch) == "40 1\n40 0\n" and replays(bench)
+    assert user.shell(bench, watch) == "40 1\n40 0\n"
+    assert replays(bench)
 
 
 def test_can_utils_and_ip(user, bench):
@@ -147,7 +151,8 @@ import can, psutil
 assert psutil.net_if_stats()["can0"].isup
 only = [{"can_id": 0x584, "can_mask": 0x7FF}]
 with can.Bus("can0", "socketcan", fd=True) as bus, can.Bus("can0", "socketcan", can_filters=only) as picky:
-    bus.send_periodic(can.Message(arbitration_id=0x604, is_extended_id=False, data=b"\\x40\\x18\\x10\\0\\0\\0\\0\\0"), 0.1)
+    upload = can.Message(arbitration_id=0x604, is_extended_id=False, data=bytes.fromhex("4018100000000000"))
+    bus.send_periodic(upload, 0.1)
     replies = [picky.recv(20) for _ in range(3)]
     print(*{reply.data.hex() for reply in replies}, replies[0].channel, replies[2].timestamp > replies[0].timestamp)
 """
@@ -162,7 +167,8 @@ for _ in range(2):
         port.write({PING})
         print(port.read({len(PING_REPLY)}).hex())
 """
-    assert user.python(bench, script).split() == [PING_REPLY.hex()] * 2 and replays(bench)
+    assert user.python(bench, script).split() == [PING_REPLY.hex()] * 2
+    assert replays(bench)
 
 
 def test_files_show_signals(user, bench):
@@ -173,7 +179,7 @@ def test_files_show_signals(user, bench):
 import subprocess
 file = open("/sys/class/hwmon/hwmon7/temp1_input", "rb", buffering=0)
 print(int(file.read()))
-subprocess.run("flatbridge ctl --dir $FLATBRIDGE_EXEC set thermometer.temperature -7.5", shell=True, capture_output=True)
+subprocess.check_output("flatbridge ctl --dir $FLATBRIDGE_EXEC set thermometer.temperature -7.5", shell=True)
 file.seek(0)
 print(int(file.read()))
 """
@@ -182,7 +188,8 @@ print(int(file.read()))
 
 def test_a_static_program_with_threads(user):
     bench = user.lockstep(BENCH)
-    assert user.output(bench, "threads", "60") == "20.0 degC, 60 heartbeats\n" and replays(bench)
+    assert user.output(bench, "threads", "60") == "20.0 degC, 60 heartbeats\n"
+    assert replays(bench)
 
 
 @pytest.mark.parametrize("start_bench", ["lockstep", "start"])
@@ -216,7 +223,8 @@ except OSError as error:
 def test_a_full_can_queue_is_enobufs(user):
     bench = user.start('[ports.bus]\nkind = "can"\nbitrate = 10000\nappears_as = "can0"\n', "--paused")
     result = user.exec(bench, "cangen", "can0", "-g", "0", "-n", "1000")
-    assert result.returncode == 1 and "No buffer space available" in result.stderr
+    assert result.returncode == 1
+    assert "No buffer space available" in result.stderr
     assert bench.counters("bus")["queue_full"] == 1
 
 
@@ -258,7 +266,8 @@ gpio = {2: 72, 3: 364, 4: 48, 5: 256, 6: 256, 7: 592, 8: 64, 9: 64, 10: 84, 11: 
 requests = [(i2c, number) for number in (0x703, 0x707, 0x708, 0x720)] + [(spi, 0x40206B00), (spi, 0x40406B00)]
 requests += [(chip, 3 << 30 | size << 16 | 0xB400 | number) for number, size in gpio.items()]
 for _ in range(3000):
-    words = 0, 0, 0, 1, 2, 1 << 32, rng.getrandbits(8), rng.getrandbits(64), ctypes.addressof(memory) + 8 * rng.randrange(9)
+    pointer = ctypes.addressof(memory) + 8 * rng.randrange(9)
+    words = 0, 0, 0, 1, 2, 1 << 32, rng.getrandbits(8), rng.getrandbits(64), pointer
     memory[:80] = rng.choices(words, k=80)
     fd, request = rng.choice(requests)
     done += libc.ioctl(rng.choice([fd, fd, rng.randrange(3, 12)]), ctypes.c_ulong(request), memory) >= 0
@@ -267,3 +276,14 @@ for _ in range(3000):
 print(done > 50)
 """
     assert user.python(user.lockstep(BOARD), script) == "True\n"
+
+
+def test_a_load_switch_trips_and_stays_off_until_it_is_cleared(user):
+    text = BOARD.replace('enable = "port.switch"', 'enable = "port.switch", clear = "expander.io4", limit = "2 W"')
+    bench = user.lockstep(text.replace('"nsp-wheel",', '"nsp-wheel", power = "heater.out",'))
+    ctl = "flatbridge ctl --dir $FLATBRIDGE_EXEC"
+    look = "sleep 0.1; gpioget 2 40"
+    trip = f"{ctl} fault add wheel overcurrent for=0.2s >/dev/null; sleep 1"
+    pulse = "i2cset -y 1 0x18 3 0xEF; i2cset -y 1 0x18 1 0x10; gpioget 2 40; i2cset -y 1 0x18 1 0"
+    script = f"gpioset 2 5=1; {look}; {trip}; {look}; {pulse}; {look}"
+    assert user.shell(bench, script).split() == ["1", "0", "0", "1"]

@@ -36,7 +36,13 @@ def line(program):
 
 @pytest.mark.parametrize(
     ("command", "status"),
-    [(["true"], 0), (["sh", "-c", "exit 42"], 42), (["sh", "-c", "kill -SEGV $$"], -11), (["absent"], 127), (["/"], 126)],
+    [
+        (["true"], 0),
+        (["sh", "-c", "exit 42"], 42),
+        (["sh", "-c", "kill -SEGV $$"], -11),
+        (["absent"], 127),
+        (["/"], 126),
+    ],
 )
 def test_the_status_passes_through(user, command, status):
     assert user.exec(user.lockstep(BENCH), *command).returncode == status
@@ -44,7 +50,8 @@ def test_the_status_passes_through(user, command, status):
 
 def test_with_no_bench_the_status_is_125(user):
     result = user.run("flatbridge", "exec", "--", "true")
-    assert result.returncode == 125 and "no bench is running" in result.stderr
+    assert result.returncode == 125
+    assert "no bench is running" in result.stderr
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
@@ -82,21 +89,26 @@ def test_a_power_cut_ends_it_and_a_boot_starts_it_again(user):
     bench = user.lockstep(POWERED)
     program = user.spawn(bench, "sh", "-c", "gpioset 0 1=1; echo $$; sleep 1e9")
     first = line(program)
-    assert bench.get("port.led") and bench.get("computer.boots") == 1
+    assert bench.get("port.led")
+    assert bench.get("computer.boots") == 1
     bench.json("set", "switch.enabled", "off")
     wait_until(lambda: not is_alive(first) and not bench.get("port.led"))
     bench.json("set", "switch.enabled", "on")
     second = line(program)
     bench.json("fault", "add", "computer", "reset")
-    assert len({first, second, line(program)}) == 3 and bench.get("computer.boots") == 3
+    assert len({first, second, line(program)}) == 3
+    assert bench.get("computer.boots") == 3
 
 
 def test_an_eps_watchdog_restarts_it(user):
-    text = POWERED.replace('"switch.out"', '"eps.out0"').replace("100 Hz", "1 Hz") + """
+    text = (
+        POWERED.replace('"switch.out"', '"eps.out0"').replace("100 Hz", "1 Hz")
+        + """
 eps = { model = "p31u", port = "bus", outputs_on = [0], ground_watchdog = "60 s" }
 [ports.bus]
 kind = "can"
 """
+    )
     program = user.spawn(user.lockstep(text), "sh", "-c", "date +%s; sleep 1e9")
     first, second = int(line(program)), int(line(program))
     assert 60 <= second - first <= 70
@@ -129,18 +141,22 @@ def test_it_says_what_to_change_where_a_call_is_forbidden(user, call, cause, fix
     bench = user.start(BENCH)
     result = user.run("forbid", call, "flatbridge", "exec", "--dir", bench.folder, "--", "echo", "ran")
     assert (result.returncode, result.stdout) == (125, "")
-    assert cause in result.stderr and fix in result.stderr
+    assert cause in result.stderr
+    assert fix in result.stderr
 
 
 def test_a_scenario_runs_its_flight_under_exec(user):
     user.write("bench.toml", POWERED)
-    steps = "never port.led for 12 s\nexpect port.led within 1.1 s\nset switch.enabled off\nexpect not port.led within 1 s\n"
+    steps = "never port.led for 12 s\nexpect port.led within 1.1 s\n"
+    steps += "set switch.enabled off\nexpect not port.led within 1 s\n"
     user.write("led.scenario", f"bench bench.toml\nflight sleep 10 && gpioset -m signal 0 '1=1'\n{steps}")
     result = user.run("flatbridge", "test", "led.scenario")
     assert result.returncode == 0, result.stdout + result.stderr
     user.write("led.scenario", "bench bench.toml\nflight sleep 1; echo 'it is over'; exit 3\nwait 10 s\n")
     result = user.run("flatbridge", "test", "led.scenario")
-    assert result.returncode == 1 and "exited with status 3" in result.stdout and "it is over" in result.stdout
+    assert result.returncode == 1
+    assert "exited with status 3" in result.stdout
+    assert "it is over" in result.stdout
 
 
 def test_the_python_bench_does_too(tmp_path):
@@ -159,7 +175,10 @@ def test_the_python_bench_does_too(tmp_path):
     [
         ('[ports.a]\nkind = "i2c"\nappears_as = "/dev/i2c1"', 'write it like "/dev/i2c-1"'),
         ('[ports.a]\nkind = "spi"\nappears_as = "/dev/spidev0.1"', "write the bus alone"),
-        ('[ports.a]\nkind = "can"\nappears_as = "c0"\n[ports.b]\nkind = "can"\nappears_as = "c0"', "already appears as"),
+        (
+            '[ports.a]\nkind = "can"\nappears_as = "c0"\n[ports.b]\nkind = "can"\nappears_as = "c0"',
+            "already appears as",
+        ),
         ('[bench]\n[files.a]\nappears_as = "/sys/a"\nsignal = "plant.utx"', "did you mean `plant.utc`"),
         ('[bench]\n[files.a]\nappears_as = "sys/a"\ntext = ""', "give a whole path"),
         ('[units]\na = { model = "flight-computer" }\nb = { model = "flight-computer" }', "a bench has one flight"),
@@ -168,7 +187,9 @@ def test_the_python_bench_does_too(tmp_path):
 def test_a_mistake_is_refused_at_its_line(tmp_path, text, cause):
     (tmp_path / "bench.toml").write_text(text)
     result = flatbridge("check", tmp_path / "bench.toml")
-    assert result.returncode == 2 and cause in result.stderr and "bench.toml:" in result.stderr
+    assert result.returncode == 2
+    assert cause in result.stderr
+    assert "bench.toml:" in result.stderr
 
 
 def test_only_a_bench_that_shows_something_needs_exec(tmp_path):

@@ -1,10 +1,12 @@
 """The clock of a program under `exec`."""
 
+import re
 import select
 import time
 
+import pytest
 from execs import BENCH, check_waits
-from harness import read_until, wait_until
+from harness import ROOT, read_until, wait_until
 
 
 def test_each_wait_takes_bench_time(user):
@@ -45,7 +47,8 @@ def test_setting_the_clock_sets_only_the_programs(user):
     bench = user.lockstep(BENCH)
     utc = bench.get("plant.utc")
     assert user.shell(bench, "date -s @1000000000 >/dev/null; sleep 5; date +%s") == "1000000005\n"
-    assert bench.get("plant.utc") == utc + 5 and time.time() > 1.7e9
+    assert bench.get("plant.utc") == utc + 5
+    assert time.time() > 1.7e9
 
 
 def test_a_loop_on_a_register_or_a_line_gets_out(user):
@@ -73,11 +76,14 @@ while not rung:
     pass
 """
     result = user.exec(user.lockstep(BENCH), "python", "-c", script)
-    assert result.returncode == 0 and "this run will not repeat exactly" in result.stderr
+    assert result.returncode == 0
+    assert "this run will not repeat exactly" in result.stderr
 
 
 def test_a_single_thread_repeats_exactly(user):
-    text = BENCH.replace("noise = 0", 'noise = "1 degC"') + """
+    text = (
+        BENCH.replace("noise = 0", 'noise = "1 degC"')
+        + """
 [ports.imu]
 kind = "uart"
 baud = 921600
@@ -87,6 +93,7 @@ model = "stim300"
 port = "imu"
 sample_rate = "125 Hz"
 """
+    )
     script = """
 import can, select, serial, smbus2, time, zlib
 bus, imu, wire = smbus2.SMBus(1), serial.Serial("/dev/ttyS2", 921600, timeout=0), can.Bus("can0", "socketcan")
@@ -122,4 +129,12 @@ def test_outside_lockstep_the_clock_is_the_machines_and_cannot_be_set(user):
     bench, before = user.start(BENCH), time.time()
     assert before - 1 <= int(user.shell(bench, "date +%s")) <= time.time()
     result = user.exec(bench, "date", "-s", "@1000000000")
-    assert result.returncode == 1 and "setting the clock outside lockstep is not supported" in result.stderr
+    assert result.returncode == 1
+    assert "setting the clock outside lockstep is not supported" in result.stderr
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/exec.md"])
+def test_the_manuals_first_example(user, page):
+    script, *shown = re.search(r"exec -- sh -c '(.*?)'.*\n(.*)\n(.*)\n", (ROOT / page).read_text()).groups()
+    bench = user.start((ROOT / "config/linux.toml").read_text(), "--speed", "max")
+    assert user.shell(bench, script).splitlines() == shown

@@ -26,27 +26,26 @@ def oresat(user):
 
 
 def passes(user, name):
-    """Runs a scenario and replays it. Returns the flight software's log, and the report."""
+    """Runs a scenario and replays it. Returns the flight software's log."""
     result = user.run("flatbridge", "test", f"{name}.scenario", timeout=LONG)
     folder = user.home / "flatbridge-results/0001" / name
     log = (folder / "flight.log").read_text()
     assert result.returncode == 0, result.stdout + result.stderr + log[-3000:]
-    assert "Traceback" not in log and "flatbridge exec:" not in log, log
+    assert not re.search("Traceback|flatbridge exec:", log), log
     replay = flatbridge("replay", *sorted(folder.glob("*.mcap")), timeout=LONG)
     assert replay.returncode == 0, replay.stdout + replay.stderr
-    return log, result.stdout
+    return log
 
 
 def test_it_deploys_beacons_and_remembers_across_a_power_cut(oresat):
-    log, report = passes(oresat, "first-boot")
-    print(report)
+    log = passes(oresat, "first-boot")
     assert re.findall(r"C3 initial state: (\w+)", log) == ["PRE_DEPLOY", "BEACON"]
     assert re.findall(r"deploying antennas, attempt (\d)", log) == ["1", "2", "3"]
-    assert "node battery_1 state change BOOT -> ON" in log or "node battery_1 state change OFF -> ON" in log
+    assert len(re.findall(r"node battery_1 state change \w+ -> ON", log)) == 2
 
 
 def test_it_cycles_the_power_of_a_dead_card(oresat):
-    log, _ = passes(oresat, "dead-card")
+    log = passes(oresat, "dead-card")
     assert re.findall(r"resetting node (\w+), try (\d)", log) == [("battery_1", "1")]
 
 
@@ -67,7 +66,9 @@ def test_it_powers_each_card_on_command_and_its_beacon_tells_the_batterys_voltag
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=LONG) as reply:
             return json.load(reply)["value"]
 
-    assert flatbridge("ctl", "--dir", bench.folder, "expect battery_breaker.out within 60 s", timeout=LONG).returncode == 0
+    assert (
+        flatbridge("ctl", "--dir", bench.folder, "expect battery_breaker.out within 60 s", timeout=LONG).returncode == 0
+    )
     cards = {"gps": "gps", "adcs": "adcs", "dxwifi": "dxwifi", "star_tracker_1": "star_tracker", "cfc_processor": "cfc"}
     cards |= {f"rw_{number}": f"wheel_{number}" for number in range(1, 5)}
     on = 2
@@ -80,5 +81,6 @@ def test_it_powers_each_card_on_command_and_its_beacon_tells_the_batterys_voltag
 
     od("beacon/send_now", True)
     payload = ground.recv(1024)[16:]
-    assert payload.startswith(b"{{z") and zlib.crc32(payload[:-4]).to_bytes(4, "little") == payload[-4:]
+    assert payload.startswith(b"{{z")
+    assert zlib.crc32(payload[:-4]).to_bytes(4, "little") == payload[-4:]
     assert payload.count((7123).to_bytes(2, "little")) == 2

@@ -58,7 +58,10 @@ def i2c():
 
     def combined(*messages):
         places = [buffer(data) for _, _, data in messages]
-        packed = (struct.pack("HHHP", to, flags, len(data), at) for (to, flags, data), (_, at) in zip(messages, places))
+        packed = (
+            struct.pack("HHHP", to, flags, len(data), at)
+            for (to, flags, data), (_, at) in zip(messages, places, strict=True)
+        )
         header, _ = buffer(struct.pack("PI0P", buffer(b"".join(packed))[1], len(messages)))
         return fcntl.ioctl(fd, 0x707, header), [bytes(place[:8]).hex() for place, _ in places]
 
@@ -225,7 +228,7 @@ def gpio_v1(chip):
     near, far = take(0, 2 | 4, 1), listen(1, 1, 1)
     show("v1 held lines", lambda: (info(0), info(1)))
     show("v1 value", lambda: ioctl(far, request(3, 0xB4, 8, 64), bytes(64))[:2])
-    show("v1 edge", lambda: put(near, 0) or is_readable(far, 5) and struct.unpack("8xI4x", os.read(far, 16)))
+    show("v1 edge", lambda: put(near, 0) or (is_readable(far, 5) and struct.unpack("8xI4x", os.read(far, 16))))
     show("v1 other edge", lambda: put(near, 1) or is_readable(far, 0.2))
     show("v1 setting an event line", put, far, 1)
     show("v1 reading a handle", os.read, near, 16)
@@ -305,7 +308,9 @@ def can():
     show("fd on a classic bus", bound("vcan0", fd_frames).send, frame(4, b"", 64))
 
     def job(operation, flags=0, count=0, *frames):
-        return struct.pack("IIIllllII0Q", operation, flags, count, 0, 10_000, 0, 0, 0x77, len(frames)) + b"".join(frames)
+        return struct.pack("IIIllllII0Q", operation, flags, count, 0, 10_000, 0, 0, 0x77, len(frames)) + b"".join(
+            frames
+        )
 
     manager, listener = socket.socket(socket.AF_CAN, socket.SOCK_DGRAM, socket.CAN_BCM), bound("vcan0")
     show("bcm unconnected", manager.send, job(3))
