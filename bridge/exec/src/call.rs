@@ -31,7 +31,7 @@ pub struct Call {
 /// How the call came to us.
 pub enum Route {
     Notified(Rc<Listener>, u64),
-    Traced(Registers),
+    Traced(Box<Registers>),
 }
 
 pub enum Outcome {

@@ -18,8 +18,7 @@ use crate::time::{Clock, waits};
 use crate::tree::{DeviceNode, Found, Tree};
 
 /// The requests that Linux answers for any descriptor, before a driver sees them.
-const GENERIC_IOCTLS: [u32; 4] =
-    [libc::FIOCLEX as u32, libc::FIONCLEX as u32, libc::FIONBIO as u32, libc::FIOASYNC as u32];
+const GENERIC_IOCTLS: [libc::Ioctl; 4] = [libc::FIOCLEX, libc::FIONCLEX, libc::FIONBIO, libc::FIOASYNC];
 
 pub struct Machine {
     pub clock: Clock,
@@ -108,7 +107,7 @@ impl Machine {
             (Syscall::Seek, &Target::Ours(Kind::Folder, inode)) => self.tree.seek(call, inode),
             (Syscall::Seek, Target::Ours(Kind::Timer, _)) => DONE,
             (Syscall::Seek, _) => Ok(Outcome::Pass),
-            (Syscall::Ioctl, _) if GENERIC_IOCTLS.contains(&(call.integer(1) as u32)) => Ok(Outcome::Pass),
+            (Syscall::Ioctl, _) if GENERIC_IOCTLS.contains(&(call.integer(1) as _)) => Ok(Outcome::Pass),
             (Syscall::Socket(_) | Syscall::Accept, &Target::Ours(kind, _)) if kind != Kind::Can => {
                 Err(Errno::NOTSOCK)
             }

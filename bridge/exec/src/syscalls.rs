@@ -121,6 +121,9 @@ const MONOTONIC: usize = libc::CLOCK_MONOTONIC as usize;
 const SYS_EPOLL_PWAIT2: i64 = 441;
 const SYS_FUTEX_WAITV: i64 = 449;
 
+/// With no descriptors and no timeout, this is `pause` on every architecture.
+pub const PAUSE: i64 = libc::SYS_ppoll as _;
+
 macro_rules! rules {
     ($($number:expr => $syscall:expr $(, $adapt:expr)?;)*) => {
         &[$(Rule { number: $number as i64, syscall: $syscall, adapt: rules!(@ $($adapt)?) }),*]

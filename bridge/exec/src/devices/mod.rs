@@ -46,7 +46,7 @@ impl Request {
         Self(call.integer(1) as u32)
     }
 
-    const fn new(direction: u32, group: u8, number: u8, size: usize) -> u32 {
+    const fn number(direction: u32, group: u8, number: u8, size: usize) -> u32 {
         direction << 30 | (size as u32) << 16 | (group as u32) << 8 | number as u32
     }
 

@@ -126,7 +126,7 @@ impl Controller {
             MODE | LSB_FIRST | BITS_PER_WORD => size == 1,
             _ => number <= MODE_32 && size == 4,
         };
-        if request.0 != Request::new(direction, GROUP, number, size)
+        if request.0 != Request::number(direction, GROUP, number, size)
             || !is_known
             || !matches!(direction, 1 | 2)
         {

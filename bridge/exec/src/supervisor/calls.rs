@@ -14,7 +14,7 @@ use crate::descriptors::Target;
 use crate::sys::memory::Memory;
 use crate::sys::registers::{RESTART, RESTART_BY_BLOCK, RESTART_IF_ASKED, RESTART_UNLESS_HANDLED, Registers};
 use crate::sys::{ptrace, signals};
-use crate::syscalls::{Rules, Syscall, WaitCall};
+use crate::syscalls::{PAUSE, Rules, Syscall, WaitCall};
 
 impl Supervisor<'_> {
     pub(super) fn serve_program(&mut self, ready: &Ready) {
@@ -111,11 +111,11 @@ impl Program {
                 thread.state = State::Delayed(call, self.machine.clock.after(span).at, result);
             }
             Ok(Outcome::Watch(mut watch)) => {
-                let Route::Traced(registers) = call.route else { return call.answer(None) };
+                let Route::Traced(registers) = &call.route else { return call.answer(None) };
                 watch.deadline = interrupted.map(|(_, deadline)| deadline).or(watch.deadline);
                 match watch.change {
                     Change::Nothing => {}
-                    Change::Pause => registers.replace_call(libc::SYS_ppoll as i64, [0; 6]),
+                    Change::Pause => registers.replace_call(PAUSE, [0; 6]),
                     Change::Argument(index, value) => {
                         let mut arguments = registers.arguments();
                         arguments[index] = value;

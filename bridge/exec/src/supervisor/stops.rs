@@ -27,7 +27,7 @@ impl Program {
                     id,
                     registers.number(),
                     registers.arguments(),
-                    Route::Traced(registers),
+                    Route::Traced(registers.into()),
                 );
             }
             Stop::CallExit => self.end_call(id),

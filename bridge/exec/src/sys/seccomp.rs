@@ -54,7 +54,7 @@ impl Listener {
     /// Gives the call's result, or with `None` lets the kernel carry it out.
     pub fn answer(&self, id: u64, result: Option<Result<usize>>) {
         let (val, error, flags) = match result {
-            None => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            None => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as _),
             Some(Ok(value)) => (value as i64, 0, 0),
             Some(Err(errno)) => (0, -errno.raw_os_error(), 0),
         };

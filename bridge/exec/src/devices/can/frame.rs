@@ -60,7 +60,7 @@ mod tests {
             let frame = decode(&bytes);
             prop_assert_eq!(frame.is_ok(), usize::from(length) <= bytes.len() - HEADER);
             if let Ok(frame) = frame {
-                prop_assert!(frame.id < 1 << if frame.extended { 29 } else { 11 });
+                prop_assert!(frame.id <= CAN_SFF_MASK || (frame.extended && frame.id <= CAN_EFF_MASK));
                 prop_assert_eq!(frame.data.len(), CanFrame::length_for(length.into()));
                 prop_assert_eq!(decode(&encode(&frame)), Ok(frame));
             }

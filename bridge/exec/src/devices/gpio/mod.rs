@@ -23,8 +23,8 @@ use line::{Config, EDGES, Line, OUTPUT, REALTIME_EVENTS};
 
 const GROUP: u8 = 0xB4;
 const BOTH_WAYS: u32 = Request::READ | Request::WRITE;
-const CHIP_INFO: u32 = Request::new(Request::READ, GROUP, 0x01, 68);
-const UNWATCH: u32 = Request::new(BOTH_WAYS, GROUP, 0x0C, 4);
+const CHIP_INFO: u32 = Request::number(Request::READ, GROUP, 0x01, 68);
+const UNWATCH: u32 = Request::number(BOTH_WAYS, GROUP, 0x0C, 4);
 /// Chips have their lines in banks of this many.
 const BANK: usize = 32;
 const MAX_LINES_IN_REQUEST: usize = 64;

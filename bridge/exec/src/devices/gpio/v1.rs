@@ -16,13 +16,13 @@ pub const EVENT_LEN: usize = 16;
 pub const CHANGE_LEN: usize = 104;
 const EVENT_CAPACITY: usize = 16;
 
-const LINE_INFO: u32 = Request::new(BOTH_WAYS, GROUP, 0x02, size_of::<Info>());
-const REQUEST_LINES: u32 = Request::new(BOTH_WAYS, GROUP, 0x03, size_of::<LinesRequest>());
-const REQUEST_EVENTS: u32 = Request::new(BOTH_WAYS, GROUP, 0x04, size_of::<EventsRequest>());
-const GET_VALUES: u32 = Request::new(BOTH_WAYS, GROUP, 0x08, size_of::<Values>());
-const SET_VALUES: u32 = Request::new(BOTH_WAYS, GROUP, 0x09, size_of::<Values>());
-const SET_CONFIG: u32 = Request::new(BOTH_WAYS, GROUP, 0x0A, size_of::<NewConfig>());
-const WATCH: u32 = Request::new(BOTH_WAYS, GROUP, 0x0B, size_of::<Info>());
+const LINE_INFO: u32 = Request::number(BOTH_WAYS, GROUP, 0x02, size_of::<Info>());
+const REQUEST_LINES: u32 = Request::number(BOTH_WAYS, GROUP, 0x03, size_of::<LinesRequest>());
+const REQUEST_EVENTS: u32 = Request::number(BOTH_WAYS, GROUP, 0x04, size_of::<EventsRequest>());
+const GET_VALUES: u32 = Request::number(BOTH_WAYS, GROUP, 0x08, size_of::<Values>());
+const SET_VALUES: u32 = Request::number(BOTH_WAYS, GROUP, 0x09, size_of::<Values>());
+const SET_CONFIG: u32 = Request::number(BOTH_WAYS, GROUP, 0x0A, size_of::<NewConfig>());
+const WATCH: u32 = Request::number(BOTH_WAYS, GROUP, 0x0B, size_of::<Info>());
 
 /// What each bit of a request's flags means.
 const REQUEST_FLAGS: [u64; 8] =

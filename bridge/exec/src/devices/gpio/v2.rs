@@ -16,12 +16,12 @@ pub const CHANGE_LEN: usize = 288;
 const EVENTS_PER_LINE: usize = 16;
 const MAX_ATTRIBUTES: usize = 10;
 
-const LINE_INFO: u32 = Request::new(BOTH_WAYS, GROUP, 0x05, size_of::<Info>());
-const WATCH: u32 = Request::new(BOTH_WAYS, GROUP, 0x06, size_of::<Info>());
-const REQUEST_LINES: u32 = Request::new(BOTH_WAYS, GROUP, 0x07, size_of::<LinesRequest>());
-const SET_CONFIG: u32 = Request::new(BOTH_WAYS, GROUP, 0x0D, size_of::<Configs>());
-const GET_VALUES: u32 = Request::new(BOTH_WAYS, GROUP, 0x0E, size_of::<Values>());
-const SET_VALUES: u32 = Request::new(BOTH_WAYS, GROUP, 0x0F, size_of::<Values>());
+const LINE_INFO: u32 = Request::number(BOTH_WAYS, GROUP, 0x05, size_of::<Info>());
+const WATCH: u32 = Request::number(BOTH_WAYS, GROUP, 0x06, size_of::<Info>());
+const REQUEST_LINES: u32 = Request::number(BOTH_WAYS, GROUP, 0x07, size_of::<LinesRequest>());
+const SET_CONFIG: u32 = Request::number(BOTH_WAYS, GROUP, 0x0D, size_of::<Configs>());
+const GET_VALUES: u32 = Request::number(BOTH_WAYS, GROUP, 0x0E, size_of::<Values>());
+const SET_VALUES: u32 = Request::number(BOTH_WAYS, GROUP, 0x0F, size_of::<Values>());
 
 const FLAGS: u32 = 1;
 const OUTPUT_VALUES: u32 = 2;
