@@ -168,3 +168,65 @@ def test_mistakes_in_the_bench(tmp_path, lines, expected):
     (tmp_path / "bench.toml").write_text(node(BATTERY, lines))
     result = flatbridge("check", tmp_path)
     assert (result.returncode, expected in result.stderr) == (2, True), result.stderr
+
+
+WIDE = """BU_: Pack
+BS_: 500
+CM_: "Our satellite"
+BO_ 419365155 Wide: 1 Pack
+ SG_ Level : 0|8@1+ (1,0) [0|255] "" Vector__XXX
+BO_ 291 Narrow: 1 Pack
+ SG_ Level : 0|8@1+ (1,0) [0|255] "" Vector__XXX
+BO_ 1073742115 Absurd: 1 Pack
+CM_ BO_ 291 "for the 5" wheel";
+BA_ "GenMsgCycleTime" BO_ 419365155 20;
+BA_ "GenSigStartValue" SG_ 419365155 Level 7;
+"""
+
+
+def test_a_wide_identifier_keeps_its_attributes_and_harmless_lines_are_noted(start, tmp_path):
+    (tmp_path / "a.dbc").write_text(WIDE)
+    assert [line for line in flatbridge("check", tmp_path / "a.dbc").stdout.splitlines() if "note" in line] == [
+        "note: `Wide` is taken as an extended frame: its identifier is 0x18FF0123, with bit 31 clear",
+        "note: `Absurd` is left out: its identifier is 0x40000123, with bit 31 clear",
+        "note: the `CM_` on line 3 is left out: it cannot be read, and shapes no frame",
+        "note: the `CM_` on line 9 is left out: it cannot be read, and shapes no frame",
+    ]
+    frame = start(node(tmp_path / "a.dbc", 'node = "Pack"')).can("bus").recv(TIMEOUT)
+    assert (frame.arbitration_id, frame.is_extended_id, frame.data) == (0x18FF0123, True, b"\x07")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "place", "fix"),
+    [
+        ("Narrow: 1", "Narrow 1", "6:1", "write it like BO_ 291"),
+        ("(1,0) [0|255]", "(1) [0|255]", "5:1", "write it like SG_ Name"),
+        ("419365155 20;", "419365155 often;", "10:1", 'write it like BA_ "GenMsgCycleTime"'),
+        ("BO_ 291 Narrow", "B0_ 291 Narrow", "6:1", "begin a statement with a keyword"),
+        ('satellite"', "satellite", "3:1", "check its quotes"),
+    ],
+)
+def test_a_statement_that_shapes_a_frame_must_be_right(tmp_path, old, new, place, fix):
+    (tmp_path / "a.dbc").write_text(WIDE.replace(old, new, 1))
+    errors = flatbridge("check", tmp_path / "a.dbc").stderr
+    assert f"a.dbc:{place}: error" in errors
+    assert fix in errors
+
+
+def test_too_many_messages_of_one_period_are_called_that(tmp_path):
+    messages = "".join(f"BO_ {2**31 + number} M{number}: 1 A\n" for number in range(2305))
+    (tmp_path / "a.dbc").write_text(f"BU_: A\n{messages}")
+    (tmp_path / "bench.toml").write_text(node("a.dbc", 'node = "A"\ncycle = "* = 1 s"'))
+    assert "too many messages repeat" in flatbridge("check", tmp_path).stderr
+
+
+@pytest.mark.slow
+def test_oresats_file_is_read_as_cantools_reads_it(user):
+    assert user.run("oresat-configs", "dbc", "--oresat", "1").returncode == 0
+    path = user.home / "oresat1.dbc"
+    rows = {tuple(line.split()[:3]) for line in flatbridge("check", path).stdout.splitlines()}
+    # These lines say nothing about frames, and cantools refuses some of them.
+    text = "".join(line for line in path.read_text().splitlines(True) if not line.startswith(("BS_", "CM_")))
+    messages = cantools.database.load_string(text, "dbc", strict=False).messages
+    assert len(messages) > 100
+    assert {(it.name, f"{it.frame_id:03X}", str(it.length)) for it in messages} <= rows

@@ -1,5 +1,6 @@
 """The built-in plant against outside references. With -s each test prints the errors that docs/plant.md states."""
 
+import json
 import math
 from datetime import UTC, datetime
 
@@ -8,6 +9,7 @@ import numpy as np
 import ppigrf
 import pytest
 from harness import ROOT, flatbridge
+from sgp4 import exporter
 from sgp4.api import Satrec
 
 from flatbridge import Control, Mirror
@@ -128,6 +130,40 @@ def test_a_tle_agrees_with_sgp4(samples, name, tle, limit):
     check(f"{name}, inertial position over a day", errors, limit, "m")
 
 
+def position_at_start(start, key, text):
+    bench = start(f"[plant]\nepoch = 2030-01-01\n{key} = '''\n{text}\n'''", "--paused")
+    return list(bench.json("get", "plant.position").values())
+
+
+def test_each_form_of_the_same_elements_gives_the_same_orbit(start):
+    first = "1 A0123U 24001A   29365.50000000  .00000100  00000-0  10000-4 0  999"
+    second = "2 A0123  65.0000 100.0000 0010000  90.0000 270.0000 15.30000000    1"
+    fields = exporter.export_omm(Satrec.twoline2rv(first, second), "ONE")
+    forms = [
+        ("tle", f"0 ONE\n{first[:7]}{' ' * 11}{first[18:33]}{' ' * 20}{first[53:61]}\n{second[:63]}"),
+        ("tle", f"{first}\n{second.replace('0010000', '  10000')}       0.0    1440.0    120.0"),
+        ("omm", json.dumps([fields])),
+        ("omm", "\n".join(f"{key} = {value}" for key, value in fields.items())),
+        ("omm", "\n".join(f"{key} = {value}" for key, value in (fields | {"EPOCH": "2029-365T12:00:00"}).items())),
+        ("omm", "".join(f"<{key}>{value}</{key}>" for key, value in fields.items())),
+        ("omm", ",".join(fields) + "\n" + ",".join(map(str, fields.values()))),
+    ]
+    plain = position_at_start(start, "tle", f"{first}\n{second}")
+    _, kilometres, _ = Satrec.twoline2rv(first, second).sgp4_tsince(720)
+    assert math.hypot(*plain) == pytest.approx(1e3 * math.hypot(*kilometres), abs=0.1)
+    assert [math.dist(position_at_start(start, *form), plain) < 0.1 for form in forms] == [True] * len(forms)
+
+
+@pytest.mark.parametrize(
+    ("date", "status"), [("2024-02-01", 0), ("2025-03-01", 2), ("2027-01-01", 2), ("2090-01-01", 2)]
+)
+def test_a_satellite_that_has_come_down_stays_down(tmp_path, date, status):
+    tle = "1 99001U 24001A   24001.00000000  .00100000  00000-0  30000-2 0  999\n"
+    tle += "2 99001  65.0000 100.0000 0010000  90.0000 270.0000 15.30000000    1"
+    (tmp_path / "bench.toml").write_text(f"[plant]\nepoch = {date}\ntle = '''{tle}'''")
+    assert flatbridge("check", tmp_path).returncode == status
+
+
 def test_attitude_and_orbit_agree_with_basilisk_over_an_orbit(start, closing):
     mirror = closing(Mirror("127.0.0.1:0"))
     text = f"""
@@ -187,6 +223,8 @@ def test_the_example_charges_by_day_and_cools_by_night(samples):
         ("epoch = '2026-02-30'", "a date from 2000 to 2099"),
         (f"tle = '''{ISS.replace('51.6', '51.7')}'''", "checksum"),
         ("tle = 'ISS'", "two lines"),
+        ("omm = 'EPOCH = 2026-01-01'", "has no BSTAR"),
+        ("omm = 'MEAN_ELEMENT_THEORY = SGP4-XP'", "not for SGP4"),
         (f"raan = 1\ntle = '''{ISS}'''", "both give the orbit"),
         ("mean_anomaly = 1\ntrue_anomaly = 1", "say the same thing"),
     ],

@@ -1,15 +1,14 @@
-//! How a bench file gives the date and the orbit: Kepler elements, or a TLE.
+//! How a bench file gives the date and the orbit: Kepler elements, or those of SGP4.
 
 use alloc::boxed::Box;
 use alloc::format;
-use alloc::string::ToString;
-use alloc::vec::Vec;
 use core::f64::consts::{PI, TAU};
 
 use glam::{DQuat, DVec3};
 
 use super::calendar;
 use super::earth::{self, MU};
+use super::tle::Tle;
 use crate::Params;
 use crate::quantity::{ANGLE, LENGTH, RATIO};
 
@@ -35,11 +34,6 @@ pub struct Elements {
     pub j2: f64,
 }
 
-pub struct Tle {
-    epoch: f64,
-    constants: sgp4::Constants,
-}
-
 impl Elements {
     pub fn read(params: &mut Params) -> Self {
         let written =
@@ -52,12 +46,20 @@ impl Elements {
             });
         let (start, tle) = (read_kepler(params), Tle::read(params));
         if let Some(tle) = &tle {
+            let source = if params.has("tle") { "tle" } else { "omm" };
             epoch = if params.has("epoch") { epoch } else { tle.epoch };
-            if let Some(key) = KEPLER_KEYS.into_iter().find(|key| params.has(key)) {
-                params.reject(key, format!("`{key}` and `tle` both give the orbit"), "remove one");
+            if let Some(key) =
+                KEPLER_KEYS.into_iter().chain(["omm"]).find(|&key| key != source && params.has(key))
+            {
+                params.reject(key, format!("`{key}` and `{source}` both give the orbit"), "remove one");
             } else if !calendar::ERA.contains(&epoch) || tle.state(epoch).is_none() {
-                let fix = "use a TLE from 2000 or later, and an `epoch` near its own";
-                params.reject("tle", "this TLE gives no orbit on that date", fix);
+                let fix =
+                    "use elements from 2000 or later, and an `epoch` near their own, while it still flies";
+                params.reject(
+                    source,
+                    format!("this {} gives no orbit on that date", source.to_uppercase()),
+                    fix,
+                );
             }
         }
         let j2 = params.choice("gravity", &[("j2", earth::J2), ("two-body", 0.0)], "Without a TLE");
@@ -109,45 +111,6 @@ fn true_anomaly(mean: f64, e: f64) -> f64 {
     let eccentric =
         (0..30).fold(PI, |at, _| at - (at - e * libm::sin(at) - mean) / (1.0 - e * libm::cos(at)));
     libm::atan2(libm::sqrt(1.0 - e * e) * libm::sin(eccentric), libm::cos(eccentric) - e)
-}
-
-impl Tle {
-    fn read(params: &mut Params) -> Option<Box<Self>> {
-        let texts = params.texts("tle", "A two-line element set, in place of Kepler elements");
-        let lines: Vec<&str> = texts
-            .iter()
-            .flat_map(|text| text.lines())
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .collect();
-        let parsed = match lines[..] {
-            [] if !params.has("tle") => return None,
-            [first, second] | [_, first, second] if first.is_ascii() && second.is_ascii() => {
-                Self::parse(first, second)
-            }
-            _ => Err("a TLE is two lines of plain text, after a name if it has one".into()),
-        };
-        let fix = "paste both lines unchanged, between \"\"\" and \"\"\"";
-        parsed.map_err(|cause| params.reject("tle", cause, fix)).ok().map(Box::new)
-    }
-
-    fn parse(first: &str, second: &str) -> Result<Self, alloc::string::String> {
-        let elements = sgp4::Elements::from_tle(first.as_bytes(), second.as_bytes())
-            .map_err(|error| error.to_string())?;
-        let constants = sgp4::Constants::from_elements_afspc_compatibility_mode(&elements);
-        Ok(Self {
-            epoch: elements.datetime.and_utc().timestamp_micros() as f64 / 1e6,
-            constants: constants.map_err(|error| error.to_string())?,
-        })
-    }
-
-    /// Position and velocity in the TEME frame, unless it has come down.
-    pub fn state(&self, utc: f64) -> Option<(DVec3, DVec3)> {
-        let state = self.constants.propagate(sgp4::MinutesSinceEpoch((utc - self.epoch) / 60.0)).ok()?;
-        // The crate uses the platform's own sines. Rounding to millimetres hides their last bits.
-        let metres = |kilometres| (DVec3::from(kilometres) * 1e6).round() / 1e3;
-        Some((metres(state.position), metres(state.velocity))).filter(|state| is_in_flight(state.0))
-    }
 }
 
 /// Whether this position is above the ground and within [`MAX_DISTANCE`], so that it can be propagated.

@@ -13,6 +13,7 @@ pub mod spacecraft;
 mod sun;
 mod surroundings;
 pub mod thermal;
+mod tle;
 
 /// The step period of the models of light and heat.
 const SLOW_STEP: core::time::Duration = core::time::Duration::from_millis(100);

@@ -337,6 +337,14 @@ impl Description {
         } else if self.cycles.len() < MAX_CYCLES {
             let cell = self.cell();
             self.cycles.push(Cycle { seconds, messages: vec![message], cell });
+        } else if self.cycles.iter().any(|cycle| cycle.messages.len() == MAX_MESSAGES_PER_CYCLE) {
+            return parse_error(
+                format!(
+                    "too many messages repeat: a unit has {MAX_CYCLES} timers, and each serves up to \
+                     {MAX_MESSAGES_PER_CYCLE} messages of one period"
+                ),
+                "share them among several units, which for a DBC node `sends` does",
+            );
         } else {
             return parse_error(
                 format!("there are more than {MAX_CYCLES} different periods"),

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use can_dbc::{
-    AttributeDefinition, AttributeValue, AttributeValueType, ByteOrder, Comment, Dbc, DbcError, MessageId,
+    AttributeDefinition, AttributeValue, AttributeValueType, ByteOrder, Comment, Dbc, MessageId,
     MultiplexIndicator, SignalExtendedValueType, ValueDescription, ValueType,
 };
 use flatbridge_models::{Bits, Encoding};
@@ -16,9 +16,6 @@ use crate::{Diagnostics, FileError, Source};
 /// DBC's placeholder node, for a message with no sender or no receiver.
 pub const NO_NODE: &str = "Vector__XXX";
 const PLACEHOLDER: &str = "VECTOR__INDEPENDENT_SIG_MSG";
-/// Statements that say nothing about frames, and that the parser does not know.
-const IGNORED_STATEMENTS: [&str; 7] =
-    ["SGTYPE_", "SIG_TYPE_REF_", "BA_DEF_SGTYPE_", "BA_SGTYPE_", "CAT_", "FILTER", "EV_DATA_"];
 
 pub struct Catalog {
     pub nodes: Vec<String>,
@@ -74,9 +71,10 @@ struct Index<'a> {
 
 impl Catalog {
     pub fn parse(source: &Source) -> Result<Self, FileError> {
-        let dbc = read(source)?;
+        let mut notes = Vec::new();
+        let dbc = super::statements::read(source, &mut notes)?;
         let index = Index::new(&dbc);
-        let (mut notes, mut names, mut ids) = (Vec::new(), Names::default(), HashSet::new());
+        let (mut names, mut ids) = (Names::default(), HashSet::new());
         let mut messages = Vec::new();
         for message in dbc.messages.iter().filter(|message| message.name != PLACEHOLDER) {
             let reason = match message.id {
@@ -104,35 +102,6 @@ impl Catalog {
         }
         Ok(Self { nodes, messages, notes })
     }
-}
-
-fn read(source: &Source) -> Result<Dbc, FileError> {
-    let keep = |line: &str| match IGNORED_STATEMENTS.iter().any(|word| line.starts_with(word))
-        && line.trim_end().ends_with(';')
-    {
-        true => "\n".into(),
-        false => format!("{line}\n"),
-    };
-    Dbc::try_from(source.text.lines().map(keep).collect::<String>().as_str()).map_err(|error| {
-        let (cause, line) = match &error {
-            // Pest's message begins with ` --> LINE:COLUMN`.
-            DbcError::Pest(error) => {
-                let line =
-                    error.to_string().split(['>', ':']).nth(1).and_then(|line| line.trim().parse().ok());
-                (format!("this is not DBC: {}", error.variant.message()), line)
-            }
-            other => {
-                let (cause, lines) = (other.to_string(), source.text.lines());
-                let token = cause.rsplit([' ', '\'']).find(|word| !word.is_empty()).unwrap_or("\n");
-                (cause.clone(), lines.clone().position(|line| line.contains(token)).map(|line| line + 1))
-            }
-        };
-        let start: usize =
-            source.text.split_inclusive('\n').take(line.unwrap_or(1).saturating_sub(1)).map(str::len).sum();
-        let mut diagnostics = Diagnostics::new(source);
-        diagnostics.add(start..source.text.len(), cause, "mend this statement, or export the file again");
-        diagnostics.error()
-    })
 }
 
 fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod node;
+mod statements;
 
 use flatbridge_models::ModelType;
 
@@ -39,7 +40,7 @@ pub fn list(source: &Source) -> Result<String, FileError> {
         format!("ok: DBC file, nodes: {}, messages: {}", nodes.len(), messages.len()),
         headed_table(["NODE", "SENDS", "HEARS"], node_rows),
         headed_table(["MESSAGE", "ID", "BYTES", "CYCLE", "SIGNALS", "FROM"], message_rows),
-        notes.iter().map(|record_error| format!("note: {record_error}\n")).collect(),
+        notes.iter().map(|note| format!("note: {note}\n")).collect(),
     ];
     Ok(parts.join("\n\n").trim_end().into())
 }
