@@ -176,14 +176,15 @@ def test_files_show_signals(user, bench):
         "mode\nname\ntemp1_input\ntmp112\n"
     )
     script = """
-import subprocess
+import os, subprocess
 file = open("/sys/class/hwmon/hwmon7/temp1_input", "rb", buffering=0)
 print(int(file.read()))
 subprocess.check_output("flatbridge ctl --dir $FLATBRIDGE_EXEC set thermometer.temperature -7.5", shell=True)
+os.preadv(file.fileno(), [start := bytearray(5)], 0)
 file.seek(0)
-print(int(file.read()))
+print(int(start), int(file.read()))
 """
-    assert user.python(bench, script) == "20000\n-7500\n"
+    assert user.python(bench, script) == "20000\n-7500 -7500\n"
 
 
 def test_a_static_program_with_threads(user):
@@ -287,3 +288,29 @@ def test_a_load_switch_trips_and_stays_off_until_it_is_cleared(user):
     pulse = "i2cset -y 1 0x18 3 0xEF; i2cset -y 1 0x18 1 0x10; gpioget 2 40; i2cset -y 1 0x18 1 0"
     script = f"gpioset 2 5=1; {look}; {trip}; {look}; {pulse}; {look}"
     assert user.shell(bench, script).split() == ["1", "0", "0", "1"]
+
+
+@pytest.mark.parametrize("lock", ["flock", "lockf"])
+def test_processes_share_a_bus_by_locking_it(user, bench, lock):
+    script = f"""
+import fcntl, os, time
+first, (told, tell) = os.open("/dev/i2c-1", os.O_RDWR), os.pipe()
+fcntl.{lock}(first, fcntl.LOCK_EX)
+if os.fork() == 0:
+    os.close(first)
+    second = os.open("/dev/i2c-1", os.O_RDWR)
+    try:
+        fcntl.{lock}(second, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        print("refused", flush=True)
+    os.write(tell, b".")
+    fcntl.{lock}(second, fcntl.LOCK_EX)
+    print("taken", flush=True)
+    os._exit(0)
+os.read(told, 1)
+time.sleep(0.2)
+print("released", flush=True)
+os.close(first)
+os.wait()
+"""
+    assert user.python(bench, script).split() == ["refused", "released", "taken"]

@@ -196,3 +196,35 @@ def test_only_a_bench_that_shows_something_needs_exec(tmp_path):
     (tmp_path / "bench.toml").write_text(BENCH)
     files = tmp_path / "bench.toml", ROOT / "config/cubesat.toml"
     assert [json.loads(flatbridge("check", "--json", file).stdout)["needs_exec"] for file in files] == [True, False]
+
+
+def scenario(user, bench, lines):
+    user.write("bench.toml", bench)
+    user.write("a.scenario", f"bench bench.toml\n{lines}")
+    return user.run("flatbridge", "test", "a.scenario")
+
+
+def test_a_scenario_fails_if_the_computer_never_booted(user):
+    result = scenario(user, POWERED, "flight ./absent\nnever port.led for 2 s\n")
+    assert result.returncode == 1
+    assert "the flight computer never booted" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("order", "check"), [(0x1234567, "computer.boots = 3"), (0x4321FEDC, "computer.boots = 1 and not computer.running")]
+)
+def test_the_bench_sees_a_reboot_and_a_power_off(user, order, check):
+    flight = f"sleep 1; python -c 'import ctypes; ctypes.CDLL(None).reboot({order})'"
+    result = scenario(user, POWERED, f"flight {flight}\nwait 11.5 s\nexpect {check}\n")
+    assert result.returncode == 0, result.stdout
+    assert flatbridge("replay", *user.home.glob("flatbridge-results/*/a/*.mcap")).returncode == 0
+
+
+def test_software_under_a_shell_gets_to_shut_down_when_a_scenario_ends(user):
+    user.write("fsw", "trap 'gpioset 0 1=1 && echo saved; exit' TERM; sleep 1e9 & wait")
+    assert scenario(user, POWERED, "flight sh fsw; true\nnever port.led for 5 s\n").returncode == 0
+    assert (user.home / "flatbridge-results/0001/a/flight.log").read_text() == "saved\n"
+
+
+def test_killing_what_it_left_behind_is_named(user):
+    assert "left running are killed" in user.exec(user.lockstep(BENCH), "sh", "-c", "sleep 9 &").stderr

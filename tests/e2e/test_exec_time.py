@@ -6,7 +6,7 @@ import time
 
 import pytest
 from execs import BENCH, check_waits
-from harness import ROOT, read_until, wait_until
+from harness import ROOT, TIMEOUT, read_until, wait_until
 
 
 def test_each_wait_takes_bench_time(user):
@@ -138,3 +138,20 @@ def test_the_manuals_first_example(user, page):
     script, *shown = re.search(r"exec -- sh -c '(.*?)'.*\n(.*)\n(.*)\n", (ROOT / page).read_text()).groups()
     bench = user.start((ROOT / "config/linux.toml").read_text(), "--speed", "max")
     assert user.shell(bench, script).splitlines() == shown
+
+
+def test_time_stands_still_for_a_slow_reader_of_its_output(user):
+    bench = user.lockstep(BENCH)
+    program = user.spawn(bench, "sh", "-c", "head -c 200000 /dev/zero; date +%S.%N >&2")
+    assert select.select([program.stdout], [], [], TIMEOUT)[0]
+    time.sleep(0.3)
+    assert program.communicate()[1] == b"00.000000000\n"
+
+
+def test_a_restore_is_not_felt_in_a_sleep(user):
+    bench = user.lockstep(BENCH, "--paused")
+    program = user.spawn(bench, "sh", "-c", "sleep 1; date +%S.%N; sleep 9")
+    wait_until(lambda: "joined" in bench.ctl("events").stdout)
+    for command in "step 10", "save early", "step 50", "restore early", "step 45":
+        bench.json(*command.split())
+    assert read_until(program.stdout, b"\n") == b"01.000000000\n"

@@ -46,6 +46,8 @@ pub struct Bench {
     pub power: Option<(u32, f64)>,
     /// How often that has changed.
     pub power_changes: u64,
+    /// How far restores have moved bench time since the latest turn began.
+    jumped: i64,
     pub may_be_behind: bool,
     pub has_ended: bool,
 }
@@ -66,6 +68,7 @@ impl Bench {
             drives: BTreeMap::new(),
             power: None,
             power_changes: 0,
+            jumped: 0,
             may_be_behind: false,
             has_ended: false,
         };
@@ -116,6 +119,7 @@ impl Bench {
                 self.arrivals.push_back(Arrival::Line(port, drive));
             }
             Notice::Power(power) => (self.power, self.power_changes) = (power, self.power_changes + 1),
+            Notice::Jump(nanoseconds) => self.jumped = self.jumped.wrapping_add(nanoseconds),
             Notice::Done => return Some(Notice::Done),
             Notice::Full => return Some(Notice::Full),
             Notice::Value(value) => return Some(Notice::Value(value)),
@@ -215,13 +219,16 @@ impl Turns {
     }
 
     /// Reads a `go`, and returns the time since the one before. A restore may put the bench back, but not the program.
-    pub fn begin(&mut self) -> std::result::Result<Duration, Error> {
+    pub fn begin(&mut self, bench: &mut Bench) -> std::result::Result<Duration, Error> {
         let mut line = String::new();
         self.socket.read_line(&mut line).ok();
         let now: u64 =
             line.strip_prefix("go ").and_then(|now| now.trim().parse().ok()).ok_or(Error::BenchEnded)?;
         self.is_ours = true;
-        Ok(Duration::from_nanos(now.saturating_sub(self.told.replace(now).unwrap_or(now))))
+        bench.receive();
+        let jumped = std::mem::take(&mut bench.jumped);
+        let before = self.told.replace(now).map_or(now.into(), |told| i128::from(told) + i128::from(jumped));
+        Ok(Duration::from_nanos((i128::from(now) - before).max(0) as u64))
     }
 
     /// Ends the turn, for so long or until the bench has something for us.

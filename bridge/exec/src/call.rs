@@ -42,6 +42,8 @@ pub enum Outcome {
     After(Duration, Result<usize>),
     /// The kernel carries it out, and we see its end.
     Watch(Watch),
+    /// It is tried again when a lock has been released.
+    AwaitLock,
     Reboot,
     PowerOff,
 }

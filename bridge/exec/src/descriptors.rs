@@ -46,6 +46,8 @@ pub enum Target {
     /// The serial port at this index.
     Serial(usize),
     Socket(Inode),
+    /// The standard output or error of `exec` itself.
+    Output,
     Path(PathBuf),
     #[default]
     Other,
@@ -84,12 +86,20 @@ pub fn reopen(fd: BorrowedFd, flags: OFlags) -> Result<OwnedFd> {
 pub struct Descriptors {
     open: HashMap<Inode, (Kind, Option<PathBuf>)>,
     hang_ups: OwnedFd,
+    outputs: Vec<PathBuf>,
     last_table: Option<(Pid, OwnedFd)>,
 }
 
 impl Descriptors {
     pub fn new() -> Result<Self> {
-        Ok(Self { open: HashMap::new(), hang_ups: epoll::create(CreateFlags::CLOEXEC)?, last_table: None })
+        let outputs =
+            [1, 2].iter().filter_map(|fd| std::fs::read_link(format!("/proc/self/fd/{fd}")).ok()).collect();
+        Ok(Self {
+            open: HashMap::new(),
+            hang_ups: epoll::create(CreateFlags::CLOEXEC)?,
+            outputs,
+            last_table: None,
+        })
     }
 
     /// Gives the caller a new descriptor, and returns our end and its number. `path` is what it was opened by.
@@ -139,6 +149,9 @@ impl Descriptors {
 
     pub fn identify(&mut self, call: &Call, fd: i32) -> Target {
         let Ok(link) = self.link(call.thread, fd) else { return Target::Other };
+        if self.outputs.contains(&link) {
+            return Target::Output;
+        }
         let text = link.to_str().unwrap_or_default();
         let inode = |prefix| text.strip_prefix(prefix)?.strip_suffix(']')?.parse().ok();
         let (socket, pipe) = (inode("socket:["), inode("pipe:["));

@@ -9,6 +9,7 @@ mod call;
 mod descriptors;
 mod devices;
 mod launch;
+mod locks;
 mod machine;
 mod notes;
 mod procfs;

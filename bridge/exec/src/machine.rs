@@ -10,6 +10,7 @@ use crate::bench::{Arrival, Bench};
 use crate::call::{Call, DONE, Outcome, Sequel, Watch};
 use crate::descriptors::{Descriptors, Kind, Target};
 use crate::devices::{Can, Context, Gpio, I2c, Interfaces, Serial, Spi};
+use crate::locks::Locks;
 use crate::notes::unsupported;
 use crate::syscalls::{PathCall, Syscall};
 use crate::time::socket_timeouts::SocketTimeouts;
@@ -22,6 +23,7 @@ const GENERIC_IOCTLS: [libc::Ioctl; 4] = [libc::FIOCLEX, libc::FIONCLEX, libc::F
 
 pub struct Machine {
     pub clock: Clock,
+    pub locks: Locks,
     descriptors: Descriptors,
     tree: Tree,
     timers: Timers,
@@ -41,6 +43,7 @@ impl Machine {
         let (gpio, interfaces) = (Gpio::new(bench), Interfaces::new(manifest));
         Ok(Self {
             clock,
+            locks: Locks::default(),
             descriptors: Descriptors::new()?,
             tree: Tree::new(manifest, &interfaces),
             timers: Timers::default(),
@@ -80,7 +83,8 @@ impl Machine {
             }
             self.deliver(bench);
         }
-        let is_transfer = matches!(call.target, Target::Ours(Kind::I2c | Kind::Spi, _));
+        let is_transfer = matches!(call.target, Target::Ours(Kind::I2c | Kind::Spi, _))
+            && !matches!(call.syscall, Syscall::Lock(_));
         if !is_transfer && (matches!(call.target, Target::Ours(..)) || call.syscall == Syscall::NewSocket) {
             self.close_descriptors(bench);
         }
@@ -103,6 +107,12 @@ impl Machine {
             (Syscall::IoUring, _) => unsupported("io_uring", Errno::NOSYS),
             (Syscall::NewSocket, _) => self.can.create(call, cx),
             (Syscall::Path(which), _) => self.serve_path(call, which, bench),
+            (Syscall::Lock(kind), &Target::Ours(_, inode))
+                if let Some(device) = cx.descriptors.path(inode) =>
+            {
+                self.locks.serve(call, kind, inode, device)
+            }
+            (Syscall::Lock(_), _) => Ok(Outcome::Pass),
             (Syscall::List, _) => self.tree.list(call, cx.descriptors),
             (Syscall::Seek, &Target::Ours(Kind::Folder, inode)) => self.tree.seek(call, inode),
             (Syscall::Seek, Target::Ours(Kind::Timer, _)) => DONE,
@@ -197,6 +207,7 @@ impl Machine {
     fn close_descriptors(&mut self, bench: &mut Bench) {
         while let Some((kind, inode)) = self.descriptors.take_closed() {
             self.timeouts.close(inode);
+            self.locks.close(inode);
             match kind {
                 Kind::I2c => self.i2c.close(inode),
                 Kind::Spi => self.spi.close(inode),
@@ -221,7 +232,7 @@ impl Machine {
         self.close_descriptors(bench);
         // A thread that was blocked in a write goes on now.
         let has_sent = self.serial.send(bench);
-        self.deliver(bench) || has_sent
+        self.deliver(bench) || has_sent || self.locks.has_released
     }
 
     /// How soon to [`attend`](Self::attend) again, though no descriptor is ready.
@@ -256,6 +267,9 @@ impl Machine {
     /// A process has ended, or has become another program.
     pub fn forget(&mut self, process: Pid, has_new_program: bool) {
         self.timers.forget(process, has_new_program);
+        if !has_new_program {
+            self.locks.forget(process);
+        }
     }
 
     /// The program has gone. What it wrote still goes out, and then its lines are driven no more.

@@ -115,6 +115,11 @@ impl Activity {
         self.is_marked_asleep() && reread(&mut self.syscall, self.thread, "syscall", is_running) != Some(true)
     }
 
+    /// The call in which it waits.
+    pub fn call_number(&mut self) -> Option<i64> {
+        reread(&mut self.syscall, self.thread, "syscall", |call| call.split(' ').next()?.parse().ok())
+    }
+
     pub fn is_marked_asleep(&mut self) -> bool {
         reread(&mut self.stat, self.thread, "stat", |stat| stat_fields(stat).next().map(is_at_rest))
             == Some(true)

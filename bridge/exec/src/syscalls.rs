@@ -14,6 +14,7 @@ pub enum Syscall {
     Path(PathCall),
     List,
     Seek,
+    Lock(LockCall),
     Ioctl,
     Receive(Buffers),
     Send(Buffers),
@@ -38,6 +39,13 @@ pub enum PathCall {
     Access,
     ReadLink,
     GetAttribute,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LockCall {
+    File,
+    /// `fcntl`, whatever its command.
+    Record,
 }
 
 /// How a read or a write names its memory.
@@ -138,6 +146,8 @@ const COMMON: &[Rule] = {
         SYS_ioctl => Ioctl;
         SYS_read => Receive(Plain);
         SYS_readv => Receive(Vector);
+        SYS_preadv => Receive(AtOffset);
+        SYS_preadv2 => Receive(AtOffset);
         SYS_recvfrom => Receive(Addressed);
         SYS_recvmsg => Receive(Message);
         SYS_recvmmsg => Receive(Messages);
@@ -148,6 +158,7 @@ const COMMON: &[Rule] = {
         SYS_sendmmsg => Send(Messages);
         SYS_getdents64 => List;
         SYS_lseek => Seek;
+        SYS_flock => Lock(LockCall::File);
 
         SYS_openat => Path(Open);
         SYS_openat2 => Path(OpenHow);
@@ -229,6 +240,7 @@ const OWN: &[Rule] = {
     use {PathCall::*, Syscall::*, libc::*};
     rules! {
         SYS_pread64 => Receive(Buffers::AtOffset);
+        SYS_fcntl => Lock(LockCall::Record);
         SYS_newfstatat => Path(Stat);
         SYS_fstat => Path(Stat), |[fd, stat, ..]| [fd, 0, stat, ITSELF, 0, 0];
         SYS_stat => Path(Stat), |[path, stat, ..]| [HERE, path, stat, 0, 0, 0];
@@ -244,6 +256,7 @@ const OWN: &[Rule] = {
     use {PathCall::*, Syscall::*, libc::*};
     rules! {
         SYS_pread64 => Receive(Buffers::AtOffset);
+        SYS_fcntl => Lock(LockCall::Record);
         SYS_newfstatat => Path(Stat);
         SYS_fstat => Path(Stat), |[fd, stat, ..]| [fd, 0, stat, ITSELF, 0, 0];
     }
@@ -258,6 +271,7 @@ const OWN: &[Rule] = {
         SYS__llseek => Seek, |[fd, _, low, _, whence, _]| [fd, low, whence, 0, 0, 0];
         SYS_recv => Receive(Addressed), |[fd, buffer, size, flags, ..]| [fd, buffer, size, flags, 0, 0];
         SYS_send => Send(Addressed), |[fd, buffer, size, flags, ..]| [fd, buffer, size, flags, 0, 0];
+        SYS_fcntl64 => Lock(LockCall::Record);
         SYS_fstatat64 => Path(Stat);
         SYS_fstat64 => Path(Stat), |[fd, stat, ..]| [fd, 0, stat, ITSELF, 0, 0];
         SYS_stat64 => Path(Stat), |[path, stat, ..]| [HERE, path, stat, 0, 0, 0];

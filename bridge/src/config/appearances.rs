@@ -11,6 +11,7 @@ use flatbridge_runtime::exec::{Appearance, Device, File, FileText, LineWiring, M
 use flatbridge_runtime::ports::{Bias, Options, PortConfig};
 
 const KEY: &str = "appears_as";
+const NUMBER_KEYS: [&str; 5] = ["scale", "offset", "places", "min", "max"];
 pub const MAX_FILES: usize = 1024;
 const MAX_NUMBER: u32 = 255;
 const MAX_LINE_OFFSET: u32 = 511;
@@ -22,7 +23,13 @@ const MAX_TEXT_LEN: usize = 4095;
 
 /// Reads a port's `appears_as`. An SPI bus gets its chip selects once the units are known.
 pub fn read_port(port: &PortConfig, params: &mut Params) -> Option<Appearance> {
-    let typed = params.text(KEY, "Its name under `flatbridge exec`")?;
+    let Some(typed) = params.text(KEY, "Its name under `flatbridge exec`") else {
+        if params.has("line_name") {
+            params.written("line_name", "", "");
+            params.reject("line_name", "only a line that appears on a chip has a name", "add `appears_as`");
+        }
+        return None;
+    };
     let (written, lower) = (typed.trim(), typed.trim().to_lowercase());
     let (appearance, form) = match &port.options {
         Options::I2cTarget { .. } => (
@@ -55,11 +62,8 @@ pub fn read_port(port: &PortConfig, params: &mut Params) -> Option<Appearance> {
             let is_plain = written.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
             let (bit_rate, data_bit_rate) = (port.bus.bit_rate, port.bus.data_bit_rate);
             (
-                (is_plain && (1..=MAX_INTERFACE_LEN).contains(&written.len())).then(|| Appearance::Can {
-                    interface: written.into(),
-                    bit_rate,
-                    data_bit_rate,
-                }),
+                (is_plain && written != "lo" && (1..=MAX_INTERFACE_LEN).contains(&written.len()))
+                    .then(|| Appearance::Can { interface: written.into(), bit_rate, data_bit_rate }),
                 "write an interface's name of up to 15 letters and digits, like \"can0\"",
             )
         }
@@ -78,7 +82,7 @@ pub fn read_port(port: &PortConfig, params: &mut Params) -> Option<Appearance> {
         }
     };
     if appearance.is_none() {
-        params.reject(KEY, format!("a {} port cannot appear as `{typed}`", port.bus.kind.name()), form);
+        params.reject(KEY, format!("this port cannot appear as `{typed}`"), form);
     }
     appearance
 }
@@ -154,6 +158,11 @@ pub fn read_manifest(
         if let Some((other_name, other)) = names[..index].iter().find(clashes) {
             let (line, other_name) = (report.source.line_number(&other.span), other_name.display());
             let cause = format!("`{}` on line {line} already appears as `{other_name}`", other.name);
+            let cause = if other_name.to_string() == name.display().to_string() {
+                cause
+            } else {
+                cause + ", and one would be a folder of the other"
+            };
             report.add(table.locate(KEY), cause, "give each a name of its own");
         }
     }
@@ -178,6 +187,10 @@ fn read_file(layout: &Layout, params: &mut Params) -> Option<File> {
         if !params.has("text") {
             params.reject("signal", "this file has nothing to show", "add a `signal`, or a fixed `text`");
         }
+        for key in NUMBER_KEYS.into_iter().filter(|key| params.has(key)).collect::<Vec<_>>() {
+            params.written(key, "", "");
+            params.reject(key, format!("`{key}` is for a file that shows a signal"), "remove it");
+        }
         let text = params.written("text", "", "Its fixed text");
         if text.len() > MAX_TEXT_LEN {
             params.reject("text", "this `text` is too long", format!("use up to {MAX_TEXT_LEN} bytes"));
@@ -188,7 +201,7 @@ fn read_file(layout: &Layout, params: &mut Params) -> Option<File> {
         let fix = advice(&name, layout.signals.iter().map(|signal| signal.name.as_str()));
         params.reject("signal", format!("there is no signal `{name}`"), fix);
         // The other keys cannot be judged without it.
-        for key in ["scale", "offset", "places", "min", "max"] {
+        for key in NUMBER_KEYS {
             params.written(key, "", "");
         }
         return None;
@@ -230,6 +243,7 @@ pub fn find_power(layout: &Layout, tables: &[Table], report: &mut Diagnostics) -
     }
     Some(PowerSignals {
         running: layout.signal_of(id, "running")?,
+        rebooting: layout.signal_of(id, "rebooting")?,
         boots: layout.signal_of(id, "boots")?,
         boot_seconds: unit.electrical?.boot_time.as_secs_f64(),
     })

@@ -116,13 +116,17 @@ impl Trial<'_> {
         let helpers = (1..)
             .zip(&self.scenario.helpers)
             .map(|(number, command)| start(&format!("`{command}`"), &format!("start{number}"), command));
-        let processes: Vec<Process> = helpers
+        let mut processes: Vec<Process> = helpers
             .chain(flight.as_ref().map(|command| start("the flight software", "flight", command)))
             .collect::<Result<_, _>>()?;
 
         let (ended, ()) = tokio::join!(bridge.ended(), async {
             outcome.verdict =
                 self.judge(&bench, &processes, flight.as_ref().and(processes.last()), outcome).await;
+            // `exec` kills its program when the bench ends, so that is given its SIGTERM first.
+            if flight.is_some() && bench.info.settings.needs_exec() {
+                processes.pop();
+            }
             bench.link.request_stop();
         });
         outcome.was_interrupted = bridge.was_signalled;

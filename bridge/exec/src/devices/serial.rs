@@ -182,6 +182,12 @@ impl Serial {
     pub fn receive(&mut self, id: PortId, bytes: &[u8], is_in_lockstep: bool) {
         let Some(port) = self.ports.iter().find(|port| port.id == id) else { return };
         let Some(terminal) = port.terminal.as_ref().filter(|terminal| terminal.is_open) else { return };
+        if terminal.settings().is_ok_and(|settings| settings[LOCAL_FLAGS] & libc::ECHO != 0) {
+            note(&format!(
+                "the program has left echo on for {}, so its units hear their own replies",
+                port.name.display()
+            ));
+        }
         let slave = is_in_lockstep.then(|| terminal.slave(libc::O_RDONLY).ok()).flatten();
         let waiting = || slave.as_ref().and_then(|slave| ioctl_fionread(slave).ok()).unwrap_or(0);
         let before = waiting();
@@ -276,7 +282,12 @@ impl Terminal {
     fn apply(&mut self, mut wanted: Settings, is_in_lockstep: bool) -> Result<()> {
         let mut actual = wanted;
         // The kernel would count `VTIME` by the wall clock.
-        if is_in_lockstep && matches!(read_limits(&wanted), Some([_, 1..=255])) {
+        if let Some([least, 1..=255]) = read_limits(&wanted).filter(|_| is_in_lockstep) {
+            if least > 1 {
+                note(
+                    "with both VMIN and VTIME set, a read returns as soon as bytes have come, and does not wait for more",
+                );
+            }
             let characters = &mut bytemuck::bytes_of_mut(&mut actual)[FIRST_CHARACTER..];
             (characters[libc::VMIN], characters[libc::VTIME]) = (1, 0);
         }

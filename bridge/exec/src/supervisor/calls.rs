@@ -48,6 +48,11 @@ impl Supervisor<'_> {
                 self.bench.tell(&Request::Wake);
             }
         }
+        while may_act && std::mem::take(&mut program.machine.locks.has_released) {
+            for thread in program.threads.awaiting_locks() {
+                program.wake(thread, &mut self.bench);
+            }
+        }
     }
 }
 
@@ -82,6 +87,8 @@ impl Program {
             return None;
         }
         call.target = self.machine.identify(&call);
+        thread.output_call =
+            matches!((call.syscall, &call.target), (Syscall::Send(_), Target::Output)).then_some(number);
         Some(call)
     }
 
@@ -125,6 +132,7 @@ impl Program {
                 ptrace::resume_until_call_exit(call.thread);
                 thread.state = State::Watched { call, watch, has_timed_out: false };
             }
+            Ok(Outcome::AwaitLock) => thread.state = State::AwaitsLock(call),
             Ok(Outcome::Reboot) => self.end = Some(End::Reboot),
             Ok(Outcome::PowerOff) => self.end = Some(End::PowerOff),
         }
@@ -134,7 +142,7 @@ impl Program {
     pub(super) fn wake(&mut self, id: Pid, bench: &mut Bench) {
         let thread = self.threads.get(id);
         match std::mem::take(&mut thread.state) {
-            State::Held(call, _) => self.dispatch(call, bench),
+            State::Held(call, _) | State::AwaitsLock(call) => self.dispatch(call, bench),
             State::Delayed(call, _, result) => call.answer(Some(result)),
             State::Watched { call, watch, .. } => {
                 ptrace::interrupt(id);

@@ -12,6 +12,7 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use flatbridge_runtime::exec::Request;
 use flatbridge_runtime::linger::linger;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit};
@@ -23,6 +24,7 @@ use crate::Error;
 use crate::bench::{Bench, Turns};
 use crate::launch::{Inheritance, launch};
 use crate::machine::Machine;
+use crate::notes::note;
 use crate::sys::ptrace::{self, Stop};
 use crate::sys::seccomp::Listener;
 use crate::sys::signals::{self, SignalQueue, bit};
@@ -35,6 +37,8 @@ const TERMINATING: u64 = bit(libc::SIGHUP) | bit(libc::SIGINT) | bit(libc::SIGQU
 const FORWARDED: u64 = TERMINATING | bit(libc::SIGUSR1) | bit(libc::SIGUSR2) | bit(libc::SIGALRM);
 /// A program that was told to end may do so even while the bench is paused, once it has waited this long for a turn.
 const TURN_GRACE: Duration = Duration::from_millis(100);
+/// How long the other processes may then outlive the first.
+const END_GRACE: Duration = Duration::from_secs(2);
 /// The least that the monotonic clock reads. No real one is at zero, which some programs take to mean never.
 const MIN_UPTIME: Duration = Duration::from_secs(1);
 
@@ -146,19 +150,49 @@ impl<'a> Supervisor<'a> {
                 self.follow_power()?;
             }
             self.serve_program(&ready);
-            match self.program.as_mut().and_then(|program| program.end.take()) {
-                _ if self.bench.has_ended => return Err(Error::BenchEnded),
-                Some(End::Exit(status)) => return Ok(status),
-                Some(End::Failure(error)) => return Err(error),
-                Some(End::PowerOff) if !self.bench.has_computer() => return Ok(ExitStatus::default()),
-                Some(End::PowerOff) => self.stop_program(),
-                Some(End::Reboot) => self.followed_power = None,
-                None => {}
+            if let Some(status) = self.conclude()? {
+                return Ok(status);
             }
             let is_behind = self.followed_power != Some(self.bench.power_changes) && self.has_turn();
             let may_wait = !is_behind && self.keep_time(ready.alarm);
             ready = self.wait(may_wait, ready.call);
         }
+    }
+
+    /// Acts on the way in which the program has ended, if it has. Returns a status if `exec` is to end too.
+    fn conclude(&mut self) -> Result<Option<ExitStatus>, Error> {
+        if self.bench.has_ended {
+            return Err(Error::BenchEnded);
+        }
+        let Some(program) = &mut self.program else { return Ok(None) };
+        let has_others = program.threads.processes().next().is_some();
+        match program.end.take() {
+            None => {}
+            Some(End::Exit(status)) => {
+                match self.told_to_end.and_then(|since| END_GRACE.checked_sub(since.elapsed())) {
+                    // A shell dies of the signal at once, while the software under it is still shutting down.
+                    Some(left) if has_others => {
+                        program.end = Some(End::Exit(status));
+                        self.alarm.ring_within(left);
+                    }
+                    _ => {
+                        if has_others {
+                            note("the program has ended, so the processes that it left running are killed");
+                        }
+                        return Ok(Some(status));
+                    }
+                }
+            }
+            Some(End::Failure(error)) => return Err(error),
+            Some(End::PowerOff) if !self.bench.has_computer() => return Ok(Some(ExitStatus::default())),
+            Some(End::Reboot) if !self.bench.has_computer() => self.followed_power = None,
+            Some(end) => {
+                self.bench
+                    .ask(if let End::Reboot = end { &Request::Reboot } else { &Request::PowerOff })
+                    .ok();
+            }
+        }
+        Ok(None)
     }
 
     /// Whether the program may act now. On the wall clock it always may.
@@ -216,14 +250,15 @@ impl<'a> Supervisor<'a> {
     }
 
     fn hear_bench(&mut self, is_readable: bool) -> Result<(), Error> {
-        if let Some(turns) = self.turns.as_mut().filter(|_| is_readable) {
-            let span = turns.begin()?;
-            if let Some(program) = &mut self.program {
-                program.machine.clock.advance(span);
-                program.threads.pass_time(span);
-            }
+        let Some(turns) = self.turns.as_mut().filter(|_| is_readable) else {
+            self.bench.receive();
+            return Ok(());
+        };
+        let span = turns.begin(&mut self.bench)?;
+        if let Some(program) = &mut self.program {
+            program.machine.clock.advance(span);
+            program.threads.pass_time(span);
         }
-        self.bench.receive();
         Ok(())
     }
 

@@ -27,6 +27,7 @@ pub enum State {
     Free,
     /// Its call came out of turn, or has to pay for spinning until this time.
     Held(Call, Option<Duration>),
+    AwaitsLock(Call),
     /// Its call ends like this, at this time.
     Delayed(Call, Duration, Result<usize>),
     Watched {
@@ -48,6 +49,8 @@ pub struct Thread {
     /// Those that have been sent again since.
     pub resent: Vec<SignalInfo>,
     pub was_awake: bool,
+    /// The number of its latest call, if that was a write to our own standard output or error.
+    pub output_call: Option<i64>,
     activity: Activity,
     polls: u32,
     spun: Duration,
@@ -67,6 +70,12 @@ impl Thread {
 
     fn rest(&mut self) -> Rest {
         let rest = match &self.state {
+            // Time must not run on because a terminal or a pager is slow to read.
+            State::Free
+                if self.output_call.is_some_and(|number| self.activity.call_number() == Some(number)) =>
+            {
+                Rest::Awake
+            }
             State::Free => self.activity.rest(),
             State::Watched { has_timed_out: true, .. } => Rest::Awake,
             // Only a signal ends a plain sleep, so its mark can be trusted.
@@ -127,6 +136,7 @@ impl Threads {
             deferred: Vec::new(),
             resent: Vec::new(),
             was_awake: true,
+            output_call: None,
             activity: Activity::of(id),
             polls: 0,
             spun: Duration::ZERO,
@@ -161,6 +171,14 @@ impl Threads {
 
     pub fn out_of_turn(&self) -> Option<Pid> {
         self.all.values().find(|thread| matches!(thread.state, State::Held(_, None))).map(|thread| thread.id)
+    }
+
+    pub fn awaiting_locks(&self) -> Vec<Pid> {
+        self.all
+            .values()
+            .filter(|thread| matches!(thread.state, State::AwaitsLock(_)))
+            .map(|thread| thread.id)
+            .collect()
     }
 
     /// The thread with the earliest deadline.

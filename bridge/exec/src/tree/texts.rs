@@ -60,7 +60,8 @@ impl Tree {
 
     pub fn refresh(&self, call: &Call, buffers: Buffers, index: usize, bench: &mut Bench) -> Result<Outcome> {
         let is_at_start = match buffers {
-            Buffers::AtOffset => call.arguments[3] == 0,
+            // To `preadv2`, -1 means where the file is.
+            Buffers::AtOffset if call.arguments[3] != usize::MAX => call.arguments[3] == 0,
             _ => procfs::file_offset(call.thread, call.integer(0)) == Some(0),
         };
         if is_at_start {

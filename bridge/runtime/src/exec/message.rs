@@ -22,6 +22,8 @@ pub enum Request<'a> {
         is_active: bool,
     },
     Read(SignalId),
+    Reboot,
+    PowerOff,
     /// Does nothing, but its answer comes after every notice so far.
     Sync,
     /// Says that this client is the one in lockstep, so that a notice brings its turn forward.
@@ -37,6 +39,8 @@ pub enum Notice<'a> {
     Line(PortId, Drive),
     /// While the flight computer runs: the number of its boot, and the seconds since that began.
     Power(Option<(u32, f64)>),
+    /// A restore has moved bench time by so many nanoseconds, which the program is not to notice.
+    Jump(i64),
     /// The answers to requests.
     Done,
     Full,

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::net::UnixListener;
 
 use flatbridge_engine::{Drive, Engine, PortId};
-use flatbridge_models::{SignalId, Signals, Wire};
+use flatbridge_models::{SignalId, Signals, Time, Wire};
 
 use super::{Appearance, Manifest, Notice, Request, VERSION, encode, split_message};
 use crate::ports::{Listener, Owners, PollSet, Stream};
@@ -19,6 +19,7 @@ const RESERVE: usize = 8 << 10;
 #[derive(Clone, Copy)]
 pub struct PowerSignals {
     pub running: SignalId,
+    pub rebooting: SignalId,
     pub boots: SignalId,
     pub boot_seconds: f64,
 }
@@ -56,7 +57,7 @@ pub struct ExecServer {
     listener: Listener,
     manifest: Manifest,
     greeting: Vec<u8>,
-    power_signals: Option<PowerSignals>,
+    pub power_signals: Option<PowerSignals>,
     power: Option<(u32, f64)>,
     clients: [Client; MAX_CLIENTS],
 }
@@ -195,11 +196,15 @@ impl ExecServer {
 
     /// Tells the clients if the flight computer has stopped or booted.
     pub fn watch_power(&mut self, signals: &Signals) {
-        let Some(PowerSignals { running, boots, boot_seconds }) = self.power_signals else { return };
+        let Some(PowerSignals { running, boots, boot_seconds, .. }) = self.power_signals else { return };
         let power = (signals.get(running) != 0.0).then(|| (signals.get(boots) as u32, boot_seconds));
         if std::mem::replace(&mut self.power, power) != power {
             self.tell_all(&Notice::Power(power));
         }
+    }
+
+    pub fn jump(&mut self, from: Time, to: Time) {
+        self.tell_all(&Notice::Jump(to.0.wrapping_sub(from.0) as i64));
     }
 
     fn tell_all(&mut self, notice: &Notice) {

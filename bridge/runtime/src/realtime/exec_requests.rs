@@ -1,6 +1,6 @@
 //! The loop's part in serving `flatbridge exec`.
 
-use flatbridge_engine::PortId;
+use flatbridge_engine::{Command, PortId};
 use flatbridge_models::{CanFrame, Time, Wire};
 
 use super::{EXEC, Loop, Ready};
@@ -59,6 +59,14 @@ impl Loop {
             Request::Read(signal) => {
                 self.engine.layout().signals.get(signal.0)?;
                 answer = Notice::Value(self.engine.signals().reported(signal));
+            }
+            Request::Reboot => {
+                let order = Command::Set(server.power_signals?.rebooting, 1.0);
+                self.engine.execute(order, &mut self.outputs).ok();
+            }
+            Request::PowerOff => {
+                let order = Command::Set(server.power_signals?.running, 0.0);
+                self.engine.execute(order, &mut self.outputs).ok();
             }
             Request::Sync => {}
             Request::TakeTurns => server.take_turns(client),

@@ -98,6 +98,9 @@ impl Loop {
         if let Some(server) = &mut self.config.lockstep_server {
             server.jump(before, now);
         }
+        if let Some(exec) = &mut self.outputs.exec {
+            exec.jump(before, now);
+        }
         if let Some(mirror) = &mut self.config.mirror {
             mirror.restart(now);
         }
