@@ -181,6 +181,8 @@ def test_faults_and_their_export_as_chapter_10(bus, tmp_path):
     assert flatbridge("export", bench.folder, "--to", "ch10", "-o", tmp_path / "bus.c10").returncode == 0
     packets = list(C10(str(tmp_path / "bus.c10")))
     assert [packet.data_type for packet in packets[:3]] == [0x01, 0x11, 0x19]
+    # The time tag bits are the top two of the word after the header. pychapter10 looks for them elsewhere.
+    assert (tmp_path / "bus.c10").read_bytes()[sum(it.packet_length for it in packets[:2]) + 27] >> 6 == 1
     messages = [message for packet in packets if packet.data_type == 0x19 for message in packet]
     bits = ["bus", "me", "fe", "timeout", "le", "se", "we"]
     found = [(list(memoryview(it.data).cast("H")), {bit for bit in bits if getattr(it, bit)}) for it in messages]

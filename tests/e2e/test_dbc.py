@@ -225,8 +225,8 @@ def test_oresats_file_is_read_as_cantools_reads_it(user):
     assert user.run("oresat-configs", "dbc", "--oresat", "1").returncode == 0
     path = user.home / "oresat1.dbc"
     rows = {tuple(line.split()[:3]) for line in flatbridge("check", path).stdout.splitlines()}
-    # These lines say nothing about frames, and cantools refuses some of them.
-    text = "".join(line for line in path.read_text().splitlines(True) if not line.startswith(("BS_", "CM_")))
+    # cantools refuses the rest of the file, which says nothing about frames.
+    text = "".join(line for line in path.read_text().splitlines(True) if line.split()[:1] in (["BO_"], ["SG_"]))
     messages = cantools.database.load_string(text, "dbc", strict=False).messages
     assert len(messages) > 100
     assert {(it.name, f"{it.frame_id:03X}", str(it.length)) for it in messages} <= rows

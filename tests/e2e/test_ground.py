@@ -35,7 +35,8 @@ class Station:
     def command(self, sequence, *arguments, cut=0):
         """Builds the packet from the dictionary, as a ground system would."""
         tree = etree.parse(self.xtce)
-        packet = bytearray.fromhex(tree.find(".//{*}FixedValueEntry").get("binaryValue"))
+        header = (int(kind.get("initialValue")) for kind in tree.iterfind(".//{*}IntegerArgumentType"))
+        packet = bytearray(b"".join(word.to_bytes(2) for word in header))
         for kind, text in zip(tree.iterfind(".//{*}StringArgumentType"), arguments, strict=True):
             packet += text.encode().ljust(int(kind.findtext(".//{*}FixedValue")) // 8, b"\0")
         packet[3] = sequence

@@ -23,7 +23,7 @@ class FortyTwo(threading.Thread):
 
     def __init__(self, dialect):
         super().__init__()
-        self.dialect, self.commands = dialect, {}
+        self.dialect, self.commands, self.sensed = dialect, {}, 0.0
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.listener.settimeout(TIMEOUT)
         self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
@@ -34,7 +34,9 @@ class FortyTwo(threading.Thread):
         stamp = datetime(2016, 3, 21, 12) + timedelta(seconds=step * STEP)
         text = re.sub("TIME .*", f"TIME {stamp:%Y-%j-%H:%M:%S.%f}000", text)
         text = re.sub(r"(B\[0\]\.wn = \[?)\S+", rf"\g<1>{rate:.12e}", text)
-        return re.sub(r"(Whl\[0\]\.H = )\S+", rf"\g<1>{stored:.12e}", text).encode()
+        # As in 42, the momentum under `AC` is a step old.
+        text, self.sensed = re.sub(r"(AC\.Whl\[0\]\.H = )\S+", rf"\g<1>{self.sensed:.12e}", text), stored
+        return re.sub(r"(\]\.Whl\[0\]\.H = )\S+", rf"\g<1>{stored:.12e}", text).encode()
 
     def run(self):
         is_legacy, rate, stored = self.dialect == "legacy", 0.0, 0.0
@@ -119,3 +121,8 @@ def test_42s_own_frame_agrees_with_the_built_in_plant(start, name):
         theirs, own = ([values[f"plant.{vector}.{axis}"] for axis in "xyz"] for values in [truth, ours])
         assert math.dist(theirs, own) < tolerance * math.hypot(*theirs), vector
     assert ours["plant.gps.week"] == 1024 * state[gps + "Rollover"][0] + state[gps + "Week"][0]
+
+
+def test_each_prefix_of_the_example_has_the_comment_that_42_needs():
+    lines = (ROOT / "host/examples/nasa42/Inp_IPC.txt").read_text().splitlines()
+    assert [re.match(r'"(.*)" +!', line)[1] for line in lines[-2:]] == ["SC[0]", "Orb[0]"]

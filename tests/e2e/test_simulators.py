@@ -183,3 +183,53 @@ def test_one_benchs_mistake_does_not_stop_the_host(start, closing, capfd):
     bench = start(text, "--paused", "--lockstep", "host", "--host", host.address)
     bench.json("step", 4)
     assert bench.get("plant.rate.x") == pytest.approx(0.25 * 3 / 64)
+
+
+STOPPER = """
+import numpy as np
+from pythonfmu3 import Dimension, Float64, Fmi3Causality, Fmi3Slave, Fmi3Status, Fmi3StepResult, Fmi3Variability, UInt64
+
+class Stopper(Fmi3Slave):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.time, self.count, self.reached = 0.0, 1, np.zeros(1)
+        structural = {"causality": Fmi3Causality.structuralParameter, "variability": Fmi3Variability.tunable}
+        self.register_variable(Float64("time", causality=Fmi3Causality.independent))
+        self.register_variable(UInt64("count", start=1, setter=self.resize, **structural))
+        sized = [Dimension(valueReference="1")]
+        self.register_variable(Float64("reached", causality=Fmi3Causality.output, dimensions=sized))
+
+    def resize(self, count):
+        self.count, self.reached = count, np.zeros(count)
+
+    def do_step(self, now, step):
+        self.reached[:] = now + step
+        return Fmi3StepResult(status=Fmi3Status.ok, terminateSimulation=now + step > 0.495)
+"""
+
+
+def test_an_fmu_is_sized_by_its_structural_parameter_and_stops_when_it_asks(start, closing, tmp_path, capfd):
+    (tmp_path / "stopper.py").write_text(STOPPER)
+    (tmp_path / "map.toml").write_text('[start]\ncount = 2\n[outputs]\nreached = ["plant.rate.x", "plant.rate.y"]')
+    fmu = build_fmu("pythonfmu3", tmp_path / "stopper.py", tmp_path)
+    host = closing(Host(*python_host("-m", "flatbridge.fmi", fmu, tmp_path / "map.toml", "--benches", 1)))
+    text = "[host]\nin = ['plant.rate.x', 'plant.rate.y']\nwhen_quiet = 'hold'\n[lockstep]\nwith = ['host']\n"
+    bench = start(text + "patience = '5 s'", "--paused", "--host", host.address)
+    bench.json("step", 1000)
+    assert list(bench.json("get", "plant.rate.x", "plant.rate.y").values()) == pytest.approx([0.49, 0.49])
+    assert host.process.wait(TIMEOUT) == 1
+    assert "the FMU has asked to stop, at 0.5 s" in capfd.readouterr().err
+
+
+def test_basilisk_follows_the_benchs_gravity_gradient_and_inertia(start, closing):
+    host, rates = closing(Host(*python_host(*BASILISK))), {}
+    body = "[plant]\naltitude = '400 km'\ntrue_anomaly = '45 deg'\ninertia = [0.05, 0.04, 0.02]\n"
+    for is_on in "true", "false":
+        bench = start(f"{body}gravity_gradient = {is_on}", "--paused", "--lockstep", "host", "--host", host.address)
+        bench.json("step", 1001)
+        rates[is_on] = bench.get("plant.rate.z")
+    assert (abs(rates["true"]) > 1e-7, abs(rates["false"]) < 1e-15) == (True, True)
+    bench.json("set", "plant.inertia.zz", 0.04)
+    bench.json("set", "plant.disturbance.z", 0.004)
+    bench.json("step", 1000)
+    assert bench.get("plant.rate.z") == pytest.approx(0.1, rel=0.02)

@@ -11,7 +11,7 @@ use flatbridge_runtime::realtime::{Lockstep, Partner, WhenLost};
 use super::Overrides;
 
 /// The signals that go to the host by default: the state to start from, and what the actuators have done since.
-const DEFAULT_OUT: [&str; 13] = [
+const DEFAULT_OUT: [&str; 14] = [
     "plant.rate",
     "plant.attitude",
     "plant.inertia",
@@ -25,6 +25,7 @@ const DEFAULT_OUT: [&str; 13] = [
     "plant.impulse",
     "plant.angular_impulse",
     "plant.magnetic_impulse",
+    "plant.gravity_gradient",
 ];
 const DEFAULT_IN: [&str; 2] = ["plant.rate", "plant.attitude"];
 const DEFAULT_TIMEOUT: Duration = Duration::from_millis(500);

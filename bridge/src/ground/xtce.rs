@@ -25,6 +25,9 @@ const HEADER_FIELDS: [(&str, usize); 7] = [
     ("ccsds_length", 16),
 ];
 
+/// A command's primary header is three arguments with initial values, since OpenC3 ignores a `FixedValueEntry`.
+const COMMAND_HEADER: [&str; 3] = ["packet_identity", "packet_sequence", "packet_length"];
+
 enum ParameterType {
     Unsigned { bits: usize },
     Boolean,
@@ -279,7 +282,14 @@ fn write_criteria(xml: &mut XmlWriter, conditions: &[(&str, u16)]) -> io::Result
 fn write_commands(xml: &mut XmlWriter, config: &GroundConfig) -> io::Result<()> {
     let token = config.token_file.as_ref().map(|_| ("token", TOKEN_BYTES));
     let arguments: Vec<(&str, usize)> = token.into_iter().chain([("line", TEXT_BYTES)]).collect();
+    let length = arguments.iter().map(|(_, bytes)| bytes).sum::<usize>() as u16;
     xml.create_element("ArgumentTypeSet").write_inner_content(|xml| {
+        for (name, value) in COMMAND_HEADER.into_iter().zip([0x1000 | config.apid, 0xC000, length - 1]) {
+            let (name, value) = (format!("{name}_type"), value.to_string());
+            xml.create_element("IntegerArgumentType")
+                .with_attributes([("name", &*name), ("signed", "false"), ("initialValue", &value)])
+                .write_inner_content(|xml| write_integer_encoding(xml, 16, "unsigned"))?;
+        }
         for &(name, bytes) in &arguments {
             xml.create_element("StringArgumentType")
                 .with_attribute(("name", &*format!("{name}_type")))
@@ -291,29 +301,26 @@ fn write_commands(xml: &mut XmlWriter, config: &GroundConfig) -> io::Result<()> 
     xml.create_element("MetaCommandSet").write_inner_content(|xml| {
         xml.create_element("MetaCommand")
             .with_attributes(attributes)
-            .write_inner_content(|xml| write_command(xml, config.apid, &arguments))?;
+            .write_inner_content(|xml| write_command(xml, &arguments))?;
         Ok(())
     })?;
     Ok(())
 }
 
 /// `arguments` are names and sizes in bytes. Their sizes are fixed, so that the primary header can be a constant.
-fn write_command(xml: &mut XmlWriter, apid: u16, arguments: &[(&str, usize)]) -> io::Result<()> {
+fn write_command(xml: &mut XmlWriter, arguments: &[(&str, usize)]) -> io::Result<()> {
+    let names = || COMMAND_HEADER.into_iter().chain(arguments.iter().map(|argument| argument.0));
     xml.create_element("ArgumentList").write_inner_content(|xml| {
-        for &(name, _) in arguments {
+        for name in names() {
             let attributes = [("name", name), ("argumentTypeRef", &format!("{name}_type"))];
             xml.create_element("Argument").with_attributes(attributes).write_empty()?;
         }
         Ok(())
     })?;
-    let length: usize = arguments.iter().map(|(_, bytes)| bytes).sum();
-    let header = format!("{:04X}C000{:04X}", 0x1000 | apid, length - 1);
     xml.create_element("CommandContainer").with_attribute(("name", "shell_packet")).write_inner_content(
         |xml| {
             xml.create_element("EntryList").write_inner_content(|xml| {
-                let attributes = [("name", "header"), ("binaryValue", &header), ("sizeInBits", "48")];
-                xml.create_element("FixedValueEntry").with_attributes(attributes).write_empty()?;
-                for &(name, _) in arguments {
+                for name in names() {
                     xml.create_element("ArgumentRefEntry")
                         .with_attribute(("argumentRef", name))
                         .write_empty()?;

@@ -38,6 +38,7 @@ pub struct Spacecraft {
     acceleration: [Signal; 3],
     mass: Signal,
     propellant: Signal,
+    shows_gravity_gradient: Signal<bool>,
     /// xx, yy, zz, then xy, xz, yz.
     inertia: [Signal; 6],
     wheel_momentum: [Signal; 3],
@@ -115,6 +116,7 @@ pub fn build(unit: &mut Setup) -> Spacecraft {
         ),
         mass: unit.real("mass", MASS, "Mass without propellant"),
         propellant: unit.real("propellant", MASS, "Mass in all tanks"),
+        shows_gravity_gradient: unit.flag("gravity_gradient", "Whether that torque acts in orbit"),
         inertia: ["xx", "yy", "zz", "xy", "xz", "yz"].map(|part| {
             unit.real(&alloc::format!("inertia.{part}"), INERTIA, "Element of the inertia tensor")
         }),
@@ -188,6 +190,7 @@ impl Model for Spacecraft {
         cx.set_vector(self.acceleration, self.state.steady_acceleration);
         cx.set_vector(self.disturbance, self.initial_disturbance);
         cx.set(self.mass, self.initial_mass);
+        cx.set(self.shows_gravity_gradient, self.feels_gravity_gradient);
         self.surroundings.start(cx);
         self.publish_inertia(cx);
         self.publish(cx, &self.surroundings.point(&self.state.trajectory));

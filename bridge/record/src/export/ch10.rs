@@ -22,6 +22,8 @@ const TIMEOUT: u16 = 1 << 9;
 const WORD_COUNT: u16 = 1 << 5;
 const INVALID_WORD: u16 = 1 << 3;
 
+/// The time tag bits of a packet of messages. With zero, a stamp would mean the last bit of the last word.
+const STAMPED_AT_FIRST_BIT: u32 = 1 << 30;
 /// The format's clock counts tenths of a microsecond.
 const COUNTS_PER_SECOND: u64 = 10_000_000;
 
@@ -147,7 +149,7 @@ pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
         packets.write_time(second[0].began / COUNTS_PER_SECOND)?;
         for batch in second.chunk_by(within(COUNTS_PER_SECOND / 10)).flat_map(|batch| batch.chunks(1000)) {
             let body: Vec<u8> = batch.iter().flat_map(Message::to_bytes).collect();
-            packets.write(MESSAGES, batch[0].began, batch.len() as u32, &body)?;
+            packets.write(MESSAGES, batch[0].began, STAMPED_AT_FIRST_BIT | batch.len() as u32, &body)?;
         }
     }
     Ok(())

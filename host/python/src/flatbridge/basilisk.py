@@ -41,13 +41,12 @@ class Basilisk:
         hub, inertia = self.spacecraft.hub, host.inertia_of(first)
         # Only the wheels' total momentum crosses the link, so three rotors of any size can carry it. Basilisk counts
         # their spin inertia as part of the hub's, so adding it there leaves the body as it was.
-        rotor = inertia[0][0]
-        hub.mHub = first["plant.mass"] + first.values.get("plant.propellant", 0.0)
-        hub.IHubPntBc_B = [[inertia[i][j] + rotor * _AXES[i][j] for j in range(3)] for i in range(3)]
+        self._rotor, self._body = inertia[0][0], _body_of(first)
+        self._shape_hub()
         hub.omega_BN_BInit = first.vector("plant.rate")
         hub.sigma_BNInit = RigidBodyKinematics.EP2MRP(first.vector("plant.attitude", "wxyz"))
         self._momentum = first.optional_vector("plant.wheel_momentum")
-        self._add_wheels(rotor, first.vector("plant.rate"))
+        self._add_wheels(self._rotor, first.vector("plant.rate"))
         self._thrust = self.add_effector(extForceTorque.ExtForceTorque())
         self._in_orbit = any(first.optional_vector("plant.position"))
         if self._in_orbit:
@@ -70,6 +69,11 @@ class Basilisk:
         self.spacecraft.addDynamicEffector(effector)
         return self.add_model(effector)
 
+    def _shape_hub(self) -> None:
+        hub, (mass, inertia) = self.spacecraft.hub, self._body
+        hub.mHub = mass
+        hub.IHubPntBc_B = [[inertia[i][j] + self._rotor * _AXES[i][j] for j in range(3)] for i in range(3)]
+
     def _add_wheels(self, rotor: float, rate: list[float]) -> None:
         factory = simIncludeRW.rwFactory()
         for axis, stored, turning in zip(_AXES, self._momentum, rate, strict=True):
@@ -88,7 +92,8 @@ class Basilisk:
         self.gravity.addBodiesTo(self.spacecraft)
         self.spacecraft.hub.r_CN_NInit = first.vector("plant.position")
         self.spacecraft.hub.v_CN_NInit = first.vector("plant.velocity")
-        self.add_effector(GravityGradientEffector.GravityGradientEffector()).addPlanetName(earth.planetName)
+        if first.values.get("plant.gravity_gradient", True):
+            self.add_effector(GravityGradientEffector.GravityGradientEffector()).addPlanetName(earth.planetName)
 
     def _run(self, nanoseconds: int) -> None:
         self._elapsed += nanoseconds
@@ -113,6 +118,10 @@ class Basilisk:
 
     def step(self, frame: Frame) -> dict[str, float]:
         if span := (frame.nanoseconds - self._origin - self._elapsed) // self._step * self._step:
+            # Only a change is written, so that what `customize` has set stands until then.
+            if (body := _body_of(frame)) != self._body:
+                self._body = body
+                self._shape_hub()
             self._apply(frame, span / 1e9)
             self._run(span)
         state = self.spacecraft.scStateOutMsg.read()
@@ -120,6 +129,10 @@ class Basilisk:
         if self._in_orbit:
             truth |= host.named("plant.position", state.r_BN_N) | host.named("plant.velocity", state.v_BN_N)
         return truth
+
+
+def _body_of(frame: Frame) -> tuple[float, list[list[float]]]:
+    return frame["plant.mass"] + frame.values.get("plant.propellant", 0.0), host.inertia_of(frame)
 
 
 def _quaternion(state: Any) -> list[float]:

@@ -73,11 +73,20 @@ class _Reader:
         message = "".join(c if c.isprintable() else "?" for c in f"{self._path}:{line}: {cause}; {fix}")
         raise FlatbridgeError(message)
 
-    def read(self) -> NameMap:
+    def _tables(self) -> dict[str, Any]:
         try:
-            tables = {key.lower(): value for key, value in tomllib.loads(self._text).items()}
+            return {key.lower(): value for key, value in tomllib.loads(self._text).items()}
         except (ValueError, RecursionError) as error:
             raise FlatbridgeError(f'{self._path}: {error}; write lines like variable = "signal"') from error
+
+    def read_constants(self) -> dict[str, list[float]]:
+        start = self._tables().get("start")
+        entries = self._entries(start if isinstance(start, dict) else {})
+        lists = {name: it if isinstance(it, list) else [it] for name, it in entries if name in self._sizes}
+        return {name: items for name, items in lists.items() if items and all(map(_is_number, items))}
+
+    def read(self) -> NameMap:
+        tables = self._tables()
         if tables.pop("format", FORMAT) != FORMAT:
             self._refuse("format", f"this release reads only format {FORMAT}", "upgrade flatbridge")
         for name, table in tables.items():
@@ -131,3 +140,8 @@ class _Reader:
 def read(path: Path, sizes: Mapping[str, int]) -> NameMap:
     """`sizes` has the FMU's variables, and how many values each holds."""
     return _Reader(path, sizes).read()
+
+
+def read_constants(path: Path, variables: Iterable[str]) -> dict[str, list[float]]:
+    """The numbers that the map starts these variables with. The sizes of others may depend on them."""
+    return _Reader(path, dict.fromkeys(variables, 1)).read_constants()

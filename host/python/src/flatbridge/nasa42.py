@@ -122,9 +122,11 @@ class Nasa42:
 
     def _commands(self, frame: Frame, seconds: float) -> Iterable[str]:
         """Each torque aims at the bench's total from 42's own, which makes up for any command that 42 overwrote."""
-        prefix = f"SC[{self._spacecraft}].{self._dialect.actuators}"
+        craft = f"SC[{self._spacecraft}]."
+        prefix = f"{craft}{self._dialect.actuators}"
         for index, signal in enumerate(self._actuators.wheels):
-            torque = (frame[signal] - self._state[f"{prefix}Whl[{index}].H"][0]) / seconds
+            # In the legacy dialect the momentum under `AC` is a step old, and a loop closed on that swings.
+            torque = (frame[signal] - self._state[f"{craft}Whl[{index}].H"][0]) / seconds
             yield f"{prefix}Whl[{index}].Tcmd = {torque:.12e}"
         for index, signal in enumerate(self._actuators.torquers):
             yield f"{prefix}MTB[{index}].Mcmd = {frame[signal]:.12e}"

@@ -56,6 +56,11 @@ fn parse_exact(line: &[u8]) -> Option<CanFrame> {
         .filter(|id| id >> if extended { 29 } else { 11 } == 0)?;
     let length =
         Some(FD_LENGTHS[hex_value(rest.split_off(..1)?)? as usize]).filter(|&length| fd || length <= 8)?;
+    // A CANable 2 sends digits for a remote frame's data too.
+    if remote && [2 * length, 2 * length + 4].contains(&rest.len()) && rest.iter().all(u8::is_ascii_hexdigit)
+    {
+        rest = &[];
+    }
     let data = match remote {
         true => std::iter::repeat_n(0, length).collect(),
         false => rest
@@ -140,6 +145,11 @@ mod tests {
         for line in ["t1232AABB\r", "T1FFFFFFF0\r", "r7FF8\r", "B000000019000102030405060708090A0B\r"] {
             assert_eq!(format(&frames(line.as_bytes(), 1)[0]), line.as_bytes());
         }
+    }
+
+    #[test]
+    fn a_remote_frame_may_come_with_digits_for_its_data() {
+        assert_eq!(frames(b"r1233AABBCC\rr1233AABBCC0102\rr1233AA\r", 9), frames(b"r1233\rr1233\r", 9));
     }
 
     #[test]
