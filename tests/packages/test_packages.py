@@ -1,6 +1,7 @@
 """The Debian packages. Installing happens on a throwaway copy of this machine's root."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -54,6 +55,9 @@ def test_each_holds_its_binary_and_nothing_of_the_lab(tmp_path, architecture, ma
     firmware = (tmp_path / "usr/share/flatbridge/front-end.uf2").read_bytes()
     assert firmware == Path(os.environ["FLATBRIDGE_FIRMWARE"]).read_bytes(), "it is not the image that the rig ran"
     assert not list(tmp_path.rglob("lab_wires*"))
+    assert len(list(tmp_path.glob("lib/firmware/flatbridge-*.dtbo"))) == 5
+    newest = max(map(int, re.findall(r"GLIBC_2\.(\d+)", output("readelf", "-V", tmp_path / "usr/bin/flatbridge"))))
+    assert f"libc6 (>= 2.{newest})" in output("dpkg-deb", "-f", package(architecture), "Depends")
 
 
 def test_the_armhf_binary_runs_a_bench(start, tmp_path):
