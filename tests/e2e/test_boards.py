@@ -105,3 +105,10 @@ def test_doctor_fails_for_a_missing_device_and_gives_a_fix_for_each_finding(on_b
     assert (result.returncode, "FAIL  p: there is no" in result.stdout) == (1, True)
     assert len(re.findall(r"^(warn|FAIL)", result.stdout, re.MULTILINE)) == result.stdout.count("fix: ")
     assert on_board("doctor", CUBESAT, "virtual").returncode == 0
+
+
+def test_a_beaglebone_needs_a_resistor_in_place_of_bias(tmp_path):
+    line = '[ports.a]\nkind = "gpio"\ndirection = "in"\nconnector = "gpio_a"\nbias = "pull-up"'
+    (tmp_path / "bench.toml").write_text(line)
+    advice = [flatbridge("wiring", tmp_path, "--board", board).stdout for board in ("beaglebone-black", "rpi4")]
+    assert ["`bias` does nothing" in text for text in advice] == [True, False]

@@ -193,3 +193,34 @@ def test_an_slcan_adapter_is_set_up_served_and_closed(start, tty):
     wait_until(lambda: bench.get("port.bus.errors") == 1)
     assert bench.stop() == 0
     assert read_until(adapter, b"\r") == b"C\r"
+
+
+@pytest.mark.parametrize("policy", ["report", "garble"])
+def test_a_wrong_baud_rate_is_reported_and_can_be_garbled(start, policy):
+    bench = start(WHEEL.replace('"uart"', f'"uart"\nbaud = 9600\nwrong_baud = "{policy}"')).booted()
+    port = bench.serial("wheels", 57600)
+    port.write(PING)
+    said = (
+        "the client of port `wheels` is set to 57600 baud with 1 stop bit, but the port has 9600 baud with 1 stop bit"
+    )
+    assert wait_until(lambda: bench.json("status")["mismatches"]) == [said]
+    wait_until(lambda: said in bench.ctl("events").stdout)
+    if policy == "report":
+        assert port.read(len(PING_REPLY)) == PING_REPLY
+    port.baudrate = 9600
+    port.write(PING)
+    assert port.read(len(PING_REPLY)) == PING_REPLY
+    assert bench.json("status")["mismatches"] == []
+    assert bench.counters("wheels")["frames_out"] == (2 if policy == "report" else 1)
+
+
+def test_a_client_that_only_listens_at_a_wrong_setting_is_reported(start):
+    bench = start(IMU)
+    bench.serial("imu", 921600).stopbits = 2
+    assert "921600 baud with 2 stop bits" in wait_until(lambda: bench.json("status")["mismatches"])[0]
+
+
+@pytest.mark.parametrize(("umask", "is_shared"), [(0o007, True), (0o022, False)])
+def test_the_group_gets_a_virtual_uart_if_it_gets_the_sockets(start, umask, is_shared):
+    status = os.stat(start(WHEEL, umask=umask).path("wheels"))
+    assert (status.st_gid == os.getgid() and status.st_mode & 0o060 == 0o060) == is_shared

@@ -188,3 +188,11 @@ def test_watch_compares_the_real_unit_with_its_model(start):
         "real": 7,
         "model": 5,
     }
+
+
+def test_an_address_that_this_machine_lacks_is_worth_trying_again(tmp_path):
+    (tmp_path / "bench.toml").write_text("[bench]")
+    (tmp_path / "token").write_text("0123456789abcdef")
+    options = "--web-listen", "192.0.2.1:8642", "--web-token-file", tmp_path / "token"
+    result = flatbridge("run", tmp_path, "--dir", tmp_path / "run", *options)
+    assert (result.returncode, "cannot serve the dashboard" in result.stderr) == (1, True)

@@ -170,3 +170,12 @@ def test_the_demo_converges_with_the_eps_on_socketcan(start, sja1000):
         finally:
             computer.terminate()
     assert bench.counters("bus")["frames_in"] >= 3
+
+
+def test_a_sample_point_is_kept_unless_the_bench_gives_one(start, sja1000):
+    sh("ip link set sja0 type can bitrate 500000 sample-point 0.625")
+    for key, point in ("", 0.625), ('sample_point = "75 %"', 0.75):
+        bench = start(eps_on(f'device = "sja0"\nbitrate = 500000\n{key}'))
+        settings = details("sja0")["linkinfo"]["info_data"]
+        assert (float(settings["bittiming"]["sample_point"]), settings["restart_ms"]) == (point, 100)
+        assert bench.stop() == 0

@@ -104,3 +104,9 @@ def test_doctor_knows_the_console(tmp_path, device, status, finding):
         True,
         True,
     )
+
+
+def test_a_rate_that_the_uart_cannot_make_is_refused(tmp_path):
+    (tmp_path / "bench.toml").write_text('[ports.a]\nkind = "uart"\ndevice = "/dev/ttyS1"\nbaud = 921600')
+    result = flatbridge("run", tmp_path, "--dir", tmp_path / "run", "--for", "1s")
+    assert (result.returncode, "cannot make 921600 baud" in result.stderr) == (1, True)

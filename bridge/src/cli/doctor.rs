@@ -8,7 +8,7 @@ use flatbridge_runtime::ports::{Options, PortConfig, find_line, inspect_interfac
 use rustix::fs::Access;
 
 use super::Failure;
-use crate::config::Settings;
+use crate::config::{Bench, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Verdict {
@@ -25,10 +25,19 @@ struct Diagnosis<'a> {
     findings: Vec<(Verdict, String, String)>,
 }
 
-pub fn doctor(settings: &Settings) -> Result<(), Failure> {
+const SERVICE_BENCHES: &str = "/etc/flatbridge";
+/// The service sees all else as read-only.
+const SERVICE_STATE: &str = "/var/lib/flatbridge";
+
+pub fn doctor(Bench { settings, engine }: &Bench) -> Result<(), Failure> {
     let mut diagnosis = Diagnosis { root: Path::new("/"), findings: Vec::new() };
     diagnosis.machine(settings);
     diagnosis.privileges(settings);
+    for (unit, file) in
+        engine.layout().units.iter().filter_map(|unit| Some((&unit.name, unit.memory_file.as_ref()?)))
+    {
+        diagnosis.memory_file(unit, &std::path::absolute(&settings.folder)?, file);
+    }
     for port in &settings.ports {
         diagnosis.port(port);
     }
@@ -243,12 +252,35 @@ impl Diagnosis<'_> {
         }
     }
 
+    fn memory_file(&mut self, unit: &str, bench_folder: &Path, file: &str) {
+        let path = bench_folder.join(file);
+        let place = if path.exists() { &path } else { path.parent().unwrap_or(&path) };
+        let (finding, fix) = if bench_folder.starts_with(SERVICE_BENCHES) && !path.starts_with(SERVICE_STATE)
+        {
+            (
+                "the service may not write",
+                format!("move it under {SERVICE_STATE}/NAME, and give its whole path as `file`"),
+            )
+        } else if rustix::fs::access(place, rustix::fs::Access::WRITE_OK).is_err() {
+            ("this user cannot write", "choose another `file`, or run with --copy-memories".into())
+        } else {
+            return self.pass(format!("{unit}: {} can be written", path.display()));
+        };
+        self.find(Verdict::Fail, format!("{unit}: {finding} {}", path.display()), fix);
+    }
+
     fn tty_settings(&mut self, port: &str, tty: &str) {
         let names_it =
             |text: &str| text.split_whitespace().any(|word| word.trim_start_matches("/dev/") == tty);
+        // systemd gives agetty `-` for a name, and the terminal as its standard input.
+        let is_its_service = |process: &Path| {
+            self.read(process.join("cgroup"))
+                .is_some_and(|groups| groups.contains(&format!("getty@{tty}.service")))
+        };
         let is_getty = |process: &PathBuf| {
             self.read(process.join("cmdline")).is_some_and(|line| {
-                line.split(' ').next().is_some_and(|program| program.ends_with("getty")) && names_it(&line)
+                line.split(' ').next().is_some_and(|program| program.ends_with("getty"))
+                    && (names_it(&line) || is_its_service(process))
             })
         };
         let has_login = self.list("proc").iter().any(is_getty);
@@ -312,7 +344,6 @@ mod tests {
     use flatbridge_models::Registry;
 
     use super::*;
-    use crate::config::Bench;
     use flatbridge_files::Source;
 
     fn fixes_for(name: &str, files: &[(&str, &str)]) -> Vec<String> {
@@ -353,6 +384,25 @@ mod tests {
             ["--board", "kernel8_rt", "performance", "strict_gpiod", "serial-getty@ttyAMA0", "console="];
         assert_eq!(fixes.len(), expected.len());
         assert!(fixes.iter().zip(expected).all(|(fix, part)| fix.contains(part)), "{fixes:?}");
+    }
+
+    #[test]
+    fn systemds_login_console_is_found() {
+        let files = [
+            ("proc/612/cmdline", "/sbin/agetty\0--keep-baud\0-\0vt220\0"),
+            (
+                "proc/612/cgroup",
+                "0::/system.slice/system-serial\\x2dgetty.slice/serial-getty@ttyAMA0.service\n",
+            ),
+        ];
+        assert!(fixes_for("systemd", &files).iter().any(|fix| fix.contains("serial-getty@ttyAMA0")));
+    }
+
+    #[test]
+    fn the_service_cannot_keep_a_flash_beside_its_bench() {
+        let mut diagnosis = Diagnosis { root: Path::new("/"), findings: Vec::new() };
+        diagnosis.memory_file("flash", Path::new(SERVICE_BENCHES), "flash.bin");
+        assert_eq!(diagnosis.findings[0].1, "flash: the service may not write /etc/flatbridge/flash.bin");
     }
 
     #[test]

@@ -210,7 +210,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Models(options) => models::show(&options, registry),
         Cli::Boards { name } => boards::boards(name.as_deref()),
         Cli::Wiring(file) => wiring::wiring(&file.load(registry)?.settings),
-        Cli::Doctor(file) => doctor::doctor(&file.load(registry)?.settings),
+        Cli::Doctor(file) => doctor::doctor(&file.load(registry)?),
         Cli::FrontEnd(command) => front_end::run(&command),
         Cli::Safe { bench, dir } => {
             let bench = match dir.as_deref().and_then(RunFolder::kept_bench) {

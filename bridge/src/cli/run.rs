@@ -13,7 +13,7 @@ use super::{BenchFile, Failure};
 use crate::bridge::Bridge;
 use crate::config::{Bench, Overrides, parse_address, parse_partner};
 use crate::control::{Link, check_may_leave_wall_clock, parse_duration};
-use crate::web::{Web, WebConfig, parse_listen};
+use crate::web::{Web, WebConfig, WebError, parse_listen};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -112,7 +112,13 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
         warn("note: at this speed the host may fall behind; with `--lockstep host` time waits for it");
     }
     let web = match options.web.applied_to(bench.settings.web.take()) {
-        Some(config) => Some(Web::open(&config).await.map_err(Failure::usage)?),
+        Some(config) => Some(Web::open(&config).await.map_err(|error| match &error {
+            // At boot the address may come a moment later, and systemd does not try again after status 2.
+            WebError::Bind { cause, .. } if cause.kind() == std::io::ErrorKind::AddrNotAvailable => {
+                Failure::failed(error)
+            }
+            _ => Failure::usage(error),
+        })?),
         None => None,
     };
     let mut bridge = Bridge::start(bench, options.dir.as_deref(), options.limit, pace).await?;

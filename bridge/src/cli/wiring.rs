@@ -18,7 +18,7 @@ pub fn wiring(settings: &Settings) -> Result<(), Failure> {
         backing: Backing::Device(device),
         enable: None,
         sense: None,
-        options: Options::Uart { rs485: false, echo: false },
+        options: Options::Uart { rs485: false, echo: false, garbles: false },
         appearance: None,
     });
     let ports: Vec<&PortConfig> =
@@ -47,7 +47,7 @@ pub fn wiring(settings: &Settings) -> Result<(), Failure> {
     say("");
     for port in &ports {
         let note = board.connector(port.connector.as_ref()).and_then(|connector| connector.note.as_deref());
-        say(&wrap(&format!("{}: {} {}", port.name, advice(port), note.unwrap_or_default())));
+        say(&wrap(&format!("{}: {} {}", port.name, advice(port, board), note.unwrap_or_default())));
     }
     say(&wrap(&format!("ground: join the grounds before anything else. Ground pins: {ground}.")));
     if !board.ground_pins.is_empty() {
@@ -141,7 +141,7 @@ fn destination(port: &PortConfig, signal: &str) -> (&'static str, String) {
     (direction, goes_to.into())
 }
 
-fn advice(port: &PortConfig) -> String {
+fn advice(port: &PortConfig, board: &Board) -> String {
     let text = match &port.options {
         Options::Uart { rs485: true, .. } | Options::Uart { echo: true, .. } => {
             "an RS-485 transceiver, with 120 ohm termination at both ends of the bus and bias resistors in one place. \
@@ -162,18 +162,26 @@ fn advice(port: &PortConfig) -> String {
         }
         Options::Tachometer { .. } => "a 10k pull-down holds it low while nothing drives it.",
         Options::Radio(_) => "it has no wires.",
-        Options::Gpio(line) => line_advice(line),
+        Options::Gpio(line) => {
+            line_advice(line, board.has_bias || board.connector(port.connector.as_ref()).is_none())
+        }
     };
     let enable = port.enable.as_ref().map(|line| format!(" Wire `{line}` to the transceiver's enable pin."));
     format!("{text}{}", enable.unwrap_or_default())
 }
 
-fn line_advice(line: &Line) -> &'static str {
+fn line_advice(line: &Line, has_bias: bool) -> &'static str {
     match line {
         Line { is_output: false, bias: Bias::None, active_low: false, .. } => {
             "a 100k pull-down keeps it from floating."
         }
         Line { is_output: false, bias: Bias::None, .. } => "a 100k pull-up to 3.3 V keeps it from floating.",
+        Line { is_output: false, bias: Bias::PullUp, .. } if !has_bias => {
+            "`bias` does nothing on this board, so it needs a 10k pull-up to 3.3 V."
+        }
+        Line { is_output: false, .. } if !has_bias => {
+            "`bias` does nothing on this board, so it needs a 10k pull-down."
+        }
         Line { is_output: false, .. } => "the chip's own pull keeps it from floating.",
         Line { open_drain: true, .. } => {
             "open drain: it needs a pull-up on the far side, to no more than 3.3 V."

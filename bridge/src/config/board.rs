@@ -33,6 +33,8 @@ pub struct Board {
     pub boot_file: Option<String>,
     /// Boot lines that every bench needs.
     pub boot: Vec<String>,
+    /// Whether a line's `bias` does anything there.
+    pub has_bias: bool,
     pub cannot: Vec<Limitation>,
     pub connectors: Vec<Connector>,
 }
@@ -222,6 +224,7 @@ impl Board {
                 ground_pins: params.texts("ground", "Header pins that are ground"),
                 boot_file: params.text("boot_file", "Where boot lines go"),
                 boot: params.texts("boot", "Boot lines that every bench needs"),
+                has_bias: params.flag("has_bias", true, "Whether Linux can set a line's pull"),
                 cannot: Vec::new(),
                 connectors: Vec::new(),
             }

@@ -139,7 +139,15 @@ fn read_uart(params: &mut Params) -> (Bus, Options) {
     let rs485 = params.flag("rs485", false, "Have the kernel drive the transceiver's direction");
     (
         read_serial_format(params),
-        Options::Uart { rs485, echo: params.flag("echo", false, "The port hears what it sends") },
+        Options::Uart {
+            rs485,
+            echo: params.flag("echo", false, "The port hears what it sends"),
+            garbles: params.choice(
+                "wrong_baud",
+                &[("report", false), ("garble", true)],
+                "For a virtual port's client",
+            ),
+        },
     )
 }
 
@@ -150,10 +158,23 @@ fn read_can(params: &mut Params) -> (Bus, Options) {
     bus.data_bit_rate = params.has("data_bitrate").then_some(data_bit_rate);
     let max_age =
         read_span(params, "max_age", "100 ms", "A frame that has waited this long to be sent is dropped");
+    let sample_points = ["sample_point", "data_sample_point"].map(|key| {
+        params
+            .optional_quantity(key, RATIO, 0.5..=0.95, "Where in a bit it is read")
+            .map(|it| (it * 1e3).round() as u32)
+    });
+    if sample_points[1].is_some() && bus.data_bit_rate.is_none() {
+        params.reject(
+            "data_sample_point",
+            "only CAN FD has a data phase",
+            "add a `data_bitrate`, or remove this",
+        );
+    }
     (
         bus,
         Options::Can {
             max_age,
+            sample_points,
             adapter_baud: read_rate(params, "adapter_baud", "115200", BIT_RATE, 50.0..=20e6),
         },
     )
@@ -302,6 +323,15 @@ fn check_capabilities(port: &PortConfig, board: &Board, params: &mut Params) {
             "PCI over SPI needs a ready line",
             "name a gpio port: an output, or an input if role = \"controller\"",
         );
+    }
+    for key in ["sample_point", "data_sample_point"] {
+        if port.is_slcan() && params.has(key) {
+            params.reject(
+                key,
+                "an slcan adapter has a fixed sample point",
+                "remove it, or use a SocketCAN interface",
+            );
+        }
     }
     let (needed, key) = match port.options {
         Options::Pci(Pci { is_controller: false, .. }) => ("spi_target", "role"),

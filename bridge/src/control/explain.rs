@@ -1,11 +1,12 @@
 //! The words for the loop's events and the engine's errors.
 
-use flatbridge_engine::{CommandError, Layout};
+use flatbridge_engine::{CommandError, Layout, PortId};
 use flatbridge_link::{Closure, VERSION};
 use flatbridge_models::Refusal;
 use flatbridge_record::{EventNote, Journal};
 use flatbridge_runtime::front_end::{FrontEndEvent, Staleness, WrongByte};
 use flatbridge_runtime::mirror::Rejection;
+use flatbridge_runtime::ports::LineSetting;
 use flatbridge_runtime::realtime::link::BenchEvent;
 use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
 
@@ -22,6 +23,9 @@ pub fn describe(journal: &Journal, info: &BenchInfo, event: &BenchEvent) -> Even
             "front_end",
             format!("front end `{}` {}", info.settings.front_ends[index].name, front_end_news(event)),
         ),
+        &BenchEvent::Loop(LoopEvent::Mismatch(port, setting)) => {
+            ("mismatch", mismatch(layout, port, setting))
+        }
         &BenchEvent::Loop(LoopEvent::Stale(port, cause)) => {
             ("stale", format!("port `{}` was stale: {}", layout.ports[port].name, staleness(cause)))
         }
@@ -133,4 +137,14 @@ pub fn explain(layout: &Layout, error: CommandError) -> String {
             format!("{} {reason}", layout.units[unit].name)
         }
     }
+}
+
+pub fn mismatch(layout: &Layout, port: PortId, client: LineSetting) -> String {
+    let port = &layout.ports[port];
+    let [theirs, ours] = [(client.baud, client.stop_bits), (port.bus.bit_rate, port.bus.stop_bits)].map(
+        |(baud, stop_bits)| {
+            format!("{baud} baud with {stop_bits} stop bit{}", if stop_bits == 1 { "" } else { "s" })
+        },
+    );
+    format!("the client of port `{}` is set to {theirs}, but the port has {ours}", port.name)
 }

@@ -41,6 +41,7 @@ pub struct Status {
     pub unconfirmed: Vec<String>,
     pub silent: Vec<String>,
     pub conflicts: Vec<String>,
+    mismatches: Vec<String>,
     pub faults_active: usize,
     late: u64,
     dropped: u64,
@@ -100,6 +101,9 @@ pub async fn status(
         unconfirmed: names(|unit| unit.is_unconfirmed),
         silent: names(|unit| unit.is_silent),
         conflicts: names(|unit| unit.conflicts > 0),
+        mismatches: (seen.health.entries())
+            .filter_map(|(port, health)| Some(super::explain::mismatch(layout, port, health.mismatch?)))
+            .collect(),
         faults_active: view.faults.iter().filter(|fault| fault.phase == FaultPhase::Active).count(),
         late: view.ports.iter().map(|port| port.late).sum(),
         dropped: seen.health.iter().map(|health| health.dropped + health.stale).sum(),
@@ -123,6 +127,7 @@ impl Status {
             .chain(self.unconfirmed.iter().map(|name| {
                 format!("The real {name} has not confirmed the bridge's command, and may be running")
             }))
+            .chain(self.mismatches.iter().map(|what| format!("WRONG SETTING: {what}")))
             .chain(self.silent.iter().map(|name| format!("The real {name} is silent")))
             .chain(self.recording_problem().map(|problem| format!("NOT RECORDING: {problem}")));
         alarms.map(|alarm| format!("!!! {alarm}\n")).collect()

@@ -161,12 +161,19 @@ impl RunJudge {
             let what = format!("port `{}` was lost", self.info.layout.ports[port].name);
             findings.add_absence(expected, Allowance::LostPort, &what);
         }
+        let mismatches = seen.health.entries().filter_map(|(port, health)| Some((port, health.mismatch?)));
+        findings
+            .notes
+            .extend(mismatches.map(|(port, it)| super::explain::mismatch(&self.info.layout, port, it)));
         self.examine_responders(&mut findings);
         self.examine_host(&seen, expected, &mut findings);
         self.examine_real_units(&seen, expected, &mut findings);
         if let Some(time) = self.log.flight_left_at() {
             let what = format!("at {:.3} s the flight software left the lockstep", time.seconds());
             findings.add_absence(expected, Allowance::FlightExit, &what);
+        } else if expected.has_flight && self.has_computer_never_booted(&seen) {
+            let what = "the flight computer never booted, so its software was never started";
+            findings.add_absence(expected, Allowance::SilentFlight, what);
         } else if expected.has_flight && !self.was_flight_heard(&seen) {
             let what = "the flight software never opened a virtual port, nor sent anything on a real one";
             findings.add_absence(expected, Allowance::SilentFlight, what);
@@ -174,6 +181,10 @@ impl RunJudge {
             findings.notes.push("the flight software had closed every virtual port by the end".into());
         }
         Ok(findings)
+    }
+
+    fn has_computer_never_booted(&self, seen: &Observation) -> bool {
+        self.info.settings.flight_power.is_some_and(|power| seen.view.truth[power.boots.0] == 0.0)
     }
 
     fn examine_responders(&self, findings: &mut Findings) {

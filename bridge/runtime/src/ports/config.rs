@@ -37,8 +37,8 @@ pub enum Backing {
 
 #[derive(Clone, Debug)]
 pub enum Options {
-    Uart { rs485: bool, echo: bool },
-    Can { max_age: Duration, adapter_baud: u32 },
+    Uart { rs485: bool, echo: bool, garbles: bool },
+    Can { max_age: Duration, adapter_baud: u32, sample_points: [Option<u32>; 2] },
     SpiTarget(SpiTarget),
     SpiController { mode: u8 },
     I2cTarget { poll: Duration, timeout: Duration, may_stretch: bool },

@@ -8,6 +8,7 @@ mod clients;
 mod clocked;
 mod config;
 mod gpio;
+mod line_setting;
 mod loopback;
 mod pci;
 mod poll_set;
@@ -31,6 +32,7 @@ pub use can::{SlcanRateError, inspect_interface, slcan_setup};
 pub use clients::Listener;
 pub use clocked::{Controller, MAX_BYTES as MAX_TRANSFER_BYTES, protocol as transfer_protocol};
 pub use gpio::find_line;
+pub use line_setting::LineSetting;
 pub use loopback::{Loopback, LoopbackError};
 #[cfg(feature = "fuzzing")]
 pub use pci::seal_request as seal_pci_request;
@@ -182,6 +184,8 @@ pub struct Health {
     pub bus_offs: u64,
     pub link_downs: u64,
     pub reloads: u64,
+    /// For a virtual UART: what its client had set at the latest traffic, if that is not the port's setting.
+    pub mismatch: Option<LineSetting>,
 }
 
 /// Where a port is: its device, or its file in `folder`.
@@ -214,14 +218,16 @@ pub fn open(
         }
         (Options::Pci(options), _) => pci::open(options, (device, paced), bus, &path, priority)?,
         (Options::Radio(options), _) => radio::open(options, &path)?,
-        (Options::Uart { .. }, None) => Box::new(uart::VirtualUart(Pty::create(&path)?)),
-        (&Options::Uart { rs485, echo }, Some(tty)) => Box::new(uart::RealUart::open(tty, bus, rs485, echo)?),
+        (&Options::Uart { garbles, .. }, None) => Box::new(uart::VirtualUart::create(&path, bus, garbles)?),
+        (&Options::Uart { rs485, echo, .. }, Some(tty)) => {
+            Box::new(uart::RealUart::open(tty, bus, rs485, echo)?)
+        }
         (Options::Can { .. }, None) => Box::new(can::VirtualAdapter::new(Pty::create(&path)?)),
-        (&Options::Can { max_age, adapter_baud }, Some(tty)) if config.is_slcan() => {
+        (&Options::Can { max_age, adapter_baud, .. }, Some(tty)) if config.is_slcan() => {
             Box::new(can::Queued::new(can::Adapter::open(tty, adapter_baud, bus)?, max_age))
         }
-        (&Options::Can { max_age, .. }, Some(name)) => {
-            Box::new(can::Queued::new(can::Interface::open(name, bus)?, max_age))
+        (&Options::Can { max_age, sample_points, .. }, Some(name)) => {
+            Box::new(can::Queued::new(can::Interface::open(name, bus, sample_points)?, max_age))
         }
         (Options::Gpio(line), None) => Box::new(gpio::VirtualLine::create(&path, line)?),
         (Options::Gpio(line), Some(name)) => Box::new(gpio::RealLine::open(name, line)?),

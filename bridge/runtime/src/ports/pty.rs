@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Gid, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, QueueSelector};
+use rustix::termios::{self, ControlModes, OptionalActions, QueueSelector, Termios};
 
 use super::stream::{MAX_MESSAGE_LEN, Stream};
 use super::{Health, Lost, PollSet, Watched};
@@ -25,6 +25,8 @@ pub struct Pty {
     stream: Stream,
     client_end: OwnedFd,
     raw_mode: RawMode,
+    /// The same with a line's rate and stop bits, if it stands for a line.
+    line: Option<Termios>,
     open_events: Watched<OwnedFd>,
     own_watch: i32,
     link: PathBuf,
@@ -69,6 +71,7 @@ impl Pty {
             rustix::fs::open(device, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
         let raw_mode = RawMode::of(client_end.as_fd())?;
         raw_mode.apply(client_end.as_fd())?;
+        share_as_folder(client_end.as_fd(), link.parent().unwrap_or(link))?;
 
         let open_events =
             inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).map_err(|errno| match errno {
@@ -88,6 +91,7 @@ impl Pty {
             stream,
             client_end,
             raw_mode,
+            line: None,
             open_events: Watched::new(open_events),
             own_watch,
             link: link.into(),
@@ -96,6 +100,15 @@ impl Pty {
             delivery: Delivery::default(),
             batch: Batch::default(),
         })
+    }
+
+    /// A client that sets nothing then has these.
+    pub fn start_clients_at(&mut self, baud: u32, stop_bits: u8) -> io::Result<()> {
+        // qemu-user lacks this call. A client's setting cannot be read there either.
+        let Ok(mut line) = termios::tcgetattr(&self.client_end) else { return Ok(()) };
+        line.set_speed(baud)?;
+        line.control_modes.set(ControlModes::CSTOPB, stop_bits == 2);
+        Ok(termios::tcsetattr(&self.client_end, OptionalActions::Now, self.line.insert(line))?)
     }
 
     pub fn visits(&self) -> u64 {
@@ -136,7 +149,10 @@ impl Pty {
         if emptied && self.clients == 0 {
             // A client that was killed leaves its terminal settings and its exclusive mode behind.
             termios::ioctl_tiocnxcl(&self.client_end)?;
-            self.raw_mode.apply(self.client_end.as_fd())?;
+            match &self.line {
+                Some(line) => termios::tcsetattr(&self.client_end, OptionalActions::Now, line)?,
+                None => self.raw_mode.apply(self.client_end.as_fd())?,
+            }
         }
         Ok(())
     }
@@ -227,6 +243,16 @@ impl Pty {
     pub fn enqueue(&mut self, bytes: &[u8]) -> Result<(), Lost> {
         if self.clients == 0 { Ok(()) } else { self.stream.enqueue(bytes) }
     }
+}
+
+/// A new terminal is its owner's alone, whatever the umask. If the group may use the folder's sockets, it gets this too.
+fn share_as_folder(terminal: BorrowedFd, folder: &Path) -> io::Result<()> {
+    let folder = rustix::fs::stat(folder)?;
+    let is_for_group = Mode::from_raw_mode(folder.st_mode) & (Mode::WGRP | Mode::WOTH) == Mode::WGRP;
+    if is_for_group && rustix::fs::fchown(terminal, None, Some(Gid::from_raw(folder.st_gid))).is_ok() {
+        rustix::fs::fchmod(terminal, Mode::from_raw_mode(0o660))?;
+    }
+    Ok(())
 }
 
 impl Drop for Pty {

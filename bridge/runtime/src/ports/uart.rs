@@ -1,6 +1,7 @@
 //! UART ports, on a tty or a pseudo-terminal.
 
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use flatbridge_models::{Bus, Parity, Time, Wire};
@@ -8,7 +9,8 @@ use rustix::fs::OFlags;
 use rustix::termios::{self, QueueSelector};
 use tokio_serial::{SerialPortBuilder, StopBits};
 
-use super::stream::Stream;
+use super::line_setting::{LineSetting, are_near, resample};
+use super::stream::{MAX_MESSAGE_LEN, Stream};
 use super::{Driver, Health, Inbox, Lost, PollSet, Pty, READ_BUDGET};
 use crate::sys;
 
@@ -30,34 +32,81 @@ pub fn serial_builder(device: &str, bus: &Bus) -> SerialPortBuilder {
 pub fn open_tty(device: &str, bus: &Bus) -> io::Result<Stream> {
     let fd = sys::take_descriptor(serial_builder(device, bus).open_native()?);
     rustix::fs::fcntl_setfl(&fd, OFlags::NONBLOCK)?;
+    // A UART that cannot make a rate takes another with no error.
+    let baud = termios::tcgetattr(&fd).map_or(bus.bit_rate, |settings| settings.output_speed());
+    if !are_near(baud, bus.bit_rate) {
+        return Err(io::Error::other(format!(
+            "it cannot make {} baud, and runs at {baud}; choose another rate",
+            bus.bit_rate
+        )));
+    }
     termios::tcflush(&fd, QueueSelector::IOFlush)?;
     // An FTDI adapter would otherwise sit on received bytes for 16 ms. Other ports ignore or refuse this.
     sys::request_low_latency(&fd).ok();
     Ok(Stream::on_terminal(fd))
 }
 
-pub struct VirtualUart(pub Pty);
+pub struct VirtualUart {
+    pty: Pty,
+    bus: Bus,
+    /// Whether a client at a wrong baud rate gets and gives what a wire would.
+    garbles: bool,
+    /// When output next has the client's setting looked at. Input always does.
+    next_look: Time,
+}
+
+impl VirtualUart {
+    pub fn create(link: &Path, bus: &Bus, garbles: bool) -> io::Result<Self> {
+        let mut pty = Pty::create(link)?;
+        pty.start_clients_at(bus.bit_rate, bus.stop_bits)?;
+        Ok(Self { pty, bus: *bus, garbles, next_look: Time::ZERO })
+    }
+
+    /// A client that has gone has had its setting put back, so what was last seen of it stands.
+    fn look(&mut self, health: &mut Health) {
+        if health.clients > Some(0) {
+            health.mismatch = LineSetting::mismatch(self.pty.descriptors()[0], &self.bus);
+        }
+    }
+
+    fn garbling_baud(&self, health: &Health) -> Option<u32> {
+        health.mismatch.map(|it| it.baud).filter(|&baud| self.garbles && !are_near(baud, self.bus.bit_rate))
+    }
+}
 
 impl Driver for VirtualUart {
     fn pty(&mut self) -> Option<&mut Pty> {
-        Some(&mut self.0)
+        Some(&mut self.pty)
     }
 
     fn register(&self, wants_input: bool, poll_set: &mut PollSet) {
-        self.0.register(wants_input, poll_set);
+        self.pty.register(wants_input, poll_set);
     }
 
     fn service(&mut self, inbox: Option<&mut Inbox>, _: Time, health: &mut Health) -> Result<(), Lost> {
         let mut buffer = [0; READ_BUDGET];
-        let length = self.0.exchange(Inbox::room(&inbox, &mut buffer), health)?;
-        if let Some(inbox) = inbox {
-            inbox.bytes.extend_from_slice(&buffer[..length]).ok();
-        }
+        let length = self.pty.exchange(Inbox::room(&inbox, &mut buffer), health)?;
+        let Some(Inbox { bytes, .. }) = inbox.filter(|_| length > 0) else { return Ok(()) };
+        self.look(health);
+        match self.garbling_baud(health) {
+            Some(baud) => {
+                resample(&buffer[..length], baud, self.bus.bit_rate).try_for_each(|it| bytes.push(it)).ok()
+            }
+            None => bytes.extend_from_slice(&buffer[..length]).ok(),
+        };
         Ok(())
     }
 
-    fn transmit(&mut self, wire: Wire, _: Time, health: &mut Health) -> Result<(), Lost> {
-        if let Wire::Bytes(bytes) = wire { self.0.send(bytes, health) } else { Ok(()) }
+    fn transmit(&mut self, wire: Wire, now: Time, health: &mut Health) -> Result<(), Lost> {
+        let Wire::Bytes(bytes) = wire else { return Ok(()) };
+        if now >= self.next_look || self.garbles {
+            self.look(health);
+            self.next_look = now + COUNTER_INTERVAL;
+        }
+        let Some(baud) = self.garbling_baud(health) else { return self.pty.send(bytes, health) };
+        let heard: heapless::Vec<u8, MAX_MESSAGE_LEN> =
+            resample(bytes, self.bus.bit_rate, baud).take(MAX_MESSAGE_LEN).collect();
+        self.pty.send(&heard, health)
     }
 }
 

@@ -29,7 +29,7 @@ use flatbridge_record::Tape;
 use crate::exec::ExecServer;
 use crate::front_end::{FrontEnd, FrontEndEvent, Staleness};
 use crate::mirror::{Mirror, Rejection};
-use crate::ports::{Driver, Inbox, Owners, PollSet};
+use crate::ports::{Driver, Inbox, LineSetting, Owners, PollSet};
 use crate::sys;
 
 pub use grants::{Grants, Scheduling};
@@ -91,6 +91,7 @@ pub enum LoopEvent {
     HostRejected(Rejection),
     FrontEnd(usize, FrontEndEvent),
     Stale(PortId, Staleness),
+    Mismatch(PortId, LineSetting),
 }
 
 /// How the loop paces bench time, and when it ends. The default follows the wall clock for ever.
@@ -389,6 +390,12 @@ impl Loop {
             }
         }
         let slot = &mut self.outputs.ports[port];
+        if let Some(setting) = slot.health.mismatch.filter(|&it| slot.reported_mismatch != Some(it)) {
+            self.outputs
+                .link
+                .announce(self.engine.now(), BenchEvent::Loop(LoopEvent::Mismatch(port, setting)));
+        }
+        slot.reported_mismatch = slot.health.mismatch;
         let condition = (slot.health.state, slot.health.errors);
         if slot.reported.replace(condition) != Some(condition) {
             self.engine.report_condition(port, condition.0, condition.1, &mut self.outputs);

@@ -13,7 +13,7 @@ use super::probe::Probe;
 use super::timing::{Clock, Timing};
 use crate::exec::ExecServer;
 use crate::front_end::{Host, Staleness};
-use crate::ports::{Driver, Health, Lost, PollSet, Pty, Units};
+use crate::ports::{Driver, Health, LineSetting, Lost, PollSet, Pty, Units};
 
 #[derive(Default)]
 pub struct Slot {
@@ -24,6 +24,7 @@ pub struct Slot {
     pub is_new: bool,
     /// The state and the error count that the engine was last told.
     pub reported: Option<(BusState, u64)>,
+    pub reported_mismatch: Option<LineSetting>,
     pub is_on_front_end: bool,
     pub stale_announced_at: Option<Time>,
 }

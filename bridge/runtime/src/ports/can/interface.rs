@@ -19,8 +19,8 @@ const FD_SIZE: usize = 72;
 pub struct Interface(Watched<OwnedFd>);
 
 impl Interface {
-    pub fn open(name: &str, bus: &Bus) -> io::Result<Self> {
-        netlink::configure(name, bus)?;
+    pub fn open(name: &str, bus: &Bus, sample_points: [Option<u32>; 2]) -> io::Result<Self> {
+        netlink::configure(name, bus, sample_points)?;
         let socket = CanFdSocket::open(name).map_err(io::Error::other)?;
         socket.set_nonblocking(true)?;
         socket.set_error_filter_accept_all()?;

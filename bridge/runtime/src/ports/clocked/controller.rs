@@ -6,9 +6,11 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use embedded_hal::i2c::{Error as _, ErrorKind, I2c, Operation};
+use embedded_hal::i2c::{I2c, Operation};
 use embedded_hal::spi::SpiDevice;
-use linux_embedded_hal::{I2cdev, SpidevDevice};
+use linux_embedded_hal::i2cdev::linux::LinuxI2CError;
+use linux_embedded_hal::{I2CError, I2cdev, SpidevDevice};
+use rustix::io::Errno;
 
 use super::open_spidev;
 use super::protocol::{ANSWERED, describe_bus_error, encode_request};
@@ -61,9 +63,21 @@ impl Controller {
                 let write = (!written.is_empty() || to_read == 0).then_some(Operation::Write(written));
                 let mut steps: Vec<_> =
                     write.into_iter().chain((to_read > 0).then_some(Operation::Read(&mut read))).collect();
-                match bus.transaction(address, &mut steps) {
-                    Err(error) if matches!(error.kind(), ErrorKind::NoAcknowledge(_)) => return Ok(None),
-                    result => result.map_err(io::Error::other)?,
+                let errno_of = |error: I2CError| match error.inner() {
+                    LinuxI2CError::Errno(errno) => Errno::from_raw_os_error(*errno),
+                    LinuxI2CError::Io(error) => Errno::from_io_error(error).unwrap_or(Errno::IO),
+                };
+                let result = match bus.transaction(address, &mut steps).map_err(errno_of) {
+                    // Some adapters cannot send an address alone, so the probe reads a byte.
+                    Err(Errno::OPNOTSUPP) if written.is_empty() && to_read == 0 => {
+                        bus.transaction(address, &mut [Operation::Read(&mut [0])]).map_err(errno_of)
+                    }
+                    result => result,
+                };
+                match result {
+                    // Linux's rule is ENXIO, but the drivers of the Pi and the BeagleBone give EREMOTEIO.
+                    Err(Errno::NXIO | Errno::NODEV | Errno::REMOTEIO) => return Ok(None),
+                    result => result?,
                 }
             }
             Self::Socket(socket) => {

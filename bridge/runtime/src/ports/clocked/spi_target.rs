@@ -70,7 +70,7 @@ impl SpiTarget {
                     endpoint.respond(Response::Starting);
                     match device.transfer(&mut SpidevTransfer::read_write(&reply, &mut received)) {
                         Ok(()) => endpoint.respond(Response::Received(received)),
-                        Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+                        Err(error) if endpoint.is_interruption(&error) => {
                             // The last close is what makes spidev reset the controller.
                             drop(device);
                             device = open_spidev(&node, &bus, mode)?;

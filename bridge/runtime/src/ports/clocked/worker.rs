@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ struct Shared {
     to_worker: Waker,
     to_driver: Waker,
     thread_id: AtomicI32,
+    was_interrupted: AtomicBool,
     /// The errno that ended the worker, or zero.
     failure: AtomicI32,
 }
@@ -51,6 +52,7 @@ impl<Command: Send + 'static, Response: Send + 'static> Worker<Command, Response
             to_worker: Waker::new()?,
             to_driver: Waker::new()?,
             thread_id: 0.into(),
+            was_interrupted: false.into(),
             failure: 0.into(),
         });
         let (commands, responses) = (RingBuffer::new(SLOTS), RingBuffer::new(SLOTS));
@@ -101,6 +103,7 @@ impl<Command, Response> Worker<Command, Response> {
 
     /// Interrupts the worker's blocking system call, which closing its descriptor would not do.
     pub fn interrupt(&self) {
+        self.shared.was_interrupted.store(true, Ordering::Release);
         sys::interrupt(self.shared.thread_id.load(Ordering::Acquire));
     }
 }
@@ -125,11 +128,19 @@ impl<Command, Response> WorkerEndpoint<Command, Response> {
         while !self.commands.is_abandoned() {
             self.shared.to_worker.clear();
             if let Ok(command) = self.commands.pop() {
+                self.shared.was_interrupted.store(false, Ordering::Release);
                 return Some(command);
             }
             rustix::event::poll(&mut [PollFd::new(&self.shared.to_worker.0, PollFlags::IN)], None).ok();
         }
         None
+    }
+
+    /// Whether an error is the driver's interruption. Linux 6.1 gives `EIO` for that, and later ones `EINTR`.
+    pub fn is_interruption(&self, error: &io::Error) -> bool {
+        let was_asked_for = self.shared.was_interrupted.load(Ordering::Acquire);
+        error.kind() == io::ErrorKind::Interrupted
+            || (was_asked_for && error.raw_os_error() == Some(libc::EIO))
     }
 
     pub fn respond(&mut self, response: Response) {
