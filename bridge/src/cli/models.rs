@@ -89,7 +89,9 @@ pub fn show(options: &Options, registry: &Registry) -> Result<(), Failure> {
             [model.name().into(), model.summary().into(), supported_buses.join(", ")]
         };
         say(&headed_table(["MODEL", "WHAT IT IS", "ON REAL WIRES"], registry.iter().map(row)));
-        say("\nOn a virtual port every model is complete. `flatbridge models NAME` says more.");
+        say(
+            "\nA virtual port carries all that a model does, which may be less than its device does. `flatbridge models NAME` says more.",
+        );
         return Ok(());
     };
     let unknown = || {

@@ -66,7 +66,8 @@ pub fn configure(name: &str, bus: &Bus, sample_points: [Option<u32>; 2]) -> io::
     };
     let needs_timing = !has_timing(&found);
     // gs_usb cannot restart by itself, and a running interface is not taken down again just to find that out.
-    let needs_restart = !found.restarts_by_itself && !(found.is_up && driver_of(name) == "gs_usb");
+    let is_left_alone = found.is_up && driver_of(name) == "gs_usb";
+    let needs_restart = !found.restarts_by_itself && !is_left_alone;
     let apply = || -> socketcan::Result<()> {
         let interface = CanInterface::open(name)?;
         if needs_timing || needs_restart {
