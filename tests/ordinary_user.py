@@ -11,11 +11,14 @@ import pytest
 from execs import LOCKSTEP, SOURCES
 from harness import BINARY, TIMEOUT, Bench
 
+# Root's own TMPDIR may be closed to others.
+OPEN_FOLDER = "/tmp" if os.getuid() == 0 else None
+
 
 @pytest.fixture(scope="session")
 def programs():
     """A folder that anyone can read, with flatbridge and the static test programs."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=OPEN_FOLDER) as folder:
         os.chmod(folder, 0o755)
         shutil.copy(BINARY, Path(folder) / "flatbridge")
         for source in SOURCES.glob("*.c"):
@@ -78,7 +81,7 @@ class User:
 
 @pytest.fixture
 def user(programs):
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory(dir=OPEN_FOLDER) as home:
         user = User(Path(home), programs)
         yield user
         try:
