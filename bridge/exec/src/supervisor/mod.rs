@@ -176,7 +176,7 @@ impl<'a> Supervisor<'a> {
                         self.alarm.ring_within(left);
                     }
                     _ => {
-                        if has_others {
+                        if has_others && self.told_to_end.is_none() {
                             note("the program has ended, so the processes that it left running are killed");
                         }
                         return Ok(Some(status));
