@@ -37,6 +37,8 @@ pub enum Action {
     Command(Control, Range<usize>),
     /// Tell users that the thing which these bytes of the outbox name, with this number, is not simulated.
     Unmodelled(Range<usize>, Option<u32>),
+    /// Change the unit's UART to this rate, once the replies so far have left.
+    SetBaud(u32),
 }
 
 /// The bounded list of actions that one call may take.
@@ -258,6 +260,12 @@ impl<'a> Context<'a> {
     /// Reboots once the replies made so far have crossed the wire.
     pub fn reboot_after_replying(&mut self) {
         self.outbox.push(Action::RebootAfterReplying);
+    }
+
+    /// Changes the rate of the unit's UART once the replies made so far have crossed the wire. The port keeps it
+    /// while the unit is off, so a model that calls this also does so at each boot.
+    pub fn set_baud(&mut self, baud: u32) {
+        self.outbox.push(Action::SetBaud(baud));
     }
 
     /// Tells users that the unit has accepted something that it does not simulate, such as `("register", Some(0x31))`

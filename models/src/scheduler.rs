@@ -234,6 +234,7 @@ pub trait Host {
             | Action::Reply(..)
             | Action::Command(..)
             | Action::Unmodelled(..)
+            | Action::SetBaud(_)
             | Action::Reboot(_)
             | Action::RebootAfterReplying => {}
         }

@@ -132,6 +132,11 @@ pub enum Event {
     },
     /// A model has accepted something that it does not simulate.
     Unmodelled(Unmodelled),
+    BaudChanged {
+        unit: UnitId,
+        port: PortId,
+        baud: u32,
+    },
 }
 
 impl Pass<'_> {

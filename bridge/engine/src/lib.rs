@@ -11,6 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod assemble;
+mod baud;
 mod buffers;
 mod cards;
 mod clocked;
@@ -490,6 +491,7 @@ impl Pass<'_> {
             Task::FaultTriggered { id } => self.start_fault(id),
             Task::FaultFrame { id } => self.send_fault_frame(id),
             Task::Reboot { unit, is_sent } => self.reboot_when_sent(unit, is_sent),
+            Task::Baud { unit, baud, is_sent } => self.change_baud_when_sent(unit, baud, is_sent),
         }
         self.deliver_events();
         if event == Task::Tick {

@@ -56,6 +56,12 @@ pub enum Task {
         unit: UnitId,
         is_sent: bool,
     },
+    /// A unit changes its UART's rate once its replies have left.
+    Baud {
+        unit: UnitId,
+        baud: u32,
+        is_sent: bool,
+    },
 }
 
 pub type Queue = scheduler::Queue<Task>;

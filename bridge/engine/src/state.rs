@@ -126,6 +126,8 @@ pub struct PortState {
     pub faults: PortFaults,
     pub transfer: OpenTransfer,
     pub latched_until: Option<Time>,
+    /// The rate that a unit has changed a UART to.
+    pub baud: Option<u32>,
 }
 
 /// How far a frame has got, and so where it goes next.
@@ -268,7 +270,7 @@ impl State {
         for (unit, plan) in layout.units.entries() {
             // A later version of a model may have other timers.
             self.units[unit].timers.resize(plan.timers, TimerState::Idle);
-            tasks += 3 + plan.timers;
+            tasks += 4 + plan.timers;
             if plan.real.is_some() {
                 self.reals[unit].reserve();
                 units_on_buses += 1;

@@ -235,6 +235,7 @@ impl Pass<'_> {
                 Action::Unmodelled(ref what, code) => {
                     self.report_unmodelled(unit, outbox.frame(what.clone()), code)
                 }
+                Action::SetBaud(baud) => self.request_baud(unit, baud),
                 Action::Reboot(time) => return Some(time),
                 _ => self.apply(unit, action),
             }

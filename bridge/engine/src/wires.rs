@@ -17,10 +17,10 @@ impl Pass<'_> {
         if !layout.paced {
             return self.split(port, wire, framers);
         }
-        let start = self.wire_free_at(port);
+        let (start, bus) = (self.wire_free_at(port), self.bus(port));
         let state = &mut self.state.ports[port];
         let was_idle = state.inbound.first_due().is_none();
-        state.counters.overflows += u64::from(!state.inbound.push(&layout.bus, start, wire, None));
+        state.counters.overflows += u64::from(!state.inbound.push(&bus, start, wire, None));
         if was_idle {
             self.await_arrival(port);
         }
@@ -54,7 +54,7 @@ impl Pass<'_> {
 
     fn split(&mut self, port: PortId, wire: Wire, framers: &mut [Box<dyn Framer>]) {
         self.state.ports[port].counters.bytes_in += wire.payload().len() as u64;
-        let wire_time = self.layout.ports[port].bus.wire_time(wire);
+        let wire_time = self.bus(port).wire_time(wire);
         self.state.ports[port].busy[0] += wire_time;
         let (direction, mut claimed) = (self.layout.ports[port].inward(), false);
         self.out.on_traffic(self.state.now, port, direction, Monitored::Wire(wire));
@@ -89,10 +89,11 @@ impl Pass<'_> {
             // Only a model's own output has a sender, since only that is discarded when the unit stops.
             let sender = Some(endpoint.unit)
                 .filter(|&unit| direction == Direction::FromUnit && !self.mode(unit).is_real());
+            let bus = self.bus(port);
             let queue = &mut self.state.ports[port].outbound;
             let (queued_before, mut fits) = (queue.len(), true);
             protocol.encode(bytes, direction, sequence, &mut |wire| {
-                fits &= queue.push(&layout.bus, start, wire, sender)
+                fits &= queue.push(&bus, start, wire, sender)
             });
             if !fits {
                 queue.truncate(queued_before);
@@ -148,7 +149,8 @@ impl Pass<'_> {
         if self.layout.ports[port].card.is_none() {
             self.out.transmit(port, wire);
         }
-        self.state.ports[port].busy[1] += self.layout.ports[port].bus.wire_time(wire);
+        let wire_time = self.bus(port).wire_time(wire);
+        self.state.ports[port].busy[1] += wire_time;
         self.state.ports[port].counters.bytes_out += wire.payload().len() as u64;
         let direction =
             if self.layout.ports[port].faces_real_units { Direction::ToUnit } else { Direction::FromUnit };

@@ -99,6 +99,9 @@ pub fn describe_event(layout: &Layout, event: &Event, fault_texts: &FaultTexts) 
             let (unit, what) = (name(&thing.unit), &thing.what);
             ("unmodelled", format!("{unit} accepts {what}{code}, but does not simulate it"))
         }
+        Event::BaudChanged { unit, port, baud } => {
+            ("baud", format!("{} has changed port `{}` to {baud} baud", name(unit), layout.ports[*port].name))
+        }
         Event::WriteForReal { unit, .. } => ("write", format!("a write goes on to the real {}", name(unit))),
     };
     EventNote { kind: kind.into(), text }

@@ -6,7 +6,7 @@ use flatbridge_models::Refusal;
 use flatbridge_record::{EventNote, Journal};
 use flatbridge_runtime::front_end::{FrontEndEvent, Staleness, WrongByte};
 use flatbridge_runtime::mirror::Rejection;
-use flatbridge_runtime::ports::LineSetting;
+use flatbridge_runtime::ports::{LineSetting, Mismatch};
 use flatbridge_runtime::realtime::link::BenchEvent;
 use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
 
@@ -139,12 +139,10 @@ pub fn explain(layout: &Layout, error: CommandError) -> String {
     }
 }
 
-pub fn mismatch(layout: &Layout, port: PortId, client: LineSetting) -> String {
+pub fn mismatch(layout: &Layout, port: PortId, found: Mismatch) -> String {
     let port = &layout.ports[port];
-    let [theirs, ours] = [(client.baud, client.stop_bits), (port.bus.bit_rate, port.bus.stop_bits)].map(
-        |(baud, stop_bits)| {
-            format!("{baud} baud with {stop_bits} stop bit{}", if stop_bits == 1 { "" } else { "s" })
-        },
-    );
+    let [theirs, ours] = [found.client, found.port].map(|LineSetting { baud, stop_bits }| {
+        format!("{baud} baud with {stop_bits} stop bit{}", if stop_bits == 1 { "" } else { "s" })
+    });
     format!("the client of port `{}` is set to {theirs}, but the port has {ours}", port.name)
 }

@@ -202,7 +202,7 @@ impl PortEntry {
                 _ => None,
             },
             kind: config.bus.kind.name(),
-            bit_rate: Some(config.bus.bit_rate).filter(|&rate| rate > 0),
+            bit_rate: health.baud.or(Some(config.bus.bit_rate)).filter(|&rate| rate > 0),
             path: port.card.is_none().then(|| location(config, &info.ports_folder).display().to_string()),
             is_virtual: config.backing.device().is_none(),
             state: match health.state {

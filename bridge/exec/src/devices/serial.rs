@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use flatbridge_engine::PortId;
 use flatbridge_runtime::exec::{self, Appearance, Manifest};
+use flatbridge_runtime::ports::LineSetting;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::{Errno, Result, ioctl_fionread};
@@ -113,6 +114,7 @@ impl Serial {
         if !std::mem::replace(&mut terminal.is_open, true) {
             (terminal.is_exclusive, terminal.modem) = (false, libc::TIOCM_DTR | libc::TIOCM_RTS);
             tcflush(&slave, QueueSelector::IFlush)?;
+            cx.bench.ask(&exec::Request::Setting(port.id, terminal.line_setting()))?;
             cx.bench.ask(&exec::Request::Listen(port.id, true))?;
         }
         call.give(slave.as_fd(), flags & libc::O_CLOEXEC != 0)
@@ -122,17 +124,15 @@ impl Serial {
         let port = &mut self.ports[index];
         let terminal = port.terminal.as_mut().ok_or(Errno::BADF)?;
         match call.syscall {
-            Syscall::Ioctl => return terminal.control(call, &port.name, !cx.clock.is_wall()),
-            Syscall::Send(_) => {
-                self.is_written = true;
-                if let Some(speed) = terminal.settings.map(|it| it[SPEED]).filter(|&speed| speed != port.baud)
-                {
-                    let (name, baud) = (port.name.display(), port.baud);
-                    note(&format!(
-                        "the program sends at {speed} baud on {name}, but the port has {baud}; its units do not notice"
-                    ));
+            Syscall::Ioctl => {
+                let before = terminal.line_setting();
+                let outcome = terminal.control(call, &port.name, !cx.clock.is_wall());
+                if terminal.line_setting() != before {
+                    cx.bench.ask(&exec::Request::Setting(port.id, terminal.line_setting()))?;
                 }
+                return outcome;
             }
+            Syscall::Send(_) => self.is_written = true,
             Syscall::Receive(_) if !cx.clock.is_wall() => {
                 if let Some([0, tenths @ 1..=255]) = terminal.settings.as_ref().and_then(read_limits) {
                     let deadline = cx.clock.after(Duration::from_millis(100 * u64::from(tenths)));
@@ -229,6 +229,12 @@ impl Terminal {
     fn slave(&self, access: i32) -> Result<OwnedFd> {
         let flags = OpenptFlags::from_bits_retain(access as u32) | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         ioctl_tiocgptpeer(&self.master, flags)
+    }
+
+    fn line_setting(&self) -> Option<LineSetting> {
+        let settings = self.settings?;
+        let stop_bits = 1 + u8::from(settings[CONTROL_FLAGS] & libc::CSTOPB != 0);
+        Some(LineSetting { baud: settings[SPEED], stop_bits })
     }
 
     fn settings(&self) -> Result<Settings> {

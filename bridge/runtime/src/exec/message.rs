@@ -6,8 +6,10 @@ use flatbridge_engine::{Drive, PortId};
 use flatbridge_models::{CanFrame, SignalId};
 use serde::{Deserialize, Serialize};
 
+use crate::ports::LineSetting;
+
 /// Both ends are the same program, so this only tells a bench of another release. Raise it when a message changes.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 const HEADER: usize = size_of::<u32>();
 
@@ -30,6 +32,8 @@ pub enum Request<'a> {
     TakeTurns,
     /// Asks for a turn now. It alone gets no answer.
     Wake,
+    /// What the program has set a UART to, if anything.
+    Setting(PortId, Option<LineSetting>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

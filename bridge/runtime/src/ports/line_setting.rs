@@ -2,8 +2,10 @@
 
 use std::os::fd::AsFd;
 
-use flatbridge_models::Bus;
 use rustix::termios::{ControlModes, tcgetattr};
+
+use super::READ_BUDGET;
+use super::stream::MAX_MESSAGE_LEN;
 
 /// Two ends further apart than this miss each other's last bits.
 const TOLERANCE: f64 = 0.03;
@@ -11,7 +13,7 @@ const TOLERANCE: f64 = 0.03;
 const WORD_BITS: usize = 10;
 
 /// A pseudo-terminal keeps no parity and no length of word, so those cannot be compared.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct LineSetting {
     pub baud: u32,
     pub stop_bits: u8,
@@ -22,17 +24,43 @@ pub fn are_near(baud: u32, wanted: u32) -> bool {
 }
 
 impl LineSetting {
-    /// The terminal's setting, if that is not the port's.
-    pub fn mismatch(terminal: impl AsFd, bus: &Bus) -> Option<Self> {
+    pub fn of(terminal: impl AsFd) -> Option<Self> {
         let settings = tcgetattr(terminal).ok()?;
         let stop_bits = 1 + u8::from(settings.control_modes.contains(ControlModes::CSTOPB));
-        let found = Self { baud: settings.output_speed(), stop_bits };
-        (!are_near(found.baud, bus.bit_rate) || stop_bits != bus.stop_bits).then_some(found)
+        Some(Self { baud: settings.output_speed(), stop_bits })
+    }
+}
+
+/// A client's setting, and the port's that it differs from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mismatch {
+    pub client: LineSetting,
+    pub port: LineSetting,
+    garbles: bool,
+}
+
+type Garbled = heapless::Vec<u8, MAX_MESSAGE_LEN>;
+
+impl Mismatch {
+    pub fn between(client: LineSetting, port: LineSetting, may_garble: bool) -> Option<Self> {
+        let is_wrong_rate = !are_near(client.baud, port.baud);
+        let garbles = may_garble && is_wrong_rate;
+        (is_wrong_rate || client.stop_bits != port.stop_bits).then_some(Self { client, port, garbles })
+    }
+
+    /// What the units hear of a client's bytes, if that is something else.
+    pub fn garble_input(self, bytes: &[u8]) -> Option<Garbled> {
+        self.garbles.then(|| resample(bytes, self.client.baud, self.port.baud).take(READ_BUDGET).collect())
+    }
+
+    pub fn garble_output(self, bytes: &[u8]) -> Option<Garbled> {
+        self.garbles
+            .then(|| resample(bytes, self.port.baud, self.client.baud).take(MAX_MESSAGE_LEN).collect())
     }
 }
 
 /// What a UART at the rate `heard_at` reads of bytes that were sent back to back at `sent_at`.
-pub fn resample(bytes: &[u8], sent_at: u32, heard_at: u32) -> impl Iterator<Item = u8> {
+fn resample(bytes: &[u8], sent_at: u32, heard_at: u32) -> impl Iterator<Item = u8> {
     // Time is counted in the sender's bits. The line idles high.
     let level = |time: f64| {
         let (word, bit) = (time as usize / WORD_BITS, time as usize % WORD_BITS);

@@ -32,7 +32,7 @@ pub use can::{SlcanRateError, inspect_interface, slcan_setup};
 pub use clients::Listener;
 pub use clocked::{Controller, MAX_BYTES as MAX_TRANSFER_BYTES, protocol as transfer_protocol};
 pub use gpio::find_line;
-pub use line_setting::LineSetting;
+pub use line_setting::{LineSetting, Mismatch};
 pub use loopback::{Loopback, LoopbackError};
 #[cfg(feature = "fuzzing")]
 pub use pci::seal_request as seal_pci_request;
@@ -82,6 +82,16 @@ pub trait Driver: Send {
     /// For SPI and I2C targets, on every pass: exchanges transactions and images with the units.
     fn serve(&mut self, units: &mut dyn Units, now: Time, health: &mut Health) -> Result<(), Lost> {
         Ok(())
+    }
+
+    /// For a UART: changes its rate, once what it has been given has left.
+    fn set_baud(&mut self, baud: u32) -> Result<(), Lost> {
+        Ok(())
+    }
+
+    /// For a virtual UART: how a client's setting differs from the port's.
+    fn compare(&self, client: LineSetting) -> Option<Mismatch> {
+        None
     }
 
     /// The pseudo-terminal behind a virtual port.
@@ -185,7 +195,9 @@ pub struct Health {
     pub link_downs: u64,
     pub reloads: u64,
     /// For a virtual UART: what its client had set at the latest traffic, if that is not the port's setting.
-    pub mismatch: Option<LineSetting>,
+    pub mismatch: Option<Mismatch>,
+    /// For a UART: the rate that a unit has last changed it to.
+    pub baud: Option<u32>,
 }
 
 /// Where a port is: its device, or its file in `folder`.

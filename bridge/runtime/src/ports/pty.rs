@@ -111,6 +111,17 @@ impl Pty {
         Ok(termios::tcsetattr(&self.client_end, OptionalActions::Now, self.line.insert(line))?)
     }
 
+    /// Changes that rate. A client that is there now keeps its own.
+    pub fn start_later_clients_at(&mut self, baud: u32) -> Result<(), Lost> {
+        let Some(line) = &mut self.line else { return Ok(()) };
+        line.set_speed(baud)?;
+        if self.clients == 0 {
+            termios::tcsetattr(&self.client_end, OptionalActions::Now, line)
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn visits(&self) -> u64 {
         self.visits
     }

@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use flatbridge_models::{Bus, Parity, Time, Wire};
 use rustix::fs::OFlags;
-use rustix::termios::{self, QueueSelector};
+use rustix::io::Errno;
+use rustix::termios::{self, OptionalActions, QueueSelector};
 use tokio_serial::{SerialPortBuilder, StopBits};
 
-use super::line_setting::{LineSetting, are_near, resample};
-use super::stream::{MAX_MESSAGE_LEN, Stream};
+use super::line_setting::{LineSetting, Mismatch, are_near};
+use super::stream::Stream;
 use super::{Driver, Health, Inbox, Lost, PollSet, Pty, READ_BUDGET};
 use crate::sys;
 
 const COUNTER_INTERVAL: Duration = Duration::from_millis(250);
 /// How long after its wire time an echo may come: an adapter's latency timer, plus a margin.
 const ECHO_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long after their wire time an adapter may still be sending bytes.
+const DRAIN_MARGIN: Duration = Duration::from_millis(2);
 
 pub fn serial_builder(device: &str, bus: &Bus) -> SerialPortBuilder {
     let parity = match bus.parity {
@@ -48,7 +51,7 @@ pub fn open_tty(device: &str, bus: &Bus) -> io::Result<Stream> {
 
 pub struct VirtualUart {
     pty: Pty,
-    bus: Bus,
+    setting: LineSetting,
     /// Whether a client at a wrong baud rate gets and gives what a wire would.
     garbles: bool,
     /// When output next has the client's setting looked at. Input always does.
@@ -59,18 +62,15 @@ impl VirtualUart {
     pub fn create(link: &Path, bus: &Bus, garbles: bool) -> io::Result<Self> {
         let mut pty = Pty::create(link)?;
         pty.start_clients_at(bus.bit_rate, bus.stop_bits)?;
-        Ok(Self { pty, bus: *bus, garbles, next_look: Time::ZERO })
+        let setting = LineSetting { baud: bus.bit_rate, stop_bits: bus.stop_bits };
+        Ok(Self { pty, setting, garbles, next_look: Time::ZERO })
     }
 
     /// A client that has gone has had its setting put back, so what was last seen of it stands.
     fn look(&mut self, health: &mut Health) {
         if health.clients > Some(0) {
-            health.mismatch = LineSetting::mismatch(self.pty.descriptors()[0], &self.bus);
+            health.mismatch = LineSetting::of(self.pty.descriptors()[0]).and_then(|it| self.compare(it));
         }
-    }
-
-    fn garbling_baud(&self, health: &Health) -> Option<u32> {
-        health.mismatch.map(|it| it.baud).filter(|&baud| self.garbles && !are_near(baud, self.bus.bit_rate))
     }
 }
 
@@ -88,12 +88,8 @@ impl Driver for VirtualUart {
         let length = self.pty.exchange(Inbox::room(&inbox, &mut buffer), health)?;
         let Some(Inbox { bytes, .. }) = inbox.filter(|_| length > 0) else { return Ok(()) };
         self.look(health);
-        match self.garbling_baud(health) {
-            Some(baud) => {
-                resample(&buffer[..length], baud, self.bus.bit_rate).try_for_each(|it| bytes.push(it)).ok()
-            }
-            None => bytes.extend_from_slice(&buffer[..length]).ok(),
-        };
+        let garbled = health.mismatch.and_then(|it| it.garble_input(&buffer[..length]));
+        bytes.extend_from_slice(garbled.as_deref().unwrap_or(&buffer[..length])).ok();
         Ok(())
     }
 
@@ -103,10 +99,17 @@ impl Driver for VirtualUart {
             self.look(health);
             self.next_look = now + COUNTER_INTERVAL;
         }
-        let Some(baud) = self.garbling_baud(health) else { return self.pty.send(bytes, health) };
-        let heard: heapless::Vec<u8, MAX_MESSAGE_LEN> =
-            resample(bytes, self.bus.bit_rate, baud).take(MAX_MESSAGE_LEN).collect();
-        self.pty.send(&heard, health)
+        let garbled = health.mismatch.and_then(|it| it.garble_output(bytes));
+        self.pty.send(garbled.as_deref().unwrap_or(bytes), health)
+    }
+
+    fn set_baud(&mut self, baud: u32) -> Result<(), Lost> {
+        self.setting.baud = baud;
+        self.pty.start_later_clients_at(baud)
+    }
+
+    fn compare(&self, client: LineSetting) -> Option<Mismatch> {
+        Mismatch::between(client, self.setting, self.garbles)
     }
 }
 
@@ -116,6 +119,10 @@ pub struct RealUart {
     echo: Option<Echo>,
     /// The kernel's count of errors when it was last asked, and when to ask again. None if it keeps none.
     counted: Option<(u32, Time)>,
+    /// When what has been written will have crossed the wire.
+    sent_by: Time,
+    /// A new rate, which waits for that. The kernel's own way to wait would block.
+    next_baud: Option<(u32, Time)>,
 }
 
 impl RealUart {
@@ -127,7 +134,22 @@ impl RealUart {
             })?;
         }
         let counted = sys::line_errors(&stream.fd).ok().map(|count| (count, Time::ZERO));
-        Ok(Self { stream, bus: *bus, echo: echo.then(Echo::default), counted })
+        Ok(Self {
+            stream,
+            bus: *bus,
+            echo: echo.then(Echo::default),
+            counted,
+            sent_by: Time::ZERO,
+            next_baud: None,
+        })
+    }
+
+    fn change_baud(&mut self, baud: u32) -> Result<(), Lost> {
+        let mut settings = termios::tcgetattr(&self.stream.fd)?;
+        settings.set_speed(baud)?;
+        termios::tcsetattr(&self.stream.fd, OptionalActions::Now, &settings)?;
+        self.bus.bit_rate = baud;
+        are_near(termios::tcgetattr(&self.stream.fd)?.output_speed(), baud).then_some(()).ok_or(Errno::RANGE)
     }
 }
 
@@ -137,11 +159,19 @@ impl Driver for RealUart {
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.counted.map(|counted| counted.1)
+        self.counted.into_iter().chain(self.next_baud).map(|(_, due)| due).min()
+    }
+
+    fn set_baud(&mut self, baud: u32) -> Result<(), Lost> {
+        self.next_baud = Some((baud, self.sent_by + DRAIN_MARGIN));
+        Ok(())
     }
 
     fn service(&mut self, inbox: Option<&mut Inbox>, now: Time, health: &mut Health) -> Result<(), Lost> {
         self.stream.flush()?;
+        if let Some((baud, _)) = self.next_baud.take_if(|(_, due)| *due <= now) {
+            self.change_baud(baud)?;
+        }
         let mut buffer = [0; READ_BUDGET];
         let length = self.stream.read(Inbox::room(&inbox, &mut buffer))?;
         if let Some(inbox) = inbox {
@@ -161,7 +191,10 @@ impl Driver for RealUart {
         let Wire::Bytes(bytes) = wire else { return Ok(()) };
         if !self.stream.try_send(bytes)? {
             health.dropped += 1;
-        } else if let Some(echo) = &mut self.echo {
+            return Ok(());
+        }
+        self.sent_by = self.sent_by.max(now) + self.bus.wire_time(wire);
+        if let Some(echo) = &mut self.echo {
             echo.expect(bytes, now, self.bus.wire_time(wire));
         }
         Ok(())

@@ -44,7 +44,12 @@ impl Loop {
             Request::Bytes(port, bytes) => {
                 let is_serial = matches!(server.appearance(port)?, Appearance::Serial { .. });
                 (is_serial && (1..=Request::MAX_BYTES).contains(&bytes.len())).then_some(())?;
-                answer = self.take_traffic(client, port, Wire::Bytes(bytes));
+                let garbled = self.outputs.compare_with_exec(port).and_then(|it| it.garble_input(bytes));
+                answer = self.take_traffic(client, port, Wire::Bytes(garbled.as_deref().unwrap_or(bytes)));
+            }
+            Request::Setting(port, setting) => {
+                matches!(server.appearance(port)?, Appearance::Serial { .. }).then_some(())?;
+                self.outputs.ports[port].exec_setting = setting;
             }
             Request::Can(port, frame) => {
                 let is_can = matches!(server.appearance(port)?, Appearance::Can { .. });

@@ -29,7 +29,7 @@ use flatbridge_record::Tape;
 use crate::exec::ExecServer;
 use crate::front_end::{FrontEnd, FrontEndEvent, Staleness};
 use crate::mirror::{Mirror, Rejection};
-use crate::ports::{Driver, Inbox, LineSetting, Owners, PollSet};
+use crate::ports::{Driver, Inbox, Mismatch, Owners, PollSet};
 use crate::sys;
 
 pub use grants::{Grants, Scheduling};
@@ -91,7 +91,7 @@ pub enum LoopEvent {
     HostRejected(Rejection),
     FrontEnd(usize, FrontEndEvent),
     Stale(PortId, Staleness),
-    Mismatch(PortId, LineSetting),
+    Mismatch(PortId, Mismatch),
 }
 
 /// How the loop paces bench time, and when it ends. The default follows the wall clock for ever.
@@ -389,13 +389,8 @@ impl Loop {
                 self.engine.report_armed(port, false, &mut self.outputs);
             }
         }
+        self.outputs.announce_mismatch(port, self.engine.now());
         let slot = &mut self.outputs.ports[port];
-        if let Some(setting) = slot.health.mismatch.filter(|&it| slot.reported_mismatch != Some(it)) {
-            self.outputs
-                .link
-                .announce(self.engine.now(), BenchEvent::Loop(LoopEvent::Mismatch(port, setting)));
-        }
-        slot.reported_mismatch = slot.health.mismatch;
         let condition = (slot.health.state, slot.health.errors);
         if slot.reported.replace(condition) != Some(condition) {
             self.engine.report_condition(port, condition.0, condition.1, &mut self.outputs);
@@ -404,8 +399,14 @@ impl Loop {
 
     fn read(&mut self, port: PortId, now: Time) {
         let Self { engine, outputs, inbox, .. } = self;
-        if let (true, Some(drive)) = (std::mem::take(&mut outputs.ports[port].is_new), engine.driven(port)) {
-            outputs.call(port, |driver, health, _| driver.drive(drive, engine.now(), health));
+        if std::mem::take(&mut outputs.ports[port].is_new) {
+            if let Some(drive) = engine.driven(port) {
+                outputs.call(port, |driver, health, _| driver.drive(drive, engine.now(), health));
+            }
+            let usual = outputs.ports[port].health.baud.and(Some(engine.layout().ports[port].bus.bit_rate));
+            if let Some(baud) = engine.changed_baud(port).or(usual) {
+                outputs.set_baud(port, baud);
+            }
         }
         let (departures, room) =
             (outputs.ports[port].health.departures, engine.wants_input(port).then_some(&mut **inbox));

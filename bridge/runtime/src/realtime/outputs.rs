@@ -8,12 +8,13 @@ use flatbridge_engine::{
 use flatbridge_models::{Direction, Signals, Time, Wire};
 use flatbridge_record::Tape;
 
+use super::LoopEvent;
 use super::link::{BenchEvent, EngineEnd, MAX_PROBES, Notification};
 use super::probe::Probe;
 use super::timing::{Clock, Timing};
 use crate::exec::ExecServer;
 use crate::front_end::{Host, Staleness};
-use crate::ports::{Driver, Health, LineSetting, Lost, PollSet, Pty, Units};
+use crate::ports::{Driver, Health, LineSetting, Lost, Mismatch, PollSet, Pty, Units};
 
 #[derive(Default)]
 pub struct Slot {
@@ -24,7 +25,9 @@ pub struct Slot {
     pub is_new: bool,
     /// The state and the error count that the engine was last told.
     pub reported: Option<(BusState, u64)>,
-    pub reported_mismatch: Option<LineSetting>,
+    pub reported_mismatch: Option<Mismatch>,
+    /// What a program under `exec` has set its end of a UART to.
+    pub exec_setting: Option<LineSetting>,
     pub is_on_front_end: bool,
     pub stale_announced_at: Option<Time>,
 }
@@ -78,6 +81,27 @@ impl Outputs {
         let slot = &mut self.ports[port];
         (slot.driver, slot.is_new, slot.health.is_lost, slot.health.state) =
             (Some(driver), true, false, BusState::Active);
+    }
+
+    pub fn set_baud(&mut self, port: PortId, baud: u32) {
+        self.ports[port].health.baud = Some(baud);
+        self.call(port, |driver, _, _| driver.set_baud(baud));
+    }
+
+    /// Compares a UART with its client under `exec`, at some traffic between the two.
+    pub fn compare_with_exec(&mut self, port: PortId) -> Option<Mismatch> {
+        let slot = &mut self.ports[port];
+        slot.health.mismatch = slot.driver.as_ref()?.compare(slot.exec_setting?);
+        self.announce_mismatch(port, self.clock.now());
+        self.ports[port].health.mismatch
+    }
+
+    pub fn announce_mismatch(&mut self, port: PortId, time: Time) {
+        let slot = &mut self.ports[port];
+        if let Some(new) = slot.health.mismatch.filter(|&it| slot.reported_mismatch != Some(it)) {
+            self.link.announce(time, BenchEvent::Loop(LoopEvent::Mismatch(port, new)));
+        }
+        slot.reported_mismatch = slot.health.mismatch;
     }
 
     pub fn track_delivery(&mut self, is_clients_turn: bool) {
@@ -155,9 +179,11 @@ impl Outputs {
 
 impl Output for Outputs {
     fn transmit(&mut self, port: PortId, wire: Wire) {
-        if let Some(exec) = self.exec.as_mut().filter(|exec| exec.listeners(port) > 0) {
-            let health = &mut self.ports[port].health;
-            health.dropped += exec.transmit(port, wire, None);
+        if self.exec.as_ref().is_some_and(|exec| exec.listeners(port) > 0) {
+            let garbled = self.compare_with_exec(port).and_then(|it| it.garble_output(wire.payload()));
+            let (heard, health) =
+                (garbled.as_deref().map_or(wire, Wire::Bytes), &mut self.ports[port].health);
+            health.dropped += self.exec.as_mut().map_or(0, |exec| exec.transmit(port, heard, None));
             if health.clients.unwrap_or(0) == 0 {
                 return;
             }
@@ -186,6 +212,9 @@ impl Output for Outputs {
     }
 
     fn on_event(&mut self, time: Time, event: Event) {
+        if let Event::BaudChanged { port, baud, .. } = event {
+            self.set_baud(port, baud);
+        }
         if let Some(tape) = &mut self.tape {
             tape.on_event(time, event.clone());
         }
