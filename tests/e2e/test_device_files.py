@@ -67,6 +67,54 @@ def test_pymodbus_reads_and_writes_two_sensors_on_one_line(start, closing):
     wait_until(lambda: bench.get("tank.limit") == bench.get("line.limit") == 7000)
 
 
+VALVES = """
+device = { address = 1 }
+frame = { kind = "modbus" }
+signals = { main = false, vent = true, heater = false, flowing = { type = "flag", value = "main and not vent" } }
+[registers]
+valves = { at = 7, coil = true, access = "rw", fields = ["main: u1", "vent: u1"] }
+heater = { at = 9, coil = true, access = "rw", fields = "heater: u1" }
+switches = { at = 7, coil = true, input = true, fields = ["flowing: u1", "heater: u1"] }
+"""
+
+
+def valves(start, tmp_path, port_keys=""):
+    (tmp_path / "valves.toml").write_text(VALVES)
+    unit = f'{{ model = "{tmp_path}/valves.toml", port = "rs485" }}'
+    return start(f'units.u = {unit}\n[ports.rs485]\nkind = "uart"\n{port_keys}').booted()
+
+
+def test_pymodbus_reads_and_writes_coils_and_discrete_inputs(start, closing, tmp_path):
+    bench = valves(start, tmp_path)
+    client = modbus(bench, closing)
+    assert client.read_coils(7, count=3).bits[:3] == [False, True, False]
+    assert not client.write_coils(7, [True, False, True]).isError()
+    wait_until(lambda: client.read_discrete_inputs(7, count=2).bits[:2] == [True, True])
+    assert not client.write_coil(9, False).isError()
+    assert [bench.get(f"u.{name}") for name in ["main", "vent", "heater"]] == [True, False, False]
+    refused = [client.read_coils(7, count=2000), client.write_coil(6, True), client.read_holding_registers(7)]
+    assert [it.exception_code for it in refused] == [2, 2, 2]
+    (tmp_path / "valves.toml").write_text(VALVES.replace("vent: u1", "vent: u2"))
+    assert "a coil is one bit" in flatbridge("check", tmp_path / "valves.toml").stderr
+
+
+@pytest.mark.parametrize("port_keys", ["", "pacing = false"])
+def test_every_other_modbus_function_gets_exception_1(start, tmp_path, port_keys):
+    bench = valves(start, tmp_path, port_keys)
+    port = bench.serial("rs485")
+
+    def sealed(frame):
+        return frame + struct.pack("<H", reflected_crc(frame, 0xA001, 0xFFFF))
+
+    unknown = [8, 9, 10, 13, 14, 18, 19, *range(25, 128)]
+    for function in unknown:
+        port.write(sealed(bytes([1, function, *range(function * 2 - 2 if function % 2 else function % 7)])))
+        assert port.read(5) == sealed(bytes([1, function | 0x80, 1])), function
+    assert bench.counters("rs485")["damaged"] == 0
+    port.write(h("01 41 00") + sealed(h("01 01 0007 0002")))
+    assert port.read(6) == sealed(h("01 01 01 02")), "a false start must not swallow a request"
+
+
 def test_the_spectrometer_streams_a_ramp_in_space_packets(start):
     bench = start(PAYLOADS, "--speed", "5").booted()
     port, command = bench.serial("science"), h("1920 C000 0002 01")

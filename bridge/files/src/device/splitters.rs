@@ -147,6 +147,12 @@ pub trait Ruler: Send + 'static {
     /// The longest frame that is so unlikely to turn up inside another that it may cut that one short. This is what
     /// keeps a false start from swallowing the next request.
     fn longest_unmistakable(&self, direction: Direction) -> usize;
+
+    /// Whether `front` may begin a frame of a length that no rule gives. Such a frame ends where the input pauses
+    /// after a right checksum.
+    fn is_open_ended(&self, _front: &[u8]) -> bool {
+        false
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -157,7 +163,12 @@ struct Window {
     start: usize,
     /// How many of them have been reported as part of a spoiled frame.
     reported: usize,
+    /// Where the input went on after its latest pause.
+    resumed: usize,
 }
+
+/// Modbus's shortest silence between frames.
+const PAUSE: Duration = Duration::from_micros(1750);
 
 enum Verdict {
     Frame(usize),
@@ -198,6 +209,25 @@ impl Window {
         let gone = std::mem::take(&mut self.start) + more;
         self.bytes = Frame::from(&self.bytes[gone..]);
         self.reported = self.reported.saturating_sub(gone);
+        self.resumed = self.resumed.saturating_sub(gone);
+    }
+
+    /// Where an open-ended frame may have begun.
+    fn open_starts(&self, ruler: &impl Ruler) -> impl Iterator<Item = usize> {
+        let is_open =
+            |&start: &usize| self.bytes.get(start..).is_some_and(|front| ruler.is_open_ended(front));
+        [0, self.resumed].into_iter().filter(is_open)
+    }
+
+    fn end_burst(&mut self, ruler: &impl Ruler, direction: Direction, found: Found) {
+        let is_whole = |&start: &usize| ruler.damage(&self.bytes[start..], direction).is_none();
+        let whole = self.open_starts(ruler).find(is_whole);
+        if let Some(start) = whole {
+            self.start = start;
+            self.drop_noise(self.bytes.len() - start, found);
+        } else if self.open_starts(ruler).next().is_none() {
+            self.drop_noise(0, found);
+        }
     }
 
     fn take(&mut self, byte: u8, ruler: &impl Ruler, direction: Direction, found: Found) {
@@ -208,7 +238,9 @@ impl Window {
         while self.start < self.bytes.len() {
             match judge(ruler, &self.bytes[self.start..], direction) {
                 Verdict::Frame(length) => self.drop_noise(length, found),
-                Verdict::Spoiled(length, damage) if self.reported <= self.start => {
+                Verdict::Spoiled(length, damage)
+                    if self.reported <= self.start && self.open_starts(ruler).next().is_none() =>
+                {
                     self.drop_noise(0, found);
                     found(&self.bytes[..length], Some(damage));
                     (self.start, self.reported) = (1, length);
@@ -258,7 +290,7 @@ impl<R: Ruler> Framer for Measured<R> {
     fn feed(&mut self, wire: Wire, found: Found) -> bool {
         let (Self(window, ruler, direction, _), Wire::Bytes(bytes)) = (self, wire) else { return false };
         bytes.iter().for_each(|&byte| window.take(byte, ruler, *direction, found));
-        window.drop_noise(0, found);
+        window.end_burst(ruler, *direction, found);
         true
     }
 
@@ -266,6 +298,8 @@ impl<R: Ruler> Framer for Measured<R> {
         if silence >= self.3 {
             self.0.start = self.0.bytes.len();
             self.0.drop_noise(0, found);
+        } else if silence >= PAUSE {
+            self.0.resumed = self.0.bytes.len();
         }
     }
 }

@@ -155,7 +155,7 @@ impl Compiler<'_> {
     }
 
     fn read_register(&mut self, table: &Table, is_modbus: bool) -> Option<Register> {
-        let own_keys: &[&str] = if is_modbus { &["input"] } else { &["increment", "next"] };
+        let own_keys: &[&str] = if is_modbus { &["input", "coil"] } else { &["increment", "next"] };
         self.allow(
             table,
             &[&["at", "access", "fields", "when", "do", "on_read", "about"], own_keys].concat(),
@@ -187,8 +187,17 @@ impl Compiler<'_> {
             &Layout::default(),
             Role::Register { is_written: access != Access::ReadOnly, width },
         );
-        for field in self.list(table, "fields") {
-            self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, &field.text));
+        let is_coil = self.flag(table, "coil").unwrap_or(false);
+        let fields = self.list(table, "fields");
+        for (count, field) in (1..).zip(fields) {
+            // The map holds a coil as the lowest bit of a word.
+            for text in ["u15"].into_iter().filter(|_| is_coil).chain([field.text.as_str()]) {
+                self.attempt(&field.span, |compiler| compiler.add_field(&mut builder, text));
+            }
+            if is_coil && builder.layout.length() != Some(2 * count) {
+                self.reject(table, "fields", "a coil is one bit", "give each field the type `u1`");
+                return None;
+            }
         }
         let (memory, length) = match builder.layout.length() {
             Some(length) => (None, Some(length).filter(|&length| length > 0)?),
@@ -206,7 +215,8 @@ impl Compiler<'_> {
             );
         }
         let at = self.integer(table, "at", 0..=(1 << (8 * pointer)) - 1)? as usize
-            + if is_input { modbus::INPUTS } else { 0 };
+            + usize::from(is_input) * modbus::INPUTS
+            + usize::from(is_coil) * modbus::BITS;
         Some(Register {
             name: table.name.clone(),
             bytes: at * width..at * width + length,

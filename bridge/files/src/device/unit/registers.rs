@@ -68,7 +68,11 @@ impl Plan {
 
 impl<'a> Call<'a, '_> {
     pub fn serve_modbus(&mut self, frame: &[u8]) {
-        let outcome = Request::parse(frame).and_then(|request| self.execute_modbus(request));
+        let has_bits = self.device.registers.end() > 2 * modbus::BITS;
+        let outcome = match Request::parse(frame) {
+            _ if modbus::is_for_bits(frame) && !has_bits => Err(Exception::Function),
+            request => request.and_then(|request| self.execute_modbus(request)),
+        };
         if frame.len() >= 4 && frame[0] != 0 {
             self.cx.reply(self.plan.link, &modbus::reply(frame, outcome));
         }
@@ -100,7 +104,7 @@ impl<'a> Call<'a, '_> {
     }
 
     fn execute_modbus(&mut self, request: Request) -> Result<Frame, Exception> {
-        let (map, mut data) = (&self.device.registers, Frame::new());
+        let map = &self.device.registers;
         match request {
             Request::Read { at, length } => {
                 let start = at * map.width;
@@ -109,14 +113,16 @@ impl<'a> Call<'a, '_> {
                     call.end_spinning(Polled::Register(map.all.element_offset(register).unwrap_or(0)));
                     Ok(())
                 })?;
-                data.put(&[0; 2 * modbus::MAX_READ][..length]);
+                let mut data: modbus::Words = std::iter::repeat_n(0, length).collect();
                 self.each_piece(start, length, false, |call, piece| {
                     call.peek(piece, &mut data);
                     Ok(())
                 })?;
                 self.finish_reading(start..start + length);
+                Ok(modbus::pack(at, &data))
             }
-            Request::Write { at, data } => {
+            Request::Write { at, length, data } => {
+                let data = &modbus::unpack(at, length, data);
                 self.each_piece(at * map.width, data.len(), true, |call, piece| {
                     call.check_write(piece, data)
                 })?;
@@ -124,9 +130,9 @@ impl<'a> Call<'a, '_> {
                     call.write_piece(piece, data);
                     Ok(())
                 })?;
+                Ok(Frame::new())
             }
         }
-        Ok(data)
     }
 
     fn check_write(&self, piece: &Piece, data: &[u8]) -> Result<(), Exception> {
