@@ -4,7 +4,7 @@ import random
 
 import pytest
 from execs import BENCH, SOURCES
-from harness import flatbridge
+from harness import flatbridge, wait_until
 from wire import PING, PING_REPLY
 
 BOARD = """
@@ -59,7 +59,8 @@ def test_spi_tools_and_flashrom(user):
     assert "mode=0, lsb=0, bits=8, speed=1000000" in user.shell(bench, "spi-config -d /dev/spidev0.1 -q")
     identity = user.shell(bench, r"printf '\237\0\0\0' | spi-pipe -d /dev/spidev0.1 -b 4 | od -An -tx1")
     assert identity.split()[1:] == ["ef", "40", "16"]
-    for seed in 1, 2:  # the second needs an erase
+    user.shell(bench, r"printf '\6\0\1\34\5\0' | spi-pipe -d /dev/spidev0.1 -b 2 | od -An -tx1 | grep 1c")
+    for seed in 1, 2:  # the first must lift that write protection, and the second needs an erase
         image = random.Random(seed).randbytes(20_000).ljust(4 << 20, b"\xff")
         user.write("image.bin", image)
         log = user.shell(bench, "flashrom -p linux_spi:dev=/dev/spidev0.1 -w image.bin", timeout=120)
@@ -67,6 +68,27 @@ def test_spi_tools_and_flashrom(user):
         assert "VERIFIED" in log
     assert bench.stop() == 0
     assert (bench.folder / "flash.bin").read_bytes() == image
+
+
+@pytest.mark.parametrize(
+    ("status", "start", "length"),
+    [([4], 0x3F0000, 0x10000), ([0x68], 0, 0x2000), ([0x34, 0x40], 0x100000, 0x300000), ([0x44, 0x40], 0, 0x3FF000)],
+)
+def test_a_protected_range_of_the_flash_cannot_be_programmed(user, status, start, length):
+    bench = user.lockstep(BOARD)
+    addresses = [address % (4 << 20) for address in [start - 1, start, start + length - 1, start + length]]
+    script = f"""
+import spidev, time
+spi = spidev.SpiDev(0, 1)
+spi.xfer2([6])
+spi.xfer2([1, *{status}])
+for address in {addresses}:
+    spi.xfer2([6])
+    spi.xfer2([2, *address.to_bytes(3), 0])
+    time.sleep(0.01)
+    print(spi.xfer2([3, *address.to_bytes(3), 0])[-1])
+"""
+    assert user.python(bench, script).split() == ["0", "255", "255", "0"]
 
 
 def test_gpiod_tools(user, bench):
@@ -169,6 +191,22 @@ for _ in range(2):
 """
     assert user.python(bench, script).split() == [PING_REPLY.hex()] * 2
     assert replays(bench)
+
+
+def test_a_wrong_baud_rate_is_reported_and_garbled(user):
+    port = '{ kind = "uart", baud = 9600, wrong_baud = "garble", appears_as = "/dev/ttyS1" }'
+    bench = user.start(f'ports.p = {port}\nunits.u = {{ model = "nsp-wheel", port = "p" }}').booted()
+    script = f"""
+import serial
+with serial.Serial("/dev/ttyS1", 57600, timeout=20) as port:
+    port.write({PING})
+    port.baudrate = 9600
+    port.write({PING})
+    print(port.read({len(PING_REPLY)}).hex())
+"""
+    assert user.python(bench, script).strip() == PING_REPLY.hex()
+    wait_until(lambda: "`p` is set to 57600 baud with 1 stop bit, but" in bench.ctl("events").stdout)
+    assert (bench.counters("p")["frames_out"], bench.json("status")["mismatches"]) == (1, [])
 
 
 def test_files_show_signals(user, bench):

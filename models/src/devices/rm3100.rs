@@ -41,6 +41,7 @@ const REGISTER_COUNT: usize = REVID as usize + 1;
 
 const ALL_AXES: u8 = 0x70;
 const CMM_START: u8 = 0x01;
+const CMM_EACH_AXIS: u8 = 0x04;
 const STATUS_DRDY: u8 = 0x80;
 const BIST_STE: u8 = 0x80;
 /// Any write clears DRDY.
@@ -192,7 +193,15 @@ impl Rm3100 {
                 POLL if self.is_continuous() => {}
                 POLL | CMM | 0x04..=0x09 | TMRC | HSHAKE => self.store(register, &[byte]),
                 BIST => self.store(register, &[byte & !ALL_AXES]),
+                // Oversampling, and the alarms' limits.
+                0x0A | 0x0C..MX => {
+                    self.store(register, &[byte]);
+                    cx.report_unmodelled("register", Some(register.into()));
+                }
                 _ => {}
+            }
+            if register == CMM && byte & CMM_EACH_AXIS != 0 {
+                cx.report_unmodelled("data ready after each axis", None);
             }
             reschedule |= register <= TMRC;
             if self.stored(HSHAKE) & HSHAKE_DRC0 != 0 {

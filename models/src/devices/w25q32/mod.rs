@@ -3,10 +3,13 @@
 //! Programming clears bits, and erasing sets them. Either changes the array when its time is up, or in part when the
 //! power goes before that. A large erase goes sector by sector, so that no one call takes long.
 
+mod status;
+
 use core::ops::Range;
 use core::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use status::StatusRegisters;
 
 use crate::answer_plan::{AnswerPlan, Check, Op, REPLIES, Step};
 use crate::protocols::clocked::{Clocked, Layout, Names, name_of};
@@ -30,10 +33,13 @@ const WRITE_DISABLE: u8 = 0x04;
 const READ_STATUS_1: u8 = 0x05;
 const WRITE_ENABLE: u8 = 0x06;
 const FAST_READ: u8 = 0x0B;
+const WRITE_STATUS_3: u8 = 0x11;
 const READ_STATUS_3: u8 = 0x15;
 const SECTOR_ERASE: u8 = 0x20;
+const WRITE_STATUS_2: u8 = 0x31;
 const READ_STATUS_2: u8 = 0x35;
 const READ_UNIQUE_ID: u8 = 0x4B;
+const VOLATILE_WRITE_ENABLE: u8 = 0x50;
 const BLOCK_ERASE_32K: u8 = 0x52;
 const CHIP_ERASE_ALT: u8 = 0x60;
 const ENABLE_RESET: u8 = 0x66;
@@ -44,6 +50,11 @@ const RELEASE_POWER_DOWN: u8 = 0xAB;
 const POWER_DOWN: u8 = 0xB9;
 const CHIP_ERASE: u8 = 0xC7;
 const BLOCK_ERASE_64K: u8 = 0xD8;
+/// Dual and quad transfers, SFDP, the security registers, the locks of single blocks, and suspending.
+const UNMODELLED: [u8; 19] = [
+    0x32, 0x3B, 0x6B, 0x77, 0x92, 0x94, 0xBB, 0xEB, 0x5A, 0x42, 0x44, 0x48, 0x36, 0x39, 0x3D, 0x7E, 0x98,
+    0x75, 0x7A,
+];
 /// The commands that are followed by an address.
 const ADDRESSED: Names = &[
     (PAGE_PROGRAM, "PROGRAM"),
@@ -94,6 +105,15 @@ enum Operation {
     Erase { sectors: Range<usize> },
 }
 
+impl Operation {
+    fn sectors(&self) -> Range<usize> {
+        match self {
+            Self::Program { start, .. } => start / SECTOR_SIZE..start / SECTOR_SIZE + 1,
+            Self::Erase { sectors } => sectors.clone(),
+        }
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 struct State {
     operation: Option<Operation>,
@@ -101,6 +121,7 @@ struct State {
     step_started_at: Time,
     step_duration: Duration,
     is_reset_enabled: bool,
+    status: StatusRegisters,
     spin_watch: SpinWatch,
 }
 
@@ -275,6 +296,7 @@ impl Flash {
         );
         self.begin(cx, None);
         cx.set(self.asleep, false);
+        self.state.status.reset();
     }
 }
 
@@ -304,7 +326,7 @@ impl Model for Flash {
         plan.on([READ_STATUS_1], Step::new(Op::Fixed).replying(status).checked(Check::Polled));
         let changing = |mask, bits| Step::new(Op::Fixed).changing().setting(status, mask, bits);
         plan.on([WRITE_ENABLE], changing(WRITE_ENABLED, WRITE_ENABLED));
-        plan.on([WRITE_DISABLE, WRITE_STATUS], changing(WRITE_ENABLED, 0));
+        plan.on([WRITE_DISABLE, WRITE_STATUS, WRITE_STATUS_2, WRITE_STATUS_3], changing(WRITE_ENABLED, 0));
         // It stays busy until the front end has the new contents.
         let operations =
             [PAGE_PROGRAM, SECTOR_ERASE, BLOCK_ERASE_32K, BLOCK_ERASE_64K, CHIP_ERASE, CHIP_ERASE_ALT];
@@ -338,9 +360,11 @@ impl Model for Flash {
                 }
                 let status =
                     u8::from(cx.reported(self.busy)) | u8::from(cx.reported(self.write_enabled)) << 1;
-                fill(read, 1, core::iter::repeat(status));
+                fill(read, 1, core::iter::repeat(status | self.state.status.get(0)));
             }
-            READ_STATUS_2 | READ_STATUS_3 => fill(read, 1, core::iter::repeat(0)),
+            READ_STATUS_2 => fill(read, 1, core::iter::repeat(self.state.status.get(1))),
+            READ_STATUS_3 => fill(read, 1, core::iter::repeat(self.state.status.get(2))),
+            _ if UNMODELLED.contains(&command) => cx.report_unmodelled("command", Some(command.into())),
             RESET_DEVICE if is_reset_enabled => self.interrupt(cx),
             _ if self.state.operation.is_some() => {}
             READ_DATA | FAST_READ => {
@@ -349,8 +373,17 @@ impl Model for Flash {
                     self.read(cx, address, data);
                 }
             }
-            WRITE_ENABLE | WRITE_DISABLE | WRITE_STATUS => {
-                cx.set(self.write_enabled, command == WRITE_ENABLE)
+            WRITE_ENABLE | WRITE_DISABLE => cx.set(self.write_enabled, command == WRITE_ENABLE),
+            VOLATILE_WRITE_ENABLE => self.state.status.enable_volatile_write(),
+            WRITE_STATUS | WRITE_STATUS_2 | WRITE_STATUS_3 => {
+                let (first, count) = match command {
+                    WRITE_STATUS => (0, 2),
+                    WRITE_STATUS_2 => (1, 1),
+                    _ => (2, 1),
+                };
+                let values = &written[1..written.len().min(1 + count)];
+                self.state.status.write(cx, first, values, cx.get(self.write_enabled));
+                cx.set(self.write_enabled, false);
             }
             JEDEC_ID => fill(read, 1, IDENTITY),
             MANUFACTURER_DEVICE_ID => fill(read, 4, [IDENTITY[0], DEVICE_ID].into_iter().cycle()),
@@ -361,8 +394,10 @@ impl Model for Flash {
                 fill(read, 4, core::iter::repeat(DEVICE_ID));
             }
             _ => {
+                let is_allowed =
+                    |(operation, _): &(Operation, _)| !self.state.status.protects(operation.sectors());
                 if let Some((operation, step_duration)) =
-                    Self::plan(written).filter(|_| cx.get(self.write_enabled))
+                    Self::plan(written).filter(|_| cx.get(self.write_enabled)).filter(is_allowed)
                 {
                     self.state.step_duration = step_duration;
                     self.begin(cx, Some(operation));
