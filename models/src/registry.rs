@@ -118,7 +118,7 @@ impl Registry {
             "1553 terminal that times thrusters' valves",
             propulsion_terminal::build,
         );
-        all.add("rm3100", 1, "Magnetometer with the registers of the PNI RM3100", rm3100::build);
+        all.add("rm3100", 2, "Magnetometer with the registers of the PNI RM3100", rm3100::build);
         all.add("sd-card", 1, "SD card on SPI, from an image file", sd_card::build);
         all.add("spacecraft", 1, "The built-in plant: a rigid body in orbit", spacecraft::build);
         all.add("st16", 1, "Star tracker that speaks NSP, as the ST-16 does", st16::build);
@@ -129,8 +129,8 @@ impl Registry {
         all.add("thermal-mass", 1, "A lumped temperature", thermal::build);
         all.add("timing-source", 1, "A 64 Hz interrupt line and a pulse per second", timing_source::build);
         all.add("trxvu", 1, "Transceiver with the ISIS TRXVU command set", radio::trxvu::build);
-        all.add("ublox-gnss", 1, "GNSS receiver that speaks NMEA and UBX", ublox_gnss::build);
-        all.add("w25q32", 1, "4 MiB NOR flash with the commands of the W25Q32", w25q32::build);
+        all.add("ublox-gnss", 2, "GNSS receiver that speaks NMEA and UBX", ublox_gnss::build);
+        all.add("w25q32", 2, "4 MiB NOR flash with the commands of the W25Q32", w25q32::build);
         all.mark_built_in();
         all
     }

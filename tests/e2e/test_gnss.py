@@ -6,11 +6,13 @@ import os
 import re
 import socket
 import subprocess
+import termios
 from datetime import UTC, datetime
 
 import pytest
 from harness import TIMEOUT, wait_until
 from pyubx2 import POLL, SET, UBXMessage, UBXReader
+from recordings import assert_replays
 
 from flatbridge import Clock, Control, Gpio
 
@@ -169,3 +171,121 @@ def test_gpsd_finds_it_switches_it_to_ubx_and_reports_the_orbit(start):
     assert fix["ecefvx"] == pytest.approx(truth["plant.fixed_velocity.x"], abs=0.5)
     assert fix["altHAE"] == pytest.approx(truth["plant.altitude"], abs=15)
     assert fix["lat"] == pytest.approx(math.degrees(truth["plant.latitude"]), abs=1e-4)
+
+
+def unmodelled(bench):
+    return re.findall(r"gnss accepts (.*), but", bench.ctl("events").stdout)
+
+
+def test_the_other_messages_agree_with_the_solution(flight):
+    flight = flight("cold_start = '1 s'\nmessages = []")
+    flight.epoch(2)
+
+    def poll(name):
+        (reply,) = flight.ask(UBXMessage(name[:3], name, POLL))
+        return reply
+
+    pvt, place, speed, utc = map(poll, ["NAV-PVT", "NAV-POSLLH", "NAV-VELNED", "NAV-TIMEUTC"])
+    assert (place.lat, place.lon, place.height) == (pvt.lat, pvt.lon, pvt.height)
+    assert (speed.velN * 10, speed.velE * 10, speed.heading) == pytest.approx((pvt.velN, pvt.velE, pvt.headMot), abs=5)
+    assert (utc.year, utc.sec, utc.validUTC) == (2026, pvt.second, 1)
+    solution, status, pulse = map(poll, ["NAV-SOL", "NAV-STATUS", "TIM-TP"])
+    assert (solution.ecefX, solution.numSV, solution.gpsFix) == (poll("NAV-POSECEF").ecefX, 8, 3)
+    assert (status.gpsFixOk, status.ttff, status.msss) == (1, 1000, 2200)
+    assert (pulse.towMS, pulse.week, poll("NAV-CLOCK").tAcc) == (pvt.iTOW + 1000, solution.week, pvt.tAcc)
+    for sky, number in [(poll("NAV-SAT"), "svId_08"), (poll("NAV-SVINFO"), "svid_08")]:
+        assert (getattr(sky, number), sky.elev_08, sky.azim_08, sky.cno_08, sky.svUsed_08) == (29, 12, 345, 38, 1)
+    flight.port.write(b"$EIGNQ,GST*38\r\n")
+    assert names(flight.heard()) == ["GPGST"]
+    assert (poll("MON-RF").jammingState_01, poll("MON-HW").jammingState) == (1, 1)
+    flight.control.add_fault("gnss jamming")
+    radio, hardware = poll("MON-RF"), poll("MON-HW")
+    assert (radio.jammingState_01, radio.jamInd_01, hardware.jammingState, hardware.jamInd) == (3, 255, 3, 255)
+    assert unmodelled(flight.bench) == []
+
+
+def test_what_it_does_not_simulate_is_kept_read_back_and_reported(flight):
+    flight = flight()
+    settings = {"CFG_NAVSPG_INFIL_MINELEV": 15, "CFG_TP_DUTY_TP1": 12.5, "CFG_MSGOUT_UBX_RXM_RAWX_UART1": 1}
+    harmless = {"CFG_UART1_STOPBITS": 1, "CFG_USBOUTPROT_NMEA": 1, "CFG_MSGOUT_UBX_NAV_SIG_UART1": 0}
+    assert names(flight.ask(UBXMessage.config_set(1, 0, list((settings | harmless).items())))) == ["ACK-ACK"]
+    values, _ = flight.ask(UBXMessage.config_poll(0, 0, list(settings | harmless)))
+    assert {key: getattr(values, key) for key in settings | harmless} == settings | harmless
+    assert flight.ask(UBXMessage("CFG", "CFG-NAV5", POLL))[0].minElev == 15
+    assert flight.tell("CFG-SBAS", enabled=1, maxSBAS=3) == ["ACK-ACK"]
+    assert flight.ask(UBXMessage("CFG", "CFG-SBAS", POLL))[0].maxSBAS == 3
+    assert flight.ask(UBXMessage("MON", "MON-COMMS", POLL)) == []
+    said = ["key 0x201100A4", "key 0x5005002A", "a rate for message 0x215", "CFG message 0x16"]
+    wait_until(lambda: unmodelled(flight.bench) == [*said, "a poll of message 0xA36"])
+
+
+def test_layers_transactions_and_wildcards(flight):
+    flight = flight()
+
+    def put(layers, transaction, **settings):
+        return names(flight.ask(UBXMessage.config_set(layers, transaction, list(settings.items()))))
+
+    def periods():
+        polls = (UBXMessage.config_poll(layer, 0, [0x0021FFFF]) for layer in [0, 2, 7])
+        return [flight.ask(poll)[0].CFG_RATE_MEAS for poll in polls]
+
+    assert (put(5, 1, CFG_RATE_MEAS=500), periods()) == (["ACK-ACK"], [1000, 1000, 1000])
+    assert (put(5, 3, CFG_RATE_NAV=2), periods()) == (["ACK-ACK"], [500, 500, 1000])
+    assert put(5, 3, CFG_RATE_NAV=2) == put(1, 0, CFG_RATE_MEAS=200, CFG_RATE_NAV=0) == ["ACK-NAK"]
+    assert put(1, 0, CFG_SFIMU_ACCEL_ACCURACY=1) == ["ACK-NAK"], "it has no inertial sensors"
+    flight.ask(UBXMessage.config_del(4, 0, ["CFG_RATE_MEAS"]))
+    assert periods() == [500, 1000, 1000]
+
+
+def test_ubxtool_switches_it_to_binary_with_no_refusal(start):
+    bench = start(RECEIVER.replace("9600", "115200")).booted()
+    for version in ["14", "27"]:
+        command = ["/usr/bin/python3", "/usr/bin/ubxtool", "-f", bench.path("gnss"), "-s", "115200", "-P", version]
+        said = subprocess.run([*command, "-w", "1", "-e", "BINARY"], capture_output=True, text=True, timeout=TIMEOUT)
+        assert (said.returncode, "ACK-NAK" in said.stdout) == (0, False), said.stdout + said.stderr
+    assert bench.json("units")["gnss"]["frames_in"] > 10
+    reader = UBXReader(bench.serial("gnss", 115200))
+    wait_until(lambda: reader.read()[1].identity == "NAV-SAT")
+
+
+def new_baud(baud):
+    return UBXMessage.config_set(1, 0, [("CFG_UART1_BAUDRATE", baud)]).serialize()
+
+
+def test_its_port_follows_a_new_baud_rate_a_restore_and_a_power_cycle(start):
+    bench = start(RECEIVER.replace("9600", "9600, wrong_baud = 'garble'") + "messages = []").booted()
+    port, saved = bench.serial("gnss", 9600), bench.json("save", "slow")["file"]
+    reader = UBXReader(port)
+
+    def speed_up(request):
+        port.write(request)
+        wait_until(lambda: bench.json("ports")["gnss"]["bit_rate"] == 115200)
+
+    def follow(baud):
+        wait_until(lambda: bench.json("ports")["gnss"]["bit_rate"] == baud)
+        port.baudrate = baud
+        port.write(UBXMessage("MON", "MON-VER", POLL).serialize())
+        assert (reader.read()[1].identity, bench.json("status")["mismatches"]) == ("MON-VER", [])
+
+    speed_up(new_baud(115200))
+    assert reader.read()[1].identity == "ACK-ACK"
+    port.write(bytes(1))
+    assert "but the port has 115200" in wait_until(lambda: bench.json("status")["mismatches"])[0]
+    follow(115200)
+    bench.json("restore", saved)
+    follow(9600)
+    speed_up(b"$PUBX,41,1,0007,0003,115200,0*18\r\n")
+    follow(115200)
+    bench.json("fault add gnss reset")
+    follow(9600)
+    assert "gnss has changed port `gnss` to 115200 baud" in bench.ctl("events").stdout
+    assert bench.stop() == 0
+    assert_replays(bench.folder)
+
+
+def test_a_real_port_follows_too(start, closing):
+    ours, theirs = (closing(open(end, "r+b", buffering=0)) for end in os.openpty())  # noqa: SIM115
+    start(RECEIVER.replace("9600", f"9600, device = '{os.ttyname(theirs.fileno())}'") + "messages = []").booted()
+    ours.write(new_baud(230400))
+    wait_until(lambda: termios.tcgetattr(theirs)[5] == termios.B230400)
+    assert UBXReader.parse(ours.read(10)).identity == "ACK-ACK"

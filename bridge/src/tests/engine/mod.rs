@@ -1,5 +1,6 @@
 //! The engine in virtual time, built from bench files as users write them.
 
+mod baud;
 mod buses;
 mod canopen_node;
 mod conformance;

@@ -6,7 +6,7 @@ use core::fmt::{Display, from_fn};
 use chrono::{DateTime, Datelike, Timelike, Utc};
 use glam::DVec3;
 
-use super::config::{GGA, GLL, GSA, GSV, RMC, VTG, ZDA};
+use super::outputs::{GGA, GLL, GSA, GST, GSV, RMC, VTG, ZDA};
 use crate::Frame;
 use crate::plant::{calendar, earth};
 use crate::protocols::nmea::{Coordinate, sentence};
@@ -27,9 +27,15 @@ const SATELLITES: [[u16; 4]; 8] = [
 const DOPS: [u16; 7] = [200, 180, 90, 150, 100, 70, 70];
 const KNOT: f64 = 1852.0 / 3600.0;
 const TIME_ACCURACY_NS: u32 = 30;
+const CLOCK_ACCURACY_PS: u32 = 300;
+const WEEK_MS: u32 = 604_800_000;
 
 pub struct Solution {
     pub has_fix: bool,
+    pub is_jammed: bool,
+    /// From its boot until its fix, and until now.
+    pub first_fix_ms: u32,
+    pub uptime_ms: u32,
     pub utc_ms: u64,
     pub week: u16,
     pub week_ms: u32,
@@ -84,16 +90,61 @@ impl Solution {
             }
             NAV_PVT => self.put_pvt(&mut payload),
             NAV_EOE => {}
+            NAV_STATUS => {
+                payload.put(&[3 * fix, 0x0D * fix, 0, 8 * fix]);
+                payload
+                    .put(&(self.first_fix_ms * u32::from(fix)).to_le_bytes())
+                    .put(&self.uptime_ms.to_le_bytes());
+            }
+            NAV_POSLLH => self.put_place(&mut payload),
+            NAV_VELNED => {
+                let (velocity, (speed, course)) = (self.local_velocity(), self.track());
+                put_counts(
+                    &mut payload,
+                    velocity.to_array().into_iter().chain([velocity.length(), speed]),
+                    0.01,
+                );
+                put_counts(&mut payload, [course], 1e-5);
+                put_counts(&mut payload, [speed_accuracy], 0.01);
+                put_counts(&mut payload, [libm::atan2(speed_accuracy, speed).to_degrees()], 1e-5);
+            }
+            NAV_SOL => {
+                payload.put(&[0; 4]).put(&self.week.to_le_bytes()).put(&[3 * fix, 0x0D * fix]);
+                put_counts(&mut payload, self.position.extend(position_accuracy).to_array(), 0.01);
+                put_counts(&mut payload, self.velocity.extend(speed_accuracy).to_array(), 0.01);
+                payload.put(&DOPS[1].to_le_bytes()).put(&[0, self.satellites().len() as u8, 0, 0, 0, 0]);
+            }
+            NAV_TIMEUTC => {
+                self.put_fine_time(&mut payload);
+                self.put_date(&mut payload);
+            }
+            NAV_CLOCK => {
+                _ = payload
+                    .put([0, 0, TIME_ACCURACY_NS, CLOCK_ACCURACY_PS].map(u32::to_le_bytes).as_flattened())
+            }
+            NAV_SAT | NAV_SVINFO => self.put_sky(id, &mut payload),
+            TIM_TP => payload = self.next_pulse(),
+            MON_HW | MON_RF => payload = self.radio_state(id),
             _ => return self.emit_sentences(id, send),
         }
         send(&message(id, &payload));
     }
 
     fn put_pvt(&self, payload: &mut Frame) {
+        let (fix, speed_accuracy, (speed, course)) = (u8::from(self.has_fix), self.accuracy[1], self.track());
+        self.put_date(payload);
+        self.put_fine_time(payload);
+        payload.put(&[3 * fix, fix, 0, self.satellites().len() as u8]);
+        self.put_place(payload);
+        put_counts(payload, self.local_velocity().extend(speed).to_array(), 1e-3);
+        put_counts(payload, [course], 1e-5);
+        put_counts(payload, [speed_accuracy], 1e-3);
+        put_counts(payload, [libm::atan2(speed_accuracy, speed).to_degrees()], 1e-5);
+        payload.put(&DOPS[1].to_le_bytes()).put(&[0; 14]);
+    }
+
+    fn put_date(&self, payload: &mut Frame) {
         let (utc, fix) = (self.utc(), u8::from(self.has_fix));
-        let ([latitude, longitude, height], [position_accuracy, speed_accuracy]) =
-            (self.geodetic, self.accuracy);
-        let (speed, course) = self.track();
         payload.put(&(utc.year() as u16).to_le_bytes()).put(&[
             utc.month() as u8,
             utc.day() as u8,
@@ -102,17 +153,57 @@ impl Solution {
             utc.second() as u8,
             7 * fix,
         ]);
+    }
+
+    fn put_fine_time(&self, payload: &mut Frame) {
         payload
             .put(&TIME_ACCURACY_NS.to_le_bytes())
             .put(&((self.utc_ms % 1000) as u32 * 1_000_000).to_le_bytes());
-        payload.put(&[3 * fix, fix, 0, SATELLITES.len() as u8 * fix]);
+    }
+
+    fn put_place(&self, payload: &mut Frame) {
+        let ([latitude, longitude, height], position_accuracy) = (self.geodetic, self.accuracy[0]);
         put_counts(payload, [longitude.to_degrees(), latitude.to_degrees()], 1e-7);
         put_counts(payload, [height, height, position_accuracy, position_accuracy], 1e-3);
-        put_counts(payload, self.local_velocity().extend(speed).to_array(), 1e-3);
-        put_counts(payload, [course], 1e-5);
-        put_counts(payload, [speed_accuracy], 1e-3);
-        put_counts(payload, [libm::atan2(speed_accuracy, speed).to_degrees()], 1e-5);
-        payload.put(&DOPS[1].to_le_bytes()).put(&[0; 14]);
+    }
+
+    fn satellites(&self) -> &'static [[u16; 4]] {
+        if self.has_fix { &SATELLITES } else { &[] }
+    }
+
+    /// Each satellite is healthy, locked and used, and has its ephemeris.
+    fn put_sky(&self, id: Id, payload: &mut Frame) {
+        let count = self.satellites().len() as u8;
+        payload.put(&if id == NAV_SAT { [1, count, 0, 0] } else { [count, 4, 0, 0] });
+        for (channel, &[number, elevation, azimuth, strength]) in (0..).zip(self.satellites()) {
+            match id {
+                NAV_SAT => payload.put(&[0, number as u8]),
+                _ => payload.put(&[channel, number as u8, 0x0D, 7]),
+            };
+            payload.put(&[strength as u8, elevation as u8]).put(&azimuth.to_le_bytes());
+            payload.put(if id == NAV_SAT { &[0, 0, 0x1F, 0x09, 0, 0] } else { &[0; 4] });
+        }
+    }
+
+    fn next_pulse(&self) -> Frame {
+        let (mut payload, next_ms) = (Frame::new(), (self.week_ms / 1000 + 1) * 1000);
+        let week = self.week.wrapping_add((next_ms / WEEK_MS) as u16);
+        payload.put(&(next_ms % WEEK_MS).to_le_bytes()).put(&[0; 8]).put(&week.to_le_bytes());
+        payload.put(&[2 * u8::from(self.has_fix), 0]);
+        payload
+    }
+
+    /// The antenna is good and has power. The noise and the gain are made up.
+    fn radio_state(&self, id: Id) -> Frame {
+        let (state, indicator, noise, gain) =
+            if self.is_jammed { (3, 255, 250, 800) } else { (1, 8, 85, 5000) };
+        let (mut payload, levels) = (Frame::new(), [noise, gain].map(u16::to_le_bytes));
+        match id {
+            MON_RF => payload.put(&[0, 1, 0, 0, 0, state, 2, 1]).put(&[0; 8]).put(levels.as_flattened()),
+            _ => payload.put(&[0; 16]).put(levels.as_flattened()).put(&[2, 1, 1 | state << 2]).put(&[0; 22]),
+        };
+        payload.put(&[indicator]).put(&[0; 14][..if id == MON_RF { 7 } else { 14 }]);
+        payload
     }
 
     /// A field that is empty, but for its commas, until there is a fix.
@@ -166,6 +257,13 @@ impl Solution {
                 }
             }
             (GSV, false) => send_sentence(format_args!("GPGSV,1,1,00")),
+            (GST, true) => {
+                let deviation = self.accuracy[0] / 2.0;
+                send_sentence(format_args!(
+                    "GPGST,{time},{deviation:.1},,,,{deviation:.1},{deviation:.1},{deviation:.1}"
+                ))
+            }
+            (GST, false) => send_sentence(format_args!("GPGST,,,,,,,,")),
             (ZDA, true) => send_sentence(format_args!("GPZDA,{time},{day:02},{month:02},{year},00,00")),
             (ZDA, false) => send_sentence(format_args!("GPZDA,,,,,00,00")),
             _ => {}

@@ -6,25 +6,33 @@
 //! ```
 
 mod config;
+mod keys;
+mod layers;
+mod legacy;
 mod messages;
+mod outputs;
 
 use alloc::format;
 use alloc::sync::Arc;
 use core::f64::consts::{FRAC_PI_2, PI};
 use core::time::Duration;
 
-use config::{Config, MIN_PERIOD_MS, NMEA_CLASS, OUTPUTS};
+use config::Config;
 use glam::DVec3;
+use keys::*;
+use layers::Layers;
 use messages::Solution;
+use outputs::{NMEA_CLASS, OUTPUTS};
 use serde::{Deserialize, Serialize};
 
 use crate::plant::{calendar, earth};
 use crate::protocols::nmea;
 use crate::protocols::ubx::*;
 use crate::quantity::*;
+use crate::schema::{OldState, Value};
 use crate::suggest::advice;
 use crate::{
-    BusKind, Context, Frame, Input, Link, Model, Params, Pulse, Setup, Signal, Snapshot, Time, Timer,
+    Bus, BusKind, Context, Frame, Input, Link, Model, Params, Pulse, Setup, Signal, Snapshot, Time, Timer,
 };
 
 const DEFAULT_MESSAGES: [&str; 6] = ["RMC", "VTG", "GGA", "GSA", "GSV", "GLL"];
@@ -34,13 +42,15 @@ const VERSION: [(&str, usize); 3] = [("flatbridge 1", 30), ("00190000", 10), ("P
 const RESTART_GNSS: u8 = 2;
 const STOP_GNSS: u8 = 8;
 const START_GNSS: u8 = 9;
+/// RXM, UPD, AID, TIM, MGA and LOG: power saving, backups, assistance and logging.
+const COMMAND_CLASSES: [u8; 6] = [0x02, 0x09, 0x0B, 0x0D, 0x13, 0x21];
 const PULSE_WIDTH: Duration = Duration::from_millis(100);
 /// Timers are rounded, so a time this near a boundary is on it.
 const BOUNDARY_TOLERANCE: f64 = 1e-5;
 
 pub struct Gnss {
     link: Link,
-    factory: Config,
+    defaults: Defaults,
     cold_start: Duration,
     hot_start: Duration,
     noise: [f64; 2],
@@ -65,9 +75,8 @@ pub struct Gnss {
 
 #[derive(Serialize, Deserialize)]
 struct State {
-    config: Config,
-    /// The settings that it boots with.
-    saved_config: Config,
+    layers: Layers,
+    booted_at: Time,
     stepped_at: Time,
     fix_at: Time,
     /// Whether it has had a fix since it last started cold, and whether the next boot keeps that.
@@ -82,19 +91,12 @@ pub fn build(unit: &mut Setup) -> Gnss {
     let link = unit.link("port", &[BusKind::Uart], |_, _| (Arc::new(Ublox), None));
     unit.electrical("500 ms", "2 ms", "0.15 W");
     unit.reports(&["has_fix", "position", "velocity", "latitude", "longitude", "altitude"]);
-    let baud = unit.bus(link).map_or(9600, |bus| bus.bit_rate);
+    let bus = unit.bus(link).unwrap_or(Bus::new(BusKind::Uart, 9600));
     let p = &mut *unit.params;
     let period =
         p.period("rate", "1 Hz", 0.1..=1e3 / f64::from(MIN_PERIOD_MS), "Epochs, until it is configured");
-    let factory = Config {
-        message_rates: read_messages(p),
-        period_ms: libm::round(period.seconds() * 1e3) as u16,
-        measurements_per_epoch: 1,
-        sends_ubx: true,
-        sends_nmea: true,
-        dynamic_model: 0,
-        baud,
-    };
+    let period_ms = libm::round(period.seconds() * 1e3) as u16;
+    let defaults = Defaults { is_sent: read_messages(p), period_ms, bus };
     let site = [
         p.quantity(
             "latitude",
@@ -108,7 +110,7 @@ pub fn build(unit: &mut Setup) -> Gnss {
     ];
     let receiver = Gnss {
         link,
-        factory,
+        defaults,
         site: earth::from_geodetic(site),
         cold_start: p.duration("cold_start", "30 s", "Time to first fix, after power comes on"),
         hot_start: p.duration("hot_start", "2 s", "And after a hot reset or jamming"),
@@ -140,8 +142,8 @@ pub fn build(unit: &mut Setup) -> Gnss {
             "Failure: the time in its messages is off by this",
         ),
         state: State {
-            config: factory,
-            saved_config: factory,
+            layers: Layers::default(),
+            booted_at: Time::ZERO,
             stepped_at: Time::ZERO,
             fix_at: Time::ZERO,
             has_ephemeris: false,
@@ -163,7 +165,7 @@ pub fn build(unit: &mut Setup) -> Gnss {
     receiver
 }
 
-fn read_messages(params: &mut Params) -> [u8; OUTPUTS.len()] {
+fn read_messages(params: &mut Params) -> [bool; OUTPUTS.len()] {
     let names = params.texts(
         "messages",
         "What it sends until it is configured; RMC, VTG, GGA, GSA, GSV and GLL unless given",
@@ -178,8 +180,8 @@ fn read_messages(params: &mut Params) -> [u8; OUTPUTS.len()] {
         );
     }
     OUTPUTS.map(|(_, name, _)| match params.has("messages") {
-        true => names.iter().any(|typed| is_named(name, typed)).into(),
-        false => DEFAULT_MESSAGES.contains(&name).into(),
+        true => names.iter().any(|typed| is_named(name, typed)),
+        false => DEFAULT_MESSAGES.contains(&name),
     })
 }
 
@@ -188,6 +190,9 @@ impl Gnss {
         let (position, velocity) = (DVec3::X * 7e6, DVec3::Y * 7e3);
         let in_orbit = Solution {
             has_fix: true,
+            is_jammed: false,
+            first_fix_ms: 0,
+            uptime_ms: 0,
             utc_ms: 0,
             week: 0,
             week_ms: 0,
@@ -197,7 +202,7 @@ impl Gnss {
             accuracy: self.noise,
         };
         let mut bytes = 0;
-        for (output, _) in OUTPUTS.iter().zip(self.factory.message_rates).filter(|output| output.1 > 0) {
+        for (output, _) in OUTPUTS.iter().zip(self.defaults.is_sent).filter(|output| output.1) {
             in_orbit.emit(output.0, &mut |frame| bytes += frame.len());
         }
         bytes
@@ -222,7 +227,11 @@ impl Gnss {
     }
 
     fn schedule_epoch(&self, cx: &mut Context) {
-        self.arm_aligned(cx, self.epoch_timer, f64::from(self.state.config.epoch_ms()) / 1e3);
+        self.arm_aligned(
+            cx,
+            self.epoch_timer,
+            f64::from(self.state.layers.running.epoch_ms(&self.defaults)) / 1e3,
+        );
     }
 
     fn solve(&self, cx: &mut Context) -> Solution {
@@ -244,8 +253,12 @@ impl Gnss {
         let utc_ms = libm::round(utc.clamp(*calendar::ERA.start(), *calendar::ERA.end()) * 1e3);
         let (week, seconds) = calendar::gps_time(utc_ms / 1e3, calendar::leap_seconds(utc_ms / 1e3));
         let if_fixed = |vector| if has_fix { vector } else { DVec3::ZERO };
+        let since_boot = |time: Time| (time - self.state.booted_at).as_millis() as u32;
         Solution {
             has_fix,
+            is_jammed: cx.get(self.jamming) != 0.0,
+            first_fix_ms: since_boot(self.state.fix_at),
+            uptime_ms: since_boot(cx.now()),
             utc_ms: utc_ms as u64,
             week: week as u16,
             week_ms: libm::round(seconds * 1e3) as u32,
@@ -264,48 +277,75 @@ impl Gnss {
         self.state.has_ephemeris |= cx.get(self.has_fix);
     }
 
+    fn setting(&self, key: u32) -> u64 {
+        self.state.layers.running.get(&self.defaults, key)
+    }
+
+    fn is_protocol_on(&self, id: Id) -> bool {
+        self.setting(if id[0] == NMEA_CLASS { UART1OUTPROT_NMEA } else { UART1OUTPROT_UBX }) != 0
+    }
+
     fn send_epoch(&mut self, cx: &mut Context) {
-        let (solution, config) = (self.solve(cx), self.state.config);
-        let epoch = solution.week_ms / config.epoch_ms();
-        for ((id, ..), rate) in OUTPUTS.into_iter().zip(config.message_rates) {
-            let is_enabled = if id[0] == NMEA_CLASS { config.sends_nmea } else { config.sends_ubx };
-            if is_enabled && epoch.checked_rem(rate.into()) == Some(0) {
+        let solution = self.solve(cx);
+        let epoch = solution.week_ms / self.state.layers.running.epoch_ms(&self.defaults);
+        for (id, _, key) in OUTPUTS {
+            if epoch.checked_rem(self.setting(key) as u32) == Some(0) && self.is_protocol_on(id) {
                 solution.emit(id, &mut |frame| cx.send(self.link, frame));
             }
         }
     }
 
-    /// Carries out a message of the CFG class, and returns whether it was accepted.
-    fn configure(&mut self, cx: &mut Context, id: Id, payload: &[u8]) -> bool {
-        let (state, mut answer) = (&mut self.state, Frame::new());
-        match (id, payload) {
-            (CFG_CFG, &[clear, _, _, _, save, _, _, _, load, _, _, _, ..]) => {
-                state.saved_config = if save != 0 {
-                    state.config
-                } else if clear != 0 {
-                    self.factory
-                } else {
-                    state.saved_config
-                };
-                state.config = if load != 0 { state.saved_config } else { state.config };
-            }
-            _ => {
-                let Some(changed) = state.config.updated(id, payload, &mut answer) else { return false };
-                // VALSET names its layers: the running settings, and two kinds of storage.
-                let layers = if id == CFG_VALSET { payload[1] } else { 1 };
-                state.config = if layers & 1 != 0 { changed } else { state.config };
-                state.saved_config = state
-                    .saved_config
-                    .updated(id, payload, &mut Frame::new())
-                    .filter(|_| layers & 6 != 0)
-                    .unwrap_or(state.saved_config);
-            }
+    fn reply(&self, cx: &mut Context, id: Id, payload: &[u8]) {
+        if self.is_protocol_on(id) {
+            cx.reply(self.link, &message(id, payload));
+        }
+    }
+
+    fn answer_poll(&self, cx: &mut Context, id: Id) {
+        let solution = self.solve(cx);
+        if !outputs::is_simulated(id) {
+            cx.report_unmodelled("a poll of message", Some(u16::from_be_bytes(id).into()));
+        } else if self.is_protocol_on(id) {
+            solution.emit(id, &mut |frame| cx.reply(self.link, frame));
+        }
+    }
+
+    /// Carries out a message of the CFG class, and acknowledges or refuses it.
+    fn configure(&mut self, cx: &mut Context, id: Id, payload: &[u8]) {
+        let (before, mut answer) = (self.state.layers.running.clone(), Frame::new());
+        if self.state.layers.execute(cx, &self.defaults, id, payload, &mut answer).is_none() {
+            return self.reply(cx, ACK_NAK, &id);
         }
         if !answer.is_empty() {
-            cx.reply(self.link, &message(id, &answer));
+            self.reply(cx, id, &answer);
         }
         self.schedule_epoch(cx);
-        true
+        self.reply(cx, ACK_ACK, &id);
+        self.follow_settings(cx, &before);
+    }
+
+    fn follow_settings(&self, cx: &mut Context, before: &Config) {
+        self.state.layers.running.report_unmodelled(cx, before);
+        if self.setting(UART1_BAUDRATE) != before.get(&self.defaults, UART1_BAUDRATE) {
+            cx.set_baud(self.setting(UART1_BAUDRATE) as u32);
+        }
+    }
+
+    fn receive_sentence(&mut self, cx: &mut Context, body: &[u8]) {
+        let mut changed = self.state.layers.running.clone();
+        match body {
+            [_, _, b'G', _, b'Q', b',', name @ ..] => {
+                if let Some(id) = outputs::sentence_named(name) {
+                    self.answer_poll(cx, id);
+                }
+            }
+            b"PUBX,00" | b"PUBX,03" | b"PUBX,04" => cx.report_unmodelled("a PUBX poll", None),
+            _ if legacy::follow_sentence(&mut changed, &self.defaults, body).is_some() => {
+                let before = core::mem::replace(&mut self.state.layers.running, changed);
+                self.follow_settings(cx, &before);
+            }
+            _ => {}
+        }
     }
 
     fn search(&mut self, cx: &mut Context, keeps_ephemeris: bool) {
@@ -338,7 +378,10 @@ impl Model for Gnss {
 
     fn boot(&mut self, cx: &mut Context) {
         let is_hot = core::mem::take(&mut self.state.is_next_start_hot);
-        self.state.config = self.state.saved_config;
+        self.state.layers.boot();
+        self.state.booted_at = cx.now();
+        self.state.layers.running.report_unmodelled(cx, &Config::default());
+        cx.set_baud(self.setting(UART1_BAUDRATE) as u32);
         self.search(cx, is_hot);
         self.schedule_epoch(cx);
         self.arm_aligned(cx, self.second_timer, 1.0);
@@ -356,27 +399,36 @@ impl Model for Gnss {
         self.update_fix(cx);
     }
 
-    fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {
-        match parse(frame) {
+    fn receive(&mut self, cx: &mut Context, _: Link, frame: &[u8]) {
+        if let Some(body) = nmea::body(frame).filter(|_| self.setting(UART1INPROT_NMEA) != 0) {
+            return self.receive_sentence(cx, body);
+        }
+        match parse(frame).filter(|_| self.setting(UART1INPROT_UBX) != 0) {
             Some((CFG_RST, &[low, high, mode, _])) => self.reset(cx, [low, high] == [0, 0], mode),
-            Some((id @ [CFG, _], payload)) => {
-                let verdict = if self.configure(cx, id, payload) { ACK_ACK } else { ACK_NAK };
-                cx.reply(link, &message(verdict, &id));
-            }
+            Some((id @ [CFG, _], payload)) => self.configure(cx, id, payload),
             Some((MON_VER, [])) => {
                 let mut payload = Frame::new();
                 for &(text, width) in &VERSION {
                     payload.put(text.as_bytes()).put(&[0; 30][text.len()..width]);
                 }
-                cx.reply(link, &message(MON_VER, &payload));
+                self.reply(cx, MON_VER, &payload);
             }
-            Some((id, [])) => self.solve(cx).emit(id, &mut |frame| cx.reply(link, frame)),
-            _ => {
-                if let Some(body) = nmea::body(frame) {
-                    self.state.config.apply_sentence(body);
-                }
+            Some((id, [])) => self.answer_poll(cx, id),
+            Some((id, _)) if COMMAND_CLASSES.contains(&id[0]) => {
+                cx.report_unmodelled("message", Some(u16::from_be_bytes(id).into()))
             }
+            _ => {}
         }
+    }
+
+    fn migrate(&self, old: &mut OldState) {
+        let mut layers = Value::Unit;
+        for (from, to) in [("config", "running"), ("saved_config", "stored")] {
+            let Some(mut config) = old.state.remove(from) else { return };
+            Config::migrate(&mut config, &self.defaults);
+            layers.insert(to, config);
+        }
+        old.state.insert("layers", layers);
     }
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
