@@ -126,6 +126,7 @@ impl Registry {
         all.add("sun-sensor", 1, "Coarse sun sensor: a photodiode's voltage", sun_sensor::build);
         all.add("sx1262", 1, "LoRa radio with the commands of the Semtech SX1262", radio::sx1262::build);
         all.add("sx1276", 1, "LoRa radio with the registers of the Semtech SX1276", radio::sx1276::build);
+        all.add(tap::NAME, 1, "Passes the traffic of a real unit that has no model", tap::build);
         all.add("thermal-mass", 1, "A lumped temperature", thermal::build);
         all.add("timing-source", 1, "A 64 Hz interrupt line and a pulse per second", timing_source::build);
         all.add("trxvu", 1, "Transceiver with the ISIS TRXVU command set", radio::trxvu::build);

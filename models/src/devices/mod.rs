@@ -18,6 +18,7 @@ pub mod sd_card;
 pub mod st16;
 pub mod stim300;
 pub mod sun_sensor;
+pub mod tap;
 pub mod timing_source;
 mod torquers;
 pub mod ublox_gnss;

@@ -11,6 +11,7 @@ pub mod nsp;
 pub mod nsp_wheel;
 pub mod p31u;
 pub mod pci;
+pub(crate) mod raw;
 pub mod slip;
 pub mod st16;
 pub mod stim300;

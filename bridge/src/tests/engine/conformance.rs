@@ -135,6 +135,7 @@ fn requests(model: &str, bus: BusKind) -> Vec<Vec<u8>> {
         ("veml6031", _) => "14, 00 02 00, 00 1C, 04 1000 2000, 10, 17",
         ("veml7700", _) => "07, 00 0203, 01 1000, 04, 06, 03 0100",
         ("cobs.toml", _) => "01 0000, 02 03 000100 0000, 03 0000",
+        ("tap", _) => "00000123 00 0102, 1FFFFFFF 0D 00, FF",
         _ => panic!("list some requests for {model}"),
     };
     let bytes = |frame: &str| {
