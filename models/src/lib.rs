@@ -69,7 +69,7 @@ pub use field::{Field, Fields, Number, Stored, Value};
 pub use memory::Memory;
 pub use model::{Intent, Model, Pulse};
 pub use mounting::Mounting;
-pub use params::{ParamSpec, Params, Problem, Setting};
+pub use params::{Numeric, ParamSpec, Params, Problem, Setting};
 pub use plant::thermal::Thermometer;
 pub use protocol::{Address, Damage, Direction, Framer, Protocol};
 pub use registry::{ModelType, Registry, UnplacedModel};

@@ -59,6 +59,22 @@ pub struct ParamSpec {
     pub default: String,
     /// What it means.
     pub doc: String,
+    /// Its value, if that is a quantity or a list of them.
+    pub numeric: Option<Numeric>,
+}
+
+/// The value that a numeric parameter has in one table.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Numeric {
+    /// One, unless it is a list.
+    pub values: Vec<f64>,
+    /// Whether it is written in brackets.
+    pub is_list: bool,
+    /// The symbol of the unit that they are in.
+    pub unit: String,
+    /// What each may be.
+    pub range: RangeInclusive<f64>,
 }
 
 /// Something wrong with a setting. The caller knows which line the key is on.
@@ -124,8 +140,30 @@ impl Params {
     }
 
     fn declare(&mut self, key: &str, default: &str, doc: &str) -> Option<Setting> {
-        self.specs.push(ParamSpec { key: key.into(), default: default.into(), doc: doc.into() });
+        self.specs.push(ParamSpec {
+            key: key.into(),
+            default: default.into(),
+            doc: doc.into(),
+            numeric: None,
+        });
         self.given.iter().find(|entry| entry.0 == key).map(|entry| entry.1.clone())
+    }
+
+    /// Gives `key` a setting in place of the one that the user wrote.
+    pub fn replace(&mut self, key: &str, setting: Setting) {
+        self.given.retain(|entry| entry.0 != key);
+        self.given.push((key.into(), setting));
+    }
+
+    /// Says that the parameter which was asked for last is a number with this value, so that it can be fitted.
+    pub fn note_number(&mut self, value: f64, unit: &str, range: RangeInclusive<f64>) {
+        self.note(Numeric { values: vec![value], is_list: false, unit: unit.into(), range });
+    }
+
+    fn note(&mut self, numeric: Numeric) {
+        if let Some(spec) = self.specs.last_mut() {
+            spec.numeric = Some(numeric);
+        }
     }
 
     /// Text with no default.
@@ -220,7 +258,10 @@ impl Params {
     ) -> f64 {
         let given = self.declare(key, default, doc);
         let read = given.and_then(|given| self.parse_quantity(key, &given.shown(), dimension, &range));
-        read.or_else(|| self.parse_quantity(key, default, dimension, &range)).unwrap_or(*range.start())
+        let value =
+            read.or_else(|| self.parse_quantity(key, default, dimension, &range)).unwrap_or(*range.start());
+        self.note_number(value, dimension.si(), range);
+        value
     }
 
     /// A quantity with no default.
@@ -232,7 +273,9 @@ impl Params {
         doc: &str,
     ) -> Option<f64> {
         let given = self.declare(key, "", doc)?;
-        self.parse_quantity(key, &given.shown(), dimension, &range)
+        let value = self.parse_quantity(key, &given.shown(), dimension, &range)?;
+        self.note_number(value, dimension.si(), range);
+        Some(value)
     }
 
     /// A list of quantities. Nested lists are read row by row.
@@ -249,7 +292,9 @@ impl Params {
             let items = given.flattened().into_iter();
             items.map(|item| self.parse_quantity(key, &item.shown(), dimension, &range)).collect()
         });
-        read.unwrap_or_else(|| default_list(default, dimension))
+        let values: Vec<f64> = read.unwrap_or_else(|| default_list(default, dimension));
+        self.note(Numeric { values: values.clone(), is_list: true, unit: dimension.si().into(), range });
+        values
     }
 
     /// A list of exactly `N` quantities.

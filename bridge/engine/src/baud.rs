@@ -15,7 +15,7 @@ impl Engine {
 
 impl<'a> Pass<'a> {
     /// A port's bus, at its present rate.
-    pub(super) fn bus(&self, port: PortId) -> Bus {
+    pub(crate) fn bus(&self, port: PortId) -> Bus {
         let mut bus = self.layout.ports[port].bus;
         bus.bit_rate = self.state.ports[port].baud.unwrap_or(bus.bit_rate);
         bus

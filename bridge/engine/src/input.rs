@@ -74,6 +74,11 @@ pub enum Input<'a> {
         level: bool,
         time: Time,
     },
+    /// A piece of the text that says what a reload changed in the bench's files. The last piece does the reload.
+    Reload {
+        piece: Cow<'a, str>,
+        is_last: bool,
+    },
 }
 
 /// Bench time moves on.
@@ -154,6 +159,8 @@ impl Engine {
             Input::Truth { time, idle_until, values } => {
                 self.take_truth(Truth { time, idle_until, values: &values }, out).ok();
             }
+            // This takes a second engine, so whoever can build one calls `reload`.
+            Input::Reload { .. } => {}
             Input::HostSilent => self.give_up_on_host(out),
             Input::Link(figures) => self.report_link(&figures, out),
             Input::Command(command) => _ = self.execute(command.into_owned(), out),

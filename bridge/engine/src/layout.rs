@@ -168,7 +168,7 @@ pub(super) struct Sum {
     pub terms: Vec<(SignalId, f64)>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Listener {
     Supply {
         unit: UnitId,

@@ -27,6 +27,7 @@ mod lines;
 mod profile;
 mod queue;
 mod real;
+mod reload;
 mod router;
 mod sections;
 mod select;
@@ -40,7 +41,7 @@ mod wires;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use flatbridge_models::{Damage, Direction, Framer, Model, Outbox, SignalId, Signals, Time, Wire};
+use flatbridge_models::{Damage, Direction, Framer, Model, Outbox, Rng, SignalId, Signals, Time, Wire};
 
 pub use assemble::{
     AssemblyError, BenchPlan, Candidates, Diagnostic, HostPlan, MAX_MIRRORED, Place, PortPlan, RolePlan,
@@ -62,7 +63,8 @@ pub use layout::{Endpoint, Layout, MemoryLayout, Role, UnitLayout};
 use lines::MAX_PENDING_EDGES;
 pub use lines::{BusState, Drive};
 use queue::Task;
-pub use real::{Outcome, Reading, RealSide, ShadowReport, Tolerances};
+pub use real::{Compared, Outcome, Reading, RealSide, ShadowReport, Tolerances};
+pub use reload::{NewStart, Reload, ShapeChange};
 pub use sections::{Section, Sections};
 pub use select::{NoSuchSignal, select_names};
 pub use snapshot::{EngineSnapshot, PAGES_AT_ONCE, SnapshotBuffer};
@@ -95,6 +97,9 @@ pub trait Output {
     fn on_image(&mut self, _time: Time, _port: PortId, _image: &[u8]) {}
 
     fn on_tick(&mut self, _time: Time, _ticks: u64, _signals: &Signals) {}
+
+    /// Something of a real unit has been compared with its twin.
+    fn on_comparison(&mut self, _time: Time, _unit: UnitId, _compared: Compared) {}
 
     /// Asked after each event of a run. With true, the run ends once the present instant is over.
     fn wants_to_stop(&mut self, _signals: &Signals) -> bool {
@@ -405,6 +410,11 @@ impl Engine {
     /// Whether a command of the bridge's own to a real unit is still under way.
     pub fn is_commanding(&self, unit: UnitId) -> bool {
         self.state.reals[unit].has_own_commands()
+    }
+
+    /// Gives a unit another random stream, to tell its noise from what it does for certain.
+    pub fn reseed(&mut self, unit: UnitId, seed: u64) {
+        self.state.units[unit].rng = Rng::new(seed, &self.layout.units[unit].name);
     }
 
     pub fn shadow_report(&self, unit: UnitId) -> &ShadowReport {

@@ -1,5 +1,7 @@
 //! TOML tables that remember where each key was written.
 
+use std::collections::BTreeMap;
+
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Params, Problem, Setting};
 use toml::Spanned;
@@ -110,6 +112,19 @@ impl Table {
 
     pub fn params(&self) -> Params {
         Params::new(self.entries.iter().map(|entry| (entry.key.clone(), entry.setting.clone())).collect())
+    }
+
+    /// Every value in the table and below it, by its path in lower case, to compare two files.
+    pub fn values(&self) -> BTreeMap<Vec<String>, Vec<String>> {
+        let own = self.entries.iter().filter(|entry| !self.has_section(&entry.key));
+        let texts = |entry: &Entry| entry.items.iter().map(|item| item.text.clone()).collect();
+        let mut values: BTreeMap<_, _> = own.map(|entry| (vec![entry.key.clone()], texts(entry))).collect();
+        for child in &self.children {
+            let prefixed =
+                |(path, value): (Vec<String>, _)| ([vec![child.name.to_lowercase()], path].concat(), value);
+            values.extend(child.values().into_iter().map(prefixed));
+        }
+        values
     }
 
     fn entry(&self, key: &str) -> Option<&Entry> {

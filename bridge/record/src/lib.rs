@@ -37,7 +37,9 @@ pub use error::{RecordingError, ReplayError, SegmentError};
 pub use journal::{FaultTexts, Journal, describe_event, describe_outcome};
 pub use manifest::{BenchSources, RunInfo};
 pub use memory_files::{MemoryFileError, MemoryFiles, Page};
-pub use notes::{AddedFault, CommandNote, EventNote, Note, TimingReport, TimingVerdict};
+pub use notes::{
+    AddedFault, CommandNote, EventNote, Note, SHADOW_DEPARTS, SHADOW_MATCHES, TimingReport, TimingVerdict,
+};
 pub use recorder::{RecordConfig, Recorder, RecorderStatus};
 pub use segment::find_segments;
 pub use stored_modes::{StoredModes, StoredUnit};

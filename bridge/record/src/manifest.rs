@@ -58,6 +58,30 @@ pub struct BenchSources {
     pub files: BTreeMap<String, String>,
 }
 
+/// How a reload changed a bench's sources. The tape holds it as JSON.
+#[derive(Serialize, Deserialize)]
+struct Edit {
+    text: Option<String>,
+    overrides: serde_json::Value,
+    files: BTreeMap<String, String>,
+}
+
+impl BenchSources {
+    /// What [`edited`](Self::edited) needs to turn these sources into `next`.
+    pub fn edit_to(&self, next: &Self) -> String {
+        let files = next.files.clone().into_iter().filter(|(name, text)| self.files.get(name) != Some(text));
+        let text = Some(next.text.clone()).filter(|text| *text != self.text);
+        serde_json::json!(Edit { text, overrides: next.overrides.clone(), files: files.collect() })
+            .to_string()
+    }
+
+    pub fn edited(&self, edit: &str) -> Option<Self> {
+        let (Edit { text, overrides, files }, mut next) = (serde_json::from_str(edit).ok()?, self.clone());
+        next.files.extend(files);
+        Some(Self { text: text.unwrap_or(next.text), overrides, ..next })
+    }
+}
+
 /// What a manifest says of a run, beyond its engine.
 pub struct RunInfo {
     pub bench: String,

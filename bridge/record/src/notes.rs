@@ -71,3 +71,7 @@ pub struct TimingReport {
     pub reply_p99: f64,
     pub reply_max: f64,
 }
+
+/// The kinds of the events that end a run with its verdict on a shadowed unit.
+pub const SHADOW_MATCHES: &str = "shadow_matches";
+pub const SHADOW_DEPARTS: &str = "shadow_departs";

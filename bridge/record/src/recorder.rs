@@ -12,7 +12,7 @@ use flatbridge_models::{SignalId, Time};
 use serde::Serialize;
 
 use crate::sync::lock;
-use crate::{Checkpoint, Journal, Note, RunInfo, Tape, tape, writer};
+use crate::{BenchSources, Checkpoint, Journal, Note, RunInfo, Tape, tape, writer};
 
 /// The thread's stack is small, since all of it is locked into memory.
 const STACK: usize = 192 << 10;
@@ -46,6 +46,7 @@ pub struct RecorderStatus {
 #[derive(Default)]
 pub(crate) struct SharedStatus {
     pub status: Mutex<RecorderStatus>,
+    pub latest_sources: Mutex<Option<BenchSources>>,
     pub lost_notes: AtomicU64,
     pub is_closing: AtomicBool,
 }
@@ -97,6 +98,11 @@ impl Recorder {
     /// The loop is about to take up this checkpoint, and will mark the place on the tape with `serial`.
     pub fn expect_restore(&self, serial: u64, checkpoint: Checkpoint) {
         self.restores.send((serial, checkpoint)).ok();
+    }
+
+    /// The bench has been reloaded from these.
+    pub fn note_sources(&self, sources: BenchSources) {
+        *lock(&self.shared.latest_sources) = Some(sources);
     }
 
     pub fn status(&self) -> RecorderStatus {

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use flatbridge_engine::{Engine, Layout, SnapshotBuffer};
+use flatbridge_engine::{Engine, Input, Layout, SnapshotBuffer};
 use flatbridge_files::text::warn;
 use flatbridge_models::Time;
 
@@ -19,7 +19,7 @@ use super::manifest::{Manifest, Opening};
 use super::notes::{EventNote, Note};
 use super::open_segment::OpenSegment;
 use super::retention::Retention;
-use super::tape::{Message, RingConsumer, Tap};
+use super::tape::{Entry, Message, RingConsumer, Tap};
 use super::topics::Topics;
 use super::{Checkpoint, RecordConfig};
 use crate::recorder::SharedStatus;
@@ -55,6 +55,8 @@ pub struct RecordingWriter {
     segment: Option<OpenSegment>,
     /// The time up to which the file is written, and so from which a gap would count.
     written_until: Time,
+    /// The pieces so far of a reload's edit.
+    edit: String,
     /// Why no file is open.
     gap: Option<String>,
     /// `None` while the real-time thread is filling it.
@@ -83,6 +85,7 @@ impl RecordingWriter {
             file_size: config.file_size,
             segment: None,
             written_until: engine.now(),
+            edit: String::new(),
             gap: None,
             synced: (Instant::now(), 0),
             tried_at: Instant::now(),
@@ -137,7 +140,18 @@ impl RecordingWriter {
         }
     }
 
+    /// A later file must describe the bench as a reload has left it.
+    fn follow_reload(&mut self, piece: &str, is_last: bool) {
+        self.edit.push_str(piece);
+        if is_last && let Some(sources) = self.manifest.sources.edited(&std::mem::take(&mut self.edit)) {
+            self.manifest.sources = sources;
+        }
+    }
+
     fn take(&mut self, message: Message<'static>) {
+        if let Message::Entry(Entry::Input(Input::Reload { piece, is_last })) = &message {
+            self.follow_reload(piece, *is_last);
+        }
         match (message, &mut self.segment) {
             (Message::Snapshot { restored, follows_gap }, _) => {
                 if follows_gap {
@@ -207,6 +221,10 @@ impl RecordingWriter {
         self.close(true);
         let (since, now) = (self.written_until, checkpoint.snapshot.time);
         let opening = self.gap.clone().map_or(opening, |cause| Opening::Gap { since, cause });
+        // A reload may have been lost with the rest of the tape.
+        if let Some(sources) = lock(&self.shared.latest_sources).take_if(|_| self.gap.is_some()) {
+            (self.manifest.sources, self.edit) = (sources, String::new());
+        }
         let manifest = Manifest { part: self.manifest.part + 1, opening, ..self.manifest.clone() };
         self.tried_at = Instant::now();
         let room = self.retention.make_room(0);

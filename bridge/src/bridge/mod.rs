@@ -12,7 +12,7 @@ use std::time::Duration;
 use flatbridge_engine::{Engine, Outcome, PerUnit};
 use flatbridge_files::text::{duration, warn};
 use flatbridge_models::Time;
-use flatbridge_record::{Journal, MemoryFiles, Recorder, StoredUnit, describe_outcome};
+use flatbridge_record::{EventNote, Journal, MemoryFiles, Recorder, StoredUnit, describe_outcome};
 use flatbridge_runtime::realtime::{Disconnect, Loop, LoopConfig, Pace, Speed, StopReason, Timing, link};
 use flatbridge_runtime::run_folder::RunFolder;
 use tokio::net::UnixListener;
@@ -21,7 +21,9 @@ use tokio::sync::oneshot;
 
 use crate::cli::Failure;
 use crate::config::Bench;
-use crate::control::{BenchInfo, EventLog, Handle, Hub, Link, departure, serve_socket};
+use crate::control::{
+    BenchInfo, EventLog, Handle, Hub, Link, Loaded, departure, serve_socket, shadow_verdicts,
+};
 use crate::ground::Ground;
 
 const PAGE_WRITE_INTERVAL: Duration = Duration::from_millis(100);
@@ -31,7 +33,7 @@ const REALTIME_STACK: usize = if cfg!(debug_assertions) { 4 << 20 } else { 512 <
 pub struct Bridge {
     pub handle: Handle,
     thread: Option<JoinHandle<()>>,
-    end: oneshot::Receiver<(StopReason, Box<Timing>, PerUnit<StoredUnit>)>,
+    end: oneshot::Receiver<(StopReason, Box<Timing>, PerUnit<StoredUnit>, Vec<EventNote>)>,
     stop_signals: [Signal; 4],
     pub was_signalled: bool,
     /// The last field, so that the folder is released only after the ports have closed.
@@ -100,8 +102,9 @@ impl Bridge {
                     warn_of_unconfirmed_units(realtime.engine());
                 }
                 last_writer.close(realtime.engine());
-                let units = units_as_left(realtime.engine());
-                finish.send((end, realtime.into_timing(), units)).ok();
+                let (units, verdicts) =
+                    (units_as_left(realtime.engine()), shadow_verdicts(realtime.engine()));
+                finish.send((end, realtime.into_timing(), units, verdicts)).ok();
             },
         )?;
         let grants = granted.await.unwrap_or_default();
@@ -113,6 +116,7 @@ impl Bridge {
         }
 
         let info = BenchInfo {
+            loaded: Arc::new(Loaded { layout: layout.clone(), sources: settings.sources.clone() }).into(),
             settings,
             layout,
             grants,
@@ -147,7 +151,12 @@ impl Bridge {
             end = Some((&mut self.end).await);
         }
         let (end, timing, units) = match end.and_then(Result::ok) {
-            Some((end, timing, units)) => (end, timing, Some(units)),
+            Some((end, timing, units, verdicts)) => {
+                for verdict in verdicts {
+                    self.handle.log.add(self.handle.link.now(), verdict);
+                }
+                (end, timing, Some(units))
+            }
             None => (StopReason::Panicked, Box::default(), None),
         };
         self.handle.finish(&timing, units).await;

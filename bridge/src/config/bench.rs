@@ -14,8 +14,8 @@ use flatbridge_runtime::ports::{Backing, Options, PortConfig};
 use flatbridge_runtime::realtime::{MAX_PORTS, Overrun, Scheduling};
 
 use super::board::Board;
-use super::unit::{self, Models, REAL_POWER, Unit, UnitContext};
-use super::{Overrides, Settings, ShellPort, appearances, harness, partners, port_table, telemetry};
+use super::unit::{self, Models, Parameters, REAL_POWER, Unit, UnitContext};
+use super::{Overrides, Settings, ShellPort, Tunings, appearances, harness, partners, port_table, telemetry};
 use crate::budget::Budget;
 use crate::control::{ShellError, check_effect, check_match, explain, parse_fault};
 
@@ -116,7 +116,8 @@ impl Bench {
         }
         plant.name = "plant".into();
         unit_tables.push(plant);
-        let units = read_units(&unit_tables, &mut ports, tick, registry, report)?;
+        let (units, parameters) =
+            read_units(&unit_tables, &mut ports, (tick, &overrides.tuned), registry, report)?;
 
         let plans = ports.iter().map(PortConfig::plan).collect();
         let plan = BenchPlan { tick, seed, ports: plans, units, host: host_plan, replies_at_once };
@@ -136,7 +137,7 @@ impl Bench {
         let manifest = appearances::read_manifest(layout, (&ports, &port_tables), &file_tables, report);
         let flight_power = appearances::find_power(layout, &unit_tables, report);
         let budget = budget.read(report, Budget::read);
-        let record = record.read(report, |params| telemetry::read_record(params, layout));
+        let record = record.read(report, |params| telemetry::read_record(params, &engine));
         let ground = (!ground.name.is_empty())
             .then(|| ground.read(report, |params| telemetry::read_ground(params, layout, source)));
         let web =
@@ -165,6 +166,7 @@ impl Bench {
             lockstep,
             manifest,
             flight_power,
+            parameters,
         };
         Ok(Self { settings, engine })
     }
@@ -238,21 +240,22 @@ fn read_ports(
 fn read_units(
     tables: &[Table],
     ports: &mut [PortConfig],
-    tick: Period,
+    (tick, tuned): (Period, &Tunings),
     registry: &Registry,
     report: &mut Diagnostics,
-) -> Result<PerUnit<UnitPlan>, FileError> {
+) -> Result<(PerUnit<UnitPlan>, PerUnit<Parameters>), FileError> {
     let buses: Vec<_> = ports.iter().map(|port| (port.name.clone(), port.bus)).collect();
-    let (context, models) = (UnitContext { buses: &buses, tick }, &mut Models::new(registry));
+    let (context, models) = (UnitContext { buses: &buses, tick, tuned }, &mut Models::new(registry));
     let mut units = Vec::new();
     for (index, table) in tables.iter().enumerate() {
         let default_model = if index + 1 == tables.len() { "spacecraft" } else { "" };
         units.extend(unit::read(table, default_model, models, context, report));
     }
     report.checkpoint()?;
+    let parameters = units.iter_mut().map(|unit| std::mem::take(&mut unit.parameters)).collect();
     let units = add_twins(units, tables, ports, report);
     report.checkpoint()?;
-    Ok(units)
+    Ok((units, parameters))
 }
 
 /// Builds the engine, and reports each of its diagnostics at the table that caused it.
@@ -358,7 +361,7 @@ fn add_twins(
     report: &mut Diagnostics,
 ) -> PerUnit<UnitPlan> {
     let (first_twin, mut plans, mut twins) = (units.len(), Vec::new(), Vec::new());
-    for (Unit { mut plan, twin, real_power }, table) in units.into_iter().zip(tables) {
+    for (Unit { mut plan, twin, real_power, .. }, table) in units.into_iter().zip(tables) {
         let signal = format!("{}.{REAL_POWER}", plan.name);
         if let Some(Err(error)) =
             real_power.map(|line| harness::bind_line(ports, None, &line, signal.clone()))

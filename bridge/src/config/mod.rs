@@ -12,6 +12,7 @@ mod port_table;
 mod radio_port;
 mod real;
 mod rebuild;
+mod reload;
 mod settings;
 mod telemetry;
 #[cfg(test)]
@@ -22,7 +23,8 @@ pub use bench::Bench;
 pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board, Variant};
 pub use front_ends::plan_refusal;
 pub use partners::{parse_address, parse_partner};
+pub use reload::{PreparedReload, prepare_reload};
 pub use settings::{Settings, ShellPort};
 
-pub use rebuild::{Overrides, replay};
+pub use rebuild::{Builder, Overrides, Tunings, replay};
 pub use unit::{answer_plan, describe_model};

@@ -1,12 +1,13 @@
 //! Building a bench again from the sources that a recording or a running bench has kept.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use flatbridge_engine::Engine;
+use flatbridge_engine::{Engine, Reload};
 use flatbridge_files::{FileError, Source};
 use flatbridge_models::Registry;
 use flatbridge_record::replay::{self, Replay};
-use flatbridge_record::{BenchSources, RecordingError};
+use flatbridge_record::{BenchSources, FaultTexts, RecordingError};
 use flatbridge_runtime::realtime::Partner;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,25 @@ pub struct Overrides {
     /// Those who take turns, besides any that the file names.
     pub lockstep: Vec<Partner>,
     pub seed: Option<u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tuned: Tunings,
+}
+
+/// Parameters as they were typed, by `unit.key` in lower case.
+pub type Tunings = BTreeMap<String, String>;
+
+impl Overrides {
+    pub fn of(sources: &BenchSources) -> Result<Self, FileError> {
+        Self::deserialize(&sources.overrides)
+            .map_err(|error| FileError(format!("error: its stored options cannot be read: {error}")))
+    }
+
+    /// `sources` with these parameters changed too.
+    pub fn tune(sources: &BenchSources, more: &Tunings) -> Result<BenchSources, FileError> {
+        let mut overrides = Self::of(sources)?;
+        overrides.tuned.extend(more.clone());
+        Ok(BenchSources { overrides: serde_json::json!(overrides), ..sources.clone() })
+    }
 }
 
 impl Bench {
@@ -32,8 +52,7 @@ impl Bench {
         substitute: Option<&Source>,
         registry: &Registry,
     ) -> Result<Self, FileError> {
-        let overrides = Overrides::deserialize(&sources.overrides)
-            .map_err(|error| FileError(format!("error: its stored options cannot be read: {error}")))?;
+        let overrides = Overrides::of(sources)?;
         let stored = Source::new(&sources.file_name, &sources.text).with_files(sources.files.clone());
         Self::parse_on(substitute.unwrap_or(&stored), Some(&sources.board), &overrides, registry)
     }
@@ -50,7 +69,38 @@ pub fn replay(
     options: &replay::Options,
     registry: &Registry,
 ) -> Result<Replay, RecordingError> {
-    replay::replay(paths, options, &|sources, substitute| {
-        Bench::rebuild(sources, substitute, registry).map(|bench| (bench.engine, bench.settings.faults))
-    })
+    replay::replay(paths, options, &Builder { registry, tuned: Tunings::new() })
+}
+
+/// Builds a replay's benches. `tuned` applies to a substitute bench file, and not to the stored one.
+pub struct Builder<'a> {
+    pub registry: &'a Registry,
+    pub tuned: Tunings,
+}
+
+impl Builder<'_> {
+    fn sources(&self, stored: &BenchSources, substitute: Option<&Source>) -> Result<BenchSources, FileError> {
+        if substitute.is_some() { Overrides::tune(stored, &self.tuned) } else { Ok(stored.clone()) }
+    }
+}
+
+impl replay::Loader for Builder<'_> {
+    fn load(
+        &self,
+        sources: &BenchSources,
+        substitute: Option<&Source>,
+    ) -> Result<(Engine, FaultTexts), FileError> {
+        let bench = Bench::rebuild(&self.sources(sources, substitute)?, substitute, self.registry)?;
+        Ok((bench.engine, bench.settings.faults))
+    }
+
+    fn reload(
+        &self,
+        from: &BenchSources,
+        to: &BenchSources,
+        substitute: Option<&Source>,
+    ) -> Result<Reload, FileError> {
+        let [from, to] = [self.sources(from, substitute)?, self.sources(to, substitute)?];
+        Ok(super::prepare_reload(&from, &to, substitute, self.registry)?.reload)
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use flatbridge_engine::{Layout, PerPort};
+use flatbridge_engine::{Layout, PerPort, PerUnit};
 use flatbridge_models::{Bus, BusKind, Registry};
 use flatbridge_record::{BenchSources, FaultTexts, RecordConfig, RunInfo};
 use flatbridge_runtime::exec::{Manifest, PowerSignals};
@@ -12,6 +12,7 @@ use flatbridge_runtime::ports::{Backing, Options, PortConfig};
 use flatbridge_runtime::realtime::{Lockstep, Overrun, Scheduling};
 
 use super::board::Board;
+use super::unit::Parameters;
 use crate::budget::Budget;
 use crate::ground::GroundConfig;
 use crate::web::WebConfig;
@@ -45,6 +46,8 @@ pub struct Settings {
     pub is_unplugged: bool,
     pub sources: BenchSources,
     pub registry: Registry,
+    /// Twins have none.
+    pub parameters: PerUnit<Parameters>,
 }
 
 impl Settings {

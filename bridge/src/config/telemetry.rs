@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use flatbridge_engine::Layout;
+use flatbridge_engine::{Engine, Layout, RealSide};
 use flatbridge_files::Source;
 use flatbridge_models::quantity::DATA_SIZE;
 use flatbridge_models::{Params, SignalId};
@@ -24,7 +24,8 @@ fn read_signals(params: &mut Params, layout: &Layout, doc: &str) -> Vec<SignalId
     chosen
 }
 
-pub fn read_record(params: &mut Params, layout: &Layout) -> Option<RecordConfig> {
+pub fn read_record(params: &mut Params, engine: &Engine) -> Option<RecordConfig> {
+    let layout = engine.layout();
     let is_enabled = params.flag("enabled", true, "Whether to record");
     let rate = params.period("rate", "10 Hz", 1e-3..=100e3, "How often signals are recorded");
     let mut size =
@@ -41,7 +42,20 @@ pub fn read_record(params: &mut Params, layout: &Layout) -> Option<RecordConfig>
         );
     }
     let every = (layout.tick.hertz() / rate.hertz()).round().max(1.0) as u64;
-    let signals = read_signals(params, layout, "Signals to record");
+    let mut signals = read_signals(params, layout, "Signals to record");
+    // Any unit on a bus has a twin. Recording those that no real unit is wired for would double every recording.
+    for (unit, plan) in layout.units.entries().filter(|_| !params.has("signals")) {
+        let is_wired =
+            |real: &&RealSide| real.port.is_some() || real.power.is_some() || engine.mode(unit).is_real();
+        signals.extend(
+            plan.real
+                .as_ref()
+                .filter(is_wired)
+                .into_iter()
+                .flat_map(|real| layout.units[real.twin].signals()),
+        );
+    }
+    signals.sort();
     is_enabled.then_some(RecordConfig { signals, every, max_size, file_size })
 }
 

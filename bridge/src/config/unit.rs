@@ -8,11 +8,11 @@ use flatbridge_files::{Diagnostics, Table, device};
 use flatbridge_models::answer_plan::AnswerPlan;
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{
-    Bus, BusKind, Declaration, ModelType, ParamSpec, Params, Period, Registry, Setting, Setup, SignalId,
-    SignalKind, SignalSpec,
+    Bus, BusKind, Declaration, ModelType, Numeric, ParamSpec, Params, Period, Registry, Setting, Setup,
+    SignalId, SignalKind, SignalSpec,
 };
 
-use super::real;
+use super::{Tunings, real};
 
 /// The signal that a unit's `real_power` line follows.
 pub const REAL_POWER: &str = "real_power";
@@ -64,6 +64,7 @@ impl<'a> Models<'a> {
 pub struct UnitContext<'a> {
     pub buses: &'a [(String, Bus)],
     pub tick: Period,
+    pub tuned: &'a Tunings,
 }
 
 pub struct Unit {
@@ -71,6 +72,26 @@ pub struct Unit {
     /// A second build of the same table, to be compared with the real unit.
     pub twin: Option<UnitPlan>,
     pub real_power: Option<String>,
+    pub parameters: Parameters,
+}
+
+/// A unit's numeric parameters, by key.
+pub type Parameters = Vec<(String, Numeric)>;
+
+/// The table's settings, with those that have been tuned in their place.
+fn tuned_params(table: &Table, tuned: &Tunings) -> Params {
+    let (mut params, prefix) = (table.params(), format!("{}.", table.name.to_lowercase()));
+    let text = |typed: &str| Setting::Text(typed.trim_matches([' ', '"', '\'', '[', ']']).into());
+    for (name, typed) in tuned {
+        if let Some(key) = name.strip_prefix(&prefix) {
+            let is_list = typed.starts_with('[');
+            params.replace(
+                key,
+                if is_list { Setting::List(typed.split(',').map(text).collect()) } else { text(typed) },
+            );
+        }
+    }
+    params
 }
 
 /// `default_model` is for the plant, which need not name one.
@@ -81,7 +102,7 @@ pub fn read(
     context: UnitContext,
     report: &mut Diagnostics,
 ) -> Option<Unit> {
-    let mut params = table.params();
+    let mut params = tuned_params(table, context.tuned);
     let name = params.text_or("model", default_model, "The kind of device");
     let Some(model) = &models.find(&name, &mut params, report) else {
         table.report(params.abandon(), report);
@@ -95,16 +116,19 @@ pub fn read(
             "write it like tolerance = { speed = \"5 rpm\" }",
         );
     }
-    table.report(params.finish().1, report);
+    let (specs, problems) = params.finish();
+    table.report(problems, report);
+    let parameters = specs.into_iter().filter_map(|spec| Some((spec.key, spec.numeric?))).collect();
 
     let twin = plan.real.as_mut().map(|real| {
         real.tolerances = table
             .section("tolerance")
             .read(report, |params| real::read_tolerances(params, &plan.declaration.signals));
-        let (twin, _) = build(&format!("{}.model", table.name), model, &mut table.params(), context);
+        let (twin, _) =
+            build(&format!("{}.model", table.name), model, &mut tuned_params(table, context.tuned), context);
         UnitPlan { mode: Mode::Off, real: None, ..twin }
     });
-    Some(Unit { plan, twin, real_power })
+    Some(Unit { plan, twin, real_power, parameters })
 }
 
 fn build(
@@ -113,7 +137,7 @@ fn build(
     params: &mut Params,
     context: UnitContext,
 ) -> (UnitPlan, Option<String>) {
-    let UnitContext { buses, tick } = context;
+    let UnitContext { buses, tick, .. } = context;
     let mut setup = Setup::new(params, buses);
     let model = model_type.build_unplaced(&mut setup);
     let declaration = setup.finish();
@@ -146,6 +170,9 @@ fn build(
     };
     plan.behind = common_line(params, "behind");
     plan.mode = params.choice("mode", &Mode::NAMED, "Who plays it");
+    if model_type.name() == "tap" && params.has("real_port") && !params.has("mode") {
+        plan.mode = Mode::Real;
+    }
     plan.backup_port =
         real::read_other_port(params, "backup_port", "A second bus that it answers on", own_port, buses);
     let mut real = real::read(params, own_port, buses, plan.declaration.longest_work);
@@ -186,7 +213,11 @@ pub fn answer_plan(model_type: &ModelType) -> Option<AnswerPlan> {
 fn build_alone(model_type: &ModelType, bus: Option<BusKind>) -> (Params, UnitPlan) {
     let mut params = Params::new(bus.iter().map(|_| ("port".into(), Setting::Text("p".into()))).collect());
     let buses: Vec<_> = bus.iter().map(|&kind| ("p".into(), Bus::new(kind, 1_000_000))).collect();
-    let (plan, _) =
-        build("", model_type, &mut params, UnitContext { buses: &buses, tick: Period::from_hertz(1000.0) });
+    let (plan, _) = build(
+        "",
+        model_type,
+        &mut params,
+        UnitContext { buses: &buses, tick: Period::from_hertz(1000.0), tuned: &Tunings::new() },
+    );
     (params, plan)
 }

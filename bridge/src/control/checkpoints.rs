@@ -112,16 +112,18 @@ impl Checkpoints {
         let path =
             if name.contains('/') { self.info.settings.folder.join(name) } else { self.path_of(name)? };
         let (info, file) = (self.info.clone(), path.to_string_lossy().into_owned());
+        // A reload must not come between building the engine and taking it up.
+        let _guard = self.swaps.lock().await;
         let prepared = off_thread(move || {
             let mut checkpoint = Checkpoint::read(&path)?;
-            let fresh = Bench::rebuild(&info.settings.sources, None, &info.settings.registry)
+            let fresh = Bench::rebuild(&info.loaded().sources, None, &info.settings.registry)
                 .map_err(|error| error.to_string())?;
             Ok((checkpoint.restore(fresh.engine)?, checkpoint))
         });
         let (engine, checkpoint) =
             prepared.await.map_err(|cause| ShellError::failed(format!("cannot restore {file}: {cause}")))?;
 
-        let _guards = (self.swaps.lock().await, self.faults.lock().await);
+        let _guard = self.faults.lock().await;
         if real_ports.is_some() {
             check_real_units(&self.link.observe().await?.view, &engine)?;
         }

@@ -165,7 +165,7 @@ impl Checks {
     }
 
     pub async fn run(&self, kind: CheckKind, condition: &str) -> Result<CheckReport, ShellError> {
-        let mut probe = Box::new(condition::compile(&self.info.layout, kind, condition)?);
+        let mut probe = Box::new(condition::compile(&self.info.loaded().layout, kind, condition)?);
         let (text, is_standing) = (format!("{} {condition}", kind.name()), probe.span.is_none());
         let (waiter, mut decided) = oneshot::channel();
         probe.id = self.register(OpenCheck { text: text.clone(), is_standing, waiter })?;

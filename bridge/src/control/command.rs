@@ -42,6 +42,8 @@ pub enum Verb {
     Speed,
     Save,
     Restore,
+    Tune,
+    Reload,
     Wait,
     Expect,
     Always,
@@ -129,6 +131,11 @@ pub enum ShellCommand {
     },
     ChecksFinal(Expectations),
     Save(String),
+    Tune {
+        parameter: String,
+        value: String,
+    },
+    Reload,
     Restore {
         name: String,
         is_forced: bool,
@@ -223,6 +230,7 @@ impl ShellCommand {
             Set { .. } | Transfer(_) | Swap { .. } | ShadowReset(_) | Time { .. } => Access::Write,
             FaultAdd(_) | FaultClear(_) | Check(..) | Checks { is_ending: true } => Access::Write,
             ChecksFinal(_) | Save(_) | Restore { .. } | Send { .. } => Access::Write,
+            Tune { .. } | Reload => Access::Write,
         }
     }
 
@@ -258,6 +266,8 @@ impl ShellCommand {
             | ChecksFinal(_)
             | Save(_)
             | Restore { .. }
+            | Tune { .. }
+            | Reload
             | Events
             | Help(_) => CommandKind::Instant,
         }
@@ -318,6 +328,11 @@ impl ShellCommand {
                 let is_forced = words.flag("--force");
                 words.next().map(|name| Self::Restore { name, is_forced })
             }
+            Verb::Tune => words
+                .next()
+                .filter(|_| !words.0.is_empty())
+                .map(|parameter| Self::Tune { parameter, value: std::mem::take(&mut words.0).join(" ") }),
+            Verb::Reload => Some(Self::Reload),
             Verb::Status => Some(Self::Status),
             Verb::Events => Some(Self::Events),
             Verb::Pause => Self::read_time(words, |_| Ok(Some(TimeCommand::Pause)))?,

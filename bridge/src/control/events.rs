@@ -127,7 +127,7 @@ impl EventLog {
         self.add(time, note);
     }
 
-    pub(super) fn add(&self, time: Time, event: EventNote) {
+    pub fn add(&self, time: Time, event: EventNote) {
         self.record(time, Note::Event(event.clone()));
         self.journal.record(time, event);
     }

@@ -107,7 +107,7 @@ impl Faults {
     }
 
     pub async fn add(&self, text: &str) -> Result<FaultAdded, ShellError> {
-        let layout = &self.info.layout;
+        let layout = &self.info.loaded().layout.clone();
         let fault = read_fault(layout, &self.info.settings.ports, text)?;
         let corrupts_can = match fault.effect {
             Effect::Frame(

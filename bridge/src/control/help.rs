@@ -153,6 +153,20 @@ pub const TOPICS: &[Topic] = &[
         "Bench time goes back too. On a bench with real ports it needs `--force`.",
     ),
     topic(
+        Verb::Tune,
+        "tune",
+        "UNIT.PARAMETER VALUE",
+        "change a parameter",
+        "Write the value as in the bench file, without its quotes. The file is not changed, and `reload` undoes this.",
+    ),
+    topic(
+        Verb::Reload,
+        "reload",
+        "",
+        "take up edited bench and device files",
+        "Ports stay open, and units keep their state. A bad file, or a change that needs a restart, changes nothing.",
+    ),
+    topic(
         Verb::Wait,
         "wait",
         "TIME",

@@ -5,10 +5,11 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use flatbridge_engine::{Layout, PerUnit};
-use flatbridge_record::{StoredModes, StoredUnit};
+use flatbridge_record::sync::lock;
+use flatbridge_record::{BenchSources, StoredModes, StoredUnit};
 use flatbridge_runtime::realtime::link::ControlEnd;
 use flatbridge_runtime::realtime::{Grants, Timing};
 
@@ -18,6 +19,7 @@ use super::events::EventLog;
 use super::faults::Faults;
 use super::link::Link;
 use super::relay::{Relay, RelayTask};
+use super::reload::Reloader;
 use super::send::Sender;
 use super::swap::Swaps;
 use super::timing::TimingTotals;
@@ -27,7 +29,7 @@ use crate::config::Settings;
 /// A running bench, as the servers and the command line hold it.
 pub type Handle = Arc<Hub>;
 
-/// What does not change while a bench runs.
+/// What does not change while a bench runs, but for `loaded`.
 pub struct BenchInfo {
     pub settings: Settings,
     pub layout: Arc<Layout>,
@@ -35,6 +37,23 @@ pub struct BenchInfo {
     pub ports_folder: PathBuf,
     /// Where checkpoints go.
     pub state_folder: PathBuf,
+    pub loaded: Mutex<Arc<Loaded>>,
+}
+
+/// The bench as the latest `tune` or `reload` has left it. Its names and numbers are those that it started with.
+pub struct Loaded {
+    pub layout: Arc<Layout>,
+    pub sources: BenchSources,
+}
+
+impl BenchInfo {
+    pub fn loaded(&self) -> Arc<Loaded> {
+        lock(&self.loaded).clone()
+    }
+
+    pub(super) fn replace_loaded(&self, loaded: Loaded) {
+        *lock(&self.loaded) = Arc::new(loaded);
+    }
 }
 
 pub struct Hub {
@@ -48,6 +67,7 @@ pub struct Hub {
     pub(super) swaps: Arc<Swaps>,
     pub(super) checkpoints: Checkpoints,
     pub(super) sender: Sender,
+    pub(super) reloader: Reloader,
     relay: RelayTask,
 }
 
@@ -69,6 +89,7 @@ impl Hub {
         let checkpoints =
             Checkpoints::new(info.clone(), link.clone(), log.clone(), swaps.clone(), faults.clone());
         let sender = Sender::new(info.layout.clone(), link.clone());
+        let reloader = Reloader::new(info.clone(), link.clone(), log.clone(), swaps.clone());
         if log.recorder().is_some() {
             tokio::spawn(timing.clone().record_periodically(log.clone()));
         }
@@ -85,6 +106,7 @@ impl Hub {
             swaps,
             checkpoints,
             sender,
+            reloader,
             relay,
         }))
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use flatbridge_engine::{
-    Command, Engine, EngineSnapshot, Layout, PAGES_AT_ONCE, PortId, ShadowReport, SnapshotBuffer, UnitId,
+    Command, Engine, EngineSnapshot, Layout, PAGES_AT_ONCE, PortId, Reload, ShadowReport, SnapshotBuffer,
+    UnitId,
 };
 use flatbridge_models::Time;
 use flatbridge_record::Page;
@@ -166,6 +167,16 @@ impl Link {
         match self.call(Request::Restore(Box::new(engine), serial)).await? {
             Response::Replaced(_former) => Ok(()),
             _ => Err(ShellError::Stopped),
+        }
+    }
+
+    /// What comes back holds the former models, so that they are freed on this thread.
+    pub(super) async fn reload(&self, reload: Box<Reload>) -> Result<Box<Reload>, ShellError> {
+        match self.call(Request::Reload(reload)).await? {
+            Response::Reloaded { reload, is_done: true } => Ok(reload),
+            _ => Err(ShellError::failed(
+                "the bench is ending, or a unit's state does not fit its new model; nothing has changed",
+            )),
         }
     }
 

@@ -30,6 +30,7 @@ mod overview;
 mod polled_unit;
 mod poller;
 mod relay;
+mod reload;
 mod reply;
 mod send;
 mod serial;
@@ -62,7 +63,7 @@ pub use events::EventLog;
 pub use explain::{departure, explain, front_end_news};
 pub use fault_check::{check_effect, check_match};
 pub use fault_syntax::parse_fault;
-pub use hub::{BenchInfo, Handle, Hub};
+pub use hub::{BenchInfo, Handle, Hub, Loaded};
 pub use inventory::{PortEntry, UnitEntry};
 pub use link::Link;
 pub use overview::Overview;
@@ -70,6 +71,7 @@ pub use polled_unit::PolledUnit;
 pub use reply::{ByName, Reply, Report};
 #[cfg(test)]
 pub use shadow::judge as judge_shadow;
+pub use shadow::verdicts as shadow_verdicts;
 
 pub use send::FileAccess;
 pub use serial::SerialShell;
@@ -102,10 +104,11 @@ pub fn validate(settings: &Settings, layout: &Arc<Layout>, line: &str) -> Result
         FaultAdd(text) => _ = fault_check::read_fault(layout, &settings.ports, text)?,
         Check(kind, text) => _ = condition::compile(layout, *kind, text)?,
         Send { buffer, content } => _ = send::Destination::find(layout, buffer, content)?,
+        Tune { parameter, value } => _ = reload::read_tuning(layout, parameter, value)?,
         Save(name) => _ = checkpoints::check_name(name)?,
         Status | Units | Ports | Timing { .. } | Dump { .. } | Transfer(_) | FaultList | FaultKinds(_) => {}
         Signals(_) | Top(_) | FaultClear(_) | Time { .. } | Checks { .. } | Restore { .. } => {}
-        FaultTargets | ChecksFinal(_) | Events | Help(_) => {}
+        FaultTargets | ChecksFinal(_) | Events | Reload | Help(_) => {}
     }
     Ok(command.kind())
 }
@@ -176,8 +179,9 @@ async fn execute(
     results: &Results,
 ) -> Result<Option<Reply>, ShellError> {
     use ShellCommand::*;
-    let Hub { info, link, log, timing, checks, faults, judge, swaps, checkpoints, sender, .. } = &**bench;
-    let layout = &*info.layout;
+    let Hub { info, link, log, timing, checks, faults, judge, swaps, checkpoints, sender, reloader, .. } =
+        &**bench;
+    let layout = &*info.loaded().layout.clone();
     if matches!(command, FaultAdd(_) | FaultClear(_) | Restore { .. }) {
         judge.note_faults().await?;
     }
@@ -208,6 +212,8 @@ async fn execute(
         ChecksFinal(expected) => judge.conclude(&expected).await?.reply(),
         Save(name) => checkpoints.save(&name).await?.reply(),
         Restore { name, is_forced } => checkpoints.restore(&name, is_forced).await?.reply(),
+        Tune { parameter, value } => reloader.tune(&parameter, &value).await?.reply(),
+        Reload => reloader.reload().await?.reply(),
         Events => log.events().reply(),
         Get(selection) => signals::get(layout, link, &selection).await?.reply(),
         Set { signal, value } => signals::set(layout, link, &signal, &value).await?.reply(),

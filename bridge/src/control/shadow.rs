@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use flatbridge_engine::{Command, Layout, Mode, Reading, RealSide, ShadowReport};
+use flatbridge_engine::{Command, Engine, Layout, Mode, Reading, RealSide, ShadowReport, UnitId, UnitLayout};
 use flatbridge_files::text::{duration, headed_table, hex, quantity};
+use flatbridge_record::{EventNote, SHADOW_DEPARTS, SHADOW_MATCHES};
 use serde::Serialize;
 
 use super::swap::find_unit;
@@ -171,6 +172,17 @@ impl Report for Comparison {
 pub async fn report(layout: &Layout, link: &Link, name: &str) -> Result<Comparison, ShellError> {
     let (unit, _) = find_unit(layout, name)?;
     judge(layout, name, &*link.shadow_report(unit).await?)
+}
+
+/// The last word on each unit that has been compared, for the recording.
+pub fn verdicts(engine: &Engine) -> Vec<EventNote> {
+    let layout = engine.layout();
+    let verdict = |(unit, plan): (UnitId, &UnitLayout)| {
+        let comparison = judge(layout, &plan.name, engine.shadow_report(unit)).ok()?;
+        let kind = if comparison.matches { SHADOW_MATCHES } else { SHADOW_DEPARTS };
+        Some(EventNote { kind: kind.into(), text: comparison.text() })
+    };
+    layout.units.entries().filter(|(_, plan)| plan.real.is_some()).filter_map(verdict).collect()
 }
 
 pub fn judge(layout: &Layout, name: &str, report: &ShadowReport) -> Result<Comparison, ShellError> {

@@ -25,7 +25,7 @@ use crate::{Pass, PortId, TransferData, UnitId};
 
 use job::Job;
 pub use job::Outcome;
-pub use shadow::{Band, Reading, ShadowReport, Tolerances};
+pub use shadow::{Band, Compared, Reading, ShadowReport, Tolerances};
 use stragglers::MAX_STRAGGLERS;
 pub use stragglers::Straggler;
 

@@ -40,6 +40,13 @@ pub enum Reading {
     Absent,
 }
 
+pub enum Compared<'a> {
+    /// A number in a frame. `resolution` is the step of its encoding.
+    Number { name: &'a str, unit: &'a str, real: f64, model: f64, resolution: f64 },
+    /// How long the real unit took to reply, less the wire time.
+    Latency(Duration),
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Deviation {
     pub at: Time,
@@ -239,7 +246,7 @@ impl Pass<'_> {
         let (Some(sent_at), Some(_)) = (pending.sent_at(), self.twin_of(unit)) else { return };
         // On a shared bus the request had crossed the wire before its clock started.
         let real_port = self.real_side(unit).and_then(|real| real.port);
-        let (bus, mut wire_time) = (self.layout.ports[real_port.unwrap_or(link.port)].bus, Duration::ZERO);
+        let (bus, mut wire_time) = (self.bus(real_port.unwrap_or(link.port)), Duration::ZERO);
         let mut add = |wire: Wire| wire_time += bus.wire_time(wire);
         link.protocol.encode(reply, Direction::FromUnit, 0, &mut add);
         if real_port.is_some() {
@@ -247,6 +254,7 @@ impl Pass<'_> {
         }
 
         let (latency, report) = (self.state.now - (sent_at + wire_time), &mut self.state.reals[unit].report);
+        self.out.on_comparison(self.state.now, unit, Compared::Latency(latency));
         report.latency = Some(
             report
                 .latency
@@ -334,6 +342,14 @@ impl Pass<'_> {
     fn compare_field(&mut self, unit: UnitId, field: Field, reading: Reading, model: Reading) {
         let (layout, now) = (self.layout, self.state.now);
         let Some(real) = self.real_side(unit) else { return };
+        if let (&Reading::Number(real), &Reading::Number(model)) = (&reading, &model) {
+            let (symbol, resolution) = match field.value {
+                Value::Real(_, symbol) => (symbol, field.stored.map_or(0.0, |stored| stored.resolution())),
+                _ => ("", 1.0),
+            };
+            let number = Compared::Number { name: field.name, unit: symbol, real, model, resolution };
+            self.out.on_comparison(now, unit, number);
+        }
         let follows =
             layout.signal_of(real.twin, field.name).filter(|_| matches!(field.value, Value::Real(..)));
         let first_signal = layout.units[real.twin].wiring.first_signal;

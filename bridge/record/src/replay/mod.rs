@@ -6,7 +6,7 @@ mod start;
 use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 
-use flatbridge_engine::{Advance, Engine, Input};
+use flatbridge_engine::{Advance, Engine, Input, Output, Reload};
 use flatbridge_files::{FileError, Source};
 use flatbridge_models::{SignalId, Time};
 
@@ -19,9 +19,22 @@ use crate::{BenchSources, CommandNote, FaultTexts, Journal, RecordingError, Repl
 use compare::Produced;
 pub use start::Bench;
 
-/// Builds a bench from its stored sources, or from another bench file in their place. It also gives the faults that
-/// the bench starts with.
-pub type Loader<'a> = &'a dyn Fn(&BenchSources, Option<&Source>) -> Result<(Engine, FaultTexts), FileError>;
+/// What builds benches for a replay. `substitute` is another bench file, in place of the stored one.
+pub trait Loader {
+    /// Also gives the faults that the bench starts with.
+    fn load(
+        &self,
+        sources: &BenchSources,
+        substitute: Option<&Source>,
+    ) -> Result<(Engine, FaultTexts), FileError>;
+
+    fn reload(
+        &self,
+        from: &BenchSources,
+        to: &BenchSources,
+        substitute: Option<&Source>,
+    ) -> Result<Reload, FileError>;
+}
 
 #[derive(Default)]
 pub struct Options {
@@ -64,7 +77,7 @@ pub struct Divergence {
     pub changed_units: Vec<String>,
 }
 
-pub fn replay(paths: &[PathBuf], options: &Options, load: Loader) -> Result<Replay, RecordingError> {
+pub fn replay(paths: &[PathBuf], options: &Options, load: &dyn Loader) -> Result<Replay, RecordingError> {
     let mut replay: Option<Replay> = None;
     // The run and the number of the file that would follow on from where the engine is.
     let mut next_file = None;
@@ -87,7 +100,7 @@ pub fn replay(paths: &[PathBuf], options: &Options, load: Loader) -> Result<Repl
             let (since, now) = (since.seconds(), current.bench.engine.now().seconds());
             current.caveats.push(format!("nothing was recorded from {since:.3} s to {now:.3} s: {cause}"));
         }
-        if current.play(&mut segment).map_err(refuse)? {
+        if current.play(&mut segment, options, load).map_err(refuse)? {
             current.take_last_events(segment);
             return Ok(current);
         }
@@ -99,6 +112,49 @@ pub fn replay(paths: &[PathBuf], options: &Options, load: Loader) -> Result<Repl
         replay = Some(current);
     }
     replay.ok_or(RecordingError::NoneNamed)
+}
+
+/// Feeds a recording's inputs to its bench, and compares nothing. `prepare` gets the engine before each input, with
+/// whether it is a new one. Returns notes on what is missing.
+pub fn feed<O: Output>(
+    paths: &[PathBuf],
+    (options, load): (&Options, &dyn Loader),
+    out: &mut O,
+    mut prepare: impl FnMut(&mut Engine, bool),
+) -> Result<Vec<String>, RecordingError> {
+    let SegmentScan { paths, mut caveats, .. } = SegmentScan::of(paths)?;
+    let mut going_on: Option<(Bench, u32)> = None;
+    for path in &paths {
+        let mut segment = Segment::open(path)?;
+        let refuse = |cause| RecordingError::Replay { path: path.clone(), cause: Box::new(cause) };
+        let Manifest { part, ref opening, .. } = segment.manifest;
+        let earlier = going_on.take().filter(|it| it.1 + 1 == part && *opening == Opening::Rotation);
+        let mut is_new = earlier.is_none();
+        let mut bench = earlier
+            .map_or_else(|| Bench::at_start_of(&segment, options, load), |it| Ok(it.0))
+            .map_err(refuse)?;
+        for message in (&mut segment).filter(|message| &*message.topic == TAPE) {
+            let tape = unpack_tape(&message.json).ok_or(ReplayError::DamagedTape).map_err(refuse)?;
+            let mut rest = &tape[..];
+            while !rest.is_empty() {
+                let entry = bench.read_entry(&mut rest).map_err(refuse)?;
+                bench.follow_reload(&entry, options, load, out).map_err(refuse)?;
+                if let Entry::Input(input) = entry {
+                    prepare(&mut bench.engine, std::mem::take(&mut is_new));
+                    bench.engine.feed(input, out);
+                }
+            }
+        }
+        caveats.extend(segment.caveat(bench.engine.now()));
+        going_on = (segment.ending() == Ending::Whole).then_some((bench, part));
+    }
+    Ok(caveats)
+}
+
+/// The bench's sources as the recording's first file has them.
+pub fn sources(paths: &[PathBuf]) -> Result<BenchSources, RecordingError> {
+    let first = SegmentScan::of(paths)?.paths.into_iter().next().ok_or(RecordingError::NoneNamed)?;
+    Ok(Segment::open(&first)?.manifest.sources)
 }
 
 impl Replay {
@@ -161,7 +217,12 @@ impl Replay {
     }
 
     /// Returns true if the replay is to go no further.
-    fn play(&mut self, segment: &mut Segment) -> Result<bool, ReplayError> {
+    fn play(
+        &mut self,
+        segment: &mut Segment,
+        options: &Options,
+        load: &dyn Loader,
+    ) -> Result<bool, ReplayError> {
         let (signals, format) = (self.match_recording(&segment.manifest)?, segment.manifest.format);
         let mut tap = Tap::new(Produced::default(), &signals, segment.manifest.sample_ticks);
         let topics = Topics::new(self.bench.engine.layout(), &signals);
@@ -173,6 +234,7 @@ impl Replay {
                     let mut rest = &tape[..];
                     while !rest.is_empty() {
                         let entry = self.bench.read_entry(&mut rest)?;
+                        self.bench.follow_reload(&entry, options, load, &mut tap)?;
                         if self.take(entry, &mut tap, &topics) {
                             return Ok(true);
                         }
@@ -221,6 +283,9 @@ impl Replay {
         if let (true, Input::Advance(advance)) = (is_last, &mut input) {
             *advance = Advance { until: self.until, cut_after: None, ..*advance };
             self.expected.retain(|(time, _)| *time <= self.until);
+        }
+        if let Input::Reload { is_last: false, .. } = input {
+            return false;
         }
         self.bench.engine.feed(input, tap);
         self.inputs += 1;

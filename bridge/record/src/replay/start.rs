@@ -1,6 +1,6 @@
 //! The bench as it was when one file of a recording began, and how to read that file's tape.
 
-use flatbridge_engine::Engine;
+use flatbridge_engine::{Engine, Input, Output};
 use flatbridge_models::schema::Schema;
 
 use super::{Loader, Options};
@@ -18,13 +18,15 @@ pub struct Bench {
     pub(super) upgrade: Upgrade,
     /// The tape's schema and this build's, unless the tape can be read as it is.
     tape_schemas: Option<(Schema, Schema)>,
+    /// The pieces so far of a reload's edit.
+    edit: String,
 }
 
 impl Bench {
     pub(super) fn at_start_of(
         segment: &Segment,
         options: &Options,
-        load: Loader,
+        load: &dyn Loader,
     ) -> Result<Self, ReplayError> {
         if segment.checkpoint.is_empty() {
             return Err(ReplayError::NoCheckpoint);
@@ -41,14 +43,16 @@ impl Bench {
         segment: &Segment,
         mut checkpoint: Checkpoint,
         options: &Options,
-        load: Loader,
+        load: &dyn Loader,
     ) -> Result<Self, ReplayError> {
         let sources = segment.manifest.sources.clone();
         let (mut engine, mut fault_texts) =
-            load(&sources, options.bench.as_ref()).map_err(ReplayError::Bench)?;
+            load.load(&sources, options.bench.as_ref()).map_err(ReplayError::Bench)?;
         // A checkpoint of the very start would only undo what the other bench file changes about that start.
         let starts_afresh = options.bench.is_some()
-            && load(&sources, None).is_ok_and(|(recorded, _)| is_initial_state(checkpoint.clone(), recorded));
+            && load
+                .load(&sources, None)
+                .is_ok_and(|(recorded, _)| is_initial_state(checkpoint.clone(), recorded));
         if checkpoint.has_version1_real_units(engine.layout()) {
             engine.use_version1_rules();
         }
@@ -67,8 +71,30 @@ impl Bench {
             engine,
             fault_texts,
             upgrade,
+            edit: String::new(),
             tape_schemas: current.map(|current| (stored, current)),
         })
+    }
+
+    /// Does the reload that `entry` completes, if any.
+    pub(super) fn follow_reload(
+        &mut self,
+        entry: &Entry,
+        options: &Options,
+        load: &dyn Loader,
+        out: &mut dyn Output,
+    ) -> Result<(), ReplayError> {
+        let Entry::Input(Input::Reload { piece, is_last }) = entry else { return Ok(()) };
+        self.edit.push_str(piece);
+        if *is_last {
+            let next =
+                self.sources.edited(&std::mem::take(&mut self.edit)).ok_or(ReplayError::DamagedTape)?;
+            let mut reload =
+                load.reload(&self.sources, &next, options.bench.as_ref()).map_err(ReplayError::Bench)?;
+            self.engine.reload(&mut reload, out).map_err(|_| ReplayError::DamagedTape)?;
+            self.sources = next;
+        }
+        Ok(())
     }
 
     /// Takes an entry from the front of `tape`.

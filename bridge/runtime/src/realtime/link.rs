@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use flatbridge_engine::{
-    Command, CommandResult, Endpoint, Engine, Event, Layout, Monitored, PerPort, PortId, ShadowReport,
-    SnapshotBuffer, UnitId, View,
+    Command, CommandResult, Endpoint, Engine, Event, Layout, Monitored, PerPort, PortId, Reload,
+    ShadowReport, SnapshotBuffer, UnitId, View,
 };
 use flatbridge_models::{CanFrame, Damage, Direction, Frame, Time, Wire};
 use flatbridge_record::Page;
@@ -44,6 +44,7 @@ pub enum Request {
     Capture(Box<SnapshotBuffer>),
     /// Replaces the engine with this one, and marks the tape with this serial number.
     Restore(Box<Engine>, u64),
+    Reload(Box<Reload>),
     /// Arms a probe. If it drives a paused bench, `is_hurried` makes that run as fast as it can.
     Arm {
         probe: Box<Probe>,
@@ -66,6 +67,10 @@ pub enum Response {
     /// Refused, since the loop is ending. An engine that was offered goes back.
     Ending(Option<Box<Engine>>),
     Replaced(Box<Engine>),
+    Reloaded {
+        reload: Box<Reload>,
+        is_done: bool,
+    },
 }
 
 pub enum Notification {

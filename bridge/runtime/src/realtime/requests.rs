@@ -66,6 +66,10 @@ impl Loop {
                 self.restore(&mut engine, serial);
                 Response::Replaced(engine)
             }
+            Request::Reload(mut reload) => {
+                let is_done = !self.is_ending && self.engine.reload(&mut reload, &mut self.outputs).is_ok();
+                Response::Reloaded { reload, is_done }
+            }
             Request::Arm { probe, is_hurried } => {
                 self.arm(probe, is_hurried);
                 Response::Done

@@ -66,6 +66,7 @@ impl Compiler<'_> {
             let given = read(self, &params.written(&key, &default.text, &about));
             let value =
                 given.map_err(|ParseError { cause, fix }| params.reject(&key, cause, fix)).ok().or(fallback);
+            params.note_number(value.unwrap_or(1.0), kind.unit(), min..=max);
             if kind.unit() == "Hz" {
                 self.rates.push(key.clone());
             }
