@@ -8,6 +8,7 @@ mod cli;
 mod config;
 mod control;
 
+mod fit;
 mod flight;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]

@@ -26,7 +26,7 @@ use flatbridge_runtime::run_folder::RunFolder;
 
 use crate::config::{Bench, Overrides};
 use crate::control::ShellError;
-use crate::flight;
+use crate::{fit, flight};
 
 /// Plays a satellite's missing units on their real buses, for a flight computer on the bench.
 #[derive(Parser)]
@@ -67,6 +67,8 @@ enum Cli {
     Replay(recordings::ReplayOptions),
     /// Turn a recording into CSV, a candump log, pcapng, Chapter 10 or a web page
     Export(recordings::ExportOptions),
+    /// Estimate a model's parameters from a recording of its real unit
+    Fit(fit::Options),
     /// Print the XTCE dictionary of a bench's ground telemetry
     Xtce(BenchFile),
     /// List the models, or show one's parameters and signals
@@ -200,6 +202,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Test(options) => test::test(options, registry),
         Cli::Replay(options) => on_control_thread(recordings::replay(options, registry)),
         Cli::Export(options) => recordings::export(options),
+        Cli::Fit(options) => fit::fit(&options, registry),
         Cli::Xtce(file) => files::xtce(&file.load(registry)?),
         Cli::Run(options) => on_control_thread(run::run(options, registry)),
         Cli::Timing(options) => on_control_thread(timing::timing(options, registry)),
