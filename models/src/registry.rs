@@ -103,11 +103,11 @@ impl Registry {
             flight_computer::build,
         );
         all.add("ground-station", 1, "A place on the Earth, and the passes over it", ground_station::build);
-        all.add("imtq", 1, "Three magnetorquers with the ISIS iMTQ command set", imtq::build);
+        all.add("imtq", 2, "Three magnetorquers with the ISIS iMTQ command set", imtq::build);
         all.add("ina226", 1, "Power monitor with the registers of the TI INA226", ina226::build);
         all.add("load-switch", 1, "Power switch with a latching circuit breaker", load_switch::build);
-        all.add("nsp-wheel", 1, "Reaction wheel that speaks NSP, as the RW4-12 does", nsp_wheel::build);
-        all.add("p31u", 1, "Power system with the P31u command set", p31u::build);
+        all.add("nsp-wheel", 2, "Reaction wheel that speaks NSP, as the RW4-12 does", nsp_wheel::build);
+        all.add("p31u", 2, "Power system with the P31u command set", p31u::build);
         all.add("pci-1553", 1, "PCI board: a 1553 bus controller", cards::bus_controller::build);
         all.add("pci-memory", 1, "PCI board: non-volatile memory", cards::memory::build);
         all.add("pci-serial", 1, "PCI board: a serial line", cards::serial::build);
@@ -121,8 +121,8 @@ impl Registry {
         all.add("rm3100", 1, "Magnetometer with the registers of the PNI RM3100", rm3100::build);
         all.add("sd-card", 1, "SD card on SPI, from an image file", sd_card::build);
         all.add("spacecraft", 1, "The built-in plant: a rigid body in orbit", spacecraft::build);
-        all.add("st16", 1, "Star tracker that speaks NSP, as the ST-16 does", st16::build);
-        all.add("stim300", 1, "Inertial measurement unit that streams STIM300 datagrams", stim300::build);
+        all.add("st16", 2, "Star tracker that speaks NSP, as the ST-16 does", st16::build);
+        all.add("stim300", 2, "Inertial measurement unit that streams STIM300 datagrams", stim300::build);
         all.add("sun-sensor", 1, "Coarse sun sensor: a photodiode's voltage", sun_sensor::build);
         all.add("sx1262", 1, "LoRa radio with the commands of the Semtech SX1262", radio::sx1262::build);
         all.add("sx1276", 1, "LoRa radio with the registers of the Semtech SX1276", radio::sx1276::build);

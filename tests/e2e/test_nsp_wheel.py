@@ -56,6 +56,16 @@ def test_wrong_requests_are_refused_with_their_data(port):
     assert ask_wheel(port, 0xDF, b"?") == (0xDF, b"?")
 
 
+def test_other_files_and_memory_are_kept_and_reported(bench, port):
+    assert ask_wheel(port, 0x83, h("00100000 0102")) == (0xA3, h("00100000 0102"))
+    exchange(port, INIT)
+    assert ask_wheel(port, 0x82, h("00100000 03")) == (0xA2, h("00100000 010200"))
+    for file in (0x28, 0x30):
+        assert ask_wheel(port, 0x88, struct.pack("<Bf", file, 0.25))[0] == 0xA8
+        assert read_file(port, file) == 0.25
+    wait_until(lambda: "accepts writing file 0x28, but does not simulate it" in bench.ctl("events").stdout)
+
+
 def test_init_without_data_goes_back_to_the_bootloader(bench, port):
     exchange(port, INIT)
     assert ask_wheel(port, 0x81) == (0xA1, b"")

@@ -110,7 +110,7 @@ def test_a_changed_parameter_is_reported_where_it_first_shows(spun_up, change, e
 def test_a_bench_of_another_shape_is_refused(spun_up):
     spun_up.file.write_text(WHEEL.replace("nsp-wheel", "st16"))
     result = flatbridge("replay", spun_up.folder, "--bench", spun_up.file)
-    assert (result.returncode, "it has:   unit wheel: nsp-wheel version 1" in result.stderr) == (2, True)
+    assert (result.returncode, "it has:   unit wheel: nsp-wheel version 2" in result.stderr) == (2, True)
 
 
 def test_it_stops_at_a_time_and_opens_a_shell(spun_up, tmp_path):

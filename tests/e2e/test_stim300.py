@@ -9,7 +9,7 @@ MEASUREMENT = h("91 00 40 00 FF 80 00 00 20 00 00 00 00 00 00 00 00 08 00 00 00 
 PLAIN = dict(zip(h("90 91 92 93 94 A5 A6 A7"), [18, 28, 28, 38, 25, 42, 42, 59], strict=True))
 MEASUREMENTS = PLAIN | {id | 0x08: length + 4 for id, length in PLAIN.items()}
 MEASUREMENTS |= {0xF0 + index: length + 4 for index, length in enumerate(PLAIN.values())}
-LENGTHS = MEASUREMENTS | {0xB1: 20, 0xB3: 20, 0xB5: 20, 0xB7: 20, 0xBC: 26, 0xBD: 26}
+LENGTHS = MEASUREMENTS | {0xB1: 20, 0xB3: 20, 0xB5: 20, 0xB7: 20, 0xBC: 26, 0xBD: 26, 0xBE: 21, 0xD1: 40}
 
 BENCH = """
 [plant]
@@ -70,6 +70,27 @@ def test_commands_are_answered_in_the_stream(start):
     port.write(b"R\r")
     read_until(port, b"".join(start_up))
     assert read_datagram(port)[10] == 0x40
+
+
+def test_trim_and_error_datagrams_are_intact(start):
+    _, port = switch_on(start, "start_up_time = 0")
+    read_until(port, CONFIGURATION)
+    for command, expected in [(b"T\r", h("D1") + bytes(31) + h("2710 0000")), (b"E\r", h("BE") + bytes(16))]:
+        port.write(command)
+        assert read_special(port)[:-4] == expected
+
+
+def test_service_mode_changes_the_stream_and_reports_what_is_not_simulated(start):
+    bench, port = switch_on(start, "")
+    read_until(port, CONFIGURATION)
+    for line in [b"SERVICEMODE", b"d 0,0", b"f 0"]:
+        port.write(line + b"\r")
+        read_until(port, b"\r>")
+    port.write(b"x N\r")
+    read_until(port, b"SYSTEM RETURNING TO NORMAL MODE.\r")
+    assert read_datagram(port)[0] == 0x90
+    wait_until(lambda: "imu accepts a low-pass filter, but does not simulate it" in bench.ctl("events").stdout)
+    assert bench.counters("imu")["damaged"] == 0
 
 
 @pytest.mark.parametrize("id", MEASUREMENTS, ids="{:02X}".format)

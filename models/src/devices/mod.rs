@@ -8,6 +8,7 @@ pub mod flight_computer;
 pub mod imtq;
 pub mod ina226;
 pub mod load_switch;
+mod nsp_memory;
 pub mod nsp_wheel;
 pub mod p31u;
 pub mod propulsion_terminal;

@@ -1,11 +1,16 @@
 //! A reaction wheel with the command set of the Sinclair RW4-12, and cubesat-sized defaults.
 
 use alloc::sync::Arc;
+use core::array::from_fn;
 
+use serde::{Deserialize, Serialize};
+
+use super::nsp_memory::NspMemory;
 use super::rotor::{Demand, Rotor, RotorState};
 use crate::protocols::nsp::{self, Message, Nsp};
 use crate::protocols::nsp_wheel::{APPLICATION, Mode, declare, decode_data, file, parse_control};
 use crate::quantity::RATIO;
+use crate::schema::OldState;
 use crate::{
     BusKind, Context, Direction, Fields, Frame, Intent, Link, Model, Setup, Signal, Snapshot, Thermometer,
     Value,
@@ -15,6 +20,7 @@ const BOOTLOADER_BANNER: &[u8] = b"Sinclair Interplanetary Bootloader 1.0.159 RW
 const APPLICATION_BANNER: &[u8] = b"Sinclair Interplanetary Application 1.0.159 RW4-12 Reaction Wheel";
 const HALL_SEQUENCE: [f64; 6] = [1.0, 3.0, 2.0, 6.0, 4.0, 5.0];
 const LOGIC_VOLTAGE: f64 = 3.3;
+const LAST_FILE: u8 = 0x7F;
 
 pub struct NspWheel {
     address: u8,
@@ -25,7 +31,18 @@ pub struct NspWheel {
     setpoint: Signal,
     temperature: Thermometer,
 
-    state: RotorState,
+    state: State,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    rotor: RotorState,
+    memory: NspMemory,
+}
+
+/// Where a file's four bytes are in the EDAC memory.
+fn file_address(number: u8) -> u16 {
+    4 * u16::from(number)
 }
 
 pub fn build(unit: &mut Setup) -> NspWheel {
@@ -44,7 +61,7 @@ pub fn build(unit: &mut Setup) -> NspWheel {
         setpoint: unit.real("setpoint", RATIO, "Last command: rad/s, N m s or N m, by mode"),
         rotor: Rotor::declare(unit),
         temperature: Thermometer::declare(unit, &electrical, "20 degC", -100.0..=200.0),
-        state: RotorState::default(),
+        state: State::default(),
     };
     unit.settable(wheel.setpoint, -1e5..=1e5);
     wheel
@@ -72,19 +89,26 @@ impl NspWheel {
                     self.read_file(cx, number, data)?;
                 }
             }
+            (nsp::WRITE_FILE, &[number @ 1..=LAST_FILE, a, b, c, d]) if in_application => {
+                cx.report_unmodelled("writing file", Some(number.into()));
+                self.state.memory.write_edac(file_address(number), &[a, b, c, d]);
+                data.put(request.data);
+            }
             (nsp::WRITE_FILE, contents) if in_application => {
                 let (mode, setpoint) = parse_control(contents).filter(|control| control.1.is_finite())?;
                 cx.set(self.mode, mode as u32);
                 cx.set(self.setpoint, setpoint.into());
                 data.put(contents);
             }
-            _ => return None,
+            (nsp::READ_EDAC | nsp::WRITE_EDAC, _) if !in_application => return None,
+            _ => self.state.memory.serve(cx, request, data)?,
         }
         Some(())
     }
 
-    fn read_file(&self, cx: &Context, number: u8, data: &mut Frame) -> Option<()> {
+    fn read_file(&self, cx: &mut Context, number: u8, data: &mut Frame) -> Option<()> {
         data.put(&[number]);
+        let written = || from_fn(|index| self.state.memory.edac(file_address(number) + index as u16));
         let value = match number {
             file::CONTROL => {
                 data.put(&[self.mode(cx).code()]);
@@ -95,9 +119,14 @@ impl NspWheel {
             file::FIRST_TEMPERATURE..=file::LAST_TEMPERATURE => cx.reported(self.temperature.signal),
             file::SPEED => cx.reported(self.rotor.speed),
             file::MOMENTUM => cx.reported(self.rotor.momentum),
-            file::HALL_STATE => HALL_SEQUENCE[(self.state.angle * 6.0) as usize % 6],
+            file::HALL_STATE => HALL_SEQUENCE[(self.state.rotor.angle * 6.0) as usize % 6],
             file::MOTOR_CURRENT => cx.reported(self.rotor.current),
-            file::INERTIA => self.rotor.inertia,
+            file::INERTIA if written() == [None; 4] => self.rotor.inertia,
+            ..=LAST_FILE => {
+                cx.report_unmodelled("file", Some(number.into()));
+                data.put(&written().map(Option::unwrap_or_default));
+                return Some(());
+            }
             _ => return None,
         };
         data.put(&(value as f32).to_le_bytes());
@@ -110,8 +139,14 @@ impl Model for NspWheel {
         &mut self.state
     }
 
+    fn migrate(&self, old: &mut OldState) {
+        if old.version < 2 {
+            old.state.insert("rotor", old.state.clone());
+        }
+    }
+
     fn start(&mut self, cx: &mut Context) {
-        self.rotor.start(cx, &mut self.state);
+        self.rotor.start(cx, &mut self.state.rotor);
         self.temperature.start(cx);
     }
 
@@ -119,6 +154,7 @@ impl Model for NspWheel {
         cx.set(self.in_application, false);
         cx.set(self.mode, Mode::Idle as u32);
         cx.set(self.setpoint, 0.0);
+        self.state.memory.clear();
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
@@ -129,7 +165,7 @@ impl Model for NspWheel {
             (Mode::Momentum, momentum) => Demand::Speed(momentum / self.rotor.inertia),
             (Mode::Torque, torque) => Demand::Torque(torque),
         };
-        self.rotor.step(cx, &mut self.state, demand, dt);
+        self.rotor.step(cx, &mut self.state.rotor, demand, dt);
     }
 
     fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {
@@ -140,7 +176,7 @@ impl Model for NspWheel {
     }
 
     fn adopt(&mut self, cx: &mut Context) {
-        self.rotor.adopt(cx, &mut self.state);
+        self.rotor.adopt(cx, &mut self.state.rotor);
         if !cx.is_running() {
             self.halt(cx);
         }

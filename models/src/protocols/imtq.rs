@@ -10,6 +10,7 @@ pub const MEASURE: u8 = 0x04;
 pub const ACTUATE_CURRENT: u8 = 0x05;
 pub const ACTUATE_DIPOLE: u8 = 0x06;
 pub const ACTUATE_PWM: u8 = 0x07;
+pub const SELF_TEST: u8 = 0x08;
 pub const DETUMBLE: u8 = 0x09;
 pub const GET_STATE: u8 = 0x41;
 pub const GET_RAW_FIELD: u8 = 0x42;
@@ -17,7 +18,13 @@ pub const GET_FIELD: u8 = 0x43;
 pub const GET_CURRENT: u8 = 0x44;
 pub const GET_TEMPERATURES: u8 = 0x45;
 pub const GET_DIPOLE: u8 = 0x46;
+pub const GET_TEST: u8 = 0x47;
+pub const GET_DETUMBLE: u8 = 0x48;
+pub const GET_RAW_HOUSEKEEPING: u8 = 0x49;
 pub const GET_HOUSEKEEPING: u8 = 0x4A;
+pub const GET_PARAMETER: u8 = 0x81;
+pub const SET_PARAMETER: u8 = 0x82;
+pub const RESET_PARAMETER: u8 = 0x83;
 pub const RESET: u8 = 0xAA;
 pub const RESET_KEY: u8 = 0xA5;
 
@@ -28,6 +35,7 @@ const NAMES: Names = &[
     (ACTUATE_CURRENT, "ACTUATE_CURRENT"),
     (ACTUATE_DIPOLE, "ACTUATE_DIPOLE"),
     (ACTUATE_PWM, "ACTUATE_PWM"),
+    (SELF_TEST, "SELF_TEST"),
     (DETUMBLE, "DETUMBLE"),
     (GET_STATE, "GET_STATE"),
     (GET_RAW_FIELD, "GET_RAW_FIELD"),
@@ -35,7 +43,13 @@ const NAMES: Names = &[
     (GET_CURRENT, "GET_CURRENT"),
     (GET_TEMPERATURES, "GET_TEMPERATURES"),
     (GET_DIPOLE, "GET_DIPOLE"),
+    (GET_TEST, "GET_TEST"),
+    (GET_DETUMBLE, "GET_DETUMBLE"),
+    (GET_RAW_HOUSEKEEPING, "GET_RAW_HOUSEKEEPING"),
     (GET_HOUSEKEEPING, "GET_HOUSEKEEPING"),
+    (GET_PARAMETER, "GET_PARAMETER"),
+    (SET_PARAMETER, "SET_PARAMETER"),
+    (RESET_PARAMETER, "RESET_PARAMETER"),
     (RESET, "RESET"),
 ];
 
@@ -43,7 +57,10 @@ const NAMES: Names = &[
 pub const FRESH: u8 = 0x80;
 /// One count of a current in amperes, and of a dipole in A m².
 pub const STEP: f64 = 1e-4;
+pub const FIELD_STEP: f64 = 1e-9;
 pub const RAW_FIELD_STEP: f64 = 7.5e-9;
+/// Bytes that each step of a self-test takes in the reply to GET_TEST.
+pub const TEST_STEP_LENGTH: usize = 40;
 
 /// Why a command failed: the low bits of the status.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +73,9 @@ pub enum Refusal {
 }
 
 pub const LAYOUT: Layout = Layout::Commands {
-    changes: |command| matches!(command, CANCEL | ACTUATE_CURRENT..=ACTUATE_PWM | DETUMBLE | RESET),
+    changes: |command| {
+        matches!(command, CANCEL | ACTUATE_CURRENT..=DETUMBLE | SET_PARAMETER | RESET_PARAMETER | RESET)
+    },
     decode,
     declare,
 };
@@ -95,7 +114,7 @@ pub fn decode(frame: &[u8], direction: Direction, fields: &mut Fields) {
 
 pub fn decode_data(command: u8, data: &[u8], fields: &mut Fields) {
     match command {
-        GET_FIELD => fields.stored_row(&FIELD_NAMES, data, Number::I32Le, 1e-9, MAGNETIC_FIELD),
+        GET_FIELD => fields.stored_row(&FIELD_NAMES, data, Number::I32Le, FIELD_STEP, MAGNETIC_FIELD),
         GET_RAW_FIELD => fields.stored_row(&FIELD_NAMES, data, Number::I32Le, RAW_FIELD_STEP, MAGNETIC_FIELD),
         GET_CURRENT => fields.stored_row(&CURRENT_NAMES, data, Number::I16Le, STEP, CURRENT),
         _ => fields.rest(data),

@@ -19,9 +19,14 @@ use crate::{
 
 pub const PING: u8 = 0x00;
 pub const INIT: u8 = 0x01;
+pub const PEEK: u8 = 0x02;
+pub const POKE: u8 = 0x03;
+pub const DIAGNOSTIC: u8 = 0x04;
+pub const MEMORY_CRC: u8 = 0x06;
 pub const READ_FILE: u8 = 0x07;
 pub const WRITE_FILE: u8 = 0x08;
 pub const READ_EDAC: u8 = 0x09;
+pub const WRITE_EDAC: u8 = 0x0A;
 
 const COMMAND_NAMES: [&str; 11] = [
     "PING",

@@ -17,6 +17,7 @@ pub const BATTERY_MODES: [&str; 5] = ["initial", "critical", "safe", "normal", "
 pub mod port {
     pub const PING: u8 = 1;
     pub const REBOOT: u8 = 4;
+    pub const RESET: u8 = 7;
     pub const HOUSEKEEPING: u8 = 8;
     pub const SET_OUTPUTS: u8 = 9;
     pub const SET_OUTPUT: u8 = 10;
@@ -25,9 +26,11 @@ pub mod port {
     pub const HEATER: u8 = 13;
     pub const RESET_COUNTERS: u8 = 15;
     pub const KICK_WATCHDOG: u8 = 16;
+    pub const CONFIG_COMMAND: u8 = 17;
     pub const GET_CONFIG: u8 = 18;
     pub const SET_CONFIG: u8 = 19;
     pub const HARD_RESET: u8 = 20;
+    pub const BATTERY_CONFIG_COMMAND: u8 = 21;
     pub const GET_BATTERY_CONFIG: u8 = 22;
     pub const SET_BATTERY_CONFIG: u8 = 23;
 }
@@ -81,6 +84,7 @@ fn command_name(number: u8) -> &'static str {
     match number {
         port::PING => "PING",
         port::REBOOT => "REBOOT",
+        port::RESET => "RESET",
         port::HOUSEKEEPING => "HOUSEKEEPING",
         port::SET_OUTPUTS => "SET_OUTPUTS",
         port::SET_OUTPUT => "SET_OUTPUT",
@@ -89,9 +93,11 @@ fn command_name(number: u8) -> &'static str {
         port::HEATER => "HEATER",
         port::RESET_COUNTERS => "RESET_COUNTERS",
         port::KICK_WATCHDOG => "KICK_WATCHDOG",
+        port::CONFIG_COMMAND => "CONFIG_COMMAND",
         port::GET_CONFIG => "GET_CONFIG",
         port::SET_CONFIG => "SET_CONFIG",
         port::HARD_RESET => "HARD_RESET",
+        port::BATTERY_CONFIG_COMMAND => "BATTERY_CONFIG_COMMAND",
         port::GET_BATTERY_CONFIG => "GET_BATTERY_CONFIG",
         port::SET_BATTERY_CONFIG => "SET_BATTERY_CONFIG",
         _ => "UNKNOWN",

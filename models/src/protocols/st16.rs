@@ -11,8 +11,10 @@ use crate::{Direction, Fields, Number, Stored, Value, Vocabulary};
 pub const APPLICATION: u32 = 0x2000;
 pub const GO: u8 = 0x0B;
 pub const READ_RESULT: u8 = 0x0D;
+pub const IMAGE: u8 = 0x10;
 pub const COMBINATION: u8 = 0x12;
-pub const COMMANDS: Names = &[(GO, "GO"), (READ_RESULT, "READ_RESULT"), (COMBINATION, "COMBINATION")];
+pub const COMMANDS: Names =
+    &[(GO, "GO"), (READ_RESULT, "READ_RESULT"), (IMAGE, "IMAGE"), (COMBINATION, "COMBINATION")];
 
 /// Where each part is in the result.
 pub mod at {
@@ -21,12 +23,38 @@ pub mod at {
     pub const QUATERNION: usize = 0x08;
     pub const RATE: usize = 0x28;
     pub const EPOCH: usize = 0x40;
+    pub const HARDWARE_TELEMETRY: usize = 0x48;
 }
 
 pub const RESULT_LENGTH: usize = 0x80 + 172;
-/// What each bit of COMBINATION's mask selects.
-pub const PARTS: [Range<usize>; 7] =
-    [0..4, 4..8, 8..0x28, 0x28..0x40, 0x40..0x48, 0x48..0x80, 0x80..RESULT_LENGTH];
+/// With the telemetry of the images, the rolling shutter, the centroids and the matching.
+pub const FULL_RESULT_LENGTH: usize = 0x948;
+pub const SELF_TEST_LENGTH: usize = 652;
+/// What each bit of COMBINATION's mask selects. The last is the result of a self-test, which takes the other's place.
+pub const PARTS: [Range<usize>; 12] = [
+    0..4,
+    4..8,
+    8..0x28,
+    0x28..0x40,
+    0x40..at::HARDWARE_TELEMETRY,
+    at::HARDWARE_TELEMETRY..0x80,
+    0x80..RESULT_LENGTH,
+    0x130..0x440,
+    0x440..0x4A8,
+    0x4A8..0x7E8,
+    0x7E8..FULL_RESULT_LENGTH,
+    0..SELF_TEST_LENGTH,
+];
+/// Where the result of a self-test has its analog frames.
+pub const SELF_TEST_FRAMES: [usize; 13] = [0, 32, 64, 96, 128, 160, 192, 224, 256, 288, 328, 416, 620];
+
+/// Bits of GO's argument.
+pub mod go {
+    pub const ON: u8 = 0x01;
+    pub const LOAD_NAND: u8 = 0x02;
+    pub const COMMAND: u8 = 0x08;
+    pub const TEST: u8 = 0x10;
+}
 
 /// Bits of the return code.
 pub const IMAGES_TAKEN: u32 = 0x30;

@@ -85,56 +85,6 @@ fn the_monitors_driver_gets_the_published_values() {
     assert_eq!(ask(&device, 0x40, "00 80 00", 2), hex("41 27"));
 }
 
-fn torquer() -> Device {
-    let device = booted("imtq", BusKind::I2c, &[("noise", "0")]);
-    set_vector(&device, "plant.field", [20e-6, -10e-6, 45e-6]);
-    device
-}
-
-#[test]
-fn the_torquer_gives_the_published_bytes() {
-    let (device, mut reply) = (torquer(), [0; 2]);
-    assert_eq!(ask(&device, 0x10, "43", 2), hex("43 81"), "nothing has been measured");
-    assert_eq!(ask(&device, 0x10, "04", 2), hex("04 80"));
-    assert_eq!(ask(&device, 0x10, "43", 15), hex("43 80 20 4E 00 00 F0 D8 FF FF C8 AF 00 00 00"));
-    assert_eq!(ask(&device, 0x10, "06 E8 03 30 F8 00 00 F4 01", 2), hex("06 80"));
-    device.i2c().read(0x10, &mut reply).unwrap();
-    assert_eq!((reply, device.get("dipole.x"), device.get("dipole.y")), ([0x06, 0x00], 0.1, -0.2));
-    ask(&device, 0x10, "04", 2);
-    assert_eq!(ask(&device, 0x10, "43", 15)[14], 1, "the coils were on");
-    assert_eq!(ask(&device, 0x10, "44", 8), hex("44 80 F4 01 18 FC 00 00"));
-    device.wait(ms(500));
-    assert_eq!(ask(&device, 0x10, "46", 8), hex("46 80 00 00 00 00 00 00"));
-}
-
-#[test]
-fn the_torquer_scales_and_refuses() {
-    let (device, mut reply) = (torquer(), [0; 2]);
-    ask(&device, 0x10, "06 40 1F A0 0F 00 00 00 00", 2);
-    assert_eq!(ask(&device, 0x10, "46", 8), hex("46 80 D0 07 E8 03 00 00"));
-    for (request, status) in
-        [("7E", 0x82), ("06 00", 0x83), ("07 E9 03 00 00 00 00 00 00", 0x84), ("09 05 00", 0x80)]
-    {
-        assert_eq!(ask(&device, 0x10, request, 2)[1], status, "{request}");
-    }
-    assert_eq!(
-        (ask(&device, 0x10, "07 01 00 00 00 00 00 00 00", 2)[1], ask(&device, 0x10, "41", 3)[2]),
-        (0x85, 2)
-    );
-    device.wait(ms(600));
-    device.set("plant.field.x", 21e-6);
-    ask(&device, 0x10, "04", 2);
-    device.wait(ms(500));
-    assert!((device.get("dipole.x") + 0.2).abs() < 1e-6, "it opposes the change");
-
-    device.i2c().write_read(0x10, &[0x02], &mut reply).unwrap();
-    assert_eq!(reply, [0xFF; 2], "read too soon");
-    device.i2c().write(0x10, &hex("AA A5")).unwrap();
-    device.wait(ms(100));
-    device.i2c().read(0x10, &mut reply).unwrap();
-    assert_eq!((reply, device.get("dipole.x")), ([0xFF; 2], 0.0));
-}
-
 #[test]
 fn the_magnetometer_feels_the_torquers() {
     let device = booted("rm3100", BusKind::I2c, &[("noise", "0"), ("offset", "[0, 0, 0.1]")]);

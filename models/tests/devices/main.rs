@@ -2,10 +2,12 @@
 
 mod flash;
 mod i2c_chips;
+mod imtq;
 mod lora;
 mod power;
 mod sd_card;
 mod serial_and_can;
+mod stim300;
 mod trxvu;
 
 use std::time::Duration;

@@ -94,3 +94,47 @@ fn on_later_and_off_now_cycles_the_power_and_an_off_beats_a_retry() {
     device.wait(ms(6000));
     assert_eq!(housekeeping(&device, 32, 2), [1, 0]);
 }
+
+#[test]
+fn a_request_with_no_argument_gives_the_old_housekeeping() {
+    let reply = ask(&eps(&[]), 0x02, "08", 46);
+    assert_eq!(
+        (&reply[..4], &reply[10..12], &reply[14..16]),
+        (&hex("08 00 0E 74")[..], &[0x1E, 0xA0][..], &[0, 20][..])
+    );
+    assert_eq!(reply[38..], hex("07 00 01 00 00 01 03 FF"));
+}
+
+#[test]
+fn a_battery_configuration_lasts_only_if_it_is_confirmed() {
+    let device = eps(&[]);
+    let set = format!("17 20 08 1B 58 19 00 1C E8{}", " 00".repeat(12));
+    let steps: [(&[&str], _); 4] = [
+        (&[&set], "20 6C"),
+        (&[&set, "15 02"], "20 08"),
+        (&["15 01"], "20 08"),
+        (&["15 01", "15 02"], "20 6C"),
+    ];
+    for (requests, full_voltage) in steps {
+        for request in requests {
+            assert_eq!(ask(&device, 0x02, request, 2)[1], 0);
+            device.wait(ms(2000));
+        }
+        device.wait(ms(30_000));
+        assert_eq!(ask(&device, 0x02, "16", 4)[2..], hex(full_voltage), "{requests:?}");
+    }
+}
+
+#[test]
+fn the_automatic_heater_follows_its_limits_until_the_configuration_is_restored() {
+    let device = eps(&[]);
+    let factory = ask(&device, 0x02, "12", 60);
+    ask(&device, 0x02, &format!("13 01 01 FB 05{}", " 00".repeat(54)), 2);
+    let heaters = [0.0, -6.0, 0.0, 6.0].map(|celsius| {
+        device.set("temperature", celsius);
+        device.wait(ms(2));
+        ask(&device, 0x02, "0D", 4)[2]
+    });
+    assert_eq!(heaters, [0, 1, 1, 0]);
+    assert_eq!((ask(&device, 0x02, "11 01", 2), ask(&device, 0x02, "12", 60)), (vec![0x11, 0], factory));
+}

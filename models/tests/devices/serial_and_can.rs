@@ -93,6 +93,52 @@ fn a_result_can_be_fetched_later_or_in_parts() {
     assert_eq!(device.serial().read_ready(), Ok(false));
 }
 
+fn floats(bytes: &[u8]) -> Vec<f32> {
+    bytes.as_chunks().0.iter().map(|&float| f32::from_le_bytes(float)).collect()
+}
+
+/// Joins the messages of a reply by the positions that they begin with.
+fn gather(device: &Device, request: &str) -> Vec<u8> {
+    let (mut message, mut whole) = (exchange(device, request), Vec::new());
+    loop {
+        assert_eq!((message.0 & 0x20, &message.1[..2]), (0x20, &(whole.len() as u16).to_le_bytes()[..]));
+        whole.extend(&message.1[2..]);
+        if message.0 & 0x80 != 0 {
+            return whole;
+        }
+        message = receive(device);
+    }
+}
+
+#[test]
+fn the_analog_frame_has_the_order_of_the_cosmos_driver() {
+    let device = tracker(&[("temperature", "31"), ("voltage", "10 V")]);
+    assert_eq!(
+        floats(&exchange(&device, "89 04 00 20").1[2..]),
+        [0.01, 10.0, 1.2, 1.35, 1.8, 31.0, 3.3, 2.8]
+    );
+    let test = gather(&device, "92 13 00 08 00");
+    assert_eq!((test.len(), floats(&test[620..])[5]), (652, 31.0));
+}
+
+#[test]
+fn the_tracker_takes_every_request_that_the_cosmos_driver_names() {
+    let device = tracker(&[("max_data", "130")]);
+    assert_eq!(gather(&device, "92 0B FF 07 00").len(), 2372);
+    assert_eq!(gather(&device, "8D 00 00 2C 01").len(), 300);
+    for request in ["83 00 10 00 00 01 02", "8A 60 00 03 04", "84 01", "86 00 00 00 00 FF 00 00 00", "90 00"]
+    {
+        assert_eq!(exchange(&device, request).0, hex(request)[0] | 0x20, "{request}");
+    }
+    assert_eq!(exchange(&device, "82 01 10 00 00 02").1, hex("01 10 00 00 02 00"));
+    assert_eq!(exchange(&device, "89 60 00 02").1, hex("60 00 03 04"));
+
+    exchange(&device, "8B 0B");
+    exchange(&device, "8B 00");
+    device.wait(ms(400));
+    assert_eq!(exchange(&device, "89 4C 00 04").1, hex("4C 00 00 00 00 00"), "it was switched off");
+}
+
 #[test]
 fn the_sun_the_earth_and_a_fast_turn_each_blind_the_tracker() {
     let toward = |degrees: f64| [-degrees.to_radians().cos(), degrees.to_radians().sin(), 0.0];

@@ -3,7 +3,7 @@
 use core::array::from_fn;
 
 use super::protection::{Cause, GROUND, I2C};
-use super::{CONFIG_LENGTH, P31u};
+use super::{CONFIG_HEATER_MODE, CONFIG_LENGTH, P31u, factory_battery_config};
 use crate::protocols::csp::services::{self, Node, Served};
 use crate::protocols::csp::{Carrier, Packet, Version};
 use crate::protocols::p31u::*;
@@ -13,6 +13,12 @@ const IDENTITY: [&str; 5] = ["nanopower", "P31u", "1.0", "Jan  1 2020", "00:00:0
 const RESET_COUNTERS_KEY: u8 = 0x42;
 const KICK_WATCHDOG_KEY: u8 = 0x78;
 const REFUSED: u8 = 1;
+/// The arguments of the two configuration commands.
+const RESTORE: u8 = 1;
+const CONFIRM: u8 = 2;
+const AUTOMATIC_TRACKING: u8 = 1;
+/// The battery configuration goes on from its four thresholds to the watchdogs' settings.
+const BATTERY_CONFIG_WATCHDOGS: usize = 8;
 
 pub fn words<const N: usize>(bytes: &[u8]) -> [u16; N] {
     from_fn(|index| u16::from_be_bytes([bytes[2 * index], bytes[2 * index + 1]]))
@@ -24,6 +30,13 @@ pub fn put_words<const N: usize>(bytes: &mut [u8], words: [u16; N]) {
 
 pub fn thousandths(value: f64) -> u16 {
     libm::round(value * 1000.0) as u16
+}
+
+/// The panels give the same power at any voltage, which is right only while their best point is tracked.
+fn report_tracking(cx: &mut Context, mode: u8) {
+    if mode != AUTOMATIC_TRACKING {
+        cx.report_unmodelled("power-point tracking mode", Some(mode.into()));
+    }
 }
 
 impl P31u {
@@ -43,6 +56,9 @@ impl P31u {
         let replies = match services::serve(&node, number, request.payload, &mut payload) {
             Some(Served::Replied) => true,
             Some(Served::Reboot) => return self.reset(cx, Cause::SoftReset),
+            None if matches!(number, services::MANAGEMENT | services::PROCESSES) => {
+                return cx.report_unmodelled("a request to CSP service port", Some(number.into()));
+            }
             None => self.execute(cx, number, request.payload, &mut payload).is_some() && !payload.is_empty(),
         };
         if replies {
@@ -72,6 +88,7 @@ impl P31u {
             (port::HOUSEKEEPING, &[part @ 0..=4]) => {
                 reply.put(&self.housekeeping(cx)[HOUSEKEEPING_PARTS[usize::from(part)].clone()]);
             }
+            (port::HOUSEKEEPING, []) => self.put_legacy_housekeeping(cx, reply),
             (port::SET_OUTPUTS, &[mask]) => {
                 for output in 0..OUTPUTS {
                     self.switch(cx, output, mask >> output & 1 == 1, 0);
@@ -81,14 +98,17 @@ impl P31u {
                 self.switch(cx, output.into(), on != 0, i16::from_be_bytes([high, low]).max(0) as u16);
             }
             (port::SET_PANEL_VOLTAGES, [_, _, _, _, _, _]) => self.state.panel_millivolts = words(request),
-            (port::SET_TRACKING, &[mode @ 0..=2]) => self.state.tracking_mode = mode,
+            (port::SET_TRACKING, &[mode @ 0..=2]) => {
+                self.state.tracking_mode = mode;
+                report_tracking(cx, mode);
+            }
             (port::HEATER, [] | [0, 0..=2, _]) => {
                 match *request {
                     [0, heater @ 0..=1, on] => self.state.heaters[usize::from(heater)] = on != 0,
                     [0, 2, on] => self.state.heaters = [on != 0; 2],
                     _ => {}
                 }
-                cx.draw(self.heater_power * self.state.heaters.map(f64::from).iter().sum::<f64>());
+                self.draw_for_heaters(cx);
                 reply.put(&self.state.heaters.map(u8::from));
             }
             (port::RESET_COUNTERS, [RESET_COUNTERS_KEY]) => {
@@ -101,12 +121,27 @@ impl P31u {
             (port::KICK_WATCHDOG, [KICK_WATCHDOG_KEY]) => self.state.watchdog_kicked_at[GROUND] = cx.now(),
             (port::GET_CONFIG, _) => _ = reply.put(&self.state.config),
             (port::SET_CONFIG, _) if request.len() == CONFIG_LENGTH => {
-                self.state.config.copy_from_slice(request)
+                self.state.config.copy_from_slice(request);
+                report_tracking(cx, request[0]);
+                if request[CONFIG_HEATER_MODE] > 1 {
+                    cx.report_unmodelled("heater mode", Some(request[CONFIG_HEATER_MODE].into()));
+                }
             }
+            (port::CONFIG_COMMAND, [RESTORE]) => self.state.config.clone_from(&self.factory_config),
+            // This configuration is stored as soon as it is set.
+            (port::CONFIG_COMMAND, [CONFIRM]) => {}
             (port::GET_BATTERY_CONFIG, _) => _ = reply.put(&self.state.battery_config),
             (port::SET_BATTERY_CONFIG, _) => {
-                self.state.battery_config = request.try_into().ok()?;
+                self.try_battery_config(cx, request.try_into().ok()?);
+                if request[BATTERY_CONFIG_WATCHDOGS..].iter().any(|&byte| byte != 0) {
+                    cx.report_unmodelled("a watchdog in the battery configuration", None);
+                }
             }
+            (port::BATTERY_CONFIG_COMMAND, [RESTORE]) => {
+                self.try_battery_config(cx, factory_battery_config())
+            }
+            (port::BATTERY_CONFIG_COMMAND, [CONFIRM]) => self.confirm_battery_config(cx),
+            (port::RESET, _) if self.csp.is_none() => cx.report_unmodelled("port", Some(number.into())),
             (port::HARD_RESET, [] | [_]) => self.reset(cx, Cause::HardReset),
             (port::REBOOT, _) if request.starts_with(&services::REBOOT_KEY) => {
                 self.reset(cx, Cause::SoftReset)
@@ -115,6 +150,26 @@ impl P31u {
             _ => return None,
         }
         Some(())
+    }
+
+    /// The block of the first firmware, which later ones give for a request with no argument.
+    fn put_legacy_housekeeping(&self, cx: &Context, reply: &mut Frame) {
+        const SOFTWARE_ERRORS: [u8; 2] = [0; 2];
+        let block = self.housekeeping(cx);
+        for (offset, length) in [
+            (at::PANEL_MILLIVOLTS, 6),
+            (at::SOLAR_MILLIAMPS, 2),
+            (at::BATTERY_MILLIVOLTS, 2),
+            (at::SYSTEM_MILLIAMPS, 2),
+            (at::TEMPERATURES, 12),
+            (at::LATCH_UPS, 12),
+            (at::BOOT_CAUSE, 1),
+            (at::BOOT_COUNT + 2, 2),
+        ] {
+            reply.put(&block[offset..][..length]);
+        }
+        let mask = block[at::OUTPUT_STATES..][..OUTPUTS].iter().rev().fold(0, |mask, &on| mask << 1 | on);
+        reply.put(&SOFTWARE_ERRORS).put(&[block[at::TRACKING_MODE], mask]);
     }
 
     fn housekeeping(&self, cx: &Context) -> [u8; HOUSEKEEPING_LENGTH] {

@@ -32,6 +32,7 @@ const FULL_VOLTAGE: f64 = 8.3;
 const BATTERY_THRESHOLDS: [u16; 4] = [8300, 7200, 6500, 7400];
 
 /// Byte offsets in the stored configuration.
+const CONFIG_HEATER_MODE: usize = 1;
 const CONFIG_OUTPUTS: usize = 4;
 const CONFIG_SAFE_OUTPUTS: usize = 12;
 const CONFIG_ON_DELAYS: usize = 20;
@@ -79,6 +80,13 @@ pub struct P31u {
 }
 
 type Config = heapless::Vec<u8, CONFIG_LENGTH>;
+type BatteryConfig = [u8; 20];
+
+fn factory_battery_config() -> BatteryConfig {
+    let mut config = [0; 20];
+    put_words(&mut config, BATTERY_THRESHOLDS);
+    config
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct State {
@@ -97,7 +105,9 @@ struct State {
     panel_millivolts: [u16; 3],
     heaters: [bool; 2],
     config: Config,
-    battery_config: [u8; 20],
+    battery_config: BatteryConfig,
+    /// While a new one awaits confirmation: the stored one, and when the new one came.
+    battery_config_trial: Option<(BatteryConfig, Time)>,
     /// The I2C reply that is waiting to be read.
     reply: heapless::Vec<u8, { 2 + HOUSEKEEPING_LENGTH }>,
 }
@@ -232,7 +242,7 @@ impl State {
         state.config[..CONFIG_OUTPUTS].copy_from_slice(&[1, 0, 0, 5]);
         state.config[CONFIG_OUTPUTS..CONFIG_ON_DELAYS].copy_from_slice([normal, safe].as_flattened());
         put_words(&mut state.config[CONFIG_PANEL_MILLIVOLTS..], [3700; 3]);
-        put_words(&mut state.battery_config, BATTERY_THRESHOLDS);
+        state.battery_config = factory_battery_config();
         state
     }
 }
@@ -296,6 +306,7 @@ impl Model for P31u {
             self.switch(cx, output, false, 0);
         }
         self.state.heaters = [false; 2];
+        self.drop_battery_config_trial();
         self.state.reply.clear();
         self.state.switch_at = Default::default();
     }

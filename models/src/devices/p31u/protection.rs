@@ -1,4 +1,4 @@
-//! What the power system does by itself: battery modes, latch-up protection and watchdogs.
+//! What the power system does by itself: battery modes, heaters, latch-up protection and watchdogs.
 //!
 //! ```text
 //!          below `safe`          below `critical`
@@ -7,14 +7,20 @@
 //!          at `normal`           at `safe`
 //! ```
 
+use core::ops::Range;
 use core::time::Duration;
 
-use super::commands::{put_words, thousandths, words};
-use super::{BATTERY_THRESHOLDS, CONFIG_OUTPUTS, CONFIG_SAFE_OUTPUTS, P31u};
+use super::commands::{thousandths, words};
+use super::{
+    BatteryConfig, CONFIG_HEATER_MODE, CONFIG_OUTPUTS, CONFIG_SAFE_OUTPUTS, P31u, factory_battery_config,
+};
 use crate::Context;
 use crate::protocols::p31u::{OUTPUTS, RAILS};
 
 const HARD_RESET_TIME: Duration = Duration::from_millis(400);
+/// A new battery configuration must be confirmed within this span.
+const CONFIRM_WINDOW: Range<Duration> = Duration::from_secs(1)..Duration::from_secs(30);
+const AUTOMATIC_HEATER: u8 = 1;
 /// Indices of the two watchdogs.
 pub const I2C: usize = 0;
 pub const GROUND: usize = 1;
@@ -64,7 +70,46 @@ impl P31u {
         }
     }
 
+    /// Uses a battery configuration, which lasts only if it is confirmed in time.
+    pub(super) fn try_battery_config(&mut self, cx: &Context, config: BatteryConfig) {
+        self.drop_battery_config_trial();
+        let stored = core::mem::replace(&mut self.state.battery_config, config);
+        self.state.battery_config_trial = Some((stored, cx.now()));
+    }
+
+    pub(super) fn confirm_battery_config(&mut self, cx: &mut Context) {
+        if let Some((_, since)) = self.state.battery_config_trial.take()
+            && cx.now() - since < CONFIRM_WINDOW.start
+        {
+            cx.report_unmodelled("a confirmation that comes within 1 s", None);
+        }
+    }
+
+    pub(super) fn drop_battery_config_trial(&mut self) {
+        if let Some((stored, _)) = self.state.battery_config_trial.take() {
+            self.state.battery_config = stored;
+        }
+    }
+
+    pub(super) fn draw_for_heaters(&self, cx: &mut Context) {
+        cx.draw(self.heater_power * self.state.heaters.map(f64::from).iter().sum::<f64>());
+    }
+
+    fn run_thermostat(&mut self, cx: &mut Context) {
+        let [AUTOMATIC_HEATER, low, high, ..] = self.state.config[CONFIG_HEATER_MODE..] else { return };
+        let celsius = cx.reported(self.temperature.signal);
+        let is_cold = celsius <= f64::from(low as i8);
+        if is_cold || celsius >= f64::from(high as i8) {
+            self.state.heaters = [is_cold; 2];
+            self.draw_for_heaters(cx);
+        }
+    }
+
     pub(super) fn protect(&mut self, cx: &mut Context) {
+        self.run_thermostat(cx);
+        if self.state.battery_config_trial.is_some_and(|(_, since)| cx.now() - since >= CONFIRM_WINDOW.end) {
+            self.drop_battery_config_trial();
+        }
         for rail in 0..RAILS {
             if cx.get(self.outputs[rail]) && cx.get(self.currents[rail]) > self.current_limit {
                 cx.set(self.latch_ups[rail], cx.get(self.latch_ups[rail]).wrapping_add(1));
@@ -83,7 +128,8 @@ impl P31u {
                 // The ground watchdog restores the factory settings, in case they have cut off the radio.
                 if watchdog == GROUND {
                     self.state.config.clone_from(&self.factory_config);
-                    put_words(&mut self.state.battery_config, BATTERY_THRESHOLDS);
+                    (self.state.battery_config, self.state.battery_config_trial) =
+                        (factory_battery_config(), None);
                 }
                 self.reset(cx, cause);
             }

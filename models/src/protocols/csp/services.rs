@@ -3,8 +3,9 @@
 use crate::quantity::TIME;
 use crate::{Direction, Fields, Frame, Value, Vocabulary};
 
-const MANAGEMENT: u8 = 0;
+pub const MANAGEMENT: u8 = 0;
 const PING: u8 = 1;
+pub const PROCESSES: u8 = 2;
 const FREE_MEMORY: u8 = 3;
 const REBOOT: u8 = 4;
 const FREE_BUFFERS: u8 = 5;

@@ -3,17 +3,22 @@
 //! ```text
 //! id | gyro | [accel] | [inclinometer] | [their temperatures] | [PPS or AUX] | counter | latency | CRC-32 | [CR LF]
 //! ```
+//!
+//! Service Mode and Utility Mode speak in lines of text, and each line is a frame.
+
+mod framer;
 
 use alloc::boxed::Box;
 use core::f64::consts::PI;
+use core::fmt;
 
-use crc::{CRC_32_MPEG_2, Crc};
+use crc::{Algorithm, CRC_8_SMBUS, CRC_32_MPEG_2, Crc};
+use framer::TailFramer;
 use serde::{Deserialize, Serialize};
 
 use crate::quantity::{ACCELERATION, ANGLE, ANGULAR_RATE, Dimension, STANDARD_GRAVITY, TEMPERATURE, TIME};
 use crate::{
-    Address, Damage, Direction, FieldKind, Fields, Frame, Framer, Number, Protocol, Stored, Value,
-    Vocabulary, Wire,
+    Address, Direction, FieldKind, Fields, Frame, Framer, Number, Protocol, Stored, Value, Vocabulary, Wire,
 };
 
 pub const RATE_LSB: f64 = PI / 180.0 / (1 << 14) as f64;
@@ -23,14 +28,32 @@ pub const TEMPERATURE_LSB: f64 = 1.0 / 256.0;
 pub const AUX_LSB: f64 = 5.0 / (1 << 24) as f64;
 
 const MAX_DATAGRAM_LEN: usize = 63;
-const RESET: u8 = b'R';
+pub const MAX_LINE_LEN: usize = 2 * MAX_DATAGRAM_LEN;
+pub const PROMPT: &[u8] = b">";
+pub const BACKSPACE: u8 = 0x08;
+const TERMINATION: &[u8] = b"\r\n";
+/// Follows a datagram that must have no termination, although the bench file asks for one. It is not sent.
+const NO_TERMINATION: &[u8] = &[0];
 
 static CRC: Crc<u32> = Crc::<u32>::new(&CRC_32_MPEG_2);
+pub static UTILITY_CRC: Crc<u8> = Crc::<u8>::new(&Algorithm { init: 0xFF, check: 0xFB, ..CRC_8_SMBUS });
 
-/// A datagram that is sent at start-up and on request.
-#[derive(Clone, Copy)]
+/// Writes text into a frame as Latin-1, which has the signs for degrees and for plus or minus.
+pub struct Text<'a>(pub &'a mut Frame);
+
+impl fmt::Write for Text<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for character in text.chars() {
+            self.0.put(&[character as u8]);
+        }
+        Ok(())
+    }
+}
+
+/// A datagram that is sent at start-up or on request.
+#[derive(Clone, Copy, PartialEq)]
 pub struct Special {
-    pub command: u8,
+    command: u8,
     name: &'static str,
     /// Its identifier without and with CR LF.
     pub ids: [u8; 2],
@@ -43,26 +66,82 @@ pub const SERIAL_NUMBER: Special =
     Special { command: b'I', name: "SERIAL_NUMBER", ids: [0xB5, 0xB7], length: 20 };
 pub const CONFIGURATION: Special =
     Special { command: b'C', name: "CONFIGURATION", ids: [0xBC, 0xBD], length: 26 };
-pub const SPECIALS: [Special; 3] = [PART_NUMBER, SERIAL_NUMBER, CONFIGURATION];
+pub const BIAS_TRIM_OFFSET: Special =
+    Special { command: b'T', name: "BIAS_TRIM_OFFSET", ids: [0xD1, 0xD2], length: 40 };
+pub const EXTENDED_ERROR: Special =
+    Special { command: b'E', name: "EXTENDED_ERROR", ids: [0xBE, 0xBF], length: 21 };
+const SPECIALS: [Special; 5] = [PART_NUMBER, SERIAL_NUMBER, CONFIGURATION, BIAS_TRIM_OFFSET, EXTENDED_ERROR];
 
 impl Special {
     fn of_id(id: u8) -> Option<Self> {
         SPECIALS.into_iter().find(|special| special.ids.contains(&id))
     }
+}
 
-    fn of_command(command: u8) -> Option<Self> {
-        SPECIALS.into_iter().find(|special| special.command == command)
+/// A command of Normal Mode.
+#[derive(Clone, Copy)]
+pub enum Command {
+    Special(Special),
+    Reset,
+    ServiceMode,
+    UtilityMode,
+}
+
+impl Command {
+    /// The command that a line ends with.
+    pub fn ending(line: &[u8]) -> Option<Self> {
+        match line {
+            _ if line.ends_with(b"SERVICEMODE\r") => Some(Self::ServiceMode),
+            _ if line.ends_with(b"UTILITYMODE\r") => Some(Self::UtilityMode),
+            [.., b'R', b'\r'] => Some(Self::Reset),
+            &[.., letter, b'\r'] => {
+                SPECIALS.into_iter().find(|special| special.command == letter).map(Self::Special)
+            }
+            _ => None,
+        }
+    }
+
+    /// The command that is the whole of a frame.
+    fn of_frame(frame: &[u8]) -> Option<Self> {
+        Self::ending(frame).filter(|command| command.length() == frame.len())
+    }
+
+    /// With its CR.
+    fn length(self) -> usize {
+        match self {
+            Self::Special(_) | Self::Reset => 2,
+            Self::ServiceMode | Self::UtilityMode => self.name().len() + 1,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Special(special) => special.name,
+            Self::Reset => "RESET",
+            Self::ServiceMode => "SERVICEMODE",
+            Self::UtilityMode => "UTILITYMODE",
+        }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Extra {
     Pps,
     Aux,
 }
 
+impl Extra {
+    /// How commands name the eight datagrams without this input, and the eight with it.
+    pub fn format_codes(self) -> &'static str {
+        match self {
+            Self::Pps => "01234567lmnpqrst",
+            Self::Aux => "0123456789abcdef",
+        }
+    }
+}
+
 /// What a measurement datagram holds beside the gyro.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Content {
     pub accelerometer: bool,
     pub inclinometer: bool,
@@ -78,7 +157,26 @@ impl Content {
             0xF0..=0xF7 => Some(Extra::Pps),
             _ => return None,
         };
-        Some(Self { accelerometer: id & 1 != 0, inclinometer: id & 2 != 0, temperature: id & 4 != 0, extra })
+        Some(Self::of_bits(id, extra))
+    }
+
+    /// From the low three bits of an identifier.
+    pub fn of_bits(bits: u8, extra: Option<Extra>) -> Self {
+        Self { accelerometer: bits & 1 != 0, inclinometer: bits & 2 != 0, temperature: bits & 4 != 0, extra }
+    }
+
+    pub fn bits(self) -> u8 {
+        u8::from(self.accelerometer) | u8::from(self.inclinometer) << 1 | u8::from(self.temperature) << 2
+    }
+
+    pub fn id(self) -> u8 {
+        let plain = if self.bits() <= 4 { 0x90 } else { 0xA0 };
+        self.bits()
+            | match self.extra {
+                None => plain,
+                Some(Extra::Aux) => plain | 0x08,
+                Some(Extra::Pps) => 0xF0,
+            }
     }
 
     pub fn sensors(self) -> usize {
@@ -103,66 +201,10 @@ fn checksum(body: &[u8]) -> [u8; 4] {
     digest.finalize().to_be_bytes()
 }
 
-pub fn append_crc(datagram: &mut Frame) {
-    let crc = checksum(datagram);
-    datagram.put(&crc);
-}
-
-/// Finds frames by how they end, so that noise before one neither hides nor delays it.
-#[derive(Serialize, Deserialize)]
-#[serde(rename = "Stim300Framer")]
-struct TailFramer {
-    direction: Direction,
-    recent: heapless::Vec<u8, { 2 * MAX_DATAGRAM_LEN }>,
-}
-
-impl TailFramer {
-    /// Where the frame starts that the latest byte completes.
-    fn frame_start(&self) -> Option<usize> {
-        let length = self.recent.len();
-        match (self.direction, &self.recent[..]) {
-            (Direction::ToUnit, &[.., command, b'\r']) => {
-                (command == RESET || Special::of_command(command).is_some()).then(|| length - 2)
-            }
-            (Direction::ToUnit, _) => None,
-            (Direction::FromUnit, recent) => (0..length).find(|&start| {
-                datagram_length(recent[start]) == Some(length - start)
-                    && recent[start..].split_last_chunk().is_some_and(|(body, crc)| checksum(body) == *crc)
-            }),
-        }
-    }
-}
-
-fn noise_damage(noise: &[u8]) -> Damage {
-    if datagram_length(noise[0]) == Some(noise.len()) { Damage::Checksum } else { Damage::Malformed }
-}
-
-impl Framer for TailFramer {
-    fn feed(&mut self, wire: Wire, found: &mut dyn FnMut(&[u8], Option<Damage>)) -> bool {
-        let Wire::Bytes(bytes) = wire else { return false };
-        for &byte in bytes {
-            if self.recent.is_empty() && matches!(byte, b'\r' | b'\n') {
-                continue;
-            }
-            if self.recent.is_full() {
-                found(&self.recent[..MAX_DATAGRAM_LEN], Some(Damage::Malformed));
-                self.recent.drain(..MAX_DATAGRAM_LEN);
-            }
-            self.recent.push(byte).ok();
-            let ends_line = self.direction == Direction::ToUnit && byte == b'\r';
-            if let Some(start) = self.frame_start().or(ends_line.then_some(self.recent.len())) {
-                let (noise, frame) = self.recent.split_at(start);
-                if !noise.is_empty() {
-                    found(noise, Some(noise_damage(noise)));
-                }
-                if !frame.is_empty() {
-                    found(frame, None);
-                }
-                self.recent.clear();
-            }
-        }
-        true
-    }
+/// The length of the datagram that a frame begins with, without any termination. `None` for text.
+fn datagram_end(frame: &[u8]) -> Option<usize> {
+    let length = datagram_length(*frame.first()?)?;
+    Some(if matches!(frame.get(length..), Some(TERMINATION | NO_TERMINATION)) { length } else { frame.len() })
 }
 
 /// The settings that a reader needs, since a measurement datagram does not carry them.
@@ -174,6 +216,15 @@ pub struct Stim300Protocol {
 }
 
 impl Stim300Protocol {
+    /// Appends the CRC. If a command has changed the termination from the bench file's, the frame then says so too.
+    pub fn finish(&self, datagram: &mut Frame, crlf: bool) {
+        let crc = checksum(datagram);
+        datagram.put(&crc);
+        if crlf != self.crlf {
+            datagram.put(if crlf { TERMINATION } else { NO_TERMINATION });
+        }
+    }
+
     /// The fields, the size of a count and the dimension of the gyro, the accelerometer and the inclinometer.
     fn sensors(&self) -> [([&'static str; 3], f64, &'static Dimension); 3] {
         let gyro = match self.gyro_gives_angle {
@@ -221,12 +272,17 @@ impl Protocol for Stim300Protocol {
     }
 
     fn framer(&self, direction: Direction) -> Box<dyn Framer> {
-        Box::new(TailFramer { direction, recent: heapless::Vec::new() })
+        Box::new(TailFramer::new(direction))
     }
 
     fn encode(&self, frame: &[u8], direction: Direction, _: u64, wire: &mut dyn FnMut(Wire)) {
-        let ending: &[u8] = if self.crlf && direction == Direction::FromUnit { b"\r\n" } else { b"" };
-        wire(Wire::Bytes(Frame::from(frame).put(ending)));
+        let (body, ending) = match datagram_end(frame).map(|end| frame.split_at(end)) {
+            _ if direction == Direction::ToUnit => (frame, &[][..]),
+            Some((datagram, NO_TERMINATION)) => (datagram, &[][..]),
+            Some((datagram, [])) if self.crlf => (datagram, TERMINATION),
+            _ => (frame, &[][..]),
+        };
+        wire(Wire::Bytes(Frame::from(body).put(ending)));
     }
 
     fn address(&self, _: &[u8], _: Direction) -> Address {
@@ -234,29 +290,34 @@ impl Protocol for Stim300Protocol {
     }
 
     fn expects_reply(&self, request: &[u8]) -> bool {
-        request.first().is_some_and(|&command| Special::of_command(command).is_some())
+        request.starts_with(b"$")
+            || matches!(Command::of_frame(request), Some(Command::Special(_) | Command::UtilityMode))
     }
 
     fn answers(&self, request: &[u8], reply: &[u8]) -> bool {
-        reply
-            .first()
-            .and_then(|&id| Special::of_id(id))
-            .is_some_and(|special| request.starts_with(&[special.command]))
+        match Command::of_frame(request) {
+            Some(Command::Special(special)) => reply.first().is_some_and(|id| special.ids.contains(id)),
+            _ => self.expects_reply(request) && reply.starts_with(b"#"),
+        }
     }
 
     fn repair(&self, frame: &mut [u8], direction: Direction) {
-        if let (Direction::FromUnit, Some((body, crc))) = (direction, frame.split_last_chunk_mut()) {
+        let end = datagram_end(frame).or((!framer::is_text(frame)).then_some(frame.len())).unwrap_or(0);
+        if let (Direction::FromUnit, Some((body, crc))) = (direction, frame[..end].split_last_chunk_mut()) {
             *crc = checksum(body);
         }
     }
 
     fn decode(&self, frame: &[u8], direction: Direction, fields: &mut Fields) {
-        let Some((&first, body)) = frame.split_first() else { return };
+        let Some((&first, body)) = frame[..datagram_end(frame).unwrap_or(frame.len())].split_first() else {
+            return;
+        };
+        let text = Value::Text(frame.trim_ascii_end());
         if direction == Direction::ToUnit {
-            let name = Special::of_command(first)
-                .map(|special| special.name)
-                .or((first == RESET).then_some("RESET"));
-            fields.add("command", name.map_or(Value::Text(frame), Value::Word));
+            fields
+                .add("command", Command::of_frame(frame).map_or(text, |command| Value::Word(command.name())));
+        } else if first.is_ascii() && framer::is_text(frame) {
+            fields.add("text", text);
         } else if let Some(special) = Special::of_id(first) {
             fields.add("command", Value::Word(special.name));
             fields.rest(&body[..body.len().saturating_sub(4)]);
@@ -275,13 +336,19 @@ impl Protocol for Stim300Protocol {
         let mut known = Vocabulary::default();
         known.words("command", SPECIALS.map(|special| special.name));
         if direction == Direction::ToUnit {
-            known.words("command", ["RESET"]).add(&["command"], FieldKind::Text);
+            known
+                .words(
+                    "command",
+                    [Command::Reset, Command::ServiceMode, Command::UtilityMode].map(Command::name),
+                )
+                .add(&["command"], FieldKind::Text);
             return Some(known);
         }
         for (names, _, dimension) in self.sensors() {
             known.reals(&names, dimension);
         }
         known
+            .add(&["text"], FieldKind::Text)
             .integers(&["id", "status", "counter"])
             .reals(&["temperature"], TEMPERATURE)
             .reals(&["latency"], TIME);
@@ -326,6 +393,33 @@ mod tests {
         datagram[27] ^= 1;
         PROTOCOL.repair(&mut datagram, Direction::FromUnit);
         assert_eq!(datagram, hex(DATAGRAM));
+    }
+
+    #[test]
+    fn every_identifier_names_its_content() {
+        for id in 0..=0xFF {
+            assert!(Content::of_id(id).is_none_or(|content| content.id() == id), "{id:02X}");
+        }
+    }
+
+    #[test]
+    fn a_line_of_another_mode_is_not_cut_at_a_command_letter() {
+        for line in ["x N\r", "SERVICEMODE\r", "$isn,28\r", "\r"] {
+            assert_eq!(last_frame(Direction::ToUnit, line.as_bytes(), 1), Some(line.into()));
+        }
+    }
+
+    #[test]
+    fn text_between_datagrams_is_framed_whole() {
+        let parts = [
+            hex(DATAGRAM),
+            b" X-AXIS: \xB1 400\xB0/s\r".into(),
+            b">".into(),
+            b"SAVE(Y/N): ".into(),
+            hex(DATAGRAM),
+        ];
+        let found = split(&mut *PROTOCOL.framer(Direction::FromUnit), [Wire::Bytes(&parts.concat())]);
+        assert_eq!(found, (parts.into(), vec![]));
     }
 
     proptest! {

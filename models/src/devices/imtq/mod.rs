@@ -5,9 +5,16 @@
 //!        └──► dipole, for a time ──► its mean over each tick ──► plant.dipole
 //! ```
 
+mod commands;
+mod parameters;
+mod self_test;
+
 use core::time::Duration;
 
+use commands::put_words;
 use glam::DVec3;
+use parameters::{BDOT_GAIN, DETUMBLE_FREQUENCY, Updates};
+use self_test::SelfTest;
 use serde::{Deserialize, Serialize};
 
 use super::torquers::dipole_field;
@@ -21,18 +28,19 @@ use crate::{
 
 const MODES: [&str; 3] = ["idle", "self-test", "detumble"];
 const IDLE: u32 = 0;
+const SELF_TESTING: u32 = 1;
 const DETUMBLING: u32 = 2;
 const RESET_TIME: Duration = Duration::from_millis(100);
-const DETUMBLE_HERTZ: f64 = 2.0;
-/// The B-dot gain, in A m² for each T/s.
-const DETUMBLE_GAIN: f64 = 1e5;
 /// The magnetometer's position relative to the coils, in metres.
 const SENSOR_OFFSET: DVec3 = DVec3::new(0.0, 0.0, 0.05);
 const FIELD_RANGE: f64 = 800e-6;
-/// Digital and analogue supply in mV, then their currents in units of 0.1 mA.
-const SUPPLIES: [i16; 4] = [3300, 3300, 400, 130];
+/// Any B-dot gain past this saturates the coils alike, and might overflow.
+const MAX_GAIN: f64 = 1e100;
 
 pub struct Imtq {
+    address: u32,
+    /// Zero if it has none.
+    watchdog: Duration,
     max_dipole: f64,
     max_current: f64,
     coil_power: f64,
@@ -42,6 +50,7 @@ pub struct Imtq {
     body_field: [Input; 3],
     expiry: Timer,
     detumble_cycle: Timer,
+    test_cycle: Timer,
 
     mode: Signal<u32>,
     dipole: [Signal; 3],
@@ -54,7 +63,18 @@ pub struct Imtq {
     state: State,
 }
 
-type Reply = heapless::Vec<u8, 24>;
+/// The longest is that of a self-test with eight steps.
+type Reply = heapless::Vec<u8, { 8 * TEST_STEP_LENGTH }>;
+
+/// What one cycle of detumbling measured and commanded.
+#[derive(Default, Serialize, Deserialize)]
+struct DetumbleCycle {
+    field: DVec3,
+    b_dot: DVec3,
+    dipole: DVec3,
+    commanded_currents: DVec3,
+    currents: DVec3,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct State {
@@ -70,11 +90,19 @@ struct State {
     /// The dipole's integral since the last step.
     dipole_integral: DVec3,
     integrated_until: Time,
+    commanded_at: Time,
+    last_cycle: DetumbleCycle,
+    test: SelfTest,
+    updates: Updates,
 }
 
 pub fn build(unit: &mut Setup) -> Imtq {
-    let link =
-        unit.link("port", &[BusKind::I2c], |params, bus| Clocked::read(params, bus.kind, LAYOUT, "0x10"));
+    let mut address = 0;
+    let link = unit.link("port", &[BusKind::I2c], |params, bus| {
+        let (protocol, given) = Clocked::read(params, bus.kind, LAYOUT, "0x10");
+        address = given.unwrap_or_default();
+        (protocol, given)
+    });
     for (command, length) in [(MEASURE, 2), (GET_FIELD, 15), (GET_CURRENT, 8)] {
         unit.polls(link, &[command], 0, Duration::from_millis(if command == MEASURE { 10 } else { 2 }));
         unit.polls(link, &[], length, Duration::ZERO);
@@ -82,7 +110,16 @@ pub fn build(unit: &mut Setup) -> Imtq {
     let electrical = unit.electrical("100 ms", "1 ms", "0.175 W");
     unit.reports(&["mode", "current", "field", "temperature"]);
     let p = &mut *unit.params;
+    let watchdog = p.quantity(
+        "watchdog",
+        "0 s",
+        TIME,
+        0.0..=255.0,
+        "With no command for this long it resets; 0 is never",
+    );
     let imtq = Imtq {
+        address,
+        watchdog: Duration::from_secs_f64(watchdog),
         max_dipole: p.quantity("max_dipole", "0.2 A m^2", DIPOLE, 1e-3..=3.0, "Of each coil"),
         max_current: p.quantity("max_current", "0.1 A", CURRENT, 1e-3..=3.0, "At that dipole"),
         coil_power: p.quantity("coil_power", "0.33 W", POWER, 0.0..=100.0, "Of each coil, at that dipole"),
@@ -92,6 +129,7 @@ pub fn build(unit: &mut Setup) -> Imtq {
         body_field: unit.delayed_plant_vector("field", MAGNETIC_FIELD),
         expiry: unit.timer(),
         detumble_cycle: unit.timer(),
+        test_cycle: unit.timer(),
 
         mode: unit.choice("mode", &MODES, "Its mode"),
         dipole: unit.vector("dipole", DIPOLE, "Of each coil"),
@@ -109,78 +147,13 @@ pub fn build(unit: &mut Setup) -> Imtq {
     imtq
 }
 
-fn put_words(reply: &mut Reply, words: impl IntoIterator<Item = f64>) {
-    reply.extend(words.into_iter().flat_map(|word| (libm::round(word) as i16).to_le_bytes()));
-}
-
 impl Imtq {
-    fn execute(
-        &mut self,
-        cx: &mut Context,
-        command: u8,
-        arguments: &[u8],
-        reply: &mut Reply,
-    ) -> Result<(), Refusal> {
-        let currents = self.current.map(|current| cx.reported(current) / STEP);
-        let celsius = cx.reported(self.temperature.signal);
-        match command {
-            NO_OP => {}
-            CANCEL => self.stop_actuation(cx),
-            MEASURE => {
-                self.state.measurement = Some((self.sample(cx), self.state.commanded_dipole != DVec3::ZERO))
-            }
-            ACTUATE_CURRENT..=ACTUATE_PWM => self.actuate(cx, command, arguments)?,
-            DETUMBLE => {
-                let seconds = u16::from_le_bytes(*arguments.first_chunk().ok_or(Refusal::ParameterMissing)?);
-                self.stop_actuation(cx);
-                cx.set(self.mode, DETUMBLING);
-                self.state.previous_field = None;
-                cx.every(self.detumble_cycle, Period::from_hertz(DETUMBLE_HERTZ));
-                self.end_after(cx, Some(Duration::from_secs(seconds.into())));
-            }
-            GET_STATE => {
-                let uptime = (cx.now() - self.state.booted_at).as_secs() as u32;
-                reply.extend([cx.reported(self.mode) as u8, 0, 0].into_iter().chain(uptime.to_le_bytes()));
-            }
-            GET_RAW_FIELD | GET_FIELD => {
-                let (field, were_coils_on) = self.state.measurement.ok_or(Refusal::Rejected)?;
-                let counts =
-                    (field / if command == GET_FIELD { 1e-9 } else { RAW_FIELD_STEP }).round().to_array();
-                reply.extend(
-                    counts
-                        .into_iter()
-                        .flat_map(|count| (count as i32).to_le_bytes())
-                        .chain([were_coils_on.into()]),
-                );
-            }
-            GET_CURRENT => put_words(reply, currents),
-            GET_TEMPERATURES => put_words(reply, [celsius; 3]),
-            GET_DIPOLE => put_words(reply, (self.state.commanded_dipole / STEP).to_array()),
-            GET_HOUSEKEEPING => {
-                put_words(reply, SUPPLIES.map(f64::from).into_iter().chain(currents).chain([celsius; 4]))
-            }
-            RESET if arguments.first() == Some(&RESET_KEY) => cx.reboot(Some(RESET_TIME)),
-            RESET => return Err(Refusal::BadParameter),
-            _ => return Err(Refusal::BadCommand),
-        }
-        Ok(())
+    fn reported_currents(&self, cx: &Context) -> DVec3 {
+        self.current.map(|current| cx.reported(current)).into()
     }
 
-    fn actuate(&mut self, cx: &mut Context, command: u8, arguments: &[u8]) -> Result<(), Refusal> {
-        let &[x, y, z, milliseconds] =
-            arguments.as_chunks().0.first_chunk().ok_or(Refusal::ParameterMissing)?;
-        let counts = DVec3::from([x, y, z].map(|word| f64::from(i16::from_le_bytes(word))));
-        let dipole = match command {
-            _ if cx.get(self.mode) != IDLE => return Err(Refusal::WrongMode),
-            ACTUATE_DIPOLE => counts * STEP,
-            ACTUATE_CURRENT => counts * (STEP * self.max_dipole / self.max_current),
-            _ if counts.abs().max_element() > 1000.0 => return Err(Refusal::BadParameter),
-            _ => counts * (self.max_dipole / 1000.0),
-        };
-        self.drive(cx, dipole);
-        let time = Duration::from_millis(u16::from_le_bytes(milliseconds).into());
-        self.end_after(cx, Some(time).filter(|time| !time.is_zero()));
-        Ok(())
+    fn commanded_currents(&self) -> DVec3 {
+        self.state.commanded_dipole * (self.max_current / self.max_dipole)
     }
 
     fn end_after(&mut self, cx: &mut Context, time: Option<Duration>) {
@@ -194,6 +167,7 @@ impl Imtq {
     fn stop_actuation(&mut self, cx: &mut Context) {
         cx.set(self.mode, IDLE);
         cx.cancel(self.detumble_cycle);
+        cx.cancel(self.test_cycle);
         self.end_after(cx, None);
         self.drive(cx, DVec3::ZERO);
     }
@@ -228,13 +202,27 @@ impl Imtq {
             + dipole_field(cx.get_vector(self.dipole), SENSOR_OFFSET)
     }
 
+    fn start_detumble_cycle(&mut self, cx: &mut Context) {
+        self.state.previous_field = None;
+        cx.every(self.detumble_cycle, Period::from_hertz(self.parameter(DETUMBLE_FREQUENCY)));
+    }
+
     /// B-dot, with the coils off for the instant of each measurement.
     fn detumble(&mut self, cx: &mut Context) {
         self.drive(cx, DVec3::ZERO);
-        let field = self.sample(cx);
-        if let Some(earlier) = self.state.previous_field.replace(field) {
-            self.drive(cx, (earlier - field) * (DETUMBLE_HERTZ * DETUMBLE_GAIN));
+        let field = self.calibrate(self.sample(cx));
+        let change = field - self.state.previous_field.replace(field).unwrap_or(field);
+        let hertz = self.parameter(DETUMBLE_FREQUENCY);
+        if change != DVec3::ZERO {
+            self.drive(cx, change * (hertz * self.parameter(BDOT_GAIN).clamp(-MAX_GAIN, MAX_GAIN)));
         }
+        self.state.last_cycle = DetumbleCycle {
+            field,
+            b_dot: change * hertz,
+            dipole: self.state.commanded_dipole,
+            commanded_currents: self.commanded_currents(),
+            currents: self.reported_currents(cx),
+        };
     }
 }
 
@@ -248,12 +236,13 @@ impl Model for Imtq {
     }
 
     fn boot(&mut self, cx: &mut Context) {
-        self.state.booted_at = cx.now();
+        (self.state.booted_at, self.state.commanded_at) = (cx.now(), cx.now());
     }
 
     fn halt(&mut self, cx: &mut Context) {
         self.stop_actuation(cx);
         (self.state.reply, self.state.measurement) = (Reply::new(), None);
+        (self.state.last_cycle, self.state.test, self.state.updates) = Default::default();
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
@@ -261,10 +250,15 @@ impl Model for Imtq {
         self.drive(cx, self.state.commanded_dipole);
         cx.set_vector(self.mean_dipole, core::mem::take(&mut self.state.dipole_integral) / dt);
         cx.set_vector(self.field, self.local_field(cx));
+        if cx.is_running() && !self.watchdog.is_zero() && cx.now() - self.state.commanded_at >= self.watchdog
+        {
+            cx.reboot(Some(RESET_TIME));
+        }
     }
 
     fn transact(&mut self, cx: &mut Context, _: Link, written: &[u8], read: &mut [u8]) {
         if let Some((&command, arguments)) = written.split_first() {
+            self.state.commanded_at = cx.now();
             let mut reply = Reply::from([command, FRESH]);
             if let Err(refusal) = self.execute(cx, command, arguments, &mut reply) {
                 reply[1] |= refusal as u8;
@@ -272,22 +266,24 @@ impl Model for Imtq {
             (self.state.reply, self.state.reply_ready_at) =
                 (reply, cx.now() + cx.blocking_time(self.reply_delay));
         }
-        if let Some(status) = self
-            .state
-            .reply
-            .get(1)
-            .copied()
-            .filter(|_| cx.now() >= self.state.reply_ready_at && !read.is_empty())
-        {
+        if cx.now() >= self.state.reply_ready_at && !read.is_empty() {
             for (byte, &pending) in read.iter_mut().zip(&self.state.reply) {
                 *byte = pending;
             }
-            self.state.reply[1] = status & !FRESH;
+            // Each step of a self-test has a status of its own.
+            let statuses = if self.state.reply.first() == Some(&GET_TEST) { usize::MAX } else { 1 };
+            for status in self.state.reply.iter_mut().skip(1).step_by(TEST_STEP_LENGTH).take(statuses) {
+                *status &= !FRESH;
+            }
         }
     }
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
-        if timer == self.expiry { self.stop_actuation(cx) } else { self.detumble(cx) }
+        match timer {
+            _ if timer == self.expiry => self.stop_actuation(cx),
+            _ if timer == self.test_cycle => self.finish_test_step(cx),
+            _ => self.detumble(cx),
+        }
     }
 
     fn command_real(&self, cx: &mut Context, link: Link, intent: Intent) {
@@ -300,7 +296,7 @@ impl Model for Imtq {
                 put_words(&mut request, (self.state.commanded_dipole / STEP).to_array());
                 request.extend(left.map_or(0, |left| left.as_millis().max(1) as u16).to_le_bytes());
             }
-            (Intent::Match, _) => request.extend(
+            (Intent::Match, DETUMBLING) => request.extend(
                 [DETUMBLE].into_iter().chain((left.unwrap_or_default().as_secs() as u16).to_le_bytes()),
             ),
             _ => return,

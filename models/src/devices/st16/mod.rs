@@ -4,6 +4,8 @@
 //! GO ──► exposure: is the Sun or the Earth in view, is it turning too fast? ──► solve time ──► result
 //! ```
 
+mod commands;
+
 use alloc::sync::Arc;
 use core::f64::consts::PI;
 use core::time::Duration;
@@ -11,23 +13,15 @@ use core::time::Duration;
 use glam::{DQuat, DVec3};
 use serde::{Deserialize, Serialize};
 
+use super::nsp_memory::NspMemory;
 use crate::plant::light::Sky;
 use crate::protocols::nsp::{self, Message, Nsp};
 use crate::protocols::st16::*;
 use crate::quantity::*;
 use crate::{
-    BusKind, Context, Frame, Input, Intent, Link, Model, Mounting, Setup, Signal, Snapshot, Thermometer,
-    Time, Timer,
+    BusKind, Context, Input, Intent, Link, Model, Mounting, Setup, Signal, Snapshot, Thermometer, Time, Timer,
 };
 
-const BOOTLOADER_BANNER: &[u8] = b"Sinclair Interplanetary Bootloader ST-16 Star Tracker";
-const APPLICATION_BANNER: &[u8] = b"Sinclair Interplanetary Supervisor ST-16 Star Tracker";
-/// The bits of GO's argument that switch the camera on and have it take images.
-const EXPOSE: u8 = 0x09;
-/// Offsets in the protected memory: eight analogue values, and the result's length.
-const ANALOGUE_OFFSET: usize = 0x04;
-const RESULT_LENGTH_OFFSET: usize = 0x4C;
-const PROTECTED_LENGTH: usize = 0x50;
 const VIEWS: [&str; 5] = ["clear", "sun", "earth", "too-fast", "failed"];
 /// The rate comes from two images this many seconds apart.
 const IMAGE_SPACING: f64 = 0.1;
@@ -36,6 +30,7 @@ pub struct St16 {
     address: u8,
     solve_time: Duration,
     solve_power: f64,
+    voltage: f64,
     max_data: usize,
     noise: DVec3,
     sun_exclusion: f64,
@@ -47,6 +42,7 @@ pub struct St16 {
     body_rate: [Input; 3],
     solved_timer: Timer,
 
+    power_draw: Signal,
     in_application: Signal<bool>,
     view: Signal<u32>,
     solved: Signal<bool>,
@@ -63,8 +59,9 @@ pub struct St16 {
 struct State {
     booted_at: Time,
     sequence: u32,
-    result: heapless::Vec<u8, RESULT_LENGTH>,
+    result: heapless::Vec<u8, SELF_TEST_LENGTH>,
     result_ready_at: Time,
+    memory: NspMemory,
 }
 
 pub fn build(unit: &mut Setup) -> St16 {
@@ -86,6 +83,7 @@ pub fn build(unit: &mut Setup) -> St16 {
         max_rate: p.quantity("max_rate", "3 deg/s", ANGULAR_RATE, 0.0..=100.0, "Past this the stars smear"),
         solve_time: p.duration("solve_time", "300 ms", "From GO to the result"),
         solve_power: p.quantity("solve_power", "0.9 W", POWER, 0.0..=100.0, "Drawn meanwhile"),
+        voltage: p.quantity("voltage", "28 V", VOLTAGE, 1.0..=100.0, "Bus voltage that it reports"),
         max_data: p.integer("max_data", "516", 8..=1000, "The most data in one message") as usize,
         mounting: Mounting::read(p).rotation(),
         sky: Sky::declare(unit),
@@ -93,6 +91,7 @@ pub fn build(unit: &mut Setup) -> St16 {
         body_rate: unit.plant_vector("rate", ANGULAR_RATE),
         solved_timer: unit.timer(),
 
+        power_draw: electrical.power_draw,
         in_application: unit.flag("in_application", "Whether INIT has taken it out of the bootloader"),
         view: unit.choice("view", &VIEWS, "What an exposure would meet now"),
         solved: unit.flag("solved", "Whether the last one gave an attitude"),
@@ -146,6 +145,10 @@ impl St16 {
         if cx.reported(self.solved) {
             self.solve(cx);
         }
+        self.start_working(cx);
+    }
+
+    fn start_working(&mut self, cx: &mut Context) {
         self.state.result_ready_at = cx.now() + cx.blocking_time(self.solve_time);
         cx.draw(self.solve_power);
         cx.after(self.solved_timer, self.solve_time);
@@ -170,61 +173,6 @@ impl St16 {
 
     fn store(&mut self, offset: usize, bytes: &[u8]) {
         self.state.result[offset..][..bytes.len()].copy_from_slice(bytes);
-    }
-
-    fn ready_result(&self, cx: &Context) -> &[u8] {
-        if cx.now() >= self.state.result_ready_at { &self.state.result } else { &[] }
-    }
-
-    fn protected_memory(&self, cx: &Context) -> [u8; PROTECTED_LENGTH] {
-        let (mut memory, celsius) = ([0; PROTECTED_LENGTH], cx.reported(self.temperature.signal) as f32);
-        memory[ANALOGUE_OFFSET..][..4].copy_from_slice(&celsius.to_le_bytes());
-        memory[RESULT_LENGTH_OFFSET..].copy_from_slice(&(self.ready_result(cx).len() as u32).to_le_bytes());
-        memory
-    }
-
-    /// Carries out any request but COMBINATION, and fills in the reply's data. `None` is a refusal.
-    fn execute(&mut self, cx: &mut Context, request: &Message, data: &mut Frame) -> Option<()> {
-        let in_application = cx.get(self.in_application);
-        match (request.command(), request.data) {
-            (nsp::PING, _) => data.put(if in_application { APPLICATION_BANNER } else { BOOTLOADER_BANNER }),
-            (nsp::INIT, []) => data,
-            (nsp::INIT, start) if start == APPLICATION.to_le_bytes() => {
-                cx.set(self.in_application, true);
-                data.put(start)
-            }
-            _ if !in_application => return None,
-            (GO, &[code]) => {
-                if code & EXPOSE == EXPOSE {
-                    self.expose(cx);
-                }
-                data.put(&[code])
-            }
-            (READ_RESULT, &[a, b, c, d]) => {
-                let [offset, length] = [[a, b], [c, d]].map(|word| usize::from(u16::from_le_bytes(word)));
-                data.put(&[a, b]).put(self.ready_result(cx).get(offset..offset + length)?)
-            }
-            (nsp::READ_EDAC, &[a, b, length]) => {
-                let offset = usize::from(u16::from_le_bytes([a, b]));
-                data.put(&[a, b]).put(self.protected_memory(cx).get(offset..offset + usize::from(length))?)
-            }
-            _ => return None,
-        };
-        (data.len() <= self.max_data || request.command() == nsp::PING).then_some(())
-    }
-
-    fn combine(&mut self, cx: &mut Context, link: Link, request: &Message, mask: u8) {
-        self.expose(cx);
-        let mut stream = Frame::new();
-        for (_, part) in PARTS.iter().enumerate().filter(|(bit, _)| mask >> bit & 1 == 1) {
-            stream.put(&self.state.result[part.clone()]);
-        }
-        let room = self.max_data - 2;
-        for start in (0..stream.len().max(1)).step_by(room).filter(|_| request.polls()) {
-            let (mut data, end) = (Frame::new(), stream.len().min(start + room));
-            data.put(&(start as u16).to_le_bytes()).put(&stream[start..end]);
-            cx.reply_later(link, &request.reply_part(Some(&data), end == stream.len()), self.solve_time);
-        }
     }
 }
 
@@ -254,16 +202,9 @@ impl Model for St16 {
     }
 
     fn receive(&mut self, cx: &mut Context, link: Link, frame: &[u8]) {
-        let Some(request) = Message::parse(frame) else { return };
-        if let (COMBINATION, &[code, mask, _, _], true) =
-            (request.command(), request.data, cx.get(self.in_application))
-            && code & EXPOSE == EXPOSE
-        {
-            return self.combine(cx, link, &request, mask);
+        if let Some(request) = Message::parse(frame) {
+            self.serve(cx, link, &request);
         }
-        let mut data = Frame::new();
-        let outcome = self.execute(cx, &request, &mut data);
-        request.conclude(cx, link, outcome.map(|()| &*data));
     }
 
     fn timer(&mut self, cx: &mut Context, _: Timer) {
