@@ -58,7 +58,8 @@ fn utility_mode_gives_the_data_sheets_responses() {
         ("$irng,74", "#irng,0,400,400,400,10,10,10,1.7,1.7,1.7,NA,61"),
         ("$iaf,192", "#iaf,0,4,4,4,51"),
         ("$igf,189", "#igf,0,4,4,4,113"),
-        ("$saf,z,4,138", "#saf,0,Z,4,43"),
+        // The data sheet prints a wrong CRC for this one.
+        ("$saf,z,4,93", "#saf,0,Z,4,43"),
         ("$sgf,x,3,214", "#sgf,0,X,3,125"),
         ("$sif,y,0,217", "#sif,0,Y,0,132"),
         ("$spf,4,87", "#spf,0,4,62"),
