@@ -93,6 +93,18 @@ def test_service_mode_changes_the_stream_and_reports_what_is_not_simulated(start
     assert bench.counters("imu")["damaged"] == 0
 
 
+def test_the_port_follows_a_new_bit_rate_until_a_reset(start):
+    bench, port = switch_on(start, "")
+    read_until(port, CONFIGURATION)
+    for line in [b"SERVICEMODE", b"t 1"]:
+        port.write(line + b"\r")
+        read_until(port, b"\r>")
+    wait_until(lambda: "460800" in bench.ctl("ports").stdout)
+    port.baudrate = 460800
+    port.write(b"x I\r")
+    wait_until(lambda: "921600" in bench.ctl("ports").stdout)
+
+
 @pytest.mark.parametrize("id", MEASUREMENTS, ids="{:02X}".format)
 def test_every_datagram(start, id):
     _, port = switch_on(start, f"datagram = {id}\nnoise = false\nboot_time = 0\nstart_up_time = 0")

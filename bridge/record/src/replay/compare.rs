@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use flatbridge_engine::{Layout, PortId, UnitId};
+use flatbridge_engine::{Event, Layout, PortId, UnitId};
 use flatbridge_files::text::{candump_form, hex};
 use flatbridge_models::{Direction, Time, Wire};
 use serde_json::Value;
@@ -28,6 +28,14 @@ impl Sink for Produced {
 
 impl Replay {
     pub(super) fn compare(&mut self, produced: &mut Produced, topics: &Topics) {
+        // A later version of a model may know better what it does not simulate, and saying so is no other behaviour.
+        let changed = &self.bench.upgrade.changed_models;
+        let is_compared = |effect: &Effect| match effect {
+            Effect::Event(Event::Unmodelled(thing)) => !changed.iter().any(|model| model.unit == thing.unit),
+            _ => true,
+        };
+        self.expected.retain(|(_, effect)| is_compared(effect));
+        produced.0.retain(|(_, effect, _)| is_compared(effect));
         while self.divergence.is_none() && !(self.expected.is_empty() && produced.0.is_empty()) {
             let (recorded, replayed) = (self.expected.pop_front(), produced.0.pop_front());
             match (recorded, replayed) {

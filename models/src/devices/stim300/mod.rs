@@ -194,7 +194,7 @@ impl Model for Stim300 {
 
     fn boot(&mut self, cx: &mut Context) {
         self.state = State::at_boot(cx.now(), self.state.saved, self.state.saves);
-        //BAUD1
+        cx.set_baud(self.state.settings.transmission.bit_rate);
         for bias in self.bias {
             let drawn = self.noise.bias * cx.rng().normal();
             cx.set(bias, drawn);
@@ -221,7 +221,9 @@ impl Model for Stim300 {
         if settings.sample_rate != before.sample_rate {
             self.start_sampling(cx);
         }
-        //BAUD2
+        if settings.transmission.bit_rate != before.transmission.bit_rate {
+            cx.set_baud(settings.transmission.bit_rate);
+        }
     }
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
