@@ -292,6 +292,7 @@ fn every_built_in_model_grows_and_the_stored_recordings_replay() {
 fn a_corrected_model_is_named_where_the_replay_parts_from_the_recording() {
     let replay = replay(&Path::new(STORED).join("format1/cubesat"), &grown_models(Some("st16")));
     let divergence = replay.divergence.unwrap();
-    assert_eq!(divergence.changed_units, ["tracker"]);
+    // The wheels share its port, and their model has changed since the recording too.
+    assert_eq!(divergence.changed_units, ["wheel_x", "wheel_y", "tracker"]);
     assert!(divergence.recorded.starts_with("port nsp < C0") && divergence.replayed.starts_with("nothing"));
 }

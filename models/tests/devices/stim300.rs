@@ -103,6 +103,7 @@ fn service_mode_gives_the_data_sheets_responses() {
         ("h b,1", "BTO-DATAGRAM TRANSMISSION AFTER POWER-ON/RESET: ON\r"),
         ("m 5", "SAMPLE RATE = EXTERNAL TRIGGER\r"),
         ("m 4", "SAMPLE RATE [samples/s] = 2000\rE007 DATAGRAM WILL BE TOO LONG TO TRANSMIT\r"),
+        ("t 0", "E007 DATAGRAM WILL BE TOO LONG TO TRANSMIT\r"),
         ("r 0", "LINE TERMINATION = OFF\r"),
         ("i e", "NO ERRORS DETECTED\r"),
         ("b 43639,r", "BIAS TRIM OFFSET:\r REFERENCE INFO = 43639\r"),

@@ -223,7 +223,8 @@ impl Stim300 {
         }
         // A datagram is lost if the one before is still leaving. The bench checks its own settings as it loads.
         if settings.is_datagram_too_long() && *settings != self.factory {
-            self.state.quiet_until = cx.now() + Duration::from_secs_f64(settings.datagram_time());
+            self.state.quiet_until =
+                cx.now() + Duration::try_from_secs_f64(settings.datagram_time()).unwrap_or_default();
         }
         self.protocol.finish(datagram, settings.crlf);
         cx.send(self.link, datagram);

@@ -101,7 +101,7 @@ impl Stim300 {
             return Err(INVALID_PARAMETER);
         }
         match name {
-            "d" | "m" | "t" if self.state.settings.is_datagram_too_long() => Err(TOO_LONG),
+            "d" | "m" if self.state.settings.is_datagram_too_long() => Err(TOO_LONG),
             _ => Ok(()),
         }
     }
@@ -147,7 +147,15 @@ impl Stim300 {
             ("m", [code]) => settings.sample_rate = digit(code, "012345")?,
             ("r", [value]) => settings.line_termination = switch(value)?,
             ("s", _) => self.ask(cx, Question::Save),
-            ("t", _) => change_transmission(&mut settings.transmission, parameters)?,
+            ("t", _) => {
+                let mut wanted = *settings;
+                change_transmission(&mut wanted.transmission, parameters)?;
+                if wanted.is_datagram_too_long() {
+                    say!(self, cx, "{TOO_LONG}");
+                    return Some(());
+                }
+                *settings = wanted;
+            }
             ("u", [cluster, unit]) => {
                 let cluster = pick(cluster, "gaip")?;
                 settings.set_output(cluster, unit)?;
