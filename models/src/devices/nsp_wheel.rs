@@ -122,7 +122,7 @@ impl NspWheel {
             file::HALL_STATE => HALL_SEQUENCE[(self.state.rotor.angle * 6.0) as usize % 6],
             file::MOTOR_CURRENT => cx.reported(self.rotor.current),
             file::INERTIA if written() == [None; 4] => self.rotor.inertia,
-            ..=LAST_FILE => {
+            _ if number <= LAST_FILE => {
                 cx.report_unmodelled("file", Some(number.into()));
                 data.put(&written().map(Option::unwrap_or_default));
                 return Some(());
