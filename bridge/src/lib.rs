@@ -14,6 +14,7 @@ mod flight;
 #[doc(hidden)]
 pub mod fuzzing;
 mod ground;
+mod learn;
 mod scenario;
 #[cfg(test)]
 mod tests;

@@ -63,11 +63,15 @@ impl Source {
     }
 
     pub fn read(path: &Path) -> Result<Self, FileError> {
+        Self::read_up_to(path, if has_extension(path, "dbc") { MAX_DBC_SIZE } else { MAX_FILE_SIZE })
+    }
+
+    /// Refuses a file of more than `largest` bytes.
+    pub fn read_up_to(path: &Path, largest: u64) -> Result<Self, FileError> {
         let refuse = |cause: &dyn fmt::Display, fix: &str| {
             FileError(printable(&format!("{}: error: {cause}\n  fix: {fix}", path.display())))
         };
-        let (mut bytes, largest) =
-            (Vec::new(), if has_extension(path, "dbc") { MAX_DBC_SIZE } else { MAX_FILE_SIZE });
+        let mut bytes = Vec::new();
         File::open(path).and_then(|file| file.take(largest + 1).read_to_end(&mut bytes)).map_err(
             |error| {
                 refuse(&error, "name a text file that exists; `flatbridge init DIR` writes an example bench")

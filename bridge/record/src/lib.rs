@@ -44,3 +44,4 @@ pub use recorder::{RecordConfig, Recorder, RecorderStatus};
 pub use segment::find_segments;
 pub use stored_modes::{StoredModes, StoredUnit};
 pub use tape::Tape;
+pub use topics::TrafficRecord;

@@ -24,9 +24,10 @@ use flatbridge_files::{FileError, Source};
 use flatbridge_models::Registry;
 use flatbridge_runtime::run_folder::RunFolder;
 
+pub use self::recordings::replace;
 use crate::config::{Bench, Overrides};
 use crate::control::ShellError;
-use crate::{fit, flight};
+use crate::{fit, flight, learn};
 
 /// Plays a satellite's missing units on their real buses, for a flight computer on the bench.
 #[derive(Parser)]
@@ -67,6 +68,8 @@ enum Cli {
     Replay(recordings::ReplayOptions),
     /// Turn a recording into CSV, a candump log, pcapng, Chapter 10 or a web page
     Export(recordings::ExportOptions),
+    /// Write a device file that answers as a unit did in a recording or a capture
+    Learn(learn::Options),
     /// Estimate a model's parameters from a recording of its real unit
     Fit(fit::Options),
     /// Print the XTCE dictionary of a bench's ground telemetry
@@ -202,6 +205,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Test(options) => test::test(options, registry),
         Cli::Replay(options) => on_control_thread(recordings::replay(options, registry)),
         Cli::Export(options) => recordings::export(options),
+        Cli::Learn(options) => learn::learn(&options, registry),
         Cli::Fit(options) => fit::fit(&options, registry),
         Cli::Xtce(file) => files::xtce(&file.load(registry)?),
         Cli::Run(options) => on_control_thread(run::run(options, registry)),

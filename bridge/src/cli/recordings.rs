@@ -180,7 +180,7 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
 }
 
 /// Leaves a file as it was unless all of its successor could be written. A pipe or a device is written to directly.
-fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let named = |error| io::Error::other(format!("cannot write {}: {error}", path.display()));
     // What /dev/stdout leads to is the shell's, even when that is a file.
     let is_stream = path.starts_with("/dev") && !path.starts_with("/dev/shm");

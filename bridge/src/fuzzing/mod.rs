@@ -19,6 +19,7 @@ use flatbridge_runtime::{ports, run_folder};
 
 pub use self::links::links;
 use crate::config::{Bench, Settings};
+pub use crate::learn::learn_from_anything as captures;
 use crate::scenario::Scenario;
 
 const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config");
@@ -316,7 +317,7 @@ fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
     assert!(inputs.len() > 15);
     for input in &inputs {
         wires(&input[..input.len().min(4096)]);
-        [commands, packets, sockets, devices, data_sheets, benches, recordings, states, links]
+        [commands, packets, sockets, devices, data_sheets, benches, recordings, states, links, captures]
             .iter()
             .for_each(|target| target(input));
     }

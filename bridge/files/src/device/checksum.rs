@@ -94,14 +94,19 @@ impl Method {
             let fix = "name one, such as crc-16/ccitt-false, crc-16/xmodem, crc-16/kermit or crc-16/modbus";
             return parse_error(format!("several CRCs go by the name `{name}`"), fix);
         }
-        let written =
-            |name: &str| name.to_lowercase().replacen('_', "-", 1).replacen('_', "/", 1).replace('_', "-");
-        let catalogue: Vec<String> = CATALOGUE.iter().map(|known| written(known.0)).collect();
+        let catalogue: Vec<String> = Self::crc_names().collect();
         let known = other_names
             .into_iter()
             .chain(ALIASES.map(|alias| alias.0))
             .chain(catalogue.iter().map(|name| &**name));
         parse_error(format!("there is no checksum `{name}`"), advice(name, known))
+    }
+
+    /// The catalogue's names, as a device file writes them.
+    pub fn crc_names() -> impl Iterator<Item = String> {
+        let written =
+            |name: &str| name.to_lowercase().replacen('_', "-", 1).replacen('_', "/", 1).replace('_', "-");
+        CATALOGUE.iter().map(move |known| written(known.0))
     }
 
     fn width(&self) -> usize {

@@ -9,7 +9,7 @@
 //! ```
 
 mod buffer;
-mod checksum;
+pub mod checksum;
 mod command_bus;
 mod dbc;
 mod description;
@@ -38,6 +38,7 @@ use std::sync::Arc;
 use flatbridge_engine::Engine;
 use flatbridge_models::{ModelType, Params, Protocol, Registry, Setup};
 
+pub use self::splitters::{stuff as encode_cobs, unstuff as decode_cobs};
 use crate::{Diagnostics, FileError, Source, Table, has_extension};
 
 /// The version of a file's model. It goes up when the same file and inputs would give other bytes.

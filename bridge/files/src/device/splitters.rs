@@ -106,7 +106,8 @@ pub fn cobs(judge: impl Judge) -> Box<dyn Framer> {
     })
 }
 
-fn unstuff(mut stuffed: &[u8]) -> Result<Frame, Damage> {
+/// The frame in these COBS bytes, which hold no zero.
+pub fn unstuff(mut stuffed: &[u8]) -> Result<Frame, Damage> {
     let mut frame = Frame::new();
     while let Some((&code, rest)) = stuffed.split_first() {
         let (block, rest) = rest.split_at_checked(usize::from(code) - 1).ok_or(Damage::Malformed)?;

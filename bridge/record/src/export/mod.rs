@@ -90,6 +90,11 @@ impl Export {
         })
     }
 
+    /// The kind of each port that is wanted, as a bench file has it.
+    pub fn port_kinds(&self) -> impl Iterator<Item = &str> {
+        self.ports.iter().map(|&port| self.manifest.ports[port].kind.as_str())
+    }
+
     /// Says why this format would come out empty, if it would.
     pub fn check(&self, format: Format) -> Result<(), RecordingError> {
         let has_can = self.ports.iter().any(|&port| self.manifest.ports[port].kind == "can");
@@ -135,7 +140,7 @@ impl Export {
     }
 
     /// `take` gets the port's place among those that are wanted.
-    fn each_traffic_record(
+    pub fn each_traffic_record(
         &mut self,
         mut take: impl FnMut(Time, usize, TrafficRecord) -> io::Result<()>,
     ) -> io::Result<()> {
