@@ -42,7 +42,7 @@ def learn(tmp_path, *arguments):
 
 def thermometer(bench):
     port = bench.serial("bus")
-    for request, reply in [(b"TEMP?", b"T=21.5"), (b"\"it's\"", b"ERROR")] * 3:
+    for request, reply in [(b"TEMP?", b"T=21.5"), (b'"it\'s"', b"ERROR")] * 3:
         port.write(request + b"\r\n")
         assert read_until(port, b"\n") == reply + b"\r\n"
 

@@ -49,13 +49,12 @@ fn counter(column: &[u8], may_skip: bool) -> Option<Counter> {
         let shift = mask.trailing_zeros();
         let values: Vec<u32> = column.iter().map(|byte| u32::from(byte & mask) >> shift).collect();
         let moduli = [u32::from(mask >> shift) + 1, values.iter().max()? + 1];
-        // A value that only alternates is no counter.
-        moduli.into_iter().filter(|&modulus| modulus > 3).find_map(|modulus| {
-            let steps = || values.windows(2).map(|pair| (pair[1] + modulus - pair[0]) % modulus);
-            let allowed = if may_skip { values.len() / 10 } else { 0 };
-            let misses = steps().filter(|&step| step != 1).count();
-            (misses <= allowed).then_some(Counter { mask, first: values[0], modulus })
-        })
+        let misses =
+            |modulus: u32| values.windows(2).filter(|pair| (pair[0] + 1) % modulus != pair[1]).count();
+        // A value that only goes round a few states is no counter.
+        let modulus = moduli.into_iter().filter(|&modulus| modulus > 3).min_by_key(|&it| misses(it))?;
+        let allowed = if may_skip { values.len() / 10 } else { 0 };
+        (misses(modulus) <= allowed).then_some(Counter { mask, first: values[0], modulus })
     })
 }
 

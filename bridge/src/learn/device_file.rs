@@ -89,6 +89,8 @@ struct Writer<'a> {
     messages: Vec<String>,
     tests: Vec<String>,
     waiting: f64,
+    /// How long the next test must wait for the rest of the last one's reply.
+    pending: Option<String>,
 }
 
 impl Writer<'_> {
@@ -243,18 +245,17 @@ impl Writer<'_> {
 
     /// Makes the request once for each frame of its reply, since a test expects one frame.
     fn test(&mut self, set: &str, request: &Packet, replies: &[Packet], longest: f64) {
-        let send = format!("send = {}\n", self.pattern(request));
-        if replies.is_empty() {
-            let can_hear_silence = !self.has_periodic && !self.format.bus.is_clocked();
-            let expect = if can_hear_silence { "expect = \"\"\nwithin = \"50 ms\"\n" } else { "" };
-            self.tests.push(format!("[[tests]]\n{set}{send}{expect}"));
-        }
-        let patience = time(1.01 * longest + 0.01);
-        for (index, reply) in replies.iter().enumerate() {
-            let wait = if index > 0 { format!("wait = {patience}\n") } else { String::new() };
-            let within = if longest > 0.9 { format!("within = {patience}\n") } else { String::new() };
-            self.tests
-                .push(format!("[[tests]]\n{set}{wait}{send}expect = {}\n{within}", self.pattern(reply)));
+        let (send, patience) = (self.pattern(request), time(1.01 * longest + 0.01));
+        for index in 0..replies.len().max(1) {
+            let wait = self.pending.take().map(|time| format!("wait = {time}\n")).unwrap_or_default();
+            let expect = match replies.get(index).map(|reply| self.pattern(reply)) {
+                Some(reply) if longest > 0.9 => format!("expect = {reply}\nwithin = {patience}\n"),
+                Some(reply) => format!("expect = {reply}\n"),
+                None if self.has_periodic || self.format.bus.is_clocked() => String::new(),
+                None => "expect = \"\"\nwithin = \"50 ms\"\n".into(),
+            };
+            self.tests.push(format!("[[tests]]\n{set}{wait}send = {send}\n{expect}"));
+            self.pending = (replies.len() > 1).then(|| patience.clone());
         }
     }
 }
@@ -270,7 +271,8 @@ fn rule_guesses(rules: &Rules) -> impl Iterator<Item = String> {
 pub fn write(format: &Format, messages: &[Message], notes: &mut Notes) -> String {
     let has_periodic = messages.iter().any(|message| matches!(message.behaviour, Behaviour::Sends { .. }));
     let (signals, tables, tests) = Default::default();
-    let mut writer = Writer { format, has_periodic, signals, messages: tables, tests, waiting: 0.0 };
+    let mut writer =
+        Writer { format, has_periodic, signals, messages: tables, tests, waiting: 0.0, pending: None };
     let (mut requests, mut periodic, mut doubts) = (0, 0, Vec::new());
     for Message { behaviour, rules, seen, doubts: own } in messages {
         let first_table = writer.messages.len();

@@ -106,23 +106,23 @@ impl Stream {
         (range.clone(), Some(self.bytes[range].to_vec()))
     }
 
-    /// The frames of a burst, if `field` divides it exactly.
-    fn measure(&self, field: LengthField, mut burst: Range<usize>) -> Option<Vec<Range<usize>>> {
+    /// The frames that `field` marks off in a burst, and what is left over.
+    fn measure(&self, field: LengthField, mut burst: Range<usize>) -> (Vec<Range<usize>>, Range<usize>) {
         let mut frames = Vec::new();
-        while !burst.is_empty() {
-            let value = match *self.bytes[burst.clone()].get(field.at..field.at + field.width)? {
+        while let Some(bytes) = self.bytes[burst.clone()].get(field.at..field.at + field.width) {
+            let value = match *bytes {
                 [a, b] if field.is_big_endian => u16::from_be_bytes([a, b]),
                 [a, b] => u16::from_le_bytes([a, b]),
-                ref one => one[0].into(),
+                _ => bytes[0].into(),
             };
             let length = usize::from(value) + field.uncounted;
             if !(field.at + field.width..=burst.len()).contains(&length) {
-                return None;
+                break;
             }
             frames.push(burst.start..burst.start + length);
             burst.start += length;
         }
-        Some(frames)
+        (frames, burst)
     }
 }
 
@@ -148,7 +148,7 @@ impl Streams<'_> {
                 let place = stream.place_of(if is_from_unit { range.start } else { range.end - 1 });
                 let bytes = bytes.filter(|bytes| (1..=Frame::CAPACITY).contains(&bytes.len()));
                 let (time, is_unusable) = (self.packets[place].time, bytes.is_none());
-                let bytes = bytes.unwrap_or_default();
+                let bytes = bytes.unwrap_or_else(|| stream.bytes[range].to_vec());
                 frames.push((place, Packet { time, is_from_unit, bytes, is_unusable, ..Packet::default() }));
             }
         }
@@ -178,8 +178,8 @@ impl Streams<'_> {
         let score = |field: LengthField| {
             let (mut lengths, mut count, mut misses) = (BTreeSet::new(), 0, 0);
             for (stream, bursts) in self.ways.iter().zip(&samples) {
-                let measured: Vec<_> =
-                    bursts.iter().filter_map(|it| stream.measure(field, it.clone())).collect();
+                let measured = bursts.iter().map(|burst| stream.measure(field, burst.clone()));
+                let measured: Vec<_> = measured.filter(|it| it.1.is_empty()).map(|it| it.0).collect();
                 if 10 * measured.len() < 9 * bursts.len().saturating_sub(1)
                     || measured.is_empty() != stream.bytes.is_empty()
                 {
@@ -203,9 +203,14 @@ impl Streams<'_> {
     fn by_length(&self, gap: f64) -> Option<(Kind, Vec<Packet>)> {
         let field = self.length_field(gap)?;
         let frames = self.frames(|stream| {
-            let cut = |burst: Range<usize>| match stream.measure(field, burst.clone()) {
-                Some(frames) => frames.into_iter().map(|frame| stream.whole(frame)).collect(),
-                None => vec![(burst, None)],
+            let cut = |burst: Range<usize>| {
+                let (frames, rest) = stream.measure(field, burst.clone());
+                // Only the end of the capture explains a burst that stops within a frame.
+                if !rest.is_empty() && burst.end < stream.bytes.len() {
+                    return vec![(burst, None)];
+                }
+                let rest = (!rest.is_empty()).then_some((rest, None));
+                frames.into_iter().map(|frame| stream.whole(frame)).chain(rest).collect()
             };
             stream.bursts(self.packets, gap, false).into_iter().flat_map(cut).collect()
         });
@@ -228,11 +233,12 @@ impl Streams<'_> {
     }
 }
 
-/// Whether two thirds of each direction's frames are whole.
+/// Whether two thirds of each direction's bytes are in whole frames.
 fn is_plausible(frames: &[Packet]) -> bool {
     [false, true].into_iter().all(|way| {
-        let own = || frames.iter().filter(move |frame| frame.is_from_unit == way);
-        3 * own().filter(|frame| frame.is_unusable).count() <= own().count()
+        let own = frames.iter().filter(|frame| frame.is_from_unit == way);
+        let lost: usize = own.clone().filter(|frame| frame.is_unusable).map(|frame| frame.bytes.len()).sum();
+        3 * lost <= own.map(|frame| frame.bytes.len()).sum()
     })
 }
 

@@ -135,11 +135,10 @@ fn answers(exchanges: Vec<Exchange>, sequence: Option<(usize, usize)>, format: &
         turns.pop_if(|last| last.exchange.replies.is_empty());
     }
     if turns.len() > 1 {
-        let which = if turns.len() > changes { "all" } else { "the first" };
+        let which = if turns.len() > changes { "them".into() } else { format!("the first {}", turns.len()) };
         doubts.push(format!(
-            "its reply varied, in {} turns; the file plays {which} {} in order, and then repeats the last",
-            changes + 1,
-            turns.len()
+            "its reply varied, in {} turns; the file plays {which} in order, and then repeats the last",
+            changes + 1
         ));
         doubts.extend(checksum_doubt(&rules, format));
     }

@@ -147,7 +147,7 @@ fn describe(capture: Capture, options: &Options, notes: &mut Notes) -> Result<St
             _ => "",
         };
         return Err(Failure::failed(format!(
-            "found no reply from the unit, and nothing that it sends periodically{hint}"
+            "found no reply from the unit, and no frame that it sent four times at a steady rate{hint}"
         )));
     }
     Ok(device_file::write(&format, &messages, notes))
@@ -192,7 +192,10 @@ pub fn learn_from_anything(input: &[u8]) {
     let source = Source::new("capture", &String::from_utf8_lossy(input));
     let texts = ["can0", "i2c", "spi"].map(|port| read_text(&source, port, &mut Notes::default()).ok());
     let buses = [BusKind::Uart, BusKind::Can, BusKind::I2c, BusKind::Spi];
-    let traffic = Capture::from_noise(buses[input.len() % buses.len()], &input[..input.len().min(1024)]);
+    let traffic = Capture::from_noise(
+        buses[usize::from(*input.first().unwrap_or(&0) >> 2) % buses.len()],
+        &input[..input.len().min(1024)],
+    );
     for capture in texts.into_iter().flatten().chain([traffic]) {
         if let Ok(text) = describe(capture, &Options::default(), &mut Notes::default()) {
             assert!(text.bytes().all(|byte| matches!(byte, b'\n' | b' '..=b'~')), "{text}");

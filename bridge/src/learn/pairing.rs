@@ -9,7 +9,7 @@ use super::capture::Packet;
 const MAX_DELAY: f64 = 2.0;
 const MIN_PERIODIC_FRAMES: usize = 4;
 /// How many of a frame's first bytes may tell which message it is.
-const MAX_KEY_LEN: usize = 8;
+const MAX_KEY_LEN: usize = 12;
 
 pub struct Exchange {
     pub request: Packet,
@@ -59,43 +59,59 @@ pub fn period(times: &[f64], duration: f64) -> Option<f64> {
     (1e-4..1e6).contains(&period).then_some(period)
 }
 
+/// For each frame of the unit's, the place of the latest request, unless more frames than usual followed that.
+fn likely_requests(frames: &[Packet]) -> Vec<Option<usize>> {
+    let requests = || {
+        let runs = frames.chunk_by(|_, next| next.is_from_unit);
+        runs.map(|run| (&run[0], run.len()))
+    };
+    // A request that is seldom repeated, as with a sequence number, is compared with others of its length.
+    let mut counts: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    for (request, count) in requests() {
+        for bytes in [None, Some(&request.bytes)] {
+            counts.entry((request.id, request.bytes.len(), bytes)).or_default().push(count);
+        }
+    }
+    counts.values_mut().for_each(|counts| counts.sort_unstable());
+    let mut likely = Vec::new();
+    for (request, count) in requests() {
+        let [own, alike] =
+            [Some(&request.bytes), None].map(|it| &counts[&(request.id, request.bytes.len(), it)]);
+        let usual = if own.len() > 2 { own } else { alike };
+        let place = (!request.is_from_unit && count <= usual[usual.len() / 2]).then_some(likely.len());
+        likely.resize(likely.len() + count, place);
+    }
+    likely
+}
+
 struct Search<'a> {
     frames: &'a [Packet],
     duration: f64,
-    /// For each frame, the place of the latest request.
-    latest_request: Vec<Option<usize>>,
-    /// How often each request was made.
-    request_counts: BTreeMap<(u32, &'a [u8]), usize>,
+    likely_requests: Vec<Option<usize>>,
     found: Vec<(f64, Vec<usize>)>,
 }
 
 impl Search<'_> {
     /// Whether these frames are periodic only because their requests are.
-    fn is_polled(&self, places: &[usize], period: f64) -> bool {
+    fn is_polled(&self, places: &[usize]) -> bool {
         let mut pairs: Vec<_> =
-            places.iter().filter_map(|&place| Some((self.latest_request[place]?, place))).collect();
+            places.iter().filter_map(|&place| Some((self.likely_requests[place]?, place))).collect();
         pairs.dedup_by_key(|pair| pair.0);
-        if 10 * pairs.len() < 9 * (places.len() - 1) {
+        if 2 * pairs.len() < places.len() {
             return false;
         }
-        let requests = pairs.iter().map(|pair| &self.frames[pair.0]);
-        let kinds: BTreeMap<_, _> = requests
-            .filter_map(|it| self.request_counts.get_key_value(&(it.id.number, &it.bytes[..])))
-            .collect();
-        let delays = pairs.iter().map(|pair| self.frames[pair.1].time - self.frames[pair.0].time);
-        let [low, _, high] = quartiles(delays.collect());
-        // Fast polling puts a request before any frame, but most of those requests then lack this one.
-        let asked: usize = kinds.into_values().sum();
-        let is_every_request =
-            places[places.len() - 1] - places[0] < 3 * places.len() && asked <= places.len() + 1;
-        2 * asked <= 3 * places.len() && high < MAX_DELAY && (high - low < period / 4.0 || is_every_request)
+        let between = |earlier: usize, later: usize| self.frames[later].time - self.frames[earlier].time;
+        let [soon, _, late] = quartiles(pairs.iter().map(|pair| between(pair.0, pair.1)).collect());
+        let [short, _, long] = quartiles(places.windows(2).map(|pair| between(pair[0], pair[1])).collect());
+        // A frame that goes by the unit's own clock drifts against the requests.
+        late < MAX_DELAY && late - soon < 4.0 * (long - short) + 0.01
     }
 
     /// Takes `places` as one periodic message, or else divides them by the byte at `depth`.
     fn divide(&mut self, places: Vec<usize>, depth: usize) {
         let times: Vec<f64> = places.iter().map(|&place| self.frames[place].time).collect();
         if let Some(period) = period(&times, self.duration).filter(|_| self.is_one_message(&places)) {
-            if !self.is_polled(&places, period) {
+            if !self.is_polled(&places) {
                 self.found.push((period, places));
             }
         } else if depth < MAX_KEY_LEN && places.len() >= MIN_PERIODIC_FRAMES {
@@ -119,20 +135,12 @@ impl Search<'_> {
 }
 
 fn find_periodic(frames: &[Packet], duration: f64) -> Vec<(f64, Vec<usize>)> {
-    let (latest_request, request_counts, found) = Default::default();
-    let mut search = Search { frames, duration, latest_request, request_counts, found };
-    let (mut groups, mut latest) = (BTreeMap::<_, Vec<usize>>::new(), None);
-    for (place, frame) in frames.iter().enumerate() {
-        if !frame.is_from_unit {
-            latest = Some(place);
-            *search.request_counts.entry((frame.id.number, &frame.bytes)).or_default() += 1;
-        } else if !frame.is_unusable {
-            // A line of text changes its length with its numbers.
-            let length =
-                if frame.is_text() && frame.id == Default::default() { 0 } else { frame.bytes.len() };
-            groups.entry((frame.id, length)).or_default().push(place);
-        }
-        search.latest_request.push(latest);
+    let mut search = Search { frames, duration, likely_requests: likely_requests(frames), found: Vec::new() };
+    let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+    for (place, frame) in frames.iter().enumerate().filter(|(_, it)| it.is_from_unit && !it.is_unusable) {
+        // A line of text changes its length with its numbers.
+        let length = if frame.is_text() && frame.id == Default::default() { 0 } else { frame.bytes.len() };
+        groups.entry((frame.id, length)).or_default().push(place);
     }
     groups.into_values().for_each(|group| search.divide(group, 0));
     search.found.sort_by_key(|series| series.1[0]);
@@ -144,7 +152,10 @@ pub fn pair(frames: Vec<Packet>, notes: &mut Notes) -> Traffic {
     let duration = frames.last().map_or(0.0, |last| last.time - frames[0].time);
     let periodic = find_periodic(&frames, duration);
     let (mut traffic, mut unprompted) = (Traffic::default(), 0);
-    let unusable = frames.iter().filter(|frame| frame.is_unusable).count();
+    let unusable = || frames.iter().filter(|frame| frame.is_unusable);
+    let lost: usize = unusable().map(|frame| frame.bytes.len()).sum();
+    let what = "pieces that are damaged, cut off, run together, too long, remote or of another framing";
+    notes.left_out(unusable().count(), &format!("{what} ({lost} bytes), with any exchange that they spoil"));
     let mut frames: Vec<_> = frames.into_iter().map(Some).collect();
     for (period, places) in periodic {
         let is_partial = ((places.len() + 2) as f64) * period < 0.8 * duration;
@@ -160,13 +171,11 @@ pub fn pair(frames: Vec<Packet>, notes: &mut Notes) -> Traffic {
             _ => unprompted += usize::from(!frame.is_unusable),
         }
     }
-    traffic
-        .exchanges
-        .retain(|it| !it.request.is_unusable && it.replies.iter().all(|reply| !reply.is_unusable));
-    notes.left_out(
-        unusable,
-        "frames that are damaged, too long, remote or of another framing, each with its exchange",
-    );
+    traffic.exchanges.retain_mut(|Exchange { request, replies }| {
+        let is_spoiled = request.is_unusable || replies.first().is_some_and(|reply| reply.is_unusable);
+        replies.retain(|reply| !reply.is_unusable);
+        !is_spoiled
+    });
     notes.left_out(unprompted, "frames from the unit with no request before them and no period");
     traffic
 }
