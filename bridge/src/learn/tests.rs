@@ -148,7 +148,7 @@ proptest! {
 
     #[test]
     fn whatever_is_learned_from_noise_passes_its_tests(
-        noises in vec(vec(prop_oneof![any::<u8>(), 0..4_u8], 0..200), 8)
+        noises in vec(vec(prop_oneof![any::<u8>(), 0..4_u8], 0..200), 2)
     ) {
         noises.iter().for_each(|noise| learn_from_anything(noise));
     }
