@@ -59,6 +59,7 @@ def test_it_finds_a_wheels_secrets_and_shadowing_then_reports_nothing(start):
     assert "It matches its model." in report
     (figure,) = re.findall(r"<figure><figcaption>u.speed<[^\n]*>model<[^\n]*", report)
     assert figure.count("<polyline") == 2
+    assert not re.search(r"u.torque<[^\n]*>real<", report), "the wheel never reported its torque"
 
 
 def test_it_cannot_tell_from_a_wheel_that_never_turned(start):
@@ -95,7 +96,9 @@ def test_it_finds_the_bias_scale_and_noise_of_a_device_file_that_was_only_real(s
     assert [found[key]["value"] for key in ["bias", "scale"]] == pytest.approx([-0.031, 1.04], abs=1e-3)
     assert found["sigma"]["value"] == pytest.approx(0.004, rel=0.2)
     shown = flatbridge("fit", folder, "U", "Scale", "bias", "spare", timeout=LONG).stdout
-    assert re.search(r'It cannot tell:\n +spare .*For \[units.u\]:\nbias = "-0.03\d* V"\nscale = "1.0\d*"\n$', shown, re.DOTALL)
+    assert re.search(
+        r'It cannot tell:\n +spare .*For \[units.u\]:\nbias = "-0.03\d* V"\nscale = "1.0\d*"\n$', shown, re.DOTALL
+    )
 
 
 def test_it_refuses_what_it_cannot_work_on(start):

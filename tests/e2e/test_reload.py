@@ -84,11 +84,26 @@ def test_an_edited_device_file_answers_on_the_open_port(bench, tmp_path):
     ("file", "old", "new", "cause"),
     [
         ("t.toml", "[signals]", "[signals]\nadded = 1", "the signal `t.added` has come"),
-        ("t.toml", "[messages.read]", "[messages.tick]\nevery = '1 s'\nsend = \"'x'\"\n[messages.read]", "`t` has other timers"),
+        (
+            "t.toml",
+            "[messages.read]",
+            "[messages.tick]\nevery = '1 s'\nsend = \"'x'\"\n[messages.read]",
+            "`t` has other timers",
+        ),
         ("t.toml", "decimal[.1]", "decimol", "t.toml:14:"),
-        ("bench0/bench.toml", "[ports.t]", "[ports.t]\nbaud = 9600", "`ports.t.baud` has changed, which needs a restart"),
+        (
+            "bench0/bench.toml",
+            "[ports.t]",
+            "[ports.t]\nbaud = 9600",
+            "`ports.t.baud` has changed, which needs a restart",
+        ),
         ("bench0/bench.toml", "[units.wheel]", "[units.wheel]\naddress = 0x21", "`units.wheel.address` has changed"),
-        ("bench0/bench.toml", "[units.wheel]", "[units.x]\nmodel = 'load-switch'\n[units.wheel]", "`units.x.model` has changed"),
+        (
+            "bench0/bench.toml",
+            "[units.wheel]",
+            "[units.x]\nmodel = 'load-switch'\n[units.wheel]",
+            "`units.x.model` has changed",
+        ),
         ("bench0/bench.toml", "[units.wheel]", "[units.wheel]\ninertia = '3 V'", "bench.toml:12:"),
     ],
 )
@@ -123,7 +138,9 @@ def test_a_thousand_reloads_lose_no_reply_and_leak_nothing(bench, tmp_path):
         sizes = []
         with Control(bench.folder) as control:
             for count in range(1000):
-                bench.file.write_text(re.sub(r"\ninertia.*", "", bench.file.read_text()) + f"\ninertia = {count + 1}e-6")
+                bench.file.write_text(
+                    re.sub(r"\ninertia.*", "", bench.file.read_text()) + f"\ninertia = {count + 1}e-6"
+                )
                 (tmp_path / "t.toml").write_text(f"{THERMOMETER}# {count}")
                 assert control.command("reload")["units"] == ["t", "wheel"]
                 sizes.append((held(), len(os.listdir(f"/proc/{bench.process.pid}/fd"))))
@@ -133,7 +150,10 @@ def test_a_thousand_reloads_lose_no_reply_and_leak_nothing(bench, tmp_path):
         reloads = pool.submit(reload_often)
         while not reloads.done():
             assert (exchange(wheel, PING), temperature(thermometer)) == (PING_REPLY, "T=21.5")
-    early, late = ([min(column) for column in zip(*part, strict=True)] for part in (reloads.result()[400:500], reloads.result()[900:]))
+    early, late = (
+        [min(column) for column in zip(*part, strict=True)]
+        for part in (reloads.result()[400:500], reloads.result()[900:])
+    )
     assert (late[0] - early[0] < 1500, late[1] <= early[1]) == (True, True), (early, late)
     assert (bench.json("status")["heap_calls"], bench.stop()) == (0, 0)
     assert len(parts(bench.folder)) > 1

@@ -24,7 +24,9 @@ def test_a_uart_passes_both_ways_is_recorded_and_takes_faults(start):
     assert exchange(port, PING) == PING_REPLY
     assert (bench.json("status")["heap_calls"], bench.stop()) == (0, 0)
     traffic = [message for _, _, message in messages(bench.folder, "/traffic/bus")]
-    heard = {way: bytes.fromhex("".join(it["bytes"] for it in traffic if it["direction"] == way)) for way in ["in", "out"]}
+    heard = {
+        way: bytes.fromhex("".join(it["bytes"] for it in traffic if it["direction"] == way)) for way in ["in", "out"]
+    }
     assert heard == {"in": PING * 3, "out": PING_REPLY * 2}
     assert_replays(bench.folder)
 
@@ -37,4 +39,6 @@ def test_every_kind_of_can_frame_passes_both_ways(start):
     for frame in [can_message("000#"), can_message("1ABCDEF0#0102030405060708"), remote]:
         for sender, receiver in [(flight, unit), (unit, flight)]:
             sender.send(frame)
-            assert receiver.recv(TIMEOUT).equals(frame, timestamp_delta=None, check_channel=False, check_direction=False)
+            assert receiver.recv(TIMEOUT).equals(
+                frame, timestamp_delta=None, check_channel=False, check_direction=False
+            )

@@ -38,7 +38,8 @@ pub use journal::{FaultTexts, Journal, describe_event, describe_outcome};
 pub use manifest::{BenchSources, RunInfo};
 pub use memory_files::{MemoryFileError, MemoryFiles, Page};
 pub use notes::{
-    AddedFault, CommandNote, EventNote, Note, SHADOW_DEPARTS, SHADOW_MATCHES, TimingReport, TimingVerdict,
+    AddedFault, CommandNote, EventNote, Note, SHADOW_DEPARTS, SHADOW_FIELDS, SHADOW_MATCHES, TimingReport,
+    TimingVerdict,
 };
 pub use recorder::{RecordConfig, Recorder, RecorderStatus};
 pub use segment::find_segments;

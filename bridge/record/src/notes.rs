@@ -75,3 +75,5 @@ pub struct TimingReport {
 /// The kinds of the events that end a run with its verdict on a shadowed unit.
 pub const SHADOW_MATCHES: &str = "shadow_matches";
 pub const SHADOW_DEPARTS: &str = "shadow_departs";
+/// The last line of such an event begins so, and names the fields that the real unit has reported.
+pub const SHADOW_FIELDS: &str = "Compared: ";

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flatbridge_engine::{Command, Engine, Layout, Mode, Reading, RealSide, ShadowReport, UnitId, UnitLayout};
 use flatbridge_files::text::{duration, headed_table, hex, quantity};
-use flatbridge_record::{EventNote, SHADOW_DEPARTS, SHADOW_MATCHES};
+use flatbridge_record::{EventNote, SHADOW_DEPARTS, SHADOW_FIELDS, SHADOW_MATCHES};
 use serde::Serialize;
 
 use super::swap::find_unit;
@@ -180,7 +180,10 @@ pub fn verdicts(engine: &Engine) -> Vec<EventNote> {
     let verdict = |(unit, plan): (UnitId, &UnitLayout)| {
         let comparison = judge(layout, &plan.name, engine.shadow_report(unit)).ok()?;
         let kind = if comparison.matches { SHADOW_MATCHES } else { SHADOW_DEPARTS };
-        Some(EventNote { kind: kind.into(), text: comparison.text() })
+        let fields: Vec<_> =
+            engine.shadow_report(unit).fields.iter().map(|field| field.name.as_str()).collect();
+        let text = format!("{}\n{SHADOW_FIELDS}{}", comparison.text(), fields.join(" "));
+        Some(EventNote { kind: kind.into(), text })
     };
     layout.units.entries().filter(|(_, plan)| plan.real.is_some()).filter_map(verdict).collect()
 }

@@ -17,6 +17,8 @@ const CONFIG: MPConfig = MPConfig { ftol: 1e-5, xtol: 1e-6, max_iter: 12, ..MPCo
 const MAX_RELATIVE_ERROR: f64 = 0.2;
 /// Past this factor on its variance, a parameter's effect is that of others but for rounding.
 const MAX_INFLATION: f64 = 2500.0;
+/// A value within so many standard errors of its start is no reason to change that.
+pub const SIGNIFICANCE: f64 = 3.0;
 const MIN_NOISE_SAMPLES: usize = 30;
 
 /// One number to estimate.
@@ -41,6 +43,7 @@ pub enum Doubt {
     OneSided,
     AtLimit,
     NotWhite,
+    Untimed,
 }
 
 /// The twin's values of each field, given the parameters and a seed. `None` if it then says other things, or does not load.
@@ -82,6 +85,7 @@ pub fn estimate(model: Model, unknowns: &[Unknown], fields: &[Field]) -> Vec<Fin
             findings[problem.free[index].0] = problem.judge(index, &covariance, &best);
         }
         problem.estimate_noises(&noises, &best, &mut findings);
+        problem.settle(&others, &mut findings);
     }
     findings
 }
@@ -190,6 +194,7 @@ impl Problem<'_> {
             MPPar { limited_low: true, limited_up: true, limit_low, limit_up, step: 1.0, ..MPPar::new() }
         };
         self.limits = self.free.iter().map(limits).collect();
+        self.free.first()?;
         let mut in_steps: Vec<_> = self.free.iter().map(|&(place, step)| self.values[place] / step).collect();
         let status = self.mpfit(&mut in_steps).ok()?;
         self.values = self.values_at(&in_steps);
@@ -248,8 +253,45 @@ impl Problem<'_> {
                 Doubt::TiedTo(self.free[other].0)
             }
             _ if is_loose => Doubt::TooWeak,
-            _ => return Finding::Value { value, error },
+            _ => return Finding::Value { value, error: self.widen(place, error, step, &errors) },
         })
+    }
+
+    /// A derivative over a whole step misses a dead zone, so this checks that the fit really worsens within `error`.
+    fn widen(&self, place: usize, mut error: f64, step: f64, errors: &Samples) -> f64 {
+        let cost = |errors: &Samples| errors.iter().map(|field| dot(field, field)).sum::<f64>();
+        let worsens = |by: f64| {
+            let moved = self.with(place, self.values[place] + by, 0);
+            moved.is_none_or(|moved| cost(&self.weighted(&self.real(), &moved)) > cost(errors) + 1.0)
+        };
+        while error < step && !(worsens(SIGNIFICANCE * error) && worsens(-SIGNIFICANCE * error)) {
+            error *= 2.0;
+        }
+        error
+    }
+
+    /// Only the values that are known to differ go into the bench. So this fits those again with the rest as they
+    /// were, and keeps the result if that is within their errors.
+    fn settle(&mut self, places: &[usize], findings: &mut [Finding]) {
+        let mut changed = Vec::new();
+        for &place in places {
+            let start = self.unknowns[place].start;
+            match findings[place] {
+                Finding::Value { value, error } if (value - start).abs() > SIGNIFICANCE * error => {
+                    changed.push(place)
+                }
+                _ => self.values[place] = start,
+            }
+        }
+        self.refine(&changed);
+        let agrees = |&place: &usize| matches!(findings[place], Finding::Value { value, error } if (self.values[place] - value).abs() <= SIGNIFICANCE * error);
+        if changed.iter().all(agrees) {
+            for place in changed {
+                if let Finding::Value { value, .. } = &mut findings[place] {
+                    *value = self.values[place];
+                }
+            }
+        }
     }
 
     /// Scales each noise until it is as large as what least squares has left over.

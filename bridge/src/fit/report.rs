@@ -4,13 +4,10 @@ use flatbridge_files::text::{headed_table, number, quantity, table};
 use serde::Serialize;
 
 use super::Parameter;
-use super::estimate::{Doubt, Finding, Samples};
+use super::estimate::{Doubt, Finding, SIGNIFICANCE, Samples};
 use super::series::{difference, rms};
 use super::trial::Field;
 use crate::control::ByName;
-
-/// A value within so many standard errors of the bench's is no reason to change that.
-const SIGNIFICANCE: f64 = 3.0;
 
 #[derive(Serialize)]
 pub struct Fit {
@@ -60,6 +57,7 @@ fn explain(doubt: Doubt, names: &[String]) -> String {
         Doubt::TiedTo(other) => format!("its effect cannot be told from that of `{}`", names[other]),
         Doubt::OneSided => "the recording bounds it on one side only".into(),
         Doubt::AtLimit => "the best fit is at the end of its range".into(),
+        Doubt::Untimed => "some replies took no longer than their wire time, as in lockstep".into(),
         Doubt::NotWhite => "it is a slow random drift, which `fit` does not measure".into(),
     }
 }
@@ -116,6 +114,8 @@ impl Fit {
             after: after.as_ref().map(|after| rms(&difference(&field.real, &after[place]))),
         };
         self.errors = before.iter().enumerate().map(error).collect();
+        // Addresses and flags, which always agree, would bury the rest.
+        self.errors.retain(|error| error.before != 0.0 || error.after != Some(0.0));
     }
 
     pub fn text(&self) -> String {

@@ -1,6 +1,5 @@
 //! A run as one page, with no script and nothing to fetch.
 
-use std::collections::BTreeSet;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
@@ -9,7 +8,7 @@ use flatbridge_models::Time;
 use serde_json::Value;
 
 use super::plot::{Axes, Line, Trace, colour_class, draw};
-use super::{Columns, Export};
+use super::{Columns, Export, shadows};
 use crate::manifest::SignalInfo;
 use crate::topics::{COMMANDS, EVENTS, SIGNALS, TIMING};
 use crate::{CommandNote, EventNote, SHADOW_DEPARTS, SHADOW_MATCHES, TimingReport};
@@ -148,9 +147,9 @@ fn render(export: &Export, contents: &Contents, page: &mut String) -> fmt::Resul
     let marks: Vec<_> = marked.map(|event| (event.time.seconds(), event.note.text.clone())).collect();
     let mut signals: Vec<_> =
         export.signals.iter().zip(&contents.traces).filter(|signal| !signal.1[0].is_empty()).collect();
-    let twins: Vec<_> = signals.extract_if(.., |signal| original(signal.0).is_some()).collect();
-    render_shadows(
-        contents,
+    let twins: Vec<_> = signals.extract_if(.., |signal| shadows::original(signal.0).is_some()).collect();
+    shadows::render(
+        &contents.shadow_verdicts,
         &signals,
         &twins,
         &Axes { seconds: contents.seconds, words: &[], marks: &marks },
@@ -165,71 +164,6 @@ fn render(export: &Export, contents: &Contents, page: &mut String) -> fmt::Resul
         page,
         r#"<p class="dim">Solid lines are the truth, and dashed ones what the flight computer was told.</p></html>"#
     )
-}
-
-/// For a twin's signal, the name of the real unit's.
-fn original(signal: &SignalInfo) -> Option<String> {
-    let (unit, own) = signal.name.split_once('.')?;
-    Some(format!("{unit}.{}", own.strip_prefix("model.")?))
-}
-
-type Recorded<'a> = (&'a SignalInfo, &'a [Trace; 2]);
-
-/// Each shadowed unit's verdict, and its signals against its twin's.
-fn render_shadows(
-    contents: &Contents,
-    signals: &[Recorded],
-    twins: &[Recorded],
-    axes: &Axes,
-    page: &mut String,
-) -> fmt::Result {
-    let unit_of = |verdict: &EventNote| verdict.text.split(':').next().unwrap_or_default().to_owned();
-    let has_run =
-        |twin: &&Recorded| twin.0.name.ends_with(".model.powered") && twin.1[0].values().any(|it| it != 0.0);
-    let mut units: BTreeSet<_> = contents.shadow_verdicts.iter().map(unit_of).collect();
-    units.extend(twins.iter().filter(has_run).map(|twin| owner(twin.0).to_owned()));
-    for unit in units {
-        let (class, headline, details) = match contents.shadow_verdicts.iter().find(|it| unit_of(it) == unit)
-        {
-            Some(verdict) if verdict.kind == SHADOW_MATCHES => {
-                ("met", "It matches its model.", &*verdict.text)
-            }
-            Some(verdict) => ("missed", "It departs from its model.", &*verdict.text),
-            None => (
-                "unknown",
-                "There is no verdict.",
-                "Nothing was compared, or the run's end is not in these files.",
-            ),
-        };
-        write!(
-            page,
-            r#"<h2>The real {} against its model</h2><div class="verdict {class}">"#,
-            markup(&unit)
-        )?;
-        write!(page, r#"<b>{headline}</b><pre>{}</pre></div><div class="plots">"#, markup(details))?;
-        for (twin, [model, _]) in twins.iter().filter(|twin| owner(twin.0) == unit) {
-            let Some((signal, [real, _])) =
-                signals.iter().find(|it| Some(&it.0.name) == original(twin).as_ref())
-            else {
-                continue;
-            };
-            if real.is_constant() && real.values().all(|value| model.values().all(|other| other == value)) {
-                continue;
-            }
-            let (name, symbol) = (markup(&signal.name), markup(&signal.unit));
-            write!(page, r#"<figure><figcaption>{name}<span class="dim">{symbol}</span>"#)?;
-            page.push_str(r#"<span class="c0">real</span><span class="c1">model</span></figcaption>"#);
-            let lines =
-                [(real, 0), (model, 1)].map(|(trace, colour)| Line { trace, colour, is_reported: false });
-            draw(page, &lines, &Axes { words: &signal.words, ..*axes })?;
-            writeln!(page, "</figure>")?;
-        }
-        writeln!(
-            page,
-            r#"</div><p class="dim">What the real unit has not reported is predicted from its commands. The model runs only in shadow mode.</p>"#
-        )?;
-    }
-    Ok(())
 }
 
 fn render_events(contents: &Contents, page: &mut String) -> fmt::Result {
@@ -248,7 +182,7 @@ fn render_events(contents: &Contents, page: &mut String) -> fmt::Result {
     writeln!(page, "</table></div>")
 }
 
-fn owner(signal: &SignalInfo) -> &str {
+pub(super) fn owner(signal: &SignalInfo) -> &str {
     signal.name.split('.').next().unwrap_or_default()
 }
 

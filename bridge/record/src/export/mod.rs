@@ -5,6 +5,7 @@ mod csv;
 mod html;
 mod pcapng;
 mod plot;
+mod shadows;
 
 use std::collections::HashMap;
 use std::io::{self, Write};
