@@ -1,4 +1,4 @@
-"""A bench and its real unit, both in lockstep, with the test as the wire between them. So nothing depends on the host's load."""
+"""A bench and its real unit, both in lockstep, with the test as the wire between them."""
 
 import struct
 

@@ -20,6 +20,8 @@ const MAX_INFLATION: f64 = 2500.0;
 /// A value within so many standard errors of its start is no reason to change that.
 pub const SIGNIFICANCE: f64 = 3.0;
 const MIN_NOISE_SAMPLES: usize = 30;
+/// The model's noise is a sample too, so it is measured this many times.
+const NOISE_SEEDS: u64 = 8;
 
 /// One number to estimate.
 pub struct Unknown {
@@ -299,10 +301,16 @@ impl Problem<'_> {
         let rounding = |field: usize| self.fields[field].resolution.powi(2) / 12.0;
         let mut owners = vec![None; self.fields.len()];
         for &(place, probe) in noises {
-            let Some(noisy) = self.with(place, probe, 0).filter(|noisy| noisy != best) else { continue };
+            let runs = (0..NOISE_SEEDS)
+                .map(|seed| self.with(place, probe, seed).zip((self.model)(&self.values, seed)));
+            let runs: Vec<_> = runs.flatten().filter(|(noisy, quiet)| noisy != quiet).collect();
+            if runs.is_empty() {
+                continue;
+            }
             let (mut ratios, mut samples, mut doubt) = (0.0, 0, Doubt::NotWhite);
             for (field, owner) in owners.iter_mut().enumerate() {
-                let added = difference(&noisy[field], &best[field]);
+                let added: Vec<_> =
+                    runs.iter().flat_map(|(noisy, quiet)| difference(&noisy[field], &quiet[field])).collect();
                 let white = white_variance(&added);
                 if white <= rounding(field) || white < 0.5 * rms(&added).powi(2) {
                     continue;
@@ -315,14 +323,17 @@ impl Problem<'_> {
                         (Finding::Unknown(Doubt::TiedTo(place)), Doubt::TiedTo(other), 0);
                     break;
                 } else if left > rounding(field) {
-                    ratios += added.len() as f64 * left / (white - rounding(field));
-                    samples += added.len();
+                    ratios += best[field].len() as f64 * left / (white - rounding(field));
+                    samples += best[field].len();
                 }
             }
             let value = probe * (ratios / samples as f64).sqrt();
             findings[place] = match samples {
                 ..MIN_NOISE_SAMPLES => Finding::Unknown(doubt),
-                _ => Finding::Value { value, error: value * (1.5 / samples as f64).sqrt() },
+                _ => Finding::Value {
+                    value,
+                    error: value * (0.75 * (1.0 + 1.0 / runs.len() as f64) / samples as f64).sqrt(),
+                },
             };
         }
     }

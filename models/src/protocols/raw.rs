@@ -91,3 +91,26 @@ impl Protocol for Raw {
         Some(known)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{seeded, split};
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_bytes_make_a_possible_can_frame_which_then_passes_unchanged(
+            bytes in prop::collection::vec(any::<u8>(), 5..80),
+        ) {
+            let frame = can_frame(&bytes).unwrap();
+            prop_assert!(frame.id >> if frame.extended { 29 } else { 11 } == 0);
+            prop_assert!(if frame.fd { !frame.remote } else { frame.data.len() <= 8 && !frame.fast_data });
+            let (flat, _) = split(&mut RawFramer, [Wire::Can(&frame)]);
+            prop_assert_eq!(can_frame(&flat[0]), Some(frame));
+        }
+    }
+}

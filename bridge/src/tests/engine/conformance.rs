@@ -142,7 +142,6 @@ fn requests(model: &str, bus: BusKind) -> Vec<Vec<u8>> {
         ("veml6031", _) => "14, 00 02 00, 00 1C, 04 1000 2000, 10, 17",
         ("veml7700", _) => "07, 00 0203, 01 1000, 04, 06, 03 0100",
         ("cobs.toml", _) => "01 0000, 02 03 000100 0000, 03 0000",
-        ("tap", _) => "00000123 00 0102, 1FFFFFFF 0D 00, FF",
         _ => panic!("list some requests for {model}"),
     };
     let bytes = |frame: &str| {
@@ -204,7 +203,11 @@ fn cases() -> Vec<Case> {
     };
     let mut registry = Registry::built_in();
     crate::add_parts(&mut registry);
-    let built_in = registry.iter().map(|model| (model.clone(), model.name().into()));
+    // A tap never answers.
+    let built_in = registry
+        .iter()
+        .filter(|model| model.name() != "tap")
+        .map(|model| (model.clone(), model.name().into()));
     built_in.chain(DEVICE_FILES.map(from_file)).flat_map(of_model).collect()
 }
 
