@@ -91,7 +91,7 @@ impl Registry {
     pub fn built_in() -> Self {
         let mut all = Self::default();
         all.add("ads1115", 1, "Four-channel ADC with the registers of the TI ADS1115", ads1115::build);
-        all.add("canopen-wheel", 1, "Reaction wheel on CANopen, with OreSat's objects", canopen_wheel::build);
+        all.add("canopen-wheel", 2, "Reaction wheel on CANopen, with OreSat's objects", canopen_wheel::build);
         all.add("coil", 1, "Magnetorquer coil driven by two lines", coil::build);
         all.add("cold-gas-tank", 1, "Tank of cold gas", cold_gas::build_tank);
         all.add("cold-gas-thruster", 1, "Thruster whose valve follows a line", cold_gas::build_thruster);

@@ -5,15 +5,21 @@
 //!          heartbeat, SDO            and PDOs              heartbeat alone
 //! ```
 
+mod decoder;
 mod dictionary;
-mod sdo;
+mod eds;
+mod emergency;
+mod objects;
+mod pdo;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::f64::consts::TAU;
 use core::time::Duration;
 
-use dictionary::{Entry, Object, STATES};
+use dictionary::{Entry, Kept, LAST_STATE, STATES};
+use emergency::Emergencies;
+use pdo::Pdo;
 use serde::{Deserialize, Serialize};
 
 use super::rotor::{Demand, Rotor, RotorState};
@@ -21,9 +27,10 @@ use crate::protocols::canopen::nmt::*;
 use crate::protocols::canopen::sdo::Abort;
 use crate::protocols::canopen::*;
 use crate::quantity::{ANGULAR_RATE, RATIO, VOLTAGE};
+use crate::schema::OldState;
 use crate::{
     BusKind, Context, Direction, Fields, Frame, Intent, Link, Model, Period, Setup, Signal, Snapshot,
-    Thermometer, Timer, Value,
+    Thermometer, Time, Timer, Value,
 };
 
 /// Indices into [`STATES`].
@@ -31,7 +38,9 @@ const IDLE: u32 = 0;
 const ERROR: u32 = 1;
 const TORQUE: u32 = 2;
 const VELOCITY: u32 = 3;
-const CLEAR_ERRORS: u32 = 13;
+/// Requests that are no state.
+const NO_REQUEST: u8 = 0;
+const CLEAR_ERRORS: u8 = 13;
 const OVER_VOLTAGE: u32 = 1 << 5;
 const UNDER_VOLTAGE: u32 = 1 << 6;
 const ENCODER_FAILURE: u32 = 1 << 15;
@@ -42,10 +51,13 @@ pub struct CanopenWheel {
     starts_operational: bool,
     voltage_limits: [f64; 2],
     speed_noise: f64,
+    sdo_timeout: Duration,
     entries: Vec<Entry>,
     rotor: Rotor,
     heartbeat: Timer,
     pdo_timers: [Timer; 4],
+    sdo_timer: Timer,
+    emergency_timer: Timer,
 
     network: Signal<u32>,
     mode: Signal<u32>,
@@ -61,30 +73,29 @@ pub struct CanopenWheel {
 #[derive(Default, Serialize, Deserialize)]
 struct State {
     rotor: RotorState,
-    sdo: sdo::Server,
+    sdo: objects::Transfer,
     requested_state: u8,
     heartbeat_ms: u16,
     pdos: [Pdo; 4],
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Pdo {
-    cob_id: u32,
-    /// Up to 240, the PDO is sent on every so many SYNCs. Otherwise its event timer sends it.
-    transmission_type: u8,
-    event_timer_ms: u16,
-    sync_count: u8,
+    emergencies: Emergencies,
+    /// The bits in which the COB-ID of SYNC differs from its default.
+    sync_id_change: u32,
+    kept: [u64; Kept::COUNT],
+    program: objects::Program,
+    /// Whether the last program was too long to keep.
+    is_program_lost: bool,
+    booted_at: Time,
 }
 
 pub fn build(unit: &mut Setup) -> CanopenWheel {
     let mut node = 0;
     let link = unit.link("port", &[BusKind::Can], |params, _| {
         node = params.integer("address", "0x3C", 1..=127, "Node id") as u8;
-        (Arc::new(Canopen(dictionary::Decoder)), Some(node.into()))
+        (Arc::new(Canopen(decoder::Decoder)), Some(node.into()))
     });
     let (electrical, entries) = (unit.electrical("200 ms", "300 us", "0.3 W"), dictionary::entries());
     unit.reports(&["network", "mode", "setpoint", "errors", "speed", "current", "voltage", "temperature"]);
-    unit.data_sheet(dictionary::eds(&entries));
+    unit.data_sheet(eds::eds(&entries));
     let p = &mut *unit.params;
     let wheel = CanopenWheel {
         link,
@@ -99,9 +110,12 @@ pub fn build(unit: &mut Setup) -> CanopenWheel {
             0.0..=100.0,
             "Of the speed that it reports",
         ),
+        sdo_timeout: p.duration("sdo_timeout", "1 s", "A transfer that rests so long is aborted; 0 is never"),
         rotor: Rotor::declare(unit),
         heartbeat: unit.timer(),
         pdo_timers: [(); 4].map(|()| unit.timer()),
+        sdo_timer: unit.timer(),
+        emergency_timer: unit.timer(),
 
         network: unit.choice("network", &NETWORK_STATES.map(|state| state.0), "Its NMT state"),
         mode: unit.choice("mode", &STATES.map(|state| state.1), "The controller's state"),
@@ -125,129 +139,54 @@ pub fn build(unit: &mut Setup) -> CanopenWheel {
     wheel
 }
 
-fn repeat(cx: &mut Context, timer: Timer, milliseconds: u16) {
-    match milliseconds {
-        0 => cx.cancel(timer),
-        _ => cx.every(timer, Period::from_duration(Duration::from_millis(milliseconds.into()))),
+fn repeat(cx: &mut Context, timer: Timer, period: Duration) {
+    match period.is_zero() {
+        true => cx.cancel(timer),
+        false => cx.every(timer, Period::from_duration(period)),
     }
 }
 
+/// CANopen gives inhibit times in units of 100 µs.
+fn inhibit_duration(time: u16) -> Duration {
+    Duration::from_micros(100 * u64::from(time))
+}
+
 impl CanopenWheel {
-    fn value(&self, cx: &Context, entry: &Entry) -> sdo::Bytes {
-        let real = |value: f64| (value as f32).to_bits();
-        let bits = match entry.object {
-            Object::Name => return dictionary::NAME.bytes().collect(),
-            Object::Constant(value) => value,
-            Object::ErrorRegister => (cx.reported(self.errors) != 0).into(),
-            Object::HeartbeatTime => self.state.heartbeat_ms.into(),
-            Object::PdoId(pdo) => self.state.pdos[pdo].cob_id,
-            Object::PdoType(pdo) => self.state.pdos[pdo].transmission_type.into(),
-            Object::PdoTimer(pdo) => self.state.pdos[pdo].event_timer_ms.into(),
-            Object::State => STATES.get(cx.reported(self.mode) as usize).map_or(0, |state| state.0.into()),
-            Object::Errors => cx.reported(self.errors),
-            Object::Velocity => real(cx.reported(self.rotor.speed) / TAU),
-            Object::MotorCurrent => real(cx.reported(self.rotor.current)),
-            Object::BusVoltage => real(cx.reported(self.rotor.voltage)),
-            Object::BusCurrent => real(cx.get(self.power_draw) / cx.get(self.rotor.voltage).max(0.1)),
-            Object::Temperature => libm::round(cx.reported(self.temperature.signal) * 100.0) as i16 as u32,
-            Object::RequestedState => self.state.requested_state.into(),
-            Object::Setpoint => real(cx.reported(self.setpoint)),
-        };
-        bits.to_le_bytes().into_iter().take(entry.kind.length()).collect()
+    fn set_heartbeat(&mut self, cx: &mut Context, milliseconds: u16) {
+        self.state.heartbeat_ms = milliseconds;
+        repeat(cx, self.heartbeat, Duration::from_millis(milliseconds.into()));
     }
 
-    fn store(&mut self, cx: &mut Context, object: Object, value: u32) -> Result<(), Abort> {
-        match object {
-            Object::HeartbeatTime => self.state.heartbeat_ms = value as u16,
-            Object::PdoId(pdo) if value & !(PDO_INVALID | NO_REMOTE_REQUESTS) == self.pdo_id(pdo) => {
-                self.state.pdos[pdo].cob_id = value
-            }
-            Object::PdoType(pdo) if matches!(value, 1..=240 | 254..) => {
-                self.state.pdos[pdo].transmission_type = value as u8
-            }
-            Object::PdoTimer(pdo) => self.state.pdos[pdo].event_timer_ms = value as u16,
-            Object::RequestedState => self.request(cx, value)?,
-            Object::Setpoint if f32::from_bits(value).is_finite() => {
-                cx.set(self.setpoint, f32::from_bits(value).into())
-            }
-            _ => return Err(Abort::OutOfRange),
-        }
-        match object {
-            Object::HeartbeatTime => repeat(cx, self.heartbeat, self.state.heartbeat_ms),
-            Object::PdoTimer(pdo) => repeat(cx, self.pdo_timers[pdo], self.state.pdos[pdo].event_timer_ms),
-            _ => {}
-        }
-        Ok(())
+    fn reset_communication(&mut self, cx: &mut Context) {
+        self.state.sdo.0.reset();
+        (self.state.emergencies, self.state.sync_id_change) = (Emergencies::default(), 0);
+        self.state.kept[..Kept::COMMUNICATION_COUNT].fill(0);
+        self.set_heartbeat(cx, dictionary::DEFAULT_HEARTBEAT_MS);
+        self.reset_pdos(cx);
+        cx.set(self.network, self.starts_operational.into());
+        cx.send(self.link, &frame(HEARTBEAT, self.node, &[0]));
     }
 
-    fn request(&mut self, cx: &mut Context, code: u32) -> Result<(), Abort> {
-        let mode = (0..).zip(STATES).find(|(mode, state)| u32::from(state.0) == code && *mode != ERROR);
+    fn request(&mut self, cx: &mut Context, code: u8) -> Result<(), Abort> {
+        let mode = (0..).zip(STATES).find(|(mode, state)| state.0 == code && *mode != ERROR);
         match (mode, cx.get(self.mode)) {
             (None, ERROR) if code == CLEAR_ERRORS => {
                 cx.set(self.errors, 0);
                 cx.set(self.mode, IDLE);
-                self.send_emergency(cx);
+                self.announce_errors(cx);
             }
-            (None, _) if code == CLEAR_ERRORS => {}
-            (None, _) => return Err(Abort::OutOfRange),
-            (Some(_), ERROR) => return Err(Abort::WrongDeviceState),
+            _ if code == CLEAR_ERRORS || code == NO_REQUEST => {}
+            _ if code > LAST_STATE => return Err(Abort::OutOfRange),
+            (_, ERROR) => return Err(Abort::WrongDeviceState),
             (Some((mode, _)), _) => cx.set(self.mode, mode),
+            (None, _) => cx.report_unmodelled("controller state", Some(code.into())),
         }
-        self.state.requested_state = code as u8;
+        self.state.requested_state = code;
         Ok(())
-    }
-
-    /// Sends EMCY with the code for a generic error, or for an error reset, and then the error bits.
-    fn send_emergency(&self, cx: &mut Context) {
-        let (has_errors, [a, b, c, d]) =
-            (u8::from(cx.get(self.errors) != 0), cx.get(self.errors).to_le_bytes());
-        if cx.get(self.network) != STOPPED {
-            cx.send(
-                self.link,
-                &frame(SYNC_OR_EMERGENCY, self.node, &[0, 0x10 * has_errors, has_errors, a, b, c, d, 0]),
-            );
-        }
-    }
-
-    fn pdo_id(&self, pdo: usize) -> u32 {
-        u32::from(TPDOS[pdo]) + u32::from(self.node)
-    }
-
-    fn send_pdo(&self, cx: &mut Context, pdo: usize) {
-        if cx.get(self.network) == OPERATIONAL && self.state.pdos[pdo].cob_id & PDO_INVALID == 0 {
-            let data: sdo::Bytes = dictionary::mapped(pdo).flat_map(|entry| self.value(cx, &entry)).collect();
-            cx.send(self.link, &frame(TPDOS[pdo], self.node, &data));
-        }
-    }
-
-    fn synchronize(&mut self, cx: &mut Context) {
-        for index in 0..TPDOS.len() {
-            let pdo = &mut self.state.pdos[index];
-            pdo.sync_count = (pdo.sync_count + 1) % pdo.transmission_type.max(1);
-            if pdo.sync_count == 0 && pdo.transmission_type < dictionary::ON_EVENT {
-                self.send_pdo(cx, index);
-            }
-        }
     }
 
     fn download(&self, index: u16, command: u8, [a, b, c, d]: [u8; 4]) -> Frame {
         frame(SDO_REQUEST, self.node, &[command, index as u8, (index >> 8) as u8, 1, a, b, c, d])
-    }
-}
-
-struct Access<'a, 'b>(&'a mut CanopenWheel, &'a mut Context<'b>);
-
-impl sdo::Objects for Access<'_, '_> {
-    fn entries(&self) -> &[Entry] {
-        &self.0.entries
-    }
-
-    fn read(&self, entry: &Entry) -> sdo::Bytes {
-        self.0.value(self.1, entry)
-    }
-
-    fn write(&mut self, entry: &Entry, value: u32) -> Result<(), Abort> {
-        self.0.store(self.1, entry.object, value)
     }
 }
 
@@ -261,19 +200,17 @@ impl Model for CanopenWheel {
         self.temperature.start(cx);
     }
 
-    /// NMT's reset of communication calls this too.
-    fn boot(&mut self, cx: &mut Context) {
-        (self.state.sdo, self.state.heartbeat_ms) =
-            (sdo::Server::default(), dictionary::DEFAULT_HEARTBEAT_MS);
-        repeat(cx, self.heartbeat, self.state.heartbeat_ms);
-        for pdo in 0..TPDOS.len() {
-            let (transmission_type, event_timer_ms) = (dictionary::ON_EVENT, dictionary::DEFAULT_EVENT_MS);
-            self.state.pdos[pdo] =
-                Pdo { cob_id: self.pdo_id(pdo), transmission_type, event_timer_ms, sync_count: 0 };
-            repeat(cx, self.pdo_timers[pdo], event_timer_ms);
+    fn migrate(&self, old: &mut OldState) {
+        if old.version < 2
+            && let Some(transfer) = old.state.field_mut("sdo")
+        {
+            objects::migrate_upload(transfer);
         }
-        cx.set(self.network, self.starts_operational.into());
-        cx.send(self.link, &frame(HEARTBEAT, self.node, &[0]));
+    }
+
+    fn boot(&mut self, cx: &mut Context) {
+        self.state.booted_at = cx.now();
+        self.reset_communication(cx);
     }
 
     fn halt(&mut self, cx: &mut Context) {
@@ -282,6 +219,7 @@ impl Model for CanopenWheel {
         }
         cx.set(self.setpoint, 0.0);
         self.state.requested_state = 0;
+        self.state.kept.fill(0);
     }
 
     fn step(&mut self, cx: &mut Context, dt: f64) {
@@ -299,7 +237,7 @@ impl Model for CanopenWheel {
         if errors != cx.get(self.errors) && cx.is_running() {
             cx.set(self.errors, errors);
             cx.set(self.mode, ERROR);
-            self.send_emergency(cx);
+            self.announce_errors(cx);
         }
         let demand = match cx.get(self.mode) {
             TORQUE => Demand::Torque(cx.get(self.setpoint)),
@@ -314,34 +252,33 @@ impl Model for CanopenWheel {
     fn receive(&mut self, cx: &mut Context, link: Link, bytes: &[u8]) {
         match parse(bytes) {
             Some((NMT, 0, [RESET_NODE, _])) => cx.reboot(None),
-            Some((NMT, 0, [RESET_COMMUNICATION, _])) => self.boot(cx),
+            Some((NMT, 0, [RESET_COMMUNICATION, _])) => self.reset_communication(cx),
             Some((NMT, 0, &[command, _])) => {
                 cx.set(self.network, state_after(command).unwrap_or(cx.get(self.network)));
-            }
-            Some((SYNC_OR_EMERGENCY, 0, _)) => self.synchronize(cx),
-            Some((SDO_REQUEST, _, data)) if cx.get(self.network) != STOPPED => {
-                let mut server = core::mem::take(&mut self.state.sdo);
-                if let Some(reply) =
-                    data.try_into().ok().and_then(|request| server.serve(request, &mut Access(self, cx)))
-                {
-                    cx.reply(link, &frame(SDO_REPLY, self.node, &reply));
+                if cx.get(self.network) == STOPPED {
+                    self.state.sdo.0.reset();
                 }
-                self.state.sdo = server;
+            }
+            Some((SYNC_OR_EMERGENCY, 0, data)) => self.synchronize(cx, data.first().copied()),
+            Some((SDO_REQUEST, _, data)) if cx.get(self.network) != STOPPED => {
+                if let Ok(request) = data.try_into() {
+                    self.serve(cx, link, request);
+                }
             }
             _ => {}
         }
     }
 
     fn timer(&mut self, cx: &mut Context, timer: Timer) {
-        match self.pdo_timers.iter().position(|&known| known == timer) {
-            Some(pdo) if self.state.pdos[pdo].transmission_type >= dictionary::ON_EVENT => {
-                self.send_pdo(cx, pdo)
-            }
-            Some(_) => {}
-            None => {
-                let code = heartbeat_code(cx.reported(self.network));
-                cx.send(self.link, &frame(HEARTBEAT, self.node, &[code]));
-            }
+        if let Some(pdo) = self.pdo_timers.iter().position(|&known| known == timer) {
+            self.on_event_timer(cx, pdo);
+        } else if timer == self.sdo_timer {
+            self.abort_stalled_transfer(cx);
+        } else if timer == self.emergency_timer {
+            self.end_emergency_inhibit(cx);
+        } else {
+            let code = heartbeat_code(cx.reported(self.network));
+            cx.send(self.link, &frame(HEARTBEAT, self.node, &[code]));
         }
     }
 

@@ -1,7 +1,7 @@
 //! EDS and DCF files (CiA 306): the object dictionary of a CANopen node, and that node as a unit.
 //!
 //! ```text
-//! text ─► ini ─► parse ─► dictionary ─┬─► declare ─► node ─► sdo, pdo ─► store
+//! text ─► ini ─► parse ─► dictionary ─┬─► declare ─► node ─► pdo ─► store
 //!                                     ├─► decoder: its protocol
 //!                                     └─► listing: what `check` says
 //! ```
@@ -17,7 +17,6 @@ mod names;
 mod node;
 mod parse;
 mod pdo;
-mod sdo;
 mod store;
 
 use std::sync::Arc;

@@ -8,14 +8,13 @@
 use std::time::Duration;
 
 use flatbridge_models::protocols::canopen::nmt::*;
-use flatbridge_models::protocols::canopen::sdo::Abort;
+use flatbridge_models::protocols::canopen::sdo::{Abort, Server};
 use flatbridge_models::protocols::canopen::{HEARTBEAT, NMT, SDO_REPLY, SDO_REQUEST, frame, parse};
 use flatbridge_models::{Context, Link, Model, Period, Signal, Snapshot, Time, Timer};
 use serde::{Deserialize, Serialize};
 
 use super::dictionary::{COMMUNICATION, HEARTBEAT_TIME, NMT_STARTUP};
 use super::pdo::Pdos;
-use super::sdo::Server;
 use super::store::{Plan, Store, Values};
 
 /// Whether a node with this NMT startup object, or with none, enters operational by itself.
@@ -40,7 +39,7 @@ pub struct Node {
 #[derive(Serialize, Deserialize)]
 pub struct State {
     values: Values,
-    sdo: Server,
+    sdo: Server<Vec<u8>>,
     pdos: Pdos,
     /// What the timers are set to.
     heartbeat_ms: Option<u16>,

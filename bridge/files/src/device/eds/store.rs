@@ -3,13 +3,12 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use flatbridge_models::protocols::canopen::sdo::Abort;
+use flatbridge_models::protocols::canopen::sdo::{Abort, Objects};
 use flatbridge_models::{Context, Signal};
 use serde::{Deserialize, Serialize};
 
 use super::dictionary::{Dictionary, EntryId, unplayed_service};
 use super::mapping::Records;
-use super::sdo::Objects;
 
 /// Where one entry of one unit is kept, and what it starts as.
 pub struct Slot {

@@ -1,4 +1,10 @@
-//! The parts of an SDO message, and the abort codes of CiA 301.
+//! The parts of an SDO message, the abort codes of CiA 301, and a server.
+
+mod server;
+#[cfg(test)]
+mod tests;
+
+pub use server::{Objects, Server};
 
 /// A client's commands, in the top three bits of the first byte.
 pub const DOWNLOAD_SEGMENT: u8 = 0;
@@ -37,6 +43,7 @@ pub enum Abort {
     TooLow = 0x0609_0032,
     CannotStore = 0x0800_0020,
     WrongDeviceState = 0x0800_0022,
+    NoData = 0x0800_0024,
 }
 
 /// A message, padded with zeros.

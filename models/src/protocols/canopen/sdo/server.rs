@@ -2,14 +2,15 @@
 //!
 //! A value is gathered whole before it is written, so a transfer that fails changes nothing.
 
-use std::ops::RangeInclusive;
+use core::ops::RangeInclusive;
 
 use crc::{CRC_16_XMODEM, Crc};
-use flatbridge_models::protocols::canopen::SDO_ABORT;
-use flatbridge_models::protocols::canopen::sdo::*;
 use serde::{Deserialize, Serialize};
 
-static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+use super::*;
+use crate::protocols::canopen::SDO_ABORT;
+
+pub(super) static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
 
 const SEGMENT_LEN: usize = 7;
 const MAX_BLOCK_SIZE: u8 = 127;
@@ -33,17 +34,26 @@ const DOWNLOADING: u8 = 0x60;
 const BLOCK_DOWNLOADING: u8 = 0xA0;
 const BLOCK_UPLOADING: u8 = 0xC0;
 
+/// A node's object dictionary, as its SDO server sees it.
 pub trait Objects {
+    /// Whether a value of the wrong length is aborted as too long or too short, and not with the code for both.
+    const TELLS_LONG_FROM_SHORT: bool = true;
+
     /// Copies a value to the front of `into`, and returns its length.
     fn read(&self, index: u16, sub: u8, into: &mut [u8]) -> Result<usize, Abort>;
     fn writable_lengths(&self, index: u16, sub: u8) -> Result<RangeInclusive<usize>, Abort>;
     /// `bytes` has one of those lengths.
     fn write(&mut self, index: u16, sub: u8, bytes: &[u8]) -> Result<(), Abort>;
+
+    /// In place of `write`, for a value that has one of those lengths but did not fit in the server's buffer.
+    fn write_unkept(&mut self, _index: u16, _sub: u8) -> Result<(), Abort> {
+        Err(Abort::TooLong)
+    }
 }
 
 /// What the server waits for.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Phase {
+pub(super) enum Phase {
     Idle,
     Download { toggle: u8 },
     Upload { toggle: u8 },
@@ -54,18 +64,22 @@ enum Phase {
     BlockUploadEnd,
 }
 
+/// The state of a transfer. `B` is its buffer, which never changes its length.
 #[derive(Serialize, Deserialize)]
-pub struct Server {
-    phase: Phase,
+pub struct Server<B> {
+    pub(super) phase: Phase,
     index: u16,
     sub: u8,
-    buffer: Vec<u8>,
+    buffer: B,
     length: usize,
     /// How much of an upload the client has.
     position: usize,
     /// The size that the client gave for its download.
     announced: Option<usize>,
     has_crc: bool,
+    /// The length and the CRC of the front of a download that has outgrown the buffer.
+    dropped: usize,
+    dropped_crc: u16,
 }
 
 type Reply<'a> = &'a mut dyn FnMut([u8; 8]);
@@ -82,11 +96,11 @@ fn check_block_size(size: u8) -> Result<u8, Abort> {
     if (1..=MAX_BLOCK_SIZE).contains(&size) { Ok(size) } else { Err(Abort::BlockSize) }
 }
 
-impl Server {
-    /// For values of up to `max_len` bytes.
+impl<B: AsRef<[u8]> + AsMut<[u8]> + FromIterator<u8>> Server<B> {
+    /// For values of up to `max_len` bytes. `B` must hold seven more.
     pub fn new(max_len: usize) -> Self {
         // A block's last segment comes with its padding.
-        let buffer = vec![0; max_len + SEGMENT_LEN];
+        let buffer = core::iter::repeat_n(0, max_len + SEGMENT_LEN).collect();
         Self {
             phase: Phase::Idle,
             index: 0,
@@ -96,9 +110,12 @@ impl Server {
             position: 0,
             announced: None,
             has_crc: false,
+            dropped: 0,
+            dropped_crc: 0,
         }
     }
 
+    /// Whether a transfer has begun and not ended.
     pub fn is_busy(&self) -> bool {
         self.phase != Phase::Idle
     }
@@ -115,9 +132,10 @@ impl Server {
     }
 
     /// Gives `reply` up to a block of messages. Returns whether an object was written.
-    pub fn serve(&mut self, request: [u8; 8], objects: &mut impl Objects, reply: Reply) -> bool {
+    pub fn serve<O: Objects>(&mut self, request: [u8; 8], objects: &mut O, reply: Reply) -> bool {
         self.dispatch(request, objects, reply).unwrap_or_else(|abort| {
-            reply(self.abort(abort));
+            let is_vague = !O::TELLS_LONG_FROM_SHORT && matches!(abort, Abort::TooLong | Abort::TooShort);
+            reply(self.abort(if is_vague { Abort::WrongLength } else { abort }));
             false
         })
     }
@@ -158,7 +176,7 @@ impl Server {
                 reply(self.about_object(BLOCK_DOWNLOADING | command & HAS_CRC, &[MAX_BLOCK_SIZE]));
             }
             (Phase::BlockDownloadEnd, BLOCK_DOWNLOAD, _) => {
-                self.length -= usize::from(command >> 2 & 7);
+                self.length = self.length.saturating_sub(usize::from(command >> 2 & 7));
                 if self.has_crc && self.crc() != body[..2] {
                     return Err(Abort::Crc);
                 }
@@ -194,13 +212,24 @@ impl Server {
         message(command, self.index.to_le_bytes().into_iter().chain([self.sub]).chain(value.iter().copied()))
     }
 
+    fn value(&self) -> &[u8] {
+        self.buffer.as_ref().get(..self.length).unwrap_or_default()
+    }
+
+    fn downloaded_len(&self) -> usize {
+        self.dropped.saturating_add(self.length)
+    }
+
     fn crc(&self) -> [u8; 2] {
-        CRC.checksum(&self.buffer[..self.length]).to_le_bytes()
+        let mut digest = CRC.digest_with_initial(self.dropped_crc);
+        digest.update(self.value());
+        digest.finalize().to_le_bytes()
     }
 
     fn select(&mut self, [_, low, high, sub, ..]: [u8; 8]) {
         (self.phase, self.index, self.sub) = (Phase::Idle, u16::from_le_bytes([low, high]), sub);
         (self.length, self.position, self.announced) = (0, 0, None);
+        (self.dropped, self.dropped_crc) = (0, 0);
     }
 
     fn download_expedited(&mut self, request: [u8; 8], objects: &mut impl Objects) -> Result<(), Abort> {
@@ -227,19 +256,27 @@ impl Server {
 
     /// The bytes may go past the object's end once, since they may be padding.
     fn append(&mut self, bytes: &[u8], objects: &impl Objects) -> Result<(), Abort> {
-        check_length(self.length, 0..=*objects.writable_lengths(self.index, self.sub)?.end())?;
-        self.buffer[self.length..][..bytes.len()].copy_from_slice(bytes);
+        check_length(self.downloaded_len(), 0..=*objects.writable_lengths(self.index, self.sub)?.end())?;
+        if self.length.saturating_add(bytes.len()) > self.buffer.as_ref().len() {
+            (self.dropped, self.dropped_crc) = (self.downloaded_len(), u16::from_le_bytes(self.crc()));
+            self.length = 0;
+        }
+        let room = self.buffer.as_mut().get_mut(self.length..self.length + bytes.len());
+        room.ok_or(Abort::TooLong)?.copy_from_slice(bytes);
         self.length += bytes.len();
         Ok(())
     }
 
     fn finish_download(&mut self, objects: &mut impl Objects) -> Result<(), Abort> {
         self.reset();
-        check_length(self.length, objects.writable_lengths(self.index, self.sub)?)?;
-        if self.announced.is_some_and(|size| size != self.length) {
+        check_length(self.downloaded_len(), objects.writable_lengths(self.index, self.sub)?)?;
+        if self.announced.is_some_and(|size| size != self.downloaded_len()) {
             return Err(Abort::WrongLength);
         }
-        objects.write(self.index, self.sub, &self.buffer[..self.length])
+        match self.dropped {
+            0 => objects.write(self.index, self.sub, self.value()),
+            _ => objects.write_unkept(self.index, self.sub),
+        }
     }
 
     fn take_segment(
@@ -288,7 +325,7 @@ impl Server {
 
     fn begin_upload(&mut self, request: [u8; 8], objects: &impl Objects) -> Result<(), Abort> {
         self.select(request);
-        self.length = objects.read(self.index, self.sub, &mut self.buffer)?;
+        self.length = objects.read(self.index, self.sub, self.buffer.as_mut())?;
         Ok(())
     }
 
@@ -296,7 +333,7 @@ impl Server {
         self.begin_upload(request, objects)?;
         if let 1..=4 = self.length {
             let command = UPLOADING | (4 - self.length as u8) << 2 | EXPEDITED | SIZE_GIVEN;
-            return Ok(self.about_object(command, &self.buffer[..self.length]));
+            return Ok(self.about_object(command, self.value()));
         }
         self.phase = Phase::Upload { toggle: 0 };
         Ok(self.about_object(UPLOADING | SIZE_GIVEN, &(self.length as u32).to_le_bytes()))
@@ -305,7 +342,7 @@ impl Server {
     /// The bytes of the upload's segment that begins at `start`, and whether it is the last.
     fn segment_at(&self, start: usize) -> (&[u8], bool) {
         let end = self.length.min(start + SEGMENT_LEN);
-        (&self.buffer[start..end], end == self.length)
+        (self.value().get(start..end).unwrap_or_default(), end == self.length)
     }
 
     fn next_segment(&mut self, toggle: u8, command: u8) -> Result<[u8; 8], Abort> {
@@ -355,6 +392,3 @@ impl Server {
         Ok(())
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -1,7 +1,12 @@
-use proptest::prelude::*;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::RangeInclusive;
 
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::server::{CRC, Phase};
 use super::*;
-use crate::device::eds::seeded;
 
 const CAPACITY: usize = 1001;
 
@@ -24,7 +29,7 @@ impl Objects for Domain {
     }
 }
 
-struct Client(Server, Domain);
+struct Client(Server<Vec<u8>>, Domain);
 
 impl Client {
     fn new(value: &[u8]) -> Self {
@@ -71,7 +76,7 @@ fn a_broken_transfer_gets_its_abort_code_and_writes_nothing() {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn a_segmented_download_is_uploaded_again(value in value()) {
@@ -120,7 +125,7 @@ proptest! {
         client.ask(0xA4, &[0, 0, 0, size]);
         let mut block = client.ask(0xA3, &[]);
         while client.0.phase != Phase::BlockUploadEnd {
-            block.truncate(std::mem::replace(&mut taken, 127));
+            block.truncate(core::mem::replace(&mut taken, 127));
             read.extend(block.iter().flat_map(|segment| &segment[1..]));
             block = client.ask(0xA2, &[block.len() as u8, size]);
         }
