@@ -11,6 +11,7 @@
 
 mod atomic_file;
 mod checkpoint;
+mod completion;
 pub mod convert;
 mod error;
 pub mod export;

@@ -39,8 +39,10 @@ impl OpenSegment {
     ) -> io::Result<Self> {
         let (path, now) = (retention.path(manifest.part), checkpoint.snapshot.time);
         let write_head = || {
-            let mut writer =
-                Writer::new(File::create(retention.temporary_path())?, topics.channels.clone(), WRITTEN_BY)?;
+            let file = File::create(retention.temporary_path())?;
+            // The lock keeps another bench from completing this file. Some file systems have no locks.
+            file.try_lock().ok();
+            let mut writer = Writer::new(file, topics.channels.clone(), WRITTEN_BY)?;
             writer.attach(now, MANIFEST, "application/json", &to_json(manifest))?;
             writer.attach(now, CHECKPOINT, "application/octet-stream", &checkpoint.encode())?;
             writer.attach(now, "bench.toml", "application/toml", manifest.sources.text.as_bytes())?;

@@ -12,7 +12,7 @@ use flatbridge_models::{SignalId, Time};
 use serde::Serialize;
 
 use crate::sync::lock;
-use crate::{Checkpoint, Journal, Note, RunInfo, Tape, tape, writer};
+use crate::{Checkpoint, Journal, Note, RunInfo, Tape, completion, tape, writer};
 
 /// The thread's stack is small, since all of it is locked into memory.
 const STACK: usize = 192 << 10;
@@ -59,6 +59,8 @@ pub struct Recorder {
     restores: mpsc::Sender<(u64, Checkpoint)>,
     /// Its sender is dropped when the last file is closed.
     done: Mutex<mpsc::Receiver<()>>,
+    /// Its sender is dropped when the files of earlier runs are complete.
+    completed: Mutex<mpsc::Receiver<()>>,
 }
 
 impl Recorder {
@@ -81,12 +83,23 @@ impl Recorder {
             journal,
             wake_loop: Box::new(wake_loop),
         };
+        let completed = complete_earlier_runs(folder)?.into();
         let writer = writer::RecordingWriter::begin(config, run, engine, folder, inputs, shared.clone());
         std::thread::Builder::new().name("recorder".into()).stack_size(STACK).spawn(move || {
             writer.run();
             drop(done.0);
         })?;
-        Ok((Self { shared, is_tape_broken, notes: notes.0, restores: restores.0, done: done.1.into() }, tape))
+        Ok((
+            Self {
+                shared,
+                is_tape_broken,
+                notes: notes.0,
+                restores: restores.0,
+                done: done.1.into(),
+                completed,
+            },
+            tape,
+        ))
     }
 
     pub fn note(&self, time: Time, note: Note) {
@@ -110,6 +123,21 @@ impl Recorder {
         self.shared.is_closing.store(true, Ordering::Release);
         if lock(&self.done).recv_timeout(CLOSING_TIMEOUT) == Err(mpsc::RecvTimeoutError::Timeout) {
             warn("warning: the disk does not answer, so the recording is cut short");
+        } else {
+            // What is not complete by then is left to the next run.
+            lock(&self.completed).recv_timeout(CLOSING_TIMEOUT).ok();
         }
     }
+}
+
+/// Works on a thread of its own, so that neither the start nor the recording waits for it.
+fn complete_earlier_runs(folder: &Path) -> io::Result<mpsc::Receiver<()>> {
+    let (unfinished, (working, done)) = (completion::find_unfinished(folder), mpsc::channel());
+    if !unfinished.is_empty() {
+        std::thread::Builder::new().name("completion".into()).stack_size(STACK).spawn(move || {
+            completion::complete_all(&unfinished);
+            drop(working);
+        })?;
+    }
+    Ok(done)
 }

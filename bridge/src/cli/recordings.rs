@@ -144,7 +144,7 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
     let has_signals = matches!(options.to, Format::Csv | Format::Html);
     let misfits = [
         ("--signals", !options.signals.is_empty() && !has_signals),
-        ("--ports", !options.ports.is_empty() && has_signals),
+        ("--ports", !options.ports.is_empty() && (has_signals || options.to == Format::Mcap)),
         ("--reported", options.reported && options.to != Format::Csv),
     ];
     if let Some((option, _)) = misfits.into_iter().find(|misfit| misfit.1) {
@@ -156,12 +156,15 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
     export.check(options.to).map_err(Failure::usage)?;
     let mut write = |out: &mut dyn Write| export.write(options.to, &mut BufWriter::new(out));
     let written = match &options.out {
-        Some(path) if path.extension().is_some_and(|extension| extension == "mcap") => {
+        Some(path)
+            if path.extension().is_some_and(|extension| extension == "mcap")
+                && (options.to != Format::Mcap || path.exists()) =>
+        {
             return Err(Failure::usage("that is a recording's name; give --out another"));
         }
         Some(path) => replace(path, write),
         None if io::stdout().is_terminal()
-            && matches!(options.to, Format::Pcapng | Format::Html | Format::Ch10) =>
+            && matches!(options.to, Format::Pcapng | Format::Html | Format::Ch10 | Format::Mcap) =>
         {
             return Err(Failure::usage("that format is not for a terminal; add --out FILE"));
         }

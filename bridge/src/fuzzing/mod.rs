@@ -295,7 +295,7 @@ pub fn recordings(input: &[u8]) {
     let until = Some(Time::ZERO + Duration::from_secs(3));
     let paths = vec![path.clone()];
     crate::config::replay(&paths, &replay::Options { bench: None, until }, &Registry::built_in()).ok();
-    for format in [Format::Csv, Format::Candump, Format::Pcapng, Format::Html, Format::Ch10] {
+    for format in [Format::Csv, Format::Candump, Format::Pcapng, Format::Html, Format::Ch10, Format::Mcap] {
         Export::new(paths.clone(), &[], &[])
             .map(|mut export| export.write(format, &mut Vec::new()).ok())
             .ok();

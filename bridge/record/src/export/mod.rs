@@ -16,10 +16,10 @@ use flatbridge_models::Time;
 use flatbridge_models::suggest::advice;
 use serde_json::Value;
 
-use super::RecordingError;
-use super::manifest::{Manifest, Opening, SignalInfo};
+use super::manifest::{Manifest, Opening, SignalInfo, WRITTEN_BY};
 use super::segment::{Ending, Message, Segment, SegmentScan};
 use super::topics::{REPORTED, SIGNALS, TRAFFIC, TrafficRecord, read_signals};
+use super::{RecordingError, mcap};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -33,6 +33,8 @@ pub enum Format {
     Html,
     /// 1553 messages, as IRIG 106 Chapter 10
     Ch10,
+    /// The recording as one MCAP file with a summary, even if its run was killed
+    Mcap,
 }
 
 /// The files of one run, and what is wanted of them.
@@ -106,6 +108,7 @@ impl Export {
             Format::Pcapng => pcapng::write(self, out),
             Format::Html => html::write(self, out),
             Format::Ch10 => ch10::write(self, out),
+            Format::Mcap => self.write_mcap(out),
         }?;
         out.flush()
     }
@@ -145,6 +148,12 @@ impl Export {
             Some(port) => take(message.time, port, serde_json::from_slice(&message.json)?),
             None => Ok(()),
         })
+    }
+
+    fn write_mcap(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        // This pass only gathers the caveats.
+        self.each_message(|_, _| Ok(()))?;
+        mcap::copy(&self.paths, WRITTEN_BY, out)
     }
 
     fn write_candump(&mut self, out: &mut dyn Write) -> io::Result<()> {

@@ -1,8 +1,11 @@
 //! As much of the MCAP container as a recording needs, after <https://mcap.dev/spec>.
 
+mod copy;
 mod read;
+mod sink;
 mod write;
 
+pub use copy::copy;
 pub use read::{Item, Reader};
 pub use write::{Channel, Writer};
 
@@ -26,4 +29,5 @@ const DATA_END: u8 = 0x0F;
 
 /// The opcode and the length with which each record begins.
 const RECORD_HEAD: usize = 9;
+const DATA_END_LEN: usize = RECORD_HEAD + 4;
 const FOOTER_BODY: usize = 20;

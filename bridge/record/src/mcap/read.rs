@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use flatbridge_models::Time;
 use lz4_flex::frame::FrameDecoder;
 
+use super::write::trailer;
 use super::*;
 
 /// Above any chunk that the recorder writes.
@@ -23,23 +24,23 @@ pub enum Item {
 }
 
 /// A record's fields that have not been taken yet.
-struct Fields<'a>(&'a [u8]);
+pub(super) struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
     fn bytes(&mut self, length: u64) -> Option<&'a [u8]> {
         self.0.split_off(..usize::try_from(length).ok()?)
     }
 
-    fn number(&mut self, width: u64) -> Option<u64> {
+    pub fn number(&mut self, width: u64) -> Option<u64> {
         Some(self.bytes(width)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
     /// Bytes that follow their length, which is `width` wide.
-    fn counted(&mut self, width: u64) -> Option<&'a [u8]> {
+    pub fn counted(&mut self, width: u64) -> Option<&'a [u8]> {
         self.number(width).and_then(|length| self.bytes(length))
     }
 
-    fn text(&mut self) -> Option<&'a str> {
+    pub fn text(&mut self) -> Option<&'a str> {
         str::from_utf8(self.counted(4)?).ok()
     }
 }
@@ -48,6 +49,9 @@ impl<'a> Fields<'a> {
 fn is_sound(covered: &[u8], checksum: u64) -> bool {
     cfg!(fuzzing) || u64::from(crc32fast::hash(covered)) == checksum
 }
+
+/// Sees the opcode and the body of each sound record, with chunks unpacked.
+type Visitor<'a> = &'a mut dyn FnMut(u8, &[u8]);
 
 pub struct Reader {
     file: BufReader<File>,
@@ -81,7 +85,40 @@ impl Reader {
         })
     }
 
-    fn read_record(&mut self) -> Option<()> {
+    /// In place of iterating: gives `take` the opcode and the body of each sound record, with chunks unpacked.
+    pub(super) fn each_record(
+        &mut self,
+        mut take: impl FnMut(u8, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut outcome = Ok(());
+        while !self.is_over && outcome.is_ok() {
+            self.advance(&mut |opcode, body| {
+                if outcome.is_ok() {
+                    outcome = take(opcode, body);
+                }
+            });
+            self.ready.clear();
+        }
+        outcome
+    }
+
+    /// What follows the last sound record, unless that is one of the two ways in which a file ends.
+    pub(super) fn unreadable_rest(mut self) -> io::Result<Vec<u8>> {
+        let mut rest = Vec::new();
+        if self.damage_at.is_some() || !self.has_summary {
+            self.file.seek(SeekFrom::Start(self.offset))?;
+            self.file.read_to_end(&mut rest)?;
+        }
+        Ok(if rest == trailer() { Vec::new() } else { rest })
+    }
+
+    fn advance(&mut self, visit: Visitor) {
+        if self.read_record(visit).is_none() {
+            (self.is_over, self.damage_at) = (true, Some(self.offset));
+        }
+    }
+
+    fn read_record(&mut self, visit: Visitor) -> Option<()> {
         let (mut head, mut body) = ([0; RECORD_HEAD], Vec::new());
         self.file.read_exact(&mut head).ok()?;
         let length = Fields(&head[1..]).number(8).filter(|&length| length <= MAX_RECORD_SIZE)?;
@@ -89,15 +126,18 @@ impl Reader {
         match head[0] {
             // Blocks that a power cut left unwritten read as zeros.
             0 => return None,
-            DATA_END | FOOTER => self.is_over = true,
-            CHUNK => self.take_chunk(Fields(&body))?,
-            opcode => self.take(opcode, &body)?,
+            DATA_END | FOOTER => {
+                self.is_over = true;
+                return Some(());
+            }
+            CHUNK => self.take_chunk(Fields(&body), visit)?,
+            opcode => self.take(opcode, &body, visit)?,
         }
         self.offset += RECORD_HEAD as u64 + length;
         Some(())
     }
 
-    fn take_chunk(&mut self, mut fields: Fields) -> Option<()> {
+    fn take_chunk(&mut self, mut fields: Fields, visit: Visitor) -> Option<()> {
         fields.bytes(16)?;
         let (size, checksum) = (fields.number(8).filter(|&size| size <= MAX_CHUNK_SIZE)?, fields.number(4)?);
         let (compression, packed, mut plain) = (fields.text()?, fields.counted(8)?, Vec::new());
@@ -107,12 +147,12 @@ impl Reader {
         }
         let mut records = Some(Fields(&plain)).filter(|_| is_sound(&plain, checksum))?;
         while let Some(opcode) = records.number(1) {
-            self.take(opcode as u8, records.counted(8)?)?;
+            self.take(opcode as u8, records.counted(8)?, visit)?;
         }
         Some(())
     }
 
-    fn take(&mut self, opcode: u8, body: &[u8]) -> Option<()> {
+    fn take(&mut self, opcode: u8, body: &[u8], visit: Visitor) -> Option<()> {
         let mut fields = Fields(body);
         match opcode {
             CHANNEL => {
@@ -133,6 +173,7 @@ impl Reader {
             METADATA => self.ready.push_back(Item::Metadata { name: fields.text()?.into() }),
             _ => {}
         }
+        visit(opcode, body);
         Some(())
     }
 }
@@ -142,9 +183,7 @@ impl Iterator for Reader {
 
     fn next(&mut self) -> Option<Item> {
         while self.ready.is_empty() && !self.is_over {
-            if self.read_record().is_none() {
-                (self.is_over, self.damage_at) = (true, Some(self.offset));
-            }
+            self.advance(&mut |_, _| {});
         }
         self.ready.pop_front()
     }

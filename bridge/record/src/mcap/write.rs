@@ -1,14 +1,14 @@
-//! Writing MCAP so that the file is valid at every moment: each write ends in a footer, which the next overwrites.
+//! Writing MCAP: records, chunks, their indexes and the summary.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use flatbridge_models::Time;
 use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
 
+use super::sink::Sink;
 use super::*;
 
 /// A topic of JSON messages.
@@ -57,8 +57,8 @@ impl Bytes {
     }
 }
 
-pub struct Writer {
-    file: File,
+pub struct Writer<S = File> {
+    sink: S,
     channels: Arc<[Channel]>,
     /// Where the data ends, and the next write goes.
     end: u64,
@@ -68,6 +68,8 @@ pub struct Writer {
     chunk_times: Option<(Time, Time)>,
     times: Option<(Time, Time)>,
     counts: BTreeMap<u16, u64>,
+    /// The opcode and the id of each schema and channel so far.
+    declared: BTreeSet<(u8, u16)>,
     /// For each opcode of the summary: how many records, and those.
     summary: BTreeMap<u8, (u32, Bytes)>,
 }
@@ -77,7 +79,7 @@ fn widened(span: Option<(Time, Time)>, time: Time) -> Option<(Time, Time)> {
 }
 
 /// The end of a file that has no summary.
-fn trailer() -> Vec<u8> {
+pub(super) fn trailer() -> Vec<u8> {
     let mut trailer = Bytes::default();
     trailer
         .record(DATA_END, |end| end.u32(0))
@@ -87,9 +89,15 @@ fn trailer() -> Vec<u8> {
 }
 
 impl Writer {
-    pub fn new(file: File, channels: Arc<[Channel]>, library: &str) -> io::Result<Self> {
+    pub fn sync(&self) -> io::Result<()> {
+        self.sink.sync_data()
+    }
+}
+
+impl<S: Sink> Writer<S> {
+    pub fn new(sink: S, channels: Arc<[Channel]>, library: &str) -> io::Result<Self> {
         let mut writer = Self {
-            file,
+            sink,
             channels,
             end: 0,
             chunk: Bytes::default(),
@@ -97,6 +105,7 @@ impl Writer {
             chunk_times: None,
             times: None,
             counts: BTreeMap::new(),
+            declared: BTreeSet::new(),
             summary: BTreeMap::new(),
         };
         writer.append(
@@ -114,24 +123,12 @@ impl Writer {
         self.chunk.len()
     }
 
-    pub fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
-    }
-
-    /// Returns where the records went. If they do not fit, the file is put back as it was.
+    /// Returns where the records went.
     fn append(&mut self, records: &mut Bytes) -> io::Result<u64> {
         let (start, length) = (self.end, records.len());
-        self.file.write_all_at(&records.raw(&trailer()).0, start).inspect_err(|_| self.cut_back())?;
+        self.sink.append(std::mem::take(&mut records.0), start)?;
         self.end += length;
         Ok(start)
-    }
-
-    fn cut_back(&self) {
-        let trailer = trailer();
-        self.file
-            .set_len(self.end + trailer.len() as u64)
-            .and_then(|()| self.file.write_all_at(&trailer, self.end))
-            .ok();
     }
 
     fn summarize(&mut self, opcode: u8, fields: impl FnOnce(&mut Bytes) -> &mut Bytes) {
@@ -141,11 +138,16 @@ impl Writer {
     }
 
     pub fn metadata(&mut self, name: &str, entries: &[(&str, String)]) -> io::Result<()> {
-        let (mut map, mut record) = (Bytes::default(), Bytes::default());
+        let mut map = Bytes::default();
         for (key, value) in entries.iter() {
             map.counted(key).counted(value);
         }
-        let length = record.record(METADATA, |body| body.counted(name).counted(&map.0)).len();
+        self.add_metadata(name, &map.0)
+    }
+
+    pub(super) fn add_metadata(&mut self, name: &str, map: &[u8]) -> io::Result<()> {
+        let mut record = Bytes::default();
+        let length = record.record(METADATA, |body| body.counted(name).counted(map)).len();
         let offset = self.append(&mut record)?;
         self.summarize(METADATA_INDEX, |index| index.u64(offset).u64(length).counted(name));
         Ok(())
@@ -170,6 +172,10 @@ impl Writer {
         if !self.counts.contains_key(&id) {
             self.declare(id, &self.channels.clone()[channel]);
         }
+        self.add_message(id, time, json);
+    }
+
+    pub(super) fn add_message(&mut self, id: u16, time: Time, json: &[u8]) {
         let count = self.counts.entry(id).or_default();
         self.chunk_index.entry(id).or_default().u64(time.0).u64(self.chunk.len());
         self.chunk.record(MESSAGE, |body| body.u16(id).u32(*count as u32).u64(time.0).u64(time.0).raw(json));
@@ -181,9 +187,14 @@ impl Writer {
         let (mut of_schema, mut of_channel) = (Bytes::default(), Bytes::default());
         of_schema.u16(id).counted(schema_name).counted("jsonschema").counted(schema);
         of_channel.u16(id).u16(id).counted(topic).counted("json").counted("");
-        for (opcode, fields) in [(SCHEMA, of_schema), (CHANNEL, of_channel)] {
-            self.chunk.record(opcode, |body| body.raw(&fields.0));
-            self.summarize(opcode, |body| body.raw(&fields.0));
+        self.declare_once(SCHEMA, id, &of_schema.0);
+        self.declare_once(CHANNEL, id, &of_channel.0);
+    }
+
+    pub(super) fn declare_once(&mut self, opcode: u8, id: u16, fields: &[u8]) {
+        if self.declared.insert((opcode, id)) {
+            self.chunk.record(opcode, |body| body.raw(fields));
+            self.summarize(opcode, |body| body.raw(fields));
         }
     }
 
@@ -228,9 +239,8 @@ impl Writer {
             body.u64(first.0).u64(last.0).counted(&counts.0)
         });
 
-        // The end of the data is in place already.
         let (start, mut tail, mut offsets) =
-            (self.end + RECORD_HEAD as u64 + 4, Bytes::default(), Bytes::default());
+            (self.end + DATA_END_LEN as u64, Bytes::default(), Bytes::default());
         for (&opcode, (_, group)) in &self.summary {
             offsets
                 .record(SUMMARY_OFFSET, |body| body.raw(&[opcode]).u64(start + tail.len()).u64(group.len()));
@@ -239,7 +249,6 @@ impl Writer {
         let offsets_start = start + tail.len();
         tail.raw(&offsets.0).raw(&[FOOTER]).u64(FOOTER_BODY as u64).u64(start).u64(offsets_start);
         let checksum = crc32fast::hash(&tail.0);
-        self.file.write_all_at(&tail.u32(checksum).raw(MAGIC).0, start).inspect_err(|_| self.cut_back())?;
-        self.sync()
+        self.sink.finish(&tail.u32(checksum).raw(MAGIC).0, self.end)
     }
 }
