@@ -56,11 +56,17 @@ def test_a_board_file_of_ones_own_lifts_a_limit(on_board, tmp_path):
         ("beaglebone-black", 'kind = "can"\nconnector = "can_b"\ndata_bitrate = "2M"', "classic only"),
         ("rpi4", 'kind = "gpio"\ndirection = "out"\ndevice = "GPIO14"', "header pin 8"),
         ("rpi4", 'kind = "spi"\nrole = "controller"\ndevice = "/dev/spidev0.0"', "header pin 24"),
+        (
+            "rpi4",
+            'kind = "spi"\nrole = "controller"\nconnector = "spi_a"\nmode = 3',
+            "use mode 0 or 2, or connector `spi_b`",
+        ),
+        ("rpi4", 'kind = "spi"\nrole = "controller"\ndevice = "/dev/spidev1.0"\nmode = 1', "has no SPI mode 1"),
         ("rpi4", 'kind = "uart"', "needs a place"),
         ("rpi4", 'kind = "uart"\nconnector = "uart_z"', "no uart connector `uart_z`"),
         ("linux", 'kind = "can"\ndevice = "/dev/ttyACM0"\nbitrate = 333333', "slcan adapter has no command"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_what_a_board_cannot_do_is_refused(on_board, board, port, message):
     result = on_board("check", f"{CUBESAT}[ports.extra]\n{port}", board)

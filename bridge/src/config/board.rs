@@ -51,7 +51,11 @@ pub struct Connector {
     pub name: String,
     pub kind: BusKind,
     pub device: String,
+    /// Other names that a bench may give as the `device`.
+    aliases: Vec<String>,
     pub note: Option<String>,
+    /// The SPI modes that its controller has.
+    pub modes: Vec<u8>,
     pinouts: Vec<(Variant, Pinout)>,
 }
 
@@ -104,6 +108,10 @@ impl Connector {
         &self.pinouts.iter().find(|pinout| pinout.0 == variant).unwrap_or(&self.pinouts[0]).1
     }
 
+    pub fn is_called(&self, device: &str) -> bool {
+        self.device == device || self.aliases.iter().any(|alias| alias == device)
+    }
+
     /// A connector with no header pins is an adapter, which is taken to have its own direction pin.
     pub fn has_rs485(&self) -> bool {
         self.pinouts[0].1.pins.is_empty() || self.pinouts.iter().any(|pinout| pinout.0 == Variant::Rs485)
@@ -134,7 +142,9 @@ impl Connector {
             }
         }
         let note = params.text("note", "Something to know when wiring it");
-        Some(Self { name: name.to_lowercase(), kind: kind?.0, device, note, pinouts })
+        let aliases = params.texts("aliases", "Other names of its device");
+        let modes = read_modes(params);
+        Some(Self { name: name.to_lowercase(), kind: kind?.0, device, aliases, note, modes, pinouts })
     }
 }
 
@@ -143,6 +153,15 @@ fn required(params: &mut Params, key: &str, fix: &str) -> String {
         params.reject(key, format!("`{key}` is missing"), fix);
         String::new()
     })
+}
+
+fn read_modes(params: &mut Params) -> Vec<u8> {
+    let texts = params.texts("modes", "The SPI modes that it has, if not all");
+    let modes: Vec<u8> = texts.iter().filter_map(|text| text.parse().ok().filter(|&mode| mode < 4)).collect();
+    if modes.len() < texts.len() {
+        params.reject("modes", "an SPI mode is 0, 1, 2 or 3", "write a list, like modes = [0, 2]");
+    }
+    if modes.is_empty() { vec![0, 1, 2, 3] } else { modes }
 }
 
 fn read_pins(params: &mut Params, key: &str) -> Vec<Pin> {

@@ -11,7 +11,7 @@ use flatbridge_models::{Bus, BusKind, Params, Parity};
 use flatbridge_runtime::front_end::FrontEndConfig;
 use flatbridge_runtime::ports::{Backing, Bias, Line, Options, Pci, PortConfig, SpiTarget, slcan_setup};
 
-use super::board::{Board, Variant};
+use super::board::{Board, Connector, Variant};
 
 /// Reads the keys that only one kind of port has.
 type ReadOptions = fn(&mut Params) -> (Bus, Options);
@@ -372,6 +372,9 @@ fn check_capabilities(port: &PortConfig, board: &Board, params: &mut Params) {
             format!("use RS-422 or a self-switching transceiver{others}"),
         );
     }
+    if let Some(connector) = connector {
+        check_spi_mode(&port.options, connector, board, params);
+    }
     if let (true, Err(fix)) = (port.is_slcan(), slcan_setup(&port.bus)) {
         params.reject("bitrate", "an slcan adapter has no command for this bit rate", fix.to_string());
     }
@@ -380,6 +383,26 @@ fn check_capabilities(port: &PortConfig, board: &Board, params: &mut Params) {
             "kind",
             "this flatbridge was built without PWM",
             "install the package, or build with `--features rpi`",
+        );
+    }
+}
+
+fn check_spi_mode(options: &Options, connector: &Connector, board: &Board, params: &mut Params) {
+    let (&Options::SpiController { mode }
+    | &Options::SpiTarget(SpiTarget { mode, .. })
+    | &Options::Pci(Pci { spi: SpiTarget { mode, .. }, .. })) = options
+    else {
+        return;
+    };
+    if !connector.modes.contains(&mode) {
+        let modes: Vec<String> = connector.modes.iter().map(u8::to_string).collect();
+        let able =
+            board.connectors.iter().filter(|other| other.kind == BusKind::Spi && other.modes.contains(&mode));
+        let others: String = able.map(|other| format!(", or connector `{}`", other.name)).collect();
+        params.reject(
+            "mode",
+            format!("connector `{}` of board `{}` has no SPI mode {mode}", connector.name, board.name),
+            format!("use mode {}{others}", modes.join(" or ")),
         );
     }
 }
@@ -419,7 +442,7 @@ pub fn read_place(params: &mut Params, kind: BusKind, board: &Board) -> (Option<
             let known = board
                 .connectors
                 .iter()
-                .find(|connector| connector.kind == kind && connector.device == device);
+                .find(|connector| connector.kind == kind && connector.is_called(&device));
             (known.map(|connector| connector.name.clone()), Some(device))
         }
         place => place,

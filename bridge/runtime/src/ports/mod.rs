@@ -13,6 +13,7 @@ mod loopback;
 mod pci;
 mod poll_set;
 mod pty;
+mod pwm_chip;
 mod radio;
 mod stream;
 #[cfg(feature = "rpi")]
@@ -38,6 +39,7 @@ pub use loopback::{Loopback, LoopbackError};
 pub use pci::seal_request as seal_pci_request;
 pub use poll_set::{Owners, PollSet, Watched};
 pub use pty::Pty;
+pub use pwm_chip::find_pwm_channel;
 #[cfg(feature = "fuzzing")]
 pub use radio::KissParser;
 pub use stream::Stream;

@@ -4,6 +4,8 @@ use std::io;
 
 use rppal::pwm::Pwm;
 
+use super::find_pwm_channel;
+
 /// Below this frequency in hertz, the line rests low.
 const MIN_FREQUENCY: f64 = 1.0;
 /// The smallest relative change of frequency that is applied, since each change disturbs one pulse.
@@ -16,12 +18,8 @@ pub struct Tachometer {
 }
 
 impl Tachometer {
-    /// `device` is `pwmchipN:CHANNEL`.
     pub fn open(device: &str) -> io::Result<Self> {
-        let numbers = device.strip_prefix("pwmchip").and_then(|rest| rest.split_once(':'));
-        let (chip, index) = numbers
-            .and_then(|(chip, index)| chip.parse().ok().zip(index.parse().ok()))
-            .ok_or_else(|| io::Error::other("write it like \"pwmchip0:0\""))?;
+        let (chip, index) = find_pwm_channel(device)?;
         Ok(Self { channel: Pwm::with_pwmchip(chip, index).map_err(io_error)?, hertz: 0.0 })
     }
 
