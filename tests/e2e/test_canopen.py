@@ -127,7 +127,7 @@ def test_it_has_every_entry_of_oresats_dictionary(wheel, user):
         if entry.writable:
             wheel.sdo.download(*place, value)
         elif entry.access_type == "const" and entry.index != 0x1003:
-            assert entry.decode_raw(value) == entry.default, place
+            assert entry.decode_raw(value) == (entry.default or 0), place
     assert wheel.sdo["system"]["temperature"].raw == 31
 
 

@@ -10,7 +10,7 @@ from wire import PING, PING_REPLY, WHEEL, exchange
 
 @pytest.mark.parametrize("step", [86_400, -86_400])
 def test_a_step_in_the_wall_clock_changes_nothing(start, step):
-    # The lab boots in 1970, where there is no day to go back to.
+    # The lab has no real-time clock, so start from a known date.
     time.clock_settime(time.CLOCK_REALTIME, 1e9)
     began = time.monotonic()
     bench = start(LAB + WHEEL.replace('"uart"', '"uart"\nconnector = "uart_a"')).booted()

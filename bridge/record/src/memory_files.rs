@@ -17,7 +17,7 @@ use crate::sync::lock;
 pub struct MemoryFileError {
     unit: String,
     path: PathBuf,
-    cause: io::Error,
+    pub cause: io::Error,
 }
 
 pub struct Page {

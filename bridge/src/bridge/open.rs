@@ -4,7 +4,7 @@ use std::path::Path;
 
 use flatbridge_engine::{Command, Engine, Layout, Outcome};
 use flatbridge_files::text::warn;
-use flatbridge_record::{MemoryFiles, StoredModes, StoredUnit};
+use flatbridge_record::{MemoryFileError, MemoryFiles, StoredModes, StoredUnit};
 use flatbridge_runtime::exec::{ExecServer, Manifest};
 use flatbridge_runtime::front_end::{self, FrontEnd, Session};
 use flatbridge_runtime::mirror::Mirror;
@@ -38,11 +38,21 @@ pub fn stored_state(
             true => MemoryFiles::open_copies(engine, &settings.folder, &folder.path),
             false => MemoryFiles::open(engine, &settings.folder, &folder.state()),
         };
-        memory_files = opened.map_err(Failure::failed)?;
+        memory_files = opened.map_err(|error| cannot_keep_memory(error, folder))?;
         resume_modes(&stored_modes, engine)?;
     }
 
     Ok((stored_modes, memory_files))
+}
+
+/// The service sees all but its own folders as read-only. Status 2 keeps systemd from trying again for ever.
+fn cannot_keep_memory(error: MemoryFileError, folder: &RunFolder) -> Failure {
+    let state = folder.state();
+    if state != folder.path && error.cause.kind() == std::io::ErrorKind::ReadOnlyFilesystem {
+        Failure::usage(format!("{error}; the service can write only under {}", state.display()))
+    } else {
+        Failure::failed(error)
+    }
 }
 
 pub fn drivers(

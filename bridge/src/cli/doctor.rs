@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use flatbridge_files::text::{say, shell_word};
-use flatbridge_runtime::ports::{Options, PortConfig, find_line, inspect_interface};
+use flatbridge_runtime::ports::{Options, PortConfig, find_line, find_pwm_channel, inspect_interface};
 use rustix::fs::Access;
 
 use super::Failure;
@@ -26,7 +26,7 @@ struct Diagnosis<'a> {
 }
 
 const SERVICE_BENCHES: &str = "/etc/flatbridge";
-/// The service sees all else as read-only.
+/// The service sees all but its bench's folder in here as read-only.
 const SERVICE_STATE: &str = "/var/lib/flatbridge";
 
 pub fn doctor(Bench { settings, engine }: &Bench) -> Result<(), Failure> {
@@ -36,7 +36,8 @@ pub fn doctor(Bench { settings, engine }: &Bench) -> Result<(), Failure> {
     for (unit, file) in
         engine.layout().units.iter().filter_map(|unit| Some((&unit.name, unit.memory_file.as_ref()?)))
     {
-        diagnosis.memory_file(unit, &std::path::absolute(&settings.folder)?, file);
+        let bench = std::path::absolute(&settings.folder)?.join(&settings.sources.file_name);
+        diagnosis.memory_file(unit, &bench, file);
     }
     for port in &settings.ports {
         diagnosis.port(port);
@@ -170,10 +171,12 @@ impl Diagnosis<'_> {
             Options::Can { .. } | Options::Uart { .. } => self.tty(name, device),
             Options::Gpio(_) => self.line(name, device),
             Options::Radio(_) => {}
-            Options::Tachometer { .. } => {
-                let chip = device.split(':').next().unwrap_or_default();
-                self.device(name, &format!("/sys/class/pwm/{chip}/export"), "gpio");
-            }
+            Options::Tachometer { .. } => match find_pwm_channel(device) {
+                Ok((chip, _)) => {
+                    _ = self.device(name, &format!("/sys/class/pwm/pwmchip{chip}/export"), "gpio")
+                }
+                Err(_) => self.missing(name, &format!("PWM channel {device}")),
+            },
             Options::I2cTarget { .. } => {
                 let adapter = device.rsplit('/').next().unwrap_or_default();
                 self.device(name, &format!("/sys/bus/i2c/devices/{adapter}/new_device"), "i2c");
@@ -252,15 +255,19 @@ impl Diagnosis<'_> {
         }
     }
 
-    fn memory_file(&mut self, unit: &str, bench_folder: &Path, file: &str) {
-        let path = bench_folder.join(file);
+    fn memory_file(&mut self, unit: &str, bench: &Path, file: &str) {
+        let path = bench.with_file_name(file);
         let place = if path.exists() { &path } else { path.parent().unwrap_or(&path) };
-        let (finding, fix) = if bench_folder.starts_with(SERVICE_BENCHES) && !path.starts_with(SERVICE_STATE)
-        {
+        let state = Path::new(SERVICE_STATE).join(bench.file_stem().unwrap_or_default());
+        let is_service = bench.parent() == Some(Path::new(SERVICE_BENCHES));
+        let (finding, fix) = if is_service && !path.starts_with(&state) {
             (
                 "the service may not write",
-                format!("move it under {SERVICE_STATE}/NAME, and give its whole path as `file`"),
+                format!("move it under {}, and give its whole path as `file`", state.display()),
             )
+        } else if is_service && place == state {
+            // systemd makes that folder when the service first starts.
+            return self.pass(format!("{unit}: the service can create {}", path.display()));
         } else if rustix::fs::access(place, rustix::fs::Access::WRITE_OK).is_err() {
             ("this user cannot write", "choose another `file`, or run with --copy-memories".into())
         } else {
@@ -401,7 +408,7 @@ mod tests {
     #[test]
     fn the_service_cannot_keep_a_flash_beside_its_bench() {
         let mut diagnosis = Diagnosis { root: Path::new("/"), findings: Vec::new() };
-        diagnosis.memory_file("flash", Path::new(SERVICE_BENCHES), "flash.bin");
+        diagnosis.memory_file("flash", &Path::new(SERVICE_BENCHES).join("a.toml"), "flash.bin");
         assert_eq!(diagnosis.findings[0].1, "flash: the service may not write /etc/flatbridge/flash.bin");
     }
 
