@@ -28,7 +28,12 @@ def swap_under_polling(bench, real, interface):
     def ask(tag):
         assert client.ask(1, tag + bytes(8)) == tag + bytes(8)
 
-    asked = assert_one_reply_each(bench, "eps", ask)
+    try:
+        asked = assert_one_reply_each(bench, "eps", ask)
+    finally:
+        # pytest shows this on a failure. It says who answered how often.
+        for each in (bench, real):
+            print(each.ctl("status").stdout, each.json("units"))
     assert 400 < real.counters("bus")["frames_out"] < asked - 400
 
 
