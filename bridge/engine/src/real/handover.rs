@@ -199,6 +199,7 @@ impl<'a> Pass<'a> {
     pub(crate) fn wake_real_side(&mut self, unit: UnitId) {
         let timeout = self.real_side(unit).map(|real| real.reply_timeout).unwrap_or_default();
         let (has_stalled, horizon) = (self.is_overtaken(self.state.now + timeout / 4), self.horizon);
+        self.extend_break(unit);
         let state = &mut self.state.reals[unit];
         state.wake_at = None;
         // After a stall of our own the reply may be waiting unread, so the real unit gets its time afresh.
@@ -211,6 +212,19 @@ impl<'a> Pass<'a> {
                 .for_each(|pending| pending.stage = Stage::Sent(horizon));
         }
         self.advance_real_side(unit);
+    }
+
+    /// A stall of ours can outlast the break, and leave exchanges with the real unit unread. The model would answer
+    /// those again. So on the wall clock a break ends only after the pass that has caught up with it.
+    fn extend_break(&mut self, unit: UnitId) {
+        if let Phase::Breaking { to, until, is_extended: false } = self.state.reals[unit].phase
+            && until <= self.state.now
+            && !self.state.transient.has_version1_rules
+            && self.is_overtaken(until)
+        {
+            let until = self.horizon + FINISHING_POLL;
+            self.state.reals[unit].phase = Phase::Breaking { to, until, is_extended: true };
+        }
     }
 
     /// Returns when the phase may next change with no other cause.
@@ -244,7 +258,7 @@ impl<'a> Pass<'a> {
                 return Some(deadline);
             }
             Phase::Leaving { to, .. } if !is_split && has_line => {
-                Phase::Breaking { to, until: now + break_time }
+                Phase::Breaking { to, until: now + break_time, is_extended: false }
             }
             Phase::Breaking { until, .. } if now < until => return Some(until),
             Phase::Leaving { to, .. } | Phase::Breaking { to, .. } if is_idle || !(is_split || has_line) => {

@@ -87,8 +87,9 @@ pub enum Phase {
     Arriving { line_at: Time, cover_until: Time },
     /// The real unit is finishing its transactions.
     Leaving { to: Mode, deadline: Time },
-    /// Its line is off, but on a shared bus it might still answer.
-    Breaking { to: Mode, until: Time },
+    /// Its line is off, but on a shared bus it might still answer. `is_extended` says whether `until` has been put
+    /// off for the ports to be read.
+    Breaking { to: Mode, until: Time, is_extended: bool },
 }
 
 impl Phase {

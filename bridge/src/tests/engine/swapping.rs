@@ -247,6 +247,20 @@ fn a_real_stream_is_forwarded_matches_its_twin_and_is_missed_when_it_stops() {
 }
 
 #[test]
+fn a_stall_across_the_break_does_not_make_the_model_answer_again() {
+    let mut bench = Bench::new(&format!("{SWITCHED}mode = 'real'"), "");
+    bench.wait(ms(1500));
+    let reply = bench.ask(PING);
+    bench.swap(Mode::Virtual, false).unwrap();
+    // The real unit answered once more before its line fell, and the bridge reads that only now.
+    let Rig { engine, sent } = &mut bench.bridge;
+    engine.catch_up(engine.now() + ms(30), usize::MAX, sent);
+    bench.bridge.write(FLIGHT, PING).write(FLIGHT, &reply);
+    assert!(bench.wait(ms(300)).heard.is_empty());
+    assert_eq!(bench.bridge.engine.mode(UnitId(0)), Mode::Virtual);
+}
+
+#[test]
 fn a_stall_of_the_bridge_is_not_taken_for_the_units_silence() {
     let mut bench = Bench::new(&format!("{SPLIT}mode = 'real'\nfailover = 1"), "");
     bench.send(PING).bridge.engine.catch_up(Time::ZERO + ms(5000), usize::MAX, &mut ());
