@@ -42,7 +42,11 @@ fn requests(model: &str, bus: BusKind) -> Vec<Vec<u8>> {
         ("ads1115", _) => "01, 01 C383, 00, 01 42E4, 03 8000, 02 0000, 01 5298",
         ("canopen-wheel", _) => {
             "063C 4008100000000000, 063C 6000000000000000, 0000 013C, 063C 2F04400105000000, 063C 2305400100002041, \
-             063C 2F01180201000000, 0080, 063C 2B0018050A000000, 063C 2F0440010D000000, 0000 8200"
+             063C 2F01180201000000, 0080, 063C 2B0018050A000000, 063C 2F0440010D000000, \
+             063C 2110200008000000, 063C 0001020304050607, 063C 1D08000000000000, 063C C4501F0100000000, \
+             063C 8101020304050607, 063C C100000000000000, 063C A40810007F000000, 063C A300000000000000, \
+             063C A2047F0000000000, 063C 2B15100064000000, 063C 2F01180602000000, 0080 02, 063C 2F04400107000000, \
+             0000 8200"
         }
         ("charger.eds", _) => {
             "0605 4008100000000000, 0605 6000000000000000, 0000 0105, 0205 E80301, 0305 0700, 0080, 0605 2B01200164000000, \
@@ -142,7 +146,6 @@ fn requests(model: &str, bus: BusKind) -> Vec<Vec<u8>> {
         ("veml6031", _) => "14, 00 02 00, 00 1C, 04 1000 2000, 10, 17",
         ("veml7700", _) => "07, 00 0203, 01 1000, 04, 06, 03 0100",
         ("cobs.toml", _) => "01 0000, 02 03 000100 0000, 03 0000",
-        ("tap", _) => "00000123 00 0102, 1FFFFFFF 0D 00, FF",
         _ => panic!("list some requests for {model}"),
     };
     let bytes = |frame: &str| {
@@ -204,7 +207,11 @@ fn cases() -> Vec<Case> {
     };
     let mut registry = Registry::built_in();
     crate::add_parts(&mut registry);
-    let built_in = registry.iter().map(|model| (model.clone(), model.name().into()));
+    // A tap never answers.
+    let built_in = registry
+        .iter()
+        .filter(|model| model.name() != "tap")
+        .map(|model| (model.clone(), model.name().into()));
     built_in.chain(DEVICE_FILES.map(from_file)).flat_map(of_model).collect()
 }
 
