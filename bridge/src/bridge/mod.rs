@@ -30,10 +30,13 @@ const PAGE_WRITE_INTERVAL: Duration = Duration::from_millis(100);
 /// Unoptimized code makes many copies of a model's state as it hands that to a twin.
 const REALTIME_STACK: usize = if cfg!(debug_assertions) { 4 << 20 } else { 512 << 10 };
 
+/// Why the loop ended, its last timing figures, the units as it left them, and its verdicts on the shadowed ones.
+type LoopEnd = (StopReason, Box<Timing>, PerUnit<StoredUnit>, Vec<EventNote>);
+
 pub struct Bridge {
     pub handle: Handle,
     thread: Option<JoinHandle<()>>,
-    end: oneshot::Receiver<(StopReason, Box<Timing>, PerUnit<StoredUnit>, Vec<EventNote>)>,
+    end: oneshot::Receiver<LoopEnd>,
     stop_signals: [Signal; 4],
     pub was_signalled: bool,
     /// The last field, so that the folder is released only after the ports have closed.

@@ -85,7 +85,7 @@ fn reply_delay(trace: &Trace) -> Finding {
     sorted.sort_by(f64::total_cmp);
     match sorted.len() {
         0 => Finding::Unknown(Doubt::NoEffect),
-        ..MIN_REPLIES => Finding::Unknown(Doubt::TooWeak),
+        1..MIN_REPLIES => Finding::Unknown(Doubt::TooWeak),
         _ if sorted[0] == 0.0 => Finding::Unknown(Doubt::Untimed),
         count => Finding::Value { value: sorted[0], error: sorted[count / 2] - sorted[0] },
     }

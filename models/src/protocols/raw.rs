@@ -107,8 +107,8 @@ mod tests {
             bytes in prop::collection::vec(any::<u8>(), 5..80),
         ) {
             let frame = can_frame(&bytes).unwrap();
-            prop_assert!(frame.id >> if frame.extended { 29 } else { 11 } == 0);
-            prop_assert!(if frame.fd { !frame.remote } else { frame.data.len() <= 8 && !frame.fast_data });
+            prop_assert!(frame.id >> 29 == 0 && (frame.extended || frame.id >> 11 == 0));
+            prop_assert!(!(frame.fd && frame.remote) && (frame.fd || (frame.data.len() <= 8 && !frame.fast_data)));
             let (flat, _) = split(&mut RawFramer, [Wire::Can(&frame)]);
             prop_assert_eq!(can_frame(&flat[0]), Some(frame));
         }
