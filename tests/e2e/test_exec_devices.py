@@ -109,7 +109,7 @@ def test_can_utils_and_ip(user, bench):
     dump = user.shell(bench, f"candump -L -n 2 can0,123:7FF,584:7FF & sleep 1; {send}; wait")
     assert [line.split(maxsplit=1)[1] for line in dump.splitlines()] == [
         "can0 123##5AABB",
-        "can0 584#4F18100001000000",
+        "can0 584#4F18100004000000",
     ]
     assert replays(bench)
 
@@ -178,7 +178,7 @@ with can.Bus("can0", "socketcan", fd=True) as bus, can.Bus("can0", "socketcan", 
     replies = [picky.recv(20) for _ in range(3)]
     print(*{reply.data.hex() for reply in replies}, replies[0].channel, replies[2].timestamp > replies[0].timestamp)
 """
-    assert user.python(bench, script) == "4f18100001000000 can0 True\n"
+    assert user.python(bench, script) == "4f18100004000000 can0 True\n"
 
 
 def test_pyserial(user, bench):

@@ -214,6 +214,8 @@ def test_what_it_does_not_simulate_is_kept_read_back_and_reported(flight):
     assert flight.ask(UBXMessage("CFG", "CFG-NAV5", POLL))[0].minElev == 15
     assert flight.tell("CFG-SBAS", enabled=1, maxSBAS=3) == ["ACK-ACK"]
     assert flight.ask(UBXMessage("CFG", "CFG-SBAS", POLL))[0].maxSBAS == 3
+    flight.port.write(bytes.fromhex("B562 0616 0100 07 2480"))
+    assert names(flight.heard()) == ["ACK-NAK"], "it is too short"
     assert flight.ask(UBXMessage("MON", "MON-COMMS", POLL)) == []
     said = ["key 0x201100A4", "key 0x5005002A", "a rate for message 0x215", "CFG message 0x16"]
     wait_until(lambda: unmodelled(flight.bench) == [*said, "a poll of message 0xA36"])

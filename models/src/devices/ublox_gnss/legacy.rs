@@ -114,7 +114,10 @@ pub fn execute(
             let &(_, length, is_indexed) = KEPT.iter().find(|kept| kept.0 == id)?;
             let index = is_indexed.then(|| payload.first().copied().unwrap_or(0));
             if payload.len() > usize::from(is_indexed) {
-                return config.keep_message(id, index, payload);
+                // DAT and NMEA also have shorter forms.
+                let is_whole =
+                    payload.len() >= length || matches!((id, payload.len()), (0x06, 2 | 44) | (0x17, 4 | 12));
+                return is_whole.then(|| config.keep_message(id, index, payload))?;
             }
             match config.message(id, index) {
                 Some(kept) => answer.put(kept),

@@ -38,7 +38,8 @@ use crate::{
 const DEFAULT_MESSAGES: [&str; 6] = ["RMC", "VTG", "GGA", "GSA", "GSV", "GLL"];
 /// Software, hardware and one extension, each in a field of this width.
 const VERSION: [(&str, usize); 3] = [("flatbridge 1", 30), ("00190000", 10), ("PROTVER=27.00", 30)];
-/// Modes of CFG-RST. The others reboot it.
+/// Modes of CFG-RST.
+const REBOOTS: [u8; 3] = [0, 1, 4];
 const RESTART_GNSS: u8 = 2;
 const STOP_GNSS: u8 = 8;
 const START_GNSS: u8 = 9;
@@ -359,6 +360,7 @@ impl Gnss {
         match mode {
             RESTART_GNSS | START_GNSS => self.search(cx, is_hot),
             STOP_GNSS => self.state.fix_at = Time(u64::MAX),
+            _ if !REBOOTS.contains(&mode) => cx.report_unmodelled("reset mode", Some(mode.into())),
             _ => {
                 self.state.is_next_start_hot = is_hot;
                 cx.reboot(None);
