@@ -19,7 +19,7 @@ MODELS = [line.split()[0] for line in flatbridge("models").stdout.split("\n\n")[
 def test_it_has_every_model_but_the_parts_the_radios_and_those_of_a_larger_spacecraft():
     larger = {name for name in MODELS if name.startswith("pci-")} | {"propulsion-terminal"}
     parts = {path.stem for path in (ROOT / "models/parts").glob("*.toml")}
-    parts |= {"sd-card", "load-switch", "flight-computer"}
+    parts |= {"sd-card", "load-switch", "flight-computer", "tap"}
     wanted = set(MODELS) - larger - parts - {"sx1262", "sx1276", "trxvu", "ground-station"}
     assert {unit["model"] for unit in tomllib.loads(FULL)["units"].values()} | {"spacecraft"} == wanted
 

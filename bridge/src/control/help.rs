@@ -157,14 +157,14 @@ pub const TOPICS: &[Topic] = &[
         "tune",
         "UNIT.PARAMETER VALUE",
         "change a parameter",
-        "Write the value as in the bench file, without its quotes. The file is not changed, and `reload` undoes this.",
+        "Write the value as in the bench file, without its quotes.\nThe file is not changed, and `reload` undoes this.",
     ),
     topic(
         Verb::Reload,
         "reload",
         "",
         "take up edited bench and device files",
-        "Ports stay open, and units keep their state. A bad file, or a change that needs a restart, changes nothing.",
+        "Ports stay open, and units keep their state.\nA bad file, or a change that needs a restart, changes nothing.",
     ),
     topic(
         Verb::Wait,
