@@ -57,9 +57,24 @@ def test_it_finds_a_wheels_secrets_and_shadowing_then_reports_nothing(start):
     assert_replays(folder)
     report = page(folder)
     assert "It matches its model." in report
+    assert "u.speed 0.3 rad/s" in report
     (figure,) = re.findall(r"<figure><figcaption>u.speed<[^\n]*>model<[^\n]*", report)
     assert figure.count("<polyline") == 2
     assert not re.search(r"u.torque<[^\n]*>real<", report), "the wheel never reported its torque"
+
+
+def test_it_starts_from_the_bench_as_it_was_last_tuned(start):
+    top = noisy_wheel(start, "dry_friction = 2.1e-5")
+    top.bench.json("tune u.inertia 4e-5")
+    top.exercise_wheel()
+    top.bench.json(f"tune u.max_torque {SECRET['max_torque']}")
+    top.bench.json("tune u.inertia 5.5e-5")
+    assert "has been compared" in top.bench.ctl("shadow report u").stderr, "that was of the former model"
+    folder = top.finish()
+    inertia = fit(folder, "inertia")[0]["parameters"]["inertia"]
+    assert (inertia["bench"], inertia["value"]) == (5.5e-5, pytest.approx(SECRET["inertia"], rel=0.005))
+    assert "There is no verdict." in page(folder)
+    assert_replays(folder)
 
 
 def test_it_cannot_tell_from_a_wheel_that_never_turned(start):

@@ -4,7 +4,7 @@ use std::mem::swap;
 
 use flatbridge_models::{Action, Context, Outbox, SignalId, Snapshot, SnapshotError, Time};
 
-use super::{Engine, Input, Layout, Output, PortId, Section, UnitId, UnitLayout};
+use super::{Engine, Input, Layout, Output, PortId, Section, ShadowReport, UnitId, UnitLayout};
 
 /// Room for one model's state on its way to its successor.
 const MAX_STATE_LEN: usize = 256 << 10;
@@ -155,6 +155,11 @@ impl Engine {
             if start.is_taken {
                 pass.overwrite(start.signal, start.new);
             }
+        }
+        // What was compared with the former model says nothing of this one.
+        for &unit in units.iter().filter(|&&unit| pass.layout.units[unit].real.is_some()) {
+            *pass.state.reals[unit].report = ShadowReport::default();
+            pass.restart_shadow(unit);
         }
         pass.deliver_events();
         let mut rest = &edit[..];

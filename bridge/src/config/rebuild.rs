@@ -69,18 +69,25 @@ pub fn replay(
     options: &replay::Options,
     registry: &Registry,
 ) -> Result<Replay, RecordingError> {
-    replay::replay(paths, options, &Builder { registry, tuned: Tunings::new() })
+    replay::replay(paths, options, &Builder { registry, pinned: None })
 }
 
-/// Builds a replay's benches. `tuned` applies to a substitute bench file, and not to the stored one.
+/// Builds a replay's benches.
 pub struct Builder<'a> {
     pub registry: &'a Registry,
-    pub tuned: Tunings,
+    /// With a substitute bench file: a unit, and the tunings that it has throughout in place of the recorded ones.
+    pub pinned: Option<(&'a str, Tunings)>,
 }
 
 impl Builder<'_> {
     fn sources(&self, stored: &BenchSources, substitute: Option<&Source>) -> Result<BenchSources, FileError> {
-        if substitute.is_some() { Overrides::tune(stored, &self.tuned) } else { Ok(stored.clone()) }
+        let Some((unit, tuned)) = self.pinned.as_ref().filter(|_| substitute.is_some()) else {
+            return Ok(stored.clone());
+        };
+        let (mut overrides, prefix) = (Overrides::of(stored)?, format!("{}.", unit.to_lowercase()));
+        overrides.tuned.retain(|name, _| !name.starts_with(&prefix));
+        overrides.tuned.extend(tuned.clone().into_iter().filter(|(name, _)| name.starts_with(&prefix)));
+        Ok(BenchSources { overrides: serde_json::json!(overrides), ..stored.clone() })
     }
 }
 

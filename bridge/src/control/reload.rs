@@ -51,6 +51,9 @@ pub fn read_tuning(layout: &Layout, parameter: &str, value: &str) -> Result<Tuni
         Some((unit, _)) if !names().any(|name| name.eq_ignore_ascii_case(unit)) => {
             Err(ShellError::failed(format!("there is no unit `{unit}`; {}", advice(unit, names()))))
         }
+        Some((_, key)) if key.to_lowercase().starts_with("tolerance") => {
+            Err(ShellError::usage("a tolerance cannot be tuned; edit the bench file, and `reload`"))
+        }
         Some(_) => Ok([(parameter.to_lowercase(), value.into())].into()),
     }
 }

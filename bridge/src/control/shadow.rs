@@ -182,7 +182,17 @@ pub fn verdicts(engine: &Engine) -> Vec<EventNote> {
         let kind = if comparison.matches { SHADOW_MATCHES } else { SHADOW_DEPARTS };
         let fields: Vec<_> =
             engine.shadow_report(unit).fields.iter().map(|field| field.name.as_str()).collect();
-        let text = format!("{}\n{SHADOW_FIELDS}{}", comparison.text(), fields.join(" "));
+        let (tolerances, signals) =
+            (&plan.real.as_ref()?.tolerances, plan.signals().map(|it| &layout.signals[it.0]));
+        let absolute = signals.zip(&tolerances.absolute).filter(|(_, size)| **size > 0.0);
+        let absolute: String = absolute
+            .map(|(signal, &size)| format!(", {} {}", signal.name, quantity(size, &signal.unit)))
+            .collect();
+        let (relative, time) = (quantity(100.0 * tolerances.relative, "%"), duration(tolerances.time));
+        let (verdict, fields) = (comparison.text(), fields.join(" "));
+        let text = format!(
+            "{verdict}\nTolerance: {relative} of each peak, {time} out of step{absolute}\n{SHADOW_FIELDS}{fields}"
+        );
         Some(EventNote { kind: kind.into(), text })
     };
     layout.units.entries().filter(|(_, plan)| plan.real.is_some()).filter_map(verdict).collect()

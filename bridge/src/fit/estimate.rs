@@ -12,7 +12,9 @@ use super::series::{difference, dot, peak, redundancy, rms, white_variance};
 use super::trial::Field;
 
 const ROUNDS: usize = 3;
-const CONFIG: MPConfig = MPConfig { ftol: 1e-5, xtol: 1e-6, max_iter: 12, ..MPConfig::new() };
+/// The first step has no bound, or a parameter that starts at zero would only creep away from it.
+const CONFIG: MPConfig =
+    MPConfig { step_factor: 1e9, ftol: 1e-5, xtol: 1e-6, max_iter: 12, ..MPConfig::new() };
 /// A value whose standard error is past this share of it is not known.
 const MAX_RELATIVE_ERROR: f64 = 0.2;
 /// Past this factor on its variance, a parameter's effect is that of others but for rounding.
@@ -45,6 +47,7 @@ pub enum Doubt {
     OneSided,
     AtLimit,
     NotWhite,
+    NotConverged,
     Untimed,
 }
 
@@ -64,7 +67,8 @@ struct Problem<'a> {
     spreads: Vec<f64>,
 }
 
-pub fn estimate(model: Model, unknowns: &[Unknown], fields: &[Field]) -> Vec<Finding> {
+/// Also returns whether the values that were found hold with every other parameter at its start.
+pub fn estimate(model: Model, unknowns: &[Unknown], fields: &[Field]) -> (Vec<Finding>, bool) {
     let values = unknowns.iter().map(|unknown| unknown.start).collect();
     let spreads = fields.iter().map(|field| spread(field, &field.model)).collect();
     let mut problem =
@@ -87,9 +91,9 @@ pub fn estimate(model: Model, unknowns: &[Unknown], fields: &[Field]) -> Vec<Fin
             findings[problem.free[index].0] = problem.judge(index, &covariance, &best);
         }
         problem.estimate_noises(&noises, &best, &mut findings);
-        problem.settle(&others, &mut findings);
     }
-    findings
+    let stand_alone = problem.settle(&others, &mut findings);
+    (findings, stand_alone)
 }
 
 /// The least difference in a field that is more than rounding.
@@ -255,26 +259,35 @@ impl Problem<'_> {
                 Doubt::TiedTo(self.free[other].0)
             }
             _ if is_loose => Doubt::TooWeak,
-            _ => return Finding::Value { value, error: self.widen(place, error, step, &errors) },
+            _ => match self.widen(place, error, step, &errors) {
+                Some(error) => return Finding::Value { value, error },
+                None => Doubt::NotConverged,
+            },
         })
     }
 
     /// A derivative over a whole step misses a dead zone, so this checks that the fit really worsens within `error`.
-    fn widen(&self, place: usize, mut error: f64, step: f64, errors: &Samples) -> f64 {
+    /// `None` if it is still clearly improving there.
+    fn widen(&self, place: usize, mut error: f64, step: f64, errors: &Samples) -> Option<f64> {
         let cost = |errors: &Samples| errors.iter().map(|field| dot(field, field)).sum::<f64>();
-        let worsens = |by: f64| {
+        let rise = |by: f64| {
             let moved = self.with(place, self.values[place] + by, 0);
-            moved.is_none_or(|moved| cost(&self.weighted(&self.real(), &moved)) > cost(errors) + 1.0)
+            moved.map_or(f64::INFINITY, |moved| cost(&self.weighted(&self.real(), &moved)) - cost(errors))
         };
-        while error < step && !(worsens(SIGNIFICANCE * error) && worsens(-SIGNIFICANCE * error)) {
+        loop {
+            let least = rise(SIGNIFICANCE * error).min(rise(-SIGNIFICANCE * error));
+            if least < -SIGNIFICANCE.powi(2).max(0.01 * cost(errors)) {
+                return None;
+            } else if least > 1.0 || !(f64::MIN_POSITIVE..step).contains(&error) {
+                return Some(error);
+            }
             error *= 2.0;
         }
-        error
     }
 
     /// Only the values that are known to differ go into the bench. So this fits those again with the rest as they
-    /// were, and keeps the result if that is within their errors.
-    fn settle(&mut self, places: &[usize], findings: &mut [Finding]) {
+    /// were, and keeps the result if that is within their errors. Returns whether it is.
+    fn settle(&mut self, places: &[usize], findings: &mut [Finding]) -> bool {
         let mut changed = Vec::new();
         for &place in places {
             let start = self.unknowns[place].start;
@@ -287,13 +300,15 @@ impl Problem<'_> {
         }
         self.refine(&changed);
         let agrees = |&place: &usize| matches!(findings[place], Finding::Value { value, error } if (self.values[place] - value).abs() <= SIGNIFICANCE * error);
-        if changed.iter().all(agrees) {
+        let is_kept = changed.iter().all(agrees);
+        if is_kept {
             for place in changed {
                 if let Finding::Value { value, .. } = &mut findings[place] {
                     *value = self.values[place];
                 }
             }
         }
+        is_kept
     }
 
     /// Scales each noise until it is as large as what least squares has left over.
@@ -389,7 +404,7 @@ mod tests {
         let field =
             Field { name, unit, resolution: 0.0, real: read(truth, seed + 2), model: read(starts, 0) };
         let unknowns: Vec<_> = starts.iter().map(|&start| Unknown { start, range: -1e3..=1e3 }).collect();
-        estimate(&|values, seed| Some(vec![read(values, seed)]), &unknowns, &[field])
+        estimate(&|values, seed| Some(vec![read(values, seed)]), &unknowns, &[field]).0
     }
 
     #[test]
@@ -407,6 +422,17 @@ mod tests {
             "{:?}",
             scores.map(|it| rms(&it))
         );
+    }
+
+    #[test]
+    fn a_bias_is_found_from_zero_whatever_its_size() {
+        for bias in [1e-4, 0.5, -300.0] {
+            let findings = fit(|p, x, noise| p[0] + 1e-3 * x + 1e-5 * noise, &[bias], &[0.0], 0);
+            assert!(
+                matches!(findings[0], Finding::Value { value, .. } if (value / bias - 1.0).abs() < 0.02),
+                "{findings:?}"
+            );
+        }
     }
 
     #[test]

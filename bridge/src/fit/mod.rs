@@ -8,7 +8,7 @@ mod trial;
 use std::path::PathBuf;
 
 use flatbridge_engine::UnitId;
-use flatbridge_files::text::{say, warn};
+use flatbridge_files::text::say;
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Numeric, Registry};
 use flatbridge_record::{find_segments, replay};
@@ -17,7 +17,7 @@ use self::estimate::{Doubt, Finding, Unknown};
 use self::report::Fit;
 use self::trial::{Trace, Trials};
 use crate::cli::Failure;
-use crate::config::{Bench, Tunings};
+use crate::config::{Bench, Builder, Overrides, Tunings};
 
 const REPLY_DELAY: &str = "reply_delay";
 /// Keys of every unit that are about its wiring and power, and show in no reply.
@@ -93,13 +93,20 @@ fn reply_delay(trace: &Trace) -> Finding {
 
 pub fn fit(options: &Options, registry: &Registry) -> Result<(), Failure> {
     let paths = find_segments(std::slice::from_ref(&options.path)).map_err(Failure::usage)?;
-    let sources = replay::sources(&paths).map_err(Failure::usage)?;
+    let as_recorded = (&replay::Options::default(), &Builder { registry, pinned: None } as _);
+    let sources = replay::feed(&paths, as_recorded, &mut (), |_, _| {}).map_err(Failure::usage)?;
     let bench = Bench::rebuild(&sources, None, registry)?;
     let (unit, mut parameters) = choose(&bench, options)?;
     let name = &bench.engine.layout().units[unit].name;
-    let trials = Trials { paths: &paths, sources: &sources, registry, unit };
+    let trials = Trials {
+        paths: &paths,
+        sources: &sources,
+        registry,
+        unit,
+        name,
+        tuned: Overrides::of(&sources)?.tuned,
+    };
     let before = trials.run(Tunings::new(), 0).map_err(Failure::usage)?;
-    before.caveats.iter().for_each(|caveat| warn(&format!("note: {caveat}")));
     if before.fields.is_empty() && before.latencies.is_empty() {
         return Err(Failure::failed(format!(
             "the recording has nothing from a real `{name}`; record the flight computer talking to it after `swap {name} shadow`"
@@ -121,10 +128,13 @@ pub fn fit(options: &Options, registry: &Registry) -> Result<(), Failure> {
             fields.iter().map(|field| &field.real).eq(before.fields.iter().map(|field| &field.real));
         is_alike.then(|| fields.into_iter().map(|field| field.model).collect())
     };
-    let mut findings = estimate::estimate(&model, &unknowns, &before.fields);
+    let (mut findings, stand_alone) = estimate::estimate(&model, &unknowns, &before.fields);
     findings.extend(delay.iter().map(|_| reply_delay(&before)));
 
     let mut fit = Fit::new(name, &[parameters.clone(), delay].concat(), &findings);
+    if !stand_alone {
+        fit.withhold_lines();
+    }
     fit.compare(&before.fields, model(&fit.proposed_values()[..unknowns.len()], 0));
     say(&if options.json { serde_json::json!(fit).to_string() } else { fit.text() });
     match findings.iter().any(|finding| matches!(finding, Finding::Value { .. })) {

@@ -9,6 +9,9 @@ use super::series::{difference, rms};
 use super::trial::Field;
 use crate::control::ByName;
 
+const WITHHELD: &str = "There are no lines for the bench: these values hold only if one that it cannot tell changes too.\n\
+    Name the parameters to fit, with only one of any two that it cannot tell apart.";
+
 #[derive(Serialize)]
 pub struct Fit {
     unit: String,
@@ -16,6 +19,8 @@ pub struct Fit {
     errors: Vec<FieldError>,
     /// For the unit's table in the bench file.
     lines: Vec<String>,
+    /// Whether there are none, because the values hold only along with others that are not known.
+    lines_withheld: bool,
 }
 
 #[derive(Serialize)]
@@ -58,6 +63,7 @@ fn explain(doubt: Doubt, names: &[String]) -> String {
         Doubt::OneSided => "the recording bounds it on one side only".into(),
         Doubt::AtLimit => "the best fit is at the end of its range".into(),
         Doubt::Untimed => "some replies took no longer than their wire time, as in lockstep".into(),
+        Doubt::NotConverged => "the search did not settle; start it from a nearer value".into(),
         Doubt::NotWhite => "it is a slow random drift, which `fit` does not measure".into(),
     }
 }
@@ -97,12 +103,21 @@ impl Fit {
             parameters: ByName(names.into_iter().zip(estimates).collect()),
             errors: Vec::new(),
             lines,
+            lines_withheld: false,
         }
+    }
+
+    pub fn withhold_lines(&mut self) {
+        (self.lines, self.lines_withheld) = (Vec::new(), true);
     }
 
     /// Each value as it will be once the lines are in the bench file.
     pub fn proposed_values(&self) -> Vec<f64> {
-        self.parameters.0.iter().map(|(_, estimate)| estimate.proposed()).collect()
+        self.parameters
+            .0
+            .iter()
+            .map(|(_, it)| if self.lines_withheld { it.bench } else { it.proposed() })
+            .collect()
     }
 
     pub fn compare(&mut self, before: &[Field], after: Option<Samples>) {
@@ -145,6 +160,7 @@ impl Fit {
                 headed_table(["FIELD", "SAMPLES", "ERROR BEFORE", "AFTER"], self.errors.iter().map(error))
             }),
             match self.lines.is_empty() {
+                _ if self.lines_withheld => Some(WITHHELD.into()),
                 true => has_values
                     .then(|| "No fitted value differs from the bench's by enough to change it.".into()),
                 false => Some(format!("For [units.{}]:\n{}", self.unit, self.lines.join("\n"))),

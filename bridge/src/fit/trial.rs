@@ -25,7 +25,6 @@ pub struct Trace {
     pub fields: Vec<Field>,
     /// In seconds.
     pub latencies: Vec<f64>,
-    pub caveats: Vec<String>,
 }
 
 struct Collector {
@@ -37,7 +36,7 @@ impl Output for Collector {
     fn transmit(&mut self, _: PortId, _: Wire) {}
 
     fn on_comparison(&mut self, _: Time, compared_unit: UnitId, compared: Compared) {
-        let Trace { fields, latencies, .. } = &mut self.trace;
+        let Trace { fields, latencies } = &mut self.trace;
         match compared {
             _ if compared_unit != self.unit => {}
             Compared::Latency(latency) => latencies.push(latency.as_secs_f64()),
@@ -68,6 +67,9 @@ pub struct Trials<'a> {
     pub sources: &'a BenchSources,
     pub registry: &'a Registry,
     pub unit: UnitId,
+    pub name: &'a str,
+    /// What was tuned when the recording ended.
+    pub tuned: Tunings,
 }
 
 impl Trials<'_> {
@@ -88,9 +90,14 @@ impl Trials<'_> {
                 engine.execute(Command::Swap { unit, to: Mode::Shadow, sync: false }, &mut ()).ok();
             }
         };
-        let (builder, mut collector) =
-            (Builder { registry: self.registry, tuned }, Collector { unit, trace: Trace::default() });
-        let caveats = replay::feed(self.paths, (&options, &builder), &mut collector, prepare)?;
-        Ok(Trace { caveats, ..collector.trace })
+        let (builder, mut collector) = (
+            Builder {
+                registry: self.registry,
+                pinned: Some((self.name, self.tuned.clone().into_iter().chain(tuned).collect())),
+            },
+            Collector { unit, trace: Trace::default() },
+        );
+        replay::feed(self.paths, (&options, &builder), &mut collector, prepare)?;
+        Ok(collector.trace)
     }
 }

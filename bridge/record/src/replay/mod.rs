@@ -115,14 +115,14 @@ pub fn replay(paths: &[PathBuf], options: &Options, load: &dyn Loader) -> Result
 }
 
 /// Feeds a recording's inputs to its bench, and compares nothing. `prepare` gets the engine before each input, with
-/// whether it is a new one. Returns notes on what is missing.
+/// whether it is a new one. Returns the sources as its last reload left them.
 pub fn feed<O: Output>(
     paths: &[PathBuf],
     (options, load): (&Options, &dyn Loader),
     out: &mut O,
     mut prepare: impl FnMut(&mut Engine, bool),
-) -> Result<Vec<String>, RecordingError> {
-    let SegmentScan { paths, mut caveats, .. } = SegmentScan::of(paths)?;
+) -> Result<BenchSources, RecordingError> {
+    let (paths, mut sources) = (SegmentScan::of(paths)?.paths, None);
     let mut going_on: Option<(Bench, u32)> = None;
     for path in &paths {
         let mut segment = Segment::open(path)?;
@@ -145,16 +145,10 @@ pub fn feed<O: Output>(
                 }
             }
         }
-        caveats.extend(segment.caveat(bench.engine.now()));
+        sources = Some(bench.sources.clone());
         going_on = (segment.ending() == Ending::Whole).then_some((bench, part));
     }
-    Ok(caveats)
-}
-
-/// The bench's sources as the recording's first file has them.
-pub fn sources(paths: &[PathBuf]) -> Result<BenchSources, RecordingError> {
-    let first = SegmentScan::of(paths)?.paths.into_iter().next().ok_or(RecordingError::NoneNamed)?;
-    Ok(Segment::open(&first)?.manifest.sources)
+    sources.ok_or(RecordingError::NoneNamed)
 }
 
 impl Replay {
