@@ -7,6 +7,7 @@ use core::time::Duration;
 use glam::DVec3;
 
 use crate::declaration::{Control, Input, Link, Timer};
+use crate::program::Invocation;
 use crate::rng::Rng;
 use crate::signal::{Scalar, Signal, SignalId, Signals};
 use crate::time::{Period, Time};
@@ -39,6 +40,9 @@ pub enum Action {
     Unmodelled(Range<usize>, Option<u32>),
     /// Change the unit's UART to this rate, once the replies so far have left.
     SetBaud(u32),
+    /// Have the unit's program handle these bytes of the outbox.
+    #[doc(hidden)]
+    Call(Invocation, Range<usize>),
 }
 
 /// The bounded list of actions that one call may take.
@@ -275,6 +279,12 @@ impl<'a> Context<'a> {
         if self.outbox.actions.len() < MAX_ACTIONS / 2 {
             self.outbox.push_frame(what.as_bytes(), |bytes| Action::Unmodelled(bytes, code));
         }
+    }
+
+    /// Has the unit's program handle `frame`.
+    #[doc(hidden)]
+    pub fn call_program(&mut self, invocation: Invocation, frame: &[u8]) {
+        self.outbox.push_frame(frame, |bytes| Action::Call(invocation, bytes));
     }
 
     /// Draws `watts` on top of the unit's idle power, until the next such call or a halt.

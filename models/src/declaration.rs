@@ -187,4 +187,6 @@ pub struct Declaration {
     pub eds: Option<String>,
     /// The names of the things whose state it keeps by position. A checkpoint fits only if it has the same list.
     pub positional: Vec<String>,
+    #[doc(hidden)]
+    pub program: Option<Arc<crate::program::ProgramSpec>>,
 }

@@ -35,6 +35,9 @@ mod model;
 mod mounting;
 mod params;
 mod plant;
+/// For device files that a program plays. It is no stable interface.
+#[doc(hidden)]
+pub mod program;
 mod protocol;
 /// For the bridge's device files. It is no stable interface.
 #[doc(hidden)]

@@ -8,6 +8,7 @@ use crate::context::Context;
 use crate::declaration::{Control, Input, Link, Timer};
 use crate::field::Fields;
 use crate::memory::Memory;
+use crate::program::Delegator;
 use crate::protocol::Direction;
 use crate::schema::OldState;
 use crate::signal::Signal;
@@ -112,6 +113,12 @@ pub trait Model: Send {
     /// Brings those of the plan's bytes up to date that no rehearsal gives.
     #[doc(hidden)]
     fn fill_plan(&self, cx: &Context, bytes: &mut [u8]) {}
+
+    /// The model, if a program does some of its work.
+    #[doc(hidden)]
+    fn delegator(&mut self) -> Option<&mut dyn Delegator> {
+        None
+    }
 
     /// Traffic from the units on a port that it [controls](crate::Setup::controls).
     fn overhear(&mut self, cx: &mut Context, control: Control, wire: Wire) {}

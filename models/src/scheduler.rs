@@ -235,6 +235,7 @@ pub trait Host {
             | Action::Command(..)
             | Action::Unmodelled(..)
             | Action::SetBaud(_)
+            | Action::Call(..)
             | Action::Reboot(_)
             | Action::RebootAfterReplying => {}
         }

@@ -253,6 +253,12 @@ impl<'a> Setup<'a> {
         self.declaration.positional = names;
     }
 
+    /// Says that a program does some of the model's work.
+    #[doc(hidden)]
+    pub fn delegates_to(&mut self, program: crate::program::ProgramSpec) {
+        self.declaration.program = Some(program.into());
+    }
+
     /// Declares a timer.
     pub fn timer(&mut self) -> Timer {
         self.declaration.timers += 1;

@@ -137,6 +137,11 @@ pub enum Event {
         port: PortId,
         baud: u32,
     },
+    /// A unit's program has raised an error, or is gone.
+    ModelFailed {
+        unit: UnitId,
+        cause: heapless::String<160>,
+    },
 }
 
 impl Pass<'_> {

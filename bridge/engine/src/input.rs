@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BusState, Command, Engine, Framing, LinkFigures, Output, Piece, PortId, Served, StretchPolicy, Truth,
+    UnitId,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,6 +79,19 @@ pub enum Input<'a> {
     Reload {
         piece: Cow<'a, str>,
         is_last: bool,
+    },
+    /// What a unit's program has said to a call.
+    Answer {
+        unit: UnitId,
+        packet: Cow<'a, [u8]>,
+    },
+    ProgramLost {
+        unit: UnitId,
+        cause: Cow<'a, str>,
+    },
+    EndWrite {
+        port: PortId,
+        address: u32,
     },
 }
 
@@ -161,6 +175,9 @@ impl Engine {
             }
             // This takes a second engine, so whoever can build one calls `reload`.
             Input::Reload { .. } => {}
+            Input::Answer { unit, packet } => self.take_answer(unit, &packet, out),
+            Input::ProgramLost { unit, cause } => self.lose_program(unit, &cause, out),
+            Input::EndWrite { port, address } => self.end_write(port, address, out),
             Input::HostSilent => self.give_up_on_host(out),
             Input::Link(figures) => self.report_link(&figures, out),
             Input::Command(command) => _ = self.execute(command.into_owned(), out),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flatbridge_models::program::ProgramSpec;
 use flatbridge_models::{
     BufferSpec, Bus, BusKind, Control, Direction, Electrical, Field, Input, Link, Period, PollStep, Protocol,
     SignalId, SignalKind, SignalSpec, Time, Value, Wiring,
@@ -75,6 +76,7 @@ pub struct UnitLayout {
     pub timers: usize,
     /// The things whose state its model keeps by position.
     pub positional: Vec<String>,
+    pub program: Option<Arc<ProgramSpec>>,
 }
 
 pub(super) struct Step {

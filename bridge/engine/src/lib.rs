@@ -13,6 +13,7 @@
 mod assemble;
 mod baud;
 mod buffers;
+mod calls;
 mod cards;
 mod clocked;
 mod commands;
@@ -40,6 +41,7 @@ mod wires;
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use flatbridge_models::{Damage, Direction, Framer, Model, Outbox, Rng, SignalId, Signals, Time, Wire};
 
@@ -48,6 +50,7 @@ pub use assemble::{
     UnitPlan,
 };
 pub use buffers::{Parcel, Stopped};
+pub use calls::Delegation;
 pub use clocked::{
     AddressMap, BusReply, BusStatus, Framing, MAX_HELD_LEN, Noise, Piece, Served, StretchPolicy, StuckSda,
 };
@@ -100,6 +103,9 @@ pub trait Output {
 
     /// Something of a real unit has been compared with its twin.
     fn on_comparison(&mut self, _time: Time, _unit: UnitId, _compared: Compared) {}
+
+    /// A unit has a [call](Engine::has_call) for its program.
+    fn on_call(&mut self) {}
 
     /// Asked after each event of a run. With true, the run ends once the present instant is over.
     fn wants_to_stop(&mut self, _signals: &Signals) -> bool {
@@ -173,7 +179,7 @@ pub struct Engine {
 }
 
 /// Where the frames that a model sends during one call go.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 enum OutputRoute {
     /// Onto its own buses, if the unit is virtual.
     Own,
@@ -197,6 +203,8 @@ struct Pass<'a> {
     is_late: bool,
     /// Whether `horizon` affected anything, in which case a recording must keep it.
     was_behind: bool,
+    /// How long the request in hand has waited for a program.
+    head_start: Duration,
     meter: Option<profile::Meter<'a>>,
 }
 
@@ -475,6 +483,7 @@ impl Engine {
                 horizon,
                 is_late: false,
                 was_behind: false,
+                head_start: Duration::ZERO,
                 meter: None,
             },
             framers,

@@ -2,6 +2,7 @@
 
 use std::mem::swap;
 
+use flatbridge_models::scheduler::Host;
 use flatbridge_models::{Action, Context, Outbox, SignalId, Snapshot, SnapshotError, Time};
 
 use super::{Engine, Input, Layout, Output, PortId, Section, ShadowReport, UnitId, UnitLayout};
@@ -154,6 +155,12 @@ impl Engine {
             start.is_taken = pass.state.signals.get(start.signal) == start.old;
             if start.is_taken {
                 pass.overwrite(start.signal, start.new);
+            }
+        }
+        for &unit in &*units {
+            pass.state.units[unit].calls.prepare(&pass.layout.units[unit]);
+            if pass.state.units[unit].status.has_failed && pass.is_running(unit) {
+                pass.reboot(unit, None);
             }
         }
         // What was compared with the former model says nothing of this one.

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use flatbridge_models::{Address, BusKind, Damage, Direction, Frame, Link};
 
+use super::calls::Delivery;
 use super::layout::Endpoint;
 use super::queue::Task;
 use super::state::{DelayedFrame, FrameStage, MAX_DELAYED_PER_UNIT, Mode};
@@ -110,7 +111,7 @@ impl Pass<'_> {
     fn is_awake(&self, unit: UnitId) -> bool {
         let state = &self.state.units[unit];
         let is_played = match state.status.mode {
-            Mode::Virtual => self.is_running(unit),
+            Mode::Virtual => self.is_running(unit) && !state.status.has_failed,
             Mode::Real | Mode::Shadow => !state.is_released,
             Mode::Off => false,
         };
@@ -150,16 +151,15 @@ impl Pass<'_> {
             && self.is_listening(unit)
             && self.is_addressed(endpoint, link.protocol.address(frame, Direction::ToUnit), frame)
         {
-            self.call_as(OutputRoute::Reply(endpoint), unit, |model, cx| {
-                model.receive_damaged(cx, link.model_link, frame)
-            });
+            let delivery = Delivery { link: link.model_link, is_damaged: true };
+            self.request_model(OutputRoute::Reply(endpoint), unit, delivery, frame);
         }
     }
 
     pub(super) fn deliver_to_model(&mut self, route: OutputRoute, via: Endpoint, request: &[u8]) {
         let link = self.layout.link(via).model_link;
         if self.is_running(via.unit) {
-            self.call_as(route, via.unit, |model, cx| model.receive(cx, link, request));
+            self.request_model(route, via.unit, Delivery { link, is_damaged: false }, request);
         }
     }
 
@@ -176,6 +176,7 @@ impl Pass<'_> {
         match (route, layout.twin_of, delay) {
             (OutputRoute::Muted, ..) => {}
             (OutputRoute::ToReal, ..) => self.take_own_request(Endpoint { unit, link }, frame),
+            _ if self.state.units[unit].status.has_failed => {}
             (_, Some(original), _) => self.note_twin_output(original, frame, delay.is_some()),
             (OutputRoute::Reply(via), _, Some(delay)) => {
                 self.delay_frame(via, FrameStage::ModelReply, frame, delay)
@@ -266,6 +267,8 @@ impl Pass<'_> {
             |delayed: &DelayedFrame| delayed.endpoint.unit == unit && delayed.stage == FrameStage::ModelReply;
         let mut queues =
             self.layout.units[unit].links.iter().map(|link| &self.state.ports[link.port].outbound);
-        self.state.delayed.iter().flatten().any(is_reply) || queues.any(|queue| queue.has_sender(unit))
+        self.state.units[unit].calls.has_request()
+            || self.state.delayed.iter().flatten().any(is_reply)
+            || queues.any(|queue| queue.has_sender(unit))
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use flatbridge_models::{BusKind, Direction, Frame, PerSignal, Rng, SignalId, Signals, Time};
 use serde::{Deserialize, Serialize};
 
+use super::calls::Calls;
 use super::clocked::{Deferred, OpenTransfer, Rehearsal};
 use super::faults::{LiveFault, MAX_FAULTS, PortFaults, UnitFaults};
 use super::host::HostState;
@@ -71,6 +72,10 @@ pub struct UnitStatus {
     pub is_unheard: bool,
     /// Frames and actions that found a queue full.
     pub overflows: u64,
+    /// Whether its program has failed, which leaves it dead.
+    pub has_failed: bool,
+    /// Replies that its program gave late, and turns of a timer that it missed.
+    pub slow_replies: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -108,6 +113,7 @@ pub struct UnitState {
     pub selected_on: Option<PortId>,
     /// While a front end sends its bytes.
     pub deferred: Option<Deferred>,
+    pub calls: Calls,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -214,6 +220,8 @@ impl State {
                 is_silent: false,
                 is_unheard: false,
                 overflows: 0,
+                has_failed: false,
+                slow_replies: 0,
             },
             rng: Rng::new(layout.seed, &unit.name),
             timers: vec![TimerState::Idle; unit.timers],
@@ -223,6 +231,7 @@ impl State {
             is_released: false,
             selected_on: None,
             deferred: None,
+            calls: Calls::default(),
         });
         let mut state = Self {
             now: Time::ZERO,
@@ -253,6 +262,7 @@ impl State {
             && self.faults.len() <= MAX_FAULTS
             && self.unmodelled.len() <= MAX_UNMODELLED
             && self.ports.entries().all(|(id, port)| port.transfer.fits(layout, id))
+            && self.units.entries().all(|(id, unit)| unit.calls.fits(layout, id))
             && self.reals.iter().all(RealState::is_within_limits)
     }
 
@@ -270,6 +280,7 @@ impl State {
         for (unit, plan) in layout.units.entries() {
             // A later version of a model may have other timers.
             self.units[unit].timers.resize(plan.timers, TimerState::Idle);
+            self.units[unit].calls.prepare(plan);
             tasks += 4 + plan.timers;
             if plan.real.is_some() {
                 self.reals[unit].reserve();

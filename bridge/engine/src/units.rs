@@ -218,7 +218,7 @@ impl Pass<'_> {
                     unit,
                     link,
                     outbox.frame(bytes.clone()),
-                    Some(self.layout.units[unit].reply_delay + work),
+                    Some((self.layout.units[unit].reply_delay + work).saturating_sub(self.head_start)),
                 ),
                 Action::RebootAfterReplying => {
                     self.state
@@ -234,6 +234,9 @@ impl Pass<'_> {
                 }
                 Action::Unmodelled(ref what, code) => {
                     self.report_unmodelled(unit, outbox.frame(what.clone()), code)
+                }
+                Action::Call(invocation, ref bytes) => {
+                    self.invoke(route, unit, invocation, outbox.frame(bytes.clone()))
                 }
                 Action::SetBaud(baud) => self.request_baud(unit, baud),
                 Action::Reboot(time) => return Some(time),
@@ -289,7 +292,9 @@ impl Host for Pass<'_> {
             | Task::Reboot { unit: owner, .. } => owner == unit,
             _ => false,
         });
-        self.state.units[unit].selected_on = None;
+        let own = &mut self.state.units[unit];
+        (own.selected_on, own.status.has_failed) = (None, false);
+        own.calls.clear();
         for timer in 0..self.state.units[unit].timers.len() {
             self.take_deferred_timer(unit, timer);
         }

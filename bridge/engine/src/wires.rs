@@ -173,6 +173,7 @@ impl Pass<'_> {
         while let Some(packet) = self.state.ports[port].inbound.pop() {
             self.split(port, packet.wire(), framers);
         }
+        self.mute_calls(port);
         let layout = self.layout;
         self.drop_delayed(|delayed| {
             layout.link(delayed.endpoint).port == port

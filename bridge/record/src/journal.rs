@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
 use flatbridge_engine::{Event, HostPhase, Layout, Outcome, UnitId};
+use flatbridge_files::text::printable;
 use flatbridge_models::Time;
 
 use crate::EventNote;
@@ -101,6 +102,9 @@ pub fn describe_event(layout: &Layout, event: &Event, fault_texts: &FaultTexts) 
         }
         Event::BaudChanged { unit, port, baud } => {
             ("baud", format!("{} has changed port `{}` to {baud} baud", name(unit), layout.ports[*port].name))
+        }
+        Event::ModelFailed { unit, cause } => {
+            ("model", format!("the model of {} has failed, and is dead: {}", name(unit), printable(cause)))
         }
         Event::WriteForReal { unit, .. } => ("write", format!("a write goes on to the real {}", name(unit))),
     };

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use flatbridge_engine::{
     Drive, Engine, Event, Input, MAX_MIRRORED, Monitored, Output, PortId, SnapshotBuffer, StoredWire,
 };
+use flatbridge_models::program::MAX_ANSWER_LEN;
 use flatbridge_models::{Direction, SignalId, Signals, Time, Wire};
 use rtrb::{Consumer, Producer, RingBuffer};
 use serde::{Deserialize, Serialize};
@@ -182,7 +183,7 @@ pub struct RingConsumer {
 }
 
 pub fn pair(config: &RecordConfig) -> (Tape, RingConsumer) {
-    let max_message_len = 2048 + (8 * MAX_MIRRORED).max(16 * config.signals.len());
+    let max_message_len = 2048 + (8 * MAX_MIRRORED).max(MAX_ANSWER_LEN).max(16 * config.signals.len());
     let capacity = RING_BYTES.max(16 * max_message_len);
     let (mut ring, empty_buffers, filled_buffers) =
         (RingBuffer::new(capacity), RingBuffer::new(1), RingBuffer::new(1));

@@ -356,7 +356,7 @@ impl Host for Rig {
                 Action::Reboot(boot_time) => return self.reboot((), boot_time),
                 Action::RebootAfterReplying => self.schedule(reply_delay, Event::Reboot),
                 // A rig has no ports behind its unit.
-                Action::Command(..) | Action::Unmodelled(..) | Action::SetBaud(_) => {}
+                Action::Command(..) | Action::Unmodelled(..) | Action::SetBaud(_) | Action::Call(..) => {}
             }
         }
     }

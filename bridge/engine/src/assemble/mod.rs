@@ -225,6 +225,7 @@ impl<'a> Assembly<'a> {
             buffers: plan.declaration.buffers.clone(),
             timers: plan.declaration.timers,
             positional: plan.declaration.positional.clone(),
+            program: plan.declaration.program.clone(),
         });
         for mut signal in plan.declaration.signals.iter().cloned() {
             signal.name = format!("{}.{}", plan.name, signal.name);

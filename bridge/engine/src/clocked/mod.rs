@@ -123,6 +123,7 @@ impl Pass<'_> {
             && (!self.mode(unit).is_real() || self.state.reals[unit].answers_polls)
             && self.is_connected(port)
             && self.is_running(unit)
+            && !self.state.units[unit].status.has_failed
             && self.is_listening(unit)
     }
 

@@ -38,7 +38,7 @@ const MAX_OWN_ATTEMPTS: u8 = 3;
 const MAX_OWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A frame of a transaction that is followed. Longer ones are only forwarded.
-type TrackedFrame = heapless::Vec<u8, 320>;
+pub(crate) type TrackedFrame = heapless::Vec<u8, 320>;
 
 /// How a unit's real counterpart is wired and handled.
 #[derive(Clone, Debug)]

@@ -10,6 +10,7 @@ use flatbridge_models::{Direction, Field, Fields, Link, SignalId, SignalKind, Ti
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_KINDS, Pending, TrackedFrame};
+use crate::calls::Delivery;
 use crate::clocked::transact_whole;
 use crate::layout::Endpoint;
 use crate::state::{Life, Mode};
@@ -226,9 +227,31 @@ impl Pass<'_> {
 
     pub(super) fn request_twin(&mut self, unit: UnitId, request: &[u8]) -> Option<TrackedFrame> {
         let twin = self.twin_of(unit).filter(|&twin| self.is_running(twin))?;
-        self.state.reals[unit].twin_reply = None;
-        self.call(twin, |model, cx| model.receive(cx, Link(0), request));
+        self.forget_twin_reply(unit);
+        self.request_model(OutputRoute::Own, twin, Delivery { link: Link(0), is_damaged: false }, request);
         self.state.reals[unit].twin_reply.take()
+    }
+
+    pub(crate) fn forget_twin_reply(&mut self, unit: UnitId) {
+        self.state.reals[unit].twin_reply = None;
+    }
+
+    /// A twin that waited for its program has now served `request`. The real unit may have replied meanwhile.
+    pub(crate) fn take_late_twin_reply(&mut self, unit: UnitId, request: &[u8], real_reply: Option<&[u8]>) {
+        let state = &mut self.state.reals[unit];
+        match (real_reply, state.twin_reply.take()) {
+            (Some(real), Some(expected)) => {
+                self.compare_frames(Endpoint { unit, link: Link(0) }, request, real, &expected)
+            }
+            (Some(_), None) => state.report.unexpected += 1,
+            (None, expected) => {
+                let is_it =
+                    |it: &&mut Pending| !it.is_own() && it.expected.is_none() && *it.request == *request;
+                if let Some(pending) = state.pending.iter_mut().find(is_it) {
+                    pending.expected = expected;
+                }
+            }
+        }
     }
 
     pub(crate) fn write_to_twin(&mut self, unit: UnitId, written: &[u8], read: &mut [u8]) {
@@ -243,7 +266,7 @@ impl Pass<'_> {
 
     pub(super) fn compare_reply(&mut self, pending: &Pending, reply: &[u8]) {
         let (unit, link) = (pending.via.unit, self.layout.link(pending.via));
-        let (Some(sent_at), Some(_)) = (pending.sent_at(), self.twin_of(unit)) else { return };
+        let (Some(sent_at), Some(twin)) = (pending.sent_at(), self.twin_of(unit)) else { return };
         // On a shared bus the request had crossed the wire before its clock started.
         let real_port = self.real_side(unit).and_then(|real| real.port);
         let (bus, mut wire_time) = (self.bus(real_port.unwrap_or(link.port)), Duration::ZERO);
@@ -262,7 +285,8 @@ impl Pass<'_> {
         );
         match &pending.expected {
             Some(expected) => self.compare_frames(pending.via, &pending.request, reply, expected),
-            None => report.unexpected += 1,
+            None if self.hold_for_twin(twin, &pending.request, reply) => {}
+            None => self.state.reals[unit].report.unexpected += 1,
         }
     }
 
