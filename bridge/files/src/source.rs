@@ -23,11 +23,16 @@ const RENDER_WIDTH: usize = 5 * MAX_EXCERPT_LEN;
 
 pub type Span = Range<usize>;
 
+#[derive(Clone)]
 pub struct Source {
     pub path: PathBuf,
     pub text: String,
     /// The text of each file that this one includes, by the path as written.
     files: RefCell<BTreeMap<String, String>>,
+    /// Whether it was stored with those files, as in a recording.
+    is_stored: bool,
+    /// A second file, whose spans begin where this one's end.
+    annex: Option<Box<Source>>,
 }
 
 /// Everything that is wrong with a file, ready to print.
@@ -50,12 +55,28 @@ impl Source {
             .replace("\r\n", "\n")
             .replace('\r', "\n")
             .replace('\u{a0}', " ");
-        Self { path: path.into(), text, files: RefCell::default() }
+        Self { path: path.into(), text, files: RefCell::default(), is_stored: false, annex: None }
     }
 
     /// Supplies the included files' text, so that they are not read from the disk.
     pub fn with_files(self, files: BTreeMap<String, String>) -> Self {
-        Self { files: files.into(), ..self }
+        Self { files: files.into(), is_stored: true, ..self }
+    }
+
+    pub fn followed_by(self, annex: Self) -> Self {
+        Self { annex: Some(annex.into()), ..self }
+    }
+
+    pub fn annex_start(&self) -> usize {
+        self.text.len() + 1
+    }
+
+    /// The file that `span` is in, and its place there.
+    pub fn locate(&self, span: &Span) -> (&Self, Span) {
+        match (&self.annex, span.start.checked_sub(self.annex_start())) {
+            (Some(annex), Some(start)) => (annex, start..start + span.len()),
+            _ => (self, span.clone()),
+        }
     }
 
     pub fn files(&self) -> BTreeMap<String, String> {
@@ -86,11 +107,31 @@ impl Source {
 
     /// Reads a file that this one names, and remembers its text.
     pub fn include(&self, written: &str) -> Result<Self, FileError> {
+        self.include_from(written, Self::read)
+    }
+
+    /// Like [`include`](Self::include), for a text that it takes a program to make. A stored file never has one run.
+    pub fn include_output(
+        &self,
+        written: &str,
+        run: impl FnOnce(&Path) -> Result<String, FileError>,
+    ) -> Result<Self, FileError> {
+        self.include_from(written, |path| match self.is_stored {
+            true => Err(FileError(printable(&format!("error: `{written}` was not stored with its bench")))),
+            false => Ok(Self::new(path, &run(path)?)),
+        })
+    }
+
+    fn include_from(
+        &self,
+        written: &str,
+        read: impl FnOnce(&Path) -> Result<Self, FileError>,
+    ) -> Result<Self, FileError> {
         let path = self.resolve(written);
         if let Some(text) = self.files.borrow().get(written) {
             return Ok(Self::new(path, text));
         }
-        let source = Self::read(&path)?;
+        let source = read(&path)?;
         self.files.borrow_mut().insert(written.into(), source.text.clone());
         Ok(source)
     }
@@ -155,11 +196,11 @@ impl<'a> Diagnostics<'a> {
         self.errors.len()
     }
 
-    /// The line, cause and fix of the first error found.
-    pub fn first(&self) -> Option<(usize, &str, &str)> {
-        self.errors
-            .first()
-            .map(|Diagnostic { span, cause, fix }| (self.source.line_number(span), &**cause, &**fix))
+    /// The file, line, cause and fix of the first error found.
+    pub fn first(&self) -> Option<(&Source, usize, &str, &str)> {
+        let Diagnostic { span, cause, fix } = self.errors.first()?;
+        let (source, span) = self.source.locate(span);
+        Some((source, source.line_number(&span), cause, fix))
     }
 
     /// Fails if there is any error so far, since later checks would only repeat it.
@@ -184,7 +225,8 @@ impl<'a> Diagnostics<'a> {
 
     /// Renders one diagnostic. It begins with `FILE:LINE:COLUMN: error:`, which editors and CI systems recognise.
     fn render(&self, Diagnostic { span, cause, fix }: &Diagnostic) -> String {
-        let (text, line) = (&self.source.text, self.source.line_number(span));
+        let (source, span) = &self.source.locate(span);
+        let (text, line) = (&source.text, source.line_number(span));
         let (before, after) = text.split_at(text.floor_char_boundary(span.start));
         let before = before.rsplit('\n').next().unwrap_or_default();
         let after = after.lines().next().unwrap_or_default();
@@ -199,7 +241,7 @@ impl<'a> Diagnostics<'a> {
             .line_start(line)
             .annotation(AnnotationKind::Primary.span(marked));
 
-        let label = format!("{}:{line}:{}: error", self.source.path.display(), column + 1);
+        let label = format!("{}:{line}:{}: error", source.path.display(), column + 1);
         let cause: String =
             cause.chars().take(MAX_CAUSE_LEN).map(|c| if c == '\n' { ' ' } else { c }).collect();
         let group = Level::ERROR

@@ -14,7 +14,7 @@ const FORMAT: u64 = 1;
 const MAX_NAME_LEN: usize = 48;
 const MAX_KEYS: usize = 8192;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Table {
     /// The table's name, in the case that the user wrote it in.
     pub name: String,
@@ -23,6 +23,7 @@ pub struct Table {
     children: Vec<Table>,
 }
 
+#[derive(Clone)]
 struct Entry {
     key: String,
     span: Span,
@@ -108,6 +109,55 @@ impl Table {
             table.entries.push(entry);
         }
         table
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.entries.retain(|entry| !entry.key.eq_ignore_ascii_case(key));
+        self.children.retain(|child| !child.name.eq_ignore_ascii_case(key));
+    }
+
+    /// Moves every span on by `offset`.
+    pub fn shift(&mut self, offset: usize) {
+        let shift = |span: &mut Span| *span = span.start + offset..span.end + offset;
+        shift(&mut self.span);
+        for entry in &mut self.entries {
+            shift(&mut entry.span);
+            entry.items.iter_mut().for_each(|item| shift(&mut item.span));
+            entry.rows.iter_mut().for_each(|row| row.shift(offset));
+        }
+        self.children.iter_mut().for_each(|child| child.shift(offset));
+    }
+
+    /// Lays `over` on this table. New keys come first, and others take the place of their namesakes. Two tables of one
+    /// name are merged for `depth` levels, and below that if `merges` says so.
+    pub fn overlay(
+        &mut self,
+        mut over: Self,
+        depth: usize,
+        merges: &mut dyn FnMut(&mut Self, &Self) -> bool,
+    ) {
+        let mut added = 0;
+        for entry in over.entries {
+            let is_it = |table: &Self| table.name.eq_ignore_ascii_case(&entry.key);
+            let child = over.children.iter().position(is_it).map(|place| over.children.remove(place));
+            let under = self.children.iter().position(is_it).map(|place| self.children.remove(place));
+            self.children.extend(match (under, child) {
+                (Some(mut under), Some(child)) => Some(if depth > 0 || merges(&mut under, &child) {
+                    under.overlay(child, depth.saturating_sub(1), merges);
+                    under
+                } else {
+                    child
+                }),
+                (_, child) => child,
+            });
+            match self.entries.iter_mut().find(|known| known.key == entry.key) {
+                Some(known) => *known = entry,
+                None => {
+                    self.entries.insert(added, entry);
+                    added += 1;
+                }
+            }
+        }
     }
 
     pub fn params(&self) -> Params {

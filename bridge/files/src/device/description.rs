@@ -1,8 +1,10 @@
 //! A compiled device file, for one unit: its parameters have been replaced by their values.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::{Range, RangeInclusive};
+use std::time::Duration;
 
+use flatbridge_models::program::{HandlerId, ParamValue};
 use flatbridge_models::{BusKind, SignalKind, SignalSpec};
 
 use super::buffer::BufferPlan;
@@ -63,6 +65,22 @@ pub struct Description {
     pub read_back: Vec<usize>,
     /// The messages or registers that poll a real unit on SPI or I2C.
     pub poll: Vec<usize>,
+    pub program: Option<Program>,
+}
+
+/// The program that gave the file, and that handles some of its messages.
+pub struct Program {
+    pub file: String,
+    pub text: String,
+    pub params: BTreeMap<String, ParamValue>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub struct Handler {
+    pub id: HandlerId,
+    /// Whether it runs when a timer that the program sets is up.
+    pub is_timer: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -240,13 +258,20 @@ pub struct Message {
     pub trigger: Option<Trigger>,
     pub is_fallback: bool,
     pub is_refusal: bool,
+    pub handler: Option<Handler>,
     pub span: Span,
 }
 
 impl Message {
+    /// What it puts on the wire, or into a buffer.
+    pub fn output(&self) -> Option<&Layout> {
+        self.answer.as_ref().or(self.entry.as_ref().map(|entry| &entry.1))
+    }
+
     pub fn changes_the_unit(&self) -> bool {
         let mut slots = self.request.iter().flat_map(|layout| &layout.slots);
         !self.actions.is_empty()
+            || self.handler.is_some()
             || slots.any(|slot| matches!(slot.source, Source::Signal(_) | Source::Buffer(_)))
     }
 

@@ -28,7 +28,8 @@ pub enum Mismatch {
 pub struct MatchedFrame<'a>(pub &'a Layout, pub &'a [u8]);
 
 impl<'a> MatchedFrame<'a> {
-    fn find(self, slot: usize) -> Option<Range<usize>> {
+    /// The bits of a field.
+    pub fn find(self, slot: usize) -> Option<Range<usize>> {
         let mut found = None;
         self.0.walk(self.1, |index, bits| found = found.take().or((index == slot).then_some(bits))).ok();
         found
@@ -219,18 +220,37 @@ impl Layout {
 
     /// Encodes a frame without its tail. Lengths and checksums are left at zero.
     pub fn write(&self, read: Reader, request: Option<MatchedFrame>) -> Frame {
+        self.write_with(read, request, &[])
+    }
+
+    /// How many of a program's bytes it takes, if it has a field for them.
+    pub fn room(&self) -> Option<usize> {
+        self.slots
+            .iter()
+            .find_map(|slot| if let Source::Returned { room } = slot.source { Some(room) } else { None })
+    }
+
+    /// Like [`write`](Self::write), with the bytes that a program has returned.
+    pub fn write_with(&self, read: Reader, request: Option<MatchedFrame>, returned: &[u8]) -> Frame {
         let mut writer = FrameWriter { frame: Frame::new(), cursor: 0 };
         writer.reach(8 * self.min_length);
         for (index, slot) in self.slots.iter().enumerate() {
             if self.has(index, &writer.frame) {
                 writer.cursor = slot.place.unwrap_or(writer.cursor);
-                self.write_slot(slot, &mut writer, read, request);
+                self.write_slot(slot, &mut writer, read, request, returned);
             }
         }
         writer.frame
     }
 
-    fn write_slot(&self, slot: &Slot, writer: &mut FrameWriter, read: Reader, request: Option<MatchedFrame>) {
+    fn write_slot(
+        &self,
+        slot: &Slot,
+        writer: &mut FrameWriter,
+        read: Reader,
+        request: Option<MatchedFrame>,
+        returned: &[u8],
+    ) {
         let echoed = match (&slot.source, request) {
             (&Source::Echo(other), Some(matched)) => {
                 matched.find(other).map(|at| (&matched.0.slots[other], matched.1, at))
@@ -253,6 +273,8 @@ impl Layout {
             Source::Buffer(window) => {
                 read(Leaf::Byte(window.buffer, window.start(read).unwrap_or(0).saturating_add(item)))
             }
+            Source::Returned { .. } => returned.get(item).map_or(0.0, |&byte| byte.into()),
+            Source::ReturnedCount => returned.len() as f64,
             Source::Checksum(_) | Source::Length => slot.offset,
         };
         // An echo copies the raw bits, since a float would keep only 53 of them.
@@ -276,6 +298,7 @@ impl Layout {
                         self.slots[*counter].value_in(&writer.frame).unwrap_or(0.0) as usize
                     }
                     Count::Computed(count) => count.evaluate(read) as usize,
+                    Count::Rest if matches!(slot.source, Source::Returned { .. }) => returned.len(),
                     Count::Rest => echoed.as_ref().map_or(0, |found| found.2.len() / item.width),
                 };
                 for nth in 0..count.min(8 * Frame::CAPACITY / item.width) {

@@ -8,6 +8,7 @@
 //! EDS or DCF ──► eds: a model and a protocol of its own
 //! ```
 
+mod answer;
 mod buffer;
 pub mod checksum;
 mod command_bus;
@@ -23,6 +24,7 @@ mod layout;
 mod message_protocol;
 mod modbus;
 pub mod parts;
+pub mod program;
 mod registers;
 mod scanner;
 mod self_test;
@@ -77,6 +79,7 @@ pub const UNIT_KEYS: [&str; 20] = [
 /// Whether the name of a model is that of a file.
 pub fn is_path(model: &str) -> bool {
     ["toml", "dbc", "eds", "dcf"].iter().any(|extension| has_extension(Path::new(model), extension))
+        || program::is_path(Path::new(model))
 }
 
 pub fn is_one(source: &Source) -> bool {

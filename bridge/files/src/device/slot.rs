@@ -80,6 +80,11 @@ pub enum Source {
     Length,
     Address(u32),
     Buffer(Window),
+    /// The bytes that a program returns, of which so many fit.
+    Returned {
+        room: usize,
+    },
+    ReturnedCount,
 }
 
 /// The part of a buffer that a run of bytes comes from, or goes to.

@@ -68,7 +68,7 @@ impl Compiler<'_> {
         if written.is_empty() || params.has(key) {
             return Some(written).filter(|written| !written.is_empty());
         }
-        let path = self.diagnostics.source.resolve(&written);
+        let path = self.diagnostics.source.locate(&table.locate("file")).0.resolve(&written);
         Some(std::path::absolute(&path).unwrap_or(path).to_string_lossy().into())
     }
 }

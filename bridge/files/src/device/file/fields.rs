@@ -339,6 +339,9 @@ impl Compiler<'_> {
                     self.give_value(field, &name, role)?;
                 }
             }
+            _ if let Some(source) = self.returned_source(&field.slot).filter(|_| role == Role::Answer) => {
+                field.slot.source = source
+            }
             _ if is_echo => self.give_value(field, &name, role)?,
             _ if role == Role::Request || !field.slot.is_shown => {}
             _ if builder.is_header && self.scope.description.find(&name).is_none() => {}

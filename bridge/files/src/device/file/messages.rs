@@ -56,7 +56,7 @@ impl Compiler<'_> {
         }
         for name in self.names(all, 512) {
             let table = self.section(all, name);
-            self.allow(table, &KEYS);
+            self.allow(table, &KEYS.into_iter().chain(self.program.map(|_| "call")).collect::<Vec<_>>());
             // Any damaged frame stands in for a request.
             let has = |key: &str| table.has(key) || (key == "request" && table.has("damaged"));
             match RULES.iter().find(|(key, other, is_needed)| table.has(key) && has(other) != *is_needed) {
@@ -78,7 +78,7 @@ impl Compiler<'_> {
                     "nothing is sent unprompted on this bus",
                     "make it a `reply`, or put it `into` a buffer",
                 ),
-                None if !["request", "send", "do"].into_iter().any(has) => {
+                None if !["request", "send", "do", "call"].into_iter().any(has) => {
                     self.reject(all, name, "this message is empty", "give it a `request`, a `send` or a `do`")
                 }
                 None => self.read_message(table),
@@ -100,7 +100,7 @@ impl Compiler<'_> {
     }
 
     fn read_message(&mut self, table: &Table) {
-        let errors = self.diagnostics.count();
+        let (errors, handler) = (self.diagnostics.count(), self.read_handler(table));
         let is_fallback = self.flag(table, "fallback").unwrap_or(false);
         let is_damaged = self.choice(table, "damaged", &[("true", ())]).is_some();
         let (mut request, spans) = match table.has("request") {
@@ -149,14 +149,18 @@ impl Compiler<'_> {
             is_fallback,
             request,
             guard,
+            handler,
         };
-        if self.diagnostics.count() == errors {
+        if handler.is_some() {
+            self.check_handler(table, &message);
+        } else if self.diagnostics.count() == errors {
             self.find_unused_fields(&spans.unwrap_or_default());
         }
         self.scope.fields.clear();
 
         let device = &mut self.scope.description;
-        message.trigger = (!table.has("request") && !is_damaged && !table.has("every"))
+        let is_timer = handler.is_some_and(|it| it.is_timer);
+        message.trigger = (!table.has("request") && !is_damaged && !table.has("every") && !is_timer)
             .then(|| Trigger::GuardRises(device.cell()));
         device.messages.push(message);
         let place = device.messages.len() - 1;
@@ -353,10 +357,21 @@ impl Compiler<'_> {
     }
 }
 
-/// Gives a window with no count all that its buffer has, as far as that fits in a frame of `max` bytes.
+/// Gives a window with no count all that its buffer has, and a program's bytes their room, in a frame of `max` bytes.
 fn bound_windows(layout: &mut Layout, max: usize) {
     let room = max.saturating_sub(layout.slots.iter().filter_map(Slot::width).sum::<usize>().div_ceil(8));
+    let most = |counter: &Slot| {
+        counter.fixed().map(|(bits, _)| bits.value(bits.raw(f64::MAX)) * counter.scale + counter.offset)
+    };
+    let counters: Vec<_> = layout.slots.iter().map(most).collect();
     for slot in &mut layout.slots {
+        if let (Form::Run { count, .. }, Source::Returned { room: own }) = (&slot.form, &mut slot.source) {
+            *own = match *count {
+                Count::Fixed(count) => count,
+                Count::Slot(counter) => counters[counter].map_or(room, |most| room.min(most as usize)),
+                Count::Computed(_) | Count::Rest => room,
+            };
+        }
         if let (Form::Run { count: count @ Count::Rest, .. }, Source::Buffer(window)) =
             (&mut slot.form, &slot.source)
             && !window.is_streamed

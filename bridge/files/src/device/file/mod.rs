@@ -1,6 +1,7 @@
 //! Compiles a device file to a description, once for each unit and with that unit's parameters.
 
 mod buffers;
+mod calls;
 mod conflicts;
 mod fields;
 mod frame;
@@ -11,6 +12,8 @@ mod messages;
 mod params;
 mod registers;
 mod signals;
+
+use std::sync::{Mutex, PoisonError};
 
 use flatbridge_models::{Direction, ModelType, Params};
 
@@ -31,6 +34,11 @@ pub struct Compiler<'a> {
     rates: Vec<String>,
     /// For each direction: the fixed length of every frame without its tail, or zero if it varies.
     sizes: [usize; 2],
+    /// If a program gave the file: its name in the bench, and its parameters that are text.
+    program: Option<&'a str>,
+    texts: Vec<(String, String)>,
+    /// In a message that the program handles: the fields that count its bytes.
+    returned_counts: Option<Vec<String>>,
 }
 
 pub fn load(source: &Source, name: &str, version: Option<u32>) -> Result<ModelType, FileError> {
@@ -40,19 +48,36 @@ pub fn load(source: &Source, name: &str, version: Option<u32>) -> Result<ModelTy
     Ok(ModelType::new(name, version, &device.summary, builder(source, root, false)))
 }
 
+pub fn load_program(source: &Source, root: Table, file: &str) -> Result<ModelType, FileError> {
+    let device =
+        Compiler { program: Some(file), ..Compiler::new(source, &root, false) }.finish()?.scope.description;
+    let build = builder_for(source, root, false, Some(file.into()));
+    Ok(ModelType::new(&device.name, super::version_of(&device), &device.summary, build))
+}
+
 /// Returns the function that builds a unit. The file must already compile with its default parameters.
 pub fn builder(
     source: &Source,
     root: Table,
     is_standalone: bool,
 ) -> impl Fn(&mut flatbridge_models::Setup) -> Unit + use<> {
-    let (path, text) = (source.path.clone(), source.text.clone());
+    builder_for(source, root, is_standalone, None)
+}
+
+fn builder_for(
+    source: &Source,
+    root: Table,
+    is_standalone: bool,
+    program: Option<String>,
+) -> impl Fn(&mut flatbridge_models::Setup) -> Unit + use<> {
+    let source = Mutex::new(source.clone());
     move |setup| {
-        let source = Source::new(&path, &text);
-        let mut compiler = Compiler::new(&source, &root, is_standalone);
+        let source = source.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut compiler =
+            Compiler { program: program.as_deref(), ..Compiler::new(&source, &root, is_standalone) };
         compiler.compile(setup.params);
-        if let Some((line, cause, fix)) = compiler.diagnostics.first() {
-            let cause = format!("with these settings, at {}:{line}: {cause}", super::name_of(&source));
+        if let Some((file, line, cause, fix)) = compiler.diagnostics.first() {
+            let cause = format!("with these settings, at {}:{line}: {cause}", super::name_of(file));
             setup.params.reject("model", cause, fix);
             let Description { buses, electrical, .. } = compiler.scope.description;
             return Unit::build(Description { buses, electrical, ..Description::default() }, setup);
@@ -72,20 +97,29 @@ impl<'a> Compiler<'a> {
             is_big_endian: true,
             rates: Vec::new(),
             sizes: [0; 2],
+            program: None,
+            texts: Vec::new(),
+            returned_counts: None,
         }
     }
 
     /// Compiles the file with every parameter at its default.
     pub fn run(source: &'a Source, root: &'a Table, is_standalone: bool) -> Result<Self, FileError> {
-        let mut compiler = Self::new(source, root, is_standalone);
-        root.section("device").check_format(&mut compiler.diagnostics)?;
-        compiler.compile(&mut Params::default());
-        compiler.diagnostics.checkpoint().map(|()| compiler)
+        Self::new(source, root, is_standalone).finish()
+    }
+
+    fn finish(mut self) -> Result<Self, FileError> {
+        self.root.section("device").check_format(&mut self.diagnostics)?;
+        self.compile(&mut Params::default());
+        self.diagnostics.checkpoint().map(|()| self)
     }
 
     /// Compiles in stages, and stops after one that has errors, since later stages would only repeat them.
     fn compile(&mut self, params: &mut Params) {
-        self.allow(self.root, &[&SECTIONS[..], &["tests"]].concat());
+        self.allow(
+            self.root,
+            &[&SECTIONS[..], &[if self.program.is_some() { "program" } else { "tests" }]].concat(),
+        );
         let [device, frame, own_params, buffers, signals, failures, modes, messages, registers] =
             SECTIONS.map(|name| self.section(self.root, name));
         self.choose_framing(frame, registers, params);
@@ -115,6 +149,9 @@ impl<'a> Compiler<'a> {
             return;
         }
         self.read_dynamics(signals);
+        if let Some(file) = self.program {
+            self.read_program(file, params);
+        }
         self.read_modes(modes);
         self.scope.description.draw = self.read_draw(device);
         self.read_bus_behaviour(device, frame);

@@ -32,6 +32,12 @@ impl Compiler<'_> {
                 self.scope.aliases.push((key.clone(), params.text_or(&key, &source, &about)));
                 continue;
             }
+            if self.program.is_some() && matches!(table.list("type"), [kind] if kind.text == "text") {
+                self.allow(table, &["type", "default", "about"]);
+                let default = self.text(table, "default").unwrap_or_default();
+                self.texts.push((key.clone(), params.text_or(&key, &default, &about)));
+                continue;
+            }
             if table.has("type") {
                 self.read_geometry(table, key, &about, params);
                 continue;

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Call;
 use super::buffers::Stream;
+use super::messages::Reply;
 use crate::device::description::Message;
-use crate::device::layout::{MatchedFrame, Mismatch};
+use crate::device::layout::{Layout, MatchedFrame, Mismatch};
 use crate::device::splitters::Ruler;
 
 const PEC: Crc<u8> = Crc::<u8>::new(&CRC_8_SMBUS);
@@ -40,6 +41,13 @@ enum Phase {
 impl CommandTransfer {
     pub fn stop(&mut self) {
         self.pec = 0;
+    }
+
+    /// Whether the request so far could still turn into one of these.
+    pub fn may_become<'a>(&self, mut messages: impl Iterator<Item = &'a Message>) -> bool {
+        let fits = |layout: &Layout| layout.walk(&self.request, |_, _| {}) != Err(Mismatch::Wrong);
+        matches!(self.phase, Phase::Request)
+            && messages.any(|message| message.request.as_ref().is_none_or(fits))
     }
 
     fn count(&mut self, byte: u8) {
@@ -164,13 +172,20 @@ impl Call<'_, '_> {
                 self.transfer().phase = Phase::Data(place, stream);
             }
             None => {
-                let Some((reply, work)) = self.serve(place, matched) else { return };
-                let window = message.answer.as_ref().and_then(|layout| layout.stream());
-                self.transfer().stream = window.map(|window| self.open_stream(window, &field, true));
-                self.state.progress.reply_from = self.cx.now() + self.cx.blocking_time(work);
-                self.state.progress.reply = reply;
+                let reply = self.serve(place, matched, request);
+                self.hold_reply(message, matched, reply);
             }
         }
+    }
+
+    /// Keeps a reply for the controller to read.
+    pub fn hold_reply(&mut self, message: &Message, request: MatchedFrame, reply: Reply) {
+        let Some((reply, work)) = reply else { return };
+        let (window, field) =
+            (message.answer.as_ref().and_then(|it| it.stream()), |field| request.value(field));
+        self.transfer().stream = window.map(|window| self.open_stream(window, &field, true));
+        self.state.progress.reply_from = self.cx.now() + self.cx.blocking_time(work);
+        self.state.progress.reply = reply;
     }
 
     pub fn end_request(&mut self) {

@@ -6,6 +6,7 @@ use flatbridge_models::protocols::mil1553::Terminal;
 use flatbridge_models::{Bus, BusKind, Direction, Fields, Frame, Link, Protocol, Setup};
 
 use super::behaviour::{period, span};
+use super::delegation::MAX_KEPT_LEN;
 use super::spinning::Waits;
 use super::{Plan, Progress, State, Unit, terminal};
 use crate::device::buffer::{BufferKind, Buffers};
@@ -100,6 +101,9 @@ impl Unit {
                 .map(|input| setup.any_input(input.key(), &input.name, !input.is_ordered))
                 .collect(),
             timers: (0..=device.cycles.len()).map(|_| setup.timer()).collect(),
+            handler_timers: (device.handlers().filter(|(_, message)| is_timer(message)))
+                .map(|(place, _)| (place, setup.timer()))
+                .collect(),
             moving: (0..device.variables.len()).filter(moves).collect(),
             triggered: (0..device.messages.len())
                 .filter(|&it| device.messages[it].trigger.is_some())
@@ -111,8 +115,13 @@ impl Unit {
             Some(bus) => plan.declare_traffic(setup, link, bus),
             None => {}
         }
+        let program = plan.device.program.as_ref();
+        let kept = program.map(|_| Vec::with_capacity(MAX_KEPT_LEN));
+        if let Some(program) = program {
+            setup.delegates_to(plan.describe_program(program));
+        }
         let (cells, buffers) = (vec![0; plan.device.cells], Buffers::new(&plan.device.buffers));
-        Self { state: State { progress: Progress::default(), cells, buffers }, plan }
+        Self { state: State { progress: Progress::default(), cells, buffers, kept }, plan }
     }
 }
 
@@ -145,10 +154,7 @@ fn declare_buffers(device: &Description, setup: &mut Setup) {
 /// The signals that go into a reply, an unsolicited message or a register that can be read.
 fn reported_signals(device: &Description) -> Vec<&str> {
     let readable = device.registers.all.iter().filter(|register| register.access != Access::WriteOnly);
-    let answers = device
-        .messages
-        .iter()
-        .filter_map(|it| it.answer.as_ref().or(it.entry.as_ref().map(|entry| &entry.1)));
+    let answers = device.messages.iter().filter_map(Message::output);
     let signals = answers.chain(readable.map(|register| &register.layout)).flat_map(Layout::signals_read);
     let idle = device.format.idle.iter().flat_map(Expression::leaves).filter_map(Leaf::signal);
     let signals = signals.chain(idle).chain(device.sampled.iter().copied());
@@ -165,6 +171,10 @@ fn rings(device: &Description) -> impl Iterator<Item = String> {
     rings.map(|buffer| format!("{} of {} bytes", buffer.name, buffer.size))
 }
 
+fn is_timer(message: &Message) -> bool {
+    message.handler.is_some_and(|handler| handler.is_timer)
+}
+
 /// The messages that own a cell or a timer, which are handed out in the file's order.
 fn stateful_messages(device: &Description) -> Vec<String> {
     let is_periodic = |index| device.cycles.iter().any(|cycle| cycle.messages.contains(&index));
@@ -172,8 +182,9 @@ fn stateful_messages(device: &Description) -> Vec<String> {
         [&message.request, &message.answer, &message.damaged].into_iter().flatten().any(Layout::has_counter)
     };
     let messages = device.messages.iter().enumerate();
-    let stateful = messages
-        .filter(|&(index, message)| message.trigger.is_some() || counts(message) || is_periodic(index));
+    let stateful = messages.filter(|&(index, message)| {
+        message.trigger.is_some() || is_timer(message) || counts(message) || is_periodic(index)
+    });
     stateful.map(|(_, message)| message.name.clone()).collect()
 }
 

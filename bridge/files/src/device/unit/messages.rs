@@ -34,7 +34,7 @@ impl<'a> Call<'a, '_> {
     /// Executes a request. Returns `None` if no message accepts it.
     pub fn execute(&mut self, frame: &[u8]) -> Option<Reply> {
         let (place, matched) = self.choose_request(frame)?;
-        Some(self.serve(place, matched))
+        Some(self.serve(place, matched, frame))
     }
 
     pub fn choose_request<'f>(&mut self, frame: &'f [u8]) -> Option<(usize, MatchedFrame<'f>)>
@@ -49,13 +49,27 @@ impl<'a> Call<'a, '_> {
         }
     }
 
-    pub fn serve(&mut self, place: usize, matched: MatchedFrame) -> Reply {
+    /// A message that a program handles has no reply yet.
+    pub fn serve(&mut self, place: usize, matched: MatchedFrame, frame: &[u8]) -> Reply {
         let (message, field) = (&self.device.messages[place], |field| matched.value(field));
         matched.signals(|signal, value| self.set(signal, value));
         self.store(matched);
         self.run(&message.actions, &field);
-        let work = message.delay.as_ref().map_or(0.0, |delay| self.evaluate(delay, &field));
-        self.compose(message, Some(matched)).map(|reply| (reply, span(work)))
+        if message.handler.is_none() {
+            return self.answer(message, matched, &[]);
+        }
+        self.delegate(message, frame, self.work(message, matched));
+        None
+    }
+
+    fn work(&self, message: &Message, request: MatchedFrame) -> Duration {
+        span(message.delay.as_ref().map_or(0.0, |delay| self.evaluate(delay, &|field| request.value(field))))
+    }
+
+    /// `returned` is a program's part of the reply.
+    pub fn answer(&mut self, message: &Message, request: MatchedFrame, returned: &[u8]) -> Reply {
+        let work = self.work(message, request);
+        self.compose(message, Some(request), returned).map(|reply| (reply, work))
     }
 
     fn is_for_everyone(&self, frame: &[u8]) -> bool {
@@ -75,12 +89,12 @@ impl<'a> Call<'a, '_> {
         let Some((place, matched)) = self.choose(frame, |message| message.damaged.as_ref()) else {
             return false;
         };
-        let reply = self.serve(place, matched);
+        let reply = self.serve(place, matched, frame);
         self.reply(frame, reply);
         true
     }
 
-    fn reply(&mut self, request: &[u8], reply: Reply) {
+    pub fn reply(&mut self, request: &[u8], reply: Reply) {
         if let Some((reply, work)) = reply.filter(|_| !self.is_for_everyone(request)) {
             self.cx.reply_later(self.plan.link, &reply, work);
         }
@@ -101,34 +115,51 @@ impl<'a> Call<'a, '_> {
         if !self.holds(&message.guard, NO_REQUEST) {
             return;
         }
-        if let Some(frame) = self.compose(message, None) {
-            self.cx.send(self.plan.link, &frame);
-        }
-        if let Some((buffer, layout)) = &message.entry {
-            let mut entry = self.fill_in(layout, None);
-            layout.repair(&mut entry);
-            self.consume(MatchedFrame(layout, &entry));
-            self.state.buffers.write(*buffer, None, &entry);
+        if !self.delegate(message, &[], Duration::ZERO) {
+            self.send_message(message, &[]);
         }
         if !message.actions.is_empty() || message.entry.is_some() {
             self.run(&message.actions, NO_REQUEST);
         }
     }
 
-    fn fill_in(&mut self, layout: &Layout, request: Option<MatchedFrame>) -> Frame {
+    pub fn send_message(&mut self, message: &Message, returned: &[u8]) {
+        if let Some(frame) = self.compose(message, None, returned) {
+            self.cx.send(self.plan.link, &frame);
+        }
+        if let Some((buffer, layout)) = &message.entry {
+            let mut entry = self.fill_in(layout, None, returned);
+            layout.repair(&mut entry);
+            self.consume(MatchedFrame(layout, &entry));
+            self.state.buffers.write(*buffer, None, &entry);
+        }
+    }
+
+    /// Like [`fill_in`](Self::fill_in), but it leaves the counters as they are.
+    pub fn draft(&self, layout: &Layout, request: Option<MatchedFrame>, returned: &[u8]) -> Frame {
         let field = |field| request.map_or(0.0, |matched| matched.value(field));
-        let content = layout
-            .write(&|leaf| self.plan.read(self.state, self.cx, Values::Reported, &field, leaf), request);
+        let read = |leaf| self.plan.read(self.state, self.cx, Values::Reported, &field, leaf);
+        layout.write_with(&read, request, returned)
+    }
+
+    fn fill_in(&mut self, layout: &Layout, request: Option<MatchedFrame>, returned: &[u8]) -> Frame {
+        let content = self.draft(layout, request, returned);
         for cell in layout.counters(&content) {
             self.state.cells[cell] = self.state.cells[cell].wrapping_add(1);
         }
         content
     }
 
-    fn compose(&mut self, message: &Message, request: Option<MatchedFrame>) -> Option<Frame> {
+    fn compose(
+        &mut self,
+        message: &Message,
+        request: Option<MatchedFrame>,
+        returned: &[u8],
+    ) -> Option<Frame> {
         let layout = message.answer.as_ref()?;
-        let content = self.fill_in(layout, request);
-        let (length, is_full) = (content.len(), content.room() == 0 && layout.length().is_none());
+        let content = self.fill_in(layout, request, returned);
+        let (length, is_full) =
+            (content.len(), content.room() == 0 && layout.length().is_none() && returned.is_empty());
         let frame = self.plan.protocol.seal(content, Direction::FromUnit);
         if is_full || self.plan.protocol.content(&frame).len() < length {
             self.cx.report_unmodelled("a message too long for its frame, which is cut", None);

@@ -5,6 +5,7 @@ mod behaviour;
 mod buffers;
 mod command_transfer;
 mod declare;
+mod delegation;
 mod messages;
 mod register_transfer;
 mod registers;
@@ -15,6 +16,7 @@ mod terminal;
 use std::sync::{Arc, OnceLock};
 
 use flatbridge_models::answer_plan::AnswerPlan;
+use flatbridge_models::program::Delegator;
 use flatbridge_models::protocols::mil1553::{Terminal, TerminalState};
 use flatbridge_models::schema::Schema;
 use flatbridge_models::{
@@ -51,6 +53,8 @@ struct Plan {
     inputs: Vec<Input>,
     /// One for each cycle, and then the mode's.
     timers: Vec<Timer>,
+    /// The timers that a program sets, each with its message.
+    handler_timers: Vec<(usize, Timer)>,
     /// The signals that change with time by themselves, and the messages with a trigger.
     moving: Vec<usize>,
     triggered: Vec<usize>,
@@ -80,13 +84,16 @@ struct State {
     cells: Vec<u64>,
     /// They are saved as the model's memories.
     buffers: Buffers,
+    /// The state of its program, if it has one.
+    kept: Option<Vec<u8>>,
 }
 
 /// The cells are restored in place, since a twin is restored on the real-time thread.
 impl Snapshot for State {
     fn save<'a>(&self, buffer: &'a mut [u8]) -> Result<&'a mut [u8], SnapshotError> {
         let rest = self.cells.len().save(self.progress.save(buffer)?)?;
-        self.cells.iter().try_fold(rest, |rest, cell| cell.save(rest))
+        let rest = self.cells.iter().try_fold(rest, |rest, cell| cell.save(rest))?;
+        self.kept.iter().try_fold(rest, |rest, kept| kept.save(rest))
     }
 
     fn restore<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8], SnapshotError> {
@@ -95,14 +102,23 @@ impl Snapshot for State {
         if count != self.cells.len() {
             return Err(SnapshotError::Mismatch);
         }
-        self.cells.iter_mut().try_fold(rest, |rest, cell| cell.restore(rest))
+        let rest = self.cells.iter_mut().try_fold(rest, |rest, cell| cell.restore(rest))?;
+        let Some(kept) = &mut self.kept else { return Ok(rest) };
+        let split = count.restore(rest)?.split_at_checked(count);
+        let (bytes, rest) =
+            split.filter(|_| count <= delegation::MAX_KEPT_LEN).ok_or(SnapshotError::Mismatch)?;
+        kept.clear();
+        kept.extend(bytes);
+        Ok(rest)
     }
 
     fn schema(&self) -> Option<Schema> {
-        Some(Schema::Struct(vec![
-            ("progress".into(), self.progress.schema()?),
-            ("cells".into(), self.cells.schema()?),
-        ]))
+        let mut fields =
+            vec![("progress".into(), self.progress.schema()?), ("cells".into(), self.cells.schema()?)];
+        if let Some(kept) = &self.kept {
+            fields.push(("kept".into(), kept.schema()?));
+        }
+        Some(Schema::Struct(fields))
     }
 }
 
@@ -176,6 +192,7 @@ impl Model for Unit {
     fn halt(&mut self, cx: &mut Context) {
         self.state.progress = Progress::default();
         self.state.cells.fill(0);
+        self.state.kept.iter_mut().for_each(Vec::clear);
         let mut call = self.call(cx);
         call.restore_defaults(false);
         call.settle();
@@ -217,6 +234,10 @@ impl Model for Unit {
         }
     }
 
+    fn delegator(&mut self) -> Option<&mut dyn Delegator> {
+        if self.plan.device.program.is_some() { Some(self) } else { None }
+    }
+
     fn memories(&mut self) -> &mut [Memory] {
         &mut self.state.buffers.memories
     }
@@ -241,6 +262,9 @@ impl Model for Unit {
         let mut call = self.call(cx);
         match call.device.cycles.get(timer.0) {
             Some(cycle) => cycle.messages.iter().for_each(|&message| call.send_unsolicited(message)),
+            None if let Some(own) = call.plan.handler_timers.iter().find(|it| it.1 == timer) => {
+                call.send_unsolicited(own.0)
+            }
             None => call.leave_mode(),
         }
         call.review();
