@@ -5,6 +5,7 @@ pub mod front_end;
 pub mod linger;
 pub mod mirror;
 pub mod ports;
+pub mod programs;
 pub mod realtime;
 pub mod run_folder;
 pub mod sys;

@@ -23,7 +23,7 @@ mod uart;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use flatbridge_engine::{BusReply, BusState, BusStatus, Drive, Layout, Piece, PortId};
+use flatbridge_engine::{BusReply, BusState, BusStatus, Delegation, Drive, Layout, Piece, PortId};
 use flatbridge_models::{CanFrame, Time, Wire};
 use rustix::io::Errno;
 
@@ -115,6 +115,14 @@ pub trait Units {
         let is_answered = self.transact(piece.address, piece.written, read);
         if is_answered { BusStatus::Done } else { BusStatus::NoAnswer }.into()
     }
+
+    /// `None` unless a program serves the requests at `address`.
+    fn delegation(&mut self, _address: u32) -> Option<Delegation> {
+        None
+    }
+
+    /// On I2C: has such a unit act on what was written, since a read follows.
+    fn end_write(&mut self, _address: u32) {}
 
     /// On I2C: pulses the clock, and returns whether the data line is then free.
     fn recover(&mut self, _pulses: u16) -> bool {

@@ -82,6 +82,7 @@ impl Loop {
         }
         // What the request has set off at this instant comes before its answer.
         self.engine.advance_within(now, super::EVENTS_PER_PASS, &mut self.outputs);
+        self.finish_calls();
         let server = self.outputs.exec.as_mut()?;
         server.watch_power(self.engine.signals());
         server.answer(client, &answer);

@@ -21,6 +21,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::{LoopEvent, MAX_PORTS, PaceStatus, Probe, Speed, TimeCommand, Timing};
 use crate::front_end::MAX_FRONT_ENDS;
 use crate::ports::{Driver, Health, Lost, Stream, Watched};
+use crate::programs::{Connection, MAX_PROGRAMS};
 
 pub const MAX_IN_FLIGHT: usize = 32;
 pub const MAX_PROBES: usize = 128;
@@ -44,7 +45,8 @@ pub enum Request {
     Capture(Box<SnapshotBuffer>),
     /// Replaces the engine with this one, and marks the tape with this serial number.
     Restore(Box<Engine>, u64),
-    Reload(Box<Reload>),
+    Reload(Box<Reload>, Connections),
+    AttachProgram(UnitId, Box<Connection>),
     /// Arms a probe. If it drives a paused bench, `is_hurried` makes that run as fast as it can.
     Arm {
         probe: Box<Probe>,
@@ -53,8 +55,12 @@ pub enum Request {
     Cancel(u32),
 }
 
+/// New connections for the programs of reloaded units. The former ones come back in their place.
+pub type Connections = Vec<(UnitId, Option<Box<Connection>>)>;
+
 pub enum Response {
     Done,
+    ProgramAttached(Option<Box<Connection>>),
     Pages(Vec<Page>),
     Executed(CommandResult),
     Observed(Box<Observation>),
@@ -69,6 +75,7 @@ pub enum Response {
     Replaced(Box<Engine>),
     Reloaded {
         reload: Box<Reload>,
+        connections: Connections,
         is_done: bool,
     },
 }
@@ -77,6 +84,7 @@ pub enum Notification {
     Response(Response),
     PortLost { port: PortId, cause: Lost, driver: Box<dyn Driver> },
     FrontEndLost { index: usize, stream: Box<Stream> },
+    ProgramLost { unit: UnitId, connection: Box<Connection> },
     Decided(Box<Probe>),
 }
 
@@ -206,7 +214,8 @@ pub fn pair() -> io::Result<(ControlEnd, EngineEnd)> {
         control_waker: Waker::new()?,
     });
     let requests = RingBuffer::new(MAX_IN_FLIGHT);
-    let notifications = RingBuffer::new(MAX_IN_FLIGHT + MAX_PORTS + MAX_FRONT_ENDS + MAX_PROBES);
+    let notifications =
+        RingBuffer::new(MAX_IN_FLIGHT + MAX_PORTS + MAX_FRONT_ENDS + MAX_PROGRAMS + MAX_PROBES);
     let traffic = RingBuffer::new(TRAFFIC_SLOTS);
     let events = RingBuffer::new(EVENT_SLOTS);
     Ok((
@@ -235,6 +244,17 @@ impl EngineEnd {
 
     pub fn next_request(&mut self) -> Option<Request> {
         self.requests.pop().ok()
+    }
+
+    /// The next request, if it only looks at the bench.
+    pub fn next_inquiry(&mut self) -> Option<Request> {
+        let looks = |next| {
+            matches!(
+                next,
+                &Request::Observe(_) | &Request::SwapTiming(_) | &Request::Pages(_) | &Request::Shadow(..)
+            )
+        };
+        self.requests.peek().is_ok_and(looks).then(|| self.next_request())?
     }
 
     pub fn notify(&mut self, notification: Notification) {

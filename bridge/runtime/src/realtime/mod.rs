@@ -11,6 +11,7 @@ mod lockstep_server;
 mod outputs;
 mod pace;
 pub mod probe;
+mod program_calls;
 mod release;
 mod requests;
 mod stepped;
@@ -30,6 +31,7 @@ use crate::exec::ExecServer;
 use crate::front_end::{FrontEnd, FrontEndEvent, Staleness};
 use crate::mirror::{Mirror, Rejection};
 use crate::ports::{Driver, Inbox, Mismatch, Owners, PollSet};
+use crate::programs::Program;
 use crate::sys;
 
 pub use grants::{Grants, Scheduling};
@@ -47,7 +49,8 @@ const WAKER: usize = MAX_PORTS;
 const MIRROR: usize = WAKER + 1;
 const LOCKSTEP: usize = WAKER + 2;
 const EXEC: usize = WAKER + 3;
-const FIRST_FRONT_END: usize = WAKER + 4;
+const PROGRAMS: usize = WAKER + 4;
+const FIRST_FRONT_END: usize = WAKER + 5;
 /// While it catches up, the loop looks at its ports and requests after this many events.
 const EVENTS_PER_PASS: usize = 256;
 const REQUESTS_PER_PASS: usize = 2;
@@ -124,6 +127,7 @@ pub struct Loop {
     engine: Engine,
     outputs: Outputs,
     inbox: Box<Inbox>,
+    programs: Vec<Program>,
     config: LoopConfig,
     priority: Option<u8>,
     /// The longest that the next wait may be, or `None` while the loop follows the wall clock.
@@ -154,6 +158,7 @@ impl Loop {
             (outputs.ports[port].is_on_front_end, outputs.ports[port].health.is_lost) = (true, true);
         }
         Ok(Self {
+            programs: Program::all(engine.layout()),
             engine,
             outputs,
             inbox,
@@ -182,6 +187,7 @@ impl Loop {
         self.outputs.clock = Clock::start(self.engine.now());
         self.config.pace.anchor_at(self.engine.now());
         self.follow_pace();
+        self.outputs.has_calls = !self.programs.is_empty();
         let passes = catch_unwind(AssertUnwindSafe(|| {
             loop {
                 let ready = self.wait();
@@ -266,6 +272,9 @@ impl Loop {
         for front_end in &self.config.front_ends {
             front_end.register(poll_set.for_owner(FIRST_FRONT_END + front_end.session.index()));
         }
+        for program in &self.programs {
+            program.register(poll_set.for_owner(PROGRAMS));
+        }
         for (port, slot) in ports.entries() {
             if let Some(driver) = &slot.driver {
                 driver.register(self.engine.wants_input(port), poll_set.for_owner(port.0));
@@ -307,9 +316,13 @@ impl Loop {
             let answer = self.serve(request);
             self.settle_probes();
             self.outputs.link.notify(Notification::Response(answer));
+            self.finish_calls();
             // The request may have made work that the sleep did not allow for.
             self.sleep = self.sleep.and(Some(Duration::ZERO));
             self.serve_front_ends(Ready(Owners::NONE));
+        }
+        if self.sleep.is_none() {
+            self.make_calls();
         }
         self.is_capturing = self.outputs.tape.as_mut().is_some_and(|tape| tape.sink.attend(&mut self.engine));
         let now = self.engine.now();
@@ -342,6 +355,7 @@ impl Loop {
             }
         }
         self.engine.catch_up(target, EVENTS_PER_PASS, &mut self.outputs);
+        self.receive_answers(ready);
         for port in ports {
             if self.kind_of(port) != BusKind::Gpio {
                 self.service_port(port, ready.has(port.0), woke);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flatbridge_engine::{
-    BusReply, BusState, Drive, Engine, Event, Input, Monitored, Output, PerPort, Piece, PortId,
+    BusReply, BusState, Delegation, Drive, Engine, Event, Input, Monitored, Output, PerPort, Piece, PortId,
 };
 use flatbridge_models::{Direction, Signals, Time, Wire};
 use flatbridge_record::Tape;
@@ -42,6 +42,8 @@ pub struct Outputs {
     pub exec: Option<Box<ExecServer>>,
     /// Whether the engine is to stop at the instant when it has something for `exec`.
     pub stops_for_exec: bool,
+    /// Whether a unit may have a call for its program.
+    pub has_calls: bool,
     pub probes: heapless::Vec<Box<Probe>, MAX_PROBES>,
     /// How far restores have put bench time back. Drivers get it added, so that their time never goes back.
     pub rewound: Duration,
@@ -60,6 +62,7 @@ impl Outputs {
             tape: None,
             exec: None,
             stops_for_exec: false,
+            has_calls: false,
             probes: heapless::Vec::new(),
             rewound: Duration::ZERO,
             line_changes: heapless::Vec::new(),
@@ -192,10 +195,15 @@ impl Output for Outputs {
     }
 
     fn wants_to_stop(&mut self, signals: &Signals) -> bool {
-        self.exec.as_mut().is_some_and(|exec| {
+        let has_news = self.exec.as_mut().is_some_and(|exec| {
             exec.watch_power(signals);
             self.stops_for_exec && exec.has_news()
-        })
+        });
+        has_news || (self.has_calls && self.clock.is_held())
+    }
+
+    fn on_call(&mut self) {
+        self.has_calls = true;
     }
 
     fn drive(&mut self, port: PortId, drive: Drive, time: Time) {
@@ -280,6 +288,14 @@ impl Units for PortUnits<'_> {
 
     fn transfer(&mut self, piece: Piece, read: &mut [u8]) -> BusReply {
         self.engine.transfer(self.port, piece, read, self.outputs)
+    }
+
+    fn delegation(&mut self, address: u32) -> Option<Delegation> {
+        self.engine.delegation(self.port, address)
+    }
+
+    fn end_write(&mut self, address: u32) {
+        self.engine.end_write(self.port, address, self.outputs);
     }
 
     fn recover(&mut self, pulses: u16) -> bool {

@@ -6,6 +6,7 @@ use flatbridge_record::Page;
 use super::link::{Notification, Request, Response};
 use super::pace::NEVER;
 use super::{LockstepServer, Loop, Probe, ProbeVerdict, TimeCommand};
+use crate::programs::Program;
 use crate::sys;
 
 impl Loop {
@@ -66,9 +67,15 @@ impl Loop {
                 self.restore(&mut engine, serial);
                 Response::Replaced(engine)
             }
-            Request::Reload(mut reload) => {
+            Request::AttachProgram(unit, connection) => {
+                Response::ProgramAttached(self.attach_program(unit, connection))
+            }
+            Request::Reload(mut reload, mut connections) => {
                 let is_done = !self.is_ending && self.engine.reload(&mut reload, &mut self.outputs).is_ok();
-                Response::Reloaded { reload, is_done }
+                for (unit, connection) in connections.iter_mut().filter(|_| is_done) {
+                    *connection = connection.take().and_then(|new| self.attach_program(*unit, new));
+                }
+                Response::Reloaded { reload, connections, is_done }
             }
             Request::Arm { probe, is_hurried } => {
                 self.arm(probe, is_hurried);
@@ -95,6 +102,8 @@ impl Loop {
         self.outputs.rewound += before - now;
         self.outputs.clock.jump(before, now);
         self.ticks_due = 0;
+        self.programs.iter_mut().for_each(Program::forget_caller);
+        self.outputs.has_calls = !self.programs.is_empty();
         for probe in &mut self.outputs.probes {
             probe.reset_frame_gap();
         }

@@ -85,10 +85,17 @@ impl Loop {
         if is_flights_turn {
             self.outputs.begin_batches();
         }
+        self.receive_answers(ready);
+        self.finish_calls();
         for port in self.outputs.ports.ids() {
             self.service_port(port, ready.has(port.0), now);
+            // On SPI and I2C a transfer may have been waiting for those answers.
+            while self.finish_calls() && self.kind_of(port).is_clocked() {
+                self.service_port(port, false, now);
+            }
         }
         self.engine.advance_within(now, EVENTS_PER_PASS, &mut self.outputs);
+        self.finish_calls();
         self.serve_exec(ready, now);
         self.serve_front_ends(ready);
         if is_flights_turn {
@@ -97,7 +104,7 @@ impl Loop {
         self.settle_probes();
         self.receive_from_flight(ready)?;
         self.receive_from_host(ready);
-        if self.engine.next_deadline() <= now {
+        if self.finish_calls() || self.engine.next_deadline() <= now {
             return Ok(Duration::ZERO);
         }
         if let Some(sleep) = self.await_host()?.or(self.await_flight()?) {
@@ -138,8 +145,9 @@ impl Loop {
         let allowed = self.config.pace.allowance(self.engine.next_deadline().min(barrier));
         self.outputs.stops_for_exec = wakes_on_interrupt;
         self.engine.advance_within(barrier.min(allowed), EVENTS_PER_PASS, &mut self.outputs);
-        if std::mem::take(&mut self.outputs.stops_for_exec)
-            && self.outputs.exec.as_ref().is_some_and(|exec| exec.has_news())
+        let stops_for_exec = std::mem::take(&mut self.outputs.stops_for_exec);
+        if self.finish_calls()
+            || (stops_for_exec && self.outputs.exec.as_ref().is_some_and(|exec| exec.has_news()))
         {
             return Ok(Duration::ZERO);
         }

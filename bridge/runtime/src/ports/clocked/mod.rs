@@ -5,6 +5,7 @@
 
 mod controller;
 mod i2c_target;
+mod piecewise;
 pub mod protocol;
 mod spi_target;
 mod virtual_target;

@@ -9,6 +9,7 @@ use flatbridge_models::{Bus, BusKind, Time, Wire};
 use rustix::io::Errno;
 
 use super::MAX_BYTES;
+use super::piecewise::Progress;
 use super::protocol::{ANSWERED, CONTINUE, HEADER, HOLD, MALFORMED, RECOVER, STUCK, status_code};
 use crate::ports::clients::Clients;
 use crate::ports::stream::Stream;
@@ -45,6 +46,8 @@ struct Client {
     /// The reply, while its transaction is still on the wire.
     reply: Option<(Time, Reply)>,
     holds_bus: bool,
+    /// The request, while it waits for a unit's program.
+    waiting: Option<Progress>,
 }
 
 impl Client {
@@ -93,18 +96,19 @@ impl SharedBus {
         self.bus.wire_time(Wire::Bytes(&[0; MAX_BYTES + 2][..bytes]))
     }
 
-    /// Carries out the client's request. Returns the reply, its wire time, and how long the clock was stretched.
+    /// Carries out the client's request. Returns the reply, its wire time, and how long the clock was stretched,
+    /// unless it must wait for a unit's program.
     fn serve(
         &mut self,
         client: &mut Client,
         header: Header,
         units: &mut dyn Units,
-    ) -> (Reply, Duration, Duration) {
+    ) -> Option<(Reply, Duration, Duration)> {
         let Header { address, flags, to_write, to_read } = header;
         if flags == RECOVER {
             (client.holds_bus, self.held_at) = (false, None);
             let status = if units.recover(to_read as u16) { ANSWERED } else { STUCK };
-            return (encode_reply(status, &[]), self.wire_time(to_read.div_ceil(9)), Duration::ZERO);
+            return Some((encode_reply(status, &[]), self.wire_time(to_read.div_ceil(9)), Duration::ZERO));
         }
         // SPI reads by clocking out zeros, and receives a byte for each one sent.
         let is_spi = self.bus.kind == BusKind::Spi;
@@ -122,7 +126,24 @@ impl SharedBus {
             stretch,
             served: None,
         };
-        let BusReply { status, stretch } = units.transfer(piece, read);
+        let BusReply { status, stretch } = if units.delegation(piece.address).is_none() {
+            units.transfer(piece, read)
+        } else {
+            let mut progress = client.waiting.take().unwrap_or_default();
+            let reply = match is_spi {
+                true => progress.advance_spi(piece, units),
+                false => progress.advance_i2c(piece, to_read, units),
+            };
+            let Some(reply) = reply else {
+                if progress.has_begun() {
+                    (client.holds_bus, self.held_at) = (true, Some(address));
+                }
+                client.waiting = Some(progress);
+                return None;
+            };
+            read.copy_from_slice(&progress.read[..read.len()]);
+            reply
+        };
 
         client.holds_bus =
             framing.holds && (status == BusStatus::Done || (is_spi && status == BusStatus::NoAnswer));
@@ -131,7 +152,7 @@ impl SharedBus {
             true => 0,
             false => usize::from(to_write > 0 || to_read == 0) + usize::from(to_read > 0),
         };
-        (encode_reply(status_code(status), read), self.wire_time(clocked + addressing), stretch)
+        Some((encode_reply(status_code(status), read), self.wire_time(clocked + addressing), stretch))
     }
 
     /// Ends the transfer of a client that has gone.
@@ -190,7 +211,8 @@ impl Driver for VirtualTarget {
         // Its socket will not announce a request that came in one read with the one before.
         let is_due = |client: &Client| {
             let is_malformed = client.header().is_some_and(|header| !header.is_valid(self.known_flags));
-            is_malformed || (client.whole_request().is_some() && self.shared.is_open_to(client))
+            let is_servable = client.waiting.is_none() && self.shared.is_open_to(client);
+            is_malformed || (client.whole_request().is_some() && is_servable)
         };
         if self.clients.connected.iter().any(|(stream, client)| client.is_free(stream) && is_due(client)) {
             poll_set.mark_ready();
@@ -234,8 +256,8 @@ impl Driver for VirtualTarget {
                 }
                 if let Some(header) =
                     client.whole_request().filter(|_| is_free && self.shared.is_open_to(client))
+                    && let Some((reply, wire_time, stretch)) = self.shared.serve(client, header, units)
                 {
-                    let (reply, wire_time, stretch) = self.shared.serve(client, header, units);
                     client.input.drain(..HEADER + header.to_write);
                     let busy = if self.paced { wire_time + stretch } else { stretch };
                     self.busy_until = if is_real_time { self.busy_until.max(now) + busy } else { now };
