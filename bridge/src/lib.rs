@@ -15,6 +15,7 @@ mod flight;
 pub mod fuzzing;
 mod ground;
 mod learn;
+mod programs;
 mod scenario;
 #[cfg(test)]
 mod tests;

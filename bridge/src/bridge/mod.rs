@@ -25,6 +25,7 @@ use crate::control::{
     BenchInfo, EventLog, Handle, Hub, Link, Loaded, departure, serve_socket, shadow_verdicts,
 };
 use crate::ground::Ground;
+use crate::programs::Programs;
 
 const PAGE_WRITE_INTERVAL: Duration = Duration::from_millis(100);
 /// Unoptimized code makes many copies of a model's state as it hands that to a twin.
@@ -73,6 +74,9 @@ impl Bridge {
         let exec_server = open::exec_server(&settings, &folder)?;
         let ground = settings.ground.as_ref().map(Ground::open).transpose().map_err(Failure::failed)?;
 
+        let programs = Programs::new((!settings.is_unplugged).then(|| settings.folder.clone()));
+        let started = programs.start(&layout, layout.units.ids())?;
+
         // The recorder starts last, so that a start which fails leaves no recording.
         let journal = Arc::new(Journal::new(settings.faults.clone()));
         let record = |config| {
@@ -90,6 +94,10 @@ impl Bridge {
         let (recorder, tape) = settings.record.as_ref().map(record).transpose()?.unzip();
         let mut realtime = Loop::new(engine, drivers, engine_end, plan)?;
         realtime.serve_exec_on(exec_server);
+        for program in started {
+            realtime.attach_program(program.unit, program.connection);
+            programs.keep(program.unit, program.process);
+        }
         if let Some(tape) = tape {
             realtime.record_on(tape);
         }
@@ -123,6 +131,7 @@ impl Bridge {
             settings,
             layout,
             grants,
+            programs,
             ports_folder: folder.ports(),
             state_folder: folder.state(),
         };

@@ -44,6 +44,11 @@ pub fn init(folder: &Path) -> Result<(), Failure> {
 
 pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<(), Failure> {
     let source = file.source()?;
+    if device::program::is_path(&source.path) {
+        let model = device::program::load(&crate::programs::read(&source.path)?, "")?;
+        say(&format!("ok: model {}, whose description is sound; none of its handlers was run", model.name()));
+        return Ok(());
+    }
     if Scenario::is_one(&source) {
         let scenario = Scenario::parse(&source, None, &file.overrides(), registry)?;
         say(&format!(

@@ -101,6 +101,9 @@ pub fn show(options: &Options, registry: &Registry) -> Result<(), Failure> {
         ))
     };
     let model = &match device::is_path(name) {
+        true if device::program::is_path(name.as_ref()) => {
+            device::program::load(&crate::programs::read(name.as_ref())?, name)?
+        }
         true => device::load(&Source::read(name.as_ref())?)?,
         false => registry.find(name).ok_or_else(unknown)?.clone(),
     };

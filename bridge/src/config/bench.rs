@@ -123,6 +123,7 @@ impl Bench {
         let plan = BenchPlan { tick, seed, ports: plans, units, host: host_plan, replies_at_once };
         let mut engine = assemble(plan, &unit_tables, &port_tables, &host, report)?;
         super::front_ends::check_plans(front_ends.len(), &engine, &ports, &unit_tables, report);
+        super::programs::check(engine.layout(), &ports, &unit_tables, report);
         // A bench that is built again takes its buffers from a checkpoint, and the files may be gone.
         if profile.is_none() {
             super::buffer_files::fill(&mut engine, &unit_tables, report);

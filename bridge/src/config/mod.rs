@@ -9,6 +9,7 @@ mod front_ends;
 mod harness;
 mod partners;
 mod port_table;
+mod programs;
 mod radio_port;
 mod real;
 mod rebuild;

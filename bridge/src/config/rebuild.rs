@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use flatbridge_engine::{Engine, Reload};
+use flatbridge_engine::{Engine, Layout, Reload, UnitLayout};
 use flatbridge_files::{FileError, Source};
 use flatbridge_models::Registry;
 use flatbridge_record::replay::{self, Replay};
@@ -91,6 +91,25 @@ impl Builder<'_> {
     }
 }
 
+/// A replay has only what the recorded programs said, which shows nothing of others.
+fn check_programs(substitute: &Layout, recorded: &Layout) -> Result<(), FileError> {
+    let identity = |unit: &UnitLayout| {
+        unit.program.as_ref().map(|it| (it.description.clone(), serde_json::json!(it.interface)))
+    };
+    match substitute
+        .units
+        .iter()
+        .zip(&recorded.units)
+        .find(|(new, old)| new.program.is_some() && identity(new) != identity(old))
+    {
+        None => Ok(()),
+        Some((unit, _)) => Err(FileError(format!(
+            "error: `{}` has another program or other parameters than were recorded, and a replay runs no program",
+            unit.name
+        ))),
+    }
+}
+
 impl replay::Loader for Builder<'_> {
     fn load(
         &self,
@@ -98,6 +117,12 @@ impl replay::Loader for Builder<'_> {
         substitute: Option<&Source>,
     ) -> Result<(Engine, FaultTexts), FileError> {
         let bench = Bench::rebuild(&self.sources(sources, substitute)?, substitute, self.registry)?;
+        if substitute.is_some() && bench.engine.layout().units.iter().any(|unit| unit.program.is_some()) {
+            check_programs(
+                bench.engine.layout(),
+                Bench::rebuild(sources, None, self.registry)?.engine.layout(),
+            )?;
+        }
         Ok((bench.engine, bench.settings.faults))
     }
 

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use flatbridge_engine::{Mode, PortId, UnitPlan};
-use flatbridge_files::device::parts;
-use flatbridge_files::{Diagnostics, Table, device};
+use flatbridge_files::device::{parts, program};
+use flatbridge_files::{Diagnostics, Source, Table, device};
 use flatbridge_models::answer_plan::AnswerPlan;
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{
@@ -44,14 +44,21 @@ impl<'a> Models<'a> {
             }
             return model;
         }
-        let load = || match report.source.include(name) {
+        let is_program = program::is_path(name.as_ref());
+        let include = |bench: &Source| match is_program {
+            true => bench.include_output(name, |path| crate::programs::describe(path, &bench.resolve(""))),
+            false => bench.include(name),
+        };
+        let load = || match include(report.source) {
             Err(_) if !report.source.resolve(name).is_file() => {
                 let cause = format!("there is no file {}", report.source.resolve(name).display());
                 params.reject("model", cause, "a path begins at the bench file's folder");
                 None
             }
             source => source
-                .and_then(|source| device::load(&source))
+                .and_then(
+                    |source| if is_program { program::load(&source, name) } else { device::load(&source) },
+                )
                 .map_err(|invalid| report.include(invalid))
                 .ok(),
         };

@@ -24,6 +24,7 @@ pub struct EventLog {
     flight_left_at: OnceLock<Time>,
     has_host_connected: AtomicBool,
     two_responders: Mutex<Vec<(PortId, UnitId)>>,
+    model_failure: OnceLock<String>,
 }
 
 #[derive(Serialize)]
@@ -51,6 +52,7 @@ impl EventLog {
             flight_left_at: OnceLock::new(),
             has_host_connected: false.into(),
             two_responders: Mutex::default(),
+            model_failure: OnceLock::new(),
         }
     }
 
@@ -65,6 +67,11 @@ impl EventLog {
     /// Describes the first time that the flight software dropped out of the lockstep without `leave`.
     pub fn flight_loss(&self) -> Option<&str> {
         self.flight_loss.get().map(String::as_str)
+    }
+
+    /// Describes the first time that a model's program failed.
+    pub(super) fn model_failure(&self) -> Option<&str> {
+        self.model_failure.get().map(String::as_str)
     }
 
     /// When the flight software first said `leave`.
@@ -95,6 +102,9 @@ impl EventLog {
             BenchEvent::Loop(LoopEvent::Departed(Partner::Flight, _)) => {
                 self.flight_loss.get_or_init(|| format!("at {:.3} s {}", time.seconds(), note.text));
             }
+            BenchEvent::Engine(Event::ModelFailed { .. }) => {
+                self.model_failure.get_or_init(|| format!("at {:.3} s {}", time.seconds(), note.text));
+            }
             BenchEvent::Engine(Event::Host(HostPhase::Connected)) => {
                 self.has_host_connected.store(true, Ordering::Relaxed)
             }
@@ -112,6 +122,7 @@ impl EventLog {
             | Event::Unconfirmed { .. }
             | Event::InDoubt { .. }
             | Event::Silent { .. }
+            | Event::ModelFailed { .. }
             | Event::Host(HostPhase::Quiet),
         )
         | BenchEvent::Loop(

@@ -25,11 +25,12 @@ use super::swap::Swaps;
 use super::timing::TimingTotals;
 use super::verdict::RunJudge;
 use crate::config::Settings;
+use crate::programs::Programs;
 
 /// A running bench, as the servers and the command line hold it.
 pub type Handle = Arc<Hub>;
 
-/// What does not change while a bench runs, but for `loaded`.
+/// What does not change while a bench runs, but for `loaded` and `programs`.
 pub struct BenchInfo {
     pub settings: Settings,
     pub layout: Arc<Layout>,
@@ -38,6 +39,7 @@ pub struct BenchInfo {
     /// Where checkpoints go.
     pub state_folder: PathBuf,
     pub loaded: Mutex<Arc<Loaded>>,
+    pub programs: Programs,
 }
 
 /// The bench as the latest `tune` or `reload` has left it. Its names and numbers are those that it started with.

@@ -30,6 +30,9 @@ pub struct UnitEntry {
     pub frames_out: u64,
     pub overflows: u64,
     pub conflicts: u64,
+    /// Of its model's program.
+    pub failed: bool,
+    slow_replies: u64,
 }
 
 pub fn mode_name<S: Serializer>(mode: &Mode, serializer: S) -> Result<S::Ok, S::Error> {
@@ -46,6 +49,14 @@ pub fn units(layout: &Layout, view: &View) -> ByName<UnitEntry> {
 }
 
 impl UnitEntry {
+    pub fn state_name(&self) -> &'static str {
+        match (self.mode.is_real(), self.failed) {
+            (true, _) => "-",
+            (_, true) => "FAILED",
+            _ => self.state.name(),
+        }
+    }
+
     fn of(layout: &Layout, view: &View, id: UnitId) -> Self {
         let (unit, status) = (&layout.units[id], &view.units[id]);
         let name_of = |port: PortId| layout.ports[port].name.clone();
@@ -67,6 +78,8 @@ impl UnitEntry {
             frames_out: status.frames_out,
             overflows: status.overflows,
             conflicts: status.conflicts,
+            failed: status.has_failed,
+            slow_replies: status.slow_replies,
         }
     }
 }
@@ -84,7 +97,7 @@ impl Report for ByName<UnitEntry> {
                 unit.model.clone(),
                 port,
                 unit.mode.name().into(),
-                if unit.mode.is_real() { "-" } else { unit.state.name() }.into(),
+                unit.state_name().into(),
                 format!("{:.2} W", unit.power_draw),
                 unit.frames_in.to_string(),
                 unit.frames_out.to_string(),

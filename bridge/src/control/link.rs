@@ -10,7 +10,10 @@ use flatbridge_engine::{
 use flatbridge_models::Time;
 use flatbridge_record::Page;
 use flatbridge_runtime::ports::{Driver, Stream};
-use flatbridge_runtime::realtime::link::{MAX_IN_FLIGHT, Observation, Request, Response, Shared, Traffic};
+use flatbridge_runtime::programs::Connection;
+use flatbridge_runtime::realtime::link::{
+    Connections, MAX_IN_FLIGHT, Observation, Request, Response, Shared, Traffic,
+};
 use flatbridge_runtime::realtime::probe::Probe;
 use flatbridge_runtime::realtime::{TimeCommand, Timing};
 use tokio::sync::{broadcast, mpsc, oneshot};
@@ -141,6 +144,14 @@ impl Link {
         self.call(Request::AttachFrontEnd(index, stream)).await.map(drop)
     }
 
+    pub(super) async fn attach_program(
+        &self,
+        unit: UnitId,
+        connection: Box<Connection>,
+    ) -> Result<(), ShellError> {
+        self.call(Request::AttachProgram(unit, connection)).await.map(drop)
+    }
+
     pub(super) async fn arm(&self, probe: Box<Probe>, is_hurried: bool) -> Result<(), ShellError> {
         self.call(Request::Arm { probe, is_hurried }).await.map(drop)
     }
@@ -171,9 +182,13 @@ impl Link {
     }
 
     /// What comes back holds the former models, so that they are freed on this thread.
-    pub(super) async fn reload(&self, reload: Box<Reload>) -> Result<Box<Reload>, ShellError> {
-        match self.call(Request::Reload(reload)).await? {
-            Response::Reloaded { reload, is_done: true } => Ok(reload),
+    pub(super) async fn reload(
+        &self,
+        reload: Box<Reload>,
+        connections: Connections,
+    ) -> Result<Box<Reload>, ShellError> {
+        match self.call(Request::Reload(reload, connections)).await? {
+            Response::Reloaded { reload, is_done: true, .. } => Ok(reload),
             _ => Err(ShellError::failed(
                 "the bench is ending, or a unit's state does not fit its new model; nothing has changed",
             )),

@@ -32,6 +32,7 @@ mod poller;
 mod relay;
 mod reload;
 mod reply;
+mod restarts;
 mod send;
 mod serial;
 mod shadow;

@@ -23,6 +23,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use super::checks::Checks;
 use super::link::LinkEnd;
 use super::poller::poll_real_unit;
+use super::restarts::restart_program;
 use super::swap::Swaps;
 use super::{BenchInfo, EventLog, Link};
 
@@ -135,6 +136,10 @@ impl Relay {
                 }
                 Notification::FrontEndLost { index, stream } => {
                     tokio::spawn(reopen_front_end(self.info.clone(), self.link.clone(), index, stream));
+                }
+                Notification::ProgramLost { unit, connection } => {
+                    let parts = (self.info.clone(), self.link.clone(), self.log.clone(), self.swaps.clone());
+                    tokio::spawn(restart_program(parts, unit, connection));
                 }
                 Notification::Decided(probe) => self.checks.settle(&probe, &self.log),
             }

@@ -102,12 +102,20 @@ impl Reloader {
         let prepare = move || {
             let now = info.loaded();
             let next = edit(&info, &now.sources)?;
-            Ok((prepare_reload(&now.sources, &next, None, &info.settings.registry)?, next))
+            let prepared = prepare_reload(&now.sources, &next, None, &info.settings.registry)?;
+            let is_needed = |unit: &UnitId| prepared.units.contains(unit) || !info.programs.is_running(*unit);
+            let started =
+                info.programs.start(&prepared.layout, prepared.layout.units.ids().filter(is_needed))?;
+            Ok((prepared, next, started))
         };
         let prepared = tokio::task::spawn_blocking(prepare).await.map_err(|_| ShellError::Stopped)?;
-        let (PreparedReload { reload, layout, units }, sources) = prepared.map_err(failed)?;
+        let (PreparedReload { reload, layout, units }, sources, started) = prepared.map_err(failed)?;
         units.iter().try_for_each(|&unit| self.check_wires(unit))?;
-        let reload = self.link.reload(Box::new(reload)).await?;
+        let (connections, processes): (_, Vec<_>) =
+            started.into_iter().map(|it| ((it.unit, Some(it.connection)), (it.unit, it.process))).unzip();
+        let reload = self.link.reload(Box::new(reload), connections).await?;
+        processes.into_iter().for_each(|(unit, process)| self.info.programs.keep(unit, process));
+        self.info.programs.forget_restarts();
 
         let name = |unit: &UnitId| layout.units[*unit].name.clone();
         let kept =

@@ -41,6 +41,8 @@ pub struct Status {
     pub unconfirmed: Vec<String>,
     pub silent: Vec<String>,
     pub conflicts: Vec<String>,
+    failed_models: Vec<String>,
+    slow_replies: u64,
     mismatches: Vec<String>,
     pub faults_active: usize,
     late: u64,
@@ -94,13 +96,20 @@ pub async fn status(
         overruns,
         overrun_policy: settings.overrun.name(),
         units: devices().count(),
-        units_running: devices().filter(|(status, _)| status.life == Life::Running).count(),
+        units_running: devices()
+            .filter(|(status, _)| status.life == Life::Running && !status.has_failed)
+            .count(),
         ports: layout.ports.len(),
         ports_lost: lost_ports.map(|(port, _)| port.name.clone()).collect(),
         real: names(|unit| unit.mode.is_real()),
         unconfirmed: names(|unit| unit.is_unconfirmed),
         silent: names(|unit| unit.is_silent),
         conflicts: names(|unit| unit.conflicts > 0),
+        failed_models: (view.units.iter().zip(&layout.units))
+            .filter(|(status, _)| status.has_failed)
+            .map(|(_, unit)| unit.name.clone())
+            .collect(),
+        slow_replies: view.units.iter().map(|unit| unit.slow_replies).sum(),
         mismatches: (seen.health.entries())
             .filter_map(|(port, health)| Some(super::explain::mismatch(layout, port, health.mismatch?)))
             .collect(),
@@ -127,6 +136,9 @@ impl Status {
             .chain(self.unconfirmed.iter().map(|name| {
                 format!("The real {name} has not confirmed the bridge's command, and may be running")
             }))
+            .chain(
+                self.failed_models.iter().map(|name| format!("The model of {name} has FAILED; see `events`")),
+            )
             .chain(self.mismatches.iter().map(|what| format!("WRONG SETTING: {what}")))
             .chain(self.silent.iter().map(|name| format!("The real {name} is silent")))
             .chain(self.recording_problem().map(|problem| format!("NOT RECORDING: {problem}")));
@@ -162,6 +174,9 @@ impl Report for Status {
                 ),
             ),
         ];
+        if self.slow_replies > 0 {
+            rows.push(("models", format!("{} slow replies", self.slow_replies)));
+        }
         if let Some(host) = &self.host {
             rows.push(("host", host.summary.clone()));
         }

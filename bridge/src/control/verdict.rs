@@ -161,6 +161,12 @@ impl RunJudge {
             let what = format!("port `{}` was lost", self.info.layout.ports[port].name);
             findings.add_absence(expected, Allowance::LostPort, &what);
         }
+        findings.absences.extend(self.log.model_failure().map(String::from));
+        for (status, unit) in seen.view.units.iter().zip(&self.info.layout.units) {
+            if let count @ 1.. = status.slow_replies {
+                findings.notes.push(format!("the model of {} was late (times: {count})", unit.name));
+            }
+        }
         let mismatches = seen.health.entries().filter_map(|(port, health)| Some((port, health.mismatch?)));
         findings
             .notes

@@ -98,6 +98,11 @@ pub fn fit(options: &Options, registry: &Registry) -> Result<(), Failure> {
     let bench = Bench::rebuild(&sources, None, registry)?;
     let (unit, mut parameters) = choose(&bench, options)?;
     let name = &bench.engine.layout().units[unit].name;
+    if bench.engine.layout().units[unit].program.is_some() {
+        return Err(Failure::usage(format!(
+            "the model of `{name}` is a program, and `fit` works by replays, which run none; put its physics in a device file"
+        )));
+    }
     let trials = Trials {
         paths: &paths,
         sources: &sources,

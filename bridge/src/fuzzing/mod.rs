@@ -1,6 +1,7 @@
 //! What the targets in fuzz/ do with their input. Each must return, whatever it is given.
 
 mod links;
+mod programs;
 
 use std::cell::RefCell;
 use std::io::Write;
@@ -18,6 +19,7 @@ use flatbridge_runtime::sys::heap_calls;
 use flatbridge_runtime::{ports, run_folder};
 
 pub use self::links::links;
+pub use self::programs::programs;
 use crate::config::{Bench, Settings};
 pub use crate::learn::learn_from_anything as captures;
 use crate::scenario::Scenario;
@@ -317,8 +319,20 @@ fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
     assert!(inputs.len() > 15);
     for input in &inputs {
         wires(&input[..input.len().min(4096)]);
-        [commands, packets, sockets, devices, data_sheets, benches, recordings, states, links, captures]
-            .iter()
-            .for_each(|target| target(input));
+        [
+            commands,
+            packets,
+            sockets,
+            devices,
+            data_sheets,
+            benches,
+            recordings,
+            states,
+            links,
+            captures,
+            programs,
+        ]
+        .iter()
+        .for_each(|target| target(input));
     }
 }

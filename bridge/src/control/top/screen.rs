@@ -112,7 +112,7 @@ fn unit_rows(Overview { status, units, .. }: &Overview) -> Vec<Row<'_>> {
         Row::new([
             name.into(),
             mode,
-            Span::styled(unit.state.name(), style),
+            if unit.failed { "FAILED".red().bold() } else { Span::styled(unit.state.name(), style) },
             format!("{:.2} W", unit.power_draw).into(),
             count(unit.frames_in).into(),
             count(unit.frames_out).into(),

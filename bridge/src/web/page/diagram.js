@@ -65,6 +65,7 @@ export function showDiagram(latestUnits, ports, faults) {
   }
   for (const chip of $(".buses").querySelectorAll("button")) {
     const [unit, kinds] = [units[chip.name], faultsOn(chip.name, false)];
+    if (unit.failed) kinds.unshift("model failed");
     const isIdle = unit.state !== "running" && !["real", "shadow"].includes(unit.mode);
     chip.className = `unit ${unit.mode} ${isIdle ? "idle" : ""} ${kinds.length ? "faulted" : ""}`;
     const state = isIdle ? unit.state : `${unit.model} · ${unit.power_draw.toFixed(1)} W`;
