@@ -3,14 +3,16 @@
 import contextlib
 import os
 import signal
+import statistics
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import rig
 from rig import AS_CLIENT, AS_CONTENDER, PEERS
-from rows import Row, compare, percentile
+from rows import Row, compare, judge, microseconds, percentile
 
 # The machine's speed drifts within seconds, so a round is many short turns.
 TURNS, REQUESTS_IN_A_TURN = 20, 100
@@ -69,6 +71,22 @@ def reply(rounds: int) -> Iterator[Row]:
         yield compare(f"request to reply, p{percent}", of["ours"], "bare responder", of["bare"], at_most=most)
         yield compare("the same", of["ours"], "NeXosim", of["nexosim"], at_most=0.1)
         yield compare("the same, with another port flooded", of["flooded"], "no flood", of["ours"])
+
+
+def python_reply(rounds: int) -> Iterator[Row]:
+    model = Path(__file__).with_name("ping_model.py").absolute()
+    text = (
+        f'{rig.full_bench()}\n[ports.ping]\nkind = "uart"\npacing = false\n'
+        f'[units.ping]\nmodel = "{model}"\nport = "ping"\n'
+    )
+    with contextlib.ExitStack() as stack:
+        bench = stack.enter_context(rig.bench(text))
+        python = Contender(stack.enter_context(bench.port("ping")), [bench.pid])
+        trips = round_trips(rounds, {"built-in": bridge(stack, "reply_delay = 0"), "python": python})
+    ours, built_in = ([percentile(one, 50) for one in trips[name]] for name in ("python", "built-in"))
+    added = statistics.median(one - other for one, other in zip(ours, built_in, strict=True))
+    row = compare("a reply from Python, p50", ours, "built-in model", built_in)
+    yield row._replace(goal="adds ≤ 200 µs", verdict=f"{judge(added <= 200e-6)}: {microseconds(added)}")
 
 
 def forwarding(rounds: int) -> Iterator[Row]:

@@ -17,6 +17,7 @@ from rows import Row
 
 MEASURES = {
     "reply": replies.reply,
+    "python": replies.python_reply,
     "forwarding": replies.forwarding,
     "sockets": desk.sockets,
     "exec": desk.under_exec,
