@@ -145,12 +145,17 @@ impl StoredWire<'_> {
 }
 
 impl Engine {
+    /// Repeats an advance as far as `until`, and returns the rest of it.
+    pub fn feed_part(&mut self, advance: Advance, until: Time, out: &mut dyn Output) -> Advance {
+        let Advance { horizon, cut_after, .. } = advance;
+        let events = self.run(until, horizon.unwrap_or_default(), cut_after.unwrap_or(usize::MAX), out);
+        Advance { cut_after: cut_after.map(|budget| budget - events), ..advance }
+    }
+
     /// Repeats an input that [`Output::on_input`] reported. Unlike the original call, it may allocate.
     pub fn feed(&mut self, input: Input, out: &mut dyn Output) {
         match input {
-            Input::Advance(Advance { until, horizon, cut_after }) => {
-                self.run(until, horizon.unwrap_or_default(), cut_after.unwrap_or(usize::MAX), out)
-            }
+            Input::Advance(advance) => _ = self.feed_part(advance, advance.until, out),
             Input::Receive { port, wire } => self.receive(port, wire.wire(), out),
             Input::HangUp { port } => self.hang_up(port, out),
             Input::Edge { port, level, time } => self.receive_edge(port, level, time, out),

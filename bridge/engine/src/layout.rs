@@ -278,6 +278,11 @@ impl UnitLayout {
         self.twin_of.is_none() && self.name != "plant"
     }
 
+    /// The signal that joins it to its bus, such as a multiplexer's channel.
+    pub fn gate(&self) -> Option<SignalId> {
+        self.behind.map(|gate| gate.level.signal)
+    }
+
     pub fn signals(&self) -> impl Iterator<Item = SignalId> + use<> {
         (self.wiring.first_signal.0..self.wiring.first_signal.0 + self.signal_count).map(SignalId)
     }

@@ -56,8 +56,8 @@ pub use clocked::{
 };
 pub use commands::{Command, CommandError, CommandResult, Event, TransferData};
 pub use faults::{
-    BitChange, Condition, Effect, Fault, FaultPhase, FaultStatus, FrameFault, MAX_FAULTS, Obstacle, Pattern,
-    PortFault, SignalFault, Trigger, UnitFault,
+    BitChange, Condition, Effect, Fate, Fault, FaultAct, FaultPhase, FaultStatus, FrameFault, MAX_FAULTS,
+    Obstacle, Pattern, PortFault, SignalFault, Trigger, UnitFault,
 };
 pub use host::{HostLayout, HostPhase, LinkFigures, QuietPolicy, Truth, WhenQuiet};
 pub use ids::{PerPort, PerUnit, PortId, UnitId};
@@ -95,6 +95,9 @@ pub trait Output {
     fn on_severed(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
         self.on_traffic(time, port, direction, seen);
     }
+
+    /// The fault with this id has changed something.
+    fn on_fault_act(&mut self, _time: Time, _fault: u32, _act: FaultAct) {}
 
     /// The image that a target port is to hold has been read.
     fn on_image(&mut self, _time: Time, _port: PortId, _image: &[u8]) {}
@@ -246,7 +249,7 @@ impl Engine {
         self.run(wall, wall, budget, out);
     }
 
-    fn run(&mut self, mut until: Time, horizon: Time, budget: usize, out: &mut dyn Output) {
+    fn run(&mut self, mut until: Time, horizon: Time, budget: usize, out: &mut dyn Output) -> usize {
         let began = self.now();
         let (mut pass, framers) = self.pass(horizon, out);
         let mut events = 0;
@@ -268,6 +271,7 @@ impl Engine {
                 cut_after: (events == budget).then_some(events),
             }));
         }
+        events
     }
 
     /// Whether to read more from a port. Saying no makes a fast client wait, as a real wire would.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
 use super::frames::{FrameVerdict, Scope, corrupt};
-use super::{Effect, FaultPhase, FrameFault, LiveFault, MAX_FAULTS, UnitFault};
+use super::{Effect, Fate, FaultAct, FaultPhase, FrameFault, LiveFault, MAX_FAULTS, UnitFault};
 use crate::clocked::{StretchPolicy, StuckSda};
 use crate::layout::Endpoint;
 use crate::state::Life;
@@ -26,6 +26,7 @@ pub struct SplitFrame {
 pub struct PlannedNack {
     pub byte: usize,
     fault: usize,
+    unit: UnitId,
 }
 
 /// All that picking and spoiling a frame changes in each fault.
@@ -151,7 +152,7 @@ impl Pass<'_> {
             {
                 let is_felt = policy.is_delayed || time > policy.timeout;
                 self.state.faults[index].evidence.has_stretched_unfelt |= !is_felt;
-                self.count_act(index, is_felt);
+                self.count_act(index, is_felt, FaultAct::Stretch(endpoint.unit, time));
                 longest = longest.max(time);
             }
         }
@@ -175,14 +176,14 @@ impl Pass<'_> {
             if byte >= written.len() {
                 self.state.faults[fault].evidence.has_met_short_frame = true;
             } else if self.picks_write(fault, endpoint, written) && earliest.is_none_or(|it| byte < it.byte) {
-                earliest = Some(PlannedNack { byte, fault });
+                earliest = Some(PlannedNack { byte, fault, unit: endpoint.unit });
             }
         }
         earliest
     }
 
     pub(crate) fn count_nack(&mut self, nack: PlannedNack) {
-        self.count_act(nack.fault, true);
+        self.count_act(nack.fault, true, FaultAct::Nack(nack.unit, nack.byte));
     }
 
     /// Applies the faults to the next piece of a frame. `so_far` is the frame's beginning and its length until now.
@@ -250,7 +251,17 @@ impl Pass<'_> {
             let live = &mut self.state.faults[index];
             let is_its_unit = live.fault.effect.unit() == Some(endpoint.unit);
             match live.split_frame.take_if(|_| is_its_unit).filter(|split| split.is_picked) {
-                Some(split) if split.has_acted => self.count_act(index, split.has_changed_it),
+                Some(split) if split.has_acted => {
+                    let direction = live.fault.trigger.direction;
+                    let bytes = if direction == Direction::ToUnit { written } else { read };
+                    let is_drop = matches!(live.fault.effect, Effect::Frame(_, FrameFault::Drop));
+                    let fate = if is_drop { Fate::Dropped } else { Fate::ChangedInPieces };
+                    self.count_act(
+                        index,
+                        split.has_changed_it,
+                        FaultAct::Frame { endpoint, direction, bytes, fate },
+                    );
+                }
                 Some(_) => {
                     live.evidence.has_met_short_frame |=
                         matches!(live.fault.effect, Effect::Frame(_, FrameFault::Bit { .. }))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flatbridge_models::{Damage, Direction, Field, Fields, Frame, Link, Protocol, Rng, Time, Value};
 
-use super::{BitChange, Effect, FaultPhase, FrameFault, LiveFault, Pattern};
+use super::{BitChange, Effect, Fate, FaultAct, FaultPhase, FrameFault, LiveFault, Pattern};
 use crate::Pass;
 use crate::layout::Endpoint;
 use crate::queue::Task;
@@ -191,7 +191,18 @@ impl Pass<'_> {
             }
             let is_same = *verdict.frame == *before.frame
                 && (verdict.copies, verdict.delay) == (before.copies, before.delay);
-            self.count_act(index, !is_same);
+            let fate = match kind {
+                FrameFault::Drop => Fate::Dropped,
+                FrameFault::Duplicate => Fate::Duplicated,
+                FrameFault::Reorder(_) => Fate::Reordered,
+                FrameFault::Delay(_) | FrameFault::Jitter(_) => Fate::Delayed(verdict.delay - before.delay),
+                _ => Fate::Changed(&verdict.frame),
+            };
+            self.count_act(
+                index,
+                !is_same,
+                FaultAct::Frame { endpoint, direction, bytes: &before.frame, fate },
+            );
         }
         verdict
     }

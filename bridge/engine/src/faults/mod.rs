@@ -7,6 +7,7 @@
 //!              └──── it may fire again┘
 //! ```
 
+mod acts;
 mod buses;
 mod evidence;
 mod frames;
@@ -23,6 +24,7 @@ use super::state::Mode;
 use super::{CommandError, Event, Pass};
 use crate::{PortId, UnitId};
 
+pub use acts::{Fate, FaultAct};
 use evidence::Evidence;
 pub use evidence::Obstacle;
 pub use spec::*;
@@ -264,9 +266,12 @@ impl Pass<'_> {
     }
 
     /// Counts one frame or reading that the fault has acted on, and ends the fault at its `count`.
-    fn count_act(&mut self, index: usize, has_changed_it: bool) {
+    fn count_act(&mut self, index: usize, has_changed_it: bool, act: FaultAct) {
         let has_effect = has_changed_it && !self.is_obstructed(index);
         let live = &mut self.state.faults[index];
+        if has_effect {
+            self.out.on_fault_act(self.state.now, live.status.id, act);
+        }
         live.status.fired += 1;
         live.evidence.note_act(has_effect);
         if let (id, true) = (live.status.id, live.is_used_up()) {
@@ -377,7 +382,7 @@ impl Pass<'_> {
                 }
                 let is_due_next = live.roll_chance();
                 if std::mem::replace(&mut live.is_due, is_due_next) {
-                    self.count_act(index, is_changed);
+                    self.count_act(index, is_changed, FaultAct::Reading(signal));
                 }
             }
             self.refresh_signal_faults(signal);
