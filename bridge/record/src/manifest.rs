@@ -18,6 +18,8 @@ pub const WRITTEN_BY: &str = concat!("flatbridge ", env!("CARGO_PKG_VERSION"));
 /// The names of the attachments, and of the metadata that ends a file which was closed.
 pub const MANIFEST: &str = "manifest.json";
 pub const CHECKPOINT: &str = "checkpoint";
+/// A checkpoint from within a file, from which its tape can be replayed too.
+pub const KEYFRAME: &str = "keyframe";
 pub const END: &str = "flatbridge.end";
 /// The name of the metadata in a file that was closed while its run went on.
 pub const CONTINUED: &str = "flatbridge.continued";

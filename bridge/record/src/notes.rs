@@ -28,6 +28,16 @@ pub struct CommandNote {
     pub fault: Option<AddedFault>,
 }
 
+/// How the text of a command begins if it ran, and ended with a check's failure.
+pub const CHECK_FAILED: &str = "a check has failed";
+
+impl CommandNote {
+    /// A failed check is no refusal. It has an event of its own, at the time when it failed.
+    pub fn was_refused(&self) -> bool {
+        !self.ok && !self.text.starts_with(CHECK_FAILED)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AddedFault {
     pub id: u32,

@@ -10,11 +10,31 @@ use flatbridge_models::{BusKind, Direction, Time};
 
 use super::Note;
 use super::checkpoint::Checkpoint;
-use super::manifest::{CHECKPOINT, CONTINUED, END, MANIFEST, Manifest, WRITTEN_BY};
+use super::manifest::{CHECKPOINT, CONTINUED, END, KEYFRAME, MANIFEST, Manifest, WRITTEN_BY};
 use super::mcap::Writer;
 use super::retention::Retention;
 use super::tape::{Effect, Entry, digest};
 use super::topics::{Topics, TrafficRecord, pack_tape, to_json};
+
+/// A keyframe is due after so many bytes or ticks. Either replays in a fraction of a second.
+const KEYFRAME_BYTES: u64 = 1 << 20;
+const KEYFRAME_TICKS: u64 = 100_000;
+
+/// A file's latest checkpoint.
+struct Keyframe {
+    time: Time,
+    /// The file's size after it.
+    end: u64,
+    /// The least that the file must grow by before the next, so that keyframes stay a small part of the work.
+    spacing: u64,
+}
+
+impl Keyframe {
+    fn new(checkpoint: &Checkpoint, encoded: &[u8], end: u64) -> Self {
+        let memories: usize = checkpoint.snapshot.memories.iter().map(|memory| memory.len()).sum();
+        Self { time: checkpoint.snapshot.time, end, spacing: (16 * encoded.len()).max(memories / 4) as u64 }
+    }
+}
 
 pub struct OpenSegment {
     pub path: PathBuf,
@@ -23,6 +43,7 @@ pub struct OpenSegment {
     layout: Arc<Layout>,
     writer: Writer,
     head_size: u64,
+    keyframe: Keyframe,
     tape: Vec<u8>,
     /// Effects whose input has not come yet.
     effects: Vec<(Time, Effect<'static>)>,
@@ -38,13 +59,14 @@ impl OpenSegment {
         (layout, topics): (&Arc<Layout>, &Topics),
     ) -> io::Result<Self> {
         let (path, now) = (retention.path(manifest.part), checkpoint.snapshot.time);
+        let encoded = checkpoint.encode();
         let write_head = || {
             let file = File::create(retention.temporary_path())?;
             // The lock keeps another bench from completing this file. Some file systems have no locks.
             file.try_lock().ok();
             let mut writer = Writer::new(file, topics.channels.clone(), WRITTEN_BY)?;
             writer.attach(now, MANIFEST, "application/json", &to_json(manifest))?;
-            writer.attach(now, CHECKPOINT, "application/octet-stream", &checkpoint.encode())?;
+            writer.attach(now, CHECKPOINT, "application/octet-stream", &encoded)?;
             writer.attach(now, "bench.toml", "application/toml", manifest.sources.text.as_bytes())?;
             writer.metadata("flatbridge", &manifest.headline())?;
             writer.sync().and_then(|()| retention.publish(&path)).map(|()| writer)
@@ -58,6 +80,7 @@ impl OpenSegment {
             layout,
             writer,
             head_size,
+            keyframe: Keyframe::new(checkpoint, &encoded, head_size),
             tape: Vec::new(),
             effects: Vec::new(),
             advance: None,
@@ -71,6 +94,20 @@ impl OpenSegment {
     /// Its size without the checkpoint, which with a full flash may be more than a file is meant to hold.
     pub fn growth(&self) -> u64 {
         self.size() - self.head_size
+    }
+
+    pub fn wants_keyframe(&self) -> bool {
+        let (growth, ticks) =
+            (self.size() - self.keyframe.end, self.layout.tick.cycles_in(self.now - self.keyframe.time));
+        growth >= self.keyframe.spacing && (growth >= KEYFRAME_BYTES || ticks >= KEYFRAME_TICKS)
+    }
+
+    pub fn add_keyframe(&mut self, checkpoint: &Checkpoint) -> io::Result<()> {
+        let encoded = checkpoint.encode();
+        self.flush()?;
+        self.writer.attach(checkpoint.snapshot.time, KEYFRAME, "application/octet-stream", &encoded)?;
+        self.keyframe = Keyframe::new(checkpoint, &encoded, self.size());
+        Ok(())
     }
 
     pub fn unwritten(&self) -> u64 {

@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use flatbridge_models::Time;
 
-use super::manifest::{CHECKPOINT, CONTINUED, END, MANIFEST, Manifest};
-use super::mcap::{Item, Reader};
+use super::manifest::{CHECKPOINT, CONTINUED, END, KEYFRAME, MANIFEST, Manifest};
+use super::mcap::{Index, Item, Reader};
 use super::{RecordingError, SegmentError, retention};
 
 /// The files that these paths stand for. A folder stands for all of its latest run.
@@ -78,7 +78,7 @@ impl SegmentScan {
 }
 
 pub struct Message {
-    pub topic: Rc<str>,
+    pub topic: Arc<str>,
     pub time: Time,
     pub json: Vec<u8>,
 }
@@ -122,6 +122,30 @@ impl Segment {
             (None, None) => return Err(SegmentError::Foreign),
         };
         Ok(Self { path: path.into(), manifest, checkpoint, reader, was_closed: false, is_continued: false })
+    }
+
+    /// `None` if the file was not closed.
+    pub fn index(&mut self) -> Option<Index> {
+        self.reader.index()
+    }
+
+    /// The messages of the chunk at a place that the index gave.
+    pub fn chunk_at(&mut self, offset: u64) -> impl Iterator<Item = Message> {
+        self.reader.items_at(offset).filter_map(|item| match item {
+            Item::Message { topic, time, json } => Some(Message { topic, time, json }),
+            _ => None,
+        })
+    }
+
+    /// Makes the file begin at its last keyframe before `time`, if it has one. Returns that keyframe's time.
+    pub fn skip_towards(&mut self, index: &Index, time: Time) -> Option<Time> {
+        let &(_, at, offset) = index.attachments.iter().rfind(|it| it.0 == KEYFRAME && it.1 < time)?;
+        // A damaged one leaves no checkpoint, and that is reported.
+        self.checkpoint = match self.reader.items_at(offset).next() {
+            Some(Item::Attachment { data, .. }) => data,
+            _ => Vec::new(),
+        };
+        Some(at)
     }
 
     /// How the file ends. Call it after the last message.

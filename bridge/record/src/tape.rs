@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use flatbridge_engine::{
-    Drive, Engine, Event, Input, MAX_MIRRORED, Monitored, Output, PortId, SnapshotBuffer, StoredWire,
+    Drive, Engine, Event, FaultAct, Input, MAX_MIRRORED, Monitored, Output, PortId, SnapshotBuffer,
+    StoredWire,
 };
 use flatbridge_models::program::MAX_ANSWER_LEN;
 use flatbridge_models::{Direction, SignalId, Signals, Time, Wire};
@@ -102,6 +103,11 @@ pub trait Sink {
     /// Each recorded signal's true value, and then its reported one.
     fn sample(&mut self, time: Time, values: &[f64]);
     fn input(&mut self, _input: &Input) {}
+
+    /// What is to see the frames and the faults' acts, which are not recorded.
+    fn viewer(&mut self) -> Option<&mut dyn Output> {
+        None
+    }
 }
 
 /// Picks out what is recorded, in the same way for a run and for its replay.
@@ -134,12 +140,29 @@ impl<S: Sink> Output for Tap<S> {
     }
 
     fn on_event(&mut self, time: Time, event: Event) {
+        if let Some(viewer) = self.sink.viewer() {
+            viewer.on_event(time, event.clone());
+        }
         self.sink.effect(time, Effect::Event(event));
     }
 
     fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
         if let Monitored::Wire(wire) = seen {
             self.sink.effect(time, Effect::Traffic { port, direction, wire: wire.into() });
+        } else if let Some(viewer) = self.sink.viewer() {
+            viewer.on_traffic(time, port, direction, seen);
+        }
+    }
+
+    fn on_severed(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+        if let Some(viewer) = self.sink.viewer() {
+            viewer.on_severed(time, port, direction, seen);
+        }
+    }
+
+    fn on_fault_act(&mut self, time: Time, fault: u32, act: FaultAct) {
+        if let Some(viewer) = self.sink.viewer() {
+            viewer.on_fault_act(time, fault, act);
         }
     }
 

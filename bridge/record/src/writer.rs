@@ -57,6 +57,8 @@ pub struct RecordingWriter {
     written_until: Time,
     /// The pieces so far of a reload's edit.
     edit: String,
+    /// Since the open file began.
+    was_reloaded: bool,
     /// Why no file is open.
     gap: Option<String>,
     /// `None` while the real-time thread is filling it.
@@ -86,6 +88,7 @@ impl RecordingWriter {
             segment: None,
             written_until: engine.now(),
             edit: String::new(),
+            was_reloaded: false,
             gap: None,
             synced: (Instant::now(), 0),
             tried_at: Instant::now(),
@@ -144,7 +147,7 @@ impl RecordingWriter {
     fn follow_reload(&mut self, piece: &str, is_last: bool) {
         self.edit.push_str(piece);
         if is_last && let Some(sources) = self.manifest.sources.edited(&std::mem::take(&mut self.edit)) {
-            self.manifest.sources = sources;
+            (self.manifest.sources, self.was_reloaded) = (sources, true);
         }
     }
 
@@ -200,7 +203,13 @@ impl RecordingWriter {
         let Ok(mut capture) = self.inputs.consumer.filled_buffers.pop() else { return };
         capture.lend(|snapshot| {
             let checkpoint = Checkpoint::new(&self.layout, snapshot, self.inputs.journal.fault_texts());
-            self.open(&checkpoint, Opening::Rotation);
+            // A keyframe could not be restored on the bench that the file's manifest describes, after a reload.
+            let has_room = |it: &&mut OpenSegment| it.growth() < self.file_size && !self.was_reloaded;
+            match self.segment.as_mut().filter(has_room).map(|segment| segment.add_keyframe(&checkpoint)) {
+                Some(Ok(())) => {}
+                Some(Err(error)) => self.fail(&error),
+                None => self.open(&checkpoint, Opening::Rotation),
+            }
             checkpoint.snapshot
         });
         self.capture = Some(capture);
@@ -208,7 +217,7 @@ impl RecordingWriter {
 
     fn request_snapshot_if_due(&mut self) {
         let is_due = match &self.segment {
-            Some(segment) => segment.growth() >= self.file_size,
+            Some(segment) => segment.growth() >= self.file_size || segment.wants_keyframe(),
             None => self.gap.as_deref() == Some(TOO_SLOW) || self.tried_at.elapsed() >= RETRY_INTERVAL,
         };
         if let Some(capture) = self.capture.take_if(|_| is_due) {
@@ -219,6 +228,7 @@ impl RecordingWriter {
 
     fn open(&mut self, checkpoint: &Checkpoint, opening: Opening) {
         self.close(true);
+        self.was_reloaded = false;
         let (since, now) = (self.written_until, checkpoint.snapshot.time);
         let opening = self.gap.clone().map_or(opening, |cause| Opening::Gap { since, cause });
         // A reload may have been lost with the rest of the tape.

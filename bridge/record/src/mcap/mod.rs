@@ -1,11 +1,13 @@
 //! As much of the MCAP container as a recording needs, after <https://mcap.dev/spec>.
 
 mod copy;
+mod index;
 mod read;
 mod sink;
 mod write;
 
 pub use copy::copy;
+pub use index::Index;
 pub use read::{Item, Reader};
 pub use write::{Channel, Writer};
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use flatbridge_models::Time;
 use lz4_flex::frame::FrameDecoder;
@@ -18,7 +18,7 @@ const MAX_CHUNK_SIZE: u64 = 64 << 20;
 const MAX_RECORD_SIZE: u64 = 512 << 20;
 
 pub enum Item {
-    Message { topic: Rc<str>, time: Time, json: Vec<u8> },
+    Message { topic: Arc<str>, time: Time, json: Vec<u8> },
     Attachment { name: String, data: Vec<u8> },
     Metadata { name: String },
 }
@@ -46,7 +46,7 @@ impl<'a> Fields<'a> {
 }
 
 /// A fuzzer would never get past the checksum to what is behind it.
-fn is_sound(covered: &[u8], checksum: u64) -> bool {
+pub(super) fn is_sound(covered: &[u8], checksum: u64) -> bool {
     cfg!(fuzzing) || u64::from(crc32fast::hash(covered)) == checksum
 }
 
@@ -56,7 +56,7 @@ type Visitor<'a> = &'a mut dyn FnMut(u8, &[u8]);
 pub struct Reader {
     file: BufReader<File>,
     offset: u64,
-    topics: HashMap<u64, Rc<str>>,
+    topics: HashMap<u64, Arc<str>>,
     ready: VecDeque<Item>,
     is_over: bool,
     /// Whether its writer closed it.
@@ -83,6 +83,25 @@ impl Reader {
             is_over: false,
             damage_at: None,
         })
+    }
+
+    pub fn index(&mut self) -> Option<Index> {
+        let mut index = Index::read(self.file.get_ref())?;
+        self.topics.extend(index.topics.drain());
+        Some(index)
+    }
+
+    /// Goes on from a place that the [index](Self::index) gave.
+    pub fn seek(&mut self, offset: u64) {
+        self.ready.clear();
+        (self.offset, self.is_over) = (offset, self.file.seek(SeekFrom::Start(offset)).is_err());
+    }
+
+    /// The items of the one record at such a place.
+    pub fn items_at(&mut self, offset: u64) -> impl Iterator<Item = Item> {
+        self.seek(offset);
+        self.advance(&mut |_, _| {});
+        self.ready.drain(..)
     }
 
     /// In place of iterating: gives `take` the opcode and the body of each sound record, with chunks unpacked.

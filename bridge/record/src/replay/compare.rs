@@ -2,42 +2,54 @@
 
 use std::collections::VecDeque;
 
-use flatbridge_engine::{Event, Layout, PortId, UnitId};
+use flatbridge_engine::{Event, Layout, Output, PortId, UnitId};
 use flatbridge_files::text::{candump_form, hex};
 use flatbridge_models::{Direction, Time, Wire};
 use serde_json::Value;
 
-use super::{Divergence, Replay};
+use super::{Divergence, Replay, Viewer};
 use crate::describe_event;
 use crate::tape::{Effect, Sink, digest};
 use crate::topics::{REPORTED, SIGNALS, Topics, read_signals};
 
 /// What the engine does now. A sample comes with its values.
-#[derive(Default)]
-pub struct Produced(VecDeque<(Time, Effect<'static>, Vec<f64>)>);
+pub struct Produced<'a> {
+    effects: VecDeque<(Time, Effect<'static>, Vec<f64>)>,
+    pub viewer: Option<&'a mut dyn Viewer>,
+}
 
-impl Sink for Produced {
+impl<'a> Produced<'a> {
+    pub fn new(viewer: Option<&'a mut dyn Viewer>) -> Self {
+        Self { effects: VecDeque::new(), viewer }
+    }
+}
+
+impl Sink for Produced<'_> {
+    fn viewer(&mut self) -> Option<&mut dyn Output> {
+        Some(*self.viewer.as_mut()?)
+    }
+
     fn effect(&mut self, time: Time, effect: Effect) {
-        self.0.push_back((time, effect.into_owned(), Vec::new()));
+        self.effects.push_back((time, effect.into_owned(), Vec::new()));
     }
 
     fn sample(&mut self, time: Time, values: &[f64]) {
-        self.0.push_back((time, Effect::Signals(digest(values)), values.into()));
+        self.effects.push_back((time, Effect::Signals(digest(values)), values.into()));
     }
 }
 
 impl Replay {
     pub(super) fn compare(&mut self, produced: &mut Produced, topics: &Topics) {
         // A later version of a model may know better what it does not simulate, and saying so is no other behaviour.
-        let changed = &self.bench.upgrade.changed_models;
+        let changed = &self.bench.tape.upgrade.changed_models;
         let is_compared = |effect: &Effect| match effect {
             Effect::Event(Event::Unmodelled(thing)) => !changed.iter().any(|model| model.unit == thing.unit),
             _ => true,
         };
         self.expected.retain(|(_, effect)| is_compared(effect));
-        produced.0.retain(|(_, effect, _)| is_compared(effect));
-        while self.divergence.is_none() && !(self.expected.is_empty() && produced.0.is_empty()) {
-            let (recorded, replayed) = (self.expected.pop_front(), produced.0.pop_front());
+        produced.effects.retain(|(_, effect, _)| is_compared(effect));
+        while self.divergence.is_none() && !(self.expected.is_empty() && produced.effects.is_empty()) {
+            let (recorded, replayed) = (self.expected.pop_front(), produced.effects.pop_front());
             match (recorded, replayed) {
                 (Some((then, Effect::Signals(recorded))), Some((now, Effect::Signals(replayed), values)))
                     if then == now =>
@@ -99,7 +111,7 @@ impl Replay {
     /// The names of those of `units` whose model has changed since the recording.
     fn changed_among(&self, units: Vec<UnitId>) -> Vec<String> {
         let changed =
-            self.bench.upgrade.changed_models.iter().filter(|changed| units.contains(&changed.unit));
+            self.bench.tape.upgrade.changed_models.iter().filter(|changed| units.contains(&changed.unit));
         changed.map(|changed| self.bench.engine.layout().units[changed.unit].name.clone()).collect()
     }
 

@@ -1,6 +1,8 @@
 //! Running the engine again from a tape, and checking that it does the same.
 
 mod compare;
+mod excerpt;
+mod playback;
 mod start;
 
 use std::collections::{HashMap, VecDeque};
@@ -17,6 +19,9 @@ use crate::topics::{COMMANDS, EVENTS, REPORTED, SIGNALS, TAPE, Topics, unpack_ta
 use crate::{BenchSources, CommandNote, FaultTexts, Journal, RecordingError, ReplayError, format1};
 
 use compare::Produced;
+pub(crate) use excerpt::read_note;
+pub use excerpt::{Excerpt, Viewer, excerpt};
+pub use playback::{Playback, PlaybackEnd};
 pub use start::Bench;
 
 /// What builds benches for a replay. `substitute` is another bench file, in place of the stored one.
@@ -61,6 +66,11 @@ pub struct Replay {
     /// The recorded events, as far as the replay has got.
     pub journal: Journal,
     until: Time,
+    /// Where it stopped, if that was before the end: the files from the present one on.
+    files_left: Vec<PathBuf>,
+    /// How many inputs of the present file it has taken, and what `until` has left of the last.
+    inputs_of_file: u64,
+    rest_of_advance: Option<Advance>,
     /// Effects on the tape whose input has not come yet.
     expected: VecDeque<(Time, Effect<'static>)>,
     /// The signals' messages since the last piece of tape, to name one that differs.
@@ -100,8 +110,9 @@ pub fn replay(paths: &[PathBuf], options: &Options, load: &dyn Loader) -> Result
             let (since, now) = (since.seconds(), current.bench.engine.now().seconds());
             current.caveats.push(format!("nothing was recorded from {since:.3} s to {now:.3} s: {cause}"));
         }
-        if current.play(&mut segment, options, load).map_err(refuse)? {
+        if current.play(&mut segment, (options, load), None).map_err(refuse)? {
             current.take_last_events(segment);
+            current.files_left = scan.paths[index..].into();
             return Ok(current);
         }
         current.caveats.extend(segment.caveat(current.bench.engine.now()));
@@ -137,7 +148,7 @@ pub fn feed<O: Output>(
             let tape = unpack_tape(&message.json).ok_or(ReplayError::DamagedTape).map_err(refuse)?;
             let mut rest = &tape[..];
             while !rest.is_empty() {
-                let entry = bench.read_entry(&mut rest).map_err(refuse)?;
+                let entry = bench.tape.read_entry(&mut rest).map_err(refuse)?;
                 bench.follow_reload(&entry, options, load, out).map_err(refuse)?;
                 if let Entry::Input(input) = entry {
                     prepare(&mut bench.engine, std::mem::take(&mut is_new));
@@ -158,6 +169,9 @@ impl Replay {
             until: until.unwrap_or(Time(u64::MAX)),
             bench,
             inputs: 0,
+            files_left: Vec::new(),
+            inputs_of_file: 0,
+            rest_of_advance: None,
             bytes: 0,
             samples: 0,
             divergence: None,
@@ -180,7 +194,7 @@ impl Replay {
 
     /// The recorded signals in this build's numbering. It notes what has changed since they were recorded.
     fn match_recording(&mut self, manifest: &Manifest) -> Result<Vec<SignalId>, ReplayError> {
-        let (upgrade, layout) = (&self.bench.upgrade, self.bench.engine.layout());
+        let (upgrade, layout) = (&self.bench.tape.upgrade, self.bench.engine.layout());
         let mut notes = Vec::new();
         for changed in
             upgrade.changed_models.iter().filter(|changed| layout.units[changed.unit].twin_of.is_none())
@@ -214,20 +228,21 @@ impl Replay {
     fn play(
         &mut self,
         segment: &mut Segment,
-        options: &Options,
-        load: &dyn Loader,
+        (options, load): (&Options, &dyn Loader),
+        viewer: Option<&mut dyn Viewer>,
     ) -> Result<bool, ReplayError> {
         let (signals, format) = (self.match_recording(&segment.manifest)?, segment.manifest.format);
-        let mut tap = Tap::new(Produced::default(), &signals, segment.manifest.sample_ticks);
+        let mut tap = Tap::new(Produced::new(viewer), &signals, segment.manifest.sample_ticks);
         let topics = Topics::new(self.bench.engine.layout(), &signals);
         self.expected.clear();
+        self.inputs_of_file = 0;
         for message in segment {
             match &*message.topic {
                 TAPE => {
                     let tape = unpack_tape(&message.json).ok_or(ReplayError::DamagedTape)?;
                     let mut rest = &tape[..];
                     while !rest.is_empty() {
-                        let entry = self.bench.read_entry(&mut rest)?;
+                        let entry = self.bench.tape.read_entry(&mut rest)?;
                         self.bench.follow_reload(&entry, options, load, &mut tap)?;
                         if self.take(entry, &mut tap, &topics) {
                             return Ok(true);
@@ -266,24 +281,26 @@ impl Replay {
     }
 
     fn take(&mut self, entry: Entry<'static>, tap: &mut Tap<Produced>, topics: &Topics) -> bool {
-        let mut input = match entry {
+        let input = match entry {
             Entry::Input(input) => input,
             Entry::Effect(time, effect) => {
                 self.expected.push_back((time, effect));
                 return false;
             }
         };
-        let is_last = matches!(input, Input::Advance(advance) if advance.until > self.until);
-        if let (true, Input::Advance(advance)) = (is_last, &mut input) {
-            *advance = Advance { until: self.until, cut_after: None, ..*advance };
-            self.expected.retain(|(time, _)| *time <= self.until);
+        self.inputs_of_file += 1;
+        match input {
+            Input::Advance(advance) if advance.until > self.until => {
+                self.expected.retain(|(time, _)| *time <= self.until);
+                self.rest_of_advance = Some(self.bench.engine.feed_part(advance, self.until, tap));
+            }
+            Input::Reload { is_last: false, .. } => return false,
+            input => self.bench.engine.feed(input, tap),
         }
-        if let Input::Reload { is_last: false, .. } = input {
-            return false;
-        }
-        self.bench.engine.feed(input, tap);
         self.inputs += 1;
         self.compare(&mut tap.sink, topics);
-        is_last || self.divergence.is_some()
+        self.divergence.is_some()
+            || tap.sink.viewer.as_mut().is_some_and(|viewer| !viewer.confirm(&self.bench))
+            || self.rest_of_advance.is_some()
     }
 }

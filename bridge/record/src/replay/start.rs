@@ -1,6 +1,7 @@
 //! The bench as it was when one file of a recording began, and how to read that file's tape.
 
 use flatbridge_engine::{Engine, Input, Output};
+use flatbridge_models::Time;
 use flatbridge_models::schema::Schema;
 
 use super::{Loader, Options};
@@ -9,17 +10,21 @@ use crate::convert::{Encoder, decode};
 use crate::manifest::WRITTEN_BY;
 use crate::segment::Segment;
 use crate::tape::Entry;
-use crate::{BenchSources, Checkpoint, FaultTexts, ReplayError, format1};
+use crate::{BenchSources, Checkpoint, FaultTexts, Note, ReplayError, format1};
 
 pub struct Bench {
     pub sources: BenchSources,
     pub engine: Engine,
     pub fault_texts: FaultTexts,
-    pub(super) upgrade: Upgrade,
-    /// The tape's schema and this build's, unless the tape can be read as it is.
-    tape_schemas: Option<(Schema, Schema)>,
+    pub(super) tape: TapeReader,
     /// The pieces so far of a reload's edit.
     edit: String,
+}
+
+pub(super) struct TapeReader {
+    pub upgrade: Upgrade,
+    /// The tape's schema and this build's, unless the tape can be read as it is.
+    schemas: Option<(Schema, Schema)>,
 }
 
 impl Bench {
@@ -70,10 +75,19 @@ impl Bench {
             sources,
             engine,
             fault_texts,
-            upgrade,
             edit: String::new(),
-            tape_schemas: current.map(|current| (stored, current)),
+            tape: TapeReader { upgrade, schemas: current.map(|current| (stored, current)) },
         })
+    }
+
+    /// A command's note can come after the piece of tape in which its fault begins to act.
+    pub(super) fn name_faults(&mut self, notes: &[(Time, Note)]) {
+        for (_, note) in notes {
+            if let Note::Command(command) = note {
+                let added = command.fault.clone().or_else(|| format1::added_fault(command));
+                self.fault_texts.extend(added.map(|fault| (fault.id, fault.text)));
+            }
+        }
     }
 
     /// Does the reload that `entry` completes, if any.
@@ -96,10 +110,12 @@ impl Bench {
         }
         Ok(())
     }
+}
 
+impl TapeReader {
     /// Takes an entry from the front of `tape`.
-    pub(super) fn read_entry(&self, tape: &mut &[u8]) -> Result<Entry<'static>, ReplayError> {
-        let Some((stored, current)) = &self.tape_schemas else {
+    pub fn read_entry(&self, tape: &mut &[u8]) -> Result<Entry<'static>, ReplayError> {
+        let Some((stored, current)) = &self.schemas else {
             let entry;
             (entry, *tape) = postcard::take_from_bytes(tape).map_err(|_| ReplayError::DamagedTape)?;
             return Ok(entry);
