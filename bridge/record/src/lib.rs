@@ -13,6 +13,7 @@ mod atomic_file;
 mod checkpoint;
 mod completion;
 pub mod convert;
+pub mod diff;
 mod error;
 pub mod export;
 mod format1;
@@ -25,6 +26,7 @@ mod open_segment;
 mod recorder;
 pub mod replay;
 mod retention;
+mod run_reader;
 mod segment;
 mod stored_modes;
 pub mod sync;
@@ -36,11 +38,11 @@ pub use atomic_file::write_atomically;
 pub use checkpoint::{Checkpoint, CheckpointError};
 pub use error::{RecordingError, ReplayError, SegmentError};
 pub use journal::{FaultTexts, Journal, describe_event, describe_outcome};
-pub use manifest::{BenchSources, RunInfo};
+pub use manifest::{BenchSources, RunInfo, WRITTEN_BY};
 pub use memory_files::{MemoryFileError, MemoryFiles, Page};
 pub use notes::{
-    AddedFault, CommandNote, EventNote, Note, SHADOW_DEPARTS, SHADOW_FIELDS, SHADOW_MATCHES, TimingReport,
-    TimingVerdict,
+    AddedFault, CHECK_FAILED, CommandNote, EventNote, Note, SHADOW_DEPARTS, SHADOW_FIELDS, SHADOW_MATCHES,
+    TimingReport, TimingVerdict,
 };
 pub use recorder::{RecordConfig, Recorder, RecorderStatus};
 pub use segment::find_segments;
