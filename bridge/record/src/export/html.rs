@@ -1,234 +1,217 @@
-//! A run as one page, with no script and nothing to fetch.
+//! A run as one page, with nothing to fetch.
 
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
-use flatbridge_files::text::{number, printable, quantity};
-use flatbridge_models::Time;
-use serde_json::Value;
+use flatbridge_files::text::{number, printable};
+use serde::Serialize;
+use serde_json::json;
 
-use super::plot::{Axes, Line, Trace, colour_class, draw};
-use super::{Columns, Export, shadows};
-use crate::manifest::SignalInfo;
-use crate::topics::{COMMANDS, EVENTS, SIGNALS, TIMING};
-use crate::{CommandNote, EventNote, SHADOW_DEPARTS, SHADOW_MATCHES, TimingReport};
+use super::contents::{Contents, Event};
+use super::plot::{CHART_SCRIPT, CHART_STYLE, Trace, UPLOT_LICENCE, UPLOT_SCRIPT, UPLOT_STYLE};
+use super::{Export, shadows};
+use crate::manifest::{Manifest, SignalInfo};
 
-const MAX_EVENTS: usize = 2000;
-const MAX_MARKS: usize = 40;
-
-struct Event {
-    time: Time,
-    note: EventNote,
+/// A signal, as the page's script takes it.
+#[derive(Clone, Serialize)]
+pub(super) struct Plotted<'a> {
+    #[serde(flatten)]
+    pub signal: &'a SignalInfo,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    #[serde(flatten)]
+    pub trace: Trace,
 }
 
-/// All that the page shows.
+/// The page's body, and the groups of signals that the script is to plot in it.
 #[derive(Default)]
-struct Contents {
-    seconds: (f64, f64),
-    restores: usize,
-    /// For each signal, its true and its reported values.
-    traces: Vec<[Trace; 2]>,
-    events: Vec<Event>,
-    events_left_out: usize,
-    timing: Option<TimingReport>,
-    shadow_verdicts: Vec<EventNote>,
+pub(super) struct Body<'a> {
+    pub html: String,
+    plots: Vec<Vec<Plotted<'a>>>,
+    /// Each section's id and title.
+    index: Vec<(String, String)>,
 }
 
-pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
-    let (contents, mut page) = (gather(export)?, String::new());
-    render(export, &contents, &mut page).map_err(io::Error::other)?;
-    out.write_all(page.as_bytes())
-}
-
-/// Reads what the page shows. Time jumps at a restore, so the plots begin at the last one.
-fn gather(export: &mut Export) -> io::Result<Contents> {
-    let mut contents =
-        Contents { traces: vec![Default::default(); export.signals.len()], ..Contents::default() };
-    let mut span: Option<(usize, Time, Time)> = None;
-    export.each_message(|message, restores| {
-        if message.topic.starts_with(SIGNALS) {
-            let start = span.filter(|span| span.0 == restores).map_or(message.time, |span| span.1);
-            span = Some((restores, start, message.time));
-        }
+impl<'a> Body<'a> {
+    pub fn heading(&mut self, title: &str) -> fmt::Result {
+        let (id, title) = (format!("part-{}", self.index.len()), markup(title));
+        writeln!(self.html, r#"<h2 id="{id}">{title}</h2>"#)?;
+        self.index.push((id, title));
         Ok(())
-    })?;
-    let (last_restore, start, end) = span.unwrap_or_default();
-    (contents.restores, contents.seconds) =
-        (last_restore, (start.seconds(), end.seconds().max(start.seconds() + 1e-3)));
-
-    let (columns, signals) = (Columns::new(&export.signals), export.signals.clone());
-    export.each_message(|message, restores| {
-        let note = match &*message.topic {
-            TIMING => {
-                return serde_json::from_slice(&message.json)
-                    .map(|report| contents.timing = report)
-                    .map_err(Into::into);
-            }
-            EVENTS => Some(serde_json::from_slice(&message.json)?),
-            COMMANDS => Some(of_command(serde_json::from_slice(&message.json)?)),
-            _ => None,
-        };
-        match note {
-            Some(note @ EventNote { .. }) if [SHADOW_MATCHES, SHADOW_DEPARTS].contains(&&*note.kind) => {
-                contents.shadow_verdicts.push(note)
-            }
-            Some(note) if contents.events.len() < MAX_EVENTS => {
-                contents.events.push(Event { time: message.time, note })
-            }
-            Some(_) => contents.events_left_out += 1,
-            None => {}
-        }
-        let place = (message.time.seconds() - contents.seconds.0) / (contents.seconds.1 - contents.seconds.0);
-        for side in (0..2).filter(|_| restores == last_restore) {
-            for (column, value) in columns.read(message, side == 1) {
-                contents.traces[column][side].add(place, level(&signals[column], &value));
-            }
-        }
-        Ok(())
-    })?;
-    if contents.restores == 0 {
-        contents
-            .events
-            .sort_by_key(|event| (event.time, !["command", "refused"].contains(&&*event.note.kind)));
     }
-    Ok(contents)
+
+    pub fn plot(&mut self, signals: Vec<Plotted<'a>>) -> fmt::Result {
+        self.plots.push(signals);
+        write!(self.html, r#"<figure data-plot="{}"></figure>"#, self.plots.len() - 1)
+    }
 }
 
 /// Escapes `text` for HTML, with its control characters spelled out.
-pub(super) fn markup(text: &str) -> String {
+pub fn markup(text: &str) -> String {
     quick_xml::escape::escape(printable(text)).into_owned()
 }
 
-fn of_command(CommandNote { command, ok, text, .. }: CommandNote) -> EventNote {
-    match ok {
-        true => EventNote { kind: "command".into(), text: command },
-        false => EventNote { kind: "refused".into(), text: format!("{command}\n{text}") },
-    }
-}
-
-fn level(signal: &SignalInfo, value: &Value) -> f64 {
-    match value {
-        Value::Bool(flag) => f64::from(*flag),
-        Value::String(word) => signal.words.iter().position(|known| known == word).unwrap_or(0) as f64,
-        number => number.as_f64().unwrap_or(0.0),
-    }
-}
-
-fn render(export: &Export, contents: &Contents, page: &mut String) -> fmt::Result {
-    let manifest = &export.manifest;
-    let [bench, board, version, machine] =
-        [&manifest.bench, &manifest.board, &manifest.written_by, &manifest.machine].map(|text| markup(text));
-    let (start, end) = (number(contents.seconds.0), number(contents.seconds.1));
-    writeln!(
-        page,
+/// All of a report up to its title.
+pub fn head(title: &str) -> String {
+    format!(
         r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>{bench}</title><style>{}</style><h1>{bench}</h1>
-<p class="dim">From {start} s to {end} s, with seed {}, on board {board}. Recorded by {version} on {machine}.</p>"#,
-        include_str!("report.css"),
-        manifest.seed
-    )?;
-    let (verdict, text) =
-        contents.timing.as_ref().map_or(("unknown", "the recording has no timing figures"), |timing| {
-            (timing.verdict.name(), &timing.text)
-        });
-    writeln!(page, r#"<p class="verdict {verdict}"><b>Timing: {verdict}.</b> {}</p>"#, markup(text))?;
-    for caveat in &export.caveats {
-        writeln!(page, r#"<p class="verdict missed">{}</p>"#, markup(caveat))?;
-    }
-    if contents.restores > 0 {
-        writeln!(
-            page,
-            r#"<p class="verdict">The plots begin at the last restore. Export an earlier file for what came before.</p>"#
-        )?;
-    }
-    let is_marked = |event: &&Event| !["command", "refused", "lockstep"].contains(&&*event.note.kind);
-    let marked = contents.events.iter().filter(is_marked).take(MAX_MARKS);
-    let marks: Vec<_> = marked.map(|event| (event.time.seconds(), event.note.text.clone())).collect();
-    let mut signals: Vec<_> =
-        export.signals.iter().zip(&contents.traces).filter(|signal| !signal.1[0].is_empty()).collect();
-    let twins: Vec<_> = signals.extract_if(.., |signal| shadows::original(signal.0).is_some()).collect();
-    shadows::render(
-        &contents.shadow_verdicts,
-        &signals,
-        &twins,
-        &Axes { seconds: contents.seconds, words: &[], marks: &marks },
-        page,
-    )?;
-    render_events(contents, page)?;
-    signals.sort_by_key(|signal| owner(signal.0) != "plant");
-    for unit in signals.chunk_by(|one, other| owner(one.0) == owner(other.0)) {
-        render_unit(unit, &Axes { seconds: contents.seconds, words: &[], marks: &marks }, page)?;
-    }
-    writeln!(
-        page,
-        r#"<p class="dim">Solid lines are the truth, and dashed ones what the flight computer was told.</p></html>"#
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>{0}</title><style>{1}</style><h1>{0}</h1>"#,
+        markup(title),
+        include_str!("page/report.css")
     )
 }
 
-fn render_events(contents: &Contents, page: &mut String) -> fmt::Result {
-    if contents.events.is_empty() {
-        return writeln!(page, r#"<h2>Events</h2><p class="dim">There were none.</p>"#);
+pub fn date(unix_seconds: u64) -> String {
+    let time = chrono::DateTime::from_timestamp(unix_seconds as i64, 0).unwrap_or_default().naive_utc();
+    format!("{} {} UTC", time.date(), time.time())
+}
+
+pub(super) fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
+    let (mut contents, mut body) = (Contents::gather(export)?, Body::default());
+    let traces = std::mem::take(&mut contents.rows.traces).into_iter().zip(&contents.is_flag);
+    let plotted = export.signals.iter().zip(traces).filter(|it| !it.1.0.range().0.is_nan());
+    let plotted = plotted.map(|(signal, (trace, &is_flag))| Plotted {
+        signal,
+        kind: if is_flag { "flag" } else { "number" },
+        trace: trace.tidied(),
+    });
+    render_body(&contents, plotted.collect(), &mut body).map_err(io::Error::other)?;
+    let top = render_top(export, &contents, &body.index).map_err(io::Error::other)?;
+
+    let marks: Vec<_> = contents.events.iter().filter(|event| event.restores == contents.restores).collect();
+    let data = json!({"time": contents.rows.time, "plots": body.plots, "events": marks});
+    writeln!(
+        out,
+        "{}{top}{}<style>{UPLOT_STYLE}{CHART_STYLE}</style>",
+        head(&export.manifest.bench),
+        body.html
+    )?;
+    writeln!(
+        out,
+        r#"<script type="application/json" id="data">{}</script>"#,
+        data.to_string().replace('<', "\\u003c")
+    )?;
+    writeln!(out, "<script>/* uPlot\n{UPLOT_LICENCE}*/\n{UPLOT_SCRIPT}</script>")?;
+    writeln!(out, r#"<script type="module">{CHART_SCRIPT}{}</script></html>"#, include_str!("page/report.js"))
+}
+
+fn render_top(
+    export: &Export,
+    contents: &Contents,
+    index: &[(String, String)],
+) -> Result<String, fmt::Error> {
+    let (mut page, Manifest { board, written_by, machine, seed, began, .. }) =
+        (String::new(), &export.manifest);
+    let [start, end] =
+        [contents.rows.time.first(), contents.rows.time.last()].map(|it| number(*it.unwrap_or(&0.0)));
+    let [board, version, machine] = [board, written_by, machine].map(|text| markup(text));
+    writeln!(
+        page,
+        r#"<p class="dim">Run on {}, with seed {seed}, on board {board}, by {version} on {machine}. From {start} s to {end} s.</p>"#,
+        date(began / 1_000_000_000)
+    )?;
+    let mut remark = |class: &str, html: &str| writeln!(page, r#"<p class="verdict {class}">{html}</p>"#);
+    if let Some(event) = contents.events.iter().find(|event| event.kind == "check") {
+        remark("missed", &format!("<b>A check failed at {:.3} s.</b> {}", event.time, markup(&event.text)))?;
     }
-    page.push_str(r#"<h2>Events</h2><div class="events"><table>"#);
-    for Event { time, note } in &contents.events {
-        let (seconds, kind, text) = (time.seconds(), markup(&note.kind), markup(&note.text));
-        let class = if ["refused", "check", "gap"].contains(&&*kind) { r#" class="refused""# } else { "" };
-        writeln!(page, "<tr><td>{seconds:.3}&nbsp;s<td{class}>{kind}<td>{text}")?;
+    let (verdict, text) = (contents.timing.as_ref())
+        .map_or(("unknown", "the recording has no timing figures"), |timing| {
+            (timing.verdict.name(), &timing.text)
+        });
+    remark(verdict, &format!("<b>Timing: {verdict}.</b> {}", markup(text)))?;
+    for caveat in &export.caveats {
+        remark("missed", &markup(caveat))?;
     }
-    if contents.events_left_out > 0 {
-        write!(page, "<tr><td><td><td>and {} more", contents.events_left_out)?;
+    if contents.restores > 0 {
+        remark("", "The plots begin at the last restore. Export an earlier file for what came before.")?;
     }
-    writeln!(page, "</table></div>")
+    if let count @ 1.. = contents.events_left_out {
+        remark(
+            "missed",
+            &format!("{count} later events are neither listed nor marked. Export with --from to see them."),
+        )?;
+    }
+    page.push_str(r#"<nav aria-label="Index">"#);
+    for (id, title) in index {
+        write!(page, r##"<a href="#{id}">{title}</a> "##)?;
+    }
+    page.push_str(
+        r#"</nav><p id="key" class="dim"></p><noscript><p>The plots need JavaScript.</p></noscript>"#,
+    );
+    if let count @ 2.. = contents.rows.samples_in_a_row {
+        write!(
+            page,
+            r#"<p class="dim">One sample in {count} is plotted. Export with --from and --until for more.</p>"#
+        )?;
+    }
+    Ok(page + r#"<div id="zoom"></div>"#)
+}
+
+fn render_body<'a>(contents: &Contents, mut signals: Vec<Plotted<'a>>, body: &mut Body<'a>) -> fmt::Result {
+    let twins: Vec<_> = signals.extract_if(.., |it| shadows::original(it.signal).is_some()).collect();
+    shadows::render(&contents.shadow_verdicts, &signals, &twins, body)?;
+    render_events(&contents.events, body)?;
+    signals.sort_by_key(|it| owner(it.signal) != "plant");
+    signals
+        .chunk_by(|one, other| owner(one.signal) == owner(other.signal))
+        .try_for_each(|unit| render_unit(unit, body))
+}
+
+fn render_events(events: &[Event], body: &mut Body) -> fmt::Result {
+    body.heading("Events")?;
+    if events.is_empty() {
+        return writeln!(body.html, r#"<p class="dim">There were none.</p>"#);
+    }
+    body.html.push_str(r#"<div class="events" tabindex="0"><table>"#);
+    for Event { time, kind, text, .. } in events {
+        let class = if ["refused", "check", "gap"].contains(&&**kind) { r#" class="bad""# } else { "" };
+        let kind = if kind == "check" { "failed".into() } else { markup(kind) };
+        writeln!(body.html, "<tr><td>{time:.3}&nbsp;s<td{class}>{kind}<td>{}", markup(text))?;
+    }
+    writeln!(body.html, "</table></div>")
 }
 
 pub(super) fn owner(signal: &SignalInfo) -> &str {
     signal.name.split('.').next().unwrap_or_default()
 }
 
-/// Splits a vector's part into the vector's name and the axis. Any other signal has an empty axis.
-fn family(signal: &SignalInfo) -> (&str, &str) {
+/// The vector that a signal is a part of, or else its own name.
+fn family(signal: &SignalInfo) -> &str {
     let is_part = |part: &str| part.len() <= 2 && part.chars().all(|c| "wxyz".contains(c));
-    signal.name.rsplit_once('.').filter(|(_, part)| is_part(part)).unwrap_or((&signal.name, ""))
+    signal.name.rsplit_once('.').filter(|(_, part)| is_part(part)).map_or(&signal.name, |split| split.0)
 }
 
-fn render_unit(signals: &[(&SignalInfo, &[Trace; 2])], axes: &Axes, page: &mut String) -> fmt::Result {
-    let mut constant_rows = String::new();
-    write!(page, r#"<h2>{}</h2><div class="plots">"#, markup(owner(signals[0].0)))?;
-    for group in signals.chunk_by(|one, other| family(one.0).0 == family(other.0).0) {
-        if group.iter().all(|(_, [truth, reported])| truth.is_constant() && reported.is_empty()) {
-            for (signal, [truth, _]) in group {
-                let value = truth.values().next().unwrap_or_default();
-                let shown = signal
-                    .words
-                    .get(value as usize)
-                    .cloned()
-                    .unwrap_or_else(|| quantity(value, &signal.unit));
-                write!(constant_rows, "<tr><td>{}<td>{}", markup(&signal.name), markup(&shown))?;
-            }
-            continue;
-        }
-        let (first, mut lines) = (group[0].0, Vec::new());
-        write!(
-            page,
-            r#"<figure><figcaption>{}<span class="dim">{}</span>"#,
-            markup(family(first).0),
-            markup(&first.unit)
-        )?;
-        for (colour, (signal, traces)) in group.iter().enumerate() {
-            write!(page, r#"<span class="{}">{}</span>"#, colour_class(colour), family(signal).1)?;
-            lines.extend([1, 0].map(|side| Line { trace: &traces[side], colour, is_reported: side == 1 }));
-        }
-        lines.retain(|line| !line.trace.is_empty());
-        page.push_str("</figcaption>");
-        draw(page, &lines, &Axes { words: &first.words, ..*axes })?;
-        writeln!(page, "</figure>")?;
+impl Plotted<'_> {
+    fn constant(&self) -> Option<String> {
+        let (value, _) = Some(self.trace.range()).filter(|(least, most)| least == most)?;
+        Some(match self.signal.words.get(value as usize) {
+            Some(word) => word.clone(),
+            None if self.kind == "flag" => (value != 0.0).to_string(),
+            None if value.fract() == 0.0 && value.abs() < 1e15 => format!("{value} {}", self.signal.unit),
+            None => format!("{} {}", number(value), self.signal.unit),
+        })
     }
-    page.push_str("</div>");
+}
+
+fn render_unit<'a>(signals: &[Plotted<'a>], body: &mut Body<'a>) -> fmt::Result {
+    let mut constant_rows = String::new();
+    body.heading(owner(signals[0].signal))?;
+    body.html.push_str(r#"<div class="plots">"#);
+    for group in signals.chunk_by(|one, other| family(one.signal) == family(other.signal)) {
+        let Some(values) = group.iter().map(Plotted::constant).collect::<Option<Vec<_>>>() else {
+            body.plot(group.into())?;
+            continue;
+        };
+        for (plotted, value) in group.iter().zip(values) {
+            write!(constant_rows, "<tr><td>{}<td>{}", markup(&plotted.signal.name), markup(value.trim()))?;
+        }
+    }
+    body.html.push_str("</div>");
     if !constant_rows.is_empty() {
         writeln!(
-            page,
-            "<details><summary>Signals that never changed</summary><table>{constant_rows}</table></details>"
+            body.html,
+            "<details><summary>Signals that were the same in every sample</summary><table>{constant_rows}</table></details>"
         )?;
     }
     Ok(())

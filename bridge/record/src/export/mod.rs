@@ -1,14 +1,16 @@
 //! A recording in the formats of other tools. It goes by the topics alone, and needs no models.
 
 mod ch10;
+mod contents;
 mod csv;
-mod html;
+pub mod html;
 mod pcapng;
-mod plot;
+pub mod plot;
 mod shadows;
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use flatbridge_engine::select_names;
@@ -18,8 +20,9 @@ use flatbridge_models::suggest::advice;
 use serde_json::Value;
 
 use super::manifest::{Manifest, Opening, SignalInfo, WRITTEN_BY};
-use super::segment::{Ending, Message, Segment, SegmentScan};
-use super::topics::{REPORTED, SIGNALS, TRAFFIC, TrafficRecord, read_signals};
+use super::run_reader::RunReader;
+use super::segment::{Message, Segment, SegmentScan};
+use super::topics::{REPORTED, SIGNALS, TIMING, TRAFFIC, TrafficRecord, read_signals};
 use super::{RecordingError, mcap};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -47,10 +50,10 @@ pub struct Export {
     ports: Vec<usize>,
     /// What a user should know of gaps and of files that are not whole.
     pub caveats: Vec<String>,
-    left_out: Vec<String>,
     pub is_damaged: bool,
     /// For CSV: what the flight computer was told, in place of the truth.
     pub wants_reported: bool,
+    pub span: RangeInclusive<Time>,
 }
 
 impl Export {
@@ -60,8 +63,7 @@ impl Export {
         patterns: &[String],
         port_names: &[String],
     ) -> Result<Self, RecordingError> {
-        let SegmentScan { paths, caveats: left_out, is_damaged } = SegmentScan::of(&paths)?;
-        let manifest = Segment::open(paths.first().ok_or(RecordingError::NoneNamed)?)?.manifest;
+        let RunReader { manifest, is_damaged, .. } = RunReader::open(&paths)?;
         let names: Vec<&str> = manifest.signals.iter().map(|signal| signal.name.as_str()).collect();
         let signals = match patterns {
             [] => manifest.signals.clone(),
@@ -87,10 +89,15 @@ impl Export {
             signals,
             ports,
             caveats: Vec::new(),
-            left_out,
+            span: Time::ZERO..=Time(u64::MAX),
             is_damaged,
             wants_reported: false,
         })
+    }
+
+    fn has_restores(&self) -> bool {
+        let opening = |path: &PathBuf| Some(Segment::open(path).ok()?.manifest.opening);
+        self.paths.iter().filter_map(opening).skip(1).any(|opening| opening == Opening::Restore)
     }
 
     /// The kind of each port that is wanted, as a bench file has it.
@@ -119,27 +126,18 @@ impl Export {
         out.flush()
     }
 
-    /// `take` also gets how many restores lie before the message, since bench time jumps at each.
-    fn each_message(&mut self, mut take: impl FnMut(&Message, usize) -> io::Result<()>) -> io::Result<()> {
-        let mut restores = 0;
-        self.caveats.clone_from(&self.left_out);
-        for (index, path) in self.paths.iter().enumerate() {
-            let (mut segment, mut latest) = (Segment::open(path).map_err(io::Error::other)?, Time::ZERO);
-            match &segment.manifest.opening {
-                Opening::Restore => restores += usize::from(index > 0),
-                Opening::Gap { since, cause } => self
-                    .caveats
-                    .push(format!("the recording has a gap from {:.3} s: {cause}", since.seconds())),
-                Opening::Start | Opening::Rotation => {}
+    /// `take` gets each message in the span, and the reader, which knows of the restores and gaps before it.
+    fn each_message(
+        &mut self,
+        mut take: impl FnMut(&Message, &RunReader) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut reader = RunReader::open(&self.paths).map_err(io::Error::other)?;
+        while let Some(message) = reader.next() {
+            if self.span.contains(&message.time) || &*message.topic == TIMING {
+                take(&message, &reader)?;
             }
-            for message in &mut segment {
-                latest = latest.max(message.time);
-                take(&message, restores)?;
-            }
-            self.caveats.extend(segment.caveat(latest));
-            self.caveats.extend(segment.missing_end(latest).filter(|_| index + 1 == self.paths.len()));
-            self.is_damaged |= matches!(segment.ending(), Ending::Damaged(_));
         }
+        (self.caveats, self.is_damaged) = (reader.caveats, reader.is_damaged);
         Ok(())
     }
 
@@ -159,7 +157,7 @@ impl Export {
     fn write_mcap(&mut self, out: &mut dyn Write) -> io::Result<()> {
         // This pass only gathers the caveats.
         self.each_message(|_, _| Ok(()))?;
-        mcap::copy(&self.paths, WRITTEN_BY, out)
+        mcap::copy(&SegmentScan::of(&self.paths).map_err(io::Error::other)?.paths, WRITTEN_BY, out)
     }
 
     fn write_candump(&mut self, out: &mut dyn Write) -> io::Result<()> {

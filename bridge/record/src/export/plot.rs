@@ -1,141 +1,161 @@
-//! Line plots as SVG. However long the run, a trace keeps only the minimum and maximum of each bucket of time.
+//! What a plot is drawn from, and the scripts that draw it, in the run's page and the dashboard alike.
+//!
+//! Every point is a real sample. Where samples are left out, the range that they covered is kept, and drawn as a band.
 
-use std::fmt::Write;
+use serde::Serialize;
 
-use flatbridge_files::text::number;
+pub const UPLOT_SCRIPT: &str = include_str!("page/uplot/uPlot.iife.min.js");
+pub const UPLOT_STYLE: &str = include_str!("page/uplot/uPlot.min.css");
+pub const UPLOT_LICENCE: &str = include_str!("page/uplot/LICENSE");
+pub const CHART_SCRIPT: &str = include_str!("page/chart.js");
+pub const CHART_STYLE: &str = include_str!("page/chart.css");
 
-use super::html::markup;
-
-pub const BUCKETS: usize = 300;
-const WIDTH: f64 = 440.0;
-const HEIGHT: f64 = 150.0;
-const LEFT: f64 = 62.0;
-const TOP: f64 = 8.0;
-const COLOURS: usize = 6;
-
-/// For each bucket, its minimum and maximum, in the order in which they came.
-#[derive(Clone, Default)]
-pub struct Trace(Vec<Option<[f64; 2]>>);
+/// One signal, with an entry for each row. A NaN is a null in JSON, and a list that says nothing is left out.
+#[derive(Clone, Default, Serialize)]
+pub struct Trace {
+    pub truth: Vec<f64>,
+    /// Where it differs from the truth.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reported: Vec<f64>,
+    /// Of both, since the row before.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub least: Vec<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub most: Vec<f64>,
+    /// Its twin's value, in shadow mode.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub model: Vec<f64>,
+}
 
 impl Trace {
-    /// Adds a sample at `place`, which runs from 0 to 1 along the time axis.
-    pub fn add(&mut self, place: f64, value: f64) {
-        self.0.resize(BUCKETS + 1, None);
-        let [first, second] =
-            self.0[((place * BUCKETS as f64).round() as usize).min(BUCKETS)].get_or_insert([value; 2]);
-        let (min, max) = (first.min(*second), first.max(*second));
-        if value > max {
-            (*first, *second) = (min, value);
-        } else if value < min {
-            (*first, *second) = (max, value);
+    pub fn push(&mut self, truth: f64, reported: f64, (least, most): (f64, f64)) {
+        self.truth.push(truth);
+        self.reported.push(if reported == truth { f64::NAN } else { reported });
+        self.least.push(least.min(truth).min(reported));
+        self.most.push(most.max(truth).max(reported));
+    }
+
+    /// Of the truth and the reported value. Both are NaN if it has no value.
+    pub fn range(&self) -> (f64, f64) {
+        let all = || [&self.truth, &self.reported, &self.least, &self.most].into_iter().flatten().copied();
+        (all().fold(f64::NAN, f64::min), all().fold(f64::NAN, f64::max))
+    }
+
+    /// Leaves out what says nothing, and the digits that no plot could show.
+    pub fn tidied(mut self) -> Self {
+        let (least, most) = self.range();
+        // The dashboard's history keeps a range less exactly than a sample.
+        let slack = (most - least) * 1e-6;
+        let is_within_row = |row: usize| {
+            let (truth, reported) = (self.truth[row], self.reported[row]);
+            truth.is_nan()
+                || (self.least[row] >= truth.min(reported) - slack
+                    && self.most[row] <= truth.max(reported) + slack)
+        };
+        if (0..self.truth.len()).all(is_within_row) {
+            (self.least, self.most) = Default::default();
         }
-    }
-
-    pub fn values(&self) -> impl Iterator<Item = f64> {
-        self.0.iter().flatten().flatten().copied()
-    }
-
-    pub fn is_constant(&self) -> bool {
-        self.values().zip(self.values().skip(1)).all(|(one, next)| one == next)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-pub struct Line<'a> {
-    pub trace: &'a Trace,
-    pub colour: usize,
-    pub is_reported: bool,
-}
-
-pub struct Axes<'a> {
-    pub seconds: (f64, f64),
-    /// The labels of the value axis, for a signal that holds a word.
-    pub words: &'a [String],
-    /// The time and the text of each event to mark.
-    pub marks: &'a [(f64, String)],
-}
-
-/// About `wanted` round numbers within a range, for an axis.
-fn ticks(min: f64, max: f64, wanted: f64) -> impl Iterator<Item = f64> {
-    let rough = (max - min) / wanted;
-    let decade = 10f64.powf(rough.log10().floor());
-    let step = [1.0, 2.0, 5.0]
-        .into_iter()
-        .map(|factor| factor * decade)
-        .find(|&step| step >= rough)
-        .unwrap_or(10.0 * decade);
-    (0..12)
-        .map(move |index| ((min / step).ceil() + f64::from(index)) * step)
-        .take_while(move |&value| value <= max)
-}
-
-pub fn colour_class(index: usize) -> String {
-    format!("c{}", index % COLOURS)
-}
-
-pub fn draw(svg: &mut String, lines: &[Line], axes: &Axes) -> std::fmt::Result {
-    let values = lines.iter().flat_map(|line| line.trace.values());
-    let (min, max) = values.fold((f64::MAX, f64::MIN), |(min, max), value| (min.min(value), max.max(value)));
-    let margin = (0.06 * (max - min)).max(1e-5 * max.abs().max(min.abs())).max(1e-30);
-    let (min, max, (start, end)) = (min - margin, max + margin, axes.seconds);
-    let x = |seconds: f64| LEFT + (seconds - start) / (end - start) * (WIDTH - LEFT - 10.0);
-    let y = |value: f64| TOP + (max - value) / (max - min) * (HEIGHT - TOP - 20.0);
-
-    write!(svg, r#"<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img">"#)?;
-    let levels: Vec<(f64, String)> = match axes.words {
-        [] => ticks(min, max, 4.0).map(|value| (value, number(value))).collect(),
-        words => {
-            (0..).map(f64::from).zip(words.to_vec()).filter(|level| (min..max).contains(&level.0)).collect()
-        }
-    };
-    for (value, label) in levels {
-        write!(svg, r#"<path class="grid" d="M{LEFT} {:.1}H{:.1}"/>"#, y(value), x(end))?;
-        write!(
-            svg,
-            r#"<text x="{}" y="{:.1}" text-anchor="end">{}</text>"#,
-            LEFT - 5.0,
-            y(value) + 3.5,
-            markup(&label)
-        )?;
-    }
-    for seconds in ticks(start, end, 6.0) {
-        write!(
-            svg,
-            r#"<text x="{:.1}" y="{}" text-anchor="middle">{} s</text>"#,
-            x(seconds),
-            HEIGHT - 5.0,
-            number(seconds)
-        )?;
-    }
-    for (seconds, text) in axes.marks.iter().filter(|mark| (start..=end).contains(&mark.0)) {
-        write!(
-            svg,
-            r#"<path class="mark" d="M{:.1} {TOP}V{:.1}"><title>{}</title></path>"#,
-            x(*seconds),
-            y(min),
-            markup(text)
-        )?;
-    }
-    for Line { trace, colour, is_reported } in lines {
-        write!(
-            svg,
-            r#"<polyline class="{}{}" points=""#,
-            colour_class(*colour),
-            if *is_reported { " reported" } else { "" }
-        )?;
-        for (bucket, [first, second]) in
-            trace.0.iter().enumerate().filter_map(|(bucket, pair)| Some((bucket, (*pair)?)))
+        let digits =
+            (7.0 + (least.abs().max(most.abs()) / (most - least)).log10().max(0.0)).min(16.0) as usize;
+        for values in [&mut self.truth, &mut self.reported, &mut self.least, &mut self.most, &mut self.model]
         {
-            let across = x(start + (end - start) * bucket as f64 / BUCKETS as f64);
-            write!(svg, "{across:.1},{:.1} ", y(first))?;
-            if (y(first) - y(second)).abs() > 0.2 {
-                write!(svg, "{across:.1},{:.1} ", y(second))?;
+            for value in values.iter_mut().filter(|value| value.fract() != 0.0) {
+                *value = format!("{value:.digits$e}").parse().unwrap_or(*value);
             }
         }
-        svg.push_str(r#""/>"#);
+        for values in [&mut self.reported, &mut self.model] {
+            if values.iter().all(|value| value.is_nan()) {
+                values.clear();
+            }
+        }
+        self
     }
-    svg.write_str("</svg>")
+}
+
+/// The most rows that a run's page has, however long the run.
+const MAX_ROWS: usize = 1500;
+
+/// A run's samples, of which every so many make a row. That number doubles whenever the rows are full.
+pub(super) struct Rows {
+    pub time: Vec<f64>,
+    pub traces: Vec<Trace>,
+    pub samples_in_a_row: usize,
+    /// In the last row so far.
+    samples: usize,
+}
+
+impl Rows {
+    pub fn new(signals: usize) -> Self {
+        Self { time: Vec::new(), traces: vec![Trace::default(); signals], samples_in_a_row: 1, samples: 0 }
+    }
+
+    /// Adds a sample, with the true and the reported value of each signal.
+    pub fn add(&mut self, time: f64, values: &[[f64; 2]]) {
+        self.time.push(time);
+        for (trace, &[truth, reported]) in self.traces.iter_mut().zip(values) {
+            trace.push(truth, if reported.is_nan() { truth } else { reported }, (f64::NAN, f64::NAN));
+        }
+        let last = self.time.len() - 1;
+        if self.samples > 0 {
+            self.merge_into_next(last - 1..last, |_| true);
+        }
+        // The first sample keeps a row of its own, so that the plot begins where the run does.
+        self.samples = if last == 0 { 0 } else { (self.samples + 1) % self.samples_in_a_row };
+        if self.time.len() >= MAX_ROWS && self.samples == 0 {
+            self.merge_into_next(1..self.time.len() - 1, |row| row % 2 == 1);
+            self.samples_in_a_row *= 2;
+        }
+    }
+
+    /// Ends the lines here, since what came next was not recorded.
+    pub fn add_gap(&mut self) {
+        let Some(&last) = self.time.last() else { return };
+        self.time.push(last);
+        self.traces.iter_mut().for_each(|trace| trace.push(f64::NAN, f64::NAN, (f64::NAN, f64::NAN)));
+        self.samples = 0;
+    }
+
+    /// Removes the chosen ones of these rows, and gives each one's range to the row after it. A gap and its edges stay.
+    fn merge_into_next(&mut self, rows: std::ops::Range<usize>, is_chosen: impl Fn(usize) -> bool) {
+        let is_gap = |row: usize| row > 0 && self.time[row] == self.time[row - 1];
+        let gone: Vec<_> =
+            rows.filter(|&row| is_chosen(row) && !(row.saturating_sub(1)..=row + 1).any(is_gap)).collect();
+        for &row in gone.iter().rev() {
+            self.time.remove(row);
+            for Trace { truth, reported, least, most, .. } in &mut self.traces {
+                (least[row + 1], most[row + 1]) =
+                    (least[row + 1].min(least[row]), most[row + 1].max(most[row]));
+                for values in [truth, reported, least, most] {
+                    values.remove(row);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_run_keeps_real_samples_every_spike_and_its_gap() {
+        let (mut rows, value) =
+            (Rows::new(1), |step: u32| if step == 7777 { 9.0 } else { f64::from(step).sin() });
+        for step in (0..20_000).chain(30_000..50_001) {
+            if step == 30_000 {
+                rows.add_gap();
+            }
+            rows.add(step.into(), &[[value(step), if step == 41_001 { -9.0 } else { f64::NAN }]]);
+        }
+        let trace = &rows.traces[0];
+        assert!((MAX_ROWS / 2..=MAX_ROWS).contains(&rows.time.len()));
+        assert_eq!((trace.range(), rows.time[0], rows.time.last()), ((-9.0, 9.0), 0.0, Some(&50_000.0)));
+        let gap = trace.truth.iter().position(|it| it.is_nan()).unwrap();
+        assert_eq!(rows.time[gap - 1..=gap + 1], [19_999.0, 19_999.0, 30_000.0]);
+        let samples = rows.time.iter().zip(&trace.truth).enumerate().filter(|it| it.0 != gap);
+        assert!(
+            samples.clone().count() > 700
+                && samples.into_iter().all(|(_, (&time, &truth))| truth == value(time as u32))
+        );
+    }
 }
