@@ -39,6 +39,14 @@ pub struct Source {
 #[derive(Debug)]
 pub struct FileError(pub String);
 
+impl FileError {
+    /// Of its first mistake, without the place.
+    pub fn cause_and_fix(&self) -> Option<(&str, &str)> {
+        let part = |label| self.0.lines().find_map(|line| Some(line.split_once(label)?.1));
+        part(": error: ").zip(part("= fix: "))
+    }
+}
+
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0)

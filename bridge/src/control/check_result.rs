@@ -1,8 +1,10 @@
 //! What a decided probe proves, in words. A check that judged nothing has not held.
 
-use flatbridge_files::text::quantity;
-use flatbridge_runtime::realtime::probe::{CheckKind, Comparison, FrameTest, Probe, ProbeVerdict, Test};
-use serde::Serialize;
+use flatbridge_files::text::{number, quantity};
+use flatbridge_runtime::realtime::probe::{
+    CheckKind, Comparison, FrameTest, Operand, Probe, ProbeVerdict, Test,
+};
+use serde::{Deserialize, Serialize};
 
 use super::signals::shown;
 use super::{Report, ShellError, dump};
@@ -25,6 +27,42 @@ pub struct CheckResult {
     /// For a check that has held: why that may prove less than it seems to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub margin: Option<Margin>,
+    /// For a check that has failed: the last frames that bear on it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub frames: Vec<String>,
+    /// Checks are numbered from 1, in the order given.
+    #[serde(skip)]
+    pub id: u32,
+}
+
+/// By how much a check has held, or missed if it is negative.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Margin {
+    pub value: f64,
+    pub unit: String,
+}
+
+impl Margin {
+    fn of(probe: &Probe, verdict: ProbeVerdict) -> Option<Self> {
+        if let (CheckKind::Expect, Some(span @ 1..)) = (probe.kind, probe.span) {
+            let taken = probe.evidence.ticks.saturating_sub(1 + probe.hold);
+            let value = probe.layout.tick.times(span.saturating_sub(taken)).as_secs_f64();
+            return (verdict == ProbeVerdict::Met).then(|| Self { value, unit: "s".into() });
+        }
+        let Test::Signals(condition, _) = &probe.test else { return None };
+        let numeric: Vec<_> = condition.comparisons().into_iter().filter(|it| !it.is_discrete).collect();
+        let unit_of = |it: &Comparison| it.left.like.map(|id| probe.layout.signals[id.0].unit.as_str());
+        let (first, value) = (numeric.first()?, probe.evidence.margin.filter(|it| it.is_finite())?);
+        if numeric[1..].iter().any(|it| unit_of(it).is_none() || unit_of(it) != unit_of(first)) {
+            return None;
+        }
+        Some(match &first.typed_unit {
+            Some((symbol, _, size)) => Self { value: value / size, unit: symbol.clone() },
+            None => Self { value, unit: unit_of(first).unwrap_or_default().into() },
+        })
+    }
 }
 
 impl CheckResult {
@@ -32,17 +70,27 @@ impl CheckResult {
         let evidence = &probe.evidence;
         let (verdict, time) = evidence.verdict.unwrap_or((ProbeVerdict::Cancelled, Default::default()));
         let is_violated = verdict == ProbeVerdict::Failed;
-        let mut result =
-            Self { check, state: CheckState::Held, time: time.seconds(), actual: String::new(), note: None };
+        let mut result = Self {
+            check,
+            state: CheckState::Held,
+            time: time.seconds(),
+            actual: String::new(),
+            note: None,
+            margin: Margin::of(probe, verdict),
+            frames: Vec::new(),
+            id: probe.id,
+        };
         let mut lacks_evidence = false;
-        match (&probe.test, evidence.reading) {
+        match &probe.test {
             _ if probe.span.is_none() && !is_violated && evidence.ticks <= 1 => {
                 (lacks_evidence, result.actual) = (true, "no time passed, so it judged nothing".into());
             }
-            (Test::Signals(clauses), Some((clause, place, value))) => {
-                result.actual = describe_reading(probe, &clauses[clause][place], value);
+            Test::Signals(condition, _) => {
+                let readings: Vec<_> =
+                    condition.reasons().into_iter().map(|it| describe_reading(probe, it)).collect();
+                result.actual = readings.join(", ");
             }
-            (Test::Frames(test), _) => {
+            Test::Frames(test) => {
                 // A declared field may have several dimensions. An undeclared one that never fitted was most likely
                 // compared with the wrong one.
                 let is_miscompared = evidence.frames_incomparable > 0 && !test.undeclared.is_empty();
@@ -54,9 +102,13 @@ impl CheckResult {
                 result.actual = describe_frames(probe, test, has_failed);
                 result.note = doubt(probe, test).filter(|_| is_over && !has_failed);
             }
-            _ => {}
+            Test::None => {}
         }
         if is_violated || lacks_evidence {
+            let mut decoder = dump::Decoder::default();
+            let line = |frame| decoder.describe(&probe.layout, frame).text_with_port();
+            result.frames = evidence.recent.iter().map(line).collect();
+            result.margin.take_if(|_| lacks_evidence);
             result.state = CheckState::Failed;
         }
         result
@@ -67,22 +119,24 @@ impl CheckResult {
     }
 
     pub fn into_error(self) -> ShellError {
-        ShellError::CheckFailed { check: self.check, actual: self.actual, time: self.time }
+        ShellError::CheckFailed {
+            check: self.check,
+            actual: self.actual,
+            time: self.time,
+            frames: self.frames,
+        }
     }
 }
 
-fn describe_reading(probe: &Probe, comparison: &Comparison, value: f64) -> String {
-    let prefix = if comparison.is_reported { "reported " } else { "" };
-    let in_typed_unit = comparison
-        .typed_unit
-        .as_ref()
-        .map(|(symbol, zero, size)| format!(" ({})", quantity((value - zero) / size, symbol)));
-    format!(
-        "{prefix}{} = {}{}",
-        comparison.name,
-        shown(&probe.layout.signals[comparison.signals[0].0], value),
-        in_typed_unit.unwrap_or_default()
-    )
+fn describe_reading(probe: &Probe, comparison: &Comparison) -> String {
+    let describe = |&Operand { ref name, like, latest, .. }: &Operand| {
+        let value = like.map_or_else(|| number(latest), |id| shown(&probe.layout.signals[id.0], latest));
+        let typed = comparison.typed_unit.as_ref();
+        let in_typed_unit =
+            typed.map(|(symbol, zero, size)| format!(" ({})", quantity((latest - zero) / size, symbol)));
+        format!("{name} = {value}{}", in_typed_unit.unwrap_or_default())
+    };
+    [&comparison.left].into_iter().chain(&comparison.right).map(describe).collect::<Vec<_>>().join(", ")
 }
 
 fn describe_frames(probe: &Probe, test: &FrameTest, has_failed: bool) -> String {

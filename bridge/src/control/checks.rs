@@ -38,6 +38,8 @@ struct State {
     closed: Vec<CheckResult>,
     /// The notes of all checks that have held, for the end of the run.
     notes: Vec<String>,
+    /// Once a scenario has asked for them: the result of each check that ran to its end.
+    results: Option<Vec<CheckResult>>,
 }
 
 struct OpenCheck {
@@ -119,6 +121,11 @@ impl Checks {
         if let Some(note) = result.note.as_ref().filter(|_| state.notes.len() < MAX_KEPT) {
             state.notes.push(format!("`{}`: {note}", result.check));
         }
+        let is_cut_short =
+            verdict == ProbeVerdict::Interrupted || (verdict == ProbeVerdict::Cancelled && !open.is_standing);
+        if let Some(results) = state.results.as_mut().filter(|_| !is_cut_short) {
+            results.push(result.clone());
+        }
         if open.is_standing && state.closed.len() < MAX_KEPT {
             state.closed.push(result.clone());
         } else if verdict == ProbeVerdict::Interrupted {
@@ -138,6 +145,15 @@ impl Checks {
     /// Why some of the checks that have held may prove less than they seem to.
     pub fn notes(&self) -> Vec<String> {
         lock(&self.state).notes.clone()
+    }
+
+    /// Returns the results since the last call. None are kept before the first.
+    pub fn take_results(&self) -> Vec<CheckResult> {
+        lock(&self.state).results.replace(Vec::new()).unwrap_or_default()
+    }
+
+    pub fn latest_id(&self) -> u32 {
+        lock(&self.state).latest_id
     }
 
     /// The first standing check that has failed.

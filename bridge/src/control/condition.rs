@@ -4,13 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flatbridge_engine::Layout;
-use flatbridge_models::{SignalId, SignalKind};
-use flatbridge_runtime::realtime::probe::{Bound, CheckKind, Comparison, Evidence, Probe, Test};
-use wildmatch::WildMatch;
+use flatbridge_runtime::realtime::probe::{Bound, CheckKind, Evidence, Probe, Test};
 
 use super::ShellError;
 use super::frame_condition::read_frames;
-use super::signals::{parse_value, select};
+use super::signal_condition::read_signals;
 use super::words::{Words, parse_duration};
 
 pub const IS_EQUAL: [bool; 3] = [false, true, false];
@@ -85,8 +83,7 @@ pub fn compile(layout: &Arc<Layout>, kind: CheckKind, text: &str) -> Result<Prob
     probe.test = if is_of_frames {
         Test::Frames(read_frames(layout, kind, Words(words.0.split_off(1)), every)?)
     } else {
-        let clauses = words.0.split(|word| word.eq_ignore_ascii_case("and"));
-        Test::Signals(clauses.map(|clause| read_clause(layout, clause)).collect::<Result<_, _>>()?)
+        read_signals(layout, kind, &words.0.join(" "))?
     };
     Ok(probe)
 }
@@ -111,7 +108,7 @@ fn take_spans(words: &mut Words) -> Result<[Option<Duration>; 3], ShellError> {
 }
 
 /// The unit of measure after the last number in `text`, or an empty string.
-fn unit_of(text: &str) -> &str {
+pub fn unit_of(text: &str) -> &str {
     let starts = text.char_indices().map(|(start, _)| start).chain([text.len()]);
     let is_after_number = |&start: &usize| {
         text[..start].rsplit([' ', '±']).next().is_some_and(|word| word.parse::<f64>().is_ok())
@@ -145,69 +142,6 @@ pub fn inside_bars(text: &str) -> Option<&str> {
     inner.or_else(|| text.strip_prefix("abs(")?.strip_suffix(')')).map(str::trim)
 }
 
-fn read_clause(layout: &Layout, words: &[String]) -> Result<Vec<Comparison>, ShellError> {
-    if words.len() > 1 && words[0].eq_ignore_ascii_case("frame") {
-        return Err(ShellError::usage("a check is on signals or on frames; write two checks"));
-    }
-    // As the last word, `or` may be a value that a signal holds.
-    if words.iter().rev().skip(1).any(|word| word.eq_ignore_ascii_case("or")) {
-        return Err(ShellError::usage("a condition has no `or`; under `never`, write two checks"));
-    }
-    let mut words = Words(words.into());
-    let (is_negated, is_reported) = (words.flag("not"), words.flag("reported") | words.flag("--reported"));
-    let text = words.0.join(" ");
-    let split = split_comparison(&text);
-    let (name, holds_if, typed) = split.unwrap_or((&text, IS_EQUAL, "true"));
-    let inner = inside_bars(name);
-    let pattern = inner.unwrap_or(name);
-
-    let name_of = |id: &SignalId| layout.signals[id.0].name.as_str();
-    let glob = WildMatch::new_case_insensitive(pattern);
-    let is_named_whole = |id: &SignalId| glob.matches(name_of(id));
-    let vector_of = |id: &SignalId| {
-        name_of(id).rsplit_once('.').filter(|_| inner.is_some() && !is_named_whole(id)).map(|split| split.0)
-    };
-    let chosen = select(layout, &[pattern.into()])?;
-    let compare = |signals: &[SignalId]| {
-        let spec = &layout.signals[signals[0].0];
-        if split.is_none() && spec.kind != SignalKind::Bool {
-            return Err(ShellError::usage(format!(
-                "`{}` is not true or false; compare it, as in `{name} > 0`",
-                spec.name
-            )));
-        }
-        if signals.iter().any(|id| layout.signals[id.0].unit != spec.unit) {
-            return Err(ShellError::usage(format!(
-                "`{pattern}` is not a vector; name one, as in |plant.rate|"
-            )));
-        }
-        let mut name = vector_of(&signals[0]).unwrap_or(&spec.name).to_owned();
-        if inner.is_some() {
-            name = format!("|{name}|");
-        }
-        let bound = read_bound(holds_if.map(|holds| holds != is_negated), typed, |text| {
-            parse_value(spec, text.trim()).map_err(ShellError::usage)
-        })?;
-        let symbol = Some(unit_of(typed)).filter(|&symbol| !symbol.is_empty() && symbol != spec.unit);
-        let typed_unit = symbol.and_then(|symbol| {
-            let [zero, one] = [0, 1].map(|number| parse_value(spec, &format!("{number} {symbol}")).ok());
-            Some((symbol.into(), zero?, one? - zero?))
-        });
-        Ok(Comparison {
-            name,
-            signals: signals.into(),
-            is_magnitude: inner.is_some(),
-            is_reported,
-            bound,
-            typed_unit,
-        })
-    };
-    chosen
-        .chunk_by(|one, next| vector_of(one).is_some() && vector_of(one) == vector_of(next))
-        .map(compare)
-        .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -226,14 +160,19 @@ mod tests {
     }
 
     fn comparisons(text: &str) -> Vec<(String, usize, f64, f64)> {
-        let Test::Signals(clauses) = compile(&layout(), CheckKind::Expect, text).unwrap().test else {
+        let Test::Signals(condition, _) = compile(&layout(), CheckKind::Expect, text).unwrap().test else {
             panic!("not of signals")
         };
         let round = |value: f64| (value * 1e6).round() / 1e6;
-        clauses
-            .into_iter()
-            .flatten()
-            .map(|it| (it.name, it.signals.len(), round(it.bound.value), round(it.bound.tolerance)))
+        (condition.comparisons().into_iter())
+            .map(|it| {
+                (
+                    it.left.name.clone(),
+                    it.left.signals().len(),
+                    round(it.bound.value),
+                    round(it.bound.tolerance),
+                )
+            })
             .collect()
     }
 
@@ -268,7 +207,7 @@ mod tests {
     #[test]
     fn any_text_is_a_probe_or_an_error() {
         let layout = layout();
-        let word = r"(frame|wheel_x|wheels|eps\.out0|\|plant.rate\||abs\(|and|not|within|for=|every|in|damaged|[<>=!]=?|\+-|1e30|-?5|ms|K|.{0,3})";
+        let word = r"(frame|wheel_x|wheels|eps\.out0|\|plant.rate\||abs\(|\(|\)|or|-|reported|and|not|within|for=|every|in|damaged|[<>=!]=?|\+-|1e30|-?5|ms|K|.{0,3})";
         proptest!(crate::seeded(), |(words in prop::collection::vec(word, 0..8), kind in 0..4usize)| {
             if let Err(error) = compile(&layout, [CheckKind::Wait, CheckKind::Expect, CheckKind::Always, CheckKind::Never][kind], &words.join(" ")) {
                 prop_assert!(!error.to_string().is_empty());

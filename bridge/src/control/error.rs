@@ -1,6 +1,7 @@
 //! Why a command gave no reply.
 
 use flatbridge_files::text::printable;
+use flatbridge_record::CHECK_FAILED;
 use serde::{Deserialize, Serialize};
 
 /// Its text is safe to print on a terminal. On the wire it is `{"error": TEXT, "usage": BOOL}`.
@@ -16,13 +17,19 @@ pub enum ShellError {
     #[error("{}", printable(.0))]
     Failed(String),
     #[error(
-        "a check has failed\n  expected: {}\n  actual:   {}\n  time:     {time:.3} s",
+        "{CHECK_FAILED}\n  expected: {}\n  actual:   {}\n  time:     {time:.3} s{}",
         printable(.check),
-        printable(.actual)
+        printable(.actual),
+        list_frames(.frames)
     )]
-    CheckFailed { check: String, actual: String, time: f64 },
+    CheckFailed { check: String, actual: String, time: f64, frames: Vec<String> },
     #[error("the bench has stopped")]
     Stopped,
+}
+
+fn list_frames(frames: &[String]) -> String {
+    let lines = frames.iter().map(|frame| format!("\n  {}", printable(frame)));
+    frames.first().map(|_| "\n  the last frames:".to_owned()).into_iter().chain(lines).collect()
 }
 
 impl ShellError {

@@ -17,6 +17,7 @@ mod description;
 mod eds;
 mod expression;
 mod file;
+mod formula;
 mod frame;
 mod functions;
 mod grammar;
@@ -40,6 +41,7 @@ use std::sync::Arc;
 use flatbridge_engine::Engine;
 use flatbridge_models::{ModelType, Params, Protocol, Registry, Setup};
 
+pub use self::formula::Formula;
 pub use self::splitters::{stuff as encode_cobs, unstuff as decode_cobs};
 use crate::{Diagnostics, FileError, Source, Table, has_extension};
 

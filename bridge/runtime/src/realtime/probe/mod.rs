@@ -3,16 +3,20 @@
 //! A probe is built, and dropped, on the control thread. It counts ticks, so a restore does not upset it.
 
 mod frames;
+mod signals;
 
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use flatbridge_engine::{Layout, Monitored, PortId};
-use flatbridge_models::{Direction, Frame, SignalId, Signals, Time};
+use flatbridge_engine::{Layout, Monitored, PortId, UnitId};
+use flatbridge_models::{Direction, Frame, Signals, Time};
 
 pub use self::frames::{Expected, FieldComparison, FrameTest, Shape, UndeclaredWord};
 use self::frames::{Finding, SeenFrame};
+pub use self::signals::{Combination, Comparison, Condition, Operand, Source};
 use super::link::{Content, Traffic};
+
+const RECENT_FRAMES: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CheckKind {
@@ -54,32 +58,10 @@ impl Bound {
     }
 }
 
-pub struct Comparison {
-    /// The name that messages use.
-    pub name: String,
-    /// One signal, or with `is_magnitude` the parts of a vector.
-    pub signals: Vec<SignalId>,
-    pub is_magnitude: bool,
-    pub is_reported: bool,
-    pub bound: Bound,
-    /// If the value was typed in another unit than the SI one: its symbol, its zero and its size.
-    pub typed_unit: Option<(String, f64, f64)>,
-}
-
-impl Comparison {
-    fn read(&self, signals: &Signals) -> f64 {
-        let values = self
-            .signals
-            .iter()
-            .map(|&id| if self.is_reported { signals.reported(id) } else { signals.get(id) });
-        if self.is_magnitude { values.map(|value| value * value).sum::<f64>().sqrt() } else { values.sum() }
-    }
-}
-
 pub enum Test {
     None,
-    /// Every clause must hold. A clause is the signals of one glob: all must pass, or for `never` any.
-    Signals(Vec<Vec<Comparison>>),
+    /// With the units whose frames bear on it. If there are none, all frames may.
+    Signals(Condition, Vec<UnitId>),
     Frames(FrameTest),
 }
 
@@ -96,8 +78,10 @@ pub enum ProbeVerdict {
 #[derive(Default)]
 pub struct Evidence {
     pub verdict: Option<(ProbeVerdict, Time)>,
-    /// The clause and the comparison that decided, and the value that it had.
-    pub reading: Option<(usize, usize, f64)>,
+    /// By how much the check has held: at worst, or for `expect` at the latest tick.
+    pub margin: Option<f64>,
+    /// The last frames that bear on the check.
+    pub recent: heapless::Deque<Traffic, RECENT_FRAMES>,
     /// The latest frame that came closest to matching, for the failure's message.
     pub frame: Option<Traffic>,
     /// The request that came before that frame.
@@ -147,7 +131,7 @@ impl Probe {
     /// Checks the signals. Called when the probe is armed, and then after each tick.
     pub fn on_tick(&mut self, time: Time, signals: &Signals) {
         let is_over = self.span.is_some_and(|span| self.evidence.ticks >= span);
-        let holds = self.read_signals(signals);
+        let holds = self.read_signals(time, signals);
         let streak = self.evidence.streak;
         let verdict = match (self.kind, holds, &self.test) {
             (CheckKind::Expect, Some(true), _) => (streak >= self.hold).then_some(ProbeVerdict::Met),
@@ -167,23 +151,33 @@ impl Probe {
         self.evidence.ticks += 1;
     }
 
-    fn read_signals(&mut self, signals: &Signals) -> Option<bool> {
-        let Test::Signals(clauses) = &self.test else { return None };
-        let decisive = self.kind == CheckKind::Never;
-        for (index, clause) in clauses.iter().enumerate() {
-            let found = clause.iter().position(|comparison| {
-                comparison.bound.judge(comparison.read(signals), decisive) == decisive
-            });
-            let place = found.unwrap_or(0);
-            self.evidence.reading = Some((index, place, clause[place].read(signals)));
-            if found.is_some() != decisive {
-                return Some(false);
+    fn read_signals(&mut self, time: Time, signals: &Signals) -> Option<bool> {
+        let Test::Signals(condition, _) = &mut self.test else { return None };
+        let is_never = self.kind == CheckKind::Never;
+        let margin = condition.judge(time, signals, is_never) * if is_never { -1.0 } else { 1.0 };
+        let worst = self.evidence.margin.filter(|_| self.kind != CheckKind::Expect);
+        self.evidence.margin = Some(worst.map_or(margin, |worst| worst.min(margin)));
+        Some(condition.holds)
+    }
+
+    fn keep_if_relevant(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+        let Monitored::Frame { endpoint, .. } = seen else { return };
+        let unit = endpoint.map(|endpoint| endpoint.unit);
+        let is_relevant = match &self.test {
+            Test::None => false,
+            Test::Signals(_, units) => units.is_empty() || unit.is_some_and(|unit| units.contains(&unit)),
+            Test::Frames(test) => test.unit.map_or(port == test.port, |wanted| unit == Some(wanted)),
+        };
+        if is_relevant {
+            if self.evidence.recent.is_full() {
+                self.evidence.recent.pop_front();
             }
+            self.evidence.recent.push_back(Traffic { time, port, direction, content: seen.into() }).ok();
         }
-        Some(true)
     }
 
     pub fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
+        self.keep_if_relevant(time, port, direction, seen);
         let (Test::Frames(test), Monitored::Frame { channel, endpoint, bytes, damage }) =
             (&mut self.test, seen)
         else {
