@@ -12,7 +12,9 @@ use std::time::Duration;
 use flatbridge_engine::{Engine, Outcome, PerUnit};
 use flatbridge_files::text::{duration, warn};
 use flatbridge_models::Time;
+use flatbridge_record::replay::Playback;
 use flatbridge_record::{EventNote, Journal, MemoryFiles, Recorder, StoredUnit, describe_outcome};
+use flatbridge_runtime::realtime::history::History;
 use flatbridge_runtime::realtime::{Disconnect, Loop, LoopConfig, Pace, Speed, StopReason, Timing, link};
 use flatbridge_runtime::run_folder::RunFolder;
 use tokio::net::UnixListener;
@@ -52,6 +54,25 @@ impl Bridge {
         limit: Option<Duration>,
         pace: Pace,
     ) -> Result<Self, Failure> {
+        Self::launch(bench, folder, limit, pace, None).await
+    }
+
+    /// Starts a replay's copy of a bench, paused.
+    pub async fn start_copy(
+        bench: Bench,
+        folder: &Path,
+        playback: Option<Playback>,
+    ) -> Result<Self, Failure> {
+        Self::launch(bench, Some(folder), None, Pace::new(Speed::REAL_TIME, true), playback).await
+    }
+
+    async fn launch(
+        bench: Bench,
+        folder: Option<&Path>,
+        limit: Option<Duration>,
+        pace: Pace,
+        playback: Option<Playback>,
+    ) -> Result<Self, Failure> {
         let Bench { settings, mut engine } = bench;
         flatbridge_runtime::sys::give_back_large_blocks();
         let stop_signals = catch_signals()?;
@@ -69,6 +90,7 @@ impl Bridge {
         let plan = LoopConfig {
             until: limit.map(|limit| Time::ZERO + limit),
             pace,
+            playback,
             ..open::loop_config(&settings, &engine, &folder)?
         };
         let exec_server = open::exec_server(&settings, &folder)?;
@@ -101,6 +123,11 @@ impl Bridge {
         if let Some(tape) = tape {
             realtime.record_on(tape);
         }
+        let (history, history_writer) =
+            settings.keeps_history.then(|| History::new(layout.signals.len())).unzip();
+        if let Some(writer) = history_writer {
+            realtime.keep_history_in(writer);
+        }
         let ((grant, granted), (finish, end)) = (oneshot::channel(), oneshot::channel());
         let (last_writer, is_unplugged) = (memory_files.clone(), settings.is_unplugged);
         let thread = std::thread::Builder::new().name("realtime".into()).stack_size(REALTIME_STACK).spawn(
@@ -132,6 +159,7 @@ impl Bridge {
             layout,
             grants,
             programs,
+            history,
             ports_folder: folder.ports(),
             state_folder: folder.state(),
         };

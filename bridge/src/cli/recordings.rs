@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,9 +10,8 @@ use flatbridge_files::Source;
 use flatbridge_files::text::{say, warn};
 use flatbridge_models::{Registry, Time};
 use flatbridge_record::export::{Export, Format};
-use flatbridge_record::replay::{self, Divergence, Replay};
+use flatbridge_record::replay::{self, Divergence, Playback, Replay};
 use flatbridge_record::{Journal, find_segments};
-use flatbridge_runtime::realtime::{Pace, Speed};
 use flatbridge_runtime::run_folder::RunFolder;
 
 use super::{Failure, ctl};
@@ -43,7 +43,7 @@ pub async fn replay(options: ReplayOptions, registry: &Registry) -> Result<(), F
     let until = options.until.map(|until| Time::ZERO + until);
     let paths = find_segments(&options.paths).map_err(Failure::usage)?;
     let request = replay::Options { bench, until };
-    let replay = config::replay(&paths, &request, registry).map_err(Failure::usage)?;
+    let mut replay = config::replay(&paths, &request, registry).map_err(Failure::usage)?;
     if let Some(until) = until.filter(|&until| until < replay.began && replay.bench.engine.now() > until) {
         return Err(Failure::usage(format!(
             "this recording begins at {:.3} s, so {:.3} s is not in it; a larger `max_size` under [record] keeps more of a run",
@@ -54,9 +54,10 @@ pub async fn replay(options: ReplayOptions, registry: &Registry) -> Result<(), F
     let Bench { mut settings, .. } = Bench::rebuild(&replay.bench.sources, request.bench.as_ref(), registry)?;
     let verdict = report(&settings.name, &replay, until);
     if options.shell {
-        settings.faults = replay.bench.fault_texts;
-        inspect(Bench { settings, engine: replay.bench.engine }, &replay.journal, options.dir.as_deref())
-            .await?;
+        let past = std::mem::replace(&mut replay.journal, Journal::new(Default::default()));
+        let (engine, playback);
+        (engine, settings.faults, playback) = replay.into_playback();
+        inspect(Bench { settings, engine }, (&past, playback), options.dir.as_deref()).await?;
     }
     verdict
 }
@@ -100,11 +101,14 @@ fn report(name: &str, replay: &Replay, until: Option<Time>) -> Result<(), Failur
     }
 }
 
-async fn inspect(mut bench: Bench, past: &Journal, folder: Option<&Path>) -> Result<(), Failure> {
+async fn inspect(
+    mut bench: Bench,
+    (past, playback): (&Journal, Option<Playback>),
+    folder: Option<&Path>,
+) -> Result<(), Failure> {
     let temporary = RunFolder::default_path(&format!("replay-{}", std::process::id()))?;
     bench.settings.unplug();
-    let mut bridge =
-        Bridge::start(bench, folder.or(Some(&temporary)), None, Pace::new(Speed::REAL_TIME, true)).await?;
+    let mut bridge = Bridge::start_copy(bench, folder.unwrap_or(&temporary), playback).await?;
     bridge.handle.log.prepend(past);
     let (path, handle) = (bridge.folder.path.clone(), bridge.handle.clone());
     let (finish, finished) = tokio::sync::oneshot::channel();
@@ -138,6 +142,28 @@ pub struct ExportOptions {
     /// For candump, pcapng and ch10: only these
     #[arg(long, value_name = "PORT", value_delimiter = ',')]
     ports: Vec<String>,
+    #[command(flatten)]
+    span: Span,
+}
+
+#[derive(clap::Args)]
+pub struct Span {
+    /// Only from this bench time on, such as 12.5s
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    from: Option<Duration>,
+    /// Only up to this bench time
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    until: Option<Duration>,
+}
+
+impl Span {
+    pub fn times(&self) -> Result<RangeInclusive<Time>, Failure> {
+        let (from, until) =
+            (self.from.unwrap_or_default(), self.until.map_or(Time(u64::MAX), |it| Time::ZERO + it));
+        Some(Time::ZERO + from..=until)
+            .filter(|it| !it.is_empty())
+            .ok_or(Failure::usage("--until is before --from"))
+    }
 }
 
 pub fn export(options: ExportOptions) -> Result<(), Failure> {
@@ -145,6 +171,8 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
     let misfits = [
         ("--signals", !options.signals.is_empty() && !has_signals),
         ("--ports", !options.ports.is_empty() && (has_signals || options.to == Format::Mcap)),
+        ("--from", options.span.from.is_some() && options.to == Format::Mcap),
+        ("--until", options.span.until.is_some() && options.to == Format::Mcap),
         ("--reported", options.reported && options.to != Format::Csv),
     ];
     if let Some((option, _)) = misfits.into_iter().find(|misfit| misfit.1) {
@@ -152,7 +180,7 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
     }
     let paths = find_segments(&options.paths).map_err(Failure::usage)?;
     let mut export = Export::new(paths, &options.signals, &options.ports).map_err(Failure::usage)?;
-    export.wants_reported = options.reported;
+    (export.wants_reported, export.span) = (options.reported, options.span.times()?);
     export.check(options.to).map_err(Failure::usage)?;
     let mut write = |out: &mut dyn Write| export.write(options.to, &mut BufWriter::new(out));
     let written = match &options.out {

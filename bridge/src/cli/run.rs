@@ -121,6 +121,7 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
         })?),
         None => None,
     };
+    bench.settings.keeps_history = web.is_some();
     let mut bridge = Bridge::start(bench, options.dir.as_deref(), options.limit, pace).await?;
     if lockstep.is_some() {
         warn(

@@ -147,6 +147,7 @@ impl Bench {
         let settings = Settings {
             faults: (1..).zip(faults).collect(),
             folder: source.resolve(""),
+            keeps_history: false,
             is_persistent: true,
             copies_memories: false,
             is_unplugged: false,

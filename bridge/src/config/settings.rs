@@ -8,7 +8,7 @@ use flatbridge_record::{BenchSources, FaultTexts, RecordConfig, RunInfo};
 use flatbridge_runtime::exec::{Manifest, PowerSignals};
 use flatbridge_runtime::front_end::FrontEndConfig;
 use flatbridge_runtime::mirror::MirrorConfig;
-use flatbridge_runtime::ports::{Backing, Options, PortConfig};
+use flatbridge_runtime::ports::{Backing, Options, PortConfig, Radio, Transport};
 use flatbridge_runtime::realtime::{Lockstep, Overrun, Scheduling};
 
 use super::board::Board;
@@ -38,6 +38,8 @@ pub struct Settings {
     pub record: Option<RecordConfig>,
     pub ground: Option<GroundConfig>,
     pub web: Option<WebConfig>,
+    /// Whether the signals' past is kept in memory, for the dashboard.
+    pub keeps_history: bool,
     /// Whether units' modes and memories are kept in files.
     pub is_persistent: bool,
     /// Whether the run works on copies of the memory files that the bench names, and leaves those as they are.
@@ -79,6 +81,21 @@ impl Settings {
     /// Whether the bench talks to real hardware, or to a host that is not in lockstep.
     pub fn needs_real_time(&self) -> bool {
         self.real_ports().is_some() || self.mirror.as_ref().is_some_and(|mirror| !mirror.is_in_lockstep)
+    }
+
+    /// Whether it uses a device or a network address that a second run could not share.
+    pub fn is_exclusive(&self) -> bool {
+        let has_address = |port: &PortConfig| match port.options {
+            Options::Radio(Radio { listen, transport }) => {
+                listen.port() != 0 || matches!(transport, Transport::Udp { peer: Some(_) })
+            }
+            _ => false,
+        };
+        self.real_ports().is_some()
+            || self.shell.device.is_some()
+            || self.mirror.is_some()
+            || self.ground.is_some()
+            || self.ports.iter().any(has_address)
     }
 
     /// Whether every port towards the flight computer is real, so that no program on this machine could stand for it.

@@ -30,6 +30,7 @@ pub enum Verb {
     Get,
     Set,
     Watch,
+    History,
     Dump,
     Transfer,
     Send,
@@ -93,6 +94,10 @@ pub enum ShellCommand {
         selection: Selection,
         rate: Period,
         limit: Limit,
+    },
+    History {
+        patterns: Vec<String>,
+        since: Option<Duration>,
     },
     Dump {
         source: String,
@@ -226,6 +231,7 @@ impl ShellCommand {
             Status | Units | Ports | Timing { reset: false } | Events | Help(_) | Top(_) => Access::Read,
             Get(_) | Watch { .. } | Dump { .. } | Signals(_) | ShadowReport(_) => Access::Read,
             FaultList | FaultTargets | FaultKinds(_) | Checks { is_ending: false } => Access::Read,
+            History { .. } => Access::Read,
             Timing { reset: true } => Access::ResetStatistics,
             Set { .. } | Transfer(_) | Swap { .. } | ShadowReset(_) | Time { .. } => Access::Write,
             FaultAdd(_) | FaultClear(_) | Check(..) | Checks { is_ending: true } => Access::Write,
@@ -249,6 +255,7 @@ impl ShellCommand {
             | Ports
             | Timing { .. }
             | Get(_)
+            | History { .. }
             | Set { .. }
             | Transfer(_)
             | Send { .. }
@@ -372,6 +379,10 @@ impl ShellCommand {
                     rate,
                     limit,
                 })
+            }
+            Verb::History => {
+                let since = words.duration("since")?;
+                (!words.0.is_empty()).then(|| Self::History { patterns: std::mem::take(&mut words.0), since })
             }
             Verb::Dump => {
                 let limit = words.limit()?;

@@ -19,9 +19,9 @@ pub fn candidates(layout: &Layout, line: &str) -> Vec<String> {
             units.chain(layout.ports.iter().map(|port| port.name.as_str())).collect()
         }
         ["checks"] => vec!["end"],
-        ["get" | "watch" | "top" | "signals", ..] | ["expect" | "always" | "never"] | [.., "and"] => {
-            signals.map(|signal| signal.name.as_str()).collect()
-        }
+        ["get" | "watch" | "history" | "top" | "signals", ..]
+        | ["expect" | "always" | "never"]
+        | [.., "and" | "or"] => signals.map(|signal| signal.name.as_str()).collect(),
         ["set"] => {
             signals.filter(|signal| signal.settable.is_some()).map(|signal| signal.name.as_str()).collect()
         }

@@ -58,6 +58,17 @@ enum Payload<'a> {
 
 impl Report for TrafficEntry<'_> {
     fn text(&self) -> String {
+        format!("{:12.6} {}", self.time, self.body())
+    }
+}
+
+impl TrafficEntry<'_> {
+    /// Its line among those of other ports.
+    pub fn text_with_port(&self) -> String {
+        format!("{:12.6} {} {}", self.time, self.port, self.body())
+    }
+
+    fn body(&self) -> String {
         let payload = match &self.payload {
             // On I2C it is an address, or a read that nobody answered.
             Payload::Bytes { bytes } if bytes.is_empty() => "(no bytes)".into(),
@@ -69,7 +80,7 @@ impl Report for TrafficEntry<'_> {
             }
         };
         let arrow = if self.direction == Direction::ToUnit { '>' } else { '<' };
-        format!("{:12.6} {arrow} {payload}", self.time)
+        format!("{arrow} {payload}")
     }
 }
 
@@ -108,22 +119,12 @@ pub async fn dump(
         }
     };
     let stream = async {
-        let (mut left, mut requests) = (limit.count, HashMap::new());
+        let (mut left, mut decoder) = (limit.count, Decoder::default());
         while left > 0 {
             let reply = match monitor.feed.recv().await {
                 Ok(traffic) if is_wanted(&traffic) => {
                     left -= 1;
-                    let unit = match &traffic.content {
-                        Content::Frame { endpoint: Some(endpoint), bytes, .. } => {
-                            if traffic.direction == Direction::ToUnit && !bytes.is_empty() {
-                                requests.insert(endpoint.unit, bytes.to_vec());
-                            }
-                            Some(endpoint.unit)
-                        }
-                        _ => None,
-                    };
-                    let request = unit.and_then(|unit| requests.get(&unit));
-                    describe(layout, &traffic, request.map_or(&[], Vec::as_slice)).reply()
+                    decoder.describe(layout, &traffic).reply()
                 }
                 Ok(_) => continue,
                 Err(RecvError::Lagged(missed)) => Gap { missed }.reply(),
@@ -134,6 +135,26 @@ pub async fn dump(
         Ok(())
     };
     limit.bound(stream).await
+}
+
+/// Keeps each unit's latest request, since some protocols need it to decode a reply.
+#[derive(Default)]
+pub struct Decoder(HashMap<UnitId, Vec<u8>>);
+
+impl Decoder {
+    /// Returns the request that goes with `traffic`.
+    pub fn note(&mut self, traffic: &Traffic) -> &[u8] {
+        let Content::Frame { endpoint: Some(endpoint), bytes, .. } = &traffic.content else { return &[] };
+        let request = self.0.entry(endpoint.unit).or_default();
+        if traffic.direction == Direction::ToUnit && !bytes.is_empty() {
+            *request = bytes.to_vec();
+        }
+        request
+    }
+
+    pub fn describe<'a>(&mut self, layout: &'a Layout, traffic: &'a Traffic) -> TrafficEntry<'a> {
+        describe(layout, traffic, self.note(traffic))
+    }
 }
 
 pub fn find_source(layout: &Layout, name: &str) -> Result<(PortId, Option<UnitId>), ShellError> {

@@ -93,6 +93,9 @@ impl EventLog {
         let note = describe(&self.journal, info, event);
         // A replay's copy has no real unit and no partner, so their silence is no cause for alarm.
         if info.settings.is_unplugged {
+            if let BenchEvent::Loop(LoopEvent::PlaybackEnded(_)) = event {
+                warn(&format!("note: at {:.3} s {}", time.seconds(), note.text));
+            }
             return self.add(time, note);
         }
         match event {

@@ -3,6 +3,7 @@
 use flatbridge_engine::{CommandError, Layout, PortId};
 use flatbridge_link::{Closure, VERSION};
 use flatbridge_models::Refusal;
+use flatbridge_record::replay::PlaybackEnd;
 use flatbridge_record::{EventNote, Journal};
 use flatbridge_runtime::front_end::{FrontEndEvent, Staleness, WrongByte};
 use flatbridge_runtime::mirror::Rejection;
@@ -25,6 +26,16 @@ pub fn describe(journal: &Journal, info: &BenchInfo, event: &BenchEvent) -> Even
         ),
         &BenchEvent::Loop(LoopEvent::Mismatch(port, setting)) => {
             ("mismatch", mismatch(layout, port, setting))
+        }
+        BenchEvent::Loop(LoopEvent::PlaybackEnded(how)) => {
+            let cause = match how {
+                PlaybackEnd::Over => "the recording ends here",
+                PlaybackEnd::Break => {
+                    "the run went on after a restore, a reload or a gap, which only `--until` can pass"
+                }
+                PlaybackEnd::Left => "this bench has been given something that is not in the recording",
+            };
+            ("replay", format!("{cause}; from now on it gets no recorded input"))
         }
         &BenchEvent::Loop(LoopEvent::Stale(port, cause)) => {
             ("stale", format!("port `{}` was stale: {}", layout.ports[port].name, staleness(cause)))

@@ -3,6 +3,7 @@
 //! The engine takes such faults, so that a recording that holds one still replays.
 
 use flatbridge_engine::{Effect, Fault, Layout, Obstacle, Pattern, PerPort, SignalFault, View};
+use flatbridge_models::suggest::advice;
 use flatbridge_runtime::ports::PortConfig;
 
 use super::fault_syntax::{kinds_for, parse_fault};
@@ -90,13 +91,21 @@ pub fn possible_kinds<'a>(
     match refusal {
         _ if !possible.is_empty() => Ok(possible),
         Some(error) => Err(ShellError::failed(format!("`{target}` can have no fault: {error}"))),
-        None => Err(ShellError::failed(format!("there is no unit, port or signal `{target}`"))),
+        None if !kinds_for(layout, target).is_empty() => {
+            Err(ShellError::failed(format!("`{target}` can have no fault")))
+        }
+        None => {
+            let fix = advice(target, possible_targets(layout, ports, view));
+            Err(ShellError::failed(format!("there is no unit, port or signal `{target}`; {fix}")))
+        }
     }
 }
 
 /// The units, ports and signals that can now have some fault.
 pub fn possible_targets<'a>(layout: &'a Layout, ports: &PerPort<PortConfig>, view: &View) -> Vec<&'a str> {
-    let can_have_one = |name: &&str| possible_kinds(layout, ports, view, name).is_ok();
+    let can_have_one = |name: &&str| {
+        !kinds_for(layout, name).is_empty() && possible_kinds(layout, ports, view, name).is_ok()
+    };
     let devices = || layout.units.iter().filter(|unit| unit.is_device());
     // A unit and its port may have the same name.
     let port_names =

@@ -71,6 +71,13 @@ pub const TOPICS: &[Topic] = &[
          Example: watch plant.rate 10Hz for=5s",
     ),
     topic(
+        Verb::History,
+        "history",
+        "GLOB...",
+        "the signals' past, as the dashboard plots it",
+        "It is kept only while a dashboard is served. `since=TIME` leaves out the rest.",
+    ),
+    topic(
         Verb::Dump,
         "dump",
         "PORT|UNIT [raw]",
@@ -180,6 +187,7 @@ pub const TOPICS: &[Topic] = &[
         "fail unless it comes true in time",
         "expect |plant.rate| < 0.1 deg/s within 20 s for 1 s\n\
          expect eps.out0 and wheel_x.speed = 100 +- 5 rpm\n\
+         expect (eps.out0 or eps.out1) and wheel_x.speed > wheel_y.speed\n\
          expect frame wheel_x in WRITE_FILE within 1 s\n\
          A paused bench runs until that is decided, and pauses again.",
     ),

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use flatbridge_engine::{Layout, PerUnit};
 use flatbridge_record::sync::lock;
 use flatbridge_record::{BenchSources, StoredModes, StoredUnit};
+use flatbridge_runtime::realtime::history::History;
 use flatbridge_runtime::realtime::link::ControlEnd;
 use flatbridge_runtime::realtime::{Grants, Timing};
 
@@ -40,6 +41,7 @@ pub struct BenchInfo {
     pub state_folder: PathBuf,
     pub loaded: Mutex<Arc<Loaded>>,
     pub programs: Programs,
+    pub history: Option<Arc<History>>,
 }
 
 /// The bench as the latest `tune` or `reload` has left it. Its names and numbers are those that it started with.

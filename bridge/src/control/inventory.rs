@@ -16,6 +16,8 @@ pub struct UnitEntry {
     real_port: Option<String>,
     /// The ports behind it, if it is a PCI card.
     behind: Vec<String>,
+    /// The signal that joins it to its bus.
+    gate: Option<String>,
     pub model: String,
     port: Option<String>,
     address: Option<u32>,
@@ -65,6 +67,7 @@ impl UnitEntry {
             ports: unit.links.iter().map(|link| name_of(link.port)).collect(),
             real_port: unit.real.as_ref().and_then(|real| real.port).map(name_of),
             behind: behind.map(|port| port.name.clone()).collect(),
+            gate: unit.gate().map(|gate| layout.signals[gate.0].name.clone()),
             model: unit.model.clone(),
             port: unit.links.first().map(|link| name_of(link.port)),
             address: unit.links.first().and_then(|link| link.address),

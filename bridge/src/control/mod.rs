@@ -23,6 +23,7 @@ mod faults;
 mod frame_condition;
 mod handover_notes;
 mod help;
+mod history;
 mod hub;
 mod inventory;
 mod link;
@@ -36,6 +37,7 @@ mod restarts;
 mod send;
 mod serial;
 mod shadow;
+mod signal_condition;
 mod signals;
 mod socket;
 mod status;
@@ -57,8 +59,10 @@ use tokio::sync::mpsc;
 
 use crate::config::Settings;
 
+pub use check_result::Margin;
 pub use command::CommandKind;
 use command::{Access, ShellCommand};
+pub use dump::{Decoder, find_source};
 pub use error::ShellError;
 pub use events::EventLog;
 pub use explain::{departure, explain, front_end_news};
@@ -100,6 +104,7 @@ pub fn validate(settings: &Settings, layout: &Arc<Layout>, line: &str) -> Result
     let command = ShellCommand::parse(line)?;
     match &command {
         Get(selection) | Watch { selection, .. } => _ = signals::select(layout, &selection.patterns)?,
+        History { patterns, .. } => _ = signals::select(layout, patterns)?,
         Set { signal, value } => _ = signals::read_setting(layout, signal, value)?,
         Swap { unit, .. } | ShadowReport(unit) | ShadowReset(unit) => _ = swap::find_unit(layout, unit)?,
         FaultAdd(text) => _ = fault_check::read_fault(layout, &settings.ports, text)?,
@@ -215,6 +220,7 @@ async fn execute(
         Restore { name, is_forced } => checkpoints.restore(&name, is_forced).await?.reply(),
         Tune { parameter, value } => reloader.tune(&parameter, &value).await?.reply(),
         Reload => reloader.reload().await?.reply(),
+        History { patterns, since } => history::history(info, link, &patterns, since).await?.reply(),
         Events => log.events().reply(),
         Get(selection) => signals::get(layout, link, &selection).await?.reply(),
         Set { signal, value } => signals::set(layout, link, &signal, &value).await?.reply(),

@@ -67,12 +67,9 @@ impl Reloader {
         let tuning = read_tuning(&self.info.layout, parameter, value)?;
         let outcome = self.change(move |_, now| Overrides::tune(now, &tuning)).await;
         // The loader's diagnostic points into the bench file, which does not hold this value.
-        outcome.map_err(|error| {
-            let text = error.to_string();
-            let part = |label| text.lines().find_map(|line| Some(line.split_once(label)?.1));
-            part(": error: ")
-                .zip(part("= fix: "))
-                .map_or(error, |(cause, fix)| ShellError::failed(format!("{cause}; {fix}")))
+        outcome.map_err(|error| match FileError(error.to_string()).cause_and_fix() {
+            Some((cause, fix)) => ShellError::failed(format!("{cause}; {fix}")),
+            None => error,
         })
     }
 

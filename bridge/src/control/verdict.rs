@@ -37,7 +37,7 @@ impl Allowance {
         ("silent-unit", Self::SilentUnit),
     ];
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         Self::NAMED[self as usize].0
     }
 

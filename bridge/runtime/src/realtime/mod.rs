@@ -6,10 +6,12 @@
 mod exec_requests;
 mod front_ends;
 mod grants;
+pub mod history;
 pub mod link;
 mod lockstep_server;
 mod outputs;
 mod pace;
+mod playback;
 pub mod probe;
 mod program_calls;
 mod release;
@@ -26,6 +28,7 @@ use std::time::Duration;
 use flatbridge_engine::{Engine, HostPhase, PortId, WhenQuiet};
 use flatbridge_models::{BusKind, Time, Wire};
 use flatbridge_record::Tape;
+use flatbridge_record::replay::{Playback, PlaybackEnd};
 
 use crate::exec::ExecServer;
 use crate::front_end::{FrontEnd, FrontEndEvent, Staleness};
@@ -95,6 +98,7 @@ pub enum LoopEvent {
     FrontEnd(usize, FrontEndEvent),
     Stale(PortId, Staleness),
     Mismatch(PortId, Mismatch),
+    PlaybackEnded(PlaybackEnd),
 }
 
 /// How the loop paces bench time, and when it ends. The default follows the wall clock for ever.
@@ -107,6 +111,8 @@ pub struct LoopConfig {
     pub mirror: Option<Mirror>,
     pub lockstep_server: Option<LockstepServer>,
     pub front_ends: Vec<FrontEnd>,
+    /// For a replay's shell: the rest of the recording.
+    pub playback: Option<Playback>,
 }
 
 /// The owners that a wait found ready.
@@ -157,6 +163,7 @@ impl Loop {
             // Until its front end has answered.
             (outputs.ports[port].is_on_front_end, outputs.ports[port].health.is_lost) = (true, true);
         }
+        outputs.is_playing_back = config.playback.is_some();
         Ok(Self {
             programs: Program::all(engine.layout()),
             engine,
@@ -175,6 +182,11 @@ impl Loop {
 
     pub fn record_on(&mut self, tape: Tape) {
         self.outputs.tape = Some(tape);
+    }
+
+    pub fn keep_history_in(&mut self, mut history: history::Writer) {
+        history.sample(self.engine.now(), self.engine.signals());
+        self.outputs.history = Some(history);
     }
 
     pub fn serve_exec_on(&mut self, server: ExecServer) {
@@ -225,7 +237,9 @@ impl Loop {
 
     /// Switches between the wall clock and stepping. A stepped loop may never sleep, so it gives up its priority.
     fn follow_pace(&mut self) {
-        let is_real_time = self.config.pace.is_real_time() && self.config.lockstep.is_none();
+        let is_real_time = self.config.pace.is_real_time()
+            && self.config.lockstep.is_none()
+            && self.config.playback.is_none();
         let was_real_time =
             std::mem::replace(&mut self.sleep, (!is_real_time).then_some(Duration::ZERO)).is_none();
         if is_real_time != was_real_time {
@@ -406,7 +420,7 @@ impl Loop {
         self.outputs.announce_mismatch(port, self.engine.now());
         let slot = &mut self.outputs.ports[port];
         let condition = (slot.health.state, slot.health.errors);
-        if slot.reported.replace(condition) != Some(condition) {
+        if self.config.playback.is_none() && slot.reported.replace(condition) != Some(condition) {
             self.engine.report_condition(port, condition.0, condition.1, &mut self.outputs);
         }
     }

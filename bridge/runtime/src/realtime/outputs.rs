@@ -8,10 +8,10 @@ use flatbridge_engine::{
 use flatbridge_models::{Direction, Signals, Time, Wire};
 use flatbridge_record::Tape;
 
-use super::LoopEvent;
 use super::link::{BenchEvent, EngineEnd, MAX_PROBES, Notification};
 use super::probe::Probe;
 use super::timing::{Clock, Timing};
+use super::{LoopEvent, history};
 use crate::exec::ExecServer;
 use crate::front_end::{Host, Staleness};
 use crate::ports::{Driver, Health, LineSetting, Lost, Mismatch, PollSet, Pty, Units};
@@ -39,6 +39,10 @@ pub struct Outputs {
     pub clock: Clock,
     pub timing: Box<Timing>,
     pub tape: Option<Tape>,
+    pub history: Option<history::Writer>,
+    pub is_playing_back: bool,
+    /// Whether the engine has had an input since the recording last gave it one.
+    pub has_taken_input: bool,
     pub exec: Option<Box<ExecServer>>,
     /// Whether the engine is to stop at the instant when it has something for `exec`.
     pub stops_for_exec: bool,
@@ -60,6 +64,9 @@ impl Outputs {
             clock: Clock::start(Time::ZERO),
             timing: Box::default(),
             tape: None,
+            history: None,
+            is_playing_back: false,
+            has_taken_input: false,
             exec: None,
             stops_for_exec: false,
             has_calls: false,
@@ -199,7 +206,7 @@ impl Output for Outputs {
             exec.watch_power(signals);
             self.stops_for_exec && exec.has_news()
         });
-        has_news || (self.has_calls && self.clock.is_held())
+        !self.is_playing_back && (has_news || (self.has_calls && self.clock.is_held()))
     }
 
     fn on_call(&mut self) {
@@ -262,12 +269,16 @@ impl Output for Outputs {
         if let Some(tape) = &mut self.tape {
             tape.on_tick(time, ticks, signals);
         }
+        if let Some(history) = &mut self.history {
+            history.sample(time, signals);
+        }
         for probe in self.undecided_probes() {
             probe.on_tick(time, signals);
         }
     }
 
     fn on_input(&mut self, input: &Input) {
+        self.has_taken_input = true;
         if let Some(tape) = &mut self.tape {
             tape.on_input(input);
         }

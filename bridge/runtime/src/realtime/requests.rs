@@ -2,6 +2,7 @@
 
 use flatbridge_engine::{Command, Engine};
 use flatbridge_record::Page;
+use flatbridge_record::replay::PlaybackEnd;
 
 use super::link::{Notification, Request, Response};
 use super::pace::NEVER;
@@ -94,7 +95,11 @@ impl Loop {
     /// Swaps in a restored engine, and shifts everything that depends on bench time.
     fn restore(&mut self, engine: &mut Engine, serial: u64) {
         let (before, now) = (self.engine.now(), engine.now());
+        self.end_playback(PlaybackEnd::Left);
         self.engine.swap_with(engine);
+        if let Some(history) = &mut self.outputs.history {
+            history.begin_afresh(now, self.engine.signals());
+        }
         if let Some(tape) = &mut self.outputs.tape {
             tape.sink.begin_afresh(Some(serial));
         }

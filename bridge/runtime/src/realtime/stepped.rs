@@ -26,7 +26,7 @@ const DELIVERY_TIMEOUT: Duration = Duration::from_millis(200);
 const REPLY_TIMEOUT: Duration = Duration::from_millis(5);
 const RECORDER_POLL: Duration = Duration::from_micros(500);
 /// The sleep when there is nothing to do. Any request or input cuts it short.
-const LONG_SLEEP: Duration = Duration::from_secs(60);
+pub(super) const LONG_SLEEP: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -65,6 +65,9 @@ pub struct Lockstep {
 impl Loop {
     /// One pass off the wall clock. Returns how long to sleep if no input comes.
     pub(super) fn step(&mut self, ready: Ready) -> Result<Duration, StopReason> {
+        if let Some(sleep) = self.play_back(ready) {
+            return Ok(sleep);
+        }
         let (before, sleep) = (self.engine.now(), self.serve_and_advance(ready)?);
         // If that has brought time to the flight software's turn, the turn begins with no wait between.
         let (server, now) = (self.config.lockstep_server.as_ref(), self.engine.now());
