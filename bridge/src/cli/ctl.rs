@@ -48,7 +48,7 @@ pub fn ctl(Options { mut dir, mut json, command }: Options) -> Result<(), Failur
 }
 
 /// JSON that is safe on a terminal and still parses to the same value.
-fn ascii_json(value: &serde_json::Value) -> String {
+pub fn ascii_json(value: &serde_json::Value) -> String {
     let escape = |unit: u16| match u8::try_from(unit) {
         Ok(byte @ ..0x7F) => char::from(byte).into(),
         _ => format!("\\u{unit:04x}"),
