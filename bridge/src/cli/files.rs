@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use flatbridge_files::device::{self, Checked};
-use flatbridge_files::text::{say, shell_word};
+use flatbridge_files::has_extension;
+use flatbridge_files::text::{say, shell_word, warn};
 use flatbridge_models::Registry;
 use serde_json::json;
 
@@ -40,6 +41,29 @@ pub fn init(folder: &Path) -> Result<(), Failure> {
         path.display()
     ));
     Ok(())
+}
+
+/// With a bench.toml it takes that and the scenarios, since other TOML files there may be another program's.
+pub fn check_folder(folder: &BenchFile, registry: &Registry) -> Result<(), Failure> {
+    let bench = Some(folder.path()).filter(|path| path.is_file());
+    let kinds = [Scenario::EXTENSION, "toml", "dbc", "eds", "dcf"];
+    let is_ours = |path: &PathBuf| {
+        kinds[..if bench.is_some() { 1 } else { kinds.len() }].iter().any(|it| has_extension(path, it))
+    };
+    let mut files: Vec<_> =
+        fs::read_dir(&folder.file)?.flatten().map(|it| it.path()).filter(is_ours).collect();
+    files.sort();
+    if bench.is_none() && files.is_empty() {
+        return check(folder, false, registry);
+    }
+    let check_one = |file| check(&BenchFile { file, board: folder.board.clone() }, false, registry).err();
+    let mut failures: Vec<_> = bench.into_iter().chain(files).filter_map(check_one).collect();
+    // A bench's mistake comes again with each of its scenarios. The worst goes last, and gives the exit status.
+    failures.dedup_by_key(|failure| failure.to_string());
+    failures.sort_by_key(Failure::exit_status);
+    let last = failures.pop();
+    failures.iter().for_each(|failure| warn(&format!("{failure}\n")));
+    last.map_or(Ok(()), Err)
 }
 
 pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<(), Failure> {

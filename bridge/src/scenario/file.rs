@@ -6,15 +6,20 @@ use flatbridge_files::{Diagnostics, FileError, Source, Span};
 use flatbridge_models::Registry;
 use flatbridge_models::suggest::nearest;
 
+use super::results::Requirement;
+use super::variation::{Target, Value, Variation, fill_in};
 use crate::config::{Bench, Overrides};
 use crate::control::{Allowance, CommandKind, MAX_LINE_LEN, ShellError, TimeUse, time_use, validate};
 
 const FORMAT: u32 = 1;
 const MAX_SEEDS: u64 = 100_000;
-const HEADINGS: [&str; 7] = ["format", "bench", "flight", "start", "seeds", "pace", "allow"];
+const HEADINGS: [&str; 9] =
+    ["format", "bench", "flight", "start", "seeds", "pace", "allow", "vary", "requirement"];
 
+#[derive(Clone)]
 pub struct Scenario {
     pub path: PathBuf,
+    pub text: String,
     pub bench: Source,
     /// Shell commands: the flight software, and other programs such as a host simulator.
     pub flight: Option<String>,
@@ -24,11 +29,22 @@ pub struct Scenario {
     pub allowed: Vec<Allowance>,
     pub steps: Vec<Step>,
     pub checks: usize,
+    pub variations: Vec<Variation>,
+    pub requirements: Vec<Requirement>,
+    /// For a run that is given no seed.
+    pub bench_seed: u64,
+    /// Whether its bench cannot run beside another.
+    pub is_exclusive: bool,
 }
 
+#[derive(Clone)]
 pub struct Step {
     pub line: usize,
+    /// It may have variables in it.
     pub command: String,
+    pub is_check: bool,
+    /// The requirements that it is evidence for.
+    pub verifies: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,7 +97,7 @@ enum HeadingError {
     #[error("`{0}` is not a pace")]
     NotAPace(String),
     #[error("{cause}")]
-    NotAnAllowance { cause: String, fix: String },
+    Other { cause: String, fix: String },
 }
 
 impl HeadingError {
@@ -94,7 +110,7 @@ impl HeadingError {
             Self::NotAFormat(_) => "write `format 1`",
             Self::Seeds(_) => "write it like `seeds 1..20`",
             Self::NotAPace(_) => "write `pace real-time` or `pace fast`",
-            Self::NotAnAllowance { fix, .. } => fix,
+            Self::Other { fix, .. } => fix,
         }
     }
 }
@@ -131,10 +147,28 @@ fn without_comment(text: &str) -> &str {
     text[..comment.map_or(text.len(), |comment| comment.0)].trim_end()
 }
 
+/// A command, and the requirements after its `verifies`.
+fn split_requirements(text: &str) -> (&str, Option<Vec<String>>) {
+    let text = without_comment(text);
+    let is_keyword = |&(at, word): &(usize, &str)| {
+        let rest = &text[at + word.len()..];
+        text[..at].ends_with(char::is_whitespace) && rest.chars().next().is_none_or(char::is_whitespace)
+    };
+    let Some((at, word)) =
+        text.to_ascii_lowercase().match_indices("verifies").find(is_keyword).map(|it| (it.0, it.1.len()))
+    else {
+        return (text, None);
+    };
+    let ids = text[at + word..].split([',', ' ', '\t']).filter(|id| !id.is_empty());
+    (text[..at].trim_end(), Some(ids.map(String::from).collect()))
+}
+
 /// Finds each standing check that ends before any time can have passed.
-fn refuse_timeless_checks(steps: &[Line], bench: &Bench, report: &mut Diagnostics) {
-    let uses: Vec<_> =
-        steps.iter().map(|line| time_use(bench.engine.layout(), without_comment(line.text))).collect();
+fn refuse_timeless_checks(steps: &[Line], values: &[Value], bench: &Bench, report: &mut Diagnostics) {
+    let uses: Vec<_> = steps
+        .iter()
+        .map(|line| time_use(bench.engine.layout(), &fill_in(split_requirements(line.text).0, values)))
+        .collect();
     for (index, line) in steps.iter().enumerate().filter(|&(index, _)| uses[index] == TimeUse::StartsCheck) {
         let next = uses[index..].iter().find(|it| matches!(it, TimeUse::MayPassTime | TimeUse::EndsChecks));
         if next != Some(&TimeUse::MayPassTime) {
@@ -180,6 +214,7 @@ impl Scenario {
             lines(&source.text).partition(|line| HEADINGS.contains(&&*line.word));
         let mut scenario = Self {
             path: source.path.clone(),
+            text: source.text.clone(),
             bench: Source::new("", ""),
             flight: None,
             helpers: Vec::new(),
@@ -188,9 +223,13 @@ impl Scenario {
             allowed: Vec::new(),
             steps: Vec::new(),
             checks: 0,
+            variations: Vec::new(),
+            requirements: Vec::new(),
+            bench_seed: 0,
+            is_exclusive: false,
         };
         for (index, line) in headings.iter().enumerate() {
-            let is_repeated = !["start", "allow"].contains(&&*line.word)
+            let is_repeated = !["start", "allow", "vary", "requirement"].contains(&&*line.word)
                 && headings[..index].iter().any(|earlier| earlier.word == line.word);
             let result = match steps.first() {
                 _ if is_repeated => Err(HeadingError::Repeated(line.word.clone())),
@@ -222,16 +261,72 @@ impl Scenario {
         }
         report.checkpoint()?;
         let bench = Bench::parse(&scenario.bench, overrides, registry)?;
+        (scenario.bench_seed, scenario.is_exclusive) =
+            (bench.engine.layout().seed, bench.settings.is_exclusive());
+        for (index, line) in headings.iter().filter(|line| line.word == "vary").enumerate() {
+            scenario.variations[index].target = target_of(&scenario.variations[index], &bench);
+            if let Err((cause, fix)) = scenario.try_variation(index, &steps, (&bench, overrides)) {
+                report.add(line.span.clone(), cause, fix);
+            }
+        }
+        let examples: Vec<_> = scenario.variations.iter().map(Variation::examples).collect();
+        let nth = |nth: usize| examples.iter().map(|values| values[nth % values.len()].clone()).collect();
+        let examples: Vec<Vec<Value>> =
+            (0..examples.iter().map(Vec::len).max().unwrap_or(1)).map(nth).collect();
         for line in &steps {
-            scenario.read_step(line, &bench, report);
+            scenario.read_step(line, &examples, &bench, report);
         }
         // A step with a mistake may be the one that was meant to pass time.
         report.checkpoint()?;
-        refuse_timeless_checks(&steps, &bench, report);
+        refuse_timeless_checks(&steps, &examples[0], &bench, report);
         if steps.is_empty() {
             report.add(0..0, "this scenario does nothing", "add commands, like `expect eps.out0 within 5 s`");
         }
         report.checkpoint().map(|()| scenario)
+    }
+
+    /// Returns the cause and the fix, if the bench would not take a variation's values.
+    fn try_variation(
+        &self,
+        index: usize,
+        steps: &[Line],
+        (bench, overrides): (&Bench, &Overrides),
+    ) -> Result<(), (String, String)> {
+        let Variation { name, target, .. } = &self.variations[index];
+        let check = |command: String| {
+            validate(&bench.settings, bench.engine.layout(), &command).map(drop).map_err(|error| {
+                let text = error.to_string();
+                text.split_once("; ")
+                    .map_or((text.clone(), "give other values".into()), |(a, b)| (a.into(), b.into()))
+            })
+        };
+        for value in self.variations[index].examples() {
+            match target {
+                Target::Signal => check(format!("set {name} {}", value.text))?,
+                Target::Parameter => {
+                    check(format!("tune {name} {}", value.text))?;
+                    let overrides =
+                        Overrides { tuned: [(name.clone(), value.text)].into(), ..overrides.clone() };
+                    if let Err(error) = Bench::parse(&self.bench, &overrides, &bench.settings.registry) {
+                        let (cause, fix) = error.cause_and_fix().unwrap_or((&error.0, "give other values"));
+                        return Err((cause.into(), fix.into()));
+                    }
+                }
+                Target::Variable => {
+                    let is_used = |line: &Line| {
+                        fill_in(without_comment(line.text), std::slice::from_ref(&value))
+                            != without_comment(line.text)
+                    };
+                    if !steps.iter().any(is_used) {
+                        return Err((
+                            format!("no command uses `${name}`"),
+                            "use it, or name a parameter like wheel.inertia".into(),
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     fn read_heading(&mut self, line: &Line) -> Result<(), HeadingError> {
@@ -249,8 +344,24 @@ impl Scenario {
             "allow" => self.allowed.extend(Allowance::parse_list(value).map_err(|error| {
                 let text = error.to_string();
                 let (cause, fix) = text.rsplit_once("; ").unwrap_or((&text, ""));
-                HeadingError::NotAnAllowance { cause: cause.into(), fix: fix.into() }
+                HeadingError::Other { cause: cause.into(), fix: fix.into() }
             })?),
+            "vary" => {
+                let variation = Variation::parse(value)
+                    .map_err(|it| HeadingError::Other { cause: it.cause, fix: it.fix.into() })?;
+                if self.variations.iter().any(|known| known.name == variation.name) {
+                    return Err(HeadingError::Repeated(variation.name));
+                }
+                self.variations.push(variation);
+            }
+            "requirement" => {
+                let (id, text) = line.rest.split_once(char::is_whitespace).unwrap_or((line.rest, ""));
+                let id = id.trim_end_matches(':').to_owned();
+                if self.requirements.iter().any(|known| known.id.eq_ignore_ascii_case(&id)) {
+                    return Err(HeadingError::Repeated(id));
+                }
+                self.requirements.push(Requirement { id, text: text.trim().into() });
+            }
             "pace" => match &*value.to_lowercase().replace([' ', '_'], "-") {
                 "real-time" | "realtime" => self.wants_real_time = true,
                 "fast" => {}
@@ -261,8 +372,8 @@ impl Scenario {
         Ok(())
     }
 
-    fn read_step(&mut self, line: &Line, bench: &Bench, report: &mut Diagnostics) {
-        let command = without_comment(line.text);
+    fn read_step(&mut self, line: &Line, examples: &[Vec<Value>], bench: &Bench, report: &mut Diagnostics) {
+        let (command, verifies) = split_requirements(line.text);
         if command.len() > MAX_LINE_LEN {
             return report.add(
                 line.span.clone(),
@@ -277,13 +388,23 @@ impl Scenario {
                 "use `wait`, or `pace real-time`",
             );
         }
-        match validate(&bench.settings, bench.engine.layout(), command) {
+        let examples = examples.iter().take(if command.contains('$') { usize::MAX } else { 1 });
+        let kinds = examples
+            .map(|values| validate(&bench.settings, bench.engine.layout(), &fill_in(command, values)));
+        let kind = kinds.collect::<Result<Vec<_>, _>>().map(|kinds| kinds[0]);
+        let is_check = kind == Ok(CommandKind::Check);
+        match kind {
             Ok(CommandKind::Stream { .. }) => report.add(
                 line.span.clone(),
                 "a scenario cannot follow a stream",
                 "use `get` or `expect`; the recording has the rest",
             ),
-            Ok(kind) => self.checks += usize::from(kind == CommandKind::Check),
+            Ok(_) if verifies.as_ref().is_some_and(|ids| ids.is_empty() || !is_check) => report.add(
+                line.span.clone(),
+                "`verifies` goes after a check, and before the names of requirements",
+                "write it like `expect eps.out0 within 5 s verifies EPS-3`",
+            ),
+            Ok(_) => self.checks += usize::from(is_check),
             Err(error) => {
                 let help = format!("see `flatbridge ctl help {}`", line.word);
                 let text = error.to_string();
@@ -298,8 +419,24 @@ impl Scenario {
                 );
             }
         }
-        self.steps.push(Step { line: line.number, command: command.into() });
+        self.steps.push(Step {
+            line: line.number,
+            command: command.into(),
+            is_check,
+            verifies: verifies.unwrap_or_default(),
+        });
     }
+}
+
+/// A name that is both a parameter and a signal is the parameter, which gives the signal its starting value.
+fn target_of(variation: &Variation, bench: &Bench) -> Target {
+    let layout = bench.engine.layout();
+    let Some((unit, key)) = variation.name.split_once('.') else { return Target::Variable };
+    let parameters = layout.find_unit(unit).and_then(|unit| bench.settings.parameters.get(unit));
+    let is_parameter = parameters.is_some_and(|all| all.iter().any(|known| known.0 == key));
+    let is_settable =
+        layout.find_signal(&variation.name).is_some_and(|id| layout.signals[id.0].settable.is_some());
+    if is_settable && !is_parameter { Target::Signal } else { Target::Parameter }
 }
 
 #[cfg(test)]
@@ -321,7 +458,7 @@ mod tests {
 
         #[test]
         fn any_text_is_a_scenario_or_points_at_its_line(
-            text in "((format|seeds|allow|pace|start|wait|expect|set|fault add|#|)( (1|2..9|s|eps.out0|within|é|=|#|.{0,3})){0,3}\n){0,4}",
+            text in "((format|vary a =|requirement|seeds|allow|pace|start|wait|expect|set|fault add|#|)( (1|2..9|s|eps.out0|within|verifies|[$]a|é|=|#|.{0,3})){0,3}\n){0,4}",
         ) {
             let bench = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/cubesat.toml");
             let source = Source::new("a.scenario", &text);

@@ -102,7 +102,8 @@ fn write_case(xml: &mut XmlWriter, outcome: &Outcome) -> io::Result<()> {
         ("timing", outcome.timing.clone()),
         ("recording", outcome.folder.to_string_lossy().into()),
     ];
-    let notes = outcome.notes.iter().map(|note| ("note", note.clone()));
+    let values = outcome.values.iter().map(|value| ("varied", format!("{} = {}", value.name, value.text)));
+    let notes = values.chain(outcome.notes.iter().map(|note| ("note", note.clone())));
     let problem = match &outcome.verdict {
         Verdict::Passed => None,
         Verdict::Failed(text) => Some(("failure", "check", text)),

@@ -3,7 +3,9 @@
 mod file;
 mod junit;
 mod process;
+pub mod results;
 mod trial;
+mod variation;
 
 pub use file::{Scenario, Seeds};
 pub use junit::{JunitReport, Totals};

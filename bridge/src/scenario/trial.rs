@@ -1,6 +1,6 @@
 //! One run of a scenario, with one seed.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,8 @@ use flatbridge_runtime::realtime::{Pace, Partner, Speed, WhenLost};
 use super::Scenario;
 use super::file::Step;
 use super::process::{OwnBinary, Process};
+use super::results::CheckOutcome;
+use super::variation::{self, Target, Value};
 use crate::bridge::Bridge;
 use crate::cli::{Failure, on_control_thread};
 use crate::config::{Bench, Overrides};
@@ -29,6 +31,18 @@ pub struct Trial<'a> {
     pub wants_real_time: bool,
     /// What the run allows beside what the scenario does.
     pub allowed: &'a [Allowance],
+}
+
+/// A trial, with its seed's values filled in.
+struct Run<'a> {
+    trial: &'a Trial<'a>,
+    scenario: &'a Scenario,
+    overrides: Overrides,
+    /// The commands that set the varied signals.
+    preamble: Vec<String>,
+    steps: Vec<Step>,
+    /// The id of each check so far, and its line.
+    check_lines: RefCell<Vec<(u32, usize)>>,
 }
 
 pub enum Verdict {
@@ -54,15 +68,22 @@ pub struct Outcome {
     /// What the verdict must be read with, such as an optional fault that never fired.
     pub notes: Vec<String>,
     pub was_interrupted: bool,
+    pub values: Vec<Value>,
+    /// Those that ran to their end.
+    pub checks: Vec<CheckOutcome>,
 }
 
 impl Trial<'_> {
     pub fn run(&self, name: String, folder: &Path, registry: &Registry) -> Outcome {
-        let began = Instant::now();
+        let (began, seed) = (Instant::now(), self.overrides.seed.unwrap_or(self.scenario.bench_seed));
+        let values = variation::draw(&self.scenario.variations, seed);
+        let run = self.filled_in(&values);
         let mut outcome = Outcome {
             name,
             file: self.scenario.path.clone(),
-            seed: self.overrides.seed.unwrap_or_default(),
+            seed,
+            values,
+            checks: Vec::new(),
             verdict: Verdict::Passed,
             folder: folder.into(),
             bench_seconds: 0.0,
@@ -73,23 +94,41 @@ impl Trial<'_> {
             was_interrupted: false,
         };
         // The run has a runtime of its own, whose end drops every task that still holds one of the bench's files.
-        if let Err(failure) = on_control_thread(self.execute(&mut outcome, registry)) {
+        if let Err(failure) = on_control_thread(run.execute(&mut outcome, registry)) {
             outcome.verdict = Verdict::Broken(failure.into_cause());
         }
         Outcome { took: began.elapsed(), ..outcome }
     }
 
+    fn filled_in(&self, values: &[Value]) -> Run<'_> {
+        let (scenario, mut overrides, mut preamble) = (self.scenario, self.overrides.clone(), Vec::new());
+        for (variation, Value { name, text, .. }) in scenario.variations.iter().zip(values) {
+            match variation.target {
+                Target::Parameter => _ = overrides.tuned.insert(name.clone(), text.clone()),
+                Target::Signal => preamble.push(format!("set {name} {text}")),
+                Target::Variable => {}
+            }
+        }
+        let fill_in =
+            |step: &Step| Step { command: variation::fill_in(&step.command, values), ..step.clone() };
+        let steps = scenario.steps.iter().map(fill_in).collect();
+        Run { trial: self, scenario, overrides, preamble, steps, check_lines: RefCell::default() }
+    }
+}
+
+impl Run<'_> {
     /// The bench, how it is to be paced, and the flight software to start.
     fn prepare(&self, registry: &Registry) -> Result<(Bench, Pace, Option<&str>), Failure> {
         let mut bench = Bench::parse(&self.scenario.bench, &self.overrides, registry)?;
         let settings = &bench.settings;
         let is_flight_wired = settings.is_flight_wired(bench.engine.layout());
         let flight = self
+            .trial
             .flight
             .or(self.scenario.flight.as_deref().filter(|_| !is_flight_wired))
             .filter(|command| !command.trim().is_empty());
         let is_real_time =
-            self.wants_real_time || self.scenario.wants_real_time || settings.needs_real_time();
+            self.trial.wants_real_time || self.scenario.wants_real_time || settings.needs_real_time();
         if flight.is_some() && !is_real_time {
             let overrides = Overrides { lockstep: vec![Partner::Flight], ..self.overrides.clone() };
             bench = Bench::parse(&self.scenario.bench, &overrides, registry)?;
@@ -104,7 +143,6 @@ impl Trial<'_> {
 
     async fn execute(&self, outcome: &mut Outcome, registry: &Registry) -> Result<(), Failure> {
         let (bench, pace, flight) = self.prepare(registry)?;
-        outcome.seed = bench.engine.layout().seed;
         let under_exec =
             |command| format!("exec flatbridge exec --dir \"$DIR\" -- sh -c {}", shell_word(command));
         let flight = flight.map(|it| if bench.settings.needs_exec() { under_exec(it) } else { it.into() });
@@ -157,6 +195,16 @@ impl Trial<'_> {
         let program_failure = program_failure(bench, processes).await;
         let failure = self.explain(failure, reached.get(), program_failure, &findings, flight);
         outcome.notes = findings.notes.iter().map(|note| printable(note)).collect();
+        for result in bench.checks.take_results() {
+            let line = self.check_lines.borrow().iter().find(|it| it.0 == result.id).map(|it| it.1);
+            let (has_held, time) = (!result.has_failed(), result.time);
+            outcome.checks.extend(line.map(|line| CheckOutcome {
+                line,
+                has_held,
+                time,
+                margin: result.margin,
+            }));
+        }
         outcome.bench_seconds = bench.link.now().seconds();
         if self.scenario.checks == 0 && outcome.bench_seconds == 0.0 && failure.is_none() {
             outcome.notes.push(
@@ -189,10 +237,10 @@ impl Trial<'_> {
     /// What speaks against the run as its last step ends. `free_flight` is flight software outside the lockstep.
     async fn examine(&self, bench: &Handle, free_flight: Option<&Process>) -> Result<Findings, ShellError> {
         // On a wired bench the scenario's command is not run, but a flight computer is then on the wires.
-        let command = self.flight.or(self.scenario.flight.as_deref());
+        let command = self.trial.flight.or(self.scenario.flight.as_deref());
         let expected = Expectations {
             has_flight: command.is_some_and(|command| !command.trim().is_empty()),
-            allowed: [self.allowed, &self.scenario.allowed].concat(),
+            allowed: [self.trial.allowed, &self.scenario.allowed].concat(),
         };
         let has_finished = free_flight.is_some_and(Process::has_finished);
         let mut findings = bench.judge.examine(&expected).await?;
@@ -233,7 +281,7 @@ impl Trial<'_> {
         if let (true, Some(first)) = (causes.is_empty(), findings.unfired.first()) {
             let adds_it =
                 |step: &&Step| normalize(&step.command) == normalize(&format!("fault add {}", first.text));
-            line = self.scenario.steps.iter().find(adds_it).map(|step| step.line);
+            line = self.steps.iter().find(adds_it).map(|step| step.line);
             causes.extend(findings.unfired.iter().map(|fault| printable(&Findings::describe_unfired(fault))));
         }
         let line = line.map_or(String::new(), |line| format!(":{line}"));
@@ -253,8 +301,14 @@ impl Trial<'_> {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         let files = FileAccess::From(self.scenario.folder().into());
-        for (index, Step { command, .. }) in self.scenario.steps.iter().enumerate() {
+        bench.checks.take_results();
+        for command in &self.preamble {
+            *transcript += &format!("{:9.3}  {command}\n", bench.link.now().seconds());
+            control::run(bench, command, &files).await?;
+        }
+        for (index, Step { command, line, is_check, .. }) in self.steps.iter().enumerate() {
             reached.set(index);
+            self.check_lines.borrow_mut().extend(is_check.then(|| (bench.checks.latest_id() + 1, *line)));
             *transcript += &format!("{:9.3}  {command}\n", bench.link.now().seconds());
             let reply = control::run(bench, command, &files).await?;
             transcript.extend(reply.text.lines().map(|line| format!("{:11}  {line}\n", "")));
@@ -267,7 +321,7 @@ impl Trial<'_> {
 
     /// The step that was under way, unless the failure is that of an earlier `always` or `never`.
     fn failed_step(&self, failure: Option<&ShellError>, reached: usize) -> &Step {
-        let steps = &self.scenario.steps[..=reached];
+        let steps = &self.steps[..=reached];
         let Some(ShellError::CheckFailed { check, .. }) = failure else { return &steps[reached] };
         steps.iter().rfind(|step| normalize(&step.command) == normalize(check)).unwrap_or(&steps[reached])
     }
