@@ -16,6 +16,7 @@ pub mod fuzzing;
 mod ground;
 mod learn;
 mod programs;
+mod report;
 mod scenario;
 #[cfg(test)]
 mod tests;

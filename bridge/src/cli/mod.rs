@@ -3,7 +3,9 @@
 mod boards;
 mod ctl;
 mod demo;
+mod diff;
 mod doctor;
+mod dump;
 mod exec;
 mod files;
 mod front_end;
@@ -27,7 +29,7 @@ use flatbridge_runtime::run_folder::RunFolder;
 pub use self::recordings::replace;
 use crate::config::{Bench, Overrides};
 use crate::control::ShellError;
-use crate::{fit, flight, learn};
+use crate::{fit, flight, learn, report};
 
 /// Plays a satellite's missing units on their real buses, for a flight computer on the bench.
 #[derive(Parser)]
@@ -40,7 +42,7 @@ enum Cli {
         /// The folder to put it in
         dir: PathBuf,
     },
-    /// Check a bench, board, device, DBC, EDS or scenario file
+    /// Check a bench, board, device, DBC, EDS or scenario file, or a folder of them
     Check {
         #[command(flatten)]
         file: BenchFile,
@@ -64,8 +66,14 @@ enum Cli {
     Top(ctl::TopOptions),
     /// Run scenarios, and say which pass
     Test(test::Options),
+    /// Make one page of the results of `test`: requirements, margins, and what goes with failure
+    Report(report::Options),
     /// Run a recording again, and check every output against it
     Replay(recordings::ReplayOptions),
+    /// Show a recording's frames, decoded, among its events and commands
+    Dump(dump::Options),
+    /// Say where two recorded runs first part, and how far each signal differs
+    Diff(diff::Options),
     /// Turn a recording into CSV, a candump log, pcapng, Chapter 10 or a web page
     Export(recordings::ExportOptions),
     /// Write a device file that answers as a unit did in a recording or a capture
@@ -201,9 +209,13 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
     match cli {
         Cli::Demo(options) => on_control_thread(demo::demo(options, registry)),
         Cli::Init { dir } => files::init(&dir),
+        Cli::Check { file, json: false } if file.file.is_dir() => files::check_folder(&file, registry),
         Cli::Check { file, json } => files::check(&file, json, registry),
         Cli::Test(options) => test::test(options, registry),
+        Cli::Report(options) => report::report(&options),
         Cli::Replay(options) => on_control_thread(recordings::replay(options, registry)),
+        Cli::Dump(options) => dump::dump(&options, registry),
+        Cli::Diff(options) => diff::diff(&options),
         Cli::Export(options) => recordings::export(options),
         Cli::Learn(options) => learn::learn(&options, registry),
         Cli::Fit(options) => fit::fit(&options, registry),

@@ -8,11 +8,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use flatbridge_engine::{Command, Engine, EngineSnapshot, Framing, Piece, Truth};
+use flatbridge_engine::{Command, Engine, EngineSnapshot, Framing, Output, Piece, PortId, Truth};
 use flatbridge_files::Source;
 use flatbridge_models::{BusKind, CanFrame, Direction, Fields, Frame, Registry, Rng, Time, Wire};
 use flatbridge_record::export::{Export, Format};
-use flatbridge_record::{Checkpoint, convert, replay};
+use flatbridge_record::{Checkpoint, Note, convert, replay};
 use flatbridge_runtime::exec::ExecServer;
 use flatbridge_runtime::realtime::{LockstepServer, Loop, LoopConfig, link};
 use flatbridge_runtime::sys::heap_calls;
@@ -20,8 +20,9 @@ use flatbridge_runtime::{ports, run_folder};
 
 pub use self::links::links;
 pub use self::programs::programs;
-use crate::config::{Bench, Settings};
+use crate::config::{Bench, Builder, Settings};
 pub use crate::learn::learn_from_anything as captures;
+pub use crate::report::report_on_anything as results;
 use crate::scenario::Scenario;
 
 const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config");
@@ -289,6 +290,24 @@ pub fn states(input: &[u8]) {
     checkpoint.restore(parse(&source).expect("the fixture is sound").engine).ok();
 }
 
+struct Blind;
+
+impl Output for Blind {
+    fn transmit(&mut self, _: PortId, _: Wire) {}
+}
+
+impl replay::Viewer for Blind {
+    fn begin(&mut self, bench: &replay::Bench, _: Vec<(Time, Note)>) -> bool {
+        self.confirm(bench)
+    }
+
+    fn confirm(&mut self, _: &replay::Bench) -> bool {
+        true
+    }
+
+    fn end(&mut self, _: Time) {}
+}
+
 /// A recording, or a checkpoint.
 pub fn recordings(input: &[u8]) {
     let covered = &input[..input.len().saturating_sub(4)];
@@ -298,6 +317,15 @@ pub fn recordings(input: &[u8]) {
     let until = Some(Time::ZERO + Duration::from_secs(3));
     let paths = vec![path.clone()];
     crate::config::replay(&paths, &replay::Options { bench: None, until }, &Registry::built_in()).ok();
+    flatbridge_record::diff::diff([&paths, &paths], Duration::ZERO).ok();
+    let builder = Builder { registry: &Registry::built_in(), pinned: None };
+    replay::excerpt(
+        &paths,
+        Time::ZERO + Duration::from_secs(1)..=Time::ZERO + Duration::from_secs(3),
+        &builder,
+        &mut Blind,
+    )
+    .ok();
     for format in [Format::Csv, Format::Candump, Format::Pcapng, Format::Html, Format::Ch10, Format::Mcap] {
         Export::new(paths.clone(), &[], &[])
             .map(|mut export| export.write(format, &mut Vec::new()).ok())
@@ -308,7 +336,8 @@ pub fn recordings(input: &[u8]) {
 
 #[test]
 fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
-    let folders = ["devices", "scenarios", "../tests/data/format1", "../fuzz/finds"];
+    let folders =
+        ["devices", "scenarios", "../tests/data/format1", "../tests/data/results1", "../fuzz/finds"];
     let files =
         folders.iter().flat_map(|folder| std::fs::read_dir(format!("{CONFIG}/{folder}")).unwrap()).flatten();
     let inputs: Vec<_> = files
@@ -331,6 +360,7 @@ fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
             links,
             captures,
             programs,
+            results,
         ]
         .iter()
         .for_each(|target| target(input));
