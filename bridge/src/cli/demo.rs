@@ -52,6 +52,8 @@ pub async fn demo(options: Options, registry: &Registry) -> Result<(), Failure> 
     let lockstep = partners.into_iter().flatten().filter(|_| options.fast).collect();
     let overrides = Overrides { host: options.host, lockstep, ..Overrides::default() };
     let mut bench = Bench::parse(&Source::new("cubesat.toml", EXAMPLE_BENCH), &overrides, registry)?;
+    // Every demo begins with all of its units virtual, whatever the last one was left with.
+    (bench.settings.is_persistent, bench.settings.keeps_history) = (false, true);
     let temporary = options.dir.is_none();
     if temporary {
         bench.settings.record = None;
@@ -85,9 +87,13 @@ async fn run_demo(bench: Bench, folder: &Path, stay: bool) -> Result<(), Failure
         say(&format!("The plant is the host simulator's, at {}.\n", mirror.peer));
     }
 
-    let (bench, mut computer) = (bridge.handle.clone(), FlightComputer::start(&bridge.folder.path)?);
+    let (bench, mut computer) = (bridge.handle.clone(), FlightComputer::start(&bridge.folder.path, stay)?);
     tokio::select! {
-        outcome = follow(&bench, &mut computer) => outcome?,
+        outcome = follow(&bench, &mut computer) => match outcome {
+            // The user may be the cause, and is still looking.
+            Err(failure) if stay => _ = say(&format!("\n{}", failure.into_cause())),
+            outcome => outcome?,
+        },
         ended = bridge.ended() => return ended.and(Err(Failure::failed("\nstopped before the tumble was"))),
     }
     if stay {
@@ -107,10 +113,10 @@ struct FlightComputer {
 }
 
 impl FlightComputer {
-    fn start(folder: &Path) -> io::Result<Self> {
+    fn start(folder: &Path, keeps_trying: bool) -> io::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg("flight-computer").arg("--dir").arg(folder).stdin(Stdio::null()).stdout(Stdio::piped());
-        let mut process = command.spawn()?;
+        let mut process = command.args(keeps_trying.then_some("--keep-trying")).spawn()?;
         let (lines, log) = mpsc::channel();
         if let Some(output) = process.stdout.take() {
             std::thread::spawn(move || {
@@ -123,6 +129,9 @@ impl FlightComputer {
     async fn wait_for_exit(&mut self) -> Failure {
         loop {
             tokio::time::sleep(REFRESH).await;
+            for line in self.log.try_iter() {
+                say(&format!("flight computer: {line}"));
+            }
             if let Err(failure) = self.check() {
                 return failure;
             }

@@ -3,13 +3,16 @@
 use std::cell::RefCell;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use flatbridge_runtime::run_folder::{LOCKSTEP_SOCKET, connect_socket};
+use flatbridge_runtime::run_folder::{self, LOCKSTEP_SOCKET, connect_socket};
+
+use crate::control::client::Client;
 
 pub enum Clock {
-    Wall,
+    /// With the bench's run folder.
+    Wall(PathBuf),
     Lockstep(RefCell<Turns>),
 }
 
@@ -23,12 +26,27 @@ impl Clock {
     pub fn of_bench(folder: &Path) -> io::Result<Self> {
         let path = folder.join(LOCKSTEP_SOCKET);
         if !path.exists() {
-            return Ok(Self::Wall);
+            return Ok(Self::Wall(folder.into()));
         }
         let mut turns = Turns { socket: BufReader::new(connect_socket(&path)?), nanoseconds: 0 };
         turns.expect_line("hello 1 ")?;
         turns.nanoseconds = turns.expect_line("go ")?;
         Ok(Self::Lockstep(turns.into()))
+    }
+
+    /// Real flight software would be halted with the bench. This has to ask, or it would take a pause for a failure.
+    pub fn is_bench_paused(&self) -> bool {
+        let (Self::Wall(folder), mut is_paused) = (self, false) else { return false };
+        if let Ok((stream, _)) = run_folder::connect(Some(folder)) {
+            stream.set_read_timeout(Some(Duration::from_secs(1))).ok();
+            Client::new(stream)
+                .run("status", |reply| {
+                    is_paused = reply.data["paused"] == true;
+                    false
+                })
+                .ok();
+        }
+        is_paused
     }
 
     pub fn wait(&self, span: Duration) -> io::Result<()> {

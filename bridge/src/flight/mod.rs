@@ -36,6 +36,8 @@ const ATTEMPTS: usize = 40;
 const ATTEMPTS_IN_FLIGHT: usize = 8;
 const POWER_OFF_TIME: Duration = Duration::from_millis(100);
 const MAX_POWER_CYCLES: usize = 4;
+/// A wheel that was given up is asked once in so many cycles.
+const CYCLES_BETWEEN_CALLS: u32 = 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -48,6 +50,9 @@ pub struct Options {
     /// Only ever ask again, to see a scenario fail: no backup bus, no restart of a wheel, no power cycle
     #[arg(long)]
     no_recovery: bool,
+    /// Never give up: fly on without a wheel that does not answer, and take it up again when it does
+    #[arg(long)]
+    keep_trying: bool,
 }
 
 struct Computer {
@@ -56,6 +61,8 @@ struct Computer {
     imu: imu::Imu,
     wheels: wheels::Wheels,
     recovers: bool,
+    /// For each wheel that was given up: the cycles since.
+    given_up: [Option<u32>; 3],
 }
 
 /// A unit that has stopped answering, with the EPS output that powers it.
@@ -70,19 +77,31 @@ pub fn fly(options: &Options) -> io::Result<()> {
         None => eps::Eps::on_adapter(open("bus", 115_200)?)?,
     };
     let wheels = wheels::Wheels::new(open("wheels", 115_200)?, open("wheels_backup", 115_200).ok(), recovers);
-    let mut computer = Computer { eps, wheels, imu: imu::Imu::new(open("imu", 921_600)?), clock, recovers };
-    computer.start_up()?;
+    let imu = imu::Imu::new(open("imu", 921_600)?);
+    let mut computer = Computer { eps, wheels, imu, clock, recovers, given_up: [None; 3] };
+    while let Err(error) = computer.start_up() {
+        if !options.keep_trying || error.kind() != io::ErrorKind::HostUnreachable {
+            return Err(error);
+        }
+    }
     let mut power_cycles = 0;
     loop {
         match computer.control()? {
             Ok(()) => power_cycles = 0,
             Err(_) if !computer.recovers => {}
-            Err(_) if power_cycles == MAX_POWER_CYCLES => {
+            Err(Silent(wheel @ ..IMU_OUTPUT)) if options.keep_trying && power_cycles > 0 => {
+                say(&format!("the wheel on output {wheel} stays silent; flying on without it"));
+                (computer.given_up[usize::from(wheel)], power_cycles) = (Some(0), 0);
+            }
+            Err(_) if power_cycles == MAX_POWER_CYCLES && !options.keep_trying => {
                 return Err(io::Error::other("a unit does not answer"));
             }
             Err(Silent(output)) => {
                 power_cycles += 1;
-                computer.cycle_power(output)?;
+                match computer.cycle_power(output) {
+                    Err(error) if options.keep_trying && error.kind() == io::ErrorKind::HostUnreachable => {}
+                    outcome => outcome?,
+                }
             }
         }
         computer.clock.wait(CONTROL_PERIOD)?;
@@ -110,6 +129,14 @@ impl Computer {
             return Ok(Err(Silent(IMU_OUTPUT)));
         };
         for (axis, address) in WHEEL_ADDRESSES.into_iter().enumerate() {
+            if let Some(cycles) = &mut self.given_up[axis] {
+                *cycles += 1;
+                if *cycles % CYCLES_BETWEEN_CALLS == 0 && retry(1, || self.wheels.speed(address))?.is_some() {
+                    say(&format!("the wheel on output {axis} answers again"));
+                    self.given_up[axis] = None;
+                }
+                continue;
+            }
             let steered = retry(ATTEMPTS_IN_FLIGHT, || {
                 let speed = self.wheels.speed(address)?;
                 self.wheels.set_speed(address, speed + GAIN * BODY_INERTIA[axis] * rate[axis] / ROTOR_INERTIA)
@@ -147,7 +174,8 @@ fn is_transient(error: &io::Error) -> bool {
 }
 
 fn retry_or_fail<T>(who: &str, work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    retry(ATTEMPTS, work)?.ok_or_else(|| io::Error::other(format!("{who} does not answer")))
+    retry(ATTEMPTS, work)?
+        .ok_or_else(|| io::Error::new(io::ErrorKind::HostUnreachable, format!("{who} does not answer")))
 }
 
 fn garbled() -> io::Error {

@@ -68,7 +68,12 @@ impl Read for Uart {
         if let Clock::Lockstep(_) = *self.clock {
             self.await_input()?;
         }
-        self.port.read(buffer).map_err(explain)
+        loop {
+            match self.port.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut && self.clock.is_bench_paused() => {}
+                outcome => return outcome.map_err(explain),
+            }
+        }
     }
 }
 
