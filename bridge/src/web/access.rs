@@ -8,8 +8,9 @@ use hyper::{Request, StatusCode};
 use super::{Response, WebConfig, WebError, reject, respond};
 use crate::token::Token;
 
-const ASK_FOR_TOKEN: &str = "<!doctype html><title>flatbridge</title><meta name=viewport content='width=device-width'>\
-    <link rel=icon href=data:,><form action=/><p><label>This bench needs its token: <input name=token type=password autofocus></label> <button>Open</button></form>";
+const ASK_FOR_TOKEN: &str = include_str!("page/token.html");
+/// What that form needs. Neither says anything of the bench.
+const PUBLIC: [&str; 2] = ["/style.css", "/icon.svg"];
 
 pub struct Access {
     token: Option<Token>,
@@ -80,8 +81,8 @@ impl Access {
         let typed = request.uri().query().and_then(|query| query.strip_prefix("token="));
         // A form sends a space as `+`, but in an address that was pasted a `+` is itself.
         let mut readings = typed.into_iter().flat_map(|typed| [typed.into(), typed.replace('+', "%20")]);
-        if let Some(typed) =
-            readings.find(|typed| token.admits(&percent_decoded(typed)) && !typed.contains([';', ',']))
+        if let Some(typed) = readings
+            .find(|typed| token.admits(percent_decoded(typed).trim_ascii()) && !typed.contains([';', ',']))
         {
             let kept = format!("{cookie}{typed}; Path=/; HttpOnly; SameSite=Strict");
             return Some(respond(
@@ -97,11 +98,12 @@ impl Access {
         let mut offered =
             cookies.filter_map(|it| it.trim().strip_prefix(&cookie)).map(percent_decoded).chain(bearer);
         match request.uri().path() {
-            _ if offered.any(|offered| token.admits(&offered)) => None,
+            _ if offered.any(|offered| token.admits(offered.trim_ascii())) => None,
+            path if PUBLIC.contains(&path) => None,
             "/" => Some(respond(
                 StatusCode::UNAUTHORIZED,
                 "text/html",
-                [ASK_FOR_TOKEN, typed.map_or("", |_| "<p>That was not the token.")].concat(),
+                ASK_FOR_TOKEN.replace("<!-- refusal -->", typed.map_or("", |_| "That was not the token.")),
                 &[(header::WWW_AUTHENTICATE, "Bearer")],
             )),
             _ => Some(reject(

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use flatbridge_record::export::plot;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderName, HeaderValue};
@@ -54,6 +55,15 @@ const PAGE: &[(&str, &str, &str)] = &page! {
     "plots.js" "text/javascript",
     "timing.js" "text/javascript",
 };
+
+/// What the page shares with a run's report.
+const PLOTTING: &[(&str, &str, &str)] = &[
+    ("/chart.js", "text/javascript", plot::CHART_SCRIPT),
+    ("/chart.css", "text/css", plot::CHART_STYLE),
+    ("/uplot.js", "text/javascript", plot::UPLOT_SCRIPT),
+    ("/uplot.css", "text/css", plot::UPLOT_STYLE),
+    ("/uplot-licence.txt", "text/plain", plot::UPLOT_LICENCE),
+];
 
 type Request = hyper::Request<Incoming>;
 type Response = hyper::Response<Full<Bytes>>;
@@ -184,7 +194,7 @@ impl Server {
             return response;
         }
         let path = Some(request.uri().path()).filter(|&path| path != "/").unwrap_or("/index.html");
-        match (request.method(), path, PAGE.iter().find(|file| file.0 == path)) {
+        match (request.method(), path, PAGE.iter().chain(PLOTTING).find(|file| file.0 == path)) {
             (&Method::GET | &Method::HEAD, _, Some(&(_, kind, text))) => {
                 respond(StatusCode::OK, kind, text, &[])
             }

@@ -20,6 +20,7 @@ function print(text, className = "") {
 
 function forget(job) {
   running.delete(job);
+  if (!running.size && document.activeElement === $("#stop")) input.focus();
   $("#stop").hidden = !running.size;
 }
 

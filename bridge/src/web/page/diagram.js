@@ -3,6 +3,8 @@
 import { $, make, number, rebuild } from "./dom.js";
 import { link } from "./link.js";
 
+// With more units than this, each takes one line.
+const MAX_ROOMY_UNITS = 14;
 const dialog = $("#swap");
 let units = {};
 
@@ -20,7 +22,10 @@ dialog.onclose = () => dialog.returnValue && link.execute(`swap ${dialog.unit} $
 function row(port, title, names, isApart) {
   const chip = (name) => make("button", { name, onclick: () => choose(name) });
   const label = make("div", {}, make("b", {}, title), make("small"));
-  return make("div", { port, isApart }, label, make("div", { className: "units" }, ...names.map(chip)));
+  const behind = (gate) => names.filter((name) => units[name].gate === gate).map(chip);
+  const gates = [...new Set(names.map((name) => units[name].gate))].filter(Boolean).sort(new Intl.Collator("en", { numeric: true }).compare);
+  const branches = gates.map((gate) => make("div", { className: "gate" }, make("small", {}, `${gate} ▸`), ...behind(gate)));
+  return make("div", { port, isApart }, label, make("div", { className: "units" }, ...behind(null), ...branches));
 }
 
 function bitRate(rate) {
@@ -38,6 +43,7 @@ export function showDiagram(latestUnits, ports, faults) {
   });
   const portless = unitsWhere((unit) => !unit.port);
   if (portless.length) rows.push([null, "on no bus", portless, true]);
+  $("#diagram").classList.toggle("dense", Object.keys(units).length > MAX_ROOMY_UNITS);
   // The elements stay while their text changes, so that a click or the focus is never lost.
   rebuild($("#diagram"), rows, () => [
     make("div", { className: "computer" }, "Flight computer"),
@@ -69,6 +75,7 @@ export function showDiagram(latestUnits, ports, faults) {
     const isIdle = unit.state !== "running" && !["real", "shadow"].includes(unit.mode);
     chip.className = `unit ${unit.mode} ${isIdle ? "idle" : ""} ${kinds.length ? "faulted" : ""}`;
     const state = isIdle ? unit.state : `${unit.model} · ${unit.power_draw.toFixed(1)} W`;
+    chip.title = `${unit.mode} · ${state}`;
     chip.replaceChildren(
       make("b", {}, make("i", {}, unit.mode), chip.name),
       make("small", {}, kinds.length ? make("span", { className: "bad" }, kinds.join(", ")) : state),

@@ -64,10 +64,13 @@ $("#clear-faults").onclick = () => link.execute("fault clear all");
 
 export function showFaults(faults) {
   const live = faults.filter(({ state }) => state !== "done");
+  const buttons = () => [...$("#faults").querySelectorAll("button")];
+  const focused = buttons().indexOf(document.activeElement);
   rebuild($("#faults"), live.map(({ id, state, fault }) => [id, state, fault]), () => live.map(({ id, state, fault }) => {
     const clear = make("button", { disabled: link.isReadOnly, onclick: once(() => link.execute(`fault clear ${id}`)) }, "Clear");
     return make("li", { className: state === "active" ? "bad" : "warn" }, make("code", {}, fault), make("small"), clear);
   }));
+  if (focused >= 0) (buttons()[focused] ?? buttons().at(-1) ?? $("#clear-faults")).focus({ preventScroll: true });
   live.forEach(({ state, fired, obstacle }, place) => {
     $("#faults").children[place].querySelector("small").textContent = obstacle ?? (state === "active" ? `fired ${fired}×` : state);
   });

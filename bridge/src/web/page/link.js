@@ -38,7 +38,14 @@ class Link extends EventTarget {
     for (const listener of this.#listeners.values()) listener({ error: "the link to the bench is down" });
     this.#listeners.clear();
     this.dispatchEvent(new Event("close"));
-    setTimeout(() => this.connect(), RETRY_MS);
+    setTimeout(() => this.#retry(), RETRY_MS);
+  }
+
+  // A WebSocket does not say why it was refused. If the token has changed, loading the page asks for the new one.
+  async #retry() {
+    const response = await fetch(".", { method: "HEAD", signal: AbortSignal.timeout(SILENCE_MS) }).catch(() => null);
+    if (response?.status === 401) location.reload();
+    else this.connect();
   }
 
   // Passes on each message of a command, and returns the function that ends it.

@@ -11,10 +11,10 @@ import { offerSignals, showMarks } from "./plots.js";
 import { showTiming } from "./timing.js";
 
 const POLL_MS = 500;
-let isPaused = false;
+let [isPaused, speed] = [false, null];
 
-function showLamps(lamps) {
-  rebuild($("#lamps"), lamps, () => lamps.filter(Boolean).map(([text, className]) => make("span", { className }, text)));
+function showLamps(lamps, place = $("#lamps")) {
+  rebuild(place, lamps, () => lamps.filter(Boolean).map(([text, className]) => make("span", { className }, text)));
 }
 
 function showStatus(status) {
@@ -26,7 +26,8 @@ function showStatus(status) {
   $("#pause").textContent = isPaused ? "Resume" : "Pause";
   const isOffered = [...$("#speed").options].some(({ value }) => value === String(status.speed));
   if (!isOffered) $("#speed").append(make("option", { value: status.speed }, `${status.speed} ×`));
-  if (document.activeElement !== $("#speed")) $("#speed").value = status.speed;
+  // Only a change is shown, so that a list which the user has opened is left alone.
+  if (status.speed !== speed) $("#speed").value = speed = status.speed;
   showLamps([
     isPaused && ["paused", "warn"],
     status.waiting_for && status.ticks === 0 && [`waiting for the ${status.waiting_for}`, "warn"],
@@ -36,12 +37,12 @@ function showStatus(status) {
     status.host && [`host ${status.host}`, status.host === "connected" ? "good" : "warn"],
     status.recording && !status.recording.problem && ["recording", ""],
     [`board ${status.board}`, ""],
-    link.isReadOnly && ["read-only", ""],
   ]);
   const alarms = [
     ...status.conflicts.map((unit) => `Two responders have been heard as ${unit}`),
     ...status.unconfirmed.map((unit) => `The real ${unit} has not confirmed the bridge's command, and may be running`),
     ...status.silent.map((unit) => `The real ${unit} is silent`),
+    ...status.failed_models.map((unit) => `The model of ${unit} has failed`),
     ...status.ports_lost.map((port) => `Port ${port} is lost`),
     ...(status.recording?.problem ? [`Not recording: ${status.recording.problem}`] : []),
   ];
@@ -70,6 +71,7 @@ async function poll() {
 
 link.addEventListener("open", async () => {
   document.body.classList.remove("offline");
+  showLamps([link.isReadOnly && ["read-only", ""]], $("#link-lamps"));
   for (const controls of document.querySelectorAll(".changes")) controls.disabled = link.isReadOnly;
   const answers = await requestAll("signals", "units", "ports");
   if (!answers) return;
@@ -80,11 +82,12 @@ link.addEventListener("open", async () => {
 });
 link.addEventListener("close", () => {
   document.body.classList.add("offline");
-  showLamps([["no link to the bench; trying again", "bad"]]);
+  showLamps([]);
+  showLamps([["no link; trying again", "bad"], link.isReadOnly && ["read-only", ""]], $("#link-lamps"));
 });
 
 $("#pause").onclick = () => link.execute(isPaused ? "resume" : "pause");
 $("#step").onclick = () => link.execute("step");
-$("#speed").onchange = ({ target }) => link.execute(`speed ${target.value}`).then(() => target.blur());
+$("#speed").onchange = ({ target }) => link.execute(`speed ${target.value}`).then(() => (speed = null));
 link.connect();
 link.addEventListener("open", poll, { once: true });

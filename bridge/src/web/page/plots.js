@@ -1,128 +1,112 @@
-// Signals against bench time, with a strip for each unit of measure.
+// The chosen signals, plotted from the bench's own history.
 
-import { $, make, number, prepareCanvas, stroke, toast, themeColour } from "./dom.js";
+import { Chart, KEY, Timeline, groupByAxis } from "./chart.js";
+import { $, toast } from "./dom.js";
 import { link } from "./link.js";
 
 const MAX_SIGNALS = 24;
-const MAX_SAMPLES = 6000;
-const COLOURS = 6;
-const MARGIN = { left: 58, right: 8, top: 6, bottom: 18 };
-// How each version of a signal is drawn, in the order drawn.
-const VERSIONS = {
-  reported: { width: 1, dashes: [4, 3], key: "╌ as reported" },
-  model: { width: 1.5, dashes: [1, 3], key: "┈ the model" },
-  real: { width: 4, dashes: [], alpha: 0.3, key: "▬ the real unit" },
-  truth: { width: 1.6, dashes: [] },
-};
-const MARKED = { fault: "bad", swap: "shadow", failover: "warn" };
+const MAX_DEFAULTS = 12;
+// As many as `events` keeps.
+const MAX_EVENTS = 256;
+const POLL_MS = 250;
+// After so many new rows the history is fetched whole, since the bench has thinned it meanwhile.
+const MAX_ADDED_ROWS = 400;
+const LISTS = ["truth", "reported", "least", "most", "model"];
 
-let [signals, chosen, samples, marks, strips] = [{}, [], [], [], []];
-let stop = () => {};
-let isStale = false;
+const timeline = new Timeline();
+let [catalogue, chosen, layout] = [{}, [], ""];
+// What `history` has given for the chosen signals, and how many rows it had at first.
+let [past, wholeRows] = [null, 0];
+let isFrozen = false;
 
 export function offerSignals(all) {
-  signals = all;
-  $("#signal-names").replaceChildren(...Object.keys(all).map((value) => make("option", { value })));
-  const defaults = Object.keys(all).filter((name) => /^plant\.rate\.|\.speed$/.test(name)).slice(0, 2 * COLOURS);
+  catalogue = all;
+  $("#signal-names").replaceChildren(...Object.keys(all).map((value) => new Option("", value)));
+  const defaults = Object.keys(all).filter((name) => /^plant\.rate\.|\.speed$/.test(name) && !name.includes(".model.")).slice(0, MAX_DEFAULTS);
   const kept = JSON.parse(localStorage.getItem("plotted") ?? "[]").filter((name) => Object.hasOwn(all, name));
-  samples = [];
   choose(kept.length ? kept : defaults);
 }
 
 export function showMarks(events) {
-  marks = events.filter(({ kind }) => kind in MARKED);
-  isStale = true;
+  if (isFrozen) return;
+  const since = events.findLastIndex(({ kind }) => kind === "restore");
+  timeline.setEvents(events.slice(Math.max(since, 0)));
+  const isCut = since < 0 && events.length >= MAX_EVENTS && events[0].time > timeline.view[0];
+  $("#plot-note").textContent = isCut ? `Events before ${events[0].time.toFixed(1)} s are not marked. The recording has them.` : "";
 }
 
 function choose(names) {
-  chosen = [...new Set(names)].slice(0, MAX_SIGNALS);
+  [chosen, past] = [[...new Set(names)].slice(0, MAX_SIGNALS), null];
   localStorage.setItem("plotted", JSON.stringify(chosen));
-  const measures = [...new Set(chosen.map((name) => signals[name].unit))];
-  // The plant's signals get their own strips, since a wheel's speed would flatten the body's rate.
-  const groups = measures.flatMap((unit) =>
-    [true, false].map((isPlant) => chosen.filter((name) => signals[name].unit === unit && name.startsWith("plant.") === isPlant)),
-  );
-  strips = groups.filter((group) => group.length).map((group) => {
-    const keys = group.map((name, place) => {
-      const key = make("button", { title: "Remove", onclick: () => choose(chosen.filter((it) => it !== name)) }, name, make("samp"));
-      key.style.setProperty("--tone", `var(--s${place % COLOURS})`);
-      return key;
-    });
-    return { names: group, keys, note: make("small"), canvas: make("canvas") };
-  });
-  $("#plots").replaceChildren(...strips.map(({ keys, note, canvas }) =>
-    make("div", { className: "strip" }, make("div", { className: "keys" }, ...keys, note), canvas)));
-  stop();
-  if (chosen.length) stop = link.start(`watch ${chosen.join(" ")} --compare 20Hz`, ({ data }) => data && addSample(data));
+  if (!chosen.length) arrange([]);
 }
 
-function addSample(sample) {
-  // Time stands still in a pause, and goes back at a restore.
-  while (samples.length && samples.at(-1).time >= sample.time) samples.pop();
-  samples.push(sample);
-  if (samples.length > MAX_SAMPLES) samples = samples.filter((_, place) => place % 2 || place > MAX_SAMPLES / 2);
-  isStale = true;
+// Makes new charts only if the signals now fall into other groups, so that the cursor and the focus stay.
+function arrange(signals) {
+  const groups = groupByAxis(signals);
+  const before = layout;
+  layout = JSON.stringify(groups.map((group) => group.map(({ name }) => name)));
+  if (layout === before) return [...timeline.charts].forEach((chart, place) => (chart.signals = groups[place]));
+  for (const chart of timeline.charts) chart.remove();
+  const remove = (name) => {
+    choose(chosen.filter((other) => other !== name));
+    $("#add-signal").glob.focus({ preventScroll: true });
+  };
+  $("#plots").replaceChildren(...groups.map((group) => new Chart(timeline, group, remove).element));
 }
 
-function ticks(least, most, wanted) {
-  const rough = (most - least) / wanted;
-  const step = [1, 2, 5, 10].map((size) => size * 10 ** Math.floor(Math.log10(rough))).find((size) => size >= rough);
-  const first = Math.ceil(least / step);
-  return Array.from({ length: Math.floor(most / step) - first + 1 || 0 }, (_, place) => (first + place) * step);
-}
-
-function drawStrip({ names, keys, note, canvas }, shown, from, to) {
-  const { ctx, width, height } = prepareCanvas(canvas);
-  const lines = names.flatMap((name, place) => Object.keys(VERSIONS).map((version) => {
-    const present = shown.filter((sample) => Number.isFinite(sample[name]?.[version]));
-    const differs = version !== "reported" || present.some((sample) => sample[name].reported !== sample[name].truth);
-    return { place, version, points: differs ? present.map((sample) => [sample.time, sample[name][version]]) : [] };
-  })).filter(({ points }) => points.length);
-  if (!lines.length) return;
-
-  let [least, most] = [Infinity, -Infinity];
-  for (const [, value] of lines.flatMap(({ points }) => points)) [least, most] = [Math.min(least, value), Math.max(most, value)];
-  const padding = Math.max((most - least) * 0.08, Math.abs(most) * 1e-6) || 1;
-  [least, most] = [least - padding, most + padding];
-  const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
-  const x = (time) => MARGIN.left + ((time - from) / (to - from)) * (right - MARGIN.left);
-  const y = (value) => bottom - ((value - least) / (most - least)) * (bottom - MARGIN.top);
-
-  Object.assign(ctx, { fillStyle: themeColour("quiet"), textAlign: "right" });
-  for (const value of ticks(least, most, height / 36)) {
-    stroke(ctx, [[MARGIN.left, y(value)], [right, y(value)]], themeColour("rule"));
-    ctx.fillText(number(value, 5), MARGIN.left - 6, y(value));
+// The last row is the present, which may not be a sample of the history, so newer rows take its place.
+function append({ time, signals }) {
+  const kept = past.time.length - 1;
+  for (const [name, added] of Object.entries(signals)) {
+    const known = past.signals[name];
+    const listOf = (trace, list) => trace[list] ?? (["least", "most"].includes(list) ? trace.truth : trace.truth.map(() => null));
+    const lists = LISTS.filter((list) => list in known || list in added);
+    past.signals[name] = Object.fromEntries(lists.map((list) => [list, [...listOf(known, list).slice(0, kept), ...listOf(added, list)]]));
   }
-  ctx.textAlign = "center";
-  for (const time of ticks(from, to, width / 90)) ctx.fillText(`${number(time, 6)} s`, Math.min(x(time), right - 12), bottom + 11);
-  ctx.textAlign = "left";
-  marks.filter(({ time }) => time >= from && time <= to).forEach(({ time, kind, text }, place) => {
-    stroke(ctx, [[x(time), MARGIN.top], [x(time), bottom]], themeColour(MARKED[kind]), 1, [2, 3]);
-    ctx.fillStyle = themeColour(MARKED[kind]);
-    ctx.fillText(text.split(":")[0].slice(0, 24), x(time) + 4, MARGIN.top + 6 + 12 * (place % 3));
-  });
-  for (const { place, version, points } of lines) {
-    const { width: thickness, dashes, alpha = 1 } = VERSIONS[version];
-    ctx.globalAlpha = alpha;
-    stroke(ctx, points.map(([time, value]) => [x(time), y(value)]), themeColour(`s${place % COLOURS}`), thickness, dashes);
-  }
-
-  names.forEach((name, place) => {
-    const [value, { words, unit }] = [shown.at(-1)[name]?.truth, signals[name]];
-    keys[place].lastChild.textContent = Number.isFinite(value) ? (words?.[value] ?? `${number(value)} ${unit}`) : "";
-  });
-  note.textContent = [...new Set(lines.map(({ version }) => VERSIONS[version].key).filter(Boolean))].join("   ");
+  past.time = [...past.time.slice(0, kept), ...time];
 }
 
-setInterval(() => {
-  if (!isStale || !samples.length || document.hidden) return;
-  isStale = false;
+function follow() {
   const span = Number($("#window").value);
-  const from = Math.max(samples.at(-1).time - span, samples[0].time);
-  const shown = samples.filter(({ time }) => time >= from);
-  for (const strip of strips) drawStrip(strip, shown, from, from + span);
-}, 200);
+  const from = Math.max((timeline.time.at(-1) ?? 0) - span, timeline.time[0] ?? 0);
+  timeline.home = [from, from + span];
+  if (timeline.isZoomed) timeline.draw();
+  else timeline.goHome();
+}
 
+async function update() {
+  const [names, since] = [chosen, past?.time.length < wholeRows + MAX_ADDED_ROWS ? past.time.at(-2) : undefined];
+  const { data } = await link.request(`history ${names.join(" ")} ${since === undefined ? "" : `since=${since + 1e-7}`}`);
+  if (!data || names !== chosen || (isFrozen && past)) return;
+  if (since === undefined) [past, wholeRows] = [data, data.time.length];
+  else if (data.restores === past.restores) append(data);
+  else return void (past = null);
+  timeline.time = past.time;
+  arrange(names.map((name) => ({ name, ...catalogue[name], ...past.signals[name] })));
+  if (isFrozen) timeline.draw();
+  else follow();
+}
+
+async function poll() {
+  if (link.isOpen && chosen.length && !document.hidden && !(isFrozen && past)) await update();
+  setTimeout(poll, POLL_MS);
+}
+
+function freeze(isWanted) {
+  isFrozen = isWanted;
+  $("#freeze").setAttribute("aria-pressed", isFrozen);
+  if (!isFrozen) timeline.goHome();
+}
+
+timeline.addEventListener("zoom", () => freeze(true));
+$("#freeze").onclick = () => freeze(!isFrozen);
+$("#freeze").before(...timeline.buttons());
+$("#plot-key").textContent = `${KEY} Dotted is a shadowed unit's model.`;
+$("#window").onchange = () => {
+  timeline.isZoomed = false;
+  follow();
+};
 $("#add-signal").onsubmit = async (event) => {
   event.preventDefault();
   const { data, error } = await link.request(`signals ${event.target.glob.value || "-"}`);
@@ -131,3 +115,4 @@ $("#add-signal").onsubmit = async (event) => {
   choose([...chosen, ...Object.keys(data)]);
   event.target.glob.value = "";
 };
+poll();
