@@ -2,36 +2,20 @@
 
 import os
 import re
-import shutil
 import subprocess
 
+import browsers
 import pytest
-from harness import BINARY, ROOT, TIMEOUT, Bench, read_until, wait_until
-from playwright.sync_api import expect, sync_playwright
+from browsers import chart_of, read_at
+from harness import BINARY, ROOT, Bench, flatbridge, read_until, wait_until
+from playwright.sync_api import expect
 from wire import WHEEL
 
 from flatbridge import Control
 
-expect.set_options(timeout=1000 * TIMEOUT)
+browser, page = browsers.browser, browsers.page
+
 MARKUP = "<img src=x onerror=alert(1)>\x1b[2J"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"])
-
-
-@pytest.fixture
-def page(browser):
-    """The page must log no error, and must request nothing from another server."""
-    page = browser.new_page()
-    page.problems = []
-    page.on("console", lambda message: message.type in ("error", "warning") and page.problems.append(message.text))
-    page.on("pageerror", lambda error: page.problems.append(error))
-    page.on("request", lambda request: "//127.0.0.1:" in request.url or page.problems.append(request.url))
-    yield page
-    page.close()
 
 
 def is_drawn_on(canvas):
@@ -45,7 +29,7 @@ def test_swapping_and_faults_reach_the_demos_flight_computer(page, tmp_path):
             page.goto(read_until(demo.stdout, b"\n").split()[0].decode())
             read_until(demo.stdout, b"Still running")
             expect(page.locator("#frames")).to_contain_text("WRITE_FILE")
-            assert all(map(is_drawn_on, page.locator("canvas:visible").all()))
+            wait_until(lambda: all(map(is_drawn_on, page.locator("canvas:visible").all())))
             with Control(tmp_path) as control:
                 # The flight computer believes the biased gyro, and so turns the body the other way.
                 page.get_by_label("Target").fill("imu.rate.z")
@@ -100,10 +84,11 @@ def test_time_the_console_the_monitor_and_plots(page, start):
     page.get_by_role("button", name="Hold").click()
     page.get_by_label("Filter").fill("no such words")
     expect(page.locator("#frames li")).to_have_count(0)
+    expect(page.locator("#frames")).to_have_attribute("data-empty", re.compile("None of the last"))
 
     page.get_by_label("Signals to plot").fill("imu.rate.x")
     page.get_by_label("Signals to plot").press("Enter")
-    expect(page.locator("#plots")).to_contain_text("as reported")
+    expect(page.locator("#plots")).to_contain_text(", reported ")
 
     page.get_by_role("button", name="Pause").click()
     expect(page.get_by_role("button", name="Resume")).to_be_visible()
@@ -158,7 +143,7 @@ def test_markup_stays_text_and_the_page_comes_back_with_the_bench(page, tmp_path
     bench = closing(Bench(file, tmp_path / "run", "--web-listen", "0", *token))
     url = bench.ready.split()[-1]
     page.goto(url)
-    for typed in ["wrong", "a token + its spaces"]:
+    for typed in ["wrong", "  a token + its spaces "]:
         expect(page.get_by_text("That was not the token")).to_have_count(int(typed != "wrong"))
         page.get_by_label("token").fill(typed)
         page.get_by_role("button", name="Open").click()
@@ -169,7 +154,7 @@ def test_markup_stays_text_and_the_page_comes_back_with_the_bench(page, tmp_path
     expect(page.locator("main img")).to_have_count(0)
 
     assert bench.stop() == 0
-    expect(page.locator("#lamps")).to_contain_text("no link")
+    expect(page.locator("header")).to_contain_text("no link")
     file.write_text('[bench]\nname = "second"\n' + thermometer)
     bench = closing(
         Bench(file, tmp_path / "run", "--web-listen", re.search(r":(\d+)/", url)[1], "--web-read-only", *token)
@@ -179,3 +164,108 @@ def test_markup_stays_text_and_the_page_comes_back_with_the_bench(page, tmp_path
     port = bench.serial("line")
     wait_until(lambda: port.write(b"<img src=x>\n") and "<img src=x>" in page.locator("#frames").inner_text())
     expect(page.locator("main img")).to_have_count(0)
+
+    page.get_by_role("button", name="Hold").click()
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.locator("#prompt").scroll_into_view_if_needed()
+    expect(page.get_by_text("read-only")).to_be_in_viewport()
+    again = (file, tmp_path / "run", "--web-listen", re.search(r":(\d+)/", url)[1], *token)
+    assert bench.stop() == 0
+    expect(page.get_by_text("no link")).to_be_in_viewport()
+    bench = closing(Bench(*again))
+    expect(page.get_by_role("button", name="Add fault")).to_be_enabled()
+    expect(page.get_by_role("button", name="Hold")).to_have_attribute("aria-pressed", "true")
+    expect(page.locator("#frames")).to_contain_text("<img src=x>")
+    assert bench.stop() == 0
+    (tmp_path / "token").write_text("now it is another token")
+    closing(Bench(*again))
+    expect(page.get_by_label("token")).to_be_visible()
+
+
+def test_the_demo_outlasts_a_pause_a_step_and_a_wheel_that_is_off_for_30_s(page, tmp_path):
+    with subprocess.Popen([BINARY, "demo", "--stay", "--dir", tmp_path], stdout=subprocess.PIPE) as demo:
+        try:
+            read_until(demo.stdout, b"browser:")
+            page.goto(read_until(demo.stdout, b"\n").split()[0].decode())
+            read_until(demo.stdout, b"stopping the tumble")
+            with Control(tmp_path) as control:
+                page.get_by_role("button", name="Pause").click()
+                page.get_by_role("button", name="Step").click()
+                # Longer than the flight computer waits before it cycles a unit's power.
+                page.wait_for_timeout(3000)
+                page.get_by_role("button", name="Resume").click()
+                assert b"silent" not in read_until(demo.stdout, b"Still running")
+
+                page.locator(".unit[name=wheel_x]").click()
+                page.get_by_role("button", name="Off Nobody answers").click()
+                read_until(demo.stdout, b"flying on without it")
+                control.set("plant.rate.y", "1 deg/s")
+                control.wait("30 s")
+                assert abs(control.get("plant.rate.y")) < 0.005
+                page.locator(".unit[name=wheel_x]").click()
+                page.get_by_role("button", name="Virtual The model").click()
+                control.expect("|plant.rate| < 0.1 deg/s", within="60 s")
+                control.swap("imu", "off")
+            assert (demo.poll(), page.problems) == (None, [])
+        finally:
+            demo.terminate()
+    assert flatbridge("demo", "--fast", "--dir", tmp_path).returncode == 0
+
+
+def test_a_past_value_is_read_off_a_plot_after_a_reload_and_a_whole_orbit_fits(page, start):
+    bench = start(WHEEL.replace("[ports", '[bench]\ntick = "20 Hz"\n[ports', 1), "--web-listen", "0", "--paused")
+    commands = ["set wheel.voltage 4", "wait 10", "fault add wheel.voltage bias value=0.5 for=5s"]
+    for command in [*commands, "wait 10", "save a", "set wheel.voltage 6", "wait 10"]:
+        bench.json(command)
+    page.goto(bench.ready.split()[-1])
+    page.get_by_label("Signals to plot").fill("wheel.voltage")
+    page.get_by_label("Signals to plot").press("Enter")
+    for _ in range(2):
+        readings = [read_at(page, "wheel.voltage", fraction) for fraction in (0.2, 0.4, 0.6, 0.9)]
+        assert [time for time, _ in readings] == pytest.approx([6, 12, 18, 27], abs=0.2)
+        assert [text for _, text in readings] == ["4 V", "4 V, reported 4.5 V", "4 V", "6 V"]
+        marks = chart_of(page, "wheel.voltage").locator(".uplot")
+        expect(marks).to_have_attribute("data-marks", re.compile("wheel.voltage.*wheel.voltage bias ends"))
+        page.reload()
+
+    page.get_by_role("button", name="Zoom in").wait_for()
+    read_at(page, "wheel.voltage", 0.5)
+    page.get_by_role("button", name="Zoom in").click()
+    expect(page.get_by_role("button", name="Freeze")).to_have_attribute("aria-pressed", "true")
+    bench.json("wait 99 min")
+    assert read_at(page, "wheel.voltage", 0.1)[0] == pytest.approx(9, abs=0.2)
+    page.get_by_role("button", name="Freeze").click()
+    page.get_by_label("Time shown").select_option("100 min")
+    wait_until(lambda: read_at(page, "wheel.voltage", 0.9)[0] == pytest.approx(5400, abs=30))
+    assert read_at(page, "wheel.voltage", 0.0005)[1] == "5 V"
+
+    bench.json("restore a")
+    expect(marks).to_have_attribute("data-marks", re.compile(r'^\["restored[^,]*\]$'))
+    assert page.problems == []
+
+
+def test_a_large_bench_fits_a_laptop_and_the_focus_survives(page, start):
+    page.set_viewport_size({"width": 1366, "height": 768})
+    extra = "".join(f'[units.t{n}]\nmodel = "tmp112"\nport = "more"\naddress = {0x40 + n}\n' for n in range(8))
+    bench = start(
+        f'{(ROOT / "config/proves.toml").read_text()}\n[ports.more]\nkind = "i2c"\n{extra}', "--web-listen", "0"
+    )
+    page.goto(bench.ready.split()[-1])
+    expect(page.locator(".gate .unit").first).to_be_visible()
+    assert page.locator(".unit").count() >= 40
+    for unit in page.locator(".unit").all():
+        expect(unit).to_be_in_viewport(ratio=0.99)
+
+    page.get_by_label("Target").fill("t1.temperture")
+    expect(page.locator("#fault-about")).to_contain_text("did you mean `t1.temperature`?")
+    page.get_by_label("Speed").focus()
+    page.get_by_label("Speed").select_option("10")
+    expect(page.locator("#transcript")).to_contain_text("10 x real time")
+    expect(page.get_by_label("Speed")).to_be_focused()
+    bench.json("fault add t1 dead")
+    page.locator("#faults").get_by_role("button", name="Clear").press("Enter")
+    expect(page.get_by_role("button", name="Clear all")).to_be_focused()
+    page.get_by_label("Command").fill("wait 1 h")
+    page.get_by_label("Command").press("Enter")
+    page.get_by_role("button", name="Stop").press("Enter")
+    expect(page.get_by_label("Command")).to_be_focused()

@@ -123,11 +123,10 @@ class Page(html.parser.HTMLParser):
 
 def test_the_page_stands_alone_and_keeps_text_as_text(run):
     page = Page(export(run, "html"))
-    assert not [tag for tag, attributes in page.tags if tag == "script" or {"src", "href"} & attributes.keys()]
+    links = [it.get("src") or it.get("href", "#") for _, it in page.tags]
+    assert ([link for link in links if link[0] != "#"], [tag for tag, _ in page.tags].count("script")) == ([], 3)
     for words in [NAME, f"set {NAME} 1", "Timing: untimed", "fault 1 starts: imu.rate.x bias", "plant.rate"]:
         assert words in page.text
-    lines = [it for tag, it in Page(export(run, "html", "--signals", "imu.rate")).tags if tag == "polyline"]
-    assert [len(line["points"].split()) for line in lines if "reported" not in line["class"]] == [21] * 3
 
 
 def test_an_export_that_fails_leaves_the_file_that_was_there(run, tmp_path):

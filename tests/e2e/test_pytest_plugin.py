@@ -23,6 +23,7 @@ def run_pytest(tmp_path, *arguments):
 
 def test_the_example_passes_for_each_seed_and_fails_without_recovery(tmp_path):
     assert " 4 passed" in run_pytest(tmp_path, EXAMPLE)
+    assert " 4 passed" in run_pytest(tmp_path, EXAMPLE, "--numprocesses", "2")
     shown = run_pytest(
         tmp_path, EXAMPLE, "--bench-seeds=5", '--bench-flight=flatbridge flight-computer --no-recovery --dir "$DIR"'
     )
