@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+import campaigns
 import desk
 import memory
 import replies
@@ -26,6 +27,8 @@ MEASURES = {
     "plant": throughput.plant,
     "proves": throughput.proves,
     "scale": throughput.scale,
+    "parallel": campaigns.parallel,
+    "dump": campaigns.dump,
     "memory": memory.resident,
 }
 
