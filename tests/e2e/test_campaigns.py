@@ -86,6 +86,20 @@ def test_a_requirement_passes_only_with_all_of_its_runs(tmp_path):
     assert "results.jsonl:1: error: these results are in format 2" in flatbridge("report", "0002", cwd=folder).stderr
 
 
+@pytest.mark.parametrize(
+    ("lines", "options", "verdict"),
+    [
+        ("vary x = 1, 2, 9\nexpect wheel.voltage > $x V", [], "failed"),
+        ("seeds 1..2\nvary x = 1, 2, 9\nexpect wheel.voltage > $x V", [], "inconclusive"),
+        ("seeds 1..6\nexpect wheel.powered", ["--seed", 1], "inconclusive"),
+        ("never frame wheel temperature > 80 degC for 1 s", [], "inconclusive"),
+    ],
+)
+def test_a_requirement_does_not_pass_on_what_was_never_tried(tmp_path, lines, options, verdict):
+    run_tests(tmp_path, f"{ON_A_WHEEL}{lines} verifies W-1", *options, bench=WHEEL)
+    assert re.search(f"W-1 +{verdict}", flatbridge("report", cwd=tmp_path).stdout)
+
+
 def test_results_of_format_1_still_report(tmp_path):
     shutil.copy(ROOT / "tests/data/results1/results.jsonl", tmp_path)
     assert flatbridge("report", tmp_path).stdout.startswith("18 of 20 runs passed.")
@@ -108,6 +122,8 @@ def test_results_of_format_1_still_report(tmp_path):
         ("expect wheel.speed - wheel.voltage < 1", "not the same kind of thing"),
         ("expect wheel.temperature - wheel.temperature < 5 K", "write it in degC"),
         ("expect (wheel.powered or wheel.speed > 1", "do not pair up"),
+        ("expect wheel.temperature - 300 K < 0", "write it in degC"),
+        ("expect wheel.speed < 2 * 5 km", "km"),
         ("expect wheel.powered or", "a condition is missing"),
         ("expect 1 < 2", "error"),
         (f"expect {'(' * 40}wheel.powered{')' * 40}", "more than 32 deep"),
@@ -128,7 +144,10 @@ def test_conditions_have_or_brackets_and_expressions(start):
         "eps.out0 or eps.out1 and eps.out5": True,
         "(eps.out0 or eps.out1) and eps.out5": False,
         "not (eps.out0 and eps.out5)": True,
-        "not (wheel_*.speed > 0)": True,
+        "not (wheel_*.speed > 0)": False,
+        "not (|wheel_*.speed| > 200)": True,
+        "wheel_x.speed < 0.9 * 1000 rpm": False,
+        "wheel_x.speed < (1100 rpm - 1)": True,
         "not wheel_*.speed > 0": False,
         "wheel_x.speed > wheel_y.speed": True,
         "wheel_*.speed <= wheel_x.speed": True,

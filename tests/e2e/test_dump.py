@@ -45,7 +45,7 @@ def test_a_span_from_a_keyframe_is_that_part_of_the_whole(flown, tmp_path):
 
     # What lies before the keyframe is not even read.
     spoiled = bytearray(parts(flown)[0].read_bytes())
-    spoiled[keyframes[0].offset // 2 : keyframes[0].offset // 2 + 1000] = bytes(1000)
+    spoiled[keyframes[0].offset - 300_000 : keyframes[0].offset - 100_000] = bytes(200_000)
     (tmp_path / "spoiled.mcap").write_bytes(spoiled)
     assert dumped(tmp_path / "spoiled.mcap", *span) == excerpt
     assert flatbridge("dump", tmp_path / "spoiled.mcap", "--only", "bus").returncode == 1
@@ -101,8 +101,12 @@ def test_each_frame_that_a_fault_touched_is_marked(start):
         (8, None, "t is made to refuse by"),
     ]
     text = flatbridge("dump", bench.folder, "--only", "wheel").stdout
-    assert re.search(r"\$ fault add wheel drop count=1\n.*starts.*\n.* > wheel  PING.*\n.*!! dropped by fault 1", text)
+    assert re.search(
+        r"\$ fault add wheel drop count=1\n.*\n.*starts.*\n.* > wheel  PING.*\n.*!! dropped by fault 1", text
+    )
     assert ("i2c" in text, "refused" in text, "* `expect wheel.speed > 1 within 1 s` has failed" in text) == (0, 0, 1)
+    failure = "i2c ! the transfer with 0x48 (t) failed: a byte was not acknowledged"
+    assert failure in flatbridge("dump", bench.folder, "--only", "t").stdout
     assert "did you mean `wheels`" in flatbridge("dump", bench.folder, "--only", "weels").stderr
 
 
@@ -127,3 +131,16 @@ def test_diff_says_where_runs_part_and_csv_marks_a_restore(start):
     rows = list(csv.DictReader(flatbridge("export", restored, "--to", "csv", "--from", 0.1).stdout.splitlines()))
     assert [(row["time"], row["restores"]) for row in rows] == [("0.1", "0"), ("0.2", "0"), ("0.2", "1")]
     assert "restores" not in flatbridge("export", plain, "--to", "csv").stdout
+
+
+def test_commands_stay_on_their_side_of_a_restore_and_in_order_across_files(tmp_path):
+    steps = "wait 100 ms\nsave a\nwait 300 ms\nrestore a\nwait 60 s\nwait 1 s"
+    bench = f'{POWERED_CUBESAT}\n[record]\nfile_size = "200 kB"'
+    assert run_tests(tmp_path, f"bench bench.toml\nseeds 1..4\n{steps}", "-j", 2, bench=bench).returncode == 0
+    for run in tmp_path.glob("*/0001/a-*"):
+        assert len(parts(run)) > 3
+        commands = [(line["time"], line["command"]) for line in dumped(run, "--only", "bus") if "command" in line]
+        assert commands == list(zip([0, 0.1, 0.1, 0.1, 0.1, 60.1], steps.splitlines(), strict=True))
+    lines = dumped(run, "--from", 0.05, "--until", 0.5)
+    after = [line["time"] for line in lines[[line.get("command") for line in lines].index("restore a") :]]
+    assert after == sorted(after)

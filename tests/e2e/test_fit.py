@@ -58,9 +58,10 @@ def test_it_finds_a_wheels_secrets_and_shadowing_then_reports_nothing(start):
     report = page(folder)
     assert "It matches its model." in report
     assert "u.speed 0.3 rad/s" in report
-    (figure,) = re.findall(r"<figure><figcaption>u.speed<[^\n]*>model<[^\n]*", report)
-    assert figure.count("<polyline") == 2
-    assert not re.search(r"u.torque<[^\n]*>real<", report), "the wheel never reported its torque"
+    plots = json.loads(re.search(r'id="data">(.*?)</script>', report)[1])["plots"]
+    compared = {signal["name"]: signal for plot in plots for signal in plot if "model" in signal}
+    assert compared["u.speed"]["model"][-1] == pytest.approx(compared["u.speed"]["truth"][-1], abs=1)
+    assert "u.torque" not in compared, "the wheel never reported its torque"
 
 
 def test_it_starts_from_the_bench_as_it_was_last_tuned(start):

@@ -104,9 +104,9 @@ def test_never_fails_on_the_flight_computers_traffic(tmp_path, condition):
     assert (result.returncode, "a.scenario:3: a check has failed" in result.stdout) == (1, True), result
 
 
-def test_signals_take_neither_or_nor_frames(control):
+def test_signals_and_frames_do_not_mix(control):
     bench = control(POWERED_CUBESAT)
-    for condition in ["eps.out0 or eps.out1", "eps.out0 and frame imu out"]:
+    for condition in ["eps.out0 or frame imu out", "eps.out0 and frame imu out"]:
         with pytest.raises(CommandError, match="write two checks"):
             bench.never(condition)
 

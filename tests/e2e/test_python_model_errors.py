@@ -14,7 +14,7 @@ from flatbridge import BusError, I2c
 
 UNRULY = """
     frame = {"kind": "line"}
-    twice = Signal("2 * uptime")
+    twice, level = Signal("2 * uptime"), Signal(0)
     @request("'DO '", "code: text", reply=["said: text"])
     def run(self, code):
         exec(code)
@@ -45,6 +45,7 @@ def test_an_exception_kills_the_unit_until_it_is_reset(bench):
     assert (bench.json("status")["units_running"], "FAILED" in bench.ctl("units").stdout) == (0, True)
     port.write(b"DO pass\n")
     wait_until(lambda: bench.counters("bus")["unanswered"] == 1)
+    assert "still dead" in bench.ctl("reload").stdout
     revive(bench)
     assert (ask(port, "DO pass"), bench.json("status")["failed_models"]) == ("done", [])
     assert bench.stop() == 0
@@ -54,6 +55,7 @@ def test_an_exception_kills_the_unit_until_it_is_reset(bench):
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
+        ("self.level = 1", "add `writes = ['level']`"),
         ("self.twice = 1", "`twice` is computed"),
         ("self.big = bytes(9000)", "with `big` the state is over 8192 bytes"),
         ("self.file = open('/dev/null')", "`file` holds a TextIOWrapper"),
@@ -142,6 +144,9 @@ LINE = 'frame = {"kind": "line"}\n'
         (LINE + '\n\n@request("a: u99")\ndef a(self): pass', ["unit.py:7:", "there is no type `u99`"]),
         (LINE + "@timer\ndef a(self): pass", ["line 5", "needs brackets"]),
         (LINE + "time = Signal(0)", ["every model has `time` already"]),
+        ('borrow = "tmp112"', ["write `borrows`"]),
+        (LINE + "__slots__ = ()", ["`__slots__`"]),
+        (LINE + '@every("1 s")\nasync def a(self): pass', ["cannot be `async`"]),
         ('borrows = "gone.toml"', ["unit.py:4:", "there is no `gone.toml` to borrow"]),
         ('borrows = "bad.toml"', ["bad.toml:3:", "unknown key `colour`"]),
         ('borrows = "t.toml"\n@takes_over()\ndef nope(self): pass', ["unit.py:5:", "no borrowed message `nope`"]),
@@ -161,7 +166,7 @@ def test_a_bench_is_refused_where_its_program_cannot_serve(tmp_path):
     )
     bench = tmp_path / "bench.toml"
     bench.write_text(text := bench_text("i2c").replace("../", ""))
-    assert "`a` takes `b`, which is no field" in flatbridge("run", bench, "--for", "1 ms").stderr
+    assert "`a` takes `b`, which is no field" in flatbridge("check", bench).stderr
     assert "install Python 3.11" in flatbridge("check", bench, env={**os.environ, "PATH": ""}).stderr
     wired = text.replace('"i2c"', '"i2c"\nconnector = "pico.i2c_a"') + '[front_ends.pico]\ndevice = "/dev/ttyACM9"'
     bench.write_text('bench.board = "linux"\n' + wired)

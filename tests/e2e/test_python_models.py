@@ -281,3 +281,31 @@ def test_the_manuals_example_answers_as_it_says(start, tmp_path):
     model, bench = (page.split(f"```{language}\n")[1].split("```")[0] for language in ("python", "toml"))
     (tmp_path / "counter.py").write_text(model)
     assert ask(start(bench.replace("counter.py", "../counter.py")).booted().serial("line"), "ADD 21") == "NOW 42"
+
+
+def test_power_resets_what_it_writes_and_a_reload_reads_its_files_again(start, tmp_path):
+    body = """
+        frame = {"kind": "line"}
+        ch1, x = Signal(0), Signal(0)
+        writes = ["ch1"]
+        log = []
+        def __init__(self):
+            self._word = open("../word.txt").read()
+        @request("'?'", reply=["said: text"])
+        def tell(self):
+            other = Exception()
+            other.x = self["ch" + "1"] = 5
+            self.log.append(1)
+            return f"{self._word} {len(self.log)}"
+    """
+    write_model(tmp_path, body)
+    (tmp_path / "word.txt").write_text("old")
+    bench = start(bench_text()).booted()
+    port = bench.serial("bus")
+    assert ask(port, "?") == "old 1"
+    (tmp_path / "word.txt").write_text("new")
+    assert "keeps its state" in bench.ctl("reload").stdout
+    assert (ask(port, "?"), bench.get("u.ch1")) == ("new 2", 5)
+    bench.json("set u.x 7")
+    bench.json("fault add u reset")
+    assert (bench.booted().get("u.ch1"), bench.get("u.x"), ask(port, "?")) == (0, 7, "new 1")

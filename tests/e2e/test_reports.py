@@ -17,7 +17,8 @@ browser, page = browsers.browser, browsers.page
 def test_a_runs_page_draws_only_what_happened_and_marks_every_event(page, tmp_path):
     bias = "fault add wheel.voltage bias value=1 for=2s optional\n"
     flurry = "fault add wheel dead for=1ms\nwait 2 ms\n" * 30
-    steps = f"fault add wheel dead at=15s for=3s\nwait 1\n{bias}wait 21\n{bias}wait 3\n{flurry}wait 0.94\nexpect wheel.speed > 1 within 4 s"
+    steps = "fault add wheel dead at=15s for=3s\n"
+    steps += f"wait 1\n{bias}wait 21\n{bias}wait 3\n{flurry}wait 0.94\nexpect wheel.speed > 1 within 4 s"
     assert run_tests(tmp_path, f"bench bench.toml\n{steps}", bench=WHEEL).returncode == 1
     page.goto((tmp_path / "flatbridge-results/0001/a/run.html").as_uri())
     expect(page.locator("body")).to_contain_text(

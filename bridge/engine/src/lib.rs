@@ -99,6 +99,9 @@ pub trait Output {
     /// The fault with this id has changed something.
     fn on_fault_act(&mut self, _time: Time, _fault: u32, _act: FaultAct) {}
 
+    /// An SPI or I2C transfer has ended early.
+    fn on_abort(&mut self, _time: Time, _port: PortId, _address: u32, _status: BusStatus) {}
+
     /// The image that a target port is to hold has been read.
     fn on_image(&mut self, _time: Time, _port: PortId, _image: &[u8]) {}
 

@@ -48,6 +48,8 @@ pub(crate) struct SharedStatus {
     pub status: Mutex<RecorderStatus>,
     pub latest_sources: Mutex<Option<BenchSources>>,
     pub lost_notes: AtomicU64,
+    /// How many restores have been announced. A note carries this, so that it goes into a file on its own side of each.
+    pub restores: AtomicU64,
     pub is_closing: AtomicBool,
 }
 
@@ -56,7 +58,7 @@ pub struct Recorder {
     shared: Arc<SharedStatus>,
     /// Read directly, since the recorder's thread cannot report an overflow while a disk blocks it.
     is_tape_broken: Arc<AtomicBool>,
-    notes: mpsc::SyncSender<(Time, Note)>,
+    notes: mpsc::SyncSender<(u64, Time, Note)>,
     restores: mpsc::Sender<(u64, Checkpoint)>,
     /// Its sender is dropped when the last file is closed.
     done: Mutex<mpsc::Receiver<()>>,
@@ -104,12 +106,14 @@ impl Recorder {
     }
 
     pub fn note(&self, time: Time, note: Note) {
-        let is_lost = self.notes.try_send((time, note)).is_err();
+        let is_lost =
+            self.notes.try_send((self.shared.restores.load(Ordering::Relaxed), time, note)).is_err();
         self.shared.lost_notes.fetch_add(is_lost.into(), Ordering::Relaxed);
     }
 
     /// The loop is about to take up this checkpoint, and will mark the place on the tape with `serial`.
     pub fn expect_restore(&self, serial: u64, checkpoint: Checkpoint) {
+        self.shared.restores.store(serial + 1, Ordering::Relaxed);
         self.restores.send((serial, checkpoint)).ok();
     }
 

@@ -99,6 +99,8 @@ pub struct Segment {
     pub manifest: Manifest,
     /// Empty if the file is cut short within it.
     pub checkpoint: Vec<u8>,
+    /// The time of that checkpoint.
+    pub began: Time,
     reader: Reader,
     was_closed: bool,
     is_continued: bool,
@@ -112,16 +114,25 @@ impl Segment {
     fn read_head(path: &Path) -> Result<Self, SegmentError> {
         let mut reader = Reader::new(File::open(path)?)?;
         let mut attachment = |wanted| match reader.next() {
-            Some(Item::Attachment { name, data }) if name == wanted => Some(data),
+            Some(Item::Attachment { name, time, data }) if name == wanted => Some((time, data)),
             _ => None,
         };
-        let (manifest, checkpoint) = (attachment(MANIFEST), attachment(CHECKPOINT).unwrap_or_default());
+        let (manifest, (began, checkpoint)) =
+            (attachment(MANIFEST), attachment(CHECKPOINT).unwrap_or_default());
         let manifest = match (manifest, reader.damage_at) {
-            (Some(json), _) => Manifest::parse(&json)?,
+            (Some((_, json)), _) => Manifest::parse(&json)?,
             (None, Some(_)) => return Err(SegmentError::Empty),
             (None, None) => return Err(SegmentError::Foreign),
         };
-        Ok(Self { path: path.into(), manifest, checkpoint, reader, was_closed: false, is_continued: false })
+        Ok(Self {
+            path: path.into(),
+            manifest,
+            checkpoint,
+            began,
+            reader,
+            was_closed: false,
+            is_continued: false,
+        })
     }
 
     /// `None` if the file was not closed.
@@ -137,15 +148,15 @@ impl Segment {
         })
     }
 
-    /// Makes the file begin at its last keyframe before `time`, if it has one. Returns that keyframe's time.
-    pub fn skip_towards(&mut self, index: &Index, time: Time) -> Option<Time> {
-        let &(_, at, offset) = index.attachments.iter().rfind(|it| it.0 == KEYFRAME && it.1 < time)?;
-        // A damaged one leaves no checkpoint, and that is reported.
-        self.checkpoint = match self.reader.items_at(offset).next() {
-            Some(Item::Attachment { data, .. }) => data,
-            _ => Vec::new(),
-        };
-        Some(at)
+    /// Makes the file begin at its last keyframe before `time`, if it has one.
+    pub fn skip_towards(&mut self, time: Time) {
+        if let Some((_, offset)) = self.index().and_then(|index| index.keyframe_before(time)) {
+            // A damaged one leaves no checkpoint, and that is reported.
+            self.checkpoint = match self.reader.items_at(offset).next() {
+                Some(Item::Attachment { data, .. }) => data,
+                _ => Vec::new(),
+            };
+        }
     }
 
     /// How the file ends. Call it after the last message.
@@ -178,6 +189,13 @@ impl Segment {
                 self.path.display()
             )
         })
+    }
+}
+
+impl Index {
+    /// Its time and its place.
+    pub fn keyframe_before(&self, time: Time) -> Option<(Time, u64)> {
+        self.attachments.iter().rfind(|it| it.0 == KEYFRAME && it.1 < time).map(|it| (it.1, it.2))
     }
 }
 

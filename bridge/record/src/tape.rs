@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use flatbridge_engine::{
-    Drive, Engine, Event, FaultAct, Input, MAX_MIRRORED, Monitored, Output, PortId, SnapshotBuffer,
-    StoredWire,
+    BusStatus, Drive, Engine, Event, FaultAct, Input, MAX_MIRRORED, Monitored, Output, PortId,
+    SnapshotBuffer, StoredWire,
 };
 use flatbridge_models::program::MAX_ANSWER_LEN;
 use flatbridge_models::{Direction, SignalId, Signals, Time, Wire};
@@ -163,6 +163,12 @@ impl<S: Sink> Output for Tap<S> {
     fn on_fault_act(&mut self, time: Time, fault: u32, act: FaultAct) {
         if let Some(viewer) = self.sink.viewer() {
             viewer.on_fault_act(time, fault, act);
+        }
+    }
+
+    fn on_abort(&mut self, time: Time, port: PortId, address: u32, status: BusStatus) {
+        if let Some(viewer) = self.sink.viewer() {
+            viewer.on_abort(time, port, address, status);
         }
     }
 

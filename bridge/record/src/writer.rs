@@ -37,7 +37,7 @@ pub const TOO_SLOW: &str = "the disk did not keep up";
 
 pub struct WriterInputs {
     pub consumer: RingConsumer,
-    pub notes: mpsc::Receiver<(Time, Note)>,
+    pub notes: mpsc::Receiver<(u64, Time, Note)>,
     pub restores: mpsc::Receiver<(u64, Checkpoint)>,
     pub journal: Arc<Journal>,
     /// Wakes the real-time thread.
@@ -57,6 +57,9 @@ pub struct RecordingWriter {
     written_until: Time,
     /// The pieces so far of a reload's edit.
     edit: String,
+    /// The restores so far, and the notes from after the next.
+    restores: u64,
+    early_notes: Vec<(u64, Time, Note)>,
     /// Since the open file began.
     was_reloaded: bool,
     /// Why no file is open.
@@ -88,6 +91,8 @@ impl RecordingWriter {
             segment: None,
             written_until: engine.now(),
             edit: String::new(),
+            restores: 0,
+            early_notes: Vec::new(),
             was_reloaded: false,
             gap: None,
             synced: (Instant::now(), 0),
@@ -121,6 +126,10 @@ impl RecordingWriter {
                 is_broken &= !matches!(message, Message::Snapshot { .. });
                 self.take(message);
                 rest = after;
+            }
+            // In a gap, the mark of a restore may have been lost.
+            if is_last || self.gap.is_some() {
+                self.restores = self.shared.restores.load(Ordering::Relaxed);
             }
             self.take_notes();
             if is_broken {
@@ -176,7 +185,8 @@ impl RecordingWriter {
     }
 
     fn take_notes(&mut self) {
-        for (time, note) in self.inputs.notes.try_iter() {
+        self.early_notes.extend(self.inputs.notes.try_iter());
+        for (_, time, note) in self.early_notes.extract_if(.., |note| note.0 <= self.restores) {
             if let Some(segment) = &mut self.segment {
                 segment.note(time, &note);
             }
@@ -194,6 +204,8 @@ impl RecordingWriter {
 
     fn take_snapshot(&mut self, restored: Option<u64>) {
         if let Some(serial) = restored {
+            self.take_notes();
+            self.restores = self.restores.max(serial + 1);
             let checkpoint = self.inputs.restores.try_iter().find(|restore| restore.0 == serial);
             if let Some((_, checkpoint)) = checkpoint {
                 self.open(&checkpoint, Opening::Restore);

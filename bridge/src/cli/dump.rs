@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use flatbridge_engine::{Event, Fate, FaultAct, Layout, Monitored, Output, PortId, UnitId};
+use flatbridge_engine::{BusStatus, Event, Fate, FaultAct, Layout, Monitored, Output, PortId, UnitId};
 use flatbridge_files::text::{duration, hex, printable, warn};
 use flatbridge_models::{Direction, Registry, Time, Wire};
 use flatbridge_record::replay::{self, Bench, Viewer};
@@ -30,7 +30,7 @@ pub struct Options {
     /// Only the frames of these ports or units
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<String>,
-    /// Only the frames that a fault touched
+    /// Only the frames that a fault touched, and the transfers that failed
     #[arg(long)]
     faulted: bool,
     /// Print a line of JSON for each
@@ -46,6 +46,7 @@ enum Sighting {
     Spoiled(u32, Traffic, String),
     Act(u32, FaultAct<'static>),
     Event(Event),
+    Abort(PortId, u32, BusStatus),
 }
 
 struct Printer<'a> {
@@ -120,6 +121,10 @@ impl Output for Printer<'_> {
         if matches!(event, Event::FaultStarted { .. } | Event::FaultEnded { .. }) {
             self.sightings.push((time, Sighting::Event(event)));
         }
+    }
+
+    fn on_abort(&mut self, time: Time, port: PortId, address: u32, status: BusStatus) {
+        self.sightings.push((time, Sighting::Abort(port, address, status)));
     }
 
     fn on_fault_act(&mut self, time: Time, id: u32, act: FaultAct) {
@@ -276,6 +281,9 @@ impl Printer<'_> {
                 }
                 return;
             }
+            Sighting::Abort(port, address, status) => {
+                return self.print_abort(layout, time, (port, address), status);
+            }
             Sighting::Frame(traffic) => (traffic, None),
             Sighting::Severed(traffic) => {
                 (traffic, Some(("lost, since the port is cut".into(), json!({"effect": "cut"}))))
@@ -283,6 +291,33 @@ impl Printer<'_> {
             Sighting::Spoiled(id, traffic, what) => (traffic, Some(blame(id, &what))),
         };
         self.print_frame(layout, traffic, mark);
+    }
+
+    fn print_abort(
+        &mut self,
+        layout: &Layout,
+        time: Time,
+        (port, address): (PortId, u32),
+        status: BusStatus,
+    ) {
+        let cause = match status {
+            BusStatus::Done | BusStatus::NoAnswer => "no unit answered",
+            BusStatus::Nack => "a byte was not acknowledged",
+            BusStatus::Stuck => "the bus is stuck",
+            BusStatus::TimedOut => "the clock was held past the timeout",
+            BusStatus::TooLong => "it was too long",
+        };
+        let there = layout.ports[port].endpoints().filter(|&it| layout.link(it).answers_at(address));
+        let units: Vec<_> = there.map(|endpoint| endpoint.unit).collect();
+        if self.is_wanted(Some(port), None) || units.iter().any(|&unit| self.is_wanted(None, Some(unit))) {
+            let names: Vec<_> = units.iter().map(|&unit| layout.units[unit].name.as_str()).collect();
+            let (time, port) = (time.seconds(), &layout.ports[port].name);
+            let whose = if names.is_empty() { "nobody's".into() } else { names.join(", ") };
+            self.print(
+                &format!("{time:12.6} {port} ! the transfer with {address:#04X} ({whose}) failed: {cause}"),
+                || json!({"time": time, "port": port, "address": address, "units": names, "failure": cause}),
+            );
+        }
     }
 
     fn print_frame(&mut self, layout: &Layout, mut traffic: Traffic, mark: Option<(String, Value)>) {

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::{BenchFile, Failure};
 use crate::config::{Bench, Board};
 use crate::ground::dictionary;
+use crate::programs::Programs;
 use crate::scenario::Scenario;
 
 pub const EXAMPLE_BENCH: &str = include_str!("../../../config/cubesat.toml");
@@ -107,6 +108,7 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
         say(&facts.to_string());
         return Ok(());
     }
+    Programs::new(Some(settings.folder.clone())).start(layout, layout.units.ids())?;
     let order: Vec<&str> = layout
         .order
         .iter()

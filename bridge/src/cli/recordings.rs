@@ -16,7 +16,7 @@ use flatbridge_runtime::run_folder::RunFolder;
 
 use super::{Failure, ctl};
 use crate::bridge::Bridge;
-use crate::config::{self, Bench};
+use crate::config::{self, Bench, Overrides};
 use crate::control::parse_duration;
 
 #[derive(clap::Args)]
@@ -52,6 +52,12 @@ pub async fn replay(options: ReplayOptions, registry: &Registry) -> Result<(), F
         )));
     }
     let Bench { mut settings, .. } = Bench::rebuild(&replay.bench.sources, request.bench.as_ref(), registry)?;
+    let tuned = Overrides::of(&replay.bench.sources)?.tuned;
+    for (name, value) in tuned.iter().filter(|_| request.bench.is_some()) {
+        say(&format!(
+            "note: the run had {name} = {value} by `vary` or `tune`, and that counts in place of your file's"
+        ));
+    }
     let verdict = report(&settings.name, &replay, until);
     if options.shell {
         let past = std::mem::replace(&mut replay.journal, Journal::new(Default::default()));

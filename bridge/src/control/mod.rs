@@ -160,6 +160,7 @@ pub fn start(bench: &Handle, line: &str, files: &FileAccess) -> Running {
         .as_ref()
         .is_ok_and(|command| command.access() == Access::Write)
         .then(|| (bench.link.now(), line.to_owned()));
+    let is_restore = matches!(command, Ok(ShellCommand::Restore { .. }));
     tokio::spawn(async move {
         let outcome = tokio::select! {
             outcome = async { execute(&bench, command?, &files, &sender).await } => outcome,
@@ -167,6 +168,8 @@ pub fn start(bench: &Handle, line: &str, files: &FileAccess) -> Running {
         };
         let Some(outcome) = outcome.transpose() else { return };
         if let Some((time, command)) = recorded {
+            // A restore is noted in the file that it begins, where the time before it means nothing.
+            let time = if is_restore { bench.link.now() } else { time };
             let text = outcome.as_ref().map_or_else(|error| error.to_string(), |reply| reply.text.clone());
             let fault = outcome.as_ref().ok().and_then(|reply| reply.added_fault.clone());
             bench.log.record(time, Note::Command(CommandNote { command, ok: outcome.is_ok(), text, fault }));

@@ -65,7 +65,7 @@ impl Reloader {
 
     pub async fn tune(&self, parameter: &str, value: &str) -> Result<Reloaded, ShellError> {
         let tuning = read_tuning(&self.info.layout, parameter, value)?;
-        let outcome = self.change(move |_, now| Overrides::tune(now, &tuning)).await;
+        let outcome = self.change(false, move |_, now| Overrides::tune(now, &tuning)).await;
         // The loader's diagnostic points into the bench file, which does not hold this value.
         outcome.map_err(|error| match FileError(error.to_string()).cause_and_fix() {
             Some((cause, fix)) => ShellError::failed(format!("{cause}; {fix}")),
@@ -83,15 +83,17 @@ impl Reloader {
             let overrides = Overrides { tuned: Tunings::new(), ..Overrides::of(now)? };
             Ok(Bench::parse(&source, &overrides, &info.settings.registry)?.settings.sources)
         };
-        let mut report = self.change(read_again).await?;
+        let mut report = self.change(true, read_again).await?;
         report
             .notes
             .extend(tuned.keys().map(|name| format!("`{name}` was tuned, and is now as the file has it")));
         Ok(report)
     }
 
+    /// With `restarts_all` every program starts again, since it may read files that the bench knows nothing of.
     async fn change(
         &self,
+        restarts_all: bool,
         edit: impl FnOnce(&BenchInfo, &BenchSources) -> Result<BenchSources, FileError> + Send + 'static,
     ) -> Result<Reloaded, ShellError> {
         // This lock also keeps two changes, or a change and a restore, from starting out from the same sources.
@@ -100,7 +102,9 @@ impl Reloader {
             let now = info.loaded();
             let next = edit(&info, &now.sources)?;
             let prepared = prepare_reload(&now.sources, &next, None, &info.settings.registry)?;
-            let is_needed = |unit: &UnitId| prepared.units.contains(unit) || !info.programs.is_running(*unit);
+            let is_needed = |unit: &UnitId| {
+                restarts_all || prepared.units.contains(unit) || !info.programs.is_running(*unit)
+            };
             let started =
                 info.programs.start(&prepared.layout, prepared.layout.units.ids().filter(is_needed))?;
             Ok((prepared, next, started))
@@ -111,6 +115,17 @@ impl Reloader {
         let (connections, processes): (_, Vec<_>) =
             started.into_iter().map(|it| ((it.unit, Some(it.connection)), (it.unit, it.process))).unzip();
         let reload = self.link.reload(Box::new(reload), connections).await?;
+        let statuses = self.link.observe().await?.view.units;
+        let describe = |&(unit, _): &(UnitId, _)| match (&layout.units[unit].name, statuses[unit].has_failed)
+        {
+            (name, true) => format!(
+                "`{name}` is still dead, since its model has not changed; `fault add {name} reset` revives it"
+            ),
+            (name, false) => format!(
+                "`{name}` has a new process but keeps its state, so attributes that `__init__` sets change only at a reset"
+            ),
+        };
+        let restarted: Vec<_> = processes.iter().map(describe).collect();
         processes.into_iter().for_each(|(unit, process)| self.info.programs.keep(unit, process));
         self.info.programs.forget_restarts();
 
@@ -126,8 +141,10 @@ impl Reloader {
         let deferred = reload.deferred.iter().map(|unit| {
             format!("some of this acts only when `{}` next boots, or when the bench next starts", name(unit))
         });
-        let report =
-            Reloaded { units: units.iter().map(name).collect(), notes: kept.chain(deferred).collect() };
+        let report = Reloaded {
+            units: units.iter().map(name).collect(),
+            notes: kept.chain(deferred).chain(restarted).collect(),
+        };
         if let Some(recorder) = self.log.recorder() {
             recorder.note_sources(sources.clone());
         }

@@ -63,6 +63,23 @@ fn names_a_signal(text: &str) -> bool {
     text.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c)).any(is_name)
 }
 
+/// The parts of an expression between its operators. A `-` or `/` with no spaces may be a sign, or part of a unit.
+fn terms(text: &str) -> Vec<&str> {
+    let parts =
+        text.split(['(', ')', '*', ',']).flat_map(|it| it.split(" + ")).flat_map(|it| it.split(" - "));
+    parts.flat_map(|it| it.split(" / ")).collect()
+}
+
+fn refuse_kelvins(text: &str) -> Result<(), ShellError> {
+    let is_kelvins = |word: &str| word.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.') == "K";
+    match text.split(|c: char| !c.is_alphanumeric() && !"_.".contains(c)).any(is_kelvins) {
+        true => Err(ShellError::usage(
+            "in an expression, kelvins could be a temperature or a difference; write it in degC",
+        )),
+        false => Ok(()),
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     layout: &'a Layout,
@@ -70,7 +87,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// A `not` is carried down to the comparisons, so that a NaN passes none of them.
+    /// A `not` is carried down to the comparisons, so that a NaN passes none of them, and each signal of a glob must.
     fn condition(self, text: &str, is_negated: bool, depth: usize) -> Result<Condition, ShellError> {
         if depth > MAX_DEPTH {
             return Err(ShellError::usage(format!(
@@ -141,7 +158,7 @@ impl Reader<'_> {
             Ok(Combination::Compare(comparison.into()).into())
         };
         let parts = lefts.into_iter().map(compare).collect::<Result<_, _>>()?;
-        Ok(Combination::Each { parts, wants_all: self.is_never == is_negated }.into())
+        Ok(Combination::Each { parts, wants_all: !self.is_never }.into())
     }
 
     fn spec_of(self, operand: &Operand) -> SignalSpec {
@@ -173,15 +190,16 @@ impl Reader<'_> {
                 "",
             );
         }
-        let is_formula = matches!(left.source, Source::Formula(_));
-        if is_formula && right.is_none() && unit_of(typed).eq_ignore_ascii_case("K") {
-            return Err(ShellError::usage(
-                "in kelvins this could be a temperature or a difference; write it in degC",
-            ));
+        if matches!(left.source, Source::Formula(_)) && right.is_none() {
+            refuse_kelvins(typed)?;
         }
+        let is_foreign = |term: &str| !unit_of(term).is_empty() && parse_value(&spec, term.trim()).is_err();
         let read = |text: &str| match parse_value(&spec, text.trim()) {
             // What a product or a function gives has no known unit, so any will do.
             Err(_) if left.like.is_none() && spec.unit.is_empty() => self.constant(text),
+            Err(_) if !is_discrete && terms(text).len() > 1 && !terms(text).into_iter().any(is_foreign) => {
+                self.constant(text)
+            }
             value => value.map_err(ShellError::usage),
         };
         let mut bound = read_bound(holds_if, typed, read)?;
@@ -197,6 +215,7 @@ impl Reader<'_> {
     }
 
     fn formula(self, text: &str) -> Result<Formula, ShellError> {
+        refuse_kelvins(text)?;
         Formula::parse(text, &self.layout.signals)
             .map_err(|it| ShellError::usage(format!("{}; {}", it.cause, it.fix)))
     }

@@ -17,7 +17,7 @@ const DESCRIPTION: &str = "
     signals = { level = 0, rate = { parts = 3 }, twice = '2 * level' }
     [messages]
     counted = { request = ['01', 'level: u8'], reply = ['n: u8', 'data: bytes[n]'], call = true }
-    padded = { request = ['02'], reply = ['data: text[4]', 'level: decimal'], call = true }
+    padded = { request = ['02'], reply = ['data: text[4]', 'level: i16'], call = true }
     plain = { request = ['03'], reply = ['twice: f32'] }
     silent = { request = ['04', 'data: bytes[2]'], call = true }
     often = { every = '1 ms', call = true }
@@ -44,7 +44,7 @@ fn run(description: &str, answers: &[u8]) -> usize {
 }
 
 fn answer_calls(engine: &mut Engine, mut answers: &[u8]) -> usize {
-    let unit = engine.layout().units.ids().last().expect("the bench has a unit");
+    let unit = engine.layout().find_unit("u").expect("the bench has a unit");
     let (mut packet, mut answered) = (Vec::with_capacity(1 << 17), 0);
     engine.advance(Time::ZERO + Duration::from_millis(1), &mut ());
     for kind in [0, 1].into_iter().cycle().take(20) {

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use flatbridge_files::text::shell_word;
 
 use super::statistics::{Influence, influence};
-use crate::scenario::results::{CheckOutcome, Plan, PlannedCheck, PlannedScenario, RunResult, RunVerdict};
+use crate::scenario::results::{
+    CheckOutcome, Plan, PlannedCheck, PlannedScenario, RunResult, RunVerdict, Value,
+};
 
 /// How long before a failure the suggested `dump` begins, in seconds.
 const LEAD_TIME: f64 = 1.0;
@@ -41,7 +43,7 @@ pub struct Campaign {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Passed,
-    /// No check of it failed, but some of its runs are missing, or did not pass.
+    /// No check of it failed, but some of its runs are missing, did not pass, or gave it nothing to judge.
     Inconclusive,
     NotChecked,
     Failed,
@@ -77,19 +79,38 @@ impl Suite {
         self.plan.seeds.iter().copied().collect::<BTreeSet<_>>().difference(&present).copied().collect()
     }
 
+    /// A value of a list that no run had.
+    pub fn untried_choice(&self) -> Option<&Value> {
+        let tried: BTreeSet<_> =
+            self.runs.iter().flat_map(|run| &run.result.values).map(|it| (&it.name, &it.text)).collect();
+        self.plan.choices.iter().find(|choice| !tried.contains(&(&choice.name, &choice.text)))
+    }
+
+    /// What keeps its checks from counting, apart from runs that are missing or did not pass.
+    pub fn doubts(&self) -> Vec<String> {
+        let untried = self
+            .untried_choice()
+            .map(|it| format!("No run had {} = {}. Give it more seeds.", it.name, it.text));
+        let doubt = |check: &PlannedCheck| {
+            let note = self.runs.iter().find_map(|run| run.outcome(check)?.note.as_ref())?;
+            Some(format!("Line {} proves nothing in some run: {note}.", check.line))
+        };
+        untried.into_iter().chain(self.plan.checks.iter().filter_map(doubt)).collect()
+    }
+
     pub fn unpassed(&self) -> impl Iterator<Item = &Run> {
         self.runs.iter().filter(|run| !run.has_passed())
     }
 
     /// A check that held in a run which did not pass is no evidence: its fault may never have fired.
     pub fn verdict(&self, check: &PlannedCheck) -> Verdict {
-        let is_evidence = |run: &Run| run.has_passed() && run.outcome(check).is_some();
+        let is_complete =
+            !self.runs.is_empty() && self.missing_seeds().is_empty() && self.untried_choice().is_none();
+        let is_evidence =
+            |run: &Run| run.has_passed() && run.outcome(check).is_some_and(|it| it.note.is_none());
         if self.runs.iter().filter_map(|run| run.outcome(check)).any(|outcome| !outcome.has_held) {
             Verdict::Failed
-        } else if !self.runs.is_empty()
-            && self.runs.iter().all(is_evidence)
-            && self.missing_seeds().is_empty()
-        {
+        } else if is_complete && self.runs.iter().all(is_evidence) {
             Verdict::Passed
         } else {
             Verdict::Inconclusive

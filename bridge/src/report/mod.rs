@@ -68,6 +68,7 @@ fn summary(campaign: &Campaign) -> String {
         lines.push(headed_table(["REQUIREMENT", "VERDICT", "TEXT"], rows));
     }
     for suite in &campaign.suites {
+        lines.extend(suite.doubts().into_iter().map(|doubt| format!("{}: {doubt}", suite.title)));
         let links = suite.influences().into_iter().filter(|it| it.is_significant);
         lines.extend(links.map(|it| format!("{}: {}: {}", suite.title, it.name, it.finding)));
     }

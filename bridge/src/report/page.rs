@@ -42,7 +42,7 @@ pub fn render(campaign: &Campaign, home: &Path) -> Result<String, fmt::Error> {
     page.push_str(
         r#"<p class="dim">A margin is how far a check stayed from its limit, or the time that an <code>expect</code> had left.
 Each mark on a strip is a run: a <span class="bad">cross</span> for a failure, and otherwise a <span class="good">dot</span>.
-A requirement is inconclusive if none of its checks failed, but a run is missing or did not pass.</p>
+A requirement is inconclusive if none of its checks failed, but a run is missing, did not pass, or gave a check nothing to judge.</p>
 <h2 id="requirements">Requirements</h2>"#,
     );
     if requirements.is_empty() {
@@ -210,8 +210,11 @@ fn render_suite(page: &mut String, place: usize, suite: &Suite, home: &Path) -> 
         let count = missing.len();
         write!(
             page,
-            r#"<p class="verdict missed">{count} planned runs are missing, from seed {first}. A shard was left out, or a call was cut short.</p>"#
+            r#"<p class="verdict missed">{count} planned runs are missing, from seed {first}. A shard or a seed was left out, or a call was cut short.</p>"#
         )?;
+    }
+    for doubt in suite.doubts() {
+        write!(page, r#"<p class="verdict missed">{}</p>"#, markup(&doubt))?;
     }
     page.push_str(r#"<table class="cards"><tr><th>Check<th>Verdict<th>Worst margin<th>Spread"#);
     plan.checks.iter().try_for_each(|check| render_check(page, place, suite, check, home))?;

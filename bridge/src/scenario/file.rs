@@ -7,7 +7,7 @@ use flatbridge_models::Registry;
 use flatbridge_models::suggest::nearest;
 
 use super::results::Requirement;
-use super::variation::{Target, Value, Variation, fill_in};
+use super::variation::{Target, Value, Variation, default_seeds, fill_in};
 use crate::config::{Bench, Overrides};
 use crate::control::{Allowance, CommandKind, MAX_LINE_LEN, ShellError, TimeUse, time_use, validate};
 
@@ -268,6 +268,9 @@ impl Scenario {
             if let Err((cause, fix)) = scenario.try_variation(index, &steps, (&bench, overrides)) {
                 report.add(line.span.clone(), cause, fix);
             }
+        }
+        if scenario.seeds.is_none() && !scenario.variations.is_empty() {
+            scenario.seeds = Some(Seeds((1..=default_seeds(&scenario.variations).min(MAX_SEEDS)).collect()));
         }
         let examples: Vec<_> = scenario.variations.iter().map(Variation::examples).collect();
         let nth = |nth: usize| examples.iter().map(|values| values[nth % values.len()].clone()).collect();

@@ -38,6 +38,9 @@ pub struct PlannedScenario {
     pub flight: Option<String>,
     /// Of all shards.
     pub seeds: Vec<u64>,
+    /// Every value of its lists.
+    #[serde(default)]
+    pub choices: Vec<Value>,
     pub requirements: Vec<Requirement>,
     pub checks: Vec<PlannedCheck>,
 }
@@ -88,6 +91,8 @@ pub struct CheckOutcome {
     pub has_held: bool,
     pub time: f64,
     pub margin: Option<Margin>,
+    /// Why it may have held only for want of anything to judge.
+    pub note: Option<String>,
 }
 
 impl PlannedScenario {
@@ -100,6 +105,12 @@ impl PlannedScenario {
             bench_text: scenario.bench.text.clone(),
             flight: flight.or(scenario.flight.as_deref()).map(String::from),
             seeds,
+            choices: scenario
+                .variations
+                .iter()
+                .flat_map(|it| it.examples())
+                .filter(|it| it.number.is_none())
+                .collect(),
             requirements: scenario.requirements.clone(),
             checks: checks
                 .map(|it| PlannedCheck {

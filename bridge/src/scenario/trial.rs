@@ -203,6 +203,7 @@ impl Run<'_> {
                 has_held,
                 time,
                 margin: result.margin,
+                note: result.note,
             }));
         }
         outcome.bench_seconds = bench.link.now().seconds();

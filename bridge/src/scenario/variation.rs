@@ -5,6 +5,7 @@ use flatbridge_models::Rng;
 use serde::{Deserialize, Serialize};
 
 const MAX_CHOICES: usize = 1000;
+const DEFAULT_DRAWS: u64 = 20;
 const FORMS: &str =
     "write it like `vary wheel.inertia = 4e-5 .. 6e-5 kg m^2`, `= normal(5, 0.2 V)` or `= 10 Hz, 20 Hz`";
 
@@ -172,6 +173,14 @@ impl Variation {
             }
         }
     }
+}
+
+/// How many seeds to run if none are given: enough for every combination of the lists.
+pub fn default_seeds(variations: &[Variation]) -> u64 {
+    let length =
+        |it: &Variation| if let Spread::List(items) = &it.spread { Some(items.len() as u64) } else { None };
+    let combinations = variations.iter().filter_map(length).fold(1, u64::saturating_mul);
+    combinations.max(if variations.iter().all(|it| length(it).is_some()) { 1 } else { DEFAULT_DRAWS })
 }
 
 /// Seeds from 1 go through every combination of the lists. Each distribution has a random stream of its own.

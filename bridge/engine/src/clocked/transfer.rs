@@ -75,6 +75,9 @@ impl Pass<'_> {
         if is_aborted || !piece.framing.holds {
             self.end_transfer(port, &mut open);
         }
+        if is_aborted {
+            self.out.on_abort(self.state.now, port, piece.address, reply.status);
+        }
         self.state.ports[port].transfer = open;
         self.deliver_events();
         reply

@@ -19,7 +19,7 @@ const MAX_RECORD_SIZE: u64 = 512 << 20;
 
 pub enum Item {
     Message { topic: Arc<str>, time: Time, json: Vec<u8> },
-    Attachment { name: String, data: Vec<u8> },
+    Attachment { name: String, time: Time, data: Vec<u8> },
     Metadata { name: String },
 }
 
@@ -185,9 +185,10 @@ impl Reader {
             }
             ATTACHMENT => {
                 let (covered, checksum) = body.split_last_chunk()?;
-                fields.bytes(16).filter(|_| is_sound(covered, u32::from_le_bytes(*checksum).into()))?;
+                let time = Time(fields.number(8)?);
+                fields.bytes(8).filter(|_| is_sound(covered, u32::from_le_bytes(*checksum).into()))?;
                 let (name, _media_type) = (fields.text()?.into(), fields.text()?);
-                self.ready.push_back(Item::Attachment { name, data: fields.counted(8)?.into() });
+                self.ready.push_back(Item::Attachment { name, time, data: fields.counted(8)?.into() });
             }
             METADATA => self.ready.push_back(Item::Metadata { name: fields.text()?.into() }),
             _ => {}

@@ -10,17 +10,17 @@ use super::{Bench, Divergence, Loader, Options, Replay};
 use crate::manifest::Opening;
 use crate::segment::{Ending, Message, Segment, SegmentScan};
 use crate::topics::{COMMANDS, EVENTS};
-use crate::{Note, RecordingError};
+use crate::{FaultTexts, Note, RecordingError, format1};
 
 /// It is shown what the engine does from somewhat before the span.
 pub trait Viewer: Output {
-    /// A file begins, with these events and commands in the span, in the order of time. False ends the excerpt.
+    /// A stretch of time begins, with these events and commands in the span, in their order. False ends the excerpt.
     fn begin(&mut self, bench: &Bench, notes: Vec<(Time, Note)>) -> bool;
 
     /// All that it was shown since the last call is as it was recorded. False ends the excerpt.
     fn confirm(&mut self, bench: &Bench) -> bool;
 
-    /// The file has been shown as far as this time.
+    /// The stretch has been shown as far as this time.
     fn end(&mut self, time: Time);
 }
 
@@ -53,6 +53,15 @@ pub(crate) fn read_note(message: &Message) -> Option<(Time, Note)> {
     Some((message.time, note))
 }
 
+/// A command's note can come after the piece of tape in which its fault begins to act, so these are read ahead.
+pub(super) fn fault_names(notes: &[(Time, Note)]) -> FaultTexts {
+    let added = notes.iter().filter_map(|(_, note)| match note {
+        Note::Command(command) => command.fault.clone().or_else(|| format1::added_fault(command)),
+        _ => None,
+    });
+    added.map(|fault| (fault.id, fault.text)).collect()
+}
+
 pub fn excerpt(
     paths: &[PathBuf],
     span: RangeInclusive<Time>,
@@ -60,56 +69,88 @@ pub fn excerpt(
     viewer: &mut dyn Viewer,
 ) -> Result<Excerpt, RecordingError> {
     let SegmentScan { paths, caveats, is_damaged } = SegmentScan::of(paths)?;
-    let mut excerpt = Excerpt { caveats, is_damaged, ..Excerpt::default() };
-    let options = Options { bench: None, until: Some(*span.end()) };
+    let (mut excerpt, mut stretches) = (Excerpt { caveats, is_damaged, ..Excerpt::default() }, Vec::new());
     for path in &paths {
-        let (mut segment, mut for_notes) = (Segment::open(path)?, Segment::open(path)?);
-        let mut notes: Vec<_> = match segment.index().zip(for_notes.index()) {
-            Some((index, _)) => {
-                index
-                    .chunks
-                    .iter()
-                    .flat_map(|it| [it.0.start(), it.0.end()])
-                    .for_each(|&it| excerpt.cover(it));
-                if !index.chunks.iter().any(|chunk| overlap(&chunk.0, &span)) {
-                    continue;
-                }
-                // A command from before the span may have named a fault.
-                let read = segment.skip_towards(&index, *span.start()).unwrap_or_default()..=*span.end();
-                let chunks = index.chunks.iter().filter(|chunk| overlap(&chunk.0, &read));
-                chunks
-                    .flat_map(|it| {
-                        for_notes.chunk_at(it.1).filter_map(|it| read_note(&it)).collect::<Vec<_>>()
-                    })
-                    .collect()
-            }
-            None => (&mut for_notes)
-                .inspect(|it| excerpt.cover(it.time))
-                .filter_map(|it| read_note(&it))
-                .collect(),
-        };
-        let refuse = |cause| RecordingError::Replay { path: path.clone(), cause: Box::new(cause) };
-        let mut replay =
-            Replay::new(Bench::at_start_of(&segment, &options, load).map_err(refuse)?, options.until);
+        let mut segment = Segment::open(path)?;
+        if stretches.is_empty() || segment.manifest.opening != Opening::Rotation {
+            stretches.push(Stretch::default());
+        }
         if let Opening::Gap { since, cause } = &segment.manifest.opening {
             excerpt.caveats.push(format!("the recording has a gap from {:.3} s: {cause}", since.seconds()));
         }
-        replay.bench.name_faults(&notes);
-        notes.retain(|note| span.contains(&note.0));
-        notes.sort_by_key(|(time, note)| (*time, !matches!(note, Note::Command(_))));
-        if !viewer.begin(&replay.bench, notes) {
-            break;
+        let (times, notes) = survey(&mut segment, &span);
+        excerpt.cover(*times.start());
+        excerpt.cover(*times.end());
+        if let Some(stretch) = stretches.last_mut() {
+            stretch.notes.extend(notes);
+            stretch.files.extend(overlap(&times, &span).then_some(path));
         }
-        let has_stopped = replay.play(&mut segment, (&options, load), Some(viewer)).map_err(refuse)?;
-        let now = replay.bench.engine.now();
-        viewer.end(replay.divergence.as_ref().map_or(*span.end(), |it| it.time));
-        excerpt.caveats.extend(replay.caveats);
-        if replay.divergence.is_some() {
-            return Ok(Excerpt { divergence: replay.divergence, ..excerpt });
-        } else if !has_stopped {
-            excerpt.caveats.extend(segment.caveat(now));
-            excerpt.is_damaged |= matches!(segment.ending(), Ending::Damaged(_));
+    }
+    for stretch in stretches {
+        if !excerpt.show(stretch, &span, load, viewer)? {
+            break;
         }
     }
     Ok(excerpt)
+}
+
+/// The files between two restores or gaps that are in the span. A long command's note may be in a later file than its time.
+#[derive(Default)]
+struct Stretch<'a> {
+    files: Vec<&'a PathBuf>,
+    notes: Vec<(Time, Note)>,
+}
+
+/// The times that a file covers, and its notes from the keyframe before the span to the span's end.
+fn survey(segment: &mut Segment, span: &RangeInclusive<Time>) -> (RangeInclusive<Time>, Vec<(Time, Note)>) {
+    let (began, mut end, mut notes) = (segment.began, segment.began, Vec::new());
+    let Some(index) = segment.index() else {
+        notes.extend(segment.inspect(|it| end = end.max(it.time)).filter_map(|it| read_note(&it)));
+        return (began..=end, notes);
+    };
+    let wanted =
+        index.keyframe_before(*span.start()).map_or(began.min(*span.start()), |it| it.0)..=*span.end();
+    end = index.chunks.iter().map(|chunk| *chunk.0.end()).fold(end, Time::max);
+    for chunk in index.chunks.iter().filter(|chunk| end >= *span.start() && overlap(&chunk.0, &wanted)) {
+        notes.extend(segment.chunk_at(chunk.1).filter_map(|it| read_note(&it)));
+    }
+    (began..=end, notes)
+}
+
+impl Excerpt {
+    /// Returns false if nothing more is to be shown.
+    fn show(
+        &mut self,
+        Stretch { files, notes }: Stretch,
+        span: &RangeInclusive<Time>,
+        load: &dyn Loader,
+        viewer: &mut dyn Viewer,
+    ) -> Result<bool, RecordingError> {
+        let (options, names) = (Options { bench: None, until: Some(*span.end()) }, fault_names(&notes));
+        let mut notes: Vec<_> = notes.into_iter().filter(|note| span.contains(&note.0)).collect();
+        notes.sort_by_key(|(time, note)| (*time, !matches!(note, Note::Command(_))));
+        let mut notes = Some(notes);
+        for path in files {
+            let mut segment = Segment::open(path)?;
+            segment.skip_towards(*span.start());
+            let refuse = |cause| RecordingError::Replay { path: path.clone(), cause: Box::new(cause) };
+            let mut replay =
+                Replay::new(Bench::at_start_of(&segment, &options, load).map_err(refuse)?, options.until);
+            replay.bench.fault_texts.extend(names.clone());
+            if notes.take().is_some_and(|notes| !viewer.begin(&replay.bench, notes)) {
+                return Ok(false);
+            }
+            let has_stopped = replay.play(&mut segment, (&options, load), Some(viewer)).map_err(refuse)?;
+            self.caveats.extend(replay.caveats);
+            if let Some(divergence) = replay.divergence {
+                viewer.end(self.divergence.insert(divergence).time);
+                return Ok(false);
+            } else if !has_stopped {
+                self.caveats.extend(segment.caveat(replay.bench.engine.now()));
+                self.is_damaged |= matches!(segment.ending(), Ending::Damaged(_));
+            }
+        }
+        viewer.end(*span.end());
+        Ok(true)
+    }
 }

@@ -7,7 +7,7 @@ use flatbridge_engine::{Engine, Input, Output};
 use flatbridge_models::Time;
 
 use super::Replay;
-use super::excerpt::read_note;
+use super::excerpt::{fault_names, read_note};
 use super::start::TapeReader;
 use crate::FaultTexts;
 use crate::manifest::Opening;
@@ -47,7 +47,9 @@ impl Replay {
                 break;
             }
             files.push_back(segment.path.clone());
-            self.bench.name_faults(&segment.filter_map(|it| read_note(&it)).collect::<Vec<_>>());
+            self.bench
+                .fault_texts
+                .extend(fault_names(&segment.filter_map(|it| read_note(&it)).collect::<Vec<_>>()));
         }
         let playback = files.pop_front().and_then(|path| Segment::open(&path).ok()).map(|segment| Playback {
             tape: self.bench.tape,

@@ -1,7 +1,6 @@
 //! The bench as it was when one file of a recording began, and how to read that file's tape.
 
 use flatbridge_engine::{Engine, Input, Output};
-use flatbridge_models::Time;
 use flatbridge_models::schema::Schema;
 
 use super::{Loader, Options};
@@ -10,7 +9,7 @@ use crate::convert::{Encoder, decode};
 use crate::manifest::WRITTEN_BY;
 use crate::segment::Segment;
 use crate::tape::Entry;
-use crate::{BenchSources, Checkpoint, FaultTexts, Note, ReplayError, format1};
+use crate::{BenchSources, Checkpoint, FaultTexts, ReplayError, format1};
 
 pub struct Bench {
     pub sources: BenchSources,
@@ -78,16 +77,6 @@ impl Bench {
             edit: String::new(),
             tape: TapeReader { upgrade, schemas: current.map(|current| (stored, current)) },
         })
-    }
-
-    /// A command's note can come after the piece of tape in which its fault begins to act.
-    pub(super) fn name_faults(&mut self, notes: &[(Time, Note)]) {
-        for (_, note) in notes {
-            if let Note::Command(command) = note {
-                let added = command.fault.clone().or_else(|| format1::added_fault(command));
-                self.fault_texts.extend(added.map(|fault| (fault.id, fault.text)));
-            }
-        }
     }
 
     /// Does the reload that `entry` completes, if any.

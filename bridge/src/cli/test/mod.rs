@@ -2,6 +2,7 @@
 
 mod runs;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::num::NonZeroUsize;
@@ -128,8 +129,13 @@ impl Options {
 
     fn plan(&self, scenarios: &[Scenario]) -> Plan {
         let planned = |scenario: &Scenario| {
-            let seeds = self.seeds_of(scenario).into_iter().map(|seed| seed.unwrap_or(scenario.bench_seed));
-            PlannedScenario::new(scenario, self.flight.as_deref(), seeds.collect())
+            let seeds: Vec<_> =
+                self.seeds_of(scenario).into_iter().map(|it| it.unwrap_or(scenario.bench_seed)).collect();
+            // Running some of a scenario's own seeds again is not all that it asks for.
+            let own = scenario.seeds.as_ref().map(|own| &own.0);
+            let whole =
+                own.filter(|own| BTreeSet::from_iter(&seeds).is_subset(&own.iter().collect())).cloned();
+            PlannedScenario::new(scenario, self.flight.as_deref(), whole.unwrap_or(seeds))
         };
         Plan {
             format: results::FORMAT,

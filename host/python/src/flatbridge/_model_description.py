@@ -1,21 +1,23 @@
 """Writes a model's class as a device file. Each entry goes on the line that declared it, so errors point there."""
 
 import ast
-import dis
+import difflib
 import hashlib
 import inspect
 import json
 import re
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 from flatbridge.model import Declared, Model
 
 PROTOCOL = 1
 TABLES = ("device", "frame", "buffers", "modes", "failures", "registers")
+SETTINGS = (*TABLES, "borrows", "writes")
 
 
 def members(model: type[Model]) -> dict[str, Any]:
@@ -53,11 +55,30 @@ def toml(value: object) -> str:
     raise TypeError(f"{value!r} cannot describe a device; use text, numbers, lists and dicts")
 
 
-def assigned_names(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from assigned_names(constant)
+def assigned_names(source: bytes) -> Iterator[str]:
+    """Those in `self.name = ...` and `self["name"] = ...`."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Attribute(value=ast.Name(id="self"), attr=name, ctx=ast.Store()):
+                yield name
+            case ast.Subscript(value=ast.Name(id="self"), slice=ast.Constant(value=str(name)), ctx=ast.Store()):
+                yield name
+
+
+def written_names(model: type[Model], path: Path) -> set[str]:
+    listed = members(model).get("writes", ())
+    return {*([listed] if isinstance(listed, str) else listed), *chain(*map(assigned_names, own_sources(path)))}
+
+
+def check_members(model: type[Model]) -> None:
+    for name, member in members(model).items():
+        near = difflib.get_close_matches(name, SETTINGS, 1, 0.85)
+        if near and name not in SETTINGS and isinstance(member, dict | str | list):
+            raise TypeError(f"`{name}` means nothing to the bridge; write `{near[0]}`, or call it `_{name}`")
+        if name == "__slots__":
+            raise TypeError("no checkpoint could keep attributes in `__slots__`; remove that line")
+        if inspect.iscoroutinefunction(member) and (name == "boot" or "declared" in vars(member)):
+            raise TypeError(f"`{name}` cannot be `async`; use a timer to wait")
 
 
 def own_sources(path: Path) -> list[bytes]:
@@ -83,6 +104,7 @@ def table_lines(model: type[Model], path: Path) -> dict[str, int]:
 
 
 def describe(model: type[Model], path: Path) -> str:
+    check_members(model)
     lines, sources, known = table_lines(model, path), own_sources(path), members(model)
     tables = {name: known[name] for name in TABLES if isinstance(known.get(name), dict)}
     if model.__doc__:
@@ -92,7 +114,7 @@ def describe(model: type[Model], path: Path) -> str:
     program = {
         "protocol": PROTOCOL,
         "borrows": known.get("borrows"),
-        "writes": sorted({name for source in sources for name in assigned_names(compile(source, "", "exec"))}),
+        "writes": sorted(written_names(model, path)),
         "digest": hashlib.sha256(b"\0".join(sources)).hexdigest()[:16],
     }
     entries.append((lines.get("borrows", sys.maxsize), f"program = {toml(program)}"))

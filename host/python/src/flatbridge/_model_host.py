@@ -1,5 +1,6 @@
 """Runs one model for the bridge, over the socket that is its standard input. docs/model-protocol.md has the packets."""
 
+import copy
 import inspect
 import json
 import math
@@ -10,13 +11,14 @@ import struct
 import sys
 import threading
 import traceback
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from random import Random
 from types import ModuleType
 from typing import Any
 
-from flatbridge._model_description import declarations, describe, members
+from flatbridge._model_description import SETTINGS, declarations, describe, members, written_names
 from flatbridge._model_state import restore, save
 from flatbridge.model import Model
 
@@ -53,7 +55,8 @@ def to_number(signal: dict[str, Any], value: Any) -> float:
             raise ValueError(f"`{name}` cannot be {value!r}; use one of {', '.join(signal['words'])}")
         return float(signal["words"].index(value))
     if isinstance(value, str) or not math.isfinite(value):
-        raise ValueError(f"`{name}` cannot be {value!r}; use a finite number")
+        wanted = "True or False" if signal["type"] == "flag" else "a finite number"
+        raise ValueError(f"`{name}` cannot be {value!r}; use {wanted}")
     return float(value)
 
 
@@ -111,7 +114,8 @@ class Handler:
 
 
 class Host:
-    def __init__(self, model: type[Model], start: dict[str, Any]) -> None:
+    def __init__(self, model: type[Model], start: dict[str, Any], writes: set[str]) -> None:
+        self.writes = writes
         self.seed = f"{start['seed']} {start['unit']}"
         self.signals: list[dict[str, Any]] = start["signals"]
         self.places: dict[str, int | range] = {signal["name"]: place for place, signal in enumerate(self.signals)}
@@ -147,7 +151,13 @@ class Host:
             if name not in vars(Model):
                 setattr(model, name, attribute)
         model._link = self
-        return model()
+        instance = model.__new__(model)
+        # A list in the class would be shared with every state that the unit has ever had.
+        for name, member in members(model).items():
+            if isinstance(member, list | dict | set | bytearray | deque) and name[0] != "_" and name not in SETTINGS:
+                vars(instance)[name] = copy.deepcopy(member)
+        model.__init__(instance)
+        return instance
 
     def find(self, name: str) -> tuple[int | range, tuple[float, ...]]:
         if self.values is None:
@@ -166,6 +176,8 @@ class Host:
         place, _ = self.find(name)
         for part, item in zip(place, value, strict=True) if isinstance(place, range) else [(place, value)]:
             self.written[part] = to_number(self.signals[part], item)
+        if name not in self.writes and name.rpartition(".")[0] not in self.writes:
+            raise AttributeError(f"a loss of power would not reset `{name}`; add `writes = [{name!r}]` to the class")
 
     def act(self, code: int, index: int = 0, data: bytes = b"") -> None:
         if self.values is None:
@@ -262,7 +274,8 @@ def main(file: str) -> None:
     try:
         model = load(path)
         bridge.send(describe(model, path).encode())
-        host = Host(model, json.loads(receive()))
+        writes = written_names(model, path)
+        host = Host(model, json.loads(receive()), writes)
     except Exception as error:
         report(error, path)
         sys.exit(1)

@@ -123,8 +123,8 @@ class Model:
 
     def after(self, seconds: float, method: Callable[..., Any]) -> None:
         """Runs a `@timer()` method once, in place of whatever it was set to."""
-        if not seconds >= 0:
-            raise ValueError(f"a timer cannot be set to {seconds} s")
+        if isinstance(seconds, str) or not seconds >= 0:
+            raise ValueError(f"a timer cannot be set to {seconds!r}; give a number of seconds, from 0")
         self._link.set_timer(method.__name__, seconds)
 
     def cancel(self, method: Callable[..., Any]) -> None:
