@@ -1,6 +1,7 @@
 """A sweep on one core and on two, and one second from the middle of a large recording."""
 
 import json
+import subprocess
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -16,7 +17,7 @@ FLIGHT = 'bench bench.toml\nflight flatbridge flight-computer --dir "$DIR"\n'
 
 def timed(*command: object, folder: Path) -> float:
     began = time.perf_counter()
-    rig.output(*command, cwd=folder)
+    rig.output(*command, cwd=folder, stderr=subprocess.DEVNULL)
     return time.perf_counter() - began
 
 

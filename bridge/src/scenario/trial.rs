@@ -138,6 +138,8 @@ impl Run<'_> {
             lockstep.when_lost = WhenLost::Continue;
         }
         bench.settings.copies_memories = true;
+        // Locking takes time and holds up parallel runs, and off the wall clock a page fault makes nothing late.
+        bench.settings.scheduling.lock_memory &= is_real_time;
         Ok((bench, if is_real_time { Pace::default() } else { Pace::new(Speed::Max, true) }, flight))
     }
 

@@ -11,6 +11,7 @@ use flatbridge_files::text::warn;
 use flatbridge_models::Registry;
 use flatbridge_record::export::{Export, Format};
 use flatbridge_record::find_segments;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::Signal;
 
@@ -96,9 +97,12 @@ impl<'a> Campaign<'a> {
             let (next, (sender, finished)) = (&AtomicUsize::new(0), mpsc::sync_channel(0));
             self.is_stopping.fetch_or(interrupts.has_come(), Ordering::Relaxed);
             std::thread::scope(|scope| {
-                for sender in vec![sender; jobs] {
+                for (job, sender) in vec![sender; jobs].into_iter().enumerate() {
                     let (scenarios, interrupts) = (scenarios.to_vec(), Interrupts::catch()?);
-                    let work = move || self.work(&scenarios, (batch, next), interrupts, registry, &sender);
+                    let work = move || {
+                        take_own_core(job, jobs);
+                        self.work(&scenarios, (batch, next), interrupts, registry, &sender)
+                    };
                     std::thread::Builder::new()
                         .name("test".into())
                         .stack_size(STACK)
@@ -149,6 +153,18 @@ impl<'a> Campaign<'a> {
             }
         }
         self.is_stopping.store(true, Ordering::Relaxed);
+    }
+}
+
+/// With a job for every core, each keeps to one. A bench and its flight software take turns, and waking another core
+/// for each turn would cost more than the turn.
+fn take_own_core(job: usize, jobs: usize) {
+    let Ok(allowed) = sched_getaffinity(None) else { return };
+    let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+    if !cores.is_empty() && jobs.is_multiple_of(cores.len()) {
+        let mut own = CpuSet::new();
+        own.set(cores[job % cores.len()]);
+        sched_setaffinity(None, &own).ok();
     }
 }
 
