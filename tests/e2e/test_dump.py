@@ -100,10 +100,8 @@ def test_each_frame_that_a_fault_touched_is_marked(start):
         (7, None, "t.temperature is misre"),
         (8, None, "t is made to refuse by"),
     ]
-    text = flatbridge("dump", bench.folder, "--only", "wheel").stdout
-    assert re.search(
-        r"\$ fault add wheel drop count=1\n.*\n.*starts.*\n.* > wheel  PING.*\n.*!! dropped by fault 1", text
-    )
+    text = re.sub(r".* \$ wait .*\n", "", flatbridge("dump", bench.folder, "--only", "wheel").stdout)
+    assert re.search(r"\$ fault add wheel drop count=1\n.*starts.*\n.* > wheel  PING.*\n.*!! dropped by fault 1", text)
     assert ("i2c" in text, "refused" in text, "* `expect wheel.speed > 1 within 1 s` has failed" in text) == (0, 0, 1)
     failure = "i2c ! the transfer with 0x48 (t) failed: a byte was not acknowledged"
     assert failure in flatbridge("dump", bench.folder, "--only", "t").stdout

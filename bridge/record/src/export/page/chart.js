@@ -214,7 +214,7 @@ export class Chart {
       : { space: 26, values: (_, splits, __, ___, step) => splits.map((value) => (Math.abs(value) < step / 1e3 ? "0" : format(value, step / 10))) };
     const plot = new uPlot({
       ...size,
-      padding: [LABEL_HEIGHT + 2, 14, 0, 0],
+      padding: [LABEL_HEIGHT + 2, 22, 0, 0],
       legend: { show: false },
       scales: { x: { time: false }, y: { range } },
       axes: [
