@@ -89,7 +89,7 @@ impl Channel {
         self.progress.notice = payload.and_then(|payload| (*payload).try_into().ok());
     }
 
-    /// Takes a frame of this session from the other end. Returns whether its message is new.
+    /// Takes a frame of the open connection from the other end. Returns whether its message is new.
     pub fn accept(&mut self, frame: &Frame) -> bool {
         self.drop_acknowledged(frame.awaited);
         let own = &mut self.progress;

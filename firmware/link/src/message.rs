@@ -95,7 +95,7 @@ pub enum FromFrontEnd<'a> {
     /// The frame's session is not open. This and the next two are not numbered.
     Closed(Closure),
     Ping(u8),
-    /// When a ping left and when its pong came, and what has gone wrong so far in this session.
+    /// When a ping left and when its pong came, and what has gone wrong since the link opened.
     Status {
         ping: u8,
         sent_at: u32,
