@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from harness import ROOT, Bench, flatbridge, wait_until
-from swapping import departures, pair
+from swapping import departures, pair, report
 from wire import INIT, PING, WHEEL, command_wheel, exchange
 
 DEVICES = ROOT / "config/devices"
@@ -230,6 +230,9 @@ def test_a_hung_unit_on_i2c_fails_over(start):
 def test_a_broken_stream_departs_from_its_model(start, fault, row):
     real, bench = pair(start, "uart", "stim300", "sample_rate = '125 Hz'")
     bench.json("shadow", "reset", "u")
-    wait_until(lambda: bench.ctl("shadow", "report", "u").returncode == 0)
+    wait_until(lambda: report(bench)["frames"] > 0)
     real.json("fault", "add", "u", *fault.split())
+    wait_until(lambda: row in departures(bench))
+    # It departs in the same way if no good frame is ever compared.
+    bench.json("shadow", "reset", "u")
     wait_until(lambda: row in departures(bench))

@@ -239,8 +239,10 @@ fn departures(report: &ShadowReport, reply_delay: Duration, tolerance: Duration)
     if report.unexpected > 0 {
         departures.push(("unexpected".into(), Departure::Unexpected { count: report.unexpected }));
     }
-    if report.damaged > 0 {
-        departures.push(("damaged".into(), Departure::Damaged { count: report.damaged }));
+    // A start in mid-frame explains one bad frame, but not a unit that has sent nothing else.
+    let is_all_damaged = report.frames == 0 && report.damaged_at_first > 1;
+    if let count @ 1.. = if is_all_damaged { report.damaged_at_first } else { report.damaged } {
+        departures.push(("damaged".into(), Departure::Damaged { count }));
     }
     if report.uncompared > 0 {
         departures.push(("uncompared".into(), Departure::Uncompared { count: report.uncompared }));

@@ -96,6 +96,8 @@ pub struct ShadowReport {
     pub stream: StreamCounts,
     /// Frames from the real unit that were not intact.
     pub damaged: u64,
+    /// Damage before the first good frame.
+    pub damaged_at_first: u64,
     /// Frames and fields that were beyond the limits, and so were not compared.
     pub uncompared: u64,
 }
@@ -306,11 +308,12 @@ impl Pass<'_> {
         }
     }
 
-    /// Damage before the first good frame is not counted: the bridge may have begun to listen in mid-frame.
+    /// Damage before the first good frame is counted apart: the bridge may have begun to listen in mid-frame.
     pub(super) fn count_damage(&mut self, unit: UnitId) {
         let is_shadowed = self.twin_of(unit).is_some();
         let report = &mut self.state.reals[unit].report;
-        report.damaged += u64::from(is_shadowed && report.frames > 0);
+        let count = if report.frames > 0 { &mut report.damaged } else { &mut report.damaged_at_first };
+        *count += u64::from(is_shadowed);
     }
 
     pub(super) fn compare_poll(&mut self, unit: UnitId, answer: &[u8]) {
