@@ -1,7 +1,7 @@
 """Clients for a running flatbridge bench. docs/python.md is the guide.
 
-The adapters are modules of their own, since each needs its simulator: `flatbridge.basilisk`, `flatbridge.fmi` and
-`flatbridge.nasa42`. So is `flatbridge.circuitpython`, which runs such flight software.
+The adapters are modules of their own, since each needs its simulator: `flatbridge.basilisk`, `flatbridge.fmi`,
+`flatbridge.mujoco` and `flatbridge.nasa42`. So is `flatbridge.circuitpython`, which runs such flight software.
 """
 
 from .bench import Bench
