@@ -251,6 +251,13 @@ impl Signals {
         }
     }
 
+    /// Holds a signal at a true and a measured value, whatever its model sets.
+    pub fn pin_measured(&mut self, id: SignalId, truth: f64, measured: f64) {
+        self.flags[id].pinned = false;
+        self.set_measured(id, truth, measured);
+        self.flags[id].pinned = true;
+    }
+
     /// Whether a host holds its value, so that setting it does nothing.
     pub fn is_pinned(&self, id: SignalId) -> bool {
         self.flags[id].pinned

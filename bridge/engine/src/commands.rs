@@ -7,7 +7,7 @@ use super::faults::Fault;
 use super::host::HostPhase;
 use super::real::{Outcome, Straggler};
 use super::state::Mode;
-use super::{Parcel, Pass, PortId, UnitId, Unmodelled};
+use super::{Parcel, Pass, PortId, Sample, UnitId, Unmodelled};
 
 /// The longest write to a real unit on SPI or I2C, and the longest answer to a poll.
 pub type TransferData = heapless::Vec<u8, 160>;
@@ -59,6 +59,10 @@ pub enum Command {
         straggler: Straggler,
     },
     Send(Parcel),
+    /// The latest fault has this id. The boards of a testbed number theirs as one.
+    CountFaults(u32),
+    /// Gives a fault's trigger on another board its present value, before the fault is added.
+    Import(Sample),
 }
 
 /// For [`Command::AddFault`] the new fault's id, for [`Command::Send`] any [`Stopped`](crate::Stopped), and otherwise zero.
@@ -180,6 +184,10 @@ impl Pass<'_> {
             }
             Command::Doubt { unit, outcome } => self.doubt(unit, outcome),
             Command::ExpectLateReply { unit, straggler } => self.expect_late_reply(unit, straggler),
+            Command::CountFaults(latest) => self.state.faults_added = latest,
+            Command::Import(sample) => {
+                self.state.signals.pin_measured(sample.signal, sample.truth, sample.reported)
+            }
             Command::Send(parcel) => {
                 return Ok(self.take_parcel(&parcel, framers)?.map_or(0, |why| why as u32));
             }

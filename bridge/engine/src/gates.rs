@@ -38,8 +38,13 @@ impl Pass<'_> {
     /// Whether every multiplexer and isolator between the unit and its controller is open.
     pub(super) fn is_reachable(&self, unit: UnitId) -> bool {
         let gate_of = |unit: UnitId| self.layout.units[unit].behind;
+        // Of a unit on another board, only its signals are known.
+        let passes = |owner: UnitId| match &self.layout.units[owner] {
+            layout if layout.remote.is_none() => self.is_running(owner),
+            layout => layout.powered().is_none_or(|powered| self.state.signals.get(powered) != 0.0),
+        };
         std::iter::successors(gate_of(unit), |gate| gate_of(gate.upstream()?))
-            .all(|gate| self.holds(gate.level) && gate.owner.is_none_or(|owner| self.is_running(owner)))
+            .all(|gate| self.holds(gate.level) && gate.owner.is_none_or(passes))
     }
 
     /// The unit stops when its reset line goes active, and boots from when it is released.

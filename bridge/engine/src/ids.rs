@@ -1,4 +1,4 @@
-//! Handles on a bench's units and ports, and tables that only the right handle can index.
+//! Handles on a bench's units, ports and boards, and tables that only the right handle can index.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Index, IndexMut};
@@ -12,6 +12,10 @@ pub struct UnitId(pub usize);
 /// A port's place in its bench.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PortId(pub usize);
+
+/// A board's place in its testbed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct BoardId(pub usize);
 
 pub trait Id: Copy {
     fn new(index: usize) -> Self;
@@ -38,10 +42,21 @@ impl Id for PortId {
     }
 }
 
+impl Id for BoardId {
+    fn new(index: usize) -> Self {
+        Self(index)
+    }
+
+    fn index(self) -> usize {
+        self.0
+    }
+}
+
+pub type PerBoard<T> = IdVec<BoardId, T>;
 pub type PerUnit<T> = IdVec<UnitId, T>;
 pub type PerPort<T> = IdVec<PortId, T>;
 
-/// One `T` for each unit, or for each port.
+/// One `T` for each unit, each port or each board.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct IdVec<I, T> {

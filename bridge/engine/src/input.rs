@@ -8,8 +8,8 @@ use flatbridge_models::{CanFrame, Time, Wire};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BusState, Command, Engine, Framing, LinkFigures, Output, Piece, PortId, Served, StretchPolicy, Truth,
-    UnitId,
+    BusState, Command, Engine, Framing, LinkFigures, Output, Piece, PortId, Sample, Served, StretchPolicy,
+    Truth, UnitId,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,6 +93,8 @@ pub enum Input<'a> {
         port: PortId,
         address: u32,
     },
+    /// Signals of other boards.
+    Import(Cow<'a, [Sample]>),
 }
 
 /// Bench time moves on.
@@ -183,6 +185,7 @@ impl Engine {
             Input::Answer { unit, packet } => self.take_answer(unit, &packet, out),
             Input::ProgramLost { unit, cause } => self.lose_program(unit, &cause, out),
             Input::EndWrite { port, address } => self.end_write(port, address, out),
+            Input::Import(samples) => self.import(&samples, out),
             Input::HostSilent => self.give_up_on_host(out),
             Input::Link(figures) => self.report_link(&figures, out),
             Input::Command(command) => _ = self.execute(command.into_owned(), out),

@@ -13,7 +13,8 @@ use super::gates::{Gate, Level};
 use super::host::HostLayout;
 use super::real::RealSide;
 use super::sections::Sections;
-use crate::{PerPort, PerUnit, PortId, UnitId};
+use super::testbed::TestbedLayout;
+use crate::{BoardId, PerPort, PerUnit, PortId, UnitId};
 
 pub struct Layout {
     pub tick: Period,
@@ -27,6 +28,7 @@ pub struct Layout {
     /// The same order, with all that a tick needs to decide whether to step each.
     pub(super) steps: Vec<Step>,
     pub host: Option<HostLayout>,
+    pub testbed: Option<TestbedLayout>,
     /// For each signal, what must react when it changes.
     pub(super) listeners: Vec<Vec<Listener>>,
     /// In the order of [`Engine::memories`](crate::Engine::memories).
@@ -42,12 +44,14 @@ pub struct MemoryLayout {
     pub blank: u8,
 }
 
-/// The first three fields are what each step reads. They are kept in two cache lines.
+/// The first four fields are what each step reads. They are kept in two cache lines.
 #[repr(C, align(64))]
 pub struct UnitLayout {
     pub wiring: Wiring,
     pub electrical: Option<Electrical>,
     pub(super) sums: Vec<Sum>,
+    /// The board that plays it, if that is another one.
+    pub remote: Option<BoardId>,
 
     pub name: String,
     pub model: String,
@@ -107,6 +111,8 @@ pub struct PortLayout {
     pub role: Role,
     /// Whether real units are on it, and not the flight computer.
     pub faces_real_units: bool,
+    /// The board that has it, if that is another one.
+    pub remote: Option<BoardId>,
     /// The PCI card that takes the flight computer's place on this port.
     pub card: Option<(UnitId, Control)>,
     /// On PCI: each card's slot, with its interrupt and its request for DMA.
@@ -198,6 +204,8 @@ pub(super) enum Listener {
     Level {
         port: PortId,
     },
+    /// A unit or a port elsewhere in the testbed.
+    OtherBoard,
 }
 
 impl Layout {
@@ -285,6 +293,11 @@ impl UnitLayout {
 
     pub fn signals(&self) -> impl Iterator<Item = SignalId> + use<> {
         (self.wiring.first_signal.0..self.wiring.first_signal.0 + self.signal_count).map(SignalId)
+    }
+
+    /// The signal that says whether it has power, unless it needs none.
+    pub(super) fn powered(&self) -> Option<SignalId> {
+        Some(self.electrical?.powered.id(self.wiring.first_signal))
     }
 
     /// The signal that switches the unit on, unless it is always on.

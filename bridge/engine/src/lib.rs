@@ -34,6 +34,7 @@ mod sections;
 mod select;
 mod snapshot;
 mod state;
+mod testbed;
 mod units;
 mod unmodelled;
 mod wire_queue;
@@ -47,7 +48,7 @@ use flatbridge_models::{Damage, Direction, Framer, Model, Outbox, Rng, SignalId,
 
 pub use assemble::{
     AssemblyError, BenchPlan, Candidates, Diagnostic, HostPlan, MAX_MIRRORED, Place, PortPlan, RolePlan,
-    UnitPlan,
+    TestbedPlan, UnitPlan,
 };
 pub use buffers::{Parcel, Stopped};
 pub use calls::Delegation;
@@ -60,7 +61,7 @@ pub use faults::{
     Obstacle, Pattern, PortFault, SignalFault, Trigger, UnitFault,
 };
 pub use host::{HostLayout, HostPhase, LinkFigures, QuietPolicy, Truth, WhenQuiet};
-pub use ids::{PerPort, PerUnit, PortId, UnitId};
+pub use ids::{BoardId, PerBoard, PerPort, PerUnit, PortId, UnitId};
 pub use input::{Advance, Input, StoredWire};
 pub use layout::{Endpoint, Layout, MemoryLayout, Role, UnitLayout};
 use lines::MAX_PENDING_EDGES;
@@ -73,6 +74,7 @@ pub use select::{NoSuchSignal, select_names};
 pub use snapshot::{EngineSnapshot, PAGES_AT_ONCE, SnapshotBuffer};
 use state::State;
 pub use state::{Life, Mode, PortCounters, UnitStatus};
+pub use testbed::{BoardPhase, LEAD, MAX_BOARDS, MAX_CROSSING, MAX_IMPORTED_AT_ONCE, Sample, TestbedLayout};
 pub use unmodelled::Unmodelled;
 
 /// Where the engine's results go.
@@ -109,6 +111,9 @@ pub trait Output {
 
     /// Something of a real unit has been compared with its twin.
     fn on_comparison(&mut self, _time: Time, _unit: UnitId, _compared: Compared) {}
+
+    /// A line that another board follows has changed.
+    fn on_crossing_edge(&mut self, _signal: SignalId, _level: bool) {}
 
     /// A unit has a [call](Engine::has_call) for its program.
     fn on_call(&mut self) {}
@@ -425,6 +430,10 @@ impl Engine {
     /// Whether a command of the bridge's own to a real unit is still under way.
     pub fn is_commanding(&self, unit: UnitId) -> bool {
         self.state.reals[unit].has_own_commands()
+    }
+
+    pub fn is_handing_over(&self, unit: UnitId) -> bool {
+        self.state.reals[unit].phase.is_handing_over()
     }
 
     /// Gives a unit another random stream, to tell its noise from what it does for certain.

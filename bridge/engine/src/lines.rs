@@ -50,6 +50,9 @@ impl Pass<'_> {
     /// Updates whether a port is driven, which needs power for both the flight computer and a unit on the port.
     pub(super) fn update_activity(&mut self, port: PortId) {
         let layout = &self.layout.ports[port];
+        if layout.remote.is_some() {
+            return;
+        }
         // A real unit with no address talks straight to the flight computer on a shared bus, so we must let go of it.
         let needs_port =
             |endpoint: Endpoint| match (self.mode(endpoint.unit).is_real(), self.real_side(endpoint.unit)) {

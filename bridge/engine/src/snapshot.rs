@@ -165,7 +165,9 @@ impl Engine {
 
     /// Every unit's memories, each with its unit, always in the same order.
     pub fn memories(&mut self) -> impl Iterator<Item = (UnitId, &mut Memory)> {
-        let models = self.models.entries_mut().filter(|&(unit, _)| self.layout.units[unit].twin_of.is_none());
+        let has_memories = |unit: &crate::UnitLayout| unit.twin_of.is_none() && unit.remote.is_none();
+        let units = &self.layout.units;
+        let models = self.models.entries_mut().filter(move |&(unit, _)| has_memories(&units[unit]));
         models.flat_map(|(unit, model)| model.memories().iter_mut().map(move |memory| (unit, memory)))
     }
 }

@@ -24,7 +24,7 @@ impl Pass<'_> {
         for port in self.layout.ports.ids() {
             self.update_activity(port);
         }
-        self.state.queue.schedule(self.layout.time_of_tick(1), Task::Tick);
+        self.state.queue.schedule(self.layout.time_of_tick(self.state.ticks + 1), Task::Tick);
         self.deliver_events();
     }
 
@@ -95,6 +95,7 @@ impl Pass<'_> {
                     Listener::Request { port } => self.update_interrupt(port),
                     Listener::Source { port } => self.follow_source(port, level),
                     Listener::Level { port } => self.follow_level(port, level),
+                    Listener::OtherBoard => self.out.on_crossing_edge(signal, level),
                 }
             }
         }
@@ -156,7 +157,8 @@ impl Pass<'_> {
         unit: UnitId,
         method: impl FnOnce(&mut dyn Model, &mut Context),
     ) {
-        if self.state.transient.are_models_frozen && route != OutputRoute::ToReal {
+        let is_frozen = self.state.transient.are_models_frozen && route != OutputRoute::ToReal;
+        if is_frozen || self.layout.units[unit].remote.is_some() {
             return;
         }
         let running = self.is_running(unit);

@@ -1,6 +1,6 @@
 //! Why a bench cannot be assembled. The loader puts these into words, at the line of the file.
 
-use crate::{PortId, UnitId};
+use crate::{BoardId, PortId, UnitId};
 
 /// One mistake, at one key of one table.
 #[derive(Debug)]
@@ -15,6 +15,7 @@ pub enum Place {
     Unit(UnitId),
     Port(PortId),
     Host,
+    Board(BoardId),
 }
 
 /// Names that would have been right. Listing them takes a pass over the whole bench, so only the first few mistakes
@@ -99,4 +100,16 @@ pub enum AssemblyError {
     HostSetsPartOfDirection(String),
     HostPattern(crate::NoSuchSignal),
     TooManyMirrored,
+
+    PortOnOtherBoard {
+        port: String,
+        its_board: String,
+        own_board: String,
+    },
+    WrittenFromOtherBoard {
+        signal: String,
+        its_board: String,
+        own_board: String,
+    },
+    TooManyCrossing,
 }

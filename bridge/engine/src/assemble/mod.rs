@@ -5,6 +5,7 @@ mod diagnostic;
 mod gates;
 mod host;
 mod ports;
+mod testbed;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use crate::{PerPort, PerUnit, PortId, UnitId};
 pub use diagnostic::{AssemblyError, Candidates, Diagnostic, Place};
 pub use host::{HostPlan, MAX_MIRRORED};
 pub use ports::{PortPlan, RolePlan};
+pub use testbed::TestbedPlan;
 
 /// How many mistakes get [`Candidates`].
 const MAX_ADVISED: usize = 20;
@@ -34,6 +36,7 @@ pub struct BenchPlan {
     pub ports: PerPort<PortPlan>,
     pub units: PerUnit<UnitPlan>,
     pub host: Option<HostPlan>,
+    pub testbed: Option<TestbedPlan>,
     /// Whether units reply with no delay, because time stands still while the flight software runs.
     pub replies_at_once: bool,
 }
@@ -74,8 +77,15 @@ impl BenchPlan {
         }
         layout.memories = self.allocate_memories(&mut models)?;
 
-        let modes: Vec<Mode> = self.units.iter().map(|unit| unit.mode).collect();
-        let state = State::new(&layout, &modes);
+        // Only a real unit's own board may think of commanding it.
+        let mode = |(unit, plan): (UnitId, &UnitPlan)| match self.remote_board_of(unit) {
+            Some(_) if plan.mode.is_real() => Mode::Virtual,
+            _ => plan.mode,
+        };
+        let mut state = State::new(&layout, &self.units.entries().map(mode).collect::<Vec<_>>());
+        state.ticks = self.testbed.as_ref().map_or(0, |testbed| testbed.first_tick);
+        state.now = layout.time_of_tick(state.ticks);
+        state.load_since = state.now;
         let framers_of = |port: &PortLayout| {
             port.channels.iter().map(|channel| channel.protocol.framer(port.inward())).collect()
         };
@@ -89,16 +99,19 @@ impl BenchPlan {
         let sections = engine.describe_sections();
         Arc::get_mut(&mut engine.layout).expect("nobody shares it yet").sections = sections;
         engine.pass(Time::ZERO, &mut ()).0.start();
+        engine.leave_other_boards();
         Ok(engine)
     }
 
-    /// Twins get no memories, since they are only compared with a real unit.
+    /// Twins get no memories, since they are only compared with a real unit. Nor do other boards' units.
     fn allocate_memories(
         &self,
         models: &mut PerUnit<Box<dyn Model>>,
     ) -> Result<Vec<MemoryLayout>, Vec<Diagnostic>> {
         let (mut total, mut shapes) = (0, Vec::new());
-        for (unit, model) in models.entries_mut().filter(|(unit, _)| self.units[*unit].twin_of.is_none()) {
+        let has_memories =
+            |unit: UnitId| self.units[unit].twin_of.is_none() && self.remote_board_of(unit).is_none();
+        for (unit, model) in models.entries_mut().filter(|(unit, _)| has_memories(*unit)) {
             total += model.memories().iter().map(|memory| memory.size).sum::<usize>();
             if total > MAX_MEMORY {
                 return Err(vec![Diagnostic {
@@ -132,6 +145,7 @@ impl<'a> Assembly<'a> {
             order: Vec::new(),
             steps: Vec::new(),
             host: None,
+            testbed: None,
             listeners: Vec::new(),
             memories: Vec::new(),
             sections: Default::default(),
@@ -145,11 +159,17 @@ impl<'a> Assembly<'a> {
         for plan in &bench.units {
             self.declare_unit(plan);
         }
+        let mut port_signals = Vec::new();
         for plan in &bench.ports {
+            port_signals.push(self.layout.signals.len());
             self.declare_port(plan);
         }
+        let host_signals = self.layout.signals.len();
         if let Some(plan) = &bench.host {
             self.declare_host(plan.policy);
+        }
+        if let Some(plan) = &bench.testbed {
+            self.declare_testbed(plan, &port_signals, host_signals);
         }
         for unit in bench.units.ids().filter(|&unit| bench.units[unit].twin_of.is_none()) {
             self.connect_gates(unit);
@@ -174,6 +194,7 @@ impl<'a> Assembly<'a> {
         if let Some(plan) = &bench.host {
             self.connect_host(plan);
         }
+        self.connect_testbed();
         if self.diagnostics.is_empty() { Ok(self.layout) } else { Err(self.diagnostics) }
     }
 
@@ -211,6 +232,7 @@ impl<'a> Assembly<'a> {
                 .clone()
                 .map(|real| RealSide { power: real.power.map(|power| SignalId(first + power.0)), ..real }),
             twin_of: plan.twin_of,
+            remote: None,
             wiring: Wiring { first_signal: SignalId(first), inputs: Vec::new(), is_in_lockstep },
             signal_count: plan.declaration.signals.len(),
             electrical: plan.declaration.electrical,

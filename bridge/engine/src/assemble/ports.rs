@@ -97,6 +97,7 @@ impl Assembly<'_> {
             sense: None,
             unit_powered: None,
             faces_real_units: false,
+            remote: None,
             card: None,
             cards: Vec::new(),
         });
@@ -121,9 +122,7 @@ impl Assembly<'_> {
         }
 
         let layout = &mut self.layout;
-        let powered = |unit: UnitId| {
-            Some(layout.units[unit].electrical?.powered.id(layout.units[unit].wiring.first_signal))
-        };
+        let powered = |unit: UnitId| layout.units[unit].powered();
         // A unit's own line floats when it has no power, except for the lines that are about its power.
         let is_about_power = |unit: UnitId, source| {
             powered(unit) == Some(source)

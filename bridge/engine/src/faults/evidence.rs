@@ -14,7 +14,7 @@ use crate::state::{Life, Mode};
 use crate::{Layout, Pass, UnitId};
 
 /// Why a fault can change nothing.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Obstacle {
     /// Its unit needs no power and does not boot.
     NoElectronics,

@@ -95,6 +95,10 @@ impl PortFaults {
 }
 
 impl LiveFault {
+    pub(crate) fn trigger_signal(&self) -> Option<SignalId> {
+        self.fault.trigger.when.map(|when| when.signal)
+    }
+
     fn is_active(&self) -> bool {
         self.status.phase == FaultPhase::Active
     }
