@@ -1,4 +1,4 @@
-//! What runs an engine on Linux: its ports, the real-time loop, lockstep and the link to a host simulator.
+//! What runs an engine on Linux: its ports, the real-time loop, lockstep, and the links to a host simulator and to other boards.
 
 pub mod exec;
 pub mod front_end;
@@ -9,6 +9,7 @@ pub mod programs;
 pub mod realtime;
 pub mod run_folder;
 pub mod sys;
+pub mod testbed;
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -32,7 +32,7 @@ impl LineSetting {
 }
 
 /// A client's setting, and the port's that it differs from.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Mismatch {
     pub client: LineSetting,
     pub port: LineSetting,

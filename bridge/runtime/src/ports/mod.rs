@@ -186,7 +186,7 @@ impl Inbox {
 
 /// A port's state and counters below the engine. They outlive the driver, which is replaced after a loss. docs/ports.md
 /// explains each counter.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Health {
     pub is_lost: bool,
     pub state: BusState,
@@ -228,7 +228,9 @@ pub fn open(
     let images = clocked::images(layout, port);
     // A PCI card takes the flight computer's place on its ports, inside the engine. A front end serves all of its own.
     let (device, paced) = match &config.backing {
-        _ if layout.ports[port].card.is_some() => return Ok(null_driver()),
+        _ if layout.ports[port].card.is_some() || layout.ports[port].remote.is_some() => {
+            return Ok(null_driver());
+        }
         Backing::FrontEnd { .. } => return Ok(null_driver()),
         Backing::Device(device) => (Some(device.as_str()), false),
         &Backing::Virtual { paced } => (None, paced),

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use flatbridge_engine::{
-    Command, CommandResult, Endpoint, Engine, Event, Layout, Monitored, PerPort, PortId, Reload,
-    ShadowReport, SnapshotBuffer, UnitId, View,
+    BoardId, BoardPhase, Command, CommandResult, Endpoint, Engine, Event, Layout, Monitored, PerPort, PortId,
+    Reload, ShadowReport, SnapshotBuffer, UnitId, View,
 };
 use flatbridge_models::{CanFrame, Damage, Direction, Frame, Time, Wire};
 use flatbridge_record::Page;
@@ -22,6 +22,7 @@ use super::{LoopEvent, MAX_PORTS, PaceStatus, Probe, Speed, TimeCommand, Timing}
 use crate::front_end::MAX_FRONT_ENDS;
 use crate::ports::{Driver, Health, Lost, Stream, Watched};
 use crate::programs::{Connection, MAX_PROGRAMS};
+use crate::testbed::PeerStatus;
 
 pub const MAX_IN_FLIGHT: usize = 32;
 pub const MAX_PROBES: usize = 128;
@@ -53,6 +54,8 @@ pub enum Request {
         is_hurried: bool,
     },
     Cancel(u32),
+    /// Has the lead of a testbed ask the followers for their signals now.
+    Round,
 }
 
 /// New connections for the programs of reloaded units. The former ones come back in their place.
@@ -99,11 +102,20 @@ pub struct Observation {
     pub view: View,
     pub pace: PaceStatus,
     pub health: PerPort<Health>,
+    /// The boards that this one exchanges packets with.
+    pub peers: Vec<PeerStatus>,
+    /// On the wall clock: the monotonic clock's reading at bench time zero, in seconds.
+    pub epoch: Option<f64>,
     /// Calls to the heap by the real-time thread since it began to tick.
     pub heap_calls: u64,
 }
 
 impl Observation {
+    /// Whether `board` is another one, and is not heard.
+    pub fn is_away(&self, board: Option<BoardId>) -> bool {
+        self.peers.iter().any(|peer| Some(peer.board) == board && peer.phase != BoardPhase::Connected)
+    }
+
     pub fn new(layout: &Layout) -> Box<Self> {
         Box::new(Self {
             view: View::new(layout),
@@ -114,6 +126,8 @@ impl Observation {
                 waiting_for: None,
             },
             health: Vec::with_capacity(layout.ports.len()).into(),
+            peers: Vec::with_capacity(layout.testbed.as_ref().map_or(0, |testbed| testbed.boards.len())),
+            epoch: None,
             heap_calls: 0,
         })
     }

@@ -3,6 +3,7 @@
 //! It waits on the ports and on the next absolute deadline together. It never allocates, locks, formats
 //! text or touches a file, and it meets other threads only through [`link`].
 
+mod boards;
 mod exec_requests;
 mod front_ends;
 mod grants;
@@ -25,7 +26,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flatbridge_engine::{Engine, HostPhase, PortId, WhenQuiet};
+use flatbridge_engine::{BoardId, Engine, HostPhase, PortId, WhenQuiet};
 use flatbridge_models::{BusKind, Time, Wire};
 use flatbridge_record::Tape;
 use flatbridge_record::replay::{Playback, PlaybackEnd};
@@ -36,6 +37,7 @@ use crate::mirror::{Mirror, Rejection};
 use crate::ports::{Driver, Inbox, Mismatch, Owners, PollSet};
 use crate::programs::Program;
 use crate::sys;
+use crate::testbed::{BoardEvent, Outbox, Testbed};
 
 pub use grants::{Grants, Scheduling};
 use link::{BenchEvent, EngineEnd, Notification};
@@ -53,7 +55,8 @@ const MIRROR: usize = WAKER + 1;
 const LOCKSTEP: usize = WAKER + 2;
 const EXEC: usize = WAKER + 3;
 const PROGRAMS: usize = WAKER + 4;
-const FIRST_FRONT_END: usize = WAKER + 5;
+const TESTBED: usize = WAKER + 5;
+const FIRST_FRONT_END: usize = WAKER + 6;
 /// While it catches up, the loop looks at its ports and requests after this many events.
 const EVENTS_PER_PASS: usize = 256;
 const REQUESTS_PER_PASS: usize = 2;
@@ -87,6 +90,8 @@ pub enum StopReason {
     Overrun { at: Time, lateness: Duration },
     HostQuiet { at: Time },
     Lost { at: Time, who: Partner, how: Disconnect },
+    BoardLost { at: Time, board: BoardId },
+    LeadEnded,
 }
 
 /// Something that the loop noticed outside the engine.
@@ -99,6 +104,7 @@ pub enum LoopEvent {
     Stale(PortId, Staleness),
     Mismatch(PortId, Mismatch),
     PlaybackEnded(PlaybackEnd),
+    Board(BoardId, BoardEvent),
 }
 
 /// How the loop paces bench time, and when it ends. The default follows the wall clock for ever.
@@ -110,6 +116,7 @@ pub struct LoopConfig {
     pub lockstep: Option<Lockstep>,
     pub mirror: Option<Mirror>,
     pub lockstep_server: Option<LockstepServer>,
+    pub testbed: Option<Testbed>,
     pub front_ends: Vec<FrontEnd>,
     /// For a replay's shell: the rest of the recording.
     pub playback: Option<Playback>,
@@ -135,6 +142,7 @@ pub struct Loop {
     inbox: Box<Inbox>,
     programs: Vec<Program>,
     config: LoopConfig,
+    board: boards::BoardState,
     priority: Option<u8>,
     /// The longest that the next wait may be, or `None` while the loop follows the wall clock.
     sleep: Option<Duration>,
@@ -164,12 +172,15 @@ impl Loop {
             (outputs.ports[port].is_on_front_end, outputs.ports[port].health.is_lost) = (true, true);
         }
         outputs.is_playing_back = config.playback.is_some();
+        outputs.outboxes =
+            config.testbed.as_ref().and(engine.layout().testbed.as_ref()).map_or(Vec::new(), Outbox::all);
         Ok(Self {
             programs: Program::all(engine.layout()),
             engine,
             outputs,
             inbox,
             config,
+            board: Default::default(),
             priority: None,
             sleep: None,
             ticks_due: 0,
@@ -198,6 +209,7 @@ impl Loop {
         (self.priority, self.heap_calls_at_start) = (priority, sys::heap_calls());
         self.outputs.clock = Clock::start(self.engine.now());
         self.config.pace.anchor_at(self.engine.now());
+        self.config.testbed.iter_mut().for_each(Testbed::begin);
         self.follow_pace();
         self.outputs.has_calls = !self.programs.is_empty();
         let passes = catch_unwind(AssertUnwindSafe(|| {
@@ -237,9 +249,11 @@ impl Loop {
 
     /// Switches between the wall clock and stepping. A stepped loop may never sleep, so it gives up its priority.
     fn follow_pace(&mut self) {
-        let is_real_time = self.config.pace.is_real_time()
-            && self.config.lockstep.is_none()
-            && self.config.playback.is_none();
+        let is_real_time = self.testbed_pace().unwrap_or(
+            self.config.pace.is_real_time()
+                && self.config.lockstep.is_none()
+                && self.config.playback.is_none(),
+        );
         let was_real_time =
             std::mem::replace(&mut self.sleep, (!is_real_time).then_some(Duration::ZERO)).is_none();
         if is_real_time != was_real_time {
@@ -278,6 +292,9 @@ impl Loop {
         if let Some(server) = &self.config.lockstep_server {
             server.register(poll_set.for_owner(LOCKSTEP));
         }
+        if let Some(testbed) = &self.config.testbed {
+            testbed.register(poll_set.for_owner(TESTBED));
+        }
         if let Some(exec) = exec {
             exec.watch_power(self.engine.signals());
             exec.flush();
@@ -302,6 +319,7 @@ impl Loop {
                 self.outputs.clock.monotonic_at(next)
             }
         };
+        let deadline = self.config.testbed.iter().map(Testbed::deadline).fold(deadline, Time::min);
         let ready = Ready(self.outputs.poll_set.sleep_until(deadline));
         if ready.has(WAKER) {
             self.outputs.link.shared.engine_waker.clear();
@@ -318,7 +336,9 @@ impl Loop {
     fn pass(&mut self, ready: Ready) -> Result<(), StopReason> {
         let ticks_before = self.engine.ticks();
         let woke = if self.sleep.is_some() {
-            self.sleep = Some(self.step(ready)?);
+            // The step may have put a board of a testbed on the wall clock.
+            let sleep = self.step(ready)?;
+            self.sleep = self.sleep.and(Some(sleep));
             None
         } else {
             Some(self.run_by_wall_clock(ready)?)
@@ -350,7 +370,9 @@ impl Loop {
             Err(StopReason::Asked)
         } else if self.engine.host_phase() == HostPhase::Quiet && self.when_quiet() == Some(WhenQuiet::Stop) {
             Err(StopReason::HostQuiet { at: now })
-        } else if self.config.until.is_some_and(|until| now >= until && self.engine.next_deadline() > until) {
+        } else if self.config.until.is_some_and(|until| now >= until && self.engine.next_deadline() > until)
+            && self.are_boards_in_step()
+        {
             Err(StopReason::TimeUp)
         } else {
             Ok(())
@@ -381,7 +403,9 @@ impl Loop {
         if let Some(mirror) = &mut self.config.mirror {
             mirror.send_if_due(&self.engine);
         }
-        Ok(self.outputs.clock.monotonic_at(woke))
+        let began = self.outputs.clock.monotonic_at(woke);
+        self.exchange_with_boards(ready)?;
+        Ok(began)
     }
 
     fn receive_from_host(&mut self, ready: Ready) {

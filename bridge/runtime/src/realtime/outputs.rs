@@ -3,18 +3,21 @@
 use std::time::Duration;
 
 use flatbridge_engine::{
-    BusReply, BusState, Delegation, Drive, Engine, Event, Input, Monitored, Output, PerPort, Piece, PortId,
+    BoardId, BusReply, BusState, Delegation, Drive, Engine, Event, Input, MAX_BOARDS, Monitored, Output,
+    PerPort, Piece, PortId,
 };
-use flatbridge_models::{Direction, Signals, Time, Wire};
+use flatbridge_models::{Direction, SignalId, Signals, Time, Wire};
 use flatbridge_record::Tape;
 
 use super::link::{BenchEvent, EngineEnd, MAX_PROBES, Notification};
-use super::probe::Probe;
+use super::probe::{Probe, Test};
 use super::timing::{Clock, Timing};
 use super::{LoopEvent, history};
 use crate::exec::ExecServer;
 use crate::front_end::{Host, Staleness};
 use crate::ports::{Driver, Health, LineSetting, Lost, Mismatch, PollSet, Pty, Units};
+use crate::testbed::packet::Traffic;
+use crate::testbed::{BoardEvent, Outbox, Sink};
 
 #[derive(Default)]
 pub struct Slot {
@@ -53,6 +56,10 @@ pub struct Outputs {
     pub rewound: Duration,
     /// For front ends, which take them later in the pass.
     pub line_changes: heapless::Vec<(PortId, Drive, Time), 256>,
+    /// One for each peer in a testbed.
+    pub outboxes: Vec<Outbox>,
+    /// For the loop, which acts on them later in the pass.
+    pub board_events: heapless::Vec<(BoardId, BoardEvent), { 4 * MAX_BOARDS }>,
 }
 
 impl Outputs {
@@ -73,6 +80,8 @@ impl Outputs {
             probes: heapless::Vec::new(),
             rewound: Duration::ZERO,
             line_changes: heapless::Vec::new(),
+            outboxes: Vec::new(),
+            board_events: heapless::Vec::new(),
         }
     }
 
@@ -85,6 +94,17 @@ impl Outputs {
 
     fn undecided_probes(&mut self) -> impl Iterator<Item = &mut Box<Probe>> {
         self.probes.iter_mut().filter(|probe| probe.evidence.verdict.is_none())
+    }
+
+    /// Shows traffic to `dump`, to the probes, and to the lead of a testbed.
+    fn monitor(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored, is_severed: bool) {
+        self.link.tap(time, port, direction, seen);
+        for probe in self.undecided_probes().filter(|probe| !is_severed || probe.watches_a_unit()) {
+            probe.on_traffic(time, port, direction, seen);
+        }
+        if let Some(outbox) = self.outboxes.first_mut() {
+            outbox.add_traffic(|| Traffic { time, port, direction, is_severed, content: seen.into() });
+        }
     }
 
     pub fn attach(&mut self, port: PortId, driver: Box<dyn Driver>) {
@@ -243,20 +263,18 @@ impl Output for Outputs {
     }
 
     fn on_traffic(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
-        self.link.tap(time, port, direction, seen);
         if let Some(tape) = &mut self.tape {
             tape.on_traffic(time, port, direction, seen);
         }
-        for probe in self.undecided_probes() {
-            probe.on_traffic(time, port, direction, seen);
-        }
+        self.monitor(time, port, direction, seen, false);
     }
 
     fn on_severed(&mut self, time: Time, port: PortId, direction: Direction, seen: Monitored) {
-        self.link.tap(time, port, direction, seen);
-        for probe in self.undecided_probes().filter(|probe| probe.watches_a_unit()) {
-            probe.on_traffic(time, port, direction, seen);
-        }
+        self.monitor(time, port, direction, seen, true);
+    }
+
+    fn on_crossing_edge(&mut self, signal: SignalId, level: bool) {
+        self.outboxes.iter_mut().for_each(|outbox| outbox.add_edge(signal, level));
     }
 
     fn on_image(&mut self, time: Time, port: PortId, image: &[u8]) {
@@ -282,6 +300,33 @@ impl Output for Outputs {
         if let Some(tape) = &mut self.tape {
             tape.on_input(input);
         }
+    }
+}
+
+impl Sink for Outputs {
+    fn outbox(&mut self, peer: usize) -> &mut Outbox {
+        &mut self.outboxes[peer]
+    }
+
+    fn clock(&mut self) -> &mut Clock {
+        &mut self.clock
+    }
+
+    fn on_board(&mut self, time: Time, board: BoardId, event: BoardEvent) {
+        let is_blinded = |probe: &Probe| match event {
+            BoardEvent::Lost(_) => probe.needs(board),
+            BoardEvent::MissedTraffic => probe.needs(board) && matches!(probe.test, Test::Frames(_)),
+            BoardEvent::Joined | BoardEvent::Back | BoardEvent::Ended => false,
+        };
+        for probe in self.undecided_probes().filter(|probe| is_blinded(probe)) {
+            probe.lose_sight(board, time);
+        }
+        self.board_events.push((board, event)).ok();
+        self.link.announce(time, BenchEvent::Loop(LoopEvent::Board(board, event)));
+    }
+
+    fn on_remote_traffic(&mut self, traffic: &Traffic, seen: Monitored) {
+        self.monitor(traffic.time, traffic.port, traffic.direction, seen, traffic.is_severed);
     }
 }
 

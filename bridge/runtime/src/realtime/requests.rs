@@ -9,6 +9,7 @@ use super::pace::NEVER;
 use super::{LockstepServer, Loop, Probe, ProbeVerdict, TimeCommand};
 use crate::programs::Program;
 use crate::sys;
+use crate::testbed::Testbed;
 
 impl Loop {
     /// Serves one request. Boxes go back with the response, since freeing one here would be a call to the heap.
@@ -34,6 +35,8 @@ impl Loop {
                 observation.pace = self.pace_status();
                 self.engine.observe(&mut observation.view);
                 observation.health.extend(self.outputs.ports.ids().map(|port| self.outputs.health_of(port)));
+                observation.peers.extend(self.config.testbed.iter().flat_map(Testbed::statuses));
+                observation.epoch = self.sleep.is_none().then(|| self.outputs.clock.epoch());
                 observation.heap_calls = sys::heap_calls() - self.heap_calls_at_start;
                 Response::Observed(observation)
             }
@@ -82,6 +85,13 @@ impl Loop {
                 self.arm(probe, is_hurried);
                 Response::Done
             }
+            Request::Round => {
+                self.config.testbed.iter_mut().for_each(Testbed::request_round);
+                if let Some(testbed) = self.config.testbed.as_mut().filter(|_| self.sleep.is_none()) {
+                    testbed.send_if_due(false, &self.engine, &mut self.outputs);
+                }
+                Response::Done
+            }
             Request::Cancel(id) => {
                 let cancelled = self.outputs.probes.iter_mut().filter(|probe| probe.id == id);
                 for probe in cancelled {
@@ -122,6 +132,8 @@ impl Loop {
         if let Some(mirror) = &mut self.config.mirror {
             mirror.restart(now);
         }
+        self.config.testbed.iter_mut().for_each(Testbed::restart);
+        self.publish_boards();
         for front_end in &mut self.config.front_ends {
             front_end.session.jump(now);
         }
@@ -132,9 +144,11 @@ impl Loop {
 
     fn arm(&mut self, mut probe: Box<Probe>, is_hurried: bool) {
         let now = self.engine.now();
+        if let Some(board) = self.config.testbed.iter().flat_map(Testbed::lost).find(|&it| probe.needs(it)) {
+            probe.lose_sight(board, now);
+        }
         probe.on_tick(now, self.engine.signals());
-        probe.drives =
-            probe.span.is_some() && probe.evidence.verdict.is_none() && self.pace_status().is_paused;
+        probe.drives = probe.span.is_some() && probe.evidence.verdict.is_none() && self.has_paused();
         if probe.drives {
             self.config.pace.execute(TimeCommand::Step { ticks: 0, is_hurried }, now, |_| NEVER);
         }

@@ -4,7 +4,7 @@
 //! lockstep run repeat:
 //!
 //! ```text
-//! the engine's own events ─► a pause ─► the host's turn ─► the flight software's turn ─► time moves on
+//! the engine's own events ─► other boards ─► a pause ─► the host's turn ─► the flight software's turn ─► time moves on
 //! ```
 
 use std::sync::atomic::Ordering;
@@ -20,11 +20,11 @@ use crate::mirror::Mirror;
 use crate::ports::Owners;
 
 /// The kernel hands a pseudo-terminal's bytes on a moment later, and both ends of a turn wait for that.
-const DELIVERY_POLL: Duration = Duration::from_micros(20);
-const DELIVERY_TIMEOUT: Duration = Duration::from_millis(200);
+pub(super) const DELIVERY_POLL: Duration = Duration::from_micros(20);
+pub(super) const DELIVERY_TIMEOUT: Duration = Duration::from_millis(200);
 /// The wait for delivery after a turn. It is shorter, since it runs out whenever a reply is left half read.
-const REPLY_TIMEOUT: Duration = Duration::from_millis(5);
-const RECORDER_POLL: Duration = Duration::from_micros(500);
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_millis(5);
+pub(super) const RECORDER_POLL: Duration = Duration::from_micros(500);
 /// The sleep when there is nothing to do. Any request or input cuts it short.
 pub(super) const LONG_SLEEP: Duration = Duration::from_secs(60);
 
@@ -33,6 +33,7 @@ pub(super) const LONG_SLEEP: Duration = Duration::from_secs(60);
 pub enum Partner {
     Host,
     Flight,
+    Board,
 }
 
 impl Partner {
@@ -40,6 +41,7 @@ impl Partner {
         match self {
             Self::Host => "the host simulator",
             Self::Flight => "the flight software",
+            Self::Board => "another board",
         }
     }
 }
@@ -72,7 +74,11 @@ impl Loop {
         // If that has brought time to the flight software's turn, the turn begins with no wait between.
         let (server, now) = (self.config.lockstep_server.as_ref(), self.engine.now());
         let has_time_left = self.config.until.is_none_or(|until| now < until);
-        if now > before && has_time_left && server.is_some_and(|server| server.due() <= now) {
+        if now > before
+            && has_time_left
+            && self.sleep.is_some()
+            && server.is_some_and(|server| server.due() <= now)
+        {
             return self.serve_and_advance(Ready(Owners::NONE));
         }
         Ok(sleep)
@@ -83,8 +89,8 @@ impl Loop {
         self.outputs.clock.hold(now);
         // Flight software runs on as soon as it has one reply. Any other frame that its request caused must be there
         // by then, or what it reads or flushes next would depend on a race.
-        let is_flights_turn =
-            self.config.lockstep_server.as_ref().is_some_and(|server| server.turn() == Turn::Running);
+        let is_flights_turn = self.board.is_in_turn
+            || self.config.lockstep_server.as_ref().is_some_and(|server| server.turn() == Turn::Running);
         if is_flights_turn {
             self.outputs.begin_batches();
         }
@@ -107,8 +113,15 @@ impl Loop {
         self.settle_probes();
         self.receive_from_flight(ready)?;
         self.receive_from_host(ready);
-        if self.finish_calls() || self.engine.next_deadline() <= now {
+        self.receive_from_boards(ready)?;
+        if self.sleep.is_none() || self.finish_calls() || self.engine.next_deadline() <= now {
             return Ok(Duration::ZERO);
+        }
+        if self.is_follower() {
+            return Ok(self.follow_lead(ready));
+        }
+        if let Some(sleep) = self.await_boards() {
+            return Ok(sleep);
         }
         if let Some(sleep) = self.await_host()?.or(self.await_flight()?) {
             return Ok(sleep);
@@ -134,14 +147,21 @@ impl Loop {
             self.config.lockstep_server.as_mut().filter(|server| is_woken || server.due() <= now)
         {
             server.enter(Turn::Ready);
+            // The followers' ports must be ready for the turn too.
+            if let Some(testbed) = &mut self.config.testbed {
+                testbed.request_round();
+                return Ok(Duration::ZERO);
+            }
             return Ok(self.await_flight()?.unwrap_or_default());
         }
 
         if self.outputs.tape.as_mut().is_some_and(|tape| tape.sink.is_backed_up()) {
             return Ok(RECORDER_POLL);
         }
-        // A probe that drives the bench may stop it on any tick.
-        let tick = self.outputs.probes.iter().any(|probe| probe.drives).then(|| self.engine.next_tick());
+        // A probe that drives the bench may stop it on any tick, and other boards are called on each.
+        let stops_on_ticks =
+            self.config.testbed.is_some() || self.outputs.probes.iter().any(|probe| probe.drives);
+        let tick = stops_on_ticks.then(|| self.engine.next_tick());
         let has_cards = || self.engine.layout().ports.iter().any(|port| !port.cards.is_empty());
         let event = (wakes_on_interrupt && has_cards()).then(|| self.engine.next_deadline());
         let barrier = self.outside_deadlines().chain(tick).chain(event).fold(stop, Time::min).max(now);
@@ -154,12 +174,21 @@ impl Loop {
         {
             return Ok(Duration::ZERO);
         }
+        if !self.are_boards_in_step() {
+            return Ok(Duration::ZERO);
+        }
         Ok(self.config.pace.sleep_before(self.engine.next_deadline().min(barrier)))
     }
 
+    /// Whether this board has come to its pause. The others of a testbed may still be on their way.
+    pub(super) fn has_paused(&self) -> bool {
+        let now = self.engine.now();
+        self.config.pace.stop_at.is_some_and(|stop| now >= stop) && self.engine.next_deadline() > now
+    }
+
     pub(super) fn pace_status(&self) -> PaceStatus {
-        let (now, pace) = (self.engine.now(), &self.config.pace);
-        let is_paused = pace.stop_at.is_some_and(|stop| now >= stop) && self.engine.next_deadline() > now;
+        let (pace, is_paused) = (&self.config.pace, self.has_paused() && self.are_boards_in_step());
+        let board = (self.testbed_pace() == Some(false)).then_some(Partner::Board);
         let host = self.config.mirror.as_ref().is_some_and(Mirror::is_holding).then_some(Partner::Host);
         let flight = self
             .config
@@ -171,7 +200,7 @@ impl Loop {
             speed: pace.speed,
             is_paused,
             is_stepping: pace.stop_at.is_some() && !is_paused,
-            waiting_for: host.or(flight),
+            waiting_for: board.or(host).or(flight),
         }
     }
 

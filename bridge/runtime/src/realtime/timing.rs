@@ -22,7 +22,17 @@ pub fn monotonic() -> Time {
 
 impl Clock {
     pub fn start(from: Time) -> Self {
-        Self { anchor: (monotonic(), from), is_held: false }
+        Self::anchored(monotonic(), from)
+    }
+
+    /// A clock that showed `time` at that reading of the monotonic clock.
+    pub fn anchored(reading: Time, time: Time) -> Self {
+        Self { anchor: (reading, time), is_held: false }
+    }
+
+    /// The monotonic clock's reading at bench time zero, in seconds.
+    pub fn epoch(&self) -> f64 {
+        self.anchor.0.seconds() - self.anchor.1.seconds()
     }
 
     /// Stops the clock at `time`, until it is started again.

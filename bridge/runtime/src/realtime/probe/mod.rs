@@ -8,7 +8,7 @@ mod signals;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use flatbridge_engine::{Layout, Monitored, PortId, UnitId};
+use flatbridge_engine::{BoardId, Layout, Monitored, PortId, UnitId};
 use flatbridge_models::{Direction, Frame, Signals, Time};
 
 pub use self::frames::{Expected, FieldComparison, FrameTest, Shape, UndeclaredWord};
@@ -93,6 +93,8 @@ pub struct Evidence {
     pub frames_incomparable: u64,
     /// How often the signals were read: once when the probe was armed, and then on each tick.
     pub ticks: u64,
+    /// The board that was lost, or whose traffic was, before the check was decided.
+    pub lost_board: Option<BoardId>,
     /// Ticks for which the condition has held, or for which no frame has come.
     streak: u64,
 }
@@ -108,12 +110,24 @@ pub struct Probe {
     pub hold: u64,
     /// Whether the bench was paused, and runs only until this is decided.
     pub drives: bool,
+    /// The other boards whose signals or frames it judges.
+    pub boards: Vec<BoardId>,
     pub evidence: Evidence,
 }
 
 impl Probe {
     pub fn decide(&mut self, verdict: ProbeVerdict, time: Time) {
         self.evidence.verdict.get_or_insert((verdict, time));
+    }
+
+    pub fn needs(&self, board: BoardId) -> bool {
+        self.boards.contains(&board)
+    }
+
+    /// Fails it, since what it would go on to judge is out of date.
+    pub fn lose_sight(&mut self, board: BoardId, time: Time) {
+        self.evidence.lost_board = Some(board);
+        self.decide(ProbeVerdict::Failed, time);
     }
 
     /// Whether it judges what a unit sends, whether or not that crosses a port.
