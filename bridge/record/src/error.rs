@@ -24,6 +24,8 @@ pub enum RecordingError {
     Replay { path: PathBuf, cause: Box<ReplayError> },
     #[error("{} is of another run; give the files of one run at a time", .0.display())]
     OtherRun(PathBuf),
+    #[error("each board keeps an MCAP file of its own; export one board's recording at a time")]
+    McapOfSeveral,
     #[error("no signal matches `{}` in this recording; {}", .0.pattern, signal_advice(.0))]
     NoSuchSignal(NoSuchSignal),
     #[error("there is no port `{name}`; {advice}")]

@@ -21,6 +21,7 @@ mod journal;
 mod manifest;
 mod mcap;
 mod memory_files;
+mod merge;
 mod notes;
 mod open_segment;
 mod recorder;
@@ -38,8 +39,9 @@ pub use atomic_file::write_atomically;
 pub use checkpoint::{Checkpoint, CheckpointError};
 pub use error::{RecordingError, ReplayError, SegmentError};
 pub use journal::{FaultTexts, Journal, describe_event, describe_outcome};
-pub use manifest::{BenchSources, RunInfo, WRITTEN_BY};
+pub use manifest::{BenchSources, RunInfo, TestbedInfo, WRITTEN_BY};
 pub use memory_files::{MemoryFileError, MemoryFiles, Page};
+pub use merge::Recordings;
 pub use notes::{
     AddedFault, CHECK_FAILED, CommandNote, EventNote, Note, SHADOW_DEPARTS, SHADOW_FIELDS, SHADOW_MATCHES,
     TimingReport, TimingVerdict,

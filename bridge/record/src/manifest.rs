@@ -43,8 +43,26 @@ pub struct Manifest {
     /// The layout of the tape's entries. Format 1 does not say.
     #[serde(default)]
     pub tape: Option<Schema>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub testbed: Option<TestbedInfo>,
     #[serde(rename = "recipe")]
     pub sources: BenchSources,
+}
+
+/// Which part of a testbed a recording is of.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TestbedInfo {
+    /// The same on every board of one run.
+    pub session: u32,
+    pub board: String,
+    /// The lead is the first.
+    pub boards: Vec<String>,
+}
+
+impl TestbedInfo {
+    pub fn is_lead(&self) -> bool {
+        self.boards.first() == Some(&self.board)
+    }
 }
 
 /// All that went into a bench, so that it can be built again when its files have changed or gone.
@@ -89,6 +107,7 @@ pub struct RunInfo {
     pub bench: String,
     pub board: String,
     pub sources: BenchSources,
+    pub testbed: Option<TestbedInfo>,
 }
 
 /// Why a file begins.
@@ -145,6 +164,7 @@ impl Manifest {
             signals: config.signals.iter().map(signal).collect(),
             ports: ports.collect(),
             tape: Schema::of::<Entry>(),
+            testbed: run.testbed,
             sources: run.sources,
         }
     }

@@ -17,6 +17,17 @@ pub struct EventNote {
     pub text: String,
 }
 
+impl EventNote {
+    /// A follower's event, as the lead of its testbed tells it.
+    pub fn on_board(self, board: &str) -> Self {
+        Self { text: format!("on {board}: {}", self.text), ..self }
+    }
+
+    pub fn is_of_board(&self, board: &str) -> bool {
+        self.text.starts_with(&format!("on {board}: "))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct CommandNote {
     pub command: String,

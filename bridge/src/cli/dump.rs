@@ -4,13 +4,17 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufWriter, Write};
+use std::iter::Peekable;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::mpsc;
+use std::thread::ScopedJoinHandle;
 
 use flatbridge_engine::{BusStatus, Event, Fate, FaultAct, Layout, Monitored, Output, PortId, UnitId};
 use flatbridge_files::text::{duration, hex, printable, warn};
 use flatbridge_models::{Direction, Registry, Time, Wire};
-use flatbridge_record::replay::{self, Bench, Viewer};
-use flatbridge_record::{EventNote, Note, describe_event, find_segments};
+use flatbridge_record::replay::{self, Bench, Excerpt, Viewer};
+use flatbridge_record::{EventNote, Note, Recordings, describe_event, find_segments};
 use flatbridge_runtime::realtime::link::{Content, Traffic};
 use serde_json::{Value, json};
 
@@ -20,9 +24,13 @@ use super::recordings::Span;
 use crate::config::Builder;
 use crate::control::{Decoder, find_source};
 
+const LINES_AHEAD: usize = 4096;
+/// As much as a main thread has.
+const REPLAY_STACK: usize = 8 << 20;
+
 #[derive(clap::Args)]
 pub struct Options {
-    /// Files of a recording, or a run folder for all of its latest run
+    /// Files of a recording, or a run folder for all of its latest run. Those of a testbed's boards are merged
     #[arg(required = true, value_name = "REC")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -56,39 +64,54 @@ struct Printer<'a> {
     sightings: Vec<(Time, Sighting)>,
     notes: VecDeque<(Time, Note)>,
     decoder: Decoder,
-    out: BufWriter<io::StdoutLock<'static>>,
-    lines: u64,
+    recordings: &'a Recordings,
+    part: usize,
+    restores: usize,
+    out: mpsc::SyncSender<Line>,
     failure: Option<Failure>,
     is_closed: bool,
 }
 
+/// A line, and where it belongs among those of other boards: after how many restores, and at what time.
+type Line = ((usize, Time), String);
+
+/// Each board's recording is replayed on a thread of its own, and their lines are merged as they come.
 pub fn dump(options: &Options, registry: &Registry) -> Result<(), Failure> {
-    let (paths, span) = (find_segments(&options.paths).map_err(Failure::usage)?, options.span.times()?);
-    let mut printer = Printer {
-        options,
-        from: *span.start(),
-        sources: Vec::new(),
-        sightings: Vec::new(),
-        notes: VecDeque::new(),
-        decoder: Decoder::default(),
-        out: BufWriter::new(io::stdout().lock()),
-        lines: 0,
-        failure: None,
-        is_closed: false,
+    let recordings = &Recordings::of(find_segments(&options.paths).map_err(Failure::usage)?);
+    let span = &options.span.times()?;
+    let (written, excerpts) = std::thread::scope(|scope| {
+        let start = |part| {
+            let (sender, lines) = mpsc::sync_channel(LINES_AHEAD);
+            let builder = std::thread::Builder::new().stack_size(REPLAY_STACK);
+            let thread = builder.spawn_scoped(scope, move || {
+                Printer::run(options, (recordings, part), span, registry, sender)
+            });
+            thread.map(|thread| (lines.into_iter().peekable(), thread))
+        };
+        let (streams, threads): (Vec<_>, Vec<_>) =
+            (0..recordings.parts.len()).map(start).collect::<io::Result<_>>()?;
+        let written = write_in_order(streams);
+        let join = |thread: ScopedJoinHandle<_>| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        io::Result::Ok((written, threads.into_iter().map(join).collect::<Result<Vec<_>, Failure>>()))
+    })?;
+    let lines = match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => None,
+        written => Some(written.map_err(|error| Failure::failed(format!("cannot write: {error}")))?),
     };
-    let excerpt = replay::excerpt(&paths, span.clone(), &Builder { registry, pinned: None }, &mut printer);
-    let flushed = printer.out.flush();
-    printer.check(flushed);
-    printer.failure.map_or(Ok(()), Err)?;
-    let excerpt = excerpt.map_err(Failure::usage)?;
-    excerpt.caveats.iter().for_each(|caveat| warn(&printable(&format!("note: {caveat}"))));
-    let (first, last) = excerpt.times.unwrap_or_default();
-    if let Some(divergence) = excerpt.divergence {
+    let excerpts = excerpts?;
+    let caveats = excerpts.iter().flat_map(|excerpt| excerpt.caveats.clone()).chain(recordings.caveat());
+    caveats.for_each(|caveat| warn(&printable(&format!("note: {caveat}"))));
+    let times = excerpts.iter().filter_map(|excerpt| excerpt.times);
+    let (first, last) =
+        times.reduce(|one, other| (one.0.min(other.0), one.1.max(other.1))).unwrap_or_default();
+    if let Some(divergence) = excerpts.iter().find_map(|excerpt| excerpt.divergence.as_ref()) {
         Err(Failure::failed(format!(
             "from {:.6} s this flatbridge does not repeat the run, so its frames cannot be shown; `replay` says why, and `export --to pcapng` has the bytes",
             divergence.time.seconds()
         )))
-    } else if excerpt.is_damaged {
+    } else if excerpts.iter().any(|excerpt| excerpt.is_damaged) {
         Err(Failure::failed("the recording is damaged, so the dump may not be whole"))
     } else if *span.start() > last || *span.end() < first {
         Err(Failure::usage(format!(
@@ -97,10 +120,23 @@ pub fn dump(options: &Options, registry: &Registry) -> Result<(), Failure> {
             last.seconds()
         )))
     } else {
-        if printer.lines == 0 {
+        if lines == Some(0) {
             warn("note: there is nothing to show in that span");
         }
         Ok(())
+    }
+}
+
+/// Returns how many lines there were.
+fn write_in_order(mut streams: Vec<Peekable<mpsc::IntoIter<Line>>>) -> io::Result<u64> {
+    let (mut out, mut count) = (BufWriter::new(io::stdout().lock()), 0);
+    loop {
+        let heads = streams.iter_mut().enumerate().filter_map(|(index, it)| Some((it.peek()?.0, index)));
+        let Some((_, line)) = heads.min().and_then(|(_, index)| streams[index].next()) else {
+            return out.flush().map(|()| count);
+        };
+        writeln!(out, "{line}")?;
+        count += 1;
     }
 }
 
@@ -204,29 +240,55 @@ impl Viewer for Printer<'_> {
     }
 }
 
-impl Printer<'_> {
+impl<'a> Printer<'a> {
+    fn run(
+        options: &'a Options,
+        (recordings, part): (&'a Recordings, usize),
+        span: &RangeInclusive<Time>,
+        registry: &Registry,
+        out: mpsc::SyncSender<Line>,
+    ) -> Result<Excerpt, Failure> {
+        let mut printer = Self {
+            options,
+            from: *span.start(),
+            sources: Vec::new(),
+            sightings: Vec::new(),
+            notes: VecDeque::new(),
+            decoder: Decoder::default(),
+            recordings,
+            part,
+            restores: 0,
+            out,
+            failure: None,
+            is_closed: false,
+        };
+        let loader = Builder { registry, pinned: None };
+        let excerpt = replay::excerpt(&recordings.parts[part].0, span.clone(), &loader, &mut printer);
+        printer.failure.map_or(excerpt.map_err(Failure::usage), Err)
+    }
+
     fn goes_on(&self) -> bool {
         self.failure.is_none() && !self.is_closed
     }
 
-    fn check(&mut self, outcome: io::Result<()>) {
-        match outcome {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.is_closed = true,
-            Err(error) => self.failure = Some(Failure::failed(format!("cannot write: {error}"))),
-            Ok(()) => {}
-        }
-    }
-
-    fn print(&mut self, text: &str, data: impl FnOnce() -> Value) {
+    fn print(&mut self, time: Time, text: &str, data: impl FnOnce() -> Value) {
         let line = if self.options.json { ascii_json(&data()) } else { printable(&text.replace('\n', " ")) };
-        let written = writeln!(self.out, "{line}");
-        self.check(written);
-        self.lines += 1;
+        self.is_closed |= self.out.send(((self.restores, time), line)).is_err();
     }
 
-    fn print_event(&mut self, time: Time, EventNote { kind, text }: EventNote) {
-        let time = time.seconds();
-        self.print(&format!("{time:12.6} * {text}"), || json!({"time": time, "event": kind, "text": text}));
+    fn print_event(&mut self, at: Time, event: EventNote) {
+        self.restores += usize::from(event.kind == "restore" && !event.text.starts_with("on "));
+        let Some(Note::Event(EventNote { kind, text })) =
+            self.recordings.retell(self.part, Note::Event(event))
+        else {
+            return;
+        };
+        let time = at.seconds();
+        self.print(
+            at,
+            &format!("{time:12.6} * {text}"),
+            || json!({"time": time, "event": kind, "text": text}),
+        );
     }
 
     fn print_notes(&mut self, is_due: impl Fn(Time, &Note) -> bool) {
@@ -234,13 +296,18 @@ impl Printer<'_> {
             match note {
                 Note::Event(event) => self.print_event(time, event),
                 Note::Command(note) => {
+                    let Some(Note::Command(note)) = self.recordings.retell(self.part, Note::Command(note))
+                    else {
+                        continue;
+                    };
                     let refusal = if note.was_refused() {
                         format!("  (refused: {})", note.text)
                     } else {
                         String::new()
                     };
-                    let time = time.seconds();
+                    let (at, time) = (time, time.seconds());
                     self.print(
+                        at,
                         &format!("{time:12.6} $ {}{refusal}", note.command),
                         || json!({"time": time, "command": note.command, "ok": note.ok, "text": note.text}),
                     );
@@ -273,8 +340,9 @@ impl Printer<'_> {
             Sighting::Act(id, act) => {
                 let Some((unit, what)) = describe_act(layout, act) else { return };
                 if self.is_wanted(layout.units[unit].links.first().map(|link| link.port), Some(unit)) {
-                    let (time, (text, fault)) = (time.seconds(), blame(id, &what));
+                    let (at, time, (text, fault)) = (time, time.seconds(), blame(id, &what));
                     self.print(
+                        at,
                         &format!("{time:12.6} !! {text}"),
                         || json!({"time": time, "unit": layout.units[unit].name, "fault": fault}),
                     );
@@ -311,9 +379,10 @@ impl Printer<'_> {
         let units: Vec<_> = there.map(|endpoint| endpoint.unit).collect();
         if self.is_wanted(Some(port), None) || units.iter().any(|&unit| self.is_wanted(None, Some(unit))) {
             let names: Vec<_> = units.iter().map(|&unit| layout.units[unit].name.as_str()).collect();
-            let (time, port) = (time.seconds(), &layout.ports[port].name);
+            let (at, time, port) = (time, time.seconds(), &layout.ports[port].name);
             let whose = if names.is_empty() { "nobody's".into() } else { names.join(", ") };
             self.print(
+                at,
                 &format!("{time:12.6} {port} ! the transfer with {address:#04X} ({whose}) failed: {cause}"),
                 || json!({"time": time, "port": port, "address": address, "units": names, "failure": cause}),
             );
@@ -333,6 +402,7 @@ impl Printer<'_> {
         }
         let (entry, (text, fault)) = (self.decoder.describe(layout, &traffic), mark.unzip());
         self.print(
+            traffic.time,
             &(entry.text_with_port() + &text.map_or(String::new(), |text| format!("  !! {text}"))),
             || {
                 let mut data = json!(entry);

@@ -19,7 +19,7 @@ pub enum Item {
         /// Like `nsp on wheels`.
         links: Vec<String>,
     },
-    /// A port, the host's inputs or the tick. Stored files are compared with this text, so it must never change.
+    /// A port, the host's inputs, the board or the tick. Stored files are compared with this text, so it must never change.
     Text(String),
 }
 
@@ -81,7 +81,14 @@ pub fn of(layout: &Layout) -> Vec<Item> {
         let names: Vec<&str> = host.ins.iter().map(|id| layout.signals[id.0].name.as_str()).collect();
         Item::Text(format!("host: sets {}", names.join(", ")))
     });
-    ports.chain(units).chain(host).chain([Item::Text(format!("tick: {} Hz", layout.tick.hertz()))]).collect()
+    let board = layout.testbed.iter().filter_map(|testbed| testbed.here);
+    let board = board.map(|here| Item::Text(format!("played as board {}", layout.board_name(here))));
+    ports
+        .chain(units)
+        .chain(host)
+        .chain(board)
+        .chain([Item::Text(format!("tick: {} Hz", layout.tick.hertz()))])
+        .collect()
 }
 
 /// Finds the first difference that matters.

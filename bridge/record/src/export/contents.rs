@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::plot::Rows;
-use super::{Columns, Export, RunReader};
+use super::{Columns, Export, MergedReader};
 use crate::manifest::SignalInfo;
 use crate::replay::read_note;
 use crate::segment::Message;
@@ -77,7 +77,7 @@ impl Contents {
         }
     }
 
-    fn follow(&mut self, time: Time, reader: &RunReader) {
+    fn follow(&mut self, time: Time, reader: &MergedReader) {
         let has_broken = std::mem::replace(&mut self.breaks, reader.breaks) != reader.breaks;
         if has_broken || self.sample.as_ref().is_some_and(|sample| sample.0 != time) {
             self.end_sample();

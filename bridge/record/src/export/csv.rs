@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use flatbridge_models::Time;
 use serde_json::Value;
 
-use super::{Columns, Export, RunReader};
+use super::{Columns, Export, MergedReader};
 
 pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
     // A cell with the comment character is quoted, which keeps a spreadsheet that splits at `;` from doing so.
@@ -29,7 +29,7 @@ pub fn write(export: &mut Export, out: &mut dyn Write) -> io::Result<()> {
         }
         io::Result::Ok(())
     };
-    export.each_message(|message, &RunReader { restores, .. }| {
+    export.each_message(|message, &MergedReader { restores, .. }| {
         let reported = if wants_reported { columns.read(message, true) } else { Vec::new() };
         for (column, value) in columns.read(message, false).into_iter().chain(reported) {
             if row_at != Some((message.time, restores)) {

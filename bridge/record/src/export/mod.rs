@@ -20,7 +20,7 @@ use flatbridge_models::suggest::advice;
 use serde_json::Value;
 
 use super::manifest::{Manifest, Opening, SignalInfo, WRITTEN_BY};
-use super::run_reader::RunReader;
+use super::merge::{MergedReader, Recordings};
 use super::segment::{Message, Segment, SegmentScan};
 use super::topics::{REPORTED, SIGNALS, TIMING, TRAFFIC, TrafficRecord, read_signals};
 use super::{RecordingError, mcap};
@@ -43,7 +43,7 @@ pub enum Format {
 
 /// The files of one run, and what is wanted of them.
 pub struct Export {
-    paths: Vec<PathBuf>,
+    recordings: Recordings,
     manifest: Manifest,
     signals: Vec<SignalInfo>,
     /// Their places in the manifest.
@@ -63,7 +63,9 @@ impl Export {
         patterns: &[String],
         port_names: &[String],
     ) -> Result<Self, RecordingError> {
-        let RunReader { manifest, is_damaged, .. } = RunReader::open(&paths)?;
+        let recordings = Recordings::of(paths);
+        let (manifest, is_damaged) =
+            MergedReader::open(&recordings).map(|it| (it.manifest(), it.is_damaged()))?;
         let names: Vec<&str> = manifest.signals.iter().map(|signal| signal.name.as_str()).collect();
         let signals = match patterns {
             [] => manifest.signals.clone(),
@@ -84,7 +86,7 @@ impl Export {
             _ => port_names.iter().map(find_port).collect::<Result<_, _>>()?,
         };
         Ok(Self {
-            paths,
+            recordings,
             manifest,
             signals,
             ports,
@@ -97,7 +99,9 @@ impl Export {
 
     fn has_restores(&self) -> bool {
         let opening = |path: &PathBuf| Some(Segment::open(path).ok()?.manifest.opening);
-        self.paths.iter().filter_map(opening).skip(1).any(|opening| opening == Opening::Restore)
+        let mut openings =
+            self.recordings.parts.iter().flat_map(|part| part.0.iter().filter_map(opening).skip(1));
+        openings.any(|opening| opening == Opening::Restore)
     }
 
     /// The kind of each port that is wanted, as a bench file has it.
@@ -110,6 +114,7 @@ impl Export {
         let has_can = self.ports.iter().any(|&port| self.manifest.ports[port].kind == "can");
         match format {
             Format::Candump if !has_can => Err(RecordingError::NoCanPort),
+            Format::Mcap if self.recordings.parts.len() > 1 => Err(RecordingError::McapOfSeveral),
             _ => Ok(()),
         }
     }
@@ -123,21 +128,24 @@ impl Export {
             Format::Ch10 => ch10::write(self, out),
             Format::Mcap => self.write_mcap(out),
         }?;
+        if matches!(format, Format::Candump | Format::Pcapng | Format::Ch10) {
+            self.caveats.extend(self.recordings.caveat());
+        }
         out.flush()
     }
 
     /// `take` gets each message in the span, and the reader, which knows of the restores and gaps before it.
     fn each_message(
         &mut self,
-        mut take: impl FnMut(&Message, &RunReader) -> io::Result<()>,
+        mut take: impl FnMut(&Message, &MergedReader) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut reader = RunReader::open(&self.paths).map_err(io::Error::other)?;
+        let mut reader = MergedReader::open(&self.recordings).map_err(io::Error::other)?;
         while let Some(message) = reader.next() {
             if self.span.contains(&message.time) || &*message.topic == TIMING {
                 take(&message, &reader)?;
             }
         }
-        (self.caveats, self.is_damaged) = (reader.caveats, reader.is_damaged);
+        (self.caveats, self.is_damaged) = (reader.caveats(), reader.is_damaged());
         Ok(())
     }
 
@@ -157,7 +165,11 @@ impl Export {
     fn write_mcap(&mut self, out: &mut dyn Write) -> io::Result<()> {
         // This pass only gathers the caveats.
         self.each_message(|_, _| Ok(()))?;
-        mcap::copy(&SegmentScan::of(&self.paths).map_err(io::Error::other)?.paths, WRITTEN_BY, out)
+        mcap::copy(
+            &SegmentScan::of(&self.recordings.parts[0].0).map_err(io::Error::other)?.paths,
+            WRITTEN_BY,
+            out,
+        )
     }
 
     fn write_candump(&mut self, out: &mut dyn Write) -> io::Result<()> {
