@@ -18,6 +18,7 @@ mod learn;
 mod programs;
 mod report;
 mod scenario;
+mod testbed;
 #[cfg(test)]
 mod tests;
 mod token;

@@ -17,6 +17,7 @@ use flatbridge_record::{EventNote, Journal, MemoryFiles, Recorder, StoredUnit, d
 use flatbridge_runtime::realtime::history::History;
 use flatbridge_runtime::realtime::{Disconnect, Loop, LoopConfig, Pace, Speed, StopReason, Timing, link};
 use flatbridge_runtime::run_folder::RunFolder;
+use futures_util::future::select_all;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
@@ -24,10 +25,11 @@ use tokio::sync::oneshot;
 use crate::cli::Failure;
 use crate::config::Bench;
 use crate::control::{
-    BenchInfo, EventLog, Handle, Hub, Link, Loaded, departure, serve_socket, shadow_verdicts,
+    BenchInfo, EventLog, Handle, Hub, Link, Loaded, departure, serve_lead, serve_socket, shadow_verdicts,
 };
 use crate::ground::Ground;
 use crate::programs::Programs;
+use crate::testbed::{Incoming, Network};
 
 const PAGE_WRITE_INTERVAL: Duration = Duration::from_millis(100);
 /// Unoptimized code makes many copies of a model's state as it hands that to a twin.
@@ -42,6 +44,7 @@ pub struct Bridge {
     end: oneshot::Receiver<LoopEnd>,
     stop_signals: [Signal; 4],
     pub was_signalled: bool,
+    network: Option<Network>,
     /// The last field, so that the folder is released only after the ports have closed.
     pub folder: RunFolder,
 }
@@ -54,7 +57,22 @@ impl Bridge {
         limit: Option<Duration>,
         pace: Pace,
     ) -> Result<Self, Failure> {
-        Self::launch(bench, folder, limit, pace, None).await
+        Self::launch(
+            bench,
+            folder,
+            LoopConfig { until: limit.map(|it| Time::ZERO + it), pace, ..Default::default() },
+            None,
+        )
+        .await
+    }
+
+    /// Starts a board whose lead has invited it over `network`.
+    pub async fn start_follower(
+        bench: Bench,
+        folder: Option<&Path>,
+        network: (Network, Incoming),
+    ) -> Result<Self, Failure> {
+        Self::launch(bench, folder, LoopConfig::default(), Some(network)).await
     }
 
     /// Starts a replay's copy of a bench, paused.
@@ -63,15 +81,15 @@ impl Bridge {
         folder: &Path,
         playback: Option<Playback>,
     ) -> Result<Self, Failure> {
-        Self::launch(bench, Some(folder), None, Pace::new(Speed::REAL_TIME, true), playback).await
+        let pace = Pace::new(Speed::REAL_TIME, true);
+        Self::launch(bench, Some(folder), LoopConfig { pace, playback, ..Default::default() }, None).await
     }
 
     async fn launch(
         bench: Bench,
         folder: Option<&Path>,
-        limit: Option<Duration>,
-        pace: Pace,
-        playback: Option<Playback>,
+        LoopConfig { until, pace, playback, .. }: LoopConfig,
+        mut network: Option<(Network, Incoming)>,
     ) -> Result<Self, Failure> {
         let Bench { settings, mut engine } = bench;
         flatbridge_runtime::sys::give_back_large_blocks();
@@ -87,11 +105,15 @@ impl Bridge {
         let (layout, scheduling) = (engine.layout().clone(), settings.scheduling);
         let (control_end, engine_end) = link::pair()?;
         let is_timed = settings.lockstep.is_none() && pace.speed == Speed::REAL_TIME;
+        if let Some(config) = settings.testbed.as_ref().filter(|_| network.is_none()) {
+            network = Some(Network::open(config).await?);
+        }
+        let (network, incoming) = network.unzip();
         let plan = LoopConfig {
-            until: limit.map(|limit| Time::ZERO + limit),
+            until,
             pace,
             playback,
-            ..open::loop_config(&settings, &engine, &folder)?
+            ..open::loop_config(&settings, &engine, &folder, network.as_ref())?
         };
         let exec_server = open::exec_server(&settings, &folder)?;
         let ground = settings.ground.as_ref().map(Ground::open).transpose().map_err(Failure::failed)?;
@@ -163,7 +185,16 @@ impl Bridge {
             ports_folder: folder.ports(),
             state_folder: folder.state(),
         };
-        let handle = Hub::start(info, EventLog::new(journal, recorder), stored_modes, control_end)?;
+        let outgoing = network.as_ref().map(|network| network.outgoing.clone());
+        let handle =
+            Hub::start(info, EventLog::new(journal, recorder), stored_modes, control_end, outgoing.clone())?;
+        match outgoing.zip(incoming) {
+            Some((_, incoming)) if handle.boards.is_lead() => {
+                _ = tokio::spawn(handle.boards.clone().lead(incoming, handle.log.clone()))
+            }
+            Some((outgoing, incoming)) => _ = tokio::spawn(serve_lead(handle.clone(), outgoing, incoming)),
+            None => {}
+        }
         if let Some(ground) = ground {
             tokio::spawn(ground.serve(handle.clone()));
         }
@@ -172,18 +203,20 @@ impl Bridge {
         tokio::spawn(shell.serve(handle.clone()));
         #[cfg(feature = "rpi")]
         tokio::spawn(tachometers::follow(handle.info.layout.clone(), handle.link.clone(), tachometers));
-        Ok(Self { handle, thread: Some(thread), end, stop_signals, was_signalled: false, folder })
+        Ok(Self { handle, thread: Some(thread), end, stop_signals, was_signalled: false, network, folder })
+    }
+
+    /// Waits for a signal that asks it to stop.
+    pub async fn signalled(&mut self) {
+        any_of(&mut self.stop_signals).await;
+        self.was_signalled = true;
     }
 
     /// Waits until a signal comes or the loop ends by itself, and until real units are released. Call it once.
     pub async fn ended(&mut self) -> Result<(), Failure> {
-        let [interrupt, terminate, hang_up, quit] = &mut self.stop_signals;
         let mut end = tokio::select! {
             end = &mut self.end => Some(end),
-            _ = interrupt.recv() => None,
-            _ = terminate.recv() => None,
-            _ = hang_up.recv() => None,
-            _ = quit.recv() => None,
+            () = any_of(&mut self.stop_signals) => None,
         };
         if end.is_none() {
             self.was_signalled = true;
@@ -200,9 +233,20 @@ impl Bridge {
             None => (StopReason::Panicked, Box::default(), None),
         };
         self.handle.finish(&timing, units).await;
+        if let Some(network) = self.network.take() {
+            network.close().await;
+        }
         match end {
             StopReason::Panicked => Err(Failure::failed("the real-time thread panicked")),
-            StopReason::Asked | StopReason::TimeUp | StopReason::Lost { how: Disconnect::Left, .. } => Ok(()),
+            StopReason::BoardLost { at, board } => Err(Failure::failed(format!(
+                "at {:.3} s board `{}` was lost, and the bench says to stop",
+                at.seconds(),
+                self.handle.info.layout.board_name(board)
+            ))),
+            StopReason::Asked
+            | StopReason::TimeUp
+            | StopReason::LeadEnded
+            | StopReason::Lost { how: Disconnect::Left, .. } => Ok(()),
             StopReason::Lost { at, who, how } => {
                 Err(Failure::failed(format!("at {:.3} s {}", at.seconds(), departure(who, how))))
             }
@@ -240,6 +284,10 @@ fn warn_of_unconfirmed_units(engine: &Engine) {
             describe_outcome(engine.status(unit).outcome.unwrap_or(Outcome::Unanswered))
         ));
     }
+}
+
+pub async fn any_of(signals: &mut [Signal]) {
+    select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
 }
 
 /// Returns the signals that stop the bench.

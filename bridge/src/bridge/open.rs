@@ -11,10 +11,12 @@ use flatbridge_runtime::mirror::Mirror;
 use flatbridge_runtime::ports::{self, Controller, Driver, Options, PortConfig};
 use flatbridge_runtime::realtime::{LockstepServer, LoopConfig, monotonic};
 use flatbridge_runtime::run_folder::{self, EXEC_SOCKET, LOCKSTEP_SOCKET, RunFolder};
+use flatbridge_runtime::testbed::Testbed;
 
 use crate::cli::Failure;
 use crate::config::{Settings, plan_refusal};
 use crate::control::{SerialShell, explain};
+use crate::testbed::Network;
 
 pub fn folder(settings: &Settings, folder: Option<&Path>) -> Result<RunFolder, Failure> {
     let path = folder.map_or_else(|| RunFolder::default_path(&settings.name), |path| Ok(path.into()))?;
@@ -86,8 +88,13 @@ pub fn shell(settings: &Settings, folder: &RunFolder) -> Result<SerialShell, Fai
     })
 }
 
-/// The loop's configuration, with the front ends and the sockets of the host and of lockstep open.
-pub fn loop_config(settings: &Settings, engine: &Engine, folder: &RunFolder) -> Result<LoopConfig, Failure> {
+/// The loop's configuration, with the front ends and the sockets of the host, of lockstep and of the testbed open.
+pub fn loop_config(
+    settings: &Settings,
+    engine: &Engine,
+    folder: &RunFolder,
+    network: Option<&Network>,
+) -> Result<LoopConfig, Failure> {
     let layout = engine.layout();
     let mut plan =
         LoopConfig { overrun: settings.overrun, lockstep: settings.lockstep, ..LoopConfig::default() };
@@ -98,7 +105,13 @@ pub fn loop_config(settings: &Settings, engine: &Engine, folder: &RunFolder) -> 
         };
         plan.mirror = Some(Mirror::open(config, &settings.name, layout).map_err(refuse)?);
     }
-    if let Some(lockstep) = settings.lockstep.filter(|lockstep| lockstep.with_flight) {
+    if let (Some(network), Some(config), Some(boards)) = (network, &settings.testbed, &layout.testbed) {
+        plan.testbed =
+            Some(Testbed::new(network.packets.try_clone()?, boards, config.policy, config.session));
+    }
+    if let Some(lockstep) =
+        settings.lockstep.filter(|lockstep| lockstep.with_flight && !settings.is_follower())
+    {
         plan.lockstep_server = Some(LockstepServer::new(
             run_folder::listen(&folder.path.join(LOCKSTEP_SOCKET))?,
             lockstep.slice,
@@ -131,6 +144,9 @@ fn resume_modes(stored: &StoredModes, engine: &mut Engine) -> Result<(), Failure
     };
     for (unit, &StoredUnit { mode, is_live }) in stored.load(&layout).map_err(unreadable)?.entries() {
         let name = &layout.units[unit].name;
+        if layout.units[unit].remote.is_some() {
+            continue;
+        }
         if is_live && !mode.is_real() {
             engine.execute(Command::Doubt { unit, outcome: Outcome::NotSent }, &mut ()).ok();
             warn(&format!(

@@ -4,14 +4,15 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use flatbridge_engine::Layout;
 use flatbridge_files::device::{self, Checked};
-use flatbridge_files::has_extension;
 use flatbridge_files::text::{say, shell_word, warn};
+use flatbridge_files::{FileError, Source, has_extension};
 use flatbridge_models::Registry;
 use serde_json::json;
 
 use super::{BenchFile, Failure};
-use crate::config::{Bench, Board};
+use crate::config::{Bench, Board, Overrides};
 use crate::ground::dictionary;
 use crate::programs::Programs;
 use crate::scenario::Scenario;
@@ -57,7 +58,14 @@ pub fn check_folder(folder: &BenchFile, registry: &Registry) -> Result<(), Failu
     if bench.is_none() && files.is_empty() {
         return check(folder, false, registry);
     }
-    let check_one = |file| check(&BenchFile { file, board: folder.board.clone() }, false, registry).err();
+    let check_one = |file| {
+        check(
+            &BenchFile { file, board: folder.board.clone(), played_as: folder.played_as.clone() },
+            false,
+            registry,
+        )
+        .err()
+    };
     let mut failures: Vec<_> = bench.into_iter().chain(files).filter_map(check_one).collect();
     // A bench's mistake comes again with each of its scenarios. The worst goes last, and gives the exit status.
     failures.dedup_by_key(|failure| failure.to_string());
@@ -108,6 +116,7 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
         say(&facts.to_string());
         return Ok(());
     }
+    let boards = check_boards(&source, file, layout, registry)?;
     Programs::new(Some(settings.folder.clone())).start(layout, layout.units.ids())?;
     let order: Vec<&str> = layout
         .order
@@ -124,8 +133,32 @@ pub fn check(file: &BenchFile, wants_json: bool, registry: &Registry) -> Result<
         layout.tick.hertz()
     ));
     say(&format!("ports: {}\nunits, in their order of evaluation: {}", ports.join(", "), order.join(", ")));
+    boards.iter().for_each(|line| _ = say(line));
     super::front_end::describe_units(&settings, &mut engine);
     Ok(())
+}
+
+/// Checks each board of a testbed against its own hardware, and returns a line on each.
+fn check_boards(
+    source: &Source,
+    file: &BenchFile,
+    layout: &Layout,
+    registry: &Registry,
+) -> Result<Vec<String>, FileError> {
+    let (Some(testbed), mut lines) = (&layout.testbed, Vec::new()) else { return Ok(Vec::new()) };
+    for (id, board) in testbed.boards.entries().filter(|&(id, _)| testbed.if_remote(id).is_none()) {
+        let overrides = Overrides { played_as: Some(board.name.clone()), ..file.overrides() };
+        let hardware = Bench::parse(source, &overrides, registry)?.settings.board.name;
+        let units =
+            layout.units.entries().filter(|&(unit, it)| it.twin_of.is_none() && testbed.units[unit] == id);
+        let units: Vec<_> = units.map(|(_, unit)| unit.name.as_str()).collect();
+        let (name, reads) = (&board.name, board.reads.len());
+        lines.push(format!(
+            "board {name} on {hardware}, reading {reads} signals of others: {}",
+            units.join(", ")
+        ));
+    }
+    Ok(lines)
 }
 
 pub fn xtce(Bench { settings, engine }: &Bench) -> Result<(), Failure> {

@@ -114,6 +114,9 @@ struct BenchFile {
     /// A built-in board or a board file, in place of the one that the bench names
     #[arg(long, value_name = "NAME|FILE")]
     board: Option<String>,
+    /// Only this board of a testbed; without it, all of them in one
+    #[arg(long = "as", value_name = "BOARD")]
+    played_as: Option<String>,
 }
 
 impl BenchFile {
@@ -126,7 +129,7 @@ impl BenchFile {
     }
 
     fn overrides(&self) -> Overrides {
-        Overrides { board: self.board.clone(), ..Overrides::default() }
+        Overrides { board: self.board.clone(), played_as: self.played_as.clone(), ..Overrides::default() }
     }
 
     fn load(&self, registry: &Registry) -> Result<Bench, FileError> {
@@ -220,7 +223,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
         Cli::Learn(options) => learn::learn(&options, registry),
         Cli::Fit(options) => fit::fit(&options, registry),
         Cli::Xtce(file) => files::xtce(&file.load(registry)?),
-        Cli::Run(options) => on_control_thread(run::run(options, registry)),
+        Cli::Run(options) => run::run(options, registry),
         Cli::Timing(options) => on_control_thread(timing::timing(options, registry)),
         Cli::Exec(options) => exec::exec(options),
         Cli::Ctl(options) => ctl::ctl(options),
@@ -242,6 +245,6 @@ fn dispatch(cli: Cli, registry: &Registry) -> Result<(), Failure> {
     }
 }
 
-pub fn on_control_thread(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+pub fn on_control_thread<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

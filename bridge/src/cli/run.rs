@@ -4,15 +4,18 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use flatbridge_engine::LEAD;
 use flatbridge_files::text::{say, warn};
 use flatbridge_models::Registry;
 use flatbridge_runtime::realtime::{Pace, Partner, Speed, WhenLost};
+use futures_util::FutureExt;
 use sd_notify::NotifyState;
 
-use super::{BenchFile, Failure};
-use crate::bridge::Bridge;
-use crate::config::{Bench, Overrides, parse_address, parse_partner};
+use super::{BenchFile, Failure, on_control_thread};
+use crate::bridge::{Bridge, any_of, catch_signals};
+use crate::config::{Bench, Overrides, TestbedConfig, parse_address, parse_partner};
 use crate::control::{Link, check_may_leave_wall_clock, parse_duration};
+use crate::testbed::{Follower, Network};
 use crate::web::{Web, WebConfig, WebError, parse_listen};
 
 #[derive(clap::Args)]
@@ -73,31 +76,43 @@ struct WebOptions {
 }
 
 impl WebOptions {
-    fn applied_to(self, written: Option<WebConfig>) -> Option<WebConfig> {
+    fn applied_to(&self, written: Option<WebConfig>) -> Option<WebConfig> {
         let is_wanted =
             self.web || self.web_listen.is_some() || self.web_token_file.is_some() || self.web_read_only;
         let config = written.or_else(|| is_wanted.then(WebConfig::default))?;
         Some(WebConfig {
             listen: self.web_listen.or(config.listen),
-            token_file: self.web_token_file.or(config.token_file),
+            token_file: self.web_token_file.clone().or(config.token_file),
             is_read_only: self.web_read_only || config.is_read_only,
             hosts: config.hosts,
         })
     }
 }
 
-pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
+pub fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     let overrides = Overrides {
-        host: options.host,
-        lockstep: options.lockstep,
+        host: options.host.clone(),
+        lockstep: options.lockstep.clone(),
         seed: options.seed,
         ..options.bench.overrides()
     };
-    let mut bench = Bench::parse(&options.bench.source()?, &overrides, registry)?;
-    if options.no_record {
-        bench.settings.record = None;
-    }
-    bench.settings.copies_memories = options.copy_memories;
+    let bench = Bench::parse(&options.bench.source()?, &overrides, registry)?;
+    let outcome = match bench.settings.testbed.clone().filter(|_| bench.settings.is_follower()) {
+        Some(config) => {
+            drop(bench);
+            follow(
+                &options,
+                &config,
+                &Follower { file: &options.bench.path(), overrides: &overrides, registry },
+            )
+        }
+        None => on_control_thread(run_alone_or_lead(&options, bench)),
+    };
+    sd_notify::notify(&[NotifyState::Stopping]).ok();
+    outcome
+}
+
+async fn run_alone_or_lead(options: &Options, mut bench: Bench) -> Result<(), Failure> {
     if let Some(lockstep) = bench.settings.lockstep.as_mut().filter(|_| options.outlive_flight) {
         lockstep.when_lost = WhenLost::Continue;
     }
@@ -111,23 +126,94 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     {
         warn("note: at this speed the host may fall behind; with `--lockstep host` time waits for it");
     }
-    let web = match options.web.applied_to(bench.settings.web.take()) {
-        Some(config) => Some(Web::open(&config).await.map_err(|error| match &error {
-            // At boot the address may come a moment later, and systemd does not try again after status 2.
-            WebError::Bind { cause, .. } if cause.kind() == std::io::ErrorKind::AddrNotAvailable => {
-                Failure::failed(error)
-            }
-            _ => Failure::usage(error),
-        })?),
-        None => None,
-    };
-    bench.settings.keeps_history = web.is_some();
+    let web = options.apply(&mut bench).await?;
     let mut bridge = Bridge::start(bench, options.dir.as_deref(), options.limit, pace).await?;
     if lockstep.is_some() {
         warn(
             "note: in lockstep, time stands still until each partner has joined; `status` says whose turn it is",
         );
     }
+    if bridge.handle.boards.is_lead() {
+        warn("note: time stands still until every board has joined; `status` says which are missing");
+    }
+    announce(&bridge, web);
+    bridge.ended().await
+}
+
+/// Takes part in one run of the lead after another, until a signal comes or a run fails.
+fn follow(options: &Options, config: &TestbedConfig, follower: &Follower) -> Result<(), Failure> {
+    let leads_options = [
+        ("--for", options.limit.is_some()),
+        ("--speed", options.speed != Speed::REAL_TIME),
+        ("--paused", options.paused),
+        ("--lockstep", !options.lockstep.is_empty()),
+        ("--host", options.host.is_some()),
+        ("--seed", options.seed.is_some()),
+        ("--outlive-flight", options.outlive_flight),
+    ];
+    let lead = &config.boards[LEAD];
+    if let Some((option, _)) = leads_options.into_iter().find(|option| option.1) {
+        return Err(Failure::usage(format!("this board follows `{lead}`; give {option} there")));
+    }
+    let mut former = None;
+    // Each run has a runtime of its own, whose end drops every task that still holds one of its ports.
+    while let Some(session) = on_control_thread(follow_once(options, config, follower, former))? {
+        former = Some(session);
+    }
+    Ok(())
+}
+
+/// Returns the lead's run that has ended, or `None` after a signal.
+async fn follow_once(
+    options: &Options,
+    config: &TestbedConfig,
+    follower: &Follower<'_>,
+    former: Option<u32>,
+) -> Result<Option<u32>, Failure> {
+    let mut signals = catch_signals()?;
+    let (network, mut incoming) = Network::open(config).await?;
+    warn(&format!("note: waiting for board `{}` at {}", config.boards[LEAD], config.address));
+    sd_notify::notify(&[NotifyState::Ready]).ok();
+    let joined = tokio::select! {
+        bench = follower.join(&network, &mut incoming, former) => bench,
+        () = any_of(&mut signals) => None,
+        () = feed_watchdog_while_waiting() => None,
+    };
+    let Some(mut bench) = joined else {
+        network.close().await;
+        return Ok(None);
+    };
+    let (web, session) =
+        (options.apply(&mut bench).await?, bench.settings.testbed.as_ref().map(|it| it.session));
+    let mut bridge = Bridge::start_follower(bench, options.dir.as_deref(), (network, incoming)).await?;
+    announce(&bridge, web);
+    bridge.ended().await?;
+    Ok(session.filter(|_| !bridge.was_signalled && any_of(&mut signals).now_or_never().is_none()))
+}
+
+impl Options {
+    /// Gives the bench the options that each board has for itself, and opens its dashboard.
+    async fn apply(&self, bench: &mut Bench) -> Result<Option<Web>, Failure> {
+        if self.no_record {
+            bench.settings.record = None;
+        }
+        bench.settings.copies_memories = self.copy_memories;
+        let web = match self.web.applied_to(bench.settings.web.take()) {
+            Some(config) => Some(Web::open(&config).await.map_err(|error| match &error {
+                // At boot the address may come a moment later, and systemd does not try again after status 2.
+                WebError::Bind { cause, .. } if cause.kind() == std::io::ErrorKind::AddrNotAvailable => {
+                    Failure::failed(error)
+                }
+                _ => Failure::usage(error),
+            })?),
+            None => None,
+        };
+        bench.settings.keeps_history = web.is_some();
+        Ok(web)
+    }
+}
+
+fn announce(bridge: &Bridge, web: Option<Web>) {
     say(&format!(
         "ready: bench {} in {}{}",
         bridge.handle.info.settings.name.replace('\n', " "),
@@ -141,9 +227,14 @@ pub async fn run(options: Options, registry: &Registry) -> Result<(), Failure> {
     if let Some(timeout) = sd_notify::watchdog_enabled() {
         tokio::spawn(feed_watchdog(bridge.handle.link.clone(), timeout));
     }
-    let outcome = bridge.ended().await;
-    sd_notify::notify(&[NotifyState::Stopping]).ok();
-    outcome
+}
+
+async fn feed_watchdog_while_waiting() {
+    while let Some(timeout) = sd_notify::watchdog_enabled() {
+        sd_notify::notify(&[NotifyState::Watchdog]).ok();
+        tokio::time::sleep(timeout / 4).await;
+    }
+    std::future::pending().await
 }
 
 /// Feeds systemd's watchdog while ticks advance, or while the bench is off the wall clock. A stuck loop then gets the

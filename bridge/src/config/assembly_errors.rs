@@ -1,6 +1,6 @@
 //! The engine's reasons for refusing a bench, in words.
 
-use flatbridge_engine::{AssemblyError, Candidates, Diagnostic, MAX_MIRRORED};
+use flatbridge_engine::{AssemblyError, Candidates, Diagnostic, MAX_CROSSING, MAX_MIRRORED};
 use flatbridge_models::suggest::advice;
 
 fn suggest(typed: &str, candidates: &Candidates) -> String {
@@ -52,6 +52,13 @@ pub fn cause(Diagnostic { key, error, .. }: &Diagnostic) -> String {
         HostSetsPartOfDirection(name) => format!("`{name}` makes sense only as a whole"),
         HostPattern(error) => error.cause(),
         TooManyMirrored => format!("`{key}` names more than {MAX_MIRRORED} signals"),
+        PortOnOtherBoard { port, its_board, own_board } => {
+            format!("this unit is on board `{own_board}`, but port `{port}` is on `{its_board}`")
+        }
+        WrittenFromOtherBoard { signal, its_board, own_board } => {
+            format!("`{signal}` is on board `{its_board}`, so it cannot be set from `{own_board}`")
+        }
+        TooManyCrossing => format!("this board has, or reads, more than {MAX_CROSSING} signals"),
     }
 }
 
@@ -89,5 +96,8 @@ pub fn fix(error: &AssemblyError) -> String {
         HostSetsPartOfDirection(_) => "name all of its parts, one after another".into(),
         HostPattern(error) => error.fix(),
         TooManyMirrored => "name fewer".into(),
+        PortOnOtherBoard { .. } => "put all of a unit's ports on one board".into(),
+        WrittenFromOtherBoard { own_board, .. } => format!("move its unit to `{own_board}`"),
+        TooManyCrossing => "move some of its units to another board".into(),
     }
 }

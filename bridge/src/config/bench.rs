@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use flatbridge_engine::{
-    BenchPlan, Command, Drive, Engine, Layout, PerPort, PerUnit, Place, UnitId, UnitPlan,
+    BenchPlan, Command, Drive, Engine, LEAD, Layout, PerPort, PerUnit, Place, UnitId, UnitPlan,
 };
 use flatbridge_files::text::warn;
 use flatbridge_files::{Diagnostics, FileError, Source, Span, Table, read_format};
@@ -14,13 +14,14 @@ use flatbridge_runtime::ports::{Backing, Options, PortConfig};
 use flatbridge_runtime::realtime::{MAX_PORTS, Overrun, Scheduling};
 
 use super::board::Board;
+use super::testbed::Boards;
 use super::unit::{self, Models, Parameters, REAL_POWER, Unit, UnitContext};
 use super::{Overrides, Settings, ShellPort, Tunings, appearances, harness, partners, port_table, telemetry};
 use crate::budget::Budget;
 use crate::control::{ShellError, check_effect, check_match, explain, parse_fault};
 
 const MAX_UNITS: usize = 4096;
-const SECTIONS: [&str; 14] = [
+const SECTIONS: [&str; 16] = [
     "bench",
     "realtime",
     "shell",
@@ -35,6 +36,8 @@ const SECTIONS: [&str; 14] = [
     "web",
     "front_ends",
     "files",
+    "testbed",
+    "boards",
 ];
 
 /// A bench that is ready to run.
@@ -79,14 +82,18 @@ impl Bench {
             web,
             front_ends,
             files,
+            testbed,
+            boards,
         ] = Table::parse(report)?.sections(SECTIONS, report);
         head.check_format(report)?;
         let Header { name, tick, seed, overrun, board_name, faults } =
             head.read(report, |params| Header::read(params, source));
         let seed = overrides.seed.unwrap_or(seed);
+        let boards = Boards::read(boards, &testbed, overrides, report)?;
+        let (written, place) = boards.as_ref().and_then(Boards::own_profile).unwrap_or((&board_name, &head));
         let board = match profile {
-            Some(text) => Board::parse(&Source::new(overrides.board.as_ref().unwrap_or(&board_name), text))?,
-            None => find_board(overrides.board.as_deref(), &board_name, head.locate("board"), report)?,
+            Some(text) => Board::parse(&Source::new(overrides.board.as_deref().unwrap_or(written), text))?,
+            None => find_board(overrides.board.as_deref(), written, place.locate("board"), report)?,
         };
         let scheduling = realtime.read(report, |params| read_scheduling(params, &board));
         let shell_port = shell.read(report, |params| read_shell(params, &board));
@@ -103,10 +110,27 @@ impl Bench {
 
         let port_tables = ports.named_children(MAX_PORTS, &["shell"], report);
         let front_ends = super::front_ends::read(front_ends, report);
-        let mut ports = read_ports(&port_tables, (&board, &front_ends), replies_at_once, report)?;
-        harness::check_conflicts(&board, &ports, &port_tables, (&shell_port, &shell), report);
+        let listed = boards.as_ref().map(|boards| boards.listed("ports", &port_tables, report));
+        let homes: PerPort<_> = listed
+            .unwrap_or(vec![None; port_tables.len()])
+            .into_iter()
+            .map(|it| it.unwrap_or(LEAD))
+            .collect();
+        // Another board's connectors mean nothing here, and the virtual board takes any.
+        let desk = find_board(Some("virtual"), "", 0..0, report)?;
+        let hardware = homes
+            .iter()
+            .map(|&home| if boards.as_ref().is_some_and(|it| it.is_remote(home)) { &desk } else { &board });
+        let mut ports = read_ports(&port_tables, (hardware, &front_ends), replies_at_once, report)?;
+        let testbed = boards.as_ref().and_then(|boards| {
+            let real_ports = boards.disown(&mut ports, &homes, (&board_name, overrides.board.as_deref()));
+            boards.read_link(&testbed, (tick, lockstep), real_ports, report)
+        });
+        harness::check_conflicts(&board, (&ports, &homes), &port_tables, (&shell_port, &shell), report);
 
-        let mut unit_tables = units.named_children(MAX_UNITS, &["plant", "port", "host"], report);
+        // `board` is free as a name where there are no boards, since older benches may use it.
+        let reserved = &["plant", "port", "host", "board"][..3 + usize::from(boards.is_some())];
+        let mut unit_tables = units.named_children(MAX_UNITS, reserved, report);
         if unit_tables.is_empty()
             && ports.is_empty()
             && [&head, &plant, &host].iter().all(|table| table.name.is_empty())
@@ -116,12 +140,23 @@ impl Bench {
         }
         plant.name = "plant".into();
         unit_tables.push(plant);
-        let (units, parameters) =
+        let (mut units, parameters) =
             read_units(&unit_tables, &mut ports, (tick, &overrides.tuned), registry, report)?;
 
         let plans = ports.iter().map(PortConfig::plan).collect();
-        let plan = BenchPlan { tick, seed, ports: plans, units, host: host_plan, replies_at_once };
-        let mut engine = assemble(plan, &unit_tables, &port_tables, &host, report)?;
+        let first_tick = overrides.first_tick.unwrap_or(0);
+        let placement =
+            boards.as_ref().map(|it| it.plan((&mut units, &unit_tables), homes, first_tick, report));
+        let plan = BenchPlan {
+            tick,
+            seed,
+            ports: plans,
+            units,
+            host: host_plan,
+            testbed: placement,
+            replies_at_once,
+        };
+        let mut engine = assemble(plan, &unit_tables, &port_tables, (&host, boards.as_ref()), report)?;
         super::front_ends::check_plans(front_ends.len(), &engine, &ports, &unit_tables, report);
         super::programs::check(engine.layout(), &ports, &unit_tables, report);
         // A bench that is built again takes its buffers from a checkpoint, and the files may be gone.
@@ -144,7 +179,7 @@ impl Bench {
         let web =
             (!web.name.is_empty()).then(|| web.read(report, |params| telemetry::read_web(params, source)));
         report.checkpoint()?;
-        let settings = Settings {
+        let mut settings = Settings {
             faults: (1..).zip(faults).collect(),
             folder: source.resolve(""),
             keeps_history: false,
@@ -169,7 +204,11 @@ impl Bench {
             manifest,
             flight_power,
             parameters,
+            testbed,
         };
+        if settings.is_follower() {
+            (settings.mirror, settings.ground, settings.web) = Default::default();
+        }
         Ok(Self { settings, engine })
     }
 }
@@ -218,14 +257,18 @@ fn read_shell(params: &mut Params, board: &Board) -> ShellPort {
     ShellPort { bus: port_table::read_serial_format(params), connector, device }
 }
 
-fn read_ports(
+/// `hardware` has the board of each port.
+fn read_ports<'a>(
     tables: &[Table],
-    (board, front_ends): (&Board, &[FrontEndConfig]),
+    (hardware, front_ends): (impl Iterator<Item = &'a Board>, &[FrontEndConfig]),
     replies_at_once: bool,
     report: &mut Diagnostics,
 ) -> Result<PerPort<PortConfig>, FileError> {
-    let mut ports: PerPort<_> =
-        tables.iter().filter_map(|table| port_table::read(table, board, front_ends, report)).collect();
+    let mut ports: PerPort<_> = tables
+        .iter()
+        .zip(hardware)
+        .filter_map(|(table, board)| port_table::read(table, board, front_ends, report))
+        .collect();
     if ports.len() < tables.len() {
         return Err(report.error());
     }
@@ -265,7 +308,7 @@ fn assemble(
     plan: BenchPlan,
     unit_tables: &[Table],
     port_tables: &[Table],
-    host: &Table,
+    (host, boards): (&Table, Option<&Boards>),
     report: &mut Diagnostics,
 ) -> Result<Engine, FileError> {
     plan.assemble().map_err(|diagnostics| {
@@ -274,6 +317,7 @@ fn assemble(
                 Place::Unit(unit) => &unit_tables[unit.0],
                 Place::Port(port) => &port_tables[port.0],
                 Place::Host => host,
+                Place::Board(board) => boards.map_or(host, |boards| &boards.tables[board]),
             };
             report.add(
                 table.locate(&diagnostic.key),
@@ -294,8 +338,8 @@ fn add_faults(
     report: &mut Diagnostics,
 ) -> bool {
     let errors = report.count();
-    for text in faults {
-        if let Err(cause) = add_fault(engine, ports, text) {
+    for (id, text) in (1..).zip(faults) {
+        if let Err(cause) = add_fault(engine, ports, id, text) {
             report.add(
                 head.locate("faults"),
                 format!("in `{text}`: {cause}"),
@@ -337,10 +381,16 @@ fn check_faults(
     }
 }
 
-fn add_fault(engine: &mut Engine, ports: &PerPort<PortConfig>, text: &str) -> Result<u32, ShellError> {
+fn add_fault(
+    engine: &mut Engine,
+    ports: &PerPort<PortConfig>,
+    id: u32,
+    text: &str,
+) -> Result<u32, ShellError> {
     let fault = parse_fault(engine.layout(), ports, text)?;
+    let is_remote = fault.remote_board(engine.layout()).is_some();
     engine
-        .execute(Command::AddFault(fault), &mut ())
+        .execute(if is_remote { Command::CountFaults(id) } else { Command::AddFault(fault) }, &mut ())
         .map_err(|error| ShellError::failed(explain(engine.layout(), error)))
 }
 

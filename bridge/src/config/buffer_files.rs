@@ -13,7 +13,7 @@ use crate::control::explain;
 /// `tables` are the units', in order. Twins come after those, and get nothing.
 pub fn fill(engine: &mut Engine, tables: &[Table], report: &mut Diagnostics) {
     let layout = engine.layout().clone();
-    for ((unit, declared), table) in layout.units.entries().zip(tables) {
+    for ((unit, declared), table) in layout.units.entries().zip(tables).filter(|it| it.0.1.remote.is_none()) {
         for buffer in &declared.buffers {
             let Some(path) = buffer.file.as_ref().map(|file| report.source.resolve(file)) else { continue };
             if let Err(cause) = send_file(engine, unit, buffer, &path) {

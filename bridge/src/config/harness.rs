@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use flatbridge_engine::BoardId;
 use flatbridge_files::{Diagnostics, Table};
 use flatbridge_models::suggest::advice;
 use flatbridge_runtime::ports::{Backing, Line, Options, PortConfig};
@@ -97,6 +98,8 @@ pub fn bind_line(
 
 struct Claim<'a> {
     table: &'a Table,
+    /// The board of a testbed that it is on. The shell is on each.
+    home: Option<BoardId>,
     connector: Option<&'a String>,
     device: Option<PathBuf>,
     pins: &'a [Pin],
@@ -106,12 +109,12 @@ struct Claim<'a> {
 /// so that a clash shows before the bench moves to hardware.
 pub fn check_conflicts(
     board: &Board,
-    ports: &[PortConfig],
+    (ports, homes): (&[PortConfig], &[BoardId]),
     tables: &[Table],
     shell: (&ShellPort, &Table),
     report: &mut Diagnostics,
 ) {
-    let claim = |table, connector, device, variant| {
+    let claim = |table, home, connector, device, variant| {
         let by_label = |device: &PathBuf| {
             board.pins().find(|pin| {
                 device.as_os_str().eq_ignore_ascii_case(&pin.label) || device.as_os_str() == &*pin.header
@@ -119,16 +122,23 @@ pub fn check_conflicts(
         };
         let lone_pin = Option::as_ref(&device).and_then(by_label).map_or(&[][..], std::slice::from_ref);
         let pins = board.connector(connector).map_or(lone_pin, |connector| &connector.pinout(variant).pins);
-        Claim { table, connector, device, pins }
+        Claim { table, home, connector, device, pins }
     };
     let shell_device = shell.0.device.clone().and_then(|device| Backing::Device(device).identity());
     let claims: Vec<Claim> = ports
         .iter()
         .zip(tables)
-        .map(|(port, table)| {
-            claim(table, port.connector.as_ref(), port.backing.identity(), Variant::of(&port.options))
+        .zip(homes)
+        .map(|((port, table), &home)| {
+            claim(
+                table,
+                Some(home),
+                port.connector.as_ref(),
+                port.backing.identity(),
+                Variant::of(&port.options),
+            )
         })
-        .chain([claim(shell.1, shell.0.connector.as_ref(), shell_device, Variant::Plain)])
+        .chain([claim(shell.1, None, shell.0.connector.as_ref(), shell_device, Variant::Plain)])
         .collect();
     for (index, claim) in claims.iter().enumerate() {
         let Some((other, (what, fix))) =
@@ -149,7 +159,10 @@ pub fn check_conflicts(
 impl Claim<'_> {
     fn clash(&self, other: &Self) -> Option<(String, &'static str)> {
         const SHARE: &str = "units that share a bus name the same port; otherwise move one port";
-        if let Some(connector) = self.connector.filter(|_| self.connector == other.connector) {
+        let is_on_its_board = self.home.zip(other.home).is_none_or(|(own, its)| own == its);
+        if let Some(connector) =
+            self.connector.filter(|_| is_on_its_board && self.connector == other.connector)
+        {
             return Some((format!("connector `{connector}`"), SHARE));
         }
         if let Some(device) = self.device.as_ref().filter(|_| self.device == other.device) {

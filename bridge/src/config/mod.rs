@@ -16,6 +16,7 @@ mod rebuild;
 mod reload;
 mod settings;
 mod telemetry;
+mod testbed;
 #[cfg(test)]
 mod tests;
 mod unit;
@@ -24,8 +25,9 @@ pub use bench::Bench;
 pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board, Variant};
 pub use front_ends::plan_refusal;
 pub use partners::{parse_address, parse_partner};
-pub use reload::{PreparedReload, prepare_reload};
+pub use reload::{PreparedReload, fingerprint, prepare_reload};
 pub use settings::{Settings, ShellPort};
+pub use testbed::TestbedConfig;
 
 pub use rebuild::{Builder, Overrides, Tunings, replay};
 pub use unit::{answer_plan, describe_model};

@@ -25,6 +25,12 @@ pub struct Overrides {
     pub seed: Option<u64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tuned: Tunings,
+    /// The one board of a testbed that is played here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub played_as: Option<String>,
+    /// For a board that joins a running testbed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_tick: Option<u64>,
 }
 
 /// Parameters as they were typed, by `unit.key` in lower case.

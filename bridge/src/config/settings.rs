@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use flatbridge_engine::{Layout, PerPort, PerUnit};
+use flatbridge_engine::{LEAD, Layout, PerPort, PerUnit, PortId};
 use flatbridge_models::{Bus, BusKind, Registry};
-use flatbridge_record::{BenchSources, FaultTexts, RecordConfig, RunInfo};
+use flatbridge_record::{BenchSources, FaultTexts, RecordConfig, RunInfo, TestbedInfo};
 use flatbridge_runtime::exec::{Manifest, PowerSignals};
 use flatbridge_runtime::front_end::FrontEndConfig;
 use flatbridge_runtime::mirror::MirrorConfig;
@@ -12,6 +12,7 @@ use flatbridge_runtime::ports::{Backing, Options, PortConfig, Radio, Transport};
 use flatbridge_runtime::realtime::{Lockstep, Overrun, Scheduling};
 
 use super::board::Board;
+use super::testbed::TestbedConfig;
 use super::unit::Parameters;
 use crate::budget::Budget;
 use crate::ground::GroundConfig;
@@ -27,6 +28,8 @@ pub struct Settings {
     pub scheduling: Scheduling,
     pub mirror: Option<MirrorConfig>,
     pub lockstep: Option<Lockstep>,
+    /// Only while this is one board of several.
+    pub testbed: Option<TestbedConfig>,
     /// What `exec` shows to a program.
     pub manifest: Manifest,
     pub flight_power: Option<PowerSignals>,
@@ -53,10 +56,20 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn is_follower(&self) -> bool {
+        self.testbed.as_ref().is_some_and(|testbed| testbed.here != LEAD)
+    }
+
+    /// Whether a port leads to a real device, on this board or on another.
+    pub fn is_real(&self, port: PortId) -> bool {
+        self.ports[port].backing.device().is_some()
+            || self.testbed.as_ref().is_some_and(|testbed| testbed.remote_real_ports.contains(&port))
+    }
+
     /// The names of the ports that lead to real devices, if there are any.
     pub fn real_ports(&self) -> Option<String> {
-        let real = self.ports.iter().filter(|port| port.backing.device().is_some());
-        Some(real.map(|port| port.name.as_str()).collect::<Vec<_>>().join(", "))
+        let real = self.ports.entries().filter(|&(port, _)| self.is_real(port));
+        Some(real.map(|(_, port)| port.name.as_str()).collect::<Vec<_>>().join(", "))
             .filter(|names| !names.is_empty())
     }
 
@@ -75,7 +88,17 @@ impl Settings {
     }
 
     pub fn run_info(&self) -> RunInfo {
-        RunInfo { bench: self.name.clone(), board: self.board.name.clone(), sources: self.sources.clone() }
+        let testbed = self.testbed.as_ref().map(|it| TestbedInfo {
+            session: it.session,
+            board: it.boards[it.here].clone(),
+            boards: it.boards.to_vec(),
+        });
+        RunInfo {
+            bench: self.name.clone(),
+            board: self.board.name.clone(),
+            sources: self.sources.clone(),
+            testbed,
+        }
     }
 
     /// Whether the bench talks to real hardware, or to a host that is not in lockstep.
@@ -94,21 +117,21 @@ impl Settings {
         self.real_ports().is_some()
             || self.shell.device.is_some()
             || self.mirror.is_some()
+            || self.testbed.is_some()
             || self.ground.is_some()
             || self.ports.iter().any(has_address)
     }
 
     /// Whether every port towards the flight computer is real, so that no program on this machine could stand for it.
     pub fn is_flight_wired(&self, layout: &Layout) -> bool {
-        let mut ports = self
+        let mut ports = layout
             .ports
-            .iter()
-            .zip(&layout.ports)
+            .entries()
             .filter(|port| {
                 !port.1.faces_real_units && port.1.card.is_none() && port.1.bus.kind != BusKind::Radio
             })
             .peekable();
-        ports.peek().is_some() && ports.all(|port| port.0.backing.device().is_some())
+        ports.peek().is_some() && ports.all(|port| self.is_real(port.0))
     }
 
     /// Cuts the bench off from every device, peer and file, so that inspecting a replay cannot disturb real hardware.
@@ -123,7 +146,7 @@ impl Settings {
         }
         (self.shell.device, self.mirror, self.lockstep, self.record, self.ground) = Default::default();
         self.scheduling = Scheduling { priority: 0, cpu: None, lock_memory: false, keep_awake: false };
-        (self.is_persistent, self.is_unplugged) = (false, true);
+        (self.is_persistent, self.is_unplugged, self.testbed) = (false, true, None);
     }
 }
 

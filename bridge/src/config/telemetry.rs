@@ -56,6 +56,10 @@ pub fn read_record(params: &mut Params, engine: &Engine) -> Option<RecordConfig>
         );
     }
     signals.sort();
+    // The lead records every board's signals, and a follower only its own.
+    if let Some(testbed) = layout.testbed.as_ref().filter(|testbed| testbed.is_follower()) {
+        signals.retain(|&signal| testbed.signals[signal] == testbed.here);
+    }
     is_enabled.then_some(RecordConfig { signals, every, max_size, file_size })
 }
 

@@ -82,6 +82,12 @@ impl CheckResult {
         };
         let mut lacks_evidence = false;
         match &probe.test {
+            _ if let Some(board) = evidence.lost_board => {
+                let name = probe.layout.board_name(board);
+                result.actual =
+                    format!("board `{name}` was lost, or some of its traffic was, so it could not be judged");
+                result.margin = None;
+            }
             _ if probe.span.is_none() && !is_violated && evidence.ticks <= 1 => {
                 (lacks_evidence, result.actual) = (true, "no time passed, so it judged nothing".into());
             }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use flatbridge_engine::{Engine, UnitId, View};
+use flatbridge_models::Time;
 use flatbridge_record::{Checkpoint, EventNote, write_atomically};
 use serde::Serialize;
 
@@ -102,18 +103,19 @@ impl Checkpoints {
         Ok(report)
     }
 
-    pub async fn restore(&self, name: &str, is_forced: bool) -> Result<CheckpointReport, ShellError> {
-        let real_ports = self.info.settings.real_ports();
-        if let Some(names) = real_ports.as_ref().filter(|_| !is_forced) {
-            return Err(ShellError::failed(format!(
+    pub(super) fn check_may_go_back(&self, is_forced: bool) -> Result<(), ShellError> {
+        self.info.settings.real_ports().filter(|_| !is_forced).map_or(Ok(()), |names| {
+            Err(ShellError::failed(format!(
                 "real hardware cannot go back in time, and these ports are real: {names}; add --force to do it anyway"
-            )));
-        }
+            )))
+        })
+    }
+
+    /// The engine that a checkpoint gives, the checkpoint, and its file. Nothing changes yet.
+    async fn prepare(&self, name: &str) -> Result<(Engine, Checkpoint, String), ShellError> {
         let path =
             if name.contains('/') { self.info.settings.folder.join(name) } else { self.path_of(name)? };
         let (info, file) = (self.info.clone(), path.to_string_lossy().into_owned());
-        // A reload must not come between building the engine and taking it up.
-        let _guard = self.swaps.lock().await;
         let prepared = off_thread(move || {
             let mut checkpoint = Checkpoint::read(&path)?;
             let fresh = Bench::rebuild(&info.loaded().sources, None, &info.settings.registry)
@@ -122,9 +124,26 @@ impl Checkpoints {
         });
         let (engine, checkpoint) =
             prepared.await.map_err(|cause| ShellError::failed(format!("cannot restore {file}: {cause}")))?;
+        Ok((engine, checkpoint, file))
+    }
+
+    /// It fails as `restore` would, so that a testbed can try every board before any goes back.
+    pub(super) async fn time_of(&self, name: &str) -> Result<Time, ShellError> {
+        let (engine, ..) = self.prepare(check_name(name)?).await?;
+        if self.info.settings.real_ports().is_some() {
+            check_real_units(&self.link.observe().await?.view, &engine)?;
+        }
+        Ok(engine.now())
+    }
+
+    pub async fn restore(&self, name: &str, is_forced: bool) -> Result<CheckpointReport, ShellError> {
+        self.check_may_go_back(is_forced)?;
+        // A reload must not come between building the engine and taking it up.
+        let _guard = self.swaps.lock().await;
+        let (engine, checkpoint, file) = self.prepare(name).await?;
 
         let _guard = self.faults.lock().await;
-        if real_ports.is_some() {
+        if self.info.settings.real_ports().is_some() {
             check_real_units(&self.link.observe().await?.view, &engine)?;
         }
         let (time, serial) = (engine.now(), self.restores.fetch_add(1, Ordering::Relaxed));

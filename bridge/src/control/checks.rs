@@ -16,7 +16,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::check_result::{CheckResult, CheckState};
 use super::timing::TimingTotals;
-use super::{BenchInfo, EventLog, Link, Report, ShellError, condition, time};
+use super::{BenchInfo, Boards, EventLog, Link, Report, ShellError, condition, time};
 
 const MAX_KEPT: usize = 1024;
 
@@ -24,6 +24,7 @@ pub struct Checks {
     info: Arc<BenchInfo>,
     link: Link,
     timing: Arc<TimingTotals>,
+    boards: Arc<Boards>,
     state: Mutex<State>,
     /// Wakes those who wait for an open check to close.
     settled: Notify,
@@ -102,8 +103,8 @@ impl Drop for CancelGuard {
 }
 
 impl Checks {
-    pub fn new(info: Arc<BenchInfo>, link: Link, timing: Arc<TimingTotals>) -> Self {
-        Self { info, link, timing, state: Mutex::default(), settled: Notify::new() }
+    pub fn new(info: Arc<BenchInfo>, link: Link, timing: Arc<TimingTotals>, boards: Arc<Boards>) -> Self {
+        Self { info, link, timing, boards, state: Mutex::default(), settled: Notify::new() }
     }
 
     /// Takes the verdict of a probe that the loop has sent back.
@@ -183,6 +184,12 @@ impl Checks {
     pub async fn run(&self, kind: CheckKind, condition: &str) -> Result<CheckReport, ShellError> {
         let mut probe = Box::new(condition::compile(&self.info.loaded().layout, kind, condition)?);
         let (text, is_standing) = (format!("{} {condition}", kind.name()), probe.span.is_none());
+        let needed = probe.boards.clone();
+        let before = if needed.is_empty() {
+            Vec::new()
+        } else {
+            self.boards.require(|it| needed.contains(&it)).await?
+        };
         let (waiter, mut decided) = oneshot::channel();
         probe.id = self.register(OpenCheck { text: text.clone(), is_standing, waiter })?;
         let mut guard = CancelGuard((!is_standing).then(|| (self.link.clone(), probe.id)));
@@ -198,6 +205,9 @@ impl Checks {
             return Ok(CheckReport::Standing { check: text, state: CheckState::Holding });
         };
         time::wait_for_pause(&self.link).await?;
+        if !result.has_failed() {
+            self.boards.confirm(&before).await?;
+        }
         if result.has_failed() {
             Err(result.into_error())
         } else if kind == CheckKind::Wait {
@@ -232,6 +242,9 @@ impl Checks {
     pub async fn conclude(&self) -> Result<CheckList, ShellError> {
         let standing: Vec<u32> =
             lock(&self.state).open.iter().filter(|(_, open)| open.is_standing).map(|(&id, _)| id).collect();
+        if !standing.is_empty() {
+            self.boards.hear_from_all().await?;
+        }
         for id in standing {
             self.link.recall(id).await?;
             self.wait_until_settled(id).await;

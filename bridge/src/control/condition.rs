@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use flatbridge_engine::Layout;
-use flatbridge_runtime::realtime::probe::{Bound, CheckKind, Evidence, Probe, Test};
+use flatbridge_engine::{BoardId, Layout};
+use flatbridge_runtime::realtime::probe::{Bound, CheckKind, Evidence, Operand, Probe, Test};
 
 use super::ShellError;
 use super::frame_condition::read_frames;
@@ -43,6 +43,7 @@ pub fn compile(layout: &Arc<Layout>, kind: CheckKind, text: &str) -> Result<Prob
         span: None,
         hold: 0,
         drives: false,
+        boards: Vec::new(),
         evidence: Evidence::default(),
     };
     if kind == CheckKind::Wait {
@@ -85,7 +86,20 @@ pub fn compile(layout: &Arc<Layout>, kind: CheckKind, text: &str) -> Result<Prob
     } else {
         read_signals(layout, kind, &words.0.join(" "))?
     };
+    probe.boards = remote_boards(layout, &probe.test);
     Ok(probe)
+}
+
+fn remote_boards(layout: &Layout, test: &Test) -> Vec<BoardId> {
+    match test {
+        Test::None => Vec::new(),
+        Test::Frames(test) => layout.ports[test.port].remote.into_iter().collect(),
+        Test::Signals(condition, _) => {
+            let operands =
+                condition.comparisons().into_iter().flat_map(|it| it.right.iter().chain([&it.left]));
+            operands.flat_map(Operand::signals).filter_map(|signal| layout.remote_owner(signal)).collect()
+        }
+    }
 }
 
 /// Takes `within TIME`, `for TIME` and `every TIME` off the end. `within=TIME` will do too.

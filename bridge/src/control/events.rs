@@ -11,6 +11,7 @@ use flatbridge_record::{EventNote, Journal, Note, Recorder};
 use flatbridge_runtime::front_end::FrontEndEvent;
 use flatbridge_runtime::realtime::link::BenchEvent;
 use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
+use flatbridge_runtime::testbed::BoardEvent;
 use serde::Serialize;
 
 use super::explain::describe;
@@ -25,6 +26,8 @@ pub struct EventLog {
     has_host_connected: AtomicBool,
     two_responders: Mutex<Vec<(PortId, UnitId)>>,
     model_failure: OnceLock<String>,
+    /// On a follower: how the lead is told of each event.
+    forward: OnceLock<Box<dyn Fn(Time, EventNote) + Send + Sync>>,
 }
 
 #[derive(Serialize)]
@@ -53,7 +56,12 @@ impl EventLog {
             has_host_connected: false.into(),
             two_responders: Mutex::default(),
             model_failure: OnceLock::new(),
+            forward: OnceLock::new(),
         }
+    }
+
+    pub(super) fn forward_to(&self, forward: impl Fn(Time, EventNote) + Send + Sync + 'static) {
+        self.forward.get_or_init(|| Box::new(forward));
     }
 
     pub(super) fn journal(&self) -> &Arc<Journal> {
@@ -132,7 +140,8 @@ impl EventLog {
             LoopEvent::Departed(..)
             | LoopEvent::HostRejected(_)
             | LoopEvent::FrontEnd(..)
-            | LoopEvent::Stale(..),
+            | LoopEvent::Stale(..)
+            | LoopEvent::Board(_, BoardEvent::Lost(_)),
         ) = event
             && !matches!(event, BenchEvent::Loop(LoopEvent::FrontEnd(_, FrontEndEvent::Joined)))
         {
@@ -142,6 +151,7 @@ impl EventLog {
     }
 
     pub fn add(&self, time: Time, event: EventNote) {
+        self.forward.get().inspect(|forward| forward(time, event.clone()));
         self.record(time, Note::Event(event.clone()));
         self.journal.record(time, event);
     }

@@ -10,6 +10,7 @@ use flatbridge_runtime::mirror::Rejection;
 use flatbridge_runtime::ports::{LineSetting, Mismatch};
 use flatbridge_runtime::realtime::link::BenchEvent;
 use flatbridge_runtime::realtime::{Disconnect, LoopEvent, Partner};
+use flatbridge_runtime::testbed::{BoardEvent, Loss};
 
 use super::BenchInfo;
 
@@ -37,11 +38,27 @@ pub fn describe(journal: &Journal, info: &BenchInfo, event: &BenchEvent) -> Even
             };
             ("replay", format!("{cause}; from now on it gets no recorded input"))
         }
+        &BenchEvent::Loop(LoopEvent::Board(board, event)) => {
+            ("board", format!("board `{}` {}", layout.board_name(board), board_news(event)))
+        }
         &BenchEvent::Loop(LoopEvent::Stale(port, cause)) => {
             ("stale", format!("port `{}` was stale: {}", layout.ports[port].name, staleness(cause)))
         }
     };
     EventNote { kind: kind.into(), text }
+}
+
+fn board_news(event: BoardEvent) -> &'static str {
+    match event {
+        BoardEvent::Joined => "has joined",
+        BoardEvent::Lost(Loss::Silent) => "is lost: it has gone silent",
+        BoardEvent::Lost(Loss::Ended) => "is lost: its bridge has ended",
+        BoardEvent::Lost(Loss::Restarted) => "was lost: its bridge has started afresh",
+        BoardEvent::Lost(Loss::Deaf) => "was lost: it did not hear this one",
+        BoardEvent::Back => "is back",
+        BoardEvent::MissedTraffic => "has had traffic that did not reach this one",
+        BoardEvent::Ended => "has ended the run",
+    }
 }
 
 /// What follows a front end's name.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flatbridge_engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault, View};
+use flatbridge_engine::{Command, Effect, FaultPhase, FaultStatus, FrameFault, Sample, View};
 use flatbridge_files::text::headed_table;
 use flatbridge_models::BusKind;
 use flatbridge_record::{AddedFault, Journal};
@@ -11,11 +11,13 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use super::fault_check::{describe, read_fault};
 use super::fault_syntax::{is_left_to_chance, is_optional};
-use super::{BenchInfo, Link, Report, ShellError};
+use super::{BenchInfo, Boards, Link, Reply, Report, ShellError};
+use crate::testbed::Request;
 
 pub struct Faults {
     info: Arc<BenchInfo>,
     link: Link,
+    boards: Arc<Boards>,
     /// Keeps each fault's text under its id.
     journal: Arc<Journal>,
     /// Held while a fault is added, so that its id can be predicted.
@@ -97,8 +99,8 @@ impl Report for FaultCleared {
 }
 
 impl Faults {
-    pub fn new(info: Arc<BenchInfo>, link: Link, journal: Arc<Journal>) -> Self {
-        Self { info, link, journal, adding: Mutex::default() }
+    pub fn new(info: Arc<BenchInfo>, link: Link, journal: Arc<Journal>, boards: Arc<Boards>) -> Self {
+        Self { info, link, boards, journal, adding: Mutex::default() }
     }
 
     /// No fault is added while the guard is held.
@@ -119,13 +121,31 @@ impl Faults {
         let obstacle = fault.obstacle(layout).map(describe);
         // The journal gets the text first, since the fault's first event may arrive before its id does.
         let _guard = self.lock().await;
-        self.journal.name_fault(self.link.observe().await?.view.faults_added + 1, text);
-        let id = self.link.execute(Command::AddFault(fault)).await?;
+        let view = self.link.observe().await?.view;
+        let id = view.faults_added.wrapping_add(1);
+        self.journal.name_fault(id, text);
+        match fault.remote_board(layout) {
+            None => _ = self.link.execute(Command::AddFault(fault)).await?,
+            Some(_) if !self.boards.is_lead() => return Err(ShellError::failed("that is on another board")),
+            Some(board) => {
+                let trigger =
+                    fault.trigger.when.map(|when| Sample::exact(when.signal, view.truth[when.signal.0]));
+                let outcome = self
+                    .boards
+                    .ask::<Reply>(board, Request::AddFault { text: text.into(), id, trigger })
+                    .await;
+                // A board that was lost meanwhile may have taken the id.
+                if outcome.is_ok() || !self.boards.is_connected(board).await {
+                    self.link.execute(Command::CountFaults(id)).await?;
+                }
+                outcome?;
+            }
+        }
         Ok(FaultAdded { id, text: text.into(), corrupts_can, obstacle })
     }
 
     pub async fn list(&self) -> Result<Vec<FaultEntry>, ShellError> {
-        Ok(self.entries(&self.link.observe().await?.view))
+        Ok(self.entries(&self.boards.observe().await?.view))
     }
 
     pub(super) fn entries(&self, view: &View) -> Vec<FaultEntry> {
@@ -153,7 +173,18 @@ impl Faults {
     }
 
     pub async fn clear(&self, id: Option<u32>) -> Result<FaultCleared, ShellError> {
-        self.link.execute(Command::ClearFault(id)).await?;
+        let is_meant = |status: &FaultStatus| id.is_none_or(|id| id == status.id);
+        let holders =
+            self.boards.gather(|_, survey| survey.faults.iter().any(|it| is_meant(&it.0)).then_some(()));
+        if id.is_none() || holders.is_empty() {
+            self.link.execute(Command::ClearFault(id)).await?;
+        }
+        let (line, mut outcome) =
+            (id.map_or("fault clear all".into(), |id| format!("fault clear {id}")), Ok(()));
+        for (board, ()) in holders {
+            outcome = outcome.and(self.boards.command(board, &line).await.map(drop));
+        }
+        outcome?;
         Ok(FaultCleared { cleared: id })
     }
 }

@@ -23,10 +23,12 @@ use super::relay::{Relay, RelayTask};
 use super::reload::Reloader;
 use super::send::Sender;
 use super::swap::Swaps;
+use super::testbed::Boards;
 use super::timing::TimingTotals;
 use super::verdict::RunJudge;
 use crate::config::Settings;
 use crate::programs::Programs;
+use crate::testbed::Outgoing;
 
 /// A running bench, as the servers and the command line hold it.
 pub type Handle = Arc<Hub>;
@@ -64,6 +66,7 @@ pub struct Hub {
     pub info: Arc<BenchInfo>,
     pub link: Link,
     pub log: Arc<EventLog>,
+    pub boards: Arc<Boards>,
     pub timing: Arc<TimingTotals>,
     pub checks: Arc<Checks>,
     pub faults: Arc<Faults>,
@@ -81,13 +84,15 @@ impl Hub {
         log: EventLog,
         stored_modes: StoredModes,
         rings: ControlEnd,
+        network: Option<Outgoing>,
     ) -> io::Result<Handle> {
         let (info, log) = (Arc::new(info), Arc::new(log));
         let (link, link_end) = Link::new(info.layout.clone(), rings.shared.clone());
-        let timing = Arc::new(TimingTotals::new(link.clone(), info.settings.budget));
-        let checks = Arc::new(Checks::new(info.clone(), link.clone(), timing.clone()));
-        let faults = Arc::new(Faults::new(info.clone(), link.clone(), log.journal().clone()));
-        let judge = RunJudge::new(info.clone(), link.clone(), log.clone(), checks.clone(), faults.clone());
+        let boards = Arc::new(Boards::new(info.clone(), link.clone(), network));
+        let timing = Arc::new(TimingTotals::new(link.clone(), boards.clone(), info.settings.budget));
+        let checks = Arc::new(Checks::new(info.clone(), link.clone(), timing.clone(), boards.clone()));
+        let faults = Arc::new(Faults::new(info.clone(), link.clone(), log.journal().clone(), boards.clone()));
+        let judge = RunJudge::new(info.clone(), boards.clone(), log.clone(), checks.clone(), faults.clone());
         let stored_modes = info.settings.is_persistent.then_some(stored_modes);
         let swaps = Arc::new(Swaps::new(info.layout.clone(), link.clone(), stored_modes));
         let checkpoints =
@@ -103,6 +108,7 @@ impl Hub {
             info,
             link,
             log,
+            boards,
             timing,
             checks,
             faults,

@@ -1,6 +1,6 @@
 //! `units` and `ports`.
 
-use flatbridge_engine::{BusState, Layout, Life, Mode, PortId, Role, UnitId, View};
+use flatbridge_engine::{BoardId, BusState, Layout, Life, Mode, PortId, Role, UnitId};
 use flatbridge_files::text::headed_table;
 use flatbridge_models::BusKind;
 use flatbridge_runtime::front_end::FRONT_END_LIMITS;
@@ -12,6 +12,8 @@ use super::{BenchInfo, ByName, Report};
 
 #[derive(Serialize)]
 pub struct UnitEntry {
+    #[serde(flatten)]
+    pub home: Option<Home>,
     ports: Vec<String>,
     real_port: Option<String>,
     /// The ports behind it, if it is a PCI card.
@@ -37,6 +39,25 @@ pub struct UnitEntry {
     slow_replies: u64,
 }
 
+/// The board of a testbed that has a unit or a port.
+#[derive(Serialize)]
+pub struct Home {
+    board: String,
+    /// If so, the rest of the entry is as last heard.
+    pub board_lost: bool,
+}
+
+impl Home {
+    fn of(layout: &Layout, seen: &Observation, board: Option<BoardId>) -> Option<Self> {
+        Some(Self { board: layout.board_name(board?).into(), board_lost: seen.is_away(board) })
+    }
+}
+
+/// A follower knows only of its own units and ports.
+fn is_known(layout: &Layout, remote: Option<BoardId>) -> bool {
+    remote.is_none() || layout.testbed.as_ref().is_some_and(|testbed| !testbed.is_follower())
+}
+
 pub fn mode_name<S: Serializer>(mode: &Mode, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(mode.name())
 }
@@ -45,25 +66,32 @@ fn life_name<S: Serializer>(life: &Life, serializer: S) -> Result<S::Ok, S::Erro
     serializer.serialize_str(life.name())
 }
 
-pub fn units(layout: &Layout, view: &View) -> ByName<UnitEntry> {
-    let devices = layout.units.entries().filter(|(_, unit)| unit.is_device());
-    devices.map(|(id, unit)| (unit.name.clone(), UnitEntry::of(layout, view, id))).collect()
+pub fn units(layout: &Layout, seen: &Observation) -> ByName<UnitEntry> {
+    let devices =
+        layout.units.entries().filter(|(_, unit)| unit.is_device() && is_known(layout, unit.remote));
+    devices.map(|(id, unit)| (unit.name.clone(), UnitEntry::of(layout, seen, id))).collect()
 }
 
 impl UnitEntry {
     pub fn state_name(&self) -> &'static str {
         match (self.mode.is_real(), self.failed) {
+            _ if self.is_away() => "LOST",
             (true, _) => "-",
             (_, true) => "FAILED",
             _ => self.state.name(),
         }
     }
 
-    fn of(layout: &Layout, view: &View, id: UnitId) -> Self {
-        let (unit, status) = (&layout.units[id], &view.units[id]);
+    pub fn is_away(&self) -> bool {
+        self.home.as_ref().is_some_and(|home| home.board_lost)
+    }
+
+    fn of(layout: &Layout, seen: &Observation, id: UnitId) -> Self {
+        let (view, unit, status) = (&seen.view, &layout.units[id], &seen.view.units[id]);
         let name_of = |port: PortId| layout.ports[port].name.clone();
         let behind = layout.ports.iter().filter(|port| port.card.is_some_and(|card| card.0 == id));
         Self {
+            home: Home::of(layout, seen, layout.testbed.as_ref().map(|testbed| testbed.units[id])),
             ports: unit.links.iter().map(|link| name_of(link.port)).collect(),
             real_port: unit.real.as_ref().and_then(|real| real.port).map(name_of),
             behind: behind.map(|port| port.name.clone()).collect(),
@@ -95,6 +123,7 @@ impl Report for ByName<UnitEntry> {
                 (Some(port), None) => port.clone(),
                 (None, _) => "-".into(),
             };
+            let port = unit.home.iter().fold(port, |port, home| format!("{port} on {}", home.board));
             [
                 name.into(),
                 unit.model.clone(),
@@ -112,6 +141,8 @@ impl Report for ByName<UnitEntry> {
 
 #[derive(Serialize)]
 pub struct PortEntry {
+    #[serde(flatten)]
+    home: Option<Home>,
     pub load: Option<f64>,
     pub kind: &'static str,
     bit_rate: Option<u32>,
@@ -147,7 +178,7 @@ pub struct PortEntry {
     bus_offs: u64,
     link_downs: u64,
     reloads: u64,
-    /// The PCI card that it is behind. It has either that or a `path`.
+    /// The PCI card that it is behind. It has either that or a `path`, unless it is on another board.
     #[serde(skip)]
     card: Option<String>,
 }
@@ -200,6 +231,7 @@ pub fn ports(info: &BenchInfo, seen: &Observation) -> ByName<PortEntry> {
     info.settings
         .ports
         .entries()
+        .filter(|&(id, _)| is_known(&info.layout, info.layout.ports[id].remote))
         .map(|(id, port)| (port.name.clone(), PortEntry::of(info, seen, id)))
         .collect()
 }
@@ -211,6 +243,7 @@ impl PortEntry {
         let is_radio = config.bus.kind == BusKind::Radio;
         let address = is_radio.then(|| std::fs::read_to_string(location(config, &info.ports_folder)).ok());
         Self {
+            home: Home::of(&info.layout, seen, info.layout.testbed.as_ref().map(|testbed| testbed.ports[id])),
             address: address.flatten().map(|text| text.trim().into()),
             front_end: FrontEndPlace::of(config),
             load: match port.role {
@@ -219,10 +252,11 @@ impl PortEntry {
             },
             kind: config.bus.kind.name(),
             bit_rate: health.baud.or(Some(config.bus.bit_rate)).filter(|&rate| rate > 0),
-            path: port.card.is_none().then(|| location(config, &info.ports_folder).display().to_string()),
-            is_virtual: config.backing.device().is_none(),
+            path: (port.card.is_none() && port.remote.is_none())
+                .then(|| location(config, &info.ports_folder).display().to_string()),
+            is_virtual: !info.settings.is_real(id),
             state: match health.state {
-                _ if health.is_lost => PortState::Lost,
+                _ if health.is_lost || seen.is_away(port.remote) => PortState::Lost,
                 BusState::Active if health.clients == Some(0) => PortState::Unused,
                 BusState::Active => PortState::Open,
                 other => PortState::Degraded(other),
@@ -270,6 +304,7 @@ impl Report for ByName<PortEntry> {
         let rows = self.iter().map(|(name, port)| {
             let pins = port.front_end.as_ref().map(|place| format!("{}: {}", place.connector, place.pins));
             let behind = port.card.as_ref().map(|card| format!("behind {card}"));
+            let elsewhere = port.home.as_ref().map(|home| format!("on board {}", home.board));
             [
                 name.into(),
                 format!("{} {}", port.kind, port.bit_rate.map_or(String::new(), |rate| rate.to_string())),
@@ -278,7 +313,11 @@ impl Report for ByName<PortEntry> {
                 port.frames_out.to_string(),
                 port.total_bad().to_string(),
                 port.total_dropped().to_string(),
-                pins.or(port.address.clone()).or(port.path.clone()).or(behind).unwrap_or_default(),
+                pins.or(port.address.clone())
+                    .or(port.path.clone())
+                    .or(behind)
+                    .or(elsewhere)
+                    .unwrap_or_default(),
             ]
         });
         headed_table(["PORT", "BUS", "STATE", "IN", "OUT", "BAD", "DROPPED", "AT"], rows)

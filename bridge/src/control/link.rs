@@ -121,6 +121,10 @@ impl Link {
         self.call(Request::Time(command)).await.map(drop)
     }
 
+    pub(super) async fn request_round(&self) -> Result<(), ShellError> {
+        self.call(Request::Round).await.map(drop)
+    }
+
     pub async fn observe(&self) -> Result<Box<Observation>, ShellError> {
         match self.call(Request::Observe(Observation::new(&self.layout))).await? {
             Response::Observed(observation) => Ok(observation),

@@ -43,6 +43,7 @@ mod socket;
 mod status;
 mod swap;
 mod terminal;
+mod testbed;
 mod time;
 mod timing;
 mod top;
@@ -81,6 +82,8 @@ pub use shadow::verdicts as shadow_verdicts;
 pub use send::FileAccess;
 pub use serial::SerialShell;
 pub use socket::serve_socket;
+use testbed::Origin;
+pub use testbed::{Boards, serve_lead};
 pub use time::check_may_leave_wall_clock;
 pub use top::RESTORE as LEAVE_TOP;
 pub use verdict::{Allowance, Expectations, Findings};
@@ -153,6 +156,10 @@ pub async fn run(bench: &Handle, line: &str, files: &FileAccess) -> Result<Reply
 }
 
 pub fn start(bench: &Handle, line: &str, files: &FileAccess) -> Running {
+    start_for(Origin::User, bench, line, files)
+}
+
+fn start_for(origin: Origin, bench: &Handle, line: &str, files: &FileAccess) -> Running {
     let (sender, results) = mpsc::channel(16);
     let (bench, command, files) = (bench.clone(), ShellCommand::parse(line), files.clone());
     let kind = command.as_ref().map_or(CommandKind::Instant, ShellCommand::kind);
@@ -160,10 +167,10 @@ pub fn start(bench: &Handle, line: &str, files: &FileAccess) -> Running {
         .as_ref()
         .is_ok_and(|command| command.access() == Access::Write)
         .then(|| (bench.link.now(), line.to_owned()));
-    let is_restore = matches!(command, Ok(ShellCommand::Restore { .. }));
+    let (is_restore, line) = (matches!(command, Ok(ShellCommand::Restore { .. })), line.to_owned());
     tokio::spawn(async move {
         let outcome = tokio::select! {
-            outcome = async { execute(&bench, command?, &files, &sender).await } => outcome,
+            outcome = async { dispatch(origin, &bench, (command?, &line), &files, &sender).await } => outcome,
             () = sender.closed(), if kind != CommandKind::Instant => Err(ShellError::failed("its client left")),
         };
         let Some(outcome) = outcome.transpose() else { return };
@@ -179,6 +186,31 @@ pub fn start(bench: &Handle, line: &str, files: &FileAccess) -> Running {
     Running { results, kind }
 }
 
+/// Has the right board carry out a command.
+async fn dispatch(
+    origin: Origin,
+    bench: &Handle,
+    (command, line): (ShellCommand, &str),
+    files: &FileAccess,
+    results: &Results,
+) -> Result<Option<Reply>, ShellError> {
+    use ShellCommand::*;
+    if matches!(command, FaultAdd(_) | FaultClear(_) | Restore { .. }) {
+        bench.judge.note_faults().await?;
+    }
+    // A pause must not change a run in lockstep, and neither may looking at it.
+    let may_change_signals = command.access() == Access::Write
+        && !matches!(command, Time { .. } | Check(..) | Checks { .. } | ChecksFinal(_));
+    let reply = match testbed::route(origin, bench, (&command, line), files).await? {
+        Some(reply) => Some(reply),
+        None => execute(bench, command, files, results).await?,
+    };
+    if may_change_signals {
+        bench.boards.exchange().await?;
+    }
+    Ok(reply)
+}
+
 /// Returns `None` for a stream, which sends its replies to `results` as they come.
 #[deny(clippy::wildcard_enum_match_arm)]
 async fn execute(
@@ -188,16 +220,26 @@ async fn execute(
     results: &Results,
 ) -> Result<Option<Reply>, ShellError> {
     use ShellCommand::*;
-    let Hub { info, link, log, timing, checks, faults, judge, swaps, checkpoints, sender, reloader, .. } =
-        &**bench;
+    let Hub {
+        info,
+        link,
+        log,
+        timing,
+        checks,
+        faults,
+        judge,
+        swaps,
+        checkpoints,
+        sender,
+        reloader,
+        boards,
+        ..
+    } = &**bench;
     let layout = &*info.loaded().layout.clone();
-    if matches!(command, FaultAdd(_) | FaultClear(_) | Restore { .. }) {
-        judge.note_faults().await?;
-    }
     Ok(Some(match command {
         Status => bench.status().await?.reply(),
-        Units => inventory::units(layout, &link.observe().await?.view).reply(),
-        Ports => inventory::ports(info, &*link.observe().await?).reply(),
+        Units => inventory::units(layout, &*boards.observe().await?).reply(),
+        Ports => inventory::ports(info, &*boards.observe().await?).reply(),
         Timing { reset } => timing.figures(info, reset).await?.reply(),
         Help(topic) => help::help(topic.as_deref())?.reply(),
         Transfer(transfer) => transfer::transfer(info, link, transfer).await?.reply(),
@@ -208,8 +250,8 @@ async fn execute(
         Signals(patterns) => catalogue::signals(layout, &patterns)?.reply(),
         Top(options) => top::snapshot(layout, options, &Overview::of(bench).await?)?.reply(),
         FaultAdd(text) => faults.add(&text).await?.reply(),
-        FaultKinds(target) => catalogue::fault_kinds(info, &link.observe().await?.view, &target)?.reply(),
-        FaultTargets => catalogue::fault_targets(info, &link.observe().await?.view).reply(),
+        FaultKinds(target) => catalogue::fault_kinds(info, &boards.observe().await?.view, &target)?.reply(),
+        FaultTargets => catalogue::fault_targets(info, &boards.observe().await?.view).reply(),
         FaultList => faults.list().await?.reply(),
         FaultClear(id) => faults.clear(id).await?.reply(),
         Time { command, is_forced } => {

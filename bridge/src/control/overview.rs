@@ -17,10 +17,10 @@ pub struct Overview {
 
 impl Overview {
     pub async fn of(hub: &Hub) -> Result<Self, ShellError> {
-        let (status, seen) = (hub.status().await?, hub.link.observe().await?);
+        let (status, seen) = (hub.status().await?, hub.boards.observe().await?);
         Ok(Self {
             status,
-            units: inventory::units(&hub.info.layout, &seen.view),
+            units: inventory::units(&hub.info.layout, &seen),
             ports: inventory::ports(&hub.info, &seen),
             timing: hub.timing.figures(&hub.info, false).await?,
             events: hub.log.events(),
@@ -31,6 +31,6 @@ impl Overview {
 
 impl Hub {
     pub(super) async fn status(&self) -> Result<Status, ShellError> {
-        status(&self.info, &self.link, &self.timing, &self.faults, self.log.recorder()).await
+        status(&self.info, (&self.link, &self.boards), &self.timing, &self.faults, self.log.recorder()).await
     }
 }

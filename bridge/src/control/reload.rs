@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::hub::Loaded;
 use super::swap::Swaps;
 use super::{BenchInfo, EventLog, Link, Report, ShellError};
-use crate::config::{Bench, Overrides, PreparedReload, Tunings, prepare_reload};
+use crate::config::{Bench, Overrides, PreparedReload, Tunings, fingerprint, prepare_reload};
 
 pub struct Reloader {
     info: Arc<BenchInfo>,
@@ -39,6 +39,12 @@ impl Report for Reloaded {
 
 fn failed(FileError(text): FileError) -> ShellError {
     ShellError::failed(text.strip_prefix("error: ").unwrap_or(&text))
+}
+
+fn read_again(info: &BenchInfo, now: &BenchSources) -> Result<BenchSources, FileError> {
+    let source = Source::read(&info.settings.folder.join(&now.file_name))?;
+    let overrides = Overrides { tuned: Tunings::new(), ..Overrides::of(now)? };
+    Ok(Bench::parse(&source, &overrides, &info.settings.registry)?.settings.sources)
 }
 
 /// What `tune` changes, once it is known to name a unit.
@@ -78,16 +84,18 @@ impl Reloader {
             return Err(ShellError::failed("a replay's bench has no files to read again; use `tune`"));
         }
         let tuned = Overrides::of(&self.info.loaded().sources).map_err(failed)?.tuned;
-        let read_again = |info: &BenchInfo, now: &BenchSources| {
-            let source = Source::read(&info.settings.folder.join(&now.file_name))?;
-            let overrides = Overrides { tuned: Tunings::new(), ..Overrides::of(now)? };
-            Ok(Bench::parse(&source, &overrides, &info.settings.registry)?.settings.sources)
-        };
         let mut report = self.change(true, read_again).await?;
         report
             .notes
             .extend(tuned.keys().map(|name| format!("`{name}` was tuned, and is now as the file has it")));
         Ok(report)
+    }
+
+    /// Of the files as `reload` would read them.
+    pub(super) async fn fingerprint(&self) -> Result<u32, ShellError> {
+        let info = self.info.clone();
+        let sources = tokio::task::spawn_blocking(move || read_again(&info, &info.loaded().sources)).await;
+        Ok(fingerprint(&sources.map_err(|_| ShellError::Stopped)?.map_err(failed)?))
     }
 
     /// With `restarts_all` every program starts again, since it may read files that the bench knows nothing of.

@@ -93,6 +93,13 @@ impl<'a> Destination<'a> {
         }
     }
 
+    pub async fn bytes(&self, content: &Content, access: &FileAccess) -> Result<Vec<u8>, ShellError> {
+        match content {
+            Content::Bytes(bytes) => Ok(bytes.clone()),
+            Content::File(path) => self.read_file(path, access).await,
+        }
+    }
+
     async fn read_file(&self, written: &str, access: &FileAccess) -> Result<Vec<u8>, ShellError> {
         let FileAccess::From(folder) = access else {
             return Err(ShellError::failed(
@@ -167,10 +174,7 @@ impl Sender {
         access: &FileAccess,
     ) -> Result<SendReport, ShellError> {
         let destination = Destination::find(&self.layout, buffer, &content)?;
-        let bytes = match content {
-            Content::Bytes(bytes) => bytes,
-            Content::File(path) => destination.read_file(&path, access).await?,
-        };
+        let bytes = destination.bytes(&content, access).await?;
         let _turn = self.turn.lock().await;
         let mut stopped = None;
         for parcel in Parcel::split(destination.unit, &destination.spec.name, &bytes) {

@@ -1,6 +1,6 @@
 //! `get`, `set` and `watch`.
 
-use flatbridge_engine::{Command, Layout, Mode, View};
+use flatbridge_engine::{Command, LEAD, Layout, Mode, View};
 use flatbridge_files::text::{number, quantity, table};
 use flatbridge_models::quantity::{Dimension, QuantityError, RATIO};
 use flatbridge_models::suggest::advice;
@@ -28,15 +28,21 @@ pub struct SignalReading<'a> {
     value: SignalValue<'a>,
     #[serde(skip)]
     reported: f64,
+    /// Whether its board is not heard.
+    #[serde(skip)]
+    is_held: bool,
 }
 
 impl Report for ByName<SignalReading<'_>> {
     fn text(&self) -> String {
-        table(self.iter().map(|(name, &SignalReading { value: SignalValue(spec, value), reported })| {
-            let (value, reported) = (shown(spec, value), shown(spec, reported));
-            let note = if value == reported { String::new() } else { format!("(reported as {reported})") };
-            [name.into(), value, note]
-        }))
+        table(self.iter().map(
+            |(name, &SignalReading { value: SignalValue(spec, value), reported, is_held })| {
+                let (value, reported) = (shown(spec, value), shown(spec, reported));
+                let note =
+                    if value == reported { String::new() } else { format!("(reported as {reported})") };
+                [name.into(), value, if is_held { "(as last heard: its board is LOST)".into() } else { note }]
+            },
+        ))
     }
 }
 
@@ -46,11 +52,16 @@ pub async fn get<'a>(
     selection: &Selection,
 ) -> Result<ByName<SignalReading<'a>>, ShellError> {
     let chosen = select(layout, &selection.patterns)?;
-    let view = link.observe().await?.view;
+    let seen = link.observe().await?;
+    let view = &seen.view;
     let readings = chosen.into_iter().map(|id| {
         let spec = &layout.signals[id.0];
-        let value = SignalValue(spec, values(&view, selection)[id.0]);
-        (spec.name.clone(), SignalReading { value, reported: view.reported[id.0] })
+        let value = SignalValue(spec, values(view, selection)[id.0]);
+        // A follower hears every other board through the lead.
+        let is_held = layout
+            .remote_owner(id)
+            .is_some_and(|board| seen.is_away(Some(board)) || seen.is_away(Some(LEAD)));
+        (spec.name.clone(), SignalReading { value, reported: view.reported[id.0], is_held })
     });
     Ok(readings.collect())
 }
@@ -200,7 +211,17 @@ pub fn one_signal(layout: &Layout, name: &str) -> Result<SignalId, ShellError> {
 
 /// The signals that `patterns` name, in the order named. Each pattern must match something.
 pub fn select(layout: &Layout, patterns: &[String]) -> Result<Vec<SignalId>, ShellError> {
-    layout.select(patterns).map_err(|error| ShellError::failed(format!("{}; {}", error.cause(), error.fix())))
+    let mut chosen = layout
+        .select(patterns)
+        .map_err(|error| ShellError::failed(format!("{}; {}", error.cause(), error.fix())))?;
+    chosen.retain(|&signal| layout.is_current(signal));
+    if chosen.is_empty() && !patterns.is_empty() {
+        let lead = layout.board_name(LEAD);
+        return Err(ShellError::failed(format!(
+            "that is on another board; the shell of `{lead}` reaches every board"
+        )));
+    }
+    Ok(chosen)
 }
 
 fn json_value(spec: &SignalSpec, value: f64) -> Value {

@@ -3,16 +3,17 @@
 use std::path::Path;
 use std::time::Duration;
 
-use flatbridge_engine::{FaultPhase, HostPhase, Life, UnitStatus, View};
+use flatbridge_engine::{BoardId, FaultPhase, HostPhase, LEAD, Life, UnitStatus, View};
 use flatbridge_files::text::{duration, number, size, table};
 use flatbridge_record::{Recorder, RecorderStatus};
 use flatbridge_runtime::realtime::Partner;
 use serde::Serialize;
 
 use super::faults::{FaultEntry, Faults};
+use super::testbed::BoardReport;
 use super::time::PaceReport;
 use super::timing::TimingTotals;
-use super::{BenchInfo, Link, Report, ShellError};
+use super::{BenchInfo, Boards, ByName, Link, Report, ShellError};
 
 #[derive(Serialize)]
 pub struct Status {
@@ -20,6 +21,9 @@ pub struct Status {
     pub pace: PaceReport,
     pub waiting_for: Option<Partner>,
     pub host: Option<HostStatus>,
+    /// Only in a testbed: which board this is, and how it hears the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub testbed: Option<TestbedStatus>,
     pub recording: Option<RecorderStatus>,
     pub bench: String,
     pub board: String,
@@ -53,6 +57,15 @@ pub struct Status {
     pub faults: Vec<FaultEntry>,
 }
 
+#[derive(Serialize)]
+pub struct TestbedStatus {
+    here: String,
+    lead: String,
+    /// On the wall clock: this machine's monotonic clock at bench time zero.
+    epoch: Option<f64>,
+    boards: ByName<BoardReport>,
+}
+
 /// The link to the host simulator. In JSON it is only its state.
 #[derive(Serialize)]
 #[serde(transparent)]
@@ -64,24 +77,36 @@ pub struct HostStatus {
 
 pub async fn status(
     info: &BenchInfo,
-    link: &Link,
+    (link, boards): (&Link, &Boards),
     timing: &TimingTotals,
     faults: &Faults,
     recorder: Option<&Recorder>,
 ) -> Result<Status, ShellError> {
-    let (seen, overruns) = (link.observe().await?, timing.overruns().await?);
+    let (seen, overruns) = (boards.observe().await?, timing.overruns().await?);
     let (BenchInfo { settings, layout, grants, .. }, view) = (info, &seen.view);
-    let devices = || view.units.iter().zip(&layout.units).filter(|(_, unit)| unit.is_device());
+    let is_known = |remote: Option<BoardId>| remote.is_none() || boards.is_lead();
+    let devices =
+        || view.units.iter().zip(&layout.units).filter(|(_, unit)| unit.is_device() && is_known(unit.remote));
     let names = |is_wanted: fn(&UnitStatus) -> bool| {
         devices().filter(|(status, _)| is_wanted(status)).map(|(_, unit)| unit.name.clone()).collect()
     };
-    let lost_ports = layout.ports.iter().zip(&seen.health).filter(|(_, health)| health.is_lost);
+    let lost_ports = layout
+        .ports
+        .iter()
+        .zip(&seen.health)
+        .filter(|(port, health)| health.is_lost || (boards.is_lead() && seen.is_away(port.remote)));
     let overflows =
         view.ports.iter().map(|port| port.overflows).chain(view.units.iter().map(|unit| unit.overflows));
     Ok(Status {
         pace: PaceReport::new(settings, &seen.pace),
         waiting_for: seen.pace.waiting_for,
         host: HostStatus::of(info, view),
+        testbed: settings.testbed.as_ref().map(|testbed| TestbedStatus {
+            here: testbed.boards[testbed.here].clone(),
+            lead: testbed.boards[LEAD].clone(),
+            epoch: seen.epoch,
+            boards: boards.reports(&seen),
+        }),
         recording: recorder.map(Recorder::status),
         bench: settings.name.clone(),
         board: settings.board.name.clone(),
@@ -97,9 +122,11 @@ pub async fn status(
         overrun_policy: settings.overrun.name(),
         units: devices().count(),
         units_running: devices()
-            .filter(|(status, _)| status.life == Life::Running && !status.has_failed)
+            .filter(|(status, unit)| {
+                status.life == Life::Running && !status.has_failed && !seen.is_away(unit.remote)
+            })
             .count(),
-        ports: layout.ports.len(),
+        ports: layout.ports.iter().filter(|port| is_known(port.remote)).count(),
         ports_lost: lost_ports.map(|(port, _)| port.name.clone()).collect(),
         real: names(|unit| unit.mode.is_real()),
         unconfirmed: names(|unit| unit.is_unconfirmed),
@@ -127,11 +154,17 @@ impl Status {
         self.recording.as_ref()?.problem.as_deref()
     }
 
+    pub fn board_alarms(&self) -> impl Iterator<Item = &String> {
+        self.testbed.iter().flat_map(|testbed| testbed.boards.iter()).flat_map(|(_, board)| &board.alarms)
+    }
+
     /// The lines that go above the table, so that nobody overlooks them.
     fn alarms(&self) -> String {
         let faults = self.faults.iter().filter(|fault| fault.phase != FaultPhase::Done);
-        let alarms = faults
-            .map(|fault| format!("FAULT {} {}: {}", fault.id, fault.state.to_uppercase(), fault.summary()))
+        let alarms = (self.board_alarms().cloned())
+            .chain(faults.map(|fault| {
+                format!("FAULT {} {}: {}", fault.id, fault.state.to_uppercase(), fault.summary())
+            }))
             .chain(self.conflicts.iter().map(|name| format!("TWO RESPONDERS have been heard as {name}")))
             .chain(self.unconfirmed.iter().map(|name| {
                 format!("The real {name} has not confirmed the bridge's command, and may be running")
@@ -179,6 +212,13 @@ impl Report for Status {
         }
         if let Some(host) = &self.host {
             rows.push(("host", host.summary.clone()));
+        }
+        if let Some(TestbedStatus { here, lead, boards, .. }) = &self.testbed {
+            rows.push((
+                "testbed",
+                if here == lead { format!("{here} leads") } else { format!("{here} follows {lead}") },
+            ));
+            rows.extend(boards.iter().map(|(name, board)| ("board", format!("{name} {}", board.summary()))));
         }
         rows.push(("recording", self.recording.as_ref().map_or("off".into(), describe_recording)));
         self.alarms() + &table(rows.into_iter().map(|(name, value)| [name.into(), value]))

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flatbridge_files::text::{duration, headed_table, quantity};
-use flatbridge_record::{Note, TimingReport};
+use flatbridge_record::{Note, TimingReport, TimingVerdict};
 use flatbridge_runtime::realtime::{Overrun, Timing};
 use hdrhistogram::Histogram;
 use serde::{Serialize, Serializer};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::{BenchInfo, EventLog, Link, Report, ShellError};
+use super::{BenchInfo, Boards, EventLog, Link, Report, ShellError};
 use crate::budget::Budget;
 
 const RECORD_INTERVAL: Duration = Duration::from_secs(1);
@@ -18,6 +18,7 @@ const BUCKETS: usize = 18;
 
 pub struct TimingTotals {
     link: Link,
+    boards: Arc<Boards>,
     budget: Budget,
     totals: Mutex<Totals>,
 }
@@ -29,8 +30,8 @@ struct Totals {
 }
 
 impl TimingTotals {
-    pub fn new(link: Link, budget: Budget) -> Self {
-        Self { link, budget, totals: Mutex::default() }
+    pub fn new(link: Link, boards: Arc<Boards>, budget: Budget) -> Self {
+        Self { link, boards, budget, totals: Mutex::default() }
     }
 
     async fn update(&self) -> Result<MutexGuard<'_, Totals>, ShellError> {
@@ -64,7 +65,20 @@ impl TimingTotals {
 
     /// Judges the whole run against its budget, whatever has been reset.
     pub async fn judge(&self) -> Result<TimingReport, ShellError> {
-        Ok(self.budget.judge(&self.update().await?.whole_run))
+        if self.boards.is_lead() {
+            self.boards.observe().await?;
+        }
+        Ok(self.verdict(&self.update().await?.whole_run))
+    }
+
+    /// A testbed has kept its time only if every board has.
+    fn verdict(&self, whole_run: &Timing) -> TimingReport {
+        let own = self.budget.judge(whole_run);
+        let missed = self.boards.gather(|name, survey| {
+            let timing = Some(survey.timing.clone()).filter(|it| it.verdict == TimingVerdict::Missed)?;
+            Some(TimingReport { text: format!("on {name}: {}", timing.text), ..timing })
+        });
+        missed.into_iter().next().filter(|_| own.verdict != TimingVerdict::Missed).map_or(own, |it| it.1)
     }
 
     /// Records the verdict whenever it changes, so that a recording which is cut short has one too.
@@ -82,7 +96,7 @@ impl TimingTotals {
     pub(super) async fn record_final(&self, last: &Timing, log: &EventLog) {
         let whole_run = &mut self.totals.lock().await.whole_run;
         whole_run.merge(last);
-        log.record(self.link.now(), Note::Timing(self.budget.judge(whole_run)));
+        log.record(self.link.now(), Note::Timing(self.verdict(whole_run)));
     }
 }
 

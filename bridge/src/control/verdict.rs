@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::checks::{CheckList, Checks};
 use super::fault_ledger::{FaultLedger, FaultRecord};
 use super::faults::Faults;
-use super::{BenchInfo, EventLog, Link, Report, ShellError};
+use super::{BenchInfo, Boards, EventLog, Report, ShellError};
 
 /// Something that fails a run unless the test expects it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,15 +26,17 @@ pub enum Allowance {
     SilentFlight,
     FlightExit,
     SilentUnit,
+    LostBoard,
 }
 
 impl Allowance {
-    const NAMED: [(&str, Self); 5] = [
+    const NAMED: [(&str, Self); 6] = [
         ("lost-port", Self::LostPort),
         ("silent-host", Self::SilentHost),
         ("silent-flight", Self::SilentFlight),
         ("flight-exit", Self::FlightExit),
         ("silent-unit", Self::SilentUnit),
+        ("lost-board", Self::LostBoard),
     ];
 
     pub fn name(self) -> &'static str {
@@ -105,7 +107,7 @@ impl Report for RunReport {
 
 pub struct RunJudge {
     info: Arc<BenchInfo>,
-    link: Link,
+    boards: Arc<Boards>,
     log: Arc<EventLog>,
     checks: Arc<Checks>,
     faults: Arc<Faults>,
@@ -115,12 +117,12 @@ pub struct RunJudge {
 impl RunJudge {
     pub fn new(
         info: Arc<BenchInfo>,
-        link: Link,
+        boards: Arc<Boards>,
         log: Arc<EventLog>,
         checks: Arc<Checks>,
         faults: Arc<Faults>,
     ) -> Self {
-        Self { info, link, log, checks, faults, ledger: Mutex::default() }
+        Self { info, boards, log, checks, faults, ledger: Mutex::default() }
     }
 
     /// Notes which faults have fired. Call it before a command that may make the engine forget one.
@@ -146,7 +148,8 @@ impl RunJudge {
     pub async fn examine(&self, expected: &Expectations) -> Result<Findings, ShellError> {
         // After this round trip and the next, the log has every event from before the call.
         self.note_faults().await?;
-        let seen = self.link.observe().await?;
+        self.boards.hear_from_all().await?;
+        let seen = self.boards.observe().await?;
         let mut findings = Findings { notes: self.checks.notes(), ..Findings::default() };
         for fault in lock(&self.ledger).unfired() {
             match (fault.is_optional, fault.was_left_to_chance()) {
@@ -171,6 +174,7 @@ impl RunJudge {
         findings
             .notes
             .extend(mismatches.map(|(port, it)| super::explain::mismatch(&self.info.layout, port, it)));
+        self.examine_boards(&seen, expected, &mut findings);
         self.examine_responders(&mut findings);
         self.examine_host(&seen, expected, &mut findings);
         self.examine_real_units(&seen, expected, &mut findings);
@@ -193,8 +197,26 @@ impl RunJudge {
         self.info.settings.flight_power.is_some_and(|power| seen.view.truth[power.boots.0] == 0.0)
     }
 
+    fn examine_boards(&self, seen: &Observation, expected: &Expectations, findings: &mut Findings) {
+        for (name, board) in self.boards.reports(seen).iter() {
+            if board.losses > 0 || !board.is_current {
+                let how = if board.losses > 0 { "was lost" } else { "did not answer" };
+                findings.add_absence(expected, Allowance::LostBoard, &format!("board `{name}` {how}"));
+            }
+        }
+        let failures =
+            self.boards.gather(|name, survey| Some(format!("on {name}: {}", survey.model_failure.as_ref()?)));
+        findings.absences.extend(failures.into_iter().map(|failure| failure.1));
+    }
+
     fn examine_responders(&self, findings: &mut Findings) {
-        let (layout, known) = (&self.info.layout, self.log.two_responders());
+        let (layout, mut known) = (&self.info.layout, self.log.two_responders());
+        known.extend(
+            self.boards
+                .gather(|_, survey| Some(survey.two_responders.clone()))
+                .into_iter()
+                .flat_map(|it| it.1),
+        );
         for (id, port) in layout.ports.entries() {
             let units = known.iter().filter(|it| it.0 == id).map(|it| layout.units[it.1].name.as_str());
             let names = units.collect::<Vec<_>>().join(", ");

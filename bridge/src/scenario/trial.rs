@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use flatbridge_engine::LEAD;
 use flatbridge_files::text::{printable, shell_word};
 use flatbridge_models::Registry;
 use flatbridge_record::TimingVerdict;
@@ -21,6 +22,8 @@ use crate::control::{self, Allowance, Expectations, FileAccess, Findings, Handle
 
 /// The least wall time that a run takes if it has a program outside the lockstep, so that a failure to start is seen.
 const STARTUP_GRACE: Duration = Duration::from_secs(1);
+/// How long the boards of a testbed may take to join.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Trial<'a> {
@@ -121,6 +124,10 @@ impl Run<'_> {
     fn prepare(&self, registry: &Registry) -> Result<(Bench, Pace, Option<&str>), Failure> {
         let mut bench = Bench::parse(&self.scenario.bench, &self.overrides, registry)?;
         let settings = &bench.settings;
+        if settings.is_follower() {
+            let lead = bench.engine.layout().board_name(LEAD);
+            return Err(Failure::usage(format!("a scenario runs on the board that leads; use --as {lead}")));
+        }
         let is_flight_wired = settings.is_flight_wired(bench.engine.layout());
         let flight = self
             .trial
@@ -149,6 +156,18 @@ impl Run<'_> {
             |command| format!("exec flatbridge exec --dir \"$DIR\" -- sh -c {}", shell_word(command));
         let flight = flight.map(|it| if bench.settings.needs_exec() { under_exec(it) } else { it.into() });
         let mut bridge = Bridge::start(bench, Some(&outcome.folder), None, pace).await?;
+        // The followers' ports appear as they join, so no program may start before that.
+        let handle = bridge.handle.clone();
+        let joined = tokio::select! {
+            joined = handle.boards.wait_for_all(JOIN_TIMEOUT), if handle.boards.is_lead() => joined,
+            () = bridge.signalled(), if handle.boards.is_lead() => Err(ShellError::failed("it was interrupted")),
+            else => Ok(()),
+        };
+        if let Err(cause) = joined {
+            outcome.was_interrupted = bridge.was_signalled;
+            handle.link.request_stop();
+            return bridge.ended().await.and(Err(cause.into()));
+        }
         let own_binary = OwnBinary::link(&bridge.folder.path)?;
         let (bench, start) = (bridge.handle.clone(), |title: &str, name: &str, command| {
             Process::start(title, name, command, self.scenario.folder(), &bridge.folder.path, &own_binary)

@@ -32,6 +32,9 @@ pub struct Options {
     /// A built-in board or a board file, in place of the one that the bench names
     #[arg(long, value_name = "NAME|FILE")]
     board: Option<String>,
+    /// Lead a testbed as this board, whose followers are running; without it, all boards run in one
+    #[arg(long = "as", value_name = "BOARD")]
+    played_as: Option<String>,
     /// A shell command that starts the flight software, in place of each scenario's; '' for none
     #[arg(long, value_name = "COMMAND")]
     flight: Option<String>,
@@ -50,7 +53,7 @@ pub struct Options {
     /// Go by the wall clock, even on a desk
     #[arg(long)]
     real_time: bool,
-    /// Allow this in each scenario: lost-port, silent-host, silent-flight, flight-exit or silent-unit
+    /// Allow this in each scenario: lost-port, lost-board, silent-host, silent-flight, flight-exit or silent-unit
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = Allowance::parse)]
     allow: Vec<Allowance>,
     /// Where each call gets a numbered folder of recordings and logs
@@ -65,7 +68,7 @@ pub struct Options {
 }
 
 pub fn test(options: Options, registry: &Registry) -> Result<(), Failure> {
-    let overrides = Overrides { board: options.board.clone(), ..Overrides::default() };
+    let overrides = options.overrides();
     if let Some(path) = &options.junit {
         JunitReport::remove_stale(path).map_err(cannot_write(path))?;
     }
@@ -117,6 +120,10 @@ fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
 }
 
 impl Options {
+    fn overrides(&self) -> Overrides {
+        Overrides { board: self.board.clone(), played_as: self.played_as.clone(), ..Overrides::default() }
+    }
+
     /// `None` stands for the bench's own seed.
     fn seeds_of(&self, scenario: &Scenario) -> Vec<Option<u64>> {
         let seeds = self.seeds.as_ref().or(scenario.seeds.as_ref());
@@ -153,6 +160,7 @@ impl Options {
         let options = [
             ("bench", self.bench.as_ref().map(|path| path.to_string_lossy().into())),
             ("board", self.board.clone()),
+            ("as", self.played_as.clone()),
             ("flight", self.flight.clone()),
             ("allow", Some(allowed.join(",")).filter(|it| !it.is_empty())),
         ];

@@ -142,7 +142,7 @@ impl<'a> Campaign<'a> {
             let Some(run) = batch.get(place) else { return };
             let trial = Trial {
                 scenario: &scenarios[run.scenario],
-                overrides: Overrides { seed: run.seed, board: options.board.clone(), ..Overrides::default() },
+                overrides: Overrides { seed: run.seed, ..options.overrides() },
                 flight: options.flight.as_deref(),
                 wants_real_time: options.real_time,
                 allowed: &options.allow,

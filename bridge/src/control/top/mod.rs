@@ -54,7 +54,12 @@ pub struct Top<'a> {
 
 impl<'a> Top<'a> {
     pub fn new(layout: &'a Layout, Options { patterns, is_ascii }: Options) -> Result<Self, ShellError> {
-        let chosen = select(layout, &if patterns.is_empty() { vec!["plant.rate".into()] } else { patterns })?;
+        let chosen = match patterns.is_empty() {
+            // A follower may not have the plant's rate.
+            true => select(layout, &["plant.rate".into()])
+                .or_else(|_| select(layout, &["board.*.offset".into()]))?,
+            false => select(layout, &patterns)?,
+        };
         let trace = |id: SignalId| Trace {
             id,
             name: layout.signals[id.0].name.clone(),

@@ -68,6 +68,7 @@ fn header(Overview { status, timing, .. }: &Overview) -> [Line<'static>; 2] {
         (Speed::REAL_TIME, None) => "real time",
         (Speed::REAL_TIME, Some(Partner::Host)) => "host's turn",
         (Speed::REAL_TIME, Some(Partner::Flight)) => "flight's turn",
+        (Speed::REAL_TIME, Some(Partner::Board)) => "another board's turn",
         (Speed::Times(factor), _) => &format!("speed {factor:?}"),
         (Speed::Max, _) => "speed max",
     };
@@ -97,7 +98,8 @@ fn alarms(status: &Status) -> impl Iterator<Item = Line<'static>> {
         .flat_map(|(label, names)| names.iter().map(move |name| format!(" {label} {}", one_line(name))));
     let recording =
         status.recording_problem().map(|problem| format!(" NOT RECORDING: {}", printable(problem)));
-    named.chain(recording).take(3).map(|alarm| Line::from(alarm).red().reversed())
+    let boards = status.board_alarms().map(|alarm| format!(" {}", one_line(alarm)));
+    boards.chain(named).chain(recording).take(3).map(|alarm| Line::from(alarm).red().reversed())
 }
 
 fn unit_rows(Overview { status, units, .. }: &Overview) -> Vec<Row<'_>> {
@@ -112,7 +114,11 @@ fn unit_rows(Overview { status, units, .. }: &Overview) -> Vec<Row<'_>> {
         Row::new([
             name.into(),
             mode,
-            if unit.failed { "FAILED".red().bold() } else { Span::styled(unit.state.name(), style) },
+            if unit.failed || unit.is_away() {
+                if unit.failed { "FAILED" } else { "LOST" }.red().bold()
+            } else {
+                Span::styled(unit.state.name(), style)
+            },
             format!("{:.2} W", unit.power_draw).into(),
             count(unit.frames_in).into(),
             count(unit.frames_out).into(),

@@ -36,9 +36,14 @@ function showStatus(status) {
     status.real.length && [`${status.real.length} real`, "real"],
     status.host && [`host ${status.host}`, status.host === "connected" ? "good" : "warn"],
     status.recording && !status.recording.problem && ["recording", ""],
+    ...Object.entries(status.testbed?.boards ?? {}).map(([name, { state }]) => [
+      `${name} ${state}`,
+      state === "connected" ? "good" : "bad",
+    ]),
     [`board ${status.board}`, ""],
   ]);
   const alarms = [
+    ...Object.values(status.testbed?.boards ?? {}).flatMap((board) => board.alarms),
     ...status.conflicts.map((unit) => `Two responders have been heard as ${unit}`),
     ...status.unconfirmed.map((unit) => `The real ${unit} has not confirmed the bridge's command, and may be running`),
     ...status.silent.map((unit) => `The real ${unit} is silent`),

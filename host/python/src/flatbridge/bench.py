@@ -121,7 +121,7 @@ class Bench(Control):
             )
         undo.callback(self._end_flight, self._flight)
         deadline = time.monotonic() + _JOIN_TIMEOUT
-        while self.status()["waiting_for"] == "flight":
+        while self.status()["waiting_for"] in ("board", "flight"):
             if failure := self.flight_failure():
                 raise FlatbridgeError(failure)
             if time.monotonic() > deadline:

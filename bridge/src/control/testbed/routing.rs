@@ -1,0 +1,215 @@
+//! Which board carries out a command, and the commands that need all of them.
+
+use std::time::Duration;
+
+use flatbridge_engine::{BoardId, LEAD, Layout};
+use flatbridge_files::text::{hex, printable};
+use flatbridge_models::Time;
+use flatbridge_runtime::realtime::TimeCommand;
+
+use crate::control::command::{Access, ShellCommand};
+use crate::control::send::Destination;
+use crate::control::{FileAccess, Hub, Reply, Report, ShellError, dump, time};
+use crate::testbed::Request;
+
+/// Who has given a command.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    User,
+    Lead,
+}
+
+/// The board that has what a command acts on, if that is another one.
+fn remote_target(layout: &Layout, command: &ShellCommand) -> Option<BoardId> {
+    use ShellCommand::*;
+    let of_unit = |name: &str| layout.units[layout.find_unit(name.split('.').next()?)?].remote;
+    let of_port = |name: &str| layout.ports[dump::find_source(layout, name).ok()?.0].remote;
+    match command {
+        Set { signal, .. } => layout.remote_owner(layout.find_signal(signal)?),
+        Swap { unit, .. } | ShadowReport(unit) | ShadowReset(unit) => of_unit(unit),
+        Send { buffer: name, .. } | Tune { parameter: name, .. } => of_unit(name),
+        Transfer(transfer) => of_port(&transfer.port),
+        Dump { source, .. } => of_port(source),
+        _ => None,
+    }
+}
+
+/// Carries out what other boards take part in. `None` leaves the command to this board alone.
+pub async fn route(
+    origin: Origin,
+    bench: &Hub,
+    (command, line): (&ShellCommand, &str),
+    files: &FileAccess,
+) -> Result<Option<Reply>, ShellError> {
+    use ShellCommand::*;
+    let (boards, layout) = (&bench.boards, &*bench.info.layout);
+    let target = remote_target(layout, command);
+    if !boards.is_lead() {
+        let is_follower = layout.testbed.as_ref().is_some_and(|testbed| testbed.is_follower());
+        return if is_follower {
+            check_on_follower(origin, bench, command, target).map(|()| None)
+        } else {
+            Ok(None)
+        };
+    }
+    if command.access() == Access::Write {
+        drop(boards.together.lock().await);
+    }
+    Ok(Some(match (command, target) {
+        (Save(name), _) => save(bench, name).await?,
+        (Restore { name, is_forced }, _) => restore(bench, name, *is_forced).await?,
+        (Reload, _) => reload(bench).await?,
+        (Dump { .. }, Some(board)) => return boards.require(|it| it == board).await.map(|_| None),
+        (Send { buffer, content }, Some(board)) => {
+            let bytes = Destination::find(layout, buffer, content)?.bytes(content, files).await?;
+            let request = Request::Send { buffer: buffer.clone(), bytes: hex(&bytes).replace(' ', "") };
+            let reply: Reply = boards.ask(board, request).await?;
+            Reply { text: printable(&reply.text), ..reply }
+        }
+        (Tune { parameter, value }, Some(board)) => {
+            let reply = boards.command(board, line).await?;
+            // The lead keeps it too, for a board that joins again.
+            bench.reloader.tune(parameter, value).await?;
+            reply
+        }
+        (_, Some(board)) => boards.command(board, line).await?,
+        (_, None) => return Ok(None),
+    }))
+}
+
+/// A follower's own shell is for looking, and for its own units when the lead is out of reach.
+fn check_on_follower(
+    origin: Origin,
+    bench: &Hub,
+    command: &ShellCommand,
+    target: Option<BoardId>,
+) -> Result<(), ShellError> {
+    use ShellCommand::*;
+    let (lead, layout) = (bench.info.layout.board_name(LEAD), &bench.info.layout);
+    let is_for_all = matches!(
+        command,
+        FaultAdd(_)
+            | Time { .. }
+            | Check(..)
+            | Checks { .. }
+            | ChecksFinal(_)
+            | Save(_)
+            | Restore { .. }
+            | Tune { .. }
+            | Reload
+    );
+    match target {
+        Some(board) => Err(ShellError::failed(format!(
+            "that is on board `{}`; the shell of `{lead}` reaches every board",
+            layout.board_name(board)
+        ))),
+        // A replay's copy of a follower has no lead.
+        None if is_for_all && origin == Origin::User && !bench.info.settings.is_unplugged => {
+            Err(ShellError::failed(format!("this board follows `{lead}`; give that command there")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Runs `work` while every board stands at one tick, unless real hardware keeps them from pausing.
+async fn while_paused<T>(
+    bench: &Hub,
+    may_pause: bool,
+    work: impl Future<Output = Result<T, ShellError>>,
+) -> Result<T, ShellError> {
+    let (settings, link, _guard) = (&bench.info.settings, &bench.link, bench.boards.together.lock().await);
+    bench.boards.require(|_| true).await?;
+    bench.boards.exchange().await?;
+    let pace = link.observe().await?.pace;
+    if pace.is_stepping {
+        return Err(ShellError::failed(
+            "a step or a check is moving the boards; give this command once it has ended",
+        ));
+    }
+    let pauses = may_pause && !pace.is_paused;
+    if pauses {
+        time::set_pace(settings, link, TimeCommand::Pause, true).await?;
+    }
+    let outcome = work.await;
+    if pauses {
+        link.set_pace(TimeCommand::Resume).await?;
+    }
+    outcome
+}
+
+/// Gives every follower a command, and returns the lines of their replies that begin with `prefix`.
+async fn command_all(bench: &Hub, line: &str, prefix: &str) -> Result<String, ShellError> {
+    let mut remarks = String::new();
+    for peer in bench.boards.require(|_| true).await? {
+        let name = bench.boards.name(peer.board);
+        let reply = bench.boards.command(peer.board, line).await.map_err(|error| {
+            ShellError::failed(format!("on {name}: {error}. Other boards may have done it, so give it again"))
+        })?;
+        let lines = reply.text.lines().filter_map(|line| line.strip_prefix(prefix));
+        remarks.extend(lines.map(|line| format!("\n{prefix}on {name}: {line}")));
+    }
+    Ok(remarks)
+}
+
+async fn save(bench: &Hub, name: &str) -> Result<Reply, ShellError> {
+    let work = async {
+        let mut reply = bench.checkpoints.save(name).await?.reply();
+        reply.text += &command_all(bench, &format!("save {name}"), "WARNING: ").await?;
+        reply.text += "\neach other board has saved its part in its own folder";
+        Ok(reply)
+    };
+    while_paused(bench, bench.info.settings.real_ports().is_none(), work).await
+}
+
+async fn restore(bench: &Hub, name: &str, is_forced: bool) -> Result<Reply, ShellError> {
+    let (boards, settings) = (&bench.boards, &bench.info.settings);
+    if name.contains('/') {
+        return Err(ShellError::usage(
+            "each board has its own part of a checkpoint; give its name, and not a path",
+        ));
+    }
+    bench.checkpoints.check_may_go_back(is_forced)?;
+    // Boards that could not pause saved a moment apart.
+    let allowed = settings.real_ports().map_or(bench.info.layout.tick.times(1), |_| Duration::from_secs(1));
+    let own = bench.checkpoints.time_of(name).await?;
+    for peer in boards.require(|_| true).await? {
+        let on_it = |cause: String| {
+            ShellError::failed(format!("on {}: {cause}; nothing has changed", boards.name(peer.board)))
+        };
+        let its: Time = boards
+            .ask(peer.board, Request::TryCheckpoint(name.into()))
+            .await
+            .map_err(|it| on_it(it.to_string()))?;
+        if (own - its).max(its - own) > allowed {
+            return Err(on_it(format!(
+                "`{name}` is of {:.3} s, and the lead's is of {:.3} s",
+                its.seconds(),
+                own.seconds()
+            )));
+        }
+    }
+    let work = async {
+        // The lead goes last, since it then calls the followers to its time.
+        let remarks = command_all(bench, &format!("restore {name} --force"), "WARNING: ").await?;
+        let mut reply = bench.checkpoints.restore(name, is_forced).await?.reply();
+        boards.exchange().await?;
+        reply.text += &remarks;
+        Ok(reply)
+    };
+    while_paused(bench, true, work).await
+}
+
+async fn reload(bench: &Hub) -> Result<Reply, ShellError> {
+    let own = bench.reloader.fingerprint().await?;
+    for peer in bench.boards.require(|_| true).await? {
+        if bench.boards.ask::<u32>(peer.board, Request::Fingerprint).await? != own {
+            let name = bench.boards.name(peer.board);
+            return Err(ShellError::failed(format!(
+                "the files on board `{name}` differ from these; copy them there first"
+            )));
+        }
+    }
+    let mut reply = bench.reloader.reload().await?.reply();
+    reply.text += &command_all(bench, "reload", "note: ").await?;
+    Ok(reply)
+}

@@ -1,0 +1,13 @@
+//! How the control threads of a testbed's boards reach each other. The loops' own link is in the runtime.
+//!
+//! ```text
+//! lead's bridge ─ flatbridge-zenoh ═══ Zenoh ═══ flatbridge-zenoh ─ follower's bridge
+//! ```
+
+mod joining;
+mod message;
+mod network;
+
+pub use joining::{Follower, Invitation};
+pub use message::{Message, Request, Survey};
+pub use network::{Incoming, Network, Outgoing};
