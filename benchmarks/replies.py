@@ -47,10 +47,13 @@ def peer(stack: contextlib.ExitStack, kind: str, place: Sequence[object], far_li
     return Contender(client, [stack.enter_context(rig.running(*place, PEERS, kind, stdin=unit, stdout=far_line)).pid])
 
 
-def bridge(stack: contextlib.ExitStack, wheel: str, port: str = "", is_flooded: bool = False) -> Contender:
+def unpaced_bench(wheel: str, port: str = "") -> str:
     text = rig.full_bench().replace("address = 0x20", f"address = 0x20, {wheel}")
-    text = text.replace("baud = 115200", "baud = 115200, pacing = false").replace("[ports]", f"[ports]\n{port}")
-    bench = stack.enter_context(rig.bench(text))
+    return text.replace("baud = 115200", "baud = 115200, pacing = false").replace("[ports]", f"[ports]\n{port}")
+
+
+def bridge(stack: contextlib.ExitStack, wheel: str, port: str = "", is_flooded: bool = False) -> Contender:
+    bench = stack.enter_context(rig.bench(unpaced_bench(wheel, port)))
     processes = [bench.pid]
     if is_flooded:
         processes.append(stack.enter_context(rig.running("cp", "/dev/urandom", bench.folder / "ports/imu")).pid)

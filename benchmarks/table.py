@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+import boards
 import campaigns
 import desk
 import memory
@@ -30,6 +31,10 @@ MEASURES = {
     "parallel": campaigns.parallel,
     "dump": campaigns.dump,
     "memory": memory.resident,
+    "joined": boards.reply,
+    "crossing": boards.crossing,
+    "clocks": boards.clocks,
+    "boards": boards.cost,
 }
 
 

@@ -6,6 +6,7 @@ import tempfile
 import pytest
 from harness import Bench
 from ordinary_user import programs, user  # noqa: F401
+from testbeds import rig  # noqa: F401
 
 
 def pytest_addoption(parser):

@@ -208,3 +208,15 @@ def test_the_fast_demo_repeats():
     figures = [re.findall(r".* s  tumble.*|converged.*|frames.*", run.stdout) for run in runs]
     assert figures[0] == figures[1]
     assert "converged: the tumble fell from 19.0" in figures[0][-2]
+
+
+def test_what_is_written_just_before_leaving_arrives(start):
+    bench = start(WHEEL + LOCKSTEP + "when_lost = 'wait'\n")
+    wheel = bench.serial("wheels")
+    for count in range(1, 101):
+        with bench.socket("lockstep.sock") as turns:
+            read_until(turns, b"go 0\n")
+            wheel.write(PING)
+            turns.sendall(b"leave\n")
+            assert turns.recv(1) == b""
+        assert bench.counters("wheels")["bytes_in"] == count * len(PING)

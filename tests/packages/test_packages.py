@@ -11,13 +11,13 @@ from wire import PING, PING_REPLY, Csp, exchange
 
 PACKAGES = Path(os.environ["FLATBRIDGE_PACKAGES"])
 
-# $1 is an empty folder, $2 the package, and $3 what to run once it is installed.
+# $1 is an empty folder, $2 the package, and $3 what to run once it is installed. The other packages are in /tmp.
 SANDBOX = """
 mount -t tmpfs none "$1" && cd "$1" && mkdir upper work root
 mount -t overlay none -o lowerdir=/,upperdir=upper,workdir=work root
 mount --rbind /dev root/dev && mount --rbind /proc root/proc
 mount -t tmpfs none root/run && mount -t tmpfs none root/tmp
-cp "$2" root/tmp/package.deb
+cp "$2" root/tmp/package.deb && cp "${2%/*}"/flatbridge-* root/tmp
 chroot root sh -ec "dpkg -i /tmp/package.deb >/dev/null; $3"
 """
 
@@ -43,8 +43,31 @@ def test_it_installs_runs_the_demo_as_its_own_user_and_goes_away(installed):
     assert "converged" in installed(f"{demo}; dpkg --purge flatbridge; test ! -e /usr/bin/flatbridge")
 
 
-def test_systemd_accepts_the_unit(installed):
-    assert "flatbridge@" not in installed("systemd-analyze verify --recursive-errors=no flatbridge@bench.service")
+def test_systemd_accepts_the_units(installed):
+    units = "flatbridge@bench.service flatbridge-zenoh.socket flatbridge-zenoh@1.service"
+    verify = f"dpkg -i /tmp/flatbridge-zenoh_* >/dev/null; systemd-analyze verify --recursive-errors=no {units}"
+    assert "flatbridge" not in installed(verify)
+
+
+# One board reaches its link as it does under systemd, and the other starts its own.
+TESTBED = """
+dpkg -i /tmp/flatbridge-zenoh_* >/dev/null
+unshare --net sh -ec '
+ip link set dev lo up
+trap "kill \\$started" EXIT
+systemd-socket-activate --accept --inetd -l /run/link.sock flatbridge-zenoh & started=$!
+until [ -S /run/link.sock ]; do sleep 0.1; done
+run="flatbridge run /usr/share/doc/flatbridge/config/testbed.toml"
+FLATBRIDGE_ZENOH=/run/link.sock $run --as power --dir /tmp/power & started="$started $!"
+env -u FLATBRIDGE_ZENOH $run --as sensors --dir /tmp/sensors & started="$started $!"
+env -u FLATBRIDGE_ZENOH timeout 60 $run --as main --dir /tmp/main --speed max --for 1s
+flatbridge dump /tmp/main'
+"""
+
+
+def test_a_testbed_runs_from_the_packages(installed):
+    lines = installed(TESTBED)
+    assert all(f"board `{name}` has joined" in lines for name in ("power", "sensors"))
 
 
 @pytest.mark.parametrize(("architecture", "machine"), [("arm64", "AArch64"), ("armhf", "ARM"), ("amd64", "X86-64")])

@@ -1,5 +1,6 @@
 //! What the targets in fuzz/ do with their input. Each must return, whatever it is given.
 
+mod boards;
 mod links;
 mod programs;
 
@@ -18,6 +19,7 @@ use flatbridge_runtime::realtime::{LockstepServer, Loop, LoopConfig, link};
 use flatbridge_runtime::sys::heap_calls;
 use flatbridge_runtime::{ports, run_folder};
 
+pub use self::boards::boards;
 pub use self::links::links;
 pub use self::programs::programs;
 use crate::config::{Bench, Builder, Settings};
@@ -358,6 +360,7 @@ fn every_target_takes_the_examples_noise_and_all_that_fuzzing_has_found() {
             recordings,
             states,
             links,
+            boards,
             captures,
             programs,
             results,

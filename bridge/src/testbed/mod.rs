@@ -10,4 +10,6 @@ mod network;
 
 pub use joining::{Follower, Invitation};
 pub use message::{Message, Request, Survey};
+#[cfg(feature = "fuzzing")]
+pub use network::parse_line;
 pub use network::{Incoming, Network, Outgoing};

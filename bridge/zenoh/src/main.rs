@@ -19,6 +19,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -123,11 +125,13 @@ fn subscribe(
     let stream = Arc::new(Mutex::new(stream.try_clone()?));
     for peer in settings.peers() {
         let subscriber = |lane| session.declare_subscriber(settings.key(peer, settings.here, lane));
-        let (packets, stream) = (packets.clone(), stream.clone());
+        let (packets, stream, is_read) = (packets.clone(), stream.clone(), AtomicBool::new(true));
         subscriber("packets")
             .callback(move |sample| {
-                send(&packets, &[&[peer as u8], &*sample.payload().to_bytes()].concat(), SendFlags::NOSIGNAL)
-                    .ok();
+                // Waiting again and again for a loop that does not read would hold up the lines too.
+                let patience = if is_read.load(Relaxed) { SendFlags::empty() } else { SendFlags::DONTWAIT };
+                let packet = [&[peer as u8], &*sample.payload().to_bytes()].concat();
+                is_read.store(send(&packets, &packet, patience | SendFlags::NOSIGNAL).is_ok(), Relaxed);
             })
             .background()
             .wait()?;

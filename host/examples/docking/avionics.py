@@ -20,8 +20,6 @@ def cycles(clock: Clock) -> Iterator[None]:
     for cycle in range(1, round(FLIGHT_TIME / CYCLE) + 1):
         clock.sleep_until(cycle * CYCLE)
         yield
-    # This has the bench take the last cycle's commands before it ends, so that every run records them.
-    clock.sleep(0)
 
 
 def report(clock: Clock, who: str, text: str) -> None:

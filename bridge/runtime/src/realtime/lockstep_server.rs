@@ -56,6 +56,8 @@ pub struct LockstepServer {
     told: Time,
     /// Whether an interrupt brings the client's next turn forward.
     wakes_on_interrupt: bool,
+    /// Whether the client has said `leave` in its turn, and what it wrote before that is still being read.
+    is_leaving: bool,
 }
 
 impl LockstepServer {
@@ -69,6 +71,7 @@ impl LockstepServer {
             since: Instant::now(),
             told: Time::ZERO,
             wakes_on_interrupt: false,
+            is_leaving: false,
         }
     }
 
@@ -112,13 +115,19 @@ impl LockstepServer {
         matches!(self.turn, Turn::Running | Turn::Finishing { .. })
     }
 
+    pub fn has_left(&self) -> bool {
+        self.is_leaving && !matches!(self.turn, Turn::Finishing { .. })
+    }
+
     pub fn is_holding(&self) -> bool {
         !matches!(self.turn, Turn::Idle { .. } | Turn::Abandoned)
     }
 
     /// Accepts a client, and returns whether one joined. A second client is told `busy`.
     pub fn accept(&mut self, now: Time) -> bool {
-        let Some(mut client) = self.listener.accept() else { return false };
+        let Some(mut client) = (!self.is_leaving).then(|| self.listener.accept()).flatten() else {
+            return false;
+        };
         if self.client.is_some() {
             client.try_send(b"busy\n").ok();
             return false;
@@ -146,7 +155,8 @@ impl LockstepServer {
 
     /// Returns whether anything came.
     pub fn read(&mut self, now: Time) -> Result<bool, Disconnect> {
-        let (Some(client), mut buffer) = (&mut self.client, [0; MAX_LINE_LEN]) else { return Ok(false) };
+        let client = self.client.as_mut().filter(|_| !self.is_leaving);
+        let (Some(client), mut buffer) = (client, [0; MAX_LINE_LEN]) else { return Ok(false) };
         let length = client.read(&mut buffer).map_err(|_| Disconnect::Died)?;
         for &byte in &buffer[..length] {
             if byte == b'\n' {
@@ -162,6 +172,10 @@ impl LockstepServer {
     fn execute(&mut self, line: &[u8], now: Time) -> Result<(), Disconnect> {
         self.wakes_on_interrupt = line.starts_with(b"idle ");
         let until = match (line, line.strip_prefix(b"done ").or(line.strip_prefix(b"idle "))) {
+            (b"leave", _) if self.is_in_turn() => {
+                self.is_leaving = true;
+                Some(now)
+            }
             (b"leave", _) => return Err(Disconnect::Left),
             _ if self.turn != Turn::Running => None,
             (b"done", _) => {
@@ -179,7 +193,7 @@ impl LockstepServer {
 
     /// Drops the client. With `is_awaited` time then waits for another, and otherwise it goes on without one.
     pub fn disconnect(&mut self, is_awaited: bool) {
-        self.client = None;
+        (self.client, self.is_leaving) = (None, false);
         self.line.clear();
         self.enter(if is_awaited { Turn::Vacant } else { Turn::Abandoned });
     }

@@ -149,7 +149,7 @@ impl Loop {
             server.enter(Turn::Ready);
             // The followers' ports must be ready for the turn too.
             if let Some(testbed) = &mut self.config.testbed {
-                testbed.request_round();
+                testbed.request_turn();
                 return Ok(Duration::ZERO);
             }
             return Ok(self.await_flight()?.unwrap_or_default());
@@ -267,6 +267,9 @@ impl Loop {
         // This wait began after `done` was read and found no port ready, so all that the client wrote has arrived.
         if let (Turn::Finishing { until }, false) = (server.turn(), ready.has_any_port()) {
             server.enter(Turn::Settling { until });
+        }
+        if server.has_left() {
+            return self.lose_flight(Disconnect::Left);
         }
         if let Turn::Settling { until } = server.turn()
             && (self.outputs.has_delivered() || server.elapsed() >= REPLY_TIMEOUT)

@@ -83,6 +83,7 @@ pub struct Testbed {
     /// The engine's tick count at the latest round, and that round's mode.
     round: Option<(u64, Mode)>,
     wants_round: bool,
+    wants_turn: bool,
 }
 
 /// A number that tells this run from others. It is never zero.
@@ -103,11 +104,13 @@ impl Testbed {
             estimate: ClockEstimate::default(),
             round: None,
             wants_round: false,
+            wants_turn: false,
         }
     }
 
-    /// Silence counts from now, however long the bench took to start.
+    /// Drops the packets that came while the bench was starting, and counts silence from now.
     pub fn begin(&mut self) {
+        while let Ok((_, 1..)) = recv(&self.socket, &mut [0], RecvFlags::DONTWAIT) {}
         self.peers.iter_mut().for_each(|peer| peer.heard_at = monotonic());
     }
 
@@ -156,6 +159,11 @@ impl Testbed {
         self.wants_round = self.is_lead();
     }
 
+    /// Has the lead get every follower's ports ready for the flight software's turn.
+    pub fn request_turn(&mut self) {
+        self.wants_turn = true;
+    }
+
     /// After a restore, neither side knows what the other has.
     pub fn restart(&mut self) {
         self.peers.iter_mut().for_each(Peer::forget_what_it_knows);
@@ -164,6 +172,10 @@ impl Testbed {
 
     /// Whether the lead has yet to call the followers to where it stands.
     pub fn needs_round(&self, engine: &Engine) -> bool {
+        self.wants_turn || self.needs_signals(engine)
+    }
+
+    fn needs_signals(&self, engine: &Engine) -> bool {
         self.wants_round
             || self.round.is_none_or(|(ticks, mode)| ticks != engine.ticks() || mode == Mode::Free)
     }
@@ -200,13 +212,22 @@ impl Testbed {
 
     /// Sends each peer a packet. One that is not heard gets at most one for each heartbeat, so that none pile up.
     pub fn send_round(&mut self, mode: Mode, engine: &Engine, sink: &mut impl Sink) {
-        let wants_answer = self.is_lead() && (std::mem::take(&mut self.wants_round) || mode != Mode::Free);
+        let wants_answer = self.is_lead() && (self.wants_round || mode != Mode::Free);
+        let is_called_bare = self.orders().is_some_and(|orders| orders.0.is_bare);
+        let is_bare =
+            mode != Mode::Free && if self.is_lead() { !self.needs_signals(engine) } else { is_called_bare };
+        (self.wants_round, self.wants_turn) = (false, false);
         self.round = Some((engine.ticks(), mode));
         let now = monotonic();
         for index in 0..self.peers.len() {
             let peer = &self.peers[index];
             if peer.phase != BoardPhase::Lost || now - peer.composed_at >= HEARTBEAT {
-                self.send_to(index, (mode, wants_answer), engine, sink);
+                self.send_to(
+                    index,
+                    Header { mode, wants_answer, is_bare, ..Header::default() },
+                    engine,
+                    sink,
+                );
             }
         }
     }
@@ -222,20 +243,15 @@ impl Testbed {
                 || (has_received && peer.is_relayed_to && peer.has_news(engine))
                 || (!self.is_lead() && self.owes_answer());
             if is_due && peer.phase == BoardPhase::Connected {
-                self.send_to(index, (Mode::Free, false), engine, sink);
+                self.send_to(index, Header::default(), engine, sink);
             }
         }
     }
 
-    fn send_to(
-        &mut self,
-        index: usize,
-        (mode, wants_answer): (Mode, bool),
-        engine: &Engine,
-        sink: &mut impl Sink,
-    ) {
+    /// `kind` has the mode and the flags.
+    fn send_to(&mut self, index: usize, kind: Header, engine: &Engine, sink: &mut impl Sink) {
         let (now, is_lead) = (monotonic(), self.is_lead());
-        let is_measured = !is_lead && mode == Mode::Free;
+        let is_measured = !is_lead && kind.mode == Mode::Free;
         let header = Header {
             session: self.session,
             own: Stamp {
@@ -243,12 +259,10 @@ impl Testbed {
                 sequence: 0,
                 clock: if is_lead { sink.clock().at(now.0) } else { now },
             },
-            mode,
             time: if is_lead { engine.layout().time_of_tick(engine.ticks()) } else { engine.now() },
-            wants_answer,
             offset: if is_measured { self.estimate.offset } else { 0.0 },
             uncertainty: if is_measured { self.estimate.uncertainty(now) } else { 0.0 },
-            ..Header::default()
+            ..kind
         };
         self.peers[index].compose(header, engine, sink.outbox(index), now);
         self.transmit(index, now);
@@ -409,7 +423,7 @@ impl Testbed {
                 }
                 Entry::Traffic(traffic) if is_lead => {
                     if let Some(seen) = traffic.seen(&layout) {
-                        peer.traffic_taken += 1;
+                        peer.traffic_taken = peer.traffic_taken.saturating_add(1);
                         sink.on_remote_traffic(&traffic, seen);
                     }
                 }

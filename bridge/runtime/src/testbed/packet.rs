@@ -37,6 +37,9 @@ pub struct Header {
     /// The time of the sender's latest tick, or from a follower the time that it has reached.
     pub time: Time,
     pub wants_answer: bool,
+    /// Whether it only hands the flight software a turn. Nothing new crosses then, since the number of turns at one
+    /// instant may depend on a race.
+    pub is_bare: bool,
     /// How often the two boards have lost each other.
     pub losses: u64,
     /// The sender's count of traffic, which shows the receiver how much it has missed.

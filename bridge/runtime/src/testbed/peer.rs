@@ -120,7 +120,7 @@ impl Peer {
             echo: self.newest.own,
             held: (now - self.received_at).as_nanos() as u64,
             losses: self.losses,
-            traffic: outbox.traffic,
+            traffic: if header.is_bare { self.sent.traffic } else { outbox.traffic },
             ..header
         };
         self.composed_at = now;
@@ -129,18 +129,20 @@ impl Peer {
         }
         self.begin_packet(&{ self.sent });
         let packet = &mut self.outgoing;
-        packet.append(&mut outbox.entries);
-        outbox.has_edge = false;
+        if !header.is_bare {
+            packet.append(&mut outbox.entries);
+            outbox.has_edge = false;
+        }
         for export in &mut self.exports {
             let sample = engine.sample(export.latest.signal);
-            if !sample.is_same(&export.latest) {
+            if !sample.is_same(&export.latest) && (!header.is_bare || export.since == sequence) {
                 *export = Export { latest: sample, since: sequence };
             }
             if export.since > self.confirmed {
-                put(packet, &Entry::Sample(sample));
+                put(packet, &Entry::Sample(export.latest));
             }
         }
-        for &signal in &self.wants {
+        for &signal in self.wants.iter().filter(|_| !header.is_bare) {
             put(packet, &Entry::Sample(engine.sample(signal)));
         }
         if self.board == LEAD {
