@@ -1,5 +1,6 @@
 """The docking example: two benches and their flight software in lockstep, in one MuJoCo world."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from docking import DOCKING, FLIGHT_TIMEOUT, Recording, fly_example
 from harness import flatbridge
+from namespaces import Switch
 from recordings import assert_replays
 
 MODULE_MASS, DRY_MASS, CUT_TIME = 8, 111, 8
@@ -102,6 +104,23 @@ def test_a_second_run_by_the_examples_own_script_gives_the_same_bytes(flight, se
         for message, repeat in zip(first.messages, second.messages, strict=True):
             assert message == repeat
     assert_replays(flight.servicer_folder)
+
+
+def test_a_servicer_of_two_boards_delivers_too_and_repeats(tmp_path):
+    # The example's address is a fixed one, so it gets a loopback of its own.
+    with contextlib.closing(Switch("desk")) as switch:
+        for run in ("first", "second"):
+            command = [*switch.launchers["desk"], sys.executable, DOCKING / "run.py", tmp_path / run, "--split"]
+            subprocess.run(command, timeout=FLIGHT_TIMEOUT, check=True)
+    navigation, servicer = (Recording(tmp_path / "first" / board) for board in ("navigation", "servicer"))
+    assert max(time for time, _ in navigation.topic("/traffic/imu_a")) <= CUT_TIME
+    assert max(time for time, _ in navigation.topic("/traffic/imu_b")) > 39
+    assert servicer.topic("/traffic/imu_b") == []
+    assert servicer.series("plant.mass")[-1] == pytest.approx(50.5 - MODULE_MASS)
+    for board in ("servicer", "navigation", "client"):
+        first, second = (Recording(tmp_path / run / board).messages for run in ("first", "second"))
+        assert [it for it in first if it[0] != "/events"] == [it for it in second if it[0] != "/events"]
+        assert_replays(tmp_path / "first" / board)
 
 
 def test_without_recovery_the_servicer_aborts_and_nothing_touches(tmp_path):

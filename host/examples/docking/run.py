@@ -29,14 +29,28 @@ class Processes(contextlib.ExitStack):
         return process, line.split()[-1]
 
 
-def fly(program: str, folder: Path, speed: str, servicer_options: list[str]) -> bool:
+def join_navigation_board(processes: Processes, program: str, folder: Path) -> None:
+    """The flight software looks for all of its ports in one folder, so the IMU's are linked there."""
+    arguments = ("--as", "navigation", "--dir", folder / "navigation")
+    processes.start_server("the navigation board", program, "run", HERE / "servicer.toml", *arguments)
+    for port in ("imu_a", "imu_b"):
+        link = folder / "servicer/ports" / port
+        link.unlink(missing_ok=True)
+        link.symlink_to(f"../../navigation/ports/{port}")
+        processes.callback(link.unlink)
+
+
+def fly(program: str, folder: Path, speed: str, is_split: bool, servicer_options: list[str]) -> bool:
     with Processes() as processes:
         adapter = (sys.executable, "-m", "flatbridge.mujoco", HERE / "docking.xml", *CRAFT)
         _, address = processes.start_server("the MuJoCo adapter", *adapter, "--listen", "127.0.0.1:0")
         benches = []
         for craft in CRAFT:
             arguments = ("--dir", folder / craft, "--host", address, "--speed", speed)
-            benches.append(processes.start_server(craft, program, "run", HERE / f"{craft}.toml", *arguments)[0])
+            part = ("--as", "main") if is_split and craft == "servicer" else ()
+            benches.append(processes.start_server(craft, program, "run", HERE / f"{craft}.toml", *arguments, *part)[0])
+        if is_split:
+            join_navigation_board(processes, program, folder)
         flights = [
             processes.start(sys.executable, HERE / "servicer.py", folder / "servicer", *servicer_options),
             processes.start(sys.executable, HERE / "client.py", folder / "client"),
@@ -57,11 +71,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="gets a run folder for each bench")
     parser.add_argument("--speed", default="max", help="times real time; default: %(default)s")
     parser.add_argument("--no-recovery", action="store_true", help="the servicer never changes to the backup bus")
+    parser.add_argument("--split", action="store_true", help="the servicer is a testbed of two boards")
     options = parser.parse_args()
     if (program := shutil.which(os.environ.get("FLATBRIDGE", "flatbridge"))) is None:
         sys.exit("error: the flatbridge program is not on PATH; install it, or set FLATBRIDGE to where it is")
     with contextlib.suppress(KeyboardInterrupt):
-        if fly(program, options.folder, options.speed, ["--no-recovery"] * options.no_recovery):
+        if fly(program, options.folder, options.speed, options.split, ["--no-recovery"] * options.no_recovery):
             return
     sys.exit(1)
 
