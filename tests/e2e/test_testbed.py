@@ -149,8 +149,7 @@ def test_transfers_and_bytes_reach_a_followers_units(rig, tmp_path):
 
 def test_a_followers_own_shell_shows_nothing_out_of_date(rig):
     boards = rig(POWERED)
-    boards.start_all()
-    sensors = boards["sensors"]
+    lead, sensors = boards.start_all(), boards["sensors"]
     assert (list(sensors.json("units")), list(sensors.json("ports"))) == (["imu"], ["imu"])
     wait_until(lambda: sensors.get("eps.out3"))
     for command in [
@@ -164,6 +163,10 @@ def test_a_followers_own_shell_shows_nothing_out_of_date(rig):
     ]:
         refused = sensors.ctl(command)
         assert (refused.returncode, "`main`" in refused.stderr) == (1, True), command
+    wait_until(lambda: sensors.ctl("swap", "imu", "off").returncode == 0)
+    lead.json("pause")
+    assert "give that command there" in sensors.ctl("swap", "imu", "virtual").stderr
+    assert "waiting for another board" in sensors.ctl("status").stdout
 
 
 def test_the_boards_share_one_time(rig):
@@ -210,7 +213,12 @@ def test_a_checkpoint_covers_every_board(rig):
     lead.json("set", "eps.battery.charge", "0.1")
     assert from_the_checkpoint() == first
 
-    now = lead.time()
+    now, part = lead.time(), boards["power"].folder / "twice.checkpoint"
+    lead.json("save", "twice")
+    older = part.read_bytes()
+    lead.json("save", "twice")
+    part.write_bytes(older)
+    assert "is from another `save`" in lead.ctl("restore", "twice").stderr
     (boards["sensors"].folder / "early.checkpoint").write_bytes(
         (boards["power"].folder / "early.checkpoint").read_bytes()
     )
@@ -238,7 +246,7 @@ def test_tune_and_reload_reach_the_units_board(rig):
     assert rotor_inertia() == pytest.approx(7e-5)
     edited = boards.text.replace("axis =", "inertia = 9e-5, axis =")
     boards.file("main").write_text(edited)
-    assert "the files on board `far` differ" in lead.ctl("reload").stderr
+    assert "the bench file differs on board `far`" in lead.ctl("reload").stderr
     boards.file("far").write_text("# Comments do not count.\n" + edited)
     lead.json("reload")
     assert rotor_inertia() == pytest.approx(9e-5)

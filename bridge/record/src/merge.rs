@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use crate::manifest::{Manifest, TestbedInfo};
 use crate::run_reader::RunReader;
-use crate::segment::{Message, Segment};
+use crate::segment::{Message, Segment, find_segments};
 use crate::topics::{COMMANDS, EVENTS, REPORTED, TIMING};
-use crate::{EventNote, Note, RecordingError, TimingReport, TimingVerdict};
+use crate::{EventNote, Note, RecordingError, TimingReport, TimingVerdict, retention};
 
 /// The files of one run: of a lone bench, or of one or more boards of a testbed.
 pub struct Recordings {
@@ -16,6 +16,23 @@ pub struct Recordings {
 }
 
 impl Recordings {
+    /// As [`find_segments`], but a board's folder stands for all that it recorded of its latest testbed's run, since
+    /// it may have been restarted meanwhile.
+    pub fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>, RecordingError> {
+        let session = |file: &PathBuf| Some(Segment::open(file).ok()?.manifest.testbed?.session);
+        let mut found = Vec::new();
+        for path in paths {
+            let latest = find_segments(std::slice::from_ref(path))?;
+            if let Some(own) = latest.iter().find_map(session) {
+                let earlier =
+                    retention::list(path).into_iter().map(|file| file.2).filter(|it| !latest.contains(it));
+                found.extend(earlier.filter(|file| session(file) == Some(own)));
+            }
+            found.extend(latest);
+        }
+        Ok(found)
+    }
+
     /// Files that are not of one testbed's run stay together, so that reading them gives the error.
     pub fn of(paths: Vec<PathBuf>) -> Self {
         let (mut parts, mut latest) = (BTreeMap::<_, (Vec<PathBuf>, _)>::new(), None);

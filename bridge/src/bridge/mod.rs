@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use flatbridge_engine::{Engine, Outcome, PerUnit};
+use flatbridge_engine::{Engine, LEAD, Outcome, PerUnit, UnitId};
 use flatbridge_files::text::{duration, warn};
 use flatbridge_models::Time;
 use flatbridge_record::replay::Playback;
@@ -29,7 +29,7 @@ use crate::control::{
 };
 use crate::ground::Ground;
 use crate::programs::Programs;
-use crate::testbed::{Incoming, Network};
+use crate::testbed::{Incoming, Message, Network};
 
 const PAGE_WRITE_INTERVAL: Duration = Duration::from_millis(100);
 /// Unoptimized code makes many copies of a model's state as it hands that to a twin.
@@ -232,8 +232,22 @@ impl Bridge {
             }
             None => (StopReason::Panicked, Box::default(), None),
         };
+        let layout = &self.handle.info.layout;
+        // After a panic nothing is known of any real unit.
+        let is_live = |&unit: &UnitId| match &units {
+            Some(units) => units[unit].is_live,
+            None => layout.units[unit].remote.is_none() && layout.units[unit].real.is_some(),
+        };
+        let unconfirmed = layout.units.ids().filter(is_live).collect();
         self.handle.finish(&timing, units).await;
-        if let Some(network) = self.network.take() {
+        if let Some((network, testbed)) = self.network.take().zip(self.handle.info.settings.testbed.as_ref())
+        {
+            match self.handle.boards.is_lead() {
+                true => self.handle.boards.see_off(&self.handle.log).await,
+                false => {
+                    network.outgoing.send(LEAD, &Message::Ended { session: testbed.session, unconfirmed })
+                }
+            }
             network.close().await;
         }
         match end {

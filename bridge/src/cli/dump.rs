@@ -14,7 +14,7 @@ use flatbridge_engine::{BusStatus, Event, Fate, FaultAct, Layout, Monitored, Out
 use flatbridge_files::text::{duration, hex, printable, warn};
 use flatbridge_models::{Direction, Registry, Time, Wire};
 use flatbridge_record::replay::{self, Bench, Excerpt, Viewer};
-use flatbridge_record::{EventNote, Note, Recordings, describe_event, find_segments};
+use flatbridge_record::{EventNote, Note, Recordings, describe_event};
 use flatbridge_runtime::realtime::link::{Content, Traffic};
 use serde_json::{Value, json};
 
@@ -77,7 +77,7 @@ type Line = ((usize, Time), String);
 
 /// Each board's recording is replayed on a thread of its own, and their lines are merged as they come.
 pub fn dump(options: &Options, registry: &Registry) -> Result<(), Failure> {
-    let recordings = &Recordings::of(find_segments(&options.paths).map_err(Failure::usage)?);
+    let recordings = &Recordings::of(Recordings::find(&options.paths).map_err(Failure::usage)?);
     let span = &options.span.times()?;
     let (written, excerpts) = std::thread::scope(|scope| {
         let start = |part| {

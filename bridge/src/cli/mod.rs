@@ -129,7 +129,9 @@ impl BenchFile {
     }
 
     fn overrides(&self) -> Overrides {
-        Overrides { board: self.board.clone(), played_as: self.played_as.clone(), ..Overrides::default() }
+        // The service always gives `--as`, and leaves it empty for a lone bench.
+        let played_as = self.played_as.clone().filter(|name| !name.is_empty());
+        Overrides { board: self.board.clone(), played_as, ..Overrides::default() }
     }
 
     fn load(&self, registry: &Registry) -> Result<Bench, FileError> {

@@ -11,7 +11,7 @@ use flatbridge_files::text::{say, warn};
 use flatbridge_models::{Registry, Time};
 use flatbridge_record::export::{Export, Format};
 use flatbridge_record::replay::{self, Divergence, Playback, Replay};
-use flatbridge_record::{Journal, find_segments};
+use flatbridge_record::{Journal, Recordings, find_segments};
 use flatbridge_runtime::run_folder::RunFolder;
 
 use super::{Failure, ctl};
@@ -131,7 +131,7 @@ async fn inspect(
 
 #[derive(clap::Args)]
 pub struct ExportOptions {
-    /// Files of a recording, or a run folder for all of its latest run
+    /// Files of a recording, or a run folder for all of its latest run. Those of a testbed's boards are merged
     #[arg(required = true, value_name = "REC")]
     paths: Vec<PathBuf>,
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
@@ -184,7 +184,7 @@ pub fn export(options: ExportOptions) -> Result<(), Failure> {
     if let Some((option, _)) = misfits.into_iter().find(|misfit| misfit.1) {
         return Err(Failure::usage(format!("this format has no use for {option}; leave it out")));
     }
-    let paths = find_segments(&options.paths).map_err(Failure::usage)?;
+    let paths = Recordings::find(&options.paths).map_err(Failure::usage)?;
     let mut export = Export::new(paths, &options.signals, &options.ports).map_err(Failure::usage)?;
     (export.wants_reported, export.span) = (options.reported, options.span.times()?);
     export.check(options.to).map_err(Failure::usage)?;

@@ -5,6 +5,7 @@ mod assembly_errors;
 mod bench;
 mod board;
 mod buffer_files;
+mod fingerprint;
 mod front_ends;
 mod harness;
 mod partners;
@@ -23,9 +24,10 @@ mod unit;
 
 pub use bench::Bench;
 pub use board::{BUILT_IN as BUILT_IN_BOARDS, Board, Variant};
+pub use fingerprint::Fingerprint;
 pub use front_ends::plan_refusal;
 pub use partners::{parse_address, parse_partner};
-pub use reload::{PreparedReload, fingerprint, prepare_reload};
+pub use reload::{PreparedReload, prepare_reload};
 pub use settings::{Settings, ShellPort};
 pub use testbed::TestbedConfig;
 

@@ -51,13 +51,6 @@ fn values(sources: &BenchSources) -> Result<Values, FileError> {
     Ok(values)
 }
 
-/// A checksum of what the files say. Comments and spacing in the bench file do not count.
-pub fn fingerprint(sources: &BenchSources) -> u32 {
-    let source = Source::new(&sources.file_name, &sources.text);
-    let values = Table::parse(&mut Diagnostics::new(&source)).map(|table| Vec::from_iter(table.values()));
-    crc32fast::hash(serde_json::json!([values.ok(), sources.files]).to_string().as_bytes())
-}
-
 /// The names of the units whose table has changed, or a file that it names.
 fn changed_units(from: &BenchSources, to: &BenchSources) -> Result<BTreeSet<String>, FileError> {
     let (old, new, mut units) = (values(from)?, values(to)?, BTreeSet::new());

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use flatbridge_engine::{Engine, UnitId, View};
-use flatbridge_models::Time;
 use flatbridge_record::{Checkpoint, EventNote, write_atomically};
 use serde::Serialize;
 
@@ -88,10 +87,11 @@ impl Checkpoints {
         Ok(self.info.state_folder.join(format!("{}.checkpoint", check_name(name)?)))
     }
 
-    pub async fn save(&self, name: &str) -> Result<CheckpointReport, ShellError> {
+    pub async fn save(&self, name: &str, group: Option<u32>) -> Result<CheckpointReport, ShellError> {
         let (path, _guard) = (self.path_of(name)?, self.swaps.lock().await);
-        let checkpoint =
+        let mut checkpoint =
             Checkpoint::new(&self.info.layout, self.link.capture().await?, self.log.journal().fault_texts());
+        checkpoint.group = group;
         let report = CheckpointReport {
             file: path.to_string_lossy().into(),
             time: checkpoint.snapshot.time.seconds(),
@@ -128,12 +128,12 @@ impl Checkpoints {
     }
 
     /// It fails as `restore` would, so that a testbed can try every board before any goes back.
-    pub(super) async fn time_of(&self, name: &str) -> Result<Time, ShellError> {
-        let (engine, ..) = self.prepare(check_name(name)?).await?;
+    pub(super) async fn group_of(&self, name: &str) -> Result<Option<u32>, ShellError> {
+        let (engine, checkpoint, _) = self.prepare(check_name(name)?).await?;
         if self.info.settings.real_ports().is_some() {
             check_real_units(&self.link.observe().await?.view, &engine)?;
         }
-        Ok(engine.now())
+        Ok(checkpoint.group)
     }
 
     pub async fn restore(&self, name: &str, is_forced: bool) -> Result<CheckpointReport, ShellError> {

@@ -139,6 +139,7 @@ impl Faults {
                     self.link.execute(Command::CountFaults(id)).await?;
                 }
                 outcome?;
+                self.boards.survey(board).await;
             }
         }
         Ok(FaultAdded { id, text: text.into(), corrupts_can, obstacle })
@@ -176,6 +177,7 @@ impl Faults {
         let is_meant = |status: &FaultStatus| id.is_none_or(|id| id == status.id);
         let holders =
             self.boards.gather(|_, survey| survey.faults.iter().any(|it| is_meant(&it.0)).then_some(()));
+        self.boards.require(|board| holders.iter().any(|holder| holder.0 == board)).await?;
         if id.is_none() || holders.is_empty() {
             self.link.execute(Command::ClearFault(id)).await?;
         }

@@ -261,7 +261,7 @@ async fn execute(
         Checks { is_ending: false } => checks.list().await?.reply(),
         Checks { is_ending: true } => checks.end().await?.reply(),
         ChecksFinal(expected) => judge.conclude(&expected).await?.reply(),
-        Save(name) => checkpoints.save(&name).await?.reply(),
+        Save(name) => checkpoints.save(&name, None).await?.reply(),
         Restore { name, is_forced } => checkpoints.restore(&name, is_forced).await?.reply(),
         Tune { parameter, value } => reloader.tune(&parameter, &value).await?.reply(),
         Reload => reloader.reload().await?.reply(),

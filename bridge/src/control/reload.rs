@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::hub::Loaded;
 use super::swap::Swaps;
 use super::{BenchInfo, EventLog, Link, Report, ShellError};
-use crate::config::{Bench, Overrides, PreparedReload, Tunings, fingerprint, prepare_reload};
+use crate::config::{Bench, Fingerprint, Overrides, PreparedReload, Tunings, prepare_reload};
 
 pub struct Reloader {
     info: Arc<BenchInfo>,
@@ -92,10 +92,10 @@ impl Reloader {
     }
 
     /// Of the files as `reload` would read them.
-    pub(super) async fn fingerprint(&self) -> Result<u32, ShellError> {
+    pub(super) async fn fingerprint(&self) -> Result<Fingerprint, ShellError> {
         let info = self.info.clone();
         let sources = tokio::task::spawn_blocking(move || read_again(&info, &info.loaded().sources)).await;
-        Ok(fingerprint(&sources.map_err(|_| ShellError::Stopped)?.map_err(failed)?))
+        Ok(Fingerprint::of(&sources.map_err(|_| ShellError::Stopped)?.map_err(failed)?))
     }
 
     /// With `restarts_all` every program starts again, since it may read files that the bench knows nothing of.

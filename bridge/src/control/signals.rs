@@ -5,6 +5,7 @@ use flatbridge_files::text::{number, quantity, table};
 use flatbridge_models::quantity::{Dimension, QuantityError, RATIO};
 use flatbridge_models::suggest::advice;
 use flatbridge_models::{Period, SignalId, SignalKind, SignalSpec};
+use flatbridge_runtime::realtime::link::Observation;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 use tokio::time::MissedTickBehavior;
@@ -40,10 +41,19 @@ impl Report for ByName<SignalReading<'_>> {
                 let (value, reported) = (shown(spec, value), shown(spec, reported));
                 let note =
                     if value == reported { String::new() } else { format!("(reported as {reported})") };
-                [name.into(), value, if is_held { "(as last heard: its board is LOST)".into() } else { note }]
+                [
+                    name.into(),
+                    value,
+                    if is_held { "(OUT OF DATE: its board is not heard)".into() } else { note },
+                ]
             },
         ))
     }
+}
+
+/// Whether the signal's board is not heard. A follower hears every other board through the lead.
+fn is_held(layout: &Layout, seen: &Observation, signal: SignalId) -> bool {
+    layout.remote_owner(signal).is_some_and(|board| seen.is_away(Some(board)) || seen.is_away(Some(LEAD)))
 }
 
 pub async fn get<'a>(
@@ -57,10 +67,7 @@ pub async fn get<'a>(
     let readings = chosen.into_iter().map(|id| {
         let spec = &layout.signals[id.0];
         let value = SignalValue(spec, values(view, selection)[id.0]);
-        // A follower hears every other board through the lead.
-        let is_held = layout
-            .remote_owner(id)
-            .is_some_and(|board| seen.is_away(Some(board)) || seen.is_away(Some(LEAD)));
+        let is_held = is_held(layout, &seen, id);
         (spec.name.clone(), SignalReading { value, reported: view.reported[id.0], is_held })
     });
     Ok(readings.collect())
@@ -119,6 +126,9 @@ struct WatchSample<'a> {
     time: f64,
     #[serde(flatten)]
     signals: ByName<Watched<'a>>,
+    /// The signals whose board is not heard.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    out_of_date: Vec<&'a str>,
 }
 
 struct Watched<'a> {
@@ -141,6 +151,9 @@ impl Report for WatchSample<'_> {
         let mut text = format!("{:9.3}", self.time);
         for (name, Watched { value: SignalValue(spec, value), versions }) in self.signals.iter() {
             text += &format!("  {name}={}", shown(spec, *value));
+            if self.out_of_date.contains(&name) {
+                text += " (OUT OF DATE)";
+            }
             for (source, value) in versions.iter().skip(1) {
                 text += &format!(" ({source} {})", shown(spec, *value));
             }
@@ -163,7 +176,10 @@ pub async fn watch(
     let stream = async {
         for _ in 0..limit.count {
             interval.tick().await;
-            let view = link.observe().await?.view;
+            let seen = link.observe().await?;
+            let held = chosen.iter().filter(|&&id| is_held(layout, &seen, id));
+            let (out_of_date, view) =
+                (held.map(|id| layout.signals[id.0].name.as_str()).collect(), seen.view);
             let signals = chosen.iter().map(|&id| {
                 let spec = &layout.signals[id.0];
                 let value = SignalValue(spec, values(&view, selection)[id.0]);
@@ -171,7 +187,7 @@ pub async fn watch(
                     if selection.compares { versions(layout, &view, id).collect() } else { Vec::new() };
                 (spec.name.clone(), Watched { value, versions })
             });
-            let sample = WatchSample { time: view.now.seconds(), signals: signals.collect() };
+            let sample = WatchSample { time: view.now.seconds(), signals: signals.collect(), out_of_date };
             results.send(Ok(sample.reply())).await.ok();
         }
         Ok(())

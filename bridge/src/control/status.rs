@@ -63,7 +63,7 @@ pub struct TestbedStatus {
     lead: String,
     /// On the wall clock: this machine's monotonic clock at bench time zero.
     epoch: Option<f64>,
-    boards: ByName<BoardReport>,
+    pub boards: ByName<BoardReport>,
 }
 
 /// The link to the host simulator. In JSON it is only its state.

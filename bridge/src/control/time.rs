@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flatbridge_files::text::number;
-use flatbridge_runtime::realtime::{PaceStatus, Speed, TimeCommand};
+use flatbridge_runtime::realtime::{PaceStatus, Partner, Speed, TimeCommand};
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
@@ -59,6 +59,7 @@ impl Report for PaceReport {
             Speed::Max => "as fast as it can".into(),
         };
         match self.status.waiting_for {
+            Some(Partner::Board) => "waiting for another board".into(),
             _ if !self.is_in_lockstep => pace,
             None => format!("{pace}, in lockstep"),
             Some(partner) => format!("{pace}, in lockstep, waiting for {}", partner.name()),

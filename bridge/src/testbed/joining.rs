@@ -11,7 +11,7 @@ use flatbridge_record::WRITTEN_BY;
 use serde::{Deserialize, Serialize};
 
 use super::{Incoming, Message, Network};
-use crate::config::{Bench, Overrides, fingerprint};
+use crate::config::{Bench, Fingerprint, Overrides};
 use crate::control::BenchInfo;
 
 /// Building a bench can take long, so a follower that has refused does not try again at once.
@@ -23,7 +23,7 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 pub struct Invitation {
     release: String,
     pub session: u32,
-    files: u32,
+    files: Fingerprint,
     models: u32,
     overrides: Overrides,
     ticks: u64,
@@ -43,7 +43,7 @@ impl Invitation {
         Self {
             release: WRITTEN_BY.into(),
             session,
-            files: fingerprint(sources),
+            files: Fingerprint::of(sources),
             models: models(&info.layout),
             overrides: Overrides::of(sources).unwrap_or_default(),
             ticks,
@@ -103,11 +103,8 @@ impl Follower<'_> {
         let settings = &mut bench.settings;
         let is_news =
             |port: &PortId| settings.ports[*port].backing.device().is_some() && !real_ports.contains(port);
-        if fingerprint(&settings.sources) != files {
-            return Err(
-                "its bench file, or a file that it names, differs from the lead's; copy the lead's to it"
-                    .into(),
-            );
+        if let Some(file) = files.difference(&Fingerprint::of(&settings.sources)) {
+            return Err(format!("{file} differs from the lead's; copy the lead's to it"));
         } else if models(bench.engine.layout()) != invitation.models {
             return Err("its models differ from the lead's; install one build on all boards".into());
         } else if let Some(port) = settings.ports.ids().find(is_news) {

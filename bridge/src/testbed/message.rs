@@ -34,6 +34,11 @@ pub enum Message {
         time: Time,
         note: EventNote,
     },
+    /// A follower's last word: the real units that it could not confirm at rest.
+    Ended {
+        session: u32,
+        unconfirmed: Vec<UnitId>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,7 +56,11 @@ pub enum Request {
         buffer: String,
         bytes: String,
     },
-    /// The time of a checkpoint, if it can be restored.
+    Save {
+        name: String,
+        group: u32,
+    },
+    /// The group of a checkpoint, if it can be restored.
     TryCheckpoint(String),
     /// Of the files as they are now.
     Fingerprint,

@@ -73,7 +73,7 @@ impl Network {
         let task = tokio::spawn(async move {
             loop {
                 tokio::select! {
-                    _ = &mut stopped => return connection.close().await,
+                    _ = &mut stopped => return connection.finish(&mut lines).await,
                     () = connection.relay(&mut lines, &messages) => {}
                 }
                 warn(&format!("warning: {PROGRAM} has ended; it will be started again"));
@@ -196,6 +196,12 @@ impl Connection {
             () = writing => {}
             () = reading => {}
         }
+    }
+
+    async fn finish(mut self, lines: &mut mpsc::Receiver<String>) {
+        let last: String = std::iter::from_fn(|| lines.try_recv().ok()).collect();
+        tokio::time::timeout(CLOSE_TIMEOUT, self.writer.write_all(last.as_bytes())).await.ok();
+        self.close().await;
     }
 
     async fn close(mut self) {

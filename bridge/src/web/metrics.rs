@@ -1,6 +1,6 @@
 //! The bench in Prometheus's text format.
 
-use flatbridge_engine::Layout;
+use flatbridge_engine::{LEAD, Layout};
 use flatbridge_models::SignalId;
 
 use crate::control::{ByName, Overview, PortEntry, UnitEntry};
@@ -89,8 +89,18 @@ pub fn render(layout: &Layout, Overview { status, units, ports, timing, truth, .
         text.family(name, "Since the start, or the last `timing reset`.", samples);
     }
 
+    let boards = status.testbed.as_ref().map(|testbed| &testbed.boards);
+    if let Some(boards) = boards {
+        text.each("board_connected", "Whether it is heard.", ("board", boards), |it| {
+            Some(it.is_connected().into())
+        });
+        text.each("board_losses_total", "How often it was lost.", ("board", boards), |it| {
+            Some(it.losses as f64)
+        });
+    }
+
     let states = units.iter().map(|(name, unit)| {
-        let (mode, state) = (unit.mode.name(), unit.state.name());
+        let (mode, state) = (unit.mode.name(), if unit.is_away() { "lost" } else { unit.state.name() });
         (vec![("unit", name), ("model", &unit.model), ("mode", mode), ("state", state)], Some(1.0))
     });
     text.family("unit_info", "Who plays each unit, and whether it runs.", states);
@@ -107,8 +117,16 @@ pub fn render(layout: &Layout, Overview { status, units, ports, timing, truth, .
         text.each(&name, "A counter of `ports`.", ("port", ports), |port| Some(count(port) as f64));
     }
 
-    let signals =
-        layout.signals.iter().zip(truth).enumerate().filter(|&(id, _)| !layout.is_twin_signal(SignalId(id)));
+    // Prometheus has no way to mark a value as out of date, but to leave it out.
+    let is_heard = |board| {
+        boards.into_iter().flat_map(ByName::iter).all(|(name, it)| {
+            it.is_connected() || (name != layout.board_name(board) && name != layout.board_name(LEAD))
+        })
+    };
+    let is_shown = |id| {
+        !layout.is_twin_signal(id) && layout.is_current(id) && layout.remote_owner(id).is_none_or(is_heard)
+    };
+    let signals = layout.signals.iter().zip(truth).enumerate().filter(|&(id, _)| is_shown(SignalId(id)));
     let samples =
         signals.map(|(_, (spec, &value))| (vec![("name", &*spec.name), ("unit", &spec.unit)], Some(value)));
     text.family("signal", "True values.", samples);

@@ -34,7 +34,7 @@ use self::settings::{PROTOCOL, Settings};
 
 const MAX_PACKET_LEN: usize = 256 << 10;
 /// How long a packet waits for a loop that is behind, before it is dropped.
-const DELIVERY_TIMEOUT: Duration = Duration::from_millis(10);
+const DELIVERY_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// For each peer, by its number.
 type Publishers = HashMap<usize, Publisher<'static>>;

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 pub const PROTOCOL: u32 = 1;
 /// After this much silence a connection is made anew, which is quicker than waiting for TCP to back off.
 const LEASE_MS: u32 = 2000;
+/// A peer that takes nothing holds up the packets for the others once, for this long.
+const DROP_AFTER_US: u32 = 50_000;
 
 #[derive(Deserialize)]
 pub struct Settings {
@@ -47,6 +49,8 @@ impl Settings {
         let endpoint =
             |is_used: bool| Vec::from_iter(is_used.then(|| format!("{protocol}/{}", self.address)));
         let scouted: &[&str] = if self.is_lead() { &[] } else { &["peer"] };
+        // Zenoh's own queue drops a packet whenever a busy machine holds its sender up for a millisecond.
+        let queue = json!({"size": {"real_time": 16}, "congestion_control": {"drop": {"wait_before_drop": DROP_AFTER_US}}});
         let mut config = json!({
             "mode": "peer",
             "listen": {"endpoints": endpoint(self.is_lead())},
@@ -61,7 +65,7 @@ impl Settings {
             },
             "transport": {
                 "unicast": {"open_timeout": LEASE_MS, "accept_timeout": LEASE_MS},
-                "link": {"protocols": [protocol], "tx": {"lease": LEASE_MS}},
+                "link": {"protocols": [protocol], "tx": {"lease": LEASE_MS, "queue": queue}},
             },
         });
         if let Some(credentials) = &self.credentials {

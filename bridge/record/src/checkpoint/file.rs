@@ -24,6 +24,8 @@ struct Header {
     nanoseconds: u64,
     outline: Vec<Item>,
     faults: FaultTexts,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    group: Option<u32>,
     /// Of each block, unpacked: the index, which format 1 lacks, the state, and each memory.
     lengths: Vec<usize>,
 }
@@ -42,6 +44,7 @@ impl Checkpoint {
             nanoseconds: self.snapshot.time.0,
             outline: self.outline.clone(),
             faults: self.faults.clone(),
+            group: self.group,
             lengths: blocks.iter().map(|block| block.len()).collect(),
         };
         let mut bytes = format!("{MAGIC}{format}\n{}\n", serde_json::json!(header)).into_bytes();
@@ -67,7 +70,7 @@ impl Checkpoint {
             .split_last_chunk()
             .filter(|(covered, checksum)| crc32fast::hash(covered).to_le_bytes() == **checksum)?;
         let mut lines = covered.splitn(3, |&byte| byte == b'\n').skip(1);
-        let Header { nanoseconds, outline, faults, lengths, .. } =
+        let Header { nanoseconds, outline, faults, group, lengths, .. } =
             serde_json::from_slice(lines.next()?).ok()?;
         checked_sum(&lengths).filter(|&total| total <= MAX_SIZE)?;
         let mut rest = lines.next()?;
@@ -86,7 +89,7 @@ impl Checkpoint {
             checked_sum(&section_lengths) == Some(state.len()) && index.memories.len() == memories.len()
         });
         let snapshot = EngineSnapshot { time: Time(nanoseconds), state, section_lengths, memories };
-        is_consistent.then_some(Self { snapshot, faults, outline, index })
+        is_consistent.then_some(Self { snapshot, faults, group, outline, index })
     }
 
     pub fn read(path: &Path) -> Result<Self, CheckpointError> {

@@ -27,6 +27,8 @@ pub struct Checkpoint {
     /// Laid out as `index` says, which need not be as this build would lay it out.
     pub snapshot: EngineSnapshot,
     pub faults: FaultTexts,
+    /// The parts that a testbed's boards saved together have the same one.
+    pub group: Option<u32>,
     outline: Vec<Item>,
     /// Format 1 has none.
     index: Option<Index>,
@@ -127,7 +129,7 @@ impl Checkpoint {
             positions: meaning::positions(layout),
             memories: memory_names(layout).collect(),
         };
-        Self { snapshot, faults, outline: outline::of(layout), index: Some(index) }
+        Self { snapshot, faults, group: None, outline: outline::of(layout), index: Some(index) }
     }
 
     pub(crate) fn has_version1_real_units(&self, layout: &Layout) -> bool {
@@ -157,7 +159,7 @@ impl Checkpoint {
         {
             upgrade.conflict.get_or_insert(conflict);
         }
-        *self = Self::new(&layout, snapshot, std::mem::take(&mut self.faults));
+        *self = Self { group: self.group, ..Self::new(&layout, snapshot, std::mem::take(&mut self.faults)) };
         Ok(upgrade)
     }
 

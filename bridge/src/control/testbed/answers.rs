@@ -51,7 +51,8 @@ async fn answer(bench: &Handle, losses: u64, request: Request) -> Result<Value, 
             let content = Content::Bytes(parse_hex(&bytes).unwrap_or_default());
             json!(bench.sender.send(&buffer, content, &FileAccess::Denied).await?.reply())
         }
-        Request::TryCheckpoint(name) => json!(bench.checkpoints.time_of(&name).await?),
+        Request::Save { name, group } => json!(bench.checkpoints.save(&name, Some(group)).await?.reply()),
+        Request::TryCheckpoint(name) => json!(bench.checkpoints.group_of(&name).await?),
         Request::Fingerprint => json!(bench.reloader.fingerprint().await?),
     })
 }

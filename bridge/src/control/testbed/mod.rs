@@ -6,20 +6,20 @@
 mod answers;
 mod report;
 mod routing;
+mod surveys;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use flatbridge_engine::{BoardId, BoardPhase};
+use flatbridge_engine::{BoardId, BoardPhase, UnitId};
 use flatbridge_files::text::{printable, warn};
 use flatbridge_record::sync::lock;
 use flatbridge_runtime::realtime::link::Observation;
 use flatbridge_runtime::testbed::PeerStatus;
-use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 pub use self::answers::serve_lead;
 pub use self::report::BoardReport;
@@ -30,8 +30,9 @@ use crate::testbed::{Incoming, Invitation, Message, Outgoing, Request, Survey};
 const INVITATION_INTERVAL: Duration = Duration::from_millis(200);
 /// The lead keeps a recent survey, to say what was on a board that is lost.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+/// A wait for the boards to join is worth a word after this long.
+const JOIN_NOTE_DELAY: Duration = Duration::from_secs(3);
 const LOSS_POLL: Duration = Duration::from_millis(50);
 const ROUND_POLL: Duration = Duration::from_millis(1);
 
@@ -43,6 +44,8 @@ pub struct Boards {
     state: Mutex<State>,
     /// Held while the boards save or restore, so that no other command moves one of them meanwhile.
     together: tokio::sync::Mutex<()>,
+    /// Wakes the surveys when a follower reports an event.
+    news: Notify,
 }
 
 #[derive(Default)]
@@ -52,12 +55,21 @@ struct State {
     /// Each follower's latest survey, and whether it answered the latest call for one.
     surveys: HashMap<BoardId, (Survey, bool)>,
     refusals: HashMap<BoardId, String>,
+    /// For a follower whose run has ended: the real units that it could not confirm at rest.
+    ends: HashMap<BoardId, Vec<UnitId>>,
 }
 
 impl Boards {
     pub fn new(info: Arc<BenchInfo>, link: Link, outgoing: Option<Outgoing>) -> Self {
         let outgoing = outgoing.filter(|_| !info.settings.is_follower());
-        Self { info, link, outgoing, state: Mutex::default(), together: Default::default() }
+        Self {
+            info,
+            link,
+            outgoing,
+            state: Mutex::default(),
+            together: Default::default(),
+            news: Notify::new(),
+        }
     }
 
     pub fn is_lead(&self) -> bool {
@@ -94,7 +106,8 @@ impl Boards {
         };
         let surveying = async {
             while self.observe().await.is_ok() {
-                tokio::time::sleep(SURVEY_INTERVAL).await;
+                tokio::time::sleep(LOSS_POLL).await;
+                tokio::time::timeout(SURVEY_INTERVAL, self.news.notified()).await.ok();
             }
         };
         tokio::join!(listening, inviting, surveying);
@@ -107,10 +120,16 @@ impl Boards {
         }
         match message {
             Message::Answer { session, id, result } if session == self.session() => {
-                lock(&self.state).questions.remove(&(board, id)).map(|asker| asker.send(result));
+                let state = &mut *lock(&self.state);
+                state.ends.remove(&board);
+                state.questions.remove(&(board, id)).map(|asker| asker.send(result));
             }
             Message::Event { session, time, note } if session == self.session() => {
                 log.add(time, note.on_board(self.name(board)));
+                self.news.notify_one();
+            }
+            Message::Ended { session, unconfirmed } if session == self.session() => {
+                lock(&self.state).ends.insert(board, unconfirmed);
             }
             Message::Refusal(cause) => {
                 let cause = printable(&cause);
@@ -120,6 +139,7 @@ impl Boards {
             }
             Message::Answer { .. }
             | Message::Event { .. }
+            | Message::Ended { .. }
             | Message::Invitation(_)
             | Message::Question { .. } => {}
         }
@@ -199,7 +219,9 @@ impl Boards {
 
     /// Runs a command there.
     pub(super) async fn command(&self, board: BoardId, line: &str) -> Result<Reply, ShellError> {
-        let reply: Reply = self.ask(board, Request::Command(line.into())).await?;
+        let reply = self.ask::<Reply>(board, Request::Command(line.into())).await;
+        self.survey(board).await;
+        let reply = reply?;
         Ok(Reply { text: printable(&reply.text), ..reply })
     }
 
@@ -245,41 +267,9 @@ impl Boards {
         Ok(())
     }
 
-    /// As [`Link::observe`], with the followers' units, ports and faults. Those of a lost board are as last heard.
-    pub async fn observe(&self) -> Result<Box<Observation>, ShellError> {
-        if let Some(testbed) = self.info.layout.testbed.as_ref().filter(|_| self.is_lead()) {
-            join_all(testbed.peers().map(|board| self.survey(board))).await;
-        }
-        let mut seen = self.link.observe().await?;
-        lock(&self.state).surveys.values().for_each(|(survey, _)| survey.add_to(&mut seen));
-        Ok(seen)
-    }
-
-    async fn survey(&self, board: BoardId) {
-        let answer = tokio::time::timeout(SURVEY_TIMEOUT, self.ask::<Survey>(board, Request::Survey)).await;
-        let state = &mut *lock(&self.state);
-        match answer.ok().and_then(Result::ok).filter(|survey| survey.fits(&self.info.layout)) {
-            Some(survey) => {
-                state.refusals.remove(&board);
-                state.surveys.insert(board, (survey, true));
-            }
-            None => _ = state.surveys.entry(board).and_modify(|known| known.1 = false),
-        }
-    }
-
-    /// What `pick` takes from each follower's latest survey, in the order of the boards.
-    pub(super) fn gather<T>(&self, pick: impl Fn(&str, &Survey) -> Option<T>) -> Vec<(BoardId, T)> {
-        let state = lock(&self.state);
-        let picked =
-            state.surveys.iter().filter_map(|(&board, it)| Some((board, pick(self.name(board), &it.0)?)));
-        let mut picked: Vec<_> = picked.collect();
-        picked.sort_by_key(|it| it.0);
-        picked
-    }
-
     /// Waits until every board has joined. It fails if one refuses, or takes longer than `patience`.
     pub async fn wait_for_all(&self, patience: Duration) -> Result<(), ShellError> {
-        let began = tokio::time::Instant::now();
+        let (began, mut has_said) = (tokio::time::Instant::now(), false);
         loop {
             let seen = self.link.observe().await?;
             let waiting = self.followers(&seen).iter().filter(|peer| peer.phase == BoardPhase::Waiting);
@@ -296,6 +286,8 @@ impl Boards {
                 return Err(ShellError::failed(format!(
                     "board `{name}` has not joined; start it with `flatbridge run FILE --as {name}`"
                 )));
+            } else if began.elapsed() > JOIN_NOTE_DELAY && !std::mem::replace(&mut has_said, true) {
+                warn(&format!("note: waiting for board `{}` to join", self.name(first.board)));
             }
             tokio::time::sleep(LOSS_POLL).await;
         }

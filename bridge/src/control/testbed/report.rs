@@ -31,6 +31,10 @@ pub struct BoardReport {
 }
 
 impl BoardReport {
+    pub fn is_connected(&self) -> bool {
+        self.state == BoardPhase::Connected.name()
+    }
+
     pub fn summary(&self) -> String {
         let span = |seconds: f64| duration(Duration::try_from_secs_f64(seconds.abs()).unwrap_or_default());
         let clock = self.offset.zip(self.uncertainty).map(|(offset, uncertainty)| {
@@ -48,7 +52,7 @@ impl BoardReport {
         ];
         let counts = counts
             .into_iter()
-            .filter_map(|(count, what)| Some(format!("{} {what}", count.filter(|&it| it > 0)?)));
+            .filter_map(|(count, what)| Some(format!("{what}: {}", count.filter(|&it| it > 0)?)));
         [self.state.into()].into_iter().chain(clock).chain(counts).collect::<Vec<_>>().join(", ")
     }
 }
@@ -56,11 +60,12 @@ impl BoardReport {
 impl Boards {
     /// `seen` is from [`Self::observe`].
     pub fn reports(&self, seen: &Observation) -> ByName<BoardReport> {
-        seen.peers.iter().map(|peer| (self.name(peer.board).into(), self.report(peer, seen))).collect()
+        seen.peers.iter().map(|peer| (self.name(peer.board).into(), self.report(peer))).collect()
     }
 
-    fn report(&self, peer: &PeerStatus, seen: &Observation) -> BoardReport {
-        let (state, name, layout) = (lock(&self.state), self.name(peer.board), &self.info.layout);
+    fn report(&self, peer: &PeerStatus) -> BoardReport {
+        let live_units = self.live_units(peer.board);
+        let (state, name) = (lock(&self.state), self.name(peer.board));
         let (survey, is_connected) = (state.surveys.get(&peer.board), peer.phase == BoardPhase::Connected);
         let is_current = is_connected && (!self.is_lead() || survey.is_some_and(|known| known.1));
         let mut alarms = Vec::from_iter(match peer.phase {
@@ -75,14 +80,11 @@ impl Boards {
             }
         });
         if peer.phase == BoardPhase::Lost {
-            let units =
-                layout.units.iter().zip(&seen.view.units).filter(|it| it.0.remote == Some(peer.board));
-            alarms.extend(units.filter(|it| it.1.mode.is_real()).map(|(unit, _)| {
-                format!(
-                    "The real {} is on board {name}, which rests it if it still runs; that is NOT CONFIRMED",
-                    unit.name
-                )
-            }));
+            alarms.extend(
+                live_units
+                    .into_iter()
+                    .map(|unit| format!("The real {unit} is on board {name}, and is NOT CONFIRMED at rest")),
+            );
         }
         let refusal = state.refusals.get(&peer.board).filter(|_| !is_connected);
         alarms.extend(refusal.map(|cause| format!("Board {name} does not join: {cause}")));

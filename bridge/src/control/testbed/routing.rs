@@ -1,11 +1,9 @@
 //! Which board carries out a command, and the commands that need all of them.
 
-use std::time::Duration;
-
-use flatbridge_engine::{BoardId, LEAD, Layout};
+use flatbridge_engine::{BoardId, BoardPhase, LEAD, Layout};
 use flatbridge_files::text::{hex, printable};
-use flatbridge_models::Time;
 use flatbridge_runtime::realtime::TimeCommand;
+use flatbridge_runtime::testbed::new_run_id;
 
 use crate::control::command::{Access, ShellCommand};
 use crate::control::send::Destination;
@@ -46,11 +44,10 @@ pub async fn route(
     let target = remote_target(layout, command);
     if !boards.is_lead() {
         let is_follower = layout.testbed.as_ref().is_some_and(|testbed| testbed.is_follower());
-        return if is_follower {
-            check_on_follower(origin, bench, command, target).map(|()| None)
-        } else {
-            Ok(None)
-        };
+        if is_follower {
+            check_on_follower(origin, bench, command, target).await?;
+        }
+        return Ok(None);
     }
     if command.access() == Access::Write {
         drop(boards.together.lock().await);
@@ -72,13 +69,36 @@ pub async fn route(
             bench.reloader.tune(parameter, value).await?;
             reply
         }
+        (Time { command: TimeCommand::Step { .. }, .. }, _) => {
+            let waiting =
+                boards.link.observe().await?.peers.into_iter().find(|it| it.phase == BoardPhase::Waiting);
+            return waiting.and_then(|peer| boards.absence(&peer)).map_or(Ok(None), Err);
+        }
+        (Swap { unit, to, .. }, Some(board)) => {
+            // Until the board says otherwise, so that losing it in mid-swap raises the alarm.
+            if let Some(unit) = layout.find_unit(unit).filter(|_| to.is_real()) {
+                boards.require(|it| it == board).await?;
+                boards.presume(board, unit, *to);
+            }
+            boards.command(board, line).await?
+        }
+        (FaultList, _) => {
+            let (mut reply, seen) = (bench.faults.list().await?.reply(), bench.link.observe().await?);
+            for peer in seen.peers.iter().filter(|peer| peer.phase != BoardPhase::Connected) {
+                reply.text += &format!(
+                    "\nWARNING: board {} is not heard, so its faults are not known",
+                    boards.name(peer.board)
+                );
+            }
+            reply
+        }
         (_, Some(board)) => boards.command(board, line).await?,
         (_, None) => return Ok(None),
     }))
 }
 
 /// A follower's own shell is for looking, and for its own units when the lead is out of reach.
-fn check_on_follower(
+async fn check_on_follower(
     origin: Origin,
     bench: &Hub,
     command: &ShellCommand,
@@ -98,13 +118,16 @@ fn check_on_follower(
             | Tune { .. }
             | Reload
     );
+    // Off the wall clock the lead would not hear of a change until it next asked.
+    let seen = bench.link.observe().await?;
+    let is_led = command.access() == Access::Write && seen.epoch.is_none() && !seen.is_away(Some(LEAD));
     match target {
         Some(board) => Err(ShellError::failed(format!(
             "that is on board `{}`; the shell of `{lead}` reaches every board",
             layout.board_name(board)
         ))),
         // A replay's copy of a follower has no lead.
-        None if is_for_all && origin == Origin::User && !bench.info.settings.is_unplugged => {
+        None if (is_for_all || is_led) && origin == Origin::User && !bench.info.settings.is_unplugged => {
             Err(ShellError::failed(format!("this board follows `{lead}`; give that command there")))
         }
         None => Ok(()),
@@ -137,14 +160,21 @@ async fn while_paused<T>(
     outcome
 }
 
+fn half_done(bench: &Hub, board: BoardId, error: &ShellError) -> ShellError {
+    let name = bench.boards.name(board);
+    ShellError::failed(format!("on {name}: {error}. Other boards may have done it, so give it again"))
+}
+
 /// Gives every follower a command, and returns the lines of their replies that begin with `prefix`.
 async fn command_all(bench: &Hub, line: &str, prefix: &str) -> Result<String, ShellError> {
     let mut remarks = String::new();
     for peer in bench.boards.require(|_| true).await? {
         let name = bench.boards.name(peer.board);
-        let reply = bench.boards.command(peer.board, line).await.map_err(|error| {
-            ShellError::failed(format!("on {name}: {error}. Other boards may have done it, so give it again"))
-        })?;
+        let reply = bench
+            .boards
+            .command(peer.board, line)
+            .await
+            .map_err(|error| half_done(bench, peer.board, &error))?;
         let lines = reply.text.lines().filter_map(|line| line.strip_prefix(prefix));
         remarks.extend(lines.map(|line| format!("\n{prefix}on {name}: {line}")));
     }
@@ -153,8 +183,13 @@ async fn command_all(bench: &Hub, line: &str, prefix: &str) -> Result<String, Sh
 
 async fn save(bench: &Hub, name: &str) -> Result<Reply, ShellError> {
     let work = async {
-        let mut reply = bench.checkpoints.save(name).await?.reply();
-        reply.text += &command_all(bench, &format!("save {name}"), "WARNING: ").await?;
+        let group = new_run_id();
+        let mut reply = bench.checkpoints.save(name, Some(group)).await?.reply();
+        for peer in bench.boards.require(|_| true).await? {
+            let saved =
+                bench.boards.ask::<Reply>(peer.board, Request::Save { name: name.into(), group }).await;
+            saved.map_err(|error| half_done(bench, peer.board, &error))?;
+        }
         reply.text += "\neach other board has saved its part in its own folder";
         Ok(reply)
     };
@@ -162,31 +197,24 @@ async fn save(bench: &Hub, name: &str) -> Result<Reply, ShellError> {
 }
 
 async fn restore(bench: &Hub, name: &str, is_forced: bool) -> Result<Reply, ShellError> {
-    let (boards, settings) = (&bench.boards, &bench.info.settings);
+    let boards = &bench.boards;
     if name.contains('/') {
         return Err(ShellError::usage(
             "each board has its own part of a checkpoint; give its name, and not a path",
         ));
     }
     bench.checkpoints.check_may_go_back(is_forced)?;
-    // Boards that could not pause saved a moment apart.
-    let allowed = settings.real_ports().map_or(bench.info.layout.tick.times(1), |_| Duration::from_secs(1));
-    let own = bench.checkpoints.time_of(name).await?;
+    let own = bench.checkpoints.group_of(name).await?;
     for peer in boards.require(|_| true).await? {
-        let on_it = |cause: String| {
-            ShellError::failed(format!("on {}: {cause}; nothing has changed", boards.name(peer.board)))
+        let cause = match boards.ask::<Option<u32>>(peer.board, Request::TryCheckpoint(name.into())).await {
+            Ok(its) if its == own => continue,
+            Ok(_) => format!("its `{name}` is from another `save` than the lead's"),
+            Err(error) => error.to_string(),
         };
-        let its: Time = boards
-            .ask(peer.board, Request::TryCheckpoint(name.into()))
-            .await
-            .map_err(|it| on_it(it.to_string()))?;
-        if (own - its).max(its - own) > allowed {
-            return Err(on_it(format!(
-                "`{name}` is of {:.3} s, and the lead's is of {:.3} s",
-                its.seconds(),
-                own.seconds()
-            )));
-        }
+        return Err(ShellError::failed(format!(
+            "on {}: {cause}; nothing has changed",
+            boards.name(peer.board)
+        )));
     }
     let work = async {
         // The lead goes last, since it then calls the followers to its time.
@@ -202,11 +230,9 @@ async fn restore(bench: &Hub, name: &str, is_forced: bool) -> Result<Reply, Shel
 async fn reload(bench: &Hub) -> Result<Reply, ShellError> {
     let own = bench.reloader.fingerprint().await?;
     for peer in bench.boards.require(|_| true).await? {
-        if bench.boards.ask::<u32>(peer.board, Request::Fingerprint).await? != own {
+        if let Some(file) = own.difference(&bench.boards.ask(peer.board, Request::Fingerprint).await?) {
             let name = bench.boards.name(peer.board);
-            return Err(ShellError::failed(format!(
-                "the files on board `{name}` differ from these; copy them there first"
-            )));
+            return Err(ShellError::failed(format!("{file} differs on board `{name}`; copy it there first")));
         }
     }
     let mut reply = bench.reloader.reload().await?.reply();
