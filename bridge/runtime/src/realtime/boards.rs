@@ -88,7 +88,7 @@ impl Loop {
     }
 
     /// A pass by the wall clock, after the engine and the ports have had theirs.
-    pub(super) fn exchange_with_boards(&mut self, ready: Ready) -> Result<(), StopReason> {
+    pub(super) fn listen_to_boards(&mut self, ready: Ready) -> Result<(), StopReason> {
         self.receive_from_boards(ready)?;
         let Some(testbed) = &mut self.config.testbed else { return Ok(()) };
         let is_called =
@@ -98,7 +98,6 @@ impl Loop {
             self.follow_pace();
         } else {
             testbed.take_incoming(&mut self.engine, &mut self.outputs);
-            testbed.send_if_due(ready.has(TESTBED), &self.engine, &mut self.outputs);
         }
         Ok(())
     }

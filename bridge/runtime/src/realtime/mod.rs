@@ -357,6 +357,9 @@ impl Loop {
         }
         if self.sleep.is_none() {
             self.make_calls();
+            if let Some(testbed) = &mut self.config.testbed {
+                testbed.send_if_due(&self.engine, &mut self.outputs);
+            }
         }
         self.is_capturing = self.outputs.tape.as_mut().is_some_and(|tape| tape.sink.attend(&mut self.engine));
         let now = self.engine.now();
@@ -404,7 +407,7 @@ impl Loop {
             mirror.send_if_due(&self.engine);
         }
         let began = self.outputs.clock.monotonic_at(woke);
-        self.exchange_with_boards(ready)?;
+        self.listen_to_boards(ready)?;
         Ok(began)
     }
 

@@ -87,9 +87,6 @@ impl Loop {
             }
             Request::Round => {
                 self.config.testbed.iter_mut().for_each(Testbed::request_round);
-                if let Some(testbed) = self.config.testbed.as_mut().filter(|_| self.sleep.is_none()) {
-                    testbed.send_if_due(false, &self.engine, &mut self.outputs);
-                }
                 Response::Done
             }
             Request::Cancel(id) => {

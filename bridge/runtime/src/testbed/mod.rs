@@ -233,14 +233,14 @@ impl Testbed {
     }
 
     /// By the wall clock: sends on each tick, and at once what should not wait for one.
-    pub fn send_if_due(&mut self, has_received: bool, engine: &Engine, sink: &mut impl Sink) {
+    pub fn send_if_due(&mut self, engine: &Engine, sink: &mut impl Sink) {
         if self.wants_round || self.round != Some((engine.ticks(), Mode::Free)) {
             return self.send_round(Mode::Free, engine, sink);
         }
         for index in 0..self.peers.len() {
             let peer = &self.peers[index];
             let is_due = sink.outbox(index).has_edge
-                || (has_received && peer.is_relayed_to && peer.has_news(engine))
+                || peer.has_news(engine)
                 || (!self.is_lead() && self.owes_answer());
             if is_due && peer.phase == BoardPhase::Connected {
                 self.send_to(index, Header::default(), engine, sink);

@@ -39,8 +39,8 @@ pub struct Peer {
     pub phase: BoardPhase,
     pub losses: u64,
     exports: Vec<Export>,
-    /// Whether some of those belong to a third board.
-    pub is_relayed_to: bool,
+    /// The places of those that a unit or a port reads, which do not wait for the tick. The lead only watches the rest.
+    urgent: Vec<usize>,
     pub wants: heapless::Vec<SignalId, MAX_FAULTS>,
 
     pub sent: Header,
@@ -65,11 +65,12 @@ pub struct Peer {
 impl Peer {
     pub fn new(board: BoardId, testbed: &TestbedLayout) -> Self {
         let signals = testbed.exports_to(board);
+        let is_read = |signal| testbed.boards.iter().any(|board| board.reads.binary_search(signal).is_ok());
         Self {
             board,
             phase: BoardPhase::Waiting,
             losses: 0,
-            is_relayed_to: signals.iter().any(|&signal| testbed.signals[signal] != testbed.here),
+            urgent: (0..signals.len()).filter(|&place| is_read(&signals[place])).collect(),
             exports: signals
                 .into_iter()
                 .map(|it| Export { latest: Sample::exact(it, 0.0), since: 1 })
@@ -103,7 +104,8 @@ impl Peer {
     }
 
     pub fn has_news(&self, engine: &Engine) -> bool {
-        self.exports.iter().any(|export| !export.latest.is_same(&engine.sample(export.latest.signal)))
+        let mut sent = self.urgent.iter().map(|&place| self.exports[place].latest);
+        sent.any(|sent| !sent.is_same(&engine.sample(sent.signal)))
     }
 
     pub fn begin_packet(&mut self, header: &Header) {
