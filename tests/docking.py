@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from harness import TIMEOUT, Bench
 from hosts import EXAMPLES, Host, python_host
-from recordings import messages
+from recordings import joined, messages
 
 DOCKING = EXAMPLES / "docking"
 FLIGHT_TIMEOUT = 4 * TIMEOUT
@@ -31,7 +31,7 @@ class Recording:
     def __init__(self, folder):
         # Sorted by topic, since the bench may take writes to two ports at one instant in either order.
         kept = (message for message in messages(folder) if message[0] not in ("/tape", "/timing"))
-        self.messages = sorted(kept, key=lambda message: message[0])
+        self.messages = joined(kept)
 
     def topic(self, name):
         return [(time, content) for topic, time, content in self.messages if topic == name]

@@ -20,6 +20,17 @@ def messages(folder, *topics):
     return found
 
 
+def joined(found):
+    """Makes one message of the bytes that a port had at one instant, since the kernel may split them anywhere."""
+    whole = []
+    for topic, time, content in sorted(found, key=lambda message: message[0]):
+        is_bytes = set(content) == {"direction", "bytes"}
+        if is_bytes and whole and whole[-1][:2] == (topic, time) and whole[-1][2]["direction"] == content["direction"]:
+            content = {**content, "bytes": f"{whole.pop()[2]['bytes']} {content['bytes']}"}
+        whole.append((topic, time, content))
+    return whole
+
+
 def assert_replays(*arguments, **options):
     result = flatbridge("replay", *arguments, **options)
     assert (result.returncode, "\nno divergence\n" in result.stdout) == (0, True), result.stdout + result.stderr

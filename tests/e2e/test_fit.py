@@ -6,7 +6,7 @@ import struct
 
 import pytest
 from benchtop import Benchtop
-from harness import flatbridge
+from harness import ROOT, flatbridge
 from recordings import assert_replays
 from wire import INIT
 
@@ -129,3 +129,11 @@ def test_it_refuses_what_it_cannot_work_on(start):
         result = flatbridge("fit", folder, *arguments)
         assert (result.returncode, cause in result.stderr) == (status, True), result.stderr
     assert "against its model" not in page(folder)
+
+
+def test_values_that_hold_only_together_each_get_a_line():
+    """In this recording of a wheel, holding the friction at the bench's value moves the other two."""
+    recording = ROOT / "tests/data/fit/weak-friction.mcap"
+    fit = json.loads(flatbridge("fit", "--json", recording, "wheel", *SECRET).stdout)
+    assert ([line.split()[0] for line in fit["lines"]], fit["lines_withheld"]) == (list(SECRET), False)
+    assert fit["errors"][0]["after"] < fit["errors"][0]["before"] / 100

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 from harness import BINARY, TIMEOUT, flatbridge, wait_until
-from recordings import assert_replays, messages
+from recordings import assert_replays, joined, messages
 from testbeds import EXAMPLE, POWERED, flying
 from wire import PING, PING_REPLY, exchange
 
@@ -270,7 +270,7 @@ def test_in_lockstep_the_split_bench_gives_the_same_bytes_and_its_recordings_mer
     topics = ["/traffic/wheels", "/traffic/bus", "/traffic/imu", "/signals/plant", "/signals/eps", "/signals/imu"]
 
     def contents(boards):
-        return [[messages(folder, topic) for topic in topics] for folder in boards.folders()]
+        return [[joined(messages(folder, topic)) for topic in topics] for folder in boards.folders()]
 
     assert contents(first) == contents(second) != contents(other)
     assert [[bool(topic) for topic in board[:3]] for board in contents(first)] == [

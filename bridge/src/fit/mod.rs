@@ -134,10 +134,12 @@ pub fn fit(options: &Options, registry: &Registry) -> Result<(), Failure> {
         is_alike.then(|| fields.into_iter().map(|field| field.model).collect())
     };
     let (mut findings, stand_alone) = estimate::estimate(&model, &unknowns, &before.fields);
+    let are_all_known = findings.iter().all(|finding| matches!(finding, Finding::Value { .. }));
     findings.extend(delay.iter().map(|_| reply_delay(&before)));
 
-    let mut fit = Fit::new(name, &[parameters.clone(), delay].concat(), &findings);
-    if !stand_alone {
+    let mut fit =
+        Fit::new(name, &[parameters.clone(), delay].concat(), &findings, !stand_alone && are_all_known);
+    if !stand_alone && !are_all_known {
         fit.withhold_lines();
     }
     fit.compare(&before.fields, model(&fit.proposed_values()[..unknowns.len()], 0));

@@ -31,6 +31,9 @@ struct Estimate {
     unit: String,
     /// Why there is no value.
     cannot_tell: Option<String>,
+    /// By how many standard errors it must differ from the bench's to get a line.
+    #[serde(skip)]
+    threshold: f64,
 }
 
 /// The root mean square of the real unit's values less the model's.
@@ -46,7 +49,7 @@ struct FieldError {
 impl Estimate {
     fn change(&self) -> Option<f64> {
         let is_significant =
-            |value: &f64| (value - self.bench).abs() > SIGNIFICANCE * self.uncertainty.unwrap_or(0.0);
+            |value: &f64| (value - self.bench).abs() > self.threshold * self.uncertainty.unwrap_or(0.0);
         self.value.filter(is_significant).filter(|&value| number(value) != number(self.bench))
     }
 
@@ -69,8 +72,9 @@ fn explain(doubt: Doubt, names: &[String]) -> String {
 }
 
 impl Fit {
-    /// `findings` has each parameter's in turn.
-    pub fn new(unit: &str, parameters: &[Parameter], findings: &[Finding]) -> Self {
+    /// `findings` has each parameter's in turn. With `go_together`, even a small change gets a line.
+    pub fn new(unit: &str, parameters: &[Parameter], findings: &[Finding], go_together: bool) -> Self {
+        let threshold = if go_together { 0.0 } else { SIGNIFICANCE };
         let names_of = |(key, numeric): &Parameter| match numeric.is_list {
             true => (0..numeric.values.len()).map(|place| format!("{key}[{place}]")).collect(),
             false => vec![key.clone()],
@@ -83,7 +87,7 @@ impl Fit {
                     Finding::Value { value, error } => (Some(value), Some(error), None),
                     Finding::Unknown(doubt) => (None, None, Some(explain(doubt, &names))),
                 };
-                Estimate { bench, value, uncertainty, unit: numeric.unit.clone(), cannot_tell }
+                Estimate { bench, value, uncertainty, unit: numeric.unit.clone(), cannot_tell, threshold }
             };
             let own: Vec<_> = numeric.values.iter().zip(&mut findings).map(estimate).collect();
             if own.iter().any(|estimate| estimate.change().is_some()) {
