@@ -284,3 +284,13 @@ def test_a_crate_with_its_own_model(start):
     port = bench.serial("laser")
     port.write(b"R")
     assert port.read(5) == b"r" + struct.pack(">I", 12_500)
+
+
+def test_a_file_that_reads_another_units_signal_can_be_checked_alone(tmp_path):
+    (tmp_path / "gauge.toml").write_text(
+        '[device]\n[frame]\nkind = "line"\n[signals]\nforce = { value = "2 * latch.force" }\n'
+        '[messages.read]\nrequest = "46"\nreply = "4F 4B"\n'
+        '[[tests]]\nset = ["latch.force = 3"]\nwait = "10 ms"\nholds = ["force == 6"]\n'
+    )
+    result = flatbridge("check", tmp_path / "gauge.toml")
+    assert (result.returncode, "tests passed: 1" in result.stdout) == (0, True), result.stderr

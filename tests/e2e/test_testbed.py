@@ -65,6 +65,8 @@ def test_each_board_may_have_hardware_of_its_own(tmp_path):
     refused = flatbridge("run", tmp_path, "--as", "main", "--paused")
     assert (refused.returncode, "these ports are real: bus" in refused.stderr) == (2, True)
     assert "did you mean `power`?" in flatbridge("run", tmp_path, "--as", "powr").stderr
+    alone = flatbridge("timing", tmp_path, "--as", "sensors", "--for", "0.3s", "--json", "--dir", tmp_path / "run")
+    assert json.loads(alone.stdout)["timing"]["tick_lateness"]["count"] > 0
     assert "give --seed there" in flatbridge("run", tmp_path, "--as", "sensors", "--seed", 2).stderr
 
 
@@ -280,6 +282,10 @@ def test_in_lockstep_the_split_bench_gives_the_same_bytes_and_its_recordings_mer
     assert math.hypot(*(plant[-1][2][f"rate.{axis}"] for axis in "xyz")) < math.radians(5)
     for folder in first.folders():
         assert_replays(folder)
+
+    for command in ("never frame imu out for 10 ms", "swap imu off"):
+        refused = flatbridge("replay", first.folders()[0], "--shell", input=command)
+        assert "is on board `sensors`, which is not part of this run" in refused.stderr
 
     def dump(*folders):
         result = flatbridge("dump", "--json", *folders)

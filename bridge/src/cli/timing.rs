@@ -40,7 +40,9 @@ pub struct Options {
 }
 
 pub async fn timing(options: Options, registry: &Registry) -> Result<(), Failure> {
-    let bench = options.bench.load(registry)?;
+    let mut bench = options.bench.load(registry)?;
+    // One board of a testbed is measured alone, with the others' signals at their first values.
+    bench.settings.testbed = None;
     if bench.settings.lockstep.is_some() {
         return Err(Failure::usage(
             "this bench runs in lockstep, not by the clock; set `with = []` under [lockstep]",

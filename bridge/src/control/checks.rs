@@ -10,13 +10,13 @@ use flatbridge_files::text::{printable, table};
 use flatbridge_record::sync::lock;
 use flatbridge_record::{EventNote, TimingReport, TimingVerdict};
 use flatbridge_runtime::realtime::link::MAX_PROBES;
-use flatbridge_runtime::realtime::probe::{CheckKind, Probe, ProbeVerdict};
+use flatbridge_runtime::realtime::probe::{CheckKind, Probe, ProbeVerdict, Test};
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
 use super::check_result::{CheckResult, CheckState};
 use super::timing::TimingTotals;
-use super::{BenchInfo, Boards, EventLog, Link, Report, ShellError, condition, time};
+use super::{BenchInfo, Boards, EventLog, Link, Report, ShellError, condition, testbed, time};
 
 const MAX_KEPT: usize = 1024;
 
@@ -185,6 +185,9 @@ impl Checks {
         let mut probe = Box::new(condition::compile(&self.info.loaded().layout, kind, condition)?);
         let (text, is_standing) = (format!("{} {condition}", kind.name()), probe.span.is_none());
         let needed = probe.boards.clone();
+        if let (Test::Frames(_), Some(&board), false) = (&probe.test, needed.first(), self.boards.is_lead()) {
+            return Err(testbed::not_here(&probe.layout, board));
+        }
         let before = if needed.is_empty() {
             Vec::new()
         } else {

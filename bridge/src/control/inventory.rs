@@ -1,6 +1,6 @@
 //! `units` and `ports`.
 
-use flatbridge_engine::{BoardId, BusState, Layout, Life, Mode, PortId, Role, UnitId};
+use flatbridge_engine::{BoardId, BusState, LEAD, Layout, Life, Mode, PortId, Role, UnitId};
 use flatbridge_files::text::headed_table;
 use flatbridge_models::BusKind;
 use flatbridge_runtime::front_end::FRONT_END_LIMITS;
@@ -53,9 +53,9 @@ impl Home {
     }
 }
 
-/// A follower knows only of its own units and ports.
-fn is_known(layout: &Layout, remote: Option<BoardId>) -> bool {
-    remote.is_none() || layout.testbed.as_ref().is_some_and(|testbed| !testbed.is_follower())
+/// Only a lead knows of other boards' units and ports.
+pub fn is_known(seen: &Observation, remote: Option<BoardId>) -> bool {
+    remote.is_none() || seen.peers.iter().any(|peer| peer.board != LEAD)
 }
 
 pub fn mode_name<S: Serializer>(mode: &Mode, serializer: S) -> Result<S::Ok, S::Error> {
@@ -67,8 +67,7 @@ fn life_name<S: Serializer>(life: &Life, serializer: S) -> Result<S::Ok, S::Erro
 }
 
 pub fn units(layout: &Layout, seen: &Observation) -> ByName<UnitEntry> {
-    let devices =
-        layout.units.entries().filter(|(_, unit)| unit.is_device() && is_known(layout, unit.remote));
+    let devices = layout.units.entries().filter(|(_, unit)| unit.is_device() && is_known(seen, unit.remote));
     devices.map(|(id, unit)| (unit.name.clone(), UnitEntry::of(layout, seen, id))).collect()
 }
 
@@ -231,7 +230,7 @@ pub fn ports(info: &BenchInfo, seen: &Observation) -> ByName<PortEntry> {
     info.settings
         .ports
         .entries()
-        .filter(|&(id, _)| is_known(&info.layout, info.layout.ports[id].remote))
+        .filter(|&(id, _)| is_known(seen, info.layout.ports[id].remote))
         .map(|(id, port)| (port.name.clone(), PortEntry::of(info, seen, id)))
         .collect()
 }

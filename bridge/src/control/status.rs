@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use flatbridge_engine::{BoardId, FaultPhase, HostPhase, LEAD, Life, UnitStatus, View};
+use flatbridge_engine::{FaultPhase, HostPhase, LEAD, Life, UnitStatus, View};
 use flatbridge_files::text::{duration, number, size, table};
 use flatbridge_record::{Recorder, RecorderStatus};
 use flatbridge_runtime::realtime::Partner;
@@ -84,7 +84,7 @@ pub async fn status(
 ) -> Result<Status, ShellError> {
     let (seen, overruns) = (boards.observe().await?, timing.overruns().await?);
     let (BenchInfo { settings, layout, grants, .. }, view) = (info, &seen.view);
-    let is_known = |remote: Option<BoardId>| remote.is_none() || boards.is_lead();
+    let is_known = |remote| super::inventory::is_known(&seen, remote);
     let devices =
         || view.units.iter().zip(&layout.units).filter(|(_, unit)| unit.is_device() && is_known(unit.remote));
     let names = |is_wanted: fn(&UnitStatus) -> bool| {

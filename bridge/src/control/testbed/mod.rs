@@ -23,7 +23,7 @@ use tokio::sync::{Notify, oneshot};
 
 pub use self::answers::serve_lead;
 pub use self::report::BoardReport;
-pub(super) use self::routing::{Origin, route};
+pub(super) use self::routing::{Origin, not_here, route};
 use super::{BenchInfo, EventLog, Link, Reply, ShellError};
 use crate::testbed::{Incoming, Invitation, Message, Outgoing, Request, Survey};
 

@@ -32,6 +32,14 @@ fn remote_target(layout: &Layout, command: &ShellCommand) -> Option<BoardId> {
     }
 }
 
+/// For a board that runs without the others, as in a replay.
+pub fn not_here(layout: &Layout, board: BoardId) -> ShellError {
+    ShellError::failed(format!(
+        "that is on board `{}`, which is not part of this run",
+        layout.board_name(board)
+    ))
+}
+
 /// Carries out what other boards take part in. `None` leaves the command to this board alone.
 pub async fn route(
     origin: Origin,
@@ -42,9 +50,10 @@ pub async fn route(
     use ShellCommand::*;
     let (boards, layout) = (&bench.boards, &*bench.info.layout);
     let target = remote_target(layout, command);
-    if !boards.is_lead() {
-        let is_follower = layout.testbed.as_ref().is_some_and(|testbed| testbed.is_follower());
-        if is_follower {
+    if let Some(board) = target.filter(|_| bench.info.settings.testbed.is_none()) {
+        return Err(not_here(layout, board));
+    } else if !boards.is_lead() {
+        if bench.info.settings.is_follower() {
             check_on_follower(origin, bench, command, target).await?;
         }
         return Ok(None);
@@ -126,8 +135,7 @@ async fn check_on_follower(
             "that is on board `{}`; the shell of `{lead}` reaches every board",
             layout.board_name(board)
         ))),
-        // A replay's copy of a follower has no lead.
-        None if (is_for_all || is_led) && origin == Origin::User && !bench.info.settings.is_unplugged => {
+        None if (is_for_all || is_led) && origin == Origin::User => {
             Err(ShellError::failed(format!("this board follows `{lead}`; give that command there")))
         }
         None => Ok(()),

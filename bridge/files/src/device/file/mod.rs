@@ -82,6 +82,8 @@ fn builder_for(
             let Description { buses, electrical, .. } = compiler.scope.description;
             return Unit::build(Description { buses, electrical, ..Description::default() }, setup);
         }
+        // Standing alone, it has a signal of its own for each of those, and no bench has their units.
+        compiler.scope.description.externals.retain(|_| !is_standalone);
         Unit::build(compiler.scope.description, setup)
     }
 }
