@@ -1,5 +1,8 @@
 """A second flatbridge plays the real EPS, on SocketCAN."""
 
+import os
+import re
+
 import can
 import pytest
 from guest import LAB, sh
@@ -44,6 +47,16 @@ def test_a_thousand_swaps_on_a_split_bus(start, vcan, vxcan):
     swap_under_polling(bench, real, vcan)
 
 
+def place_jumper_interrupts(cpu, priority):
+    """An edge reaches its reader through these kernel threads."""
+    (irq,) = re.findall(r"(?m)^ *(\d+):.* jumper .*flatbridge", sh("cat /proc/interrupts"))
+    threads = [int(path.split("/")[2]) for path in sh(f"grep -ls '^irq/{irq}-' /proc/[0-9]*/comm || true").split()]
+    assert threads
+    for thread in threads:
+        os.sched_setaffinity(thread, {cpu})
+        os.sched_setscheduler(thread, os.SCHED_FIFO, os.sched_param(priority))
+
+
 def test_a_thousand_swaps_on_a_shared_bus(start, vcan):
     rail = '[ports.rail]\nkind = "gpio"\ndirection = "{}"\ndevice = "jumper:{}"\n'
     # Hardware loses its power at once. So that the stand-in does too, it preempts the bridge on the bridge's own core.
@@ -53,4 +66,6 @@ def test_a_thousand_swaps_on_a_shared_bus(start, vcan):
     settings = 'real_power = "rail"\nreal_timeout = "400 ms"\nmode = "real"'
     bench = start(pinned.format(60) + can_port("bus", vcan) + rail.format("out", 0) + EPS + settings)
     wait_until(lambda: real.json("units")["eps"]["state"] == "running")
+    # On the other core, a stall of that one would keep the stand-in powered past the bridge's break.
+    place_jumper_interrupts(cpu=1, priority=80)
     swap_under_polling(bench, real, vcan)

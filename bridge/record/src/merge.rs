@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::manifest::{Manifest, TestbedInfo};
 use crate::run_reader::RunReader;
 use crate::segment::{Message, Segment, find_segments};
-use crate::topics::{COMMANDS, EVENTS, REPORTED, TIMING};
+use crate::topics::{COMMANDS, EVENTS, REPORTED, SIGNALS, TIMING, TRAFFIC};
 use crate::{EventNote, Note, RecordingError, TimingReport, TimingVerdict, retention};
 
 /// The files of one run: of a lone bench, or of one or more boards of a testbed.
@@ -130,7 +130,10 @@ impl<'a> MergedReader<'a> {
             *head = reader.next();
         }
         let key = |(index, (reader, head)): (usize, &(RunReader, Option<Message>))| {
-            Some((reader.restores, head.as_ref()?.time, index))
+            // A note may be written ahead of its time, and must not hold up the samples and the traffic behind it.
+            let is_in_order =
+                |it: &&Message| [SIGNALS, REPORTED, TRAFFIC].iter().any(|kind| it.topic.starts_with(kind));
+            Some((reader.restores, Some(head.as_ref()?).filter(is_in_order).map(|it| it.time), index))
         };
         let (restores, _, index) = self.parts.iter().enumerate().filter_map(key).min()?;
         self.restores = restores;
