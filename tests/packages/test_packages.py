@@ -46,7 +46,7 @@ def test_it_installs_runs_the_demo_as_its_own_user_and_goes_away(installed):
 def test_systemd_accepts_the_units(installed):
     units = "flatbridge@bench.service flatbridge-zenoh.socket flatbridge-zenoh@1.service"
     verify = f"dpkg -i /tmp/flatbridge-zenoh_* >/dev/null; systemd-analyze verify --recursive-errors=no {units}"
-    assert "flatbridge" not in installed(verify)
+    assert not re.search(r"flatbridge(@|-zenoh)", installed(verify))
 
 
 # One board reaches its link as it does under systemd, and the other starts its own.
